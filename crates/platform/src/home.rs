@@ -1,0 +1,71 @@
+//! Where a node keeps its things.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use directories::{BaseDirs, ProjectDirs};
+
+/// A node's folder.
+///
+/// ```text
+/// config.toml   optional
+/// state/        the key, the certificate and the store: apart from any work, for the OS user alone
+/// run/          the control socket and the lock
+/// scratch/      one folder for each thread of the scratch project
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Home(PathBuf);
+
+impl Home {
+    /// The home at `folder`, which need not exist yet.
+    pub fn at(folder: &Path) -> io::Result<Self> {
+        std::path::absolute(expand_tilde(folder)).map(Self)
+    }
+
+    /// The platform's usual folder for a program's data.
+    pub fn usual() -> io::Result<Self> {
+        let folders = ProjectDirs::from("", "", "envlink")
+            .ok_or_else(|| io::Error::other("this user has no home folder"))?;
+        Ok(Self(folders.data_local_dir().to_owned()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.0.join("config.toml")
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.0.join("state")
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.state().join("store.db")
+    }
+
+    pub fn run(&self) -> PathBuf {
+        self.0.join("run")
+    }
+
+    pub fn lock(&self) -> PathBuf {
+        self.run().join("node.lock")
+    }
+
+    pub fn scratch(&self) -> PathBuf {
+        self.0.join("scratch")
+    }
+}
+
+pub fn user_home() -> Option<PathBuf> {
+    BaseDirs::new().map(|folders| folders.home_dir().to_owned())
+}
+
+/// Reads a leading `~` as a shell would have, for paths that no shell has seen.
+pub fn expand_tilde(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), user_home()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
+}

@@ -1,0 +1,94 @@
+//! The keeper: a small process between the node and each command or agent, which ends that
+//! command's whole process tree.
+//!
+//! The keeper's standard input is its lifeline. When that closes, because the node closed it or
+//! because the node died, the keeper ends every process below it and then exits. It does the same
+//! when the command exits, so nothing that a run started outlives it.
+//!
+//! On Linux the keeper adopts orphans, so a process cannot leave the tree by detaching. On Windows
+//! a job object does the same. On macOS a process that detaches from both its parent and its group
+//! is lost.
+
+#[cfg_attr(unix, path = "keeper/unix.rs")]
+#[cfg_attr(windows, path = "keeper/windows.rs")]
+mod system;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Read, Write};
+use std::process::{ChildStdin, Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+
+/// The first argument that turns the program into a keeper.
+const ARGUMENT: &str = "--keep";
+
+/// What the kept command reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Input {
+    Nothing,
+    /// Whatever is written to the keeper.
+    Relayed,
+}
+
+impl Input {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Nothing => "no-input",
+            Self::Relayed => "relay-input",
+        }
+    }
+}
+
+/// A command that starts this program again as the keeper of `words`, with all three streams piped.
+///
+/// The program's `main` must begin with [`run_if_asked`].
+pub fn command(input: Input, words: &[impl AsRef<OsStr>]) -> io::Result<Command> {
+    let mut command = Command::new(crate::process::own_program()?);
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::arg0(&mut command, "envlink");
+    command.args([ARGUMENT, input.as_str()]).args(words);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    Ok(command)
+}
+
+/// If this process was started by [`command`], keeps that command and exits with its status.
+pub fn run_if_asked() {
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_none_or(|first| first != ARGUMENT) {
+        return;
+    }
+    let relayed = arguments.next().is_some_and(|input| input == Input::Relayed.as_str());
+    let program: OsString = arguments.next().unwrap_or_default();
+    let mut command = Command::new(&program);
+    command.args(arguments).stdin(if relayed { Stdio::piped() } else { Stdio::null() });
+
+    let status = system::keep(command).unwrap_or_else(|error| {
+        eprintln!("cannot start {}: {error}", program.display());
+        // What a shell answers for a command that it cannot find.
+        127
+    });
+    std::process::exit(status);
+}
+
+/// Passes this process's input on to `command`, and calls `cut` when it ends.
+fn watch_lifeline(command: Option<ChildStdin>, cut: impl FnOnce() + Send + 'static) {
+    // The writer has its own thread, so that a command that has stopped reading cannot hide the end
+    // of the lifeline. The queue holds no more than the node chose to send.
+    let (queue, chunks) = mpsc::channel::<Vec<u8>>();
+    if let Some(mut input) = command {
+        thread::spawn(move || chunks.iter().try_for_each(|chunk| input.write_all(&chunk)));
+    }
+    thread::spawn(move || {
+        let mut buffer = [0; 8192];
+        loop {
+            match io::stdin().read(&mut buffer) {
+                // A command that closed its input only misses the rest of it.
+                Ok(length @ 1..) => drop(queue.send(buffer[..length].to_vec())),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Ok(0) | Err(_) => break,
+            }
+        }
+        drop(queue);
+        cut();
+    });
+}

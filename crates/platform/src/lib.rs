@@ -1,0 +1,14 @@
+//! What differs between Linux, macOS and Windows: private files, the local socket, the shell, and
+//! how a tree of processes is found and ended.
+//!
+//! This crate is internal to envlink and has no stable API.
+
+mod home;
+pub mod keeper;
+pub mod private;
+pub mod process;
+pub mod shell;
+pub mod signal;
+pub mod socket;
+
+pub use home::{Home, expand_tilde, user_home};

@@ -1,0 +1,106 @@
+//! Who started a process.
+
+use std::io;
+use std::path::PathBuf;
+
+/// No real chain of parents is this long. It bounds a walk over a table that changes underneath.
+const LONGEST_CHAIN: usize = 4096;
+
+/// `pid`, its parent, and so on up to the first process. `None` if one of them went away during
+/// the walk, which leaves the rest of the chain unknown.
+pub fn ancestry(pid: u32) -> Option<Vec<u32>> {
+    let mut chain = vec![pid];
+    let mut current = pid;
+    while chain.len() < LONGEST_CHAIN {
+        match parent(current) {
+            Parent::Is(parent) if !chain.contains(&parent) => current = parent,
+            Parent::Is(_) | Parent::None => return Some(chain),
+            Parent::Gone => return None,
+        }
+        chain.push(current);
+    }
+    None
+}
+
+/// A path that starts this very program, even after an upgrade has replaced its file.
+pub(crate) fn own_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
+enum Parent {
+    Is(u32),
+    None,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux can tell"))]
+    Gone,
+}
+
+#[cfg(target_os = "linux")]
+fn parent(pid: u32) -> Parent {
+    // The name in the second field may hold anything, so the rest is counted from its end.
+    let parent = std::fs::read(format!("/proc/{pid}/stat")).ok().and_then(|stat| {
+        let rest = stat.rsplit(|byte| *byte == b')').next()?;
+        str::from_utf8(rest).ok()?.split_whitespace().nth(1)?.parse().ok()
+    });
+    // Where /proc is mounted with `hidepid`, every chain ends at another user's process.
+    let others_are_hidden = || std::fs::File::open("/proc/1/stat").is_err();
+    match parent {
+        Some(0) => Parent::None,
+        Some(parent) => Parent::Is(parent),
+        None if others_are_hidden() => Parent::None,
+        None => Parent::Gone,
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn parent(pid: u32) -> Parent {
+    use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+
+    let (pid, mut system) = (Pid::from_u32(pid), System::new());
+    let only = ProcessesToUpdate::Some(&[pid]);
+    system.refresh_processes_specifics(only, true, ProcessRefreshKind::nothing());
+    let parent = system.process(pid).and_then(sysinfo::Process::parent);
+    parent.map_or(Parent::None, |parent| Parent::Is(parent.as_u32()))
+}
+
+/// Every living process below this one.
+#[cfg(unix)]
+pub(crate) fn descendants() -> Vec<u32> {
+    let table: Vec<(u32, u32)> = all()
+        .into_iter()
+        .filter_map(|pid| match parent(pid) {
+            Parent::Is(parent) => Some((pid, parent)),
+            Parent::None | Parent::Gone => None,
+        })
+        .collect();
+    let mut found = vec![std::process::id()];
+    let mut next = 0;
+    while let Some(&ancestor) = found.get(next).filter(|_| found.len() <= table.len()) {
+        found.extend(table.iter().filter(|(_, parent)| *parent == ancestor).map(|(pid, _)| pid));
+        next += 1;
+    }
+    found.split_off(1)
+}
+
+#[cfg(target_os = "linux")]
+fn all() -> Vec<u32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+#[cfg(all(unix, not(target_os = "linux")))]
+fn all() -> Vec<u32> {
+    use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+    let mut system = System::new();
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing());
+    system.processes().keys().map(|pid| pid.as_u32()).collect()
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    #[test]
+    fn the_ancestry_of_a_process_starts_with_itself_and_its_parent() {
+        let chain = super::ancestry(std::process::id()).unwrap();
+        assert_eq!(chain[..2], [std::process::id(), std::os::unix::process::parent_id()]);
+    }
+}

@@ -1,0 +1,42 @@
+//! The ways in which a process is asked to end.
+
+use std::io;
+
+/// Listens from the moment it is called, and resolves on Ctrl-C or a service manager's stop.
+#[cfg(unix)]
+pub fn termination() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Listens from the moment it is called, and resolves on Ctrl-C or a service manager's stop.
+#[cfg(windows)]
+pub fn termination() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::windows::{ctrl_c, ctrl_shutdown};
+    let (mut interrupt, mut terminate) = (ctrl_c()?, ctrl_shutdown()?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Every Ctrl-C from now on. None is missed between two calls of `recv`.
+#[cfg(unix)]
+pub fn interrupts() -> io::Result<tokio::signal::unix::Signal> {
+    tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())
+}
+
+/// Every Ctrl-C from now on. None is missed between two calls of `recv`.
+#[cfg(windows)]
+pub fn interrupts() -> io::Result<tokio::signal::windows::CtrlC> {
+    tokio::signal::windows::ctrl_c()
+}

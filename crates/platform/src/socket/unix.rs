@@ -1,0 +1,78 @@
+//! A Unix socket, in a folder that is closed to other users.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use rustix::process::geteuid;
+use tokio::net::UnixListener;
+pub use tokio::net::UnixStream as Stream;
+
+use crate::{Home, private};
+
+/// The longest socket path that every Unix takes.
+const LONGEST_PATH: usize = 100;
+
+pub struct Listener {
+    socket: UnixListener,
+    path: PathBuf,
+}
+
+impl Listener {
+    /// The caller holds the home's lock, so a socket that is already there is a dead node's.
+    pub fn bind(home: &Home) -> io::Result<Self> {
+        let path = path(home);
+        if let Some(folder) = path.parent() {
+            private::folder(folder)?;
+            if std::fs::symlink_metadata(folder)?.uid() != geteuid().as_raw() {
+                return Err(io::Error::other(format!("{} is another user's", folder.display())));
+            }
+        }
+        match std::fs::remove_file(&path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        let socket = UnixListener::bind(&path)?;
+        private::existing(&path)?;
+        Ok(Self { socket, path })
+    }
+
+    /// The next connection, and the process that made it.
+    pub async fn accept(&self) -> io::Result<(Stream, Option<u32>)> {
+        let (stream, _) = self.socket.accept().await?;
+        let pid = stream.peer_cred()?.pid().and_then(|pid| u32::try_from(pid).ok());
+        // The kernel reports 0 for a process outside this one's PID namespace.
+        Ok((stream, pid.filter(|pid| *pid != 0)))
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // If it stays, the next start removes it.
+        let _ = std::fs::remove_file(&self.path);
+    }
+}
+
+pub async fn connect(home: &Home) -> io::Result<Stream> {
+    let stream = Stream::connect(path(home)).await?;
+    // In the shared temporary folder, another user could have got to the name first.
+    if stream.peer_cred()?.uid() != std::fs::metadata(home.run())?.uid() {
+        return Err(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            "the socket is another user's",
+        ));
+    }
+    Ok(stream)
+}
+
+/// Inside the home, unless that is too deep for a socket's address. Both ends must agree whatever
+/// their environment and their spelling of the home, so the other place is fixed.
+fn path(home: &Home) -> PathBuf {
+    let run = home.run().canonicalize().unwrap_or_else(|_| home.run());
+    let usual = run.join("control.sock");
+    if usual.as_os_str().len() <= LONGEST_PATH {
+        return usual;
+    }
+    let (user, name) = (geteuid().as_raw(), super::fingerprint(home.path()));
+    format!("/tmp/envlink-{user}/{name}.sock").into()
+}

@@ -1,0 +1,221 @@
+//! Who is asking, with everything that limits them.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Access, Ceilings, Code, EnvironmentId, Error, Grant, InteractionMode, Label, PeerRef, Place,
+    ProjectName, ProviderId, Result, RuntimeMode, Sight, Source, ThreadFacts, ThreadId, ThreadRef,
+};
+
+/// A caller, with the facts about it as they stand in the current transaction.
+#[derive(Debug, Clone)]
+pub enum Actor {
+    /// The person whose machine this is.
+    Owner,
+    /// An agent that was started outside envlink.
+    Client { id: ClientId, access: Access, place: Place },
+    /// One of this node's threads. It is `live` while it has a run under way.
+    Thread { thread: Box<ThreadFacts>, live: bool, origin: Option<Guest> },
+    /// Another machine.
+    Link { guest: Guest, claims: Claims },
+}
+
+/// A peer whose grant is in force.
+#[derive(Debug, Clone)]
+pub struct Guest {
+    pub peer: PeerRef,
+    pub grant: Grant,
+}
+
+/// What a node says about the caller on whose behalf it asks.
+///
+/// Nothing here has to be true for a grant to hold: ceilings only narrow, and the thread is taken
+/// as one of that node's own.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Claims {
+    pub ceilings: Ceilings,
+    pub interaction: InteractionMode,
+    pub thread_id: Option<ThreadId>,
+    pub depth: u32,
+}
+
+/// The machine that decides.
+#[derive(Debug, Clone)]
+pub struct Host {
+    pub environment_id: EnvironmentId,
+    pub label: Label,
+    pub max_runtime_mode: Option<RuntimeMode>,
+}
+
+/// A client is known by its folder and name, so it finds its tasks again after a restart.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClientId {
+    pub name: Label,
+    pub folder: PathBuf,
+}
+
+/// An [`Actor`]'s lasting identity: whose a task or a request key is.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Caller {
+    Owner,
+    Client(ClientId),
+    Thread(ThreadId),
+    Link(EnvironmentId),
+}
+
+/// Proof that the owner asked.
+#[derive(Debug)]
+pub struct OwnerPermit(());
+
+impl Actor {
+    pub fn caller(&self) -> Caller {
+        match self {
+            Self::Owner => Caller::Owner,
+            Self::Client { id, .. } => Caller::Client(id.clone()),
+            Self::Thread { thread, .. } => Caller::Thread(thread.id.clone()),
+            Self::Link { guest, .. } => Caller::Link(guest.peer.environment_id.clone()),
+        }
+    }
+
+    /// The thread that is asking, here or on the far side of a link.
+    pub fn thread_ref(&self, host: &Host) -> Option<ThreadRef> {
+        let (environment_id, thread_id) = match self {
+            Self::Owner | Self::Client { .. } => return None,
+            Self::Thread { thread, .. } => (&host.environment_id, &thread.id),
+            Self::Link { guest, claims } => {
+                (&guest.peer.environment_id, claims.thread_id.as_ref()?)
+            }
+        };
+        Some(ThreadRef { environment_id: environment_id.clone(), thread_id: thread_id.clone() })
+    }
+
+    /// The link whose fence and ceiling bind this actor: itself, or the one that its work came over.
+    pub fn guest(&self) -> Option<&Guest> {
+        match self {
+            Self::Owner | Self::Client { .. } => None,
+            Self::Thread { origin, .. } => origin.as_ref(),
+            Self::Link { guest, .. } => Some(guest),
+        }
+    }
+
+    /// Permits what only the owner may do: `act` completes "only the owner may".
+    pub fn owner(&self, act: &str) -> Result<OwnerPermit> {
+        match self {
+            Self::Owner => Ok(OwnerPermit(())),
+            _ => Err(Error::denied(format!("only the owner of this machine may {act}"))
+                .help("ask your user to do it")),
+        }
+    }
+
+    /// Refuses an actor that may start and change nothing.
+    pub fn may_write(&self) -> Result<()> {
+        if self.guest().is_some_and(|guest| guest.grant.access == Access::ReadOnly) {
+            return Err(Error::denied(
+                "the link has read-only access, so it cannot start or change anything",
+            ));
+        }
+        match self {
+            Self::Client { access: Access::ReadOnly, .. } => Err(Error::denied(
+                "this client was started with read-only access, so it cannot start or change anything",
+            )
+            .help("ask your user to start `envlink mcp` with a broader --access")),
+            Self::Thread { live: false, .. } => Err(Error::new(
+                Code::ParentNotActive,
+                "the calling thread has no run under way, so it cannot start or change anything",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn sees_project(&self, project: &ProjectName) -> bool {
+        self.guest().is_none_or(|guest| guest.grant.covers_project(Some(project)))
+            && self.confinement().is_none_or(|own| own.project.as_ref() == Some(project))
+    }
+
+    pub fn sees_provider(&self, provider: &ProviderId) -> bool {
+        self.guest().is_none_or(|guest| guest.grant.covers_provider(provider))
+    }
+
+    pub fn sees_thread(&self, thread: &ThreadFacts) -> bool {
+        let in_fence = self.guest().is_none_or(|guest| {
+            guest.grant.covers_project(thread.place.project.as_ref())
+                && (guest.grant.see == Sight::All || guest.started(thread))
+        });
+        in_fence && self.confinement().is_none_or(|own| own.holds(&thread.place))
+    }
+
+    /// Below `full-access`, a thread or client sees and starts work only in its own project.
+    pub(crate) fn confinement(&self) -> Option<&Place> {
+        let place = match self {
+            Self::Owner | Self::Link { .. } => return None,
+            Self::Client { place, .. } => place,
+            Self::Thread { thread, .. } => &thread.place,
+        };
+        (self.claims().ceilings.narrowest() != Some(RuntimeMode::FullAccess)).then_some(place)
+    }
+
+    /// What limits this actor wherever it acts.
+    pub(crate) fn claims(&self) -> Claims {
+        let free = Claims::default();
+        let mut claims = match self {
+            Self::Owner => free,
+            Self::Client { access, .. } => Claims {
+                ceilings: free.ceilings.and(Source::ClientApproval, access.mode()),
+                ..free
+            },
+            Self::Thread { thread, .. } => Claims {
+                ceilings: free.ceilings.and(Source::ParentThread, thread.modes.runtime),
+                interaction: thread.modes.interaction,
+                thread_id: Some(thread.id.clone()),
+                depth: thread.lineage.depth,
+            },
+            Self::Link { claims, .. } => claims.clone(),
+        };
+        let link = self.guest().and_then(|guest| guest.grant.access.mode());
+        claims.ceilings = claims.ceilings.and(Source::LinkAccess, link);
+        claims
+    }
+}
+
+/// The claims made for an owner, whom nothing limits.
+impl Default for Claims {
+    fn default() -> Self {
+        let (ceilings, interaction) = (Ceilings::default(), InteractionMode::Default);
+        Self { ceilings, interaction, thread_id: None, depth: 0 }
+    }
+}
+
+impl Guest {
+    pub(crate) fn started(&self, thread: &ThreadFacts) -> bool {
+        thread.lineage.link_origin.as_ref() == Some(&self.peer.environment_id)
+    }
+}
+
+impl Caller {
+    pub fn thread_id(&self) -> Option<&ThreadId> {
+        match self {
+            Self::Thread(id) => Some(id),
+            _ => None,
+        }
+    }
+}
+
+/// Names the actor in the audit log and in notes.
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Owner => f.write_str("the owner"),
+            Self::Client { id, .. } => write!(f, "client \"{}\"", id.name),
+            Self::Thread { thread, .. } => write!(f, "thread {}", thread.id),
+            Self::Link { guest, claims } => match &claims.thread_id {
+                Some(thread) => write!(f, "thread {thread} on \"{}\"", guest.peer.label),
+                None => write!(f, "\"{}\"", guest.peer.label),
+            },
+        }
+    }
+}

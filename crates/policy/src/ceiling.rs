@@ -1,0 +1,89 @@
+//! The broadest mode that something allows, together with what that something is.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Mode, RuntimeMode, words};
+
+words! {
+    /// What holds a mode down.
+    Source, "a source of a limit" {
+        LinkAccess = "link_access",
+        ParentThread = "parent_thread",
+        ClientApproval = "client_approval",
+        EnvironmentPolicy = "environment_policy",
+        /// Narrows an inherited mode, and never refuses one.
+        ProjectDefault = "project_default",
+        /// Narrows an inherited mode to one that the provider offers.
+        Provider = "provider",
+    }
+}
+
+/// A limit on the runtime mode.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ceiling {
+    pub mode: RuntimeMode,
+    pub source: Source,
+}
+
+/// A limit on either axis, as `limitedBy` and a refusal report it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limit {
+    pub source: Source,
+    pub mode: Mode,
+}
+
+impl Limit {
+    pub(crate) fn new(source: Source, mode: RuntimeMode) -> Self {
+        Self { source, mode: mode.into() }
+    }
+}
+
+/// Every ceiling that applies to a request, narrowest first and without repeats.
+///
+/// Ceilings can be added and never removed, so passing them on can only narrow. However many a
+/// peer sends, there are at most as many as sources times modes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<Ceiling>")]
+pub struct Ceilings(Vec<Ceiling>);
+
+impl Ceilings {
+    /// Adds the ceiling that `source` sets, if it sets one.
+    #[must_use]
+    pub fn and(mut self, source: Source, mode: impl Into<Option<RuntimeMode>>) -> Self {
+        if let Some(ceiling) = mode.into().map(|mode| Ceiling { mode, source })
+            && let Err(place) = self.0.binary_search(&ceiling)
+        {
+            self.0.insert(place, ceiling);
+        }
+        self
+    }
+
+    pub fn narrowest(&self) -> Option<RuntimeMode> {
+        self.0.first().map(|ceiling| ceiling.mode)
+    }
+
+    pub(crate) fn at(&self, mode: RuntimeMode) -> Vec<Limit> {
+        self.limits(|ceiling| ceiling == mode)
+    }
+
+    pub(crate) fn below(&self, mode: RuntimeMode) -> Vec<Limit> {
+        self.limits(|ceiling| ceiling < mode)
+    }
+
+    fn limits(&self, keep: impl Fn(RuntimeMode) -> bool) -> Vec<Limit> {
+        let kept = self.0.iter().filter(|ceiling| keep(ceiling.mode));
+        kept.map(|ceiling| Limit::new(ceiling.source, ceiling.mode)).collect()
+    }
+}
+
+impl From<Vec<Ceiling>> for Ceilings {
+    fn from(ceilings: Vec<Ceiling>) -> Self {
+        ceilings.into_iter().fold(Self::default(), |all, one| all.and(one.source, one.mode))
+    }
+}
+
+impl From<Ceilings> for Vec<Ceiling> {
+    fn from(ceilings: Ceilings) -> Self {
+        ceilings.0
+    }
+}

@@ -1,0 +1,115 @@
+//! What a machine's owner allows one link to do there.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Access, Error, ProjectName, ProviderId, Result, words};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub access: Access,
+    /// `None` is every project, present and future.
+    pub projects: Option<Vec<ProjectName>>,
+    /// `None` is every provider, present and future.
+    pub providers: Option<Vec<ProviderId>>,
+    pub approvals: Answerer,
+    pub see: Sight,
+    pub max_running: Option<NonZeroU32>,
+    pub expires_at: Option<Timestamp>,
+    /// The link's threads may use this machine's own links.
+    pub onward: bool,
+    /// The link's threads stay out of the owner's checkouts.
+    pub worktree_only: bool,
+    /// The link may bring a repository that is not yet here.
+    pub new_repos: bool,
+}
+
+words! {
+    /// Who may answer the approvals of a link's threads, besides this machine's owner.
+    Answerer, "a place to answer approvals" {
+        Here = "here",
+        Caller = "caller",
+    }
+}
+
+words! {
+    /// Which threads a link may read.
+    Sight, "a choice of threads to see" {
+        Own = "own",
+        All = "all",
+    }
+}
+
+/// The options that an owner typed. What is left out stays as it is, and lists are replaced.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct GrantChange {
+    pub access: Option<Access>,
+    pub projects: Option<Option<Vec<ProjectName>>>,
+    pub providers: Option<Option<Vec<ProviderId>>>,
+    pub approvals: Option<Answerer>,
+    pub see: Option<Sight>,
+    pub max_running: Option<Option<NonZeroU32>>,
+    /// Counted from when the change takes effect.
+    pub expires_in: Option<Option<Duration>>,
+    pub onward: Option<bool>,
+    pub worktree_only: Option<bool>,
+    pub new_repos: Option<bool>,
+}
+
+impl Grant {
+    /// `access`, with every option at its default.
+    pub fn new(access: Access) -> Self {
+        Self {
+            access,
+            projects: None,
+            providers: None,
+            approvals: Answerer::Here,
+            see: Sight::Own,
+            max_running: None,
+            expires_at: None,
+            onward: false,
+            worktree_only: false,
+            new_repos: false,
+        }
+    }
+
+    pub fn changed(self, change: GrantChange, now: Timestamp) -> Result<Self> {
+        let expiry = |life| {
+            now.checked_add(life).map_err(|_| {
+                Error::invalid("that expiry is too far away").help("use `--expires never`")
+            })
+        };
+        Ok(Self {
+            access: change.access.unwrap_or(self.access),
+            projects: change.projects.unwrap_or(self.projects),
+            providers: change.providers.unwrap_or(self.providers),
+            approvals: change.approvals.unwrap_or(self.approvals),
+            see: change.see.unwrap_or(self.see),
+            max_running: change.max_running.unwrap_or(self.max_running),
+            expires_at: match change.expires_in {
+                Some(life) => life.map(expiry).transpose()?,
+                None => self.expires_at,
+            },
+            onward: change.onward.unwrap_or(self.onward),
+            worktree_only: change.worktree_only.unwrap_or(self.worktree_only),
+            new_repos: change.new_repos.unwrap_or(self.new_repos),
+        })
+    }
+
+    /// A folder that is no project is never covered: only its owner can have chosen it.
+    pub fn covers_project(&self, project: Option<&ProjectName>) -> bool {
+        project.is_some_and(|name| self.projects.as_ref().is_none_or(|all| all.contains(name)))
+    }
+
+    pub fn covers_provider(&self, provider: &ProviderId) -> bool {
+        self.providers.as_ref().is_none_or(|all| all.contains(provider))
+    }
+
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|expiry| expiry <= now)
+    }
+}

@@ -1,0 +1,39 @@
+//! Who may do what: modes, ceilings, permits, refusals and their wording.
+//!
+//! Every decision is a pure function that returns either a permit, which only this crate can
+//! construct, or an [`Error`] that carries its reason. Nothing here knows I/O, a clock, protobuf
+//! or SQL.
+//!
+//! This crate is internal to envlink and has no stable API.
+
+mod actor;
+mod ceiling;
+mod error;
+mod escalation;
+mod grant;
+mod hold;
+pub mod limits;
+mod link;
+mod mode;
+mod name;
+mod reach;
+mod resolve;
+mod start;
+pub mod text;
+mod thread;
+pub mod words;
+
+pub use actor::{Actor, Caller, Claims, ClientId, Guest, Host, OwnerPermit};
+pub use ceiling::{Ceiling, Ceilings, Limit, Source};
+pub use error::{Class, Code, Error, Result};
+pub use grant::{Answerer, Grant, GrantChange, Sight};
+pub use hold::{ModePermit, hold, set_mode};
+pub use link::{LinkFault, LinkRef, PeerRef, Terms};
+pub use mode::{Access, InteractionMode, Mode, Modes, RuntimeMode};
+pub use name::{
+    ApprovalId, EnvironmentId, Label, OrderId, ProjectName, ProviderId, TaskId, ThreadId,
+};
+pub use reach::{AnswerPermit, ConfigurePermit, Passage, Reach, SendPermit, StopPermit};
+pub use resolve::{Asked, Offer, Preference, Resolution, resolve};
+pub use start::{ForwardPermit, Relation, Start, StartPermit, forward, forward_read, start};
+pub use thread::{Lineage, Place, ThreadFacts, ThreadRef};

@@ -1,0 +1,84 @@
+//! The fixed bounds on what a caller may ask for. Past one, the answer is `limit_exceeded`.
+
+use std::time::Duration;
+
+use crate::{Code, Error, Result};
+
+/// A bound on a count, with the words that name it in a refusal.
+#[derive(Debug, Clone, Copy)]
+pub struct Bound {
+    pub max: usize,
+    what: &'static str,
+    help: &'static str,
+}
+
+pub const MESSAGE: Bound = Bound {
+    max: 120_000,
+    what: "characters in a task or message",
+    help: "put the long part in a file and refer to it",
+};
+pub const TITLE: Bound =
+    Bound { max: 512, what: "characters in a title", help: "use a shorter title" };
+pub const KEY: Bound =
+    Bound { max: 256, what: "characters in a request key", help: "use a shorter key" };
+pub const MODEL: Bound =
+    Bound { max: 256, what: "characters in a model name", help: "check the model's name" };
+pub const REASON: Bound =
+    Bound { max: 4_000, what: "characters in a reason", help: "give a shorter reason" };
+pub const DEPTH: Bound = Bound {
+    max: 4,
+    what: "levels of delegation depth",
+    help: "do the work in this thread instead of delegating it",
+};
+pub const OPEN_CHILDREN: Bound = Bound {
+    max: 32,
+    what: "open children of one thread",
+    help: "wait for a task to end, or cancel one",
+};
+pub const THREADS_UNDER_ROOT: Bound = Bound {
+    max: 256,
+    what: "threads under one root",
+    help: "send a follow-up to an existing child instead",
+};
+pub const OPEN_TASKS_PER_LINK: Bound = Bound {
+    max: 10_000,
+    what: "open tasks on one link",
+    help: "wait for some tasks to end, or stop them",
+};
+pub const QUEUED_MESSAGES: Bound = Bound {
+    max: 64,
+    what: "messages queued on one thread",
+    help: "wait for the thread to catch up",
+};
+
+/// The longest `summary`, in characters.
+pub const SUMMARY: usize = 20_000;
+/// The output kept of one run. Past it, the head and the tail stay.
+pub const RUN_OUTPUT_BYTES: u64 = 64 << 20;
+
+/// How long a call waits for a link before it reports its task as queued.
+pub const LINK_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a task that was never sent waits for its link.
+pub const UNSENT_LIFE: Duration = Duration::from_hours(24);
+pub const INVITE_LIFE: Duration = Duration::from_mins(15);
+pub const LONGEST_INVITE_LIFE: Duration = Duration::from_hours(7 * 24);
+pub const TOOL_WAIT: Duration = Duration::from_secs(30);
+/// Agents abandon a tool call after a minute.
+pub const LONGEST_TOOL_WAIT: Duration = Duration::from_secs(45);
+
+impl Bound {
+    /// Refuses a count above the bound.
+    pub fn check(self, count: usize) -> Result<()> {
+        if count <= self.max {
+            return Ok(());
+        }
+        let Self { max, what, help } = self;
+        let message = format!("the limit is {max} {what}, and this would make {count}");
+        Err(Error::new(Code::LimitExceeded, message).help(help))
+    }
+
+    /// Refuses a text with more characters than the bound.
+    pub fn check_text(self, text: &str) -> Result<()> {
+        self.check(text.chars().count())
+    }
+}

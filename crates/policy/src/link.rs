@@ -1,0 +1,147 @@
+//! A link as its caller knows it, and the words for everything that can go wrong with one.
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::{one_line, printable};
+use crate::{Access, Code, EnvironmentId, Error, Grant, Label, Mode, RuntimeMode, escalation};
+
+/// Another machine, by this machine's name for it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PeerRef {
+    pub environment_id: EnvironmentId,
+    pub label: Label,
+}
+
+/// The link that an error involves.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LinkRef {
+    pub environment_id: EnvironmentId,
+    pub label: Label,
+    pub access: Access,
+}
+
+/// What the far machine last said that it allows, kept so that a refusal costs no round trip.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Terms {
+    pub grant: Grant,
+    pub max_runtime_mode: Option<RuntimeMode>,
+    /// The far machine's label for this one, which its owner needs in order to change the grant.
+    pub known_as: Label,
+}
+
+/// Why a link cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum LinkFault {
+    Unreachable {
+        cause: String,
+    },
+    /// The machine at `address` holds another key.
+    IdentityMismatch {
+        address: String,
+    },
+    Revoked,
+    Expired,
+    /// This machine's owner gave the link up.
+    Unlinked,
+    Incompatible,
+}
+
+/// A peer's words are as long as it likes. These bound what is kept of them.
+const PEER_MESSAGE: usize = 2_000;
+const PEER_STDERR: usize = 8_000;
+
+impl LinkRef {
+    pub fn fault(&self, fault: &LinkFault) -> Error {
+        let label = &self.label;
+        let pair_again =
+            format!("on {label} run `envlink invite`, and pass it to `envlink link` here");
+        let (code, message, help) = match fault {
+            LinkFault::Unreachable { cause } => (
+                Code::LinkUnreachable,
+                format!("the link to \"{label}\" is unreachable: {cause}"),
+                format!(
+                    "check that {label} is awake and running `envlink serve`; `envlink links` shows the addresses that are tried"
+                ),
+            ),
+            LinkFault::IdentityMismatch { address } => (
+                Code::LinkIdentityMismatch,
+                format!(
+                    "the machine at {address} is not \"{label}\": it holds another key, so nothing was sent to it"
+                ),
+                format!("if {label} moved or has a new key, link again: {pair_again}"),
+            ),
+            LinkFault::Revoked => {
+                (Code::LinkRevoked, format!("the link to \"{label}\" was revoked"), pair_again)
+            }
+            LinkFault::Expired => {
+                (Code::LinkExpired, format!("the link to \"{label}\" has expired"), pair_again)
+            }
+            LinkFault::Unlinked => (
+                Code::LinkRevoked,
+                format!("the link to \"{label}\" was given up with `envlink unlink`"),
+                pair_again,
+            ),
+            LinkFault::Incompatible => (
+                Code::LinkIncompatible,
+                format!(
+                    "the link to \"{label}\" leads to a version of envlink that this one does not understand"
+                ),
+                format!("upgrade envlink here and on {label}"),
+            ),
+        };
+        Error::new(code, message).help(help).link(self.clone())
+    }
+
+    pub(crate) fn read_only(&self, terms: &Terms) -> Error {
+        let (label, known_as) = (&self.label, &terms.known_as);
+        Error::denied(format!(
+            "the link to \"{label}\" was approved with read-only access, so it cannot start or change anything there"
+        ))
+        .help(format!("on {label} run `envlink access {known_as} approval-required`"))
+        .link(self.clone())
+    }
+
+    /// Puts the refusal of a new thread into the words that a check on this side would have used.
+    pub fn refused_start(&self, terms: &Terms, error: Error) -> Error {
+        // The far side knows the access better than this side, which may not have heard of a change.
+        let link = Self { access: self.access_in(&error), ..self.clone() };
+        match (error.code, error.requested.and_then(Mode::runtime)) {
+            (Code::RuntimeModeEscalationDenied, Some(mode)) if !error.limits.is_empty() => {
+                escalation::of_start(mode, error.limits, Some((&link, terms))).link(link)
+            }
+            (Code::CapabilityDenied, _) if link.access == Access::ReadOnly => link.read_only(terms),
+            _ => self.relayed(error),
+        }
+    }
+
+    /// A refusal of this side's own, which kept a request from crossing the link.
+    pub fn kept_back(&self, error: Error) -> Error {
+        let message = format!("{}; nothing was sent to \"{}\"", error.message, self.label);
+        Error { message, ..error }.link(self.clone())
+    }
+
+    /// An error that the peer raised. Its code is kept; its text is only text.
+    pub fn relayed(&self, error: Error) -> Error {
+        let link = Self { access: self.access_in(&error), ..self.clone() };
+        let tail = |text: String| {
+            let skipped = text.chars().count().saturating_sub(PEER_STDERR);
+            printable(&text.chars().skip(skipped).collect::<String>())
+        };
+        Error {
+            message: format!("on \"{}\", {}", self.label, one_line(&error.message, PEER_MESSAGE)),
+            help: error.help.as_deref().map(|help| one_line(help, PEER_MESSAGE)),
+            retryable: error.code.is_retryable(),
+            stderr: error.stderr.map(tail),
+            ..error
+        }
+        .link(link)
+    }
+
+    fn access_in(&self, error: &Error) -> Access {
+        let own = error.link.as_ref().filter(|link| link.environment_id == self.environment_id);
+        own.map_or(self.access, |link| link.access)
+    }
+}

@@ -1,0 +1,172 @@
+//! What a caller may do to a thread that already exists.
+
+use crate::text::quoted;
+use crate::{
+    Actor, Answerer, Code, Error, Host, InteractionMode, Offer, Result, RuntimeMode, ThreadFacts,
+    ThreadRef, escalation,
+};
+
+/// A caller reaching for a thread on this machine.
+#[derive(Debug, Clone, Copy)]
+pub struct Reach<'a> {
+    pub actor: &'a Actor,
+    pub host: &'a Host,
+    pub target: &'a ThreadFacts,
+    /// The caller's record of having delegated the target exists.
+    pub holds_task: bool,
+    /// The target descends from the caller by delegation, at any depth.
+    pub is_ancestor: bool,
+}
+
+/// Permission to give the target a message as its input.
+#[derive(Debug)]
+pub struct SendPermit {
+    sender: Option<ThreadRef>,
+}
+
+impl SendPermit {
+    pub fn sender(&self) -> Option<&ThreadRef> {
+        self.sender.as_ref()
+    }
+}
+
+/// How a send that is allowed reaches its target.
+#[derive(Debug)]
+pub enum Passage {
+    Message(SendPermit),
+    /// Quoted as the sender's output, never as the target's input.
+    Report,
+}
+
+/// Permission to stop the target and everything below it.
+#[derive(Debug)]
+pub struct StopPermit(());
+
+/// Permission to move the target to another provider or model, at its existing modes.
+#[derive(Debug)]
+pub struct ConfigurePermit(());
+
+/// Permission to answer one of the target's approvals.
+#[derive(Debug)]
+pub struct AnswerPermit(());
+
+impl Reach<'_> {
+    /// What a caller may not see answers as not found.
+    pub fn read(&self) -> Result<()> {
+        if self.actor.sees_thread(self.target) || self.is_kin() {
+            return Ok(());
+        }
+        Err(Error::no_thread(self.target.id.as_str()))
+    }
+
+    /// `reportable` says that the text may be quoted instead: it is neither a steer, a restart nor
+    /// a slash command.
+    pub fn send(&self, reportable: bool) -> Result<Passage> {
+        let as_message = self.read().and_then(|()| self.change("send to"));
+        match as_message {
+            Ok(()) => Ok(Passage::Message(SendPermit { sender: self.actor.thread_ref(self.host) })),
+            Err(_) if reportable && self.targets_starter() => {
+                self.actor.may_write().map(|()| Passage::Report)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn stop(&self) -> Result<StopPermit> {
+        // Stopping widens nothing, so no mode keeps anyone from ending work that they began.
+        if !(self.is_ancestor || self.holds_task) {
+            self.read()?;
+            self.change("interrupt")?;
+        }
+        Ok(StopPermit(()))
+    }
+
+    /// `offer` is that of the provider to move to.
+    pub fn configure(&self, offer: &Offer) -> Result<ConfigurePermit> {
+        self.read()?;
+        self.change("configure")?;
+        if self.target.provider.is_shell() != offer.provider.is_shell() {
+            return Err(Error::invalid("a thread cannot switch between shell and an agent")
+                .help("start a new task on that provider"));
+        }
+        offer.exactly(self.target.modes.runtime)?;
+        offer.keeps(self.target.modes.interaction)?;
+        Ok(ConfigurePermit(()))
+    }
+
+    /// Approvals are for people: the owner here, or the owner of the calling machine if the grant
+    /// says so.
+    pub fn answer(&self) -> Result<AnswerPermit> {
+        match self.actor {
+            Actor::Link { guest, claims } if claims.thread_id.is_none() => {
+                self.read()?;
+                self.actor.may_write()?;
+                if guest.started(self.target) && guest.grant.approvals == Answerer::Caller {
+                    return Ok(AnswerPermit(()));
+                }
+                Err(Error::denied("only that machine's owner may answer its approvals").help(format!(
+                    "answer it there, or have its owner run `envlink access {} --approvals caller`",
+                    guest.peer.label
+                )))
+            }
+            actor => actor.owner("answer approvals").map(|_| AnswerPermit(())),
+        }
+    }
+
+    /// The rule for every change: the target's modes lie within the caller's.
+    fn change(&self, act: &str) -> Result<()> {
+        self.actor.may_write()?;
+        if self.actor.guest().is_some_and(|guest| !guest.started(self.target)) {
+            return Err(Error::denied(format!(
+                "a link cannot {act} a thread that it did not start"
+            )));
+        }
+        let claims = self.actor.claims();
+        let exceeded = claims.ceilings.below(self.runs_in());
+        // A parent keeps its hold on a child after it is narrowed itself.
+        if !exceeded.is_empty() && !self.is_parent() {
+            return Err(escalation::of_reach(act, self.runs_in(), exceeded));
+        }
+        if claims.interaction == InteractionMode::Plan
+            && self.target.modes.interaction != InteractionMode::Plan
+        {
+            return Err(escalation::out_of_plan(&format!("it cannot {act} a thread that is not")));
+        }
+        Ok(())
+    }
+
+    /// The broadest mode that the target's next run can have. The ceilings that it is held to then
+    /// need no refusal here: it steps down to them.
+    fn runs_in(&self) -> RuntimeMode {
+        let link = self.actor.guest().and_then(|guest| guest.grant.access.mode());
+        let held = [link, self.host.max_runtime_mode].into_iter().flatten();
+        held.fold(self.target.modes.runtime, Ord::min)
+    }
+
+    fn is_parent(&self) -> bool {
+        let parent = &self.target.lineage.delegated_from;
+        self.holds_task && parent.is_some() && *parent == self.actor.thread_ref(self.host)
+    }
+
+    /// Whether the target is the caller's own work, which stays in sight wherever it runs. A link's
+    /// fence makes no such exception.
+    fn is_kin(&self) -> bool {
+        self.actor.guest().is_none() && (self.holds_task || self.is_ancestor)
+    }
+
+    fn targets_starter(&self) -> bool {
+        let Actor::Thread { thread, .. } = self.actor else { return false };
+        thread.lineage.starter().is_some_and(|starter| {
+            starter.environment_id == self.host.environment_id
+                && starter.thread_id == self.target.id
+        })
+    }
+}
+
+impl Error {
+    /// The same words whether the thread is not there or not for the caller to see.
+    pub fn no_thread(id: &str) -> Self {
+        Self::new(Code::ThreadNotFound, format!("there is no thread {}", quoted(id)))
+            .help("list the threads to see their ids")
+    }
+}

@@ -1,0 +1,151 @@
+//! Whether a caller may start a thread here, or send a request over a link.
+
+use crate::resolve::within;
+use crate::{
+    Access, Actor, Asked, Claims, Code, Error, Host, Limit, Lineage, LinkRef, Offer, Place,
+    Preference, Resolution, Result, RuntimeMode, Source, Terms, ThreadFacts, ThreadId, hold,
+    limits, resolve, words,
+};
+
+words! {
+    /// How a new thread stands to whoever started it.
+    Relation, "a relation" {
+        /// A child: its result goes to the caller, and the caller's stop reaches it.
+        Delegated = "delegated",
+        /// A top-level thread that only remembers who launched it.
+        Launched = "launched",
+    }
+}
+
+/// A thread that someone wants started on this machine.
+#[derive(Debug)]
+pub struct Start<'a> {
+    pub id: ThreadId,
+    pub relation: Relation,
+    pub asked: Asked,
+    pub place: Place,
+    pub project_default: Option<RuntimeMode>,
+    pub offer: &'a Offer,
+}
+
+/// Permission to create exactly this thread.
+#[derive(Debug)]
+pub struct StartPermit {
+    thread: ThreadFacts,
+    limited_by: Vec<Limit>,
+}
+
+impl StartPermit {
+    pub fn thread(&self) -> &ThreadFacts {
+        &self.thread
+    }
+
+    pub fn limited_by(&self) -> &[Limit] {
+        &self.limited_by
+    }
+}
+
+/// Permission to put a request on a link, with the claims that must go with it.
+#[derive(Debug)]
+pub struct ForwardPermit(Claims);
+
+impl ForwardPermit {
+    pub fn into_claims(self) -> Claims {
+        self.0
+    }
+}
+
+/// Decides a start on the machine that would run it, for local and remote callers alike.
+pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPermit> {
+    let Start { id, relation, asked, place, project_default, offer } = request;
+    actor.may_write()?;
+    if actor.confinement().is_some_and(|own| !own.holds(&place)) {
+        return Err(Error::denied(
+            "below full-access, a caller starts work only in its own project",
+        )
+        .help("leave the project out"));
+    }
+    if let Some(guest) = actor.guest() {
+        hold::fence(guest, &place, &offer.provider)?;
+    }
+    let depth = actor.claims().depth.saturating_add(1);
+    limits::DEPTH.check(depth as usize)?;
+    let Resolution { modes, limited_by } = actor.resolve(host, asked, project_default, offer)?;
+
+    let starter = actor.thread_ref(host);
+    let lineage = Lineage {
+        delegated_from: starter.clone().filter(|_| relation == Relation::Delegated),
+        launched_by: starter.filter(|_| relation == Relation::Launched),
+        link_origin: actor.guest().map(|guest| guest.peer.environment_id.clone()),
+        root: match actor {
+            Actor::Thread { thread, .. } => thread.lineage.root.clone(),
+            _ => id.clone(),
+        },
+        depth,
+    };
+    let provider = offer.provider.clone();
+    Ok(StartPermit { thread: ThreadFacts { id, place, provider, modes, lineage }, limited_by })
+}
+
+impl Actor {
+    /// Runs the resolver with every ceiling that binds this actor on `host`.
+    pub fn resolve(
+        &self,
+        host: &Host,
+        asked: Asked,
+        project_default: Option<RuntimeMode>,
+        offer: &Offer,
+    ) -> Result<Resolution> {
+        let Claims { ceilings, interaction, .. } = self.claims();
+        let ceilings = ceilings.and(Source::EnvironmentPolicy, host.max_runtime_mode);
+        let default = match (project_default, self) {
+            (Some(mode), _) => Some(Preference::Project(mode)),
+            (None, Self::Owner) => Some(Preference::Supervised),
+            (None, _) => None,
+        };
+        resolve(asked, &ceilings, interaction, default, offer)
+    }
+}
+
+/// Decides, on the caller's machine, whether a request that writes may cross `link`. If it starts
+/// a thread, `starts` holds the modes that it names.
+///
+/// The far side decides again from its own grant. This check spares it the requests that it is
+/// known to refuse.
+pub fn forward(
+    actor: &Actor,
+    link: &LinkRef,
+    terms: &Terms,
+    starts: Option<Asked>,
+) -> Result<ForwardPermit> {
+    actor.may_write().map_err(|error| link.kept_back(error))?;
+    let ForwardPermit(claims) = forward_read(actor, link)?;
+    if link.access == Access::ReadOnly {
+        return Err(link.read_only(terms));
+    }
+    if let Some(asked) = starts {
+        let ceilings = (claims.ceilings.clone())
+            .and(Source::LinkAccess, link.access.mode())
+            .and(Source::EnvironmentPolicy, terms.max_runtime_mode);
+        limits::DEPTH
+            .check(claims.depth as usize + 1)
+            .and_then(|()| within(asked, &ceilings, claims.interaction))
+            .map_err(|error| link.refused_start(terms, error))?;
+    }
+    Ok(ForwardPermit(claims))
+}
+
+/// Decides whether a request that only reads may cross `link`.
+pub fn forward_read(actor: &Actor, link: &LinkRef) -> Result<ForwardPermit> {
+    match actor.guest() {
+        Some(guest) if !guest.grant.onward => {
+            let (from, to) = (&guest.peer.label, &link.label);
+            let message = format!(
+                "this work came over the link from \"{from}\", which may not go onward to \"{to}\""
+            );
+            let help = format!("ask this machine's owner to run `envlink access {from} --onward`");
+            Err(Error::new(Code::CapabilityDenied, message).help(help).link(link.clone()))
+        }
+        _ => Ok(ForwardPermit(actor.claims())),
+    }
+}

@@ -1,0 +1,54 @@
+//! Keeps text from peers and agents from acting on whatever displays it.
+
+/// Writes out, as escapes, the characters that could move a cursor, reorder text or hide it.
+/// Line breaks and tabs stay.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_hidden(c) && !matches!(c, '\n' | '\t') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// [`printable`] on one line of at most `max` characters, with an ellipsis where it was cut.
+pub fn one_line(text: &str, max: usize) -> String {
+    let head: String = text.trim().chars().take(max + 1).collect();
+    let line = printable(&head.replace(['\n', '\t'], " "));
+    if line.chars().count() <= max {
+        return line;
+    }
+    line.chars().take(max.saturating_sub(1)).chain(['…']).collect()
+}
+
+/// Something that was typed, fit to be repeated inside a message.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", one_line(text, 80))
+}
+
+pub(crate) fn is_hidden(c: char) -> bool {
+    c.is_control()
+        || matches!(c,
+            '\u{ad}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{feff}' | '\u{ffa0}'
+            | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
+            | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_are_shown_and_not_obeyed() {
+        assert_eq!(printable("ls\r\u{1b}[2Krm\u{202e}\n"), "ls\\r\\u{1b}[2Krm\\u{202e}\n");
+    }
+
+    #[test]
+    fn a_long_line_is_cut_visibly() {
+        assert_eq!(one_line("one\ntwo three", 8), "one two…");
+        assert_eq!(one_line("één twee", 8), "één twee");
+    }
+}

@@ -1,0 +1,9 @@
+//! The policy as its callers see it.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod cast;
+mod modes;
+mod permissions;
+mod properties;
+mod wording;

@@ -1,0 +1,120 @@
+//! The permission table, caller by action, made by asking the policy.
+//!
+//! The manual holds a copy, so a change of policy shows as a change of that table.
+
+use envlink_policy::RuntimeMode::*;
+use envlink_policy::*;
+
+use crate::cast::*;
+
+struct Row {
+    name: &'static str,
+    actor: Actor,
+    target: ThreadFacts,
+    holds_task: bool,
+    is_ancestor: bool,
+}
+
+fn row(name: &'static str, actor: Actor, target: ThreadFacts) -> Row {
+    Row { name, actor, target, holds_task: false, is_ancestor: false }
+}
+
+fn rows() -> Vec<Row> {
+    let here = |id: &str| {
+        Some(ThreadRef {
+            environment_id: host(None).environment_id,
+            thread_id: id.parse().unwrap(),
+        })
+    };
+    let (broad, narrow) = (facts("target", FullAccess), facts("target", ApprovalRequired));
+    let me = || thread(facts("me", Auto));
+
+    let mut child = broad.clone();
+    child.lineage.delegated_from = here("me");
+    let mut offspring = facts("me", Auto);
+    offspring.lineage.delegated_from = here("target");
+    let mut planner = facts("me", Auto);
+    planner.modes.interaction = InteractionMode::Plan;
+    let elsewhere = ThreadFacts { place: place("other"), ..narrow.clone() };
+    let idle = Actor::Thread { thread: Box::new(facts("me", Auto)), live: false, origin: None };
+
+    let grant = Grant::new(Access::Auto);
+    let link = |grant| Actor::Link { guest: guest(grant), claims: Claims::default() };
+    let mut guests = narrow.clone();
+    guests.lineage.link_origin = Some(guest(grant.clone()).peer.environment_id);
+    let visitor = Actor::Thread {
+        thread: Box::new(ThreadFacts { id: "me".parse().unwrap(), ..guests.clone() }),
+        live: true,
+        origin: Some(guest(grant.clone())),
+    };
+    let with = |change: fn(&mut Grant)| {
+        let mut grant = grant.clone();
+        change(&mut grant);
+        link(grant)
+    };
+
+    vec![
+        row("Owner, any thread", Actor::Owner, broad.clone()),
+        row("Thread, a narrower thread", me(), narrow.clone()),
+        row("Thread, a broader thread", me(), broad.clone()),
+        row("Thread below `full-access`, a thread in another project", me(), elsewhere),
+        row("Thread in plan mode, a thread that is not", thread(planner), narrow.clone()),
+        row("Thread with no run under way, a narrower thread", idle, narrow.clone()),
+        Row {
+            holds_task: true,
+            is_ancestor: true,
+            ..row("Thread, its broader child", me(), child)
+        },
+        Row { is_ancestor: true, ..row("Thread, its broader grandchild", me(), broad.clone()) },
+        row("Thread, its broader parent", thread(offspring), broad.clone()),
+        row("Client, a narrower thread", client(Access::Auto), narrow.clone()),
+        row("Client, a broader thread", client(Access::Auto), broad),
+        row("`read-only` client, any thread", client(Access::ReadOnly), narrow.clone()),
+        row("Link, a thread it started", link(grant.clone()), guests.clone()),
+        row(
+            "The same with `--approvals caller`",
+            with(|g| g.approvals = Answerer::Caller),
+            guests.clone(),
+        ),
+        row(
+            "The same with `read-only` access",
+            with(|g| g.access = Access::ReadOnly),
+            guests.clone(),
+        ),
+        row("The same in a project no longer granted", with(|g| g.projects = Some(vec![])), guests),
+        row("Link, a thread it did not start", link(grant.clone()), narrow.clone()),
+        row("The same with `--see all`", with(|g| g.see = Sight::All), narrow.clone()),
+        row("Thread that a link started, a thread of the owner's", visitor, narrow),
+    ]
+}
+
+fn cell(verdict: Result<&'static str>) -> &'static str {
+    verdict
+        .unwrap_or_else(|error| if error.code == Code::ThreadNotFound { "not found" } else { "no" })
+}
+
+#[test]
+fn the_manual_holds_the_permission_table() {
+    let mut table = String::from(
+        "| Caller, target | Read | Send | Configure | Stop | Answer approvals | Pair, change access, set modes |\n|---|---|---|---|---|---|---|\n",
+    );
+    for Row { name, actor, target, holds_task, is_ancestor } in rows() {
+        let reach =
+            Reach { actor: &actor, host: &host(None), target: &target, holds_task, is_ancestor };
+        let cells = [
+            reach.read().map(|()| "yes"),
+            reach.send(true).map(|passage| match passage {
+                Passage::Message(_) => "yes",
+                Passage::Report => "as a report",
+            }),
+            reach.configure(&offer(RuntimeMode::ALL)).map(|_| "yes"),
+            reach.stop().map(|_| "yes"),
+            reach.answer().map(|_| "yes"),
+            actor.owner("pair").map(|_| "yes"),
+        ];
+        table += &format!("| {name} | {} |\n", cells.map(cell).join(" | "));
+    }
+    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/permissions.md");
+    let manual = std::fs::read_to_string(manual).unwrap();
+    assert!(manual.contains(&table), "docs/permissions.md should hold this table:\n\n{table}");
+}

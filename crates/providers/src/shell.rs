@@ -1,0 +1,153 @@
+//! The built-in provider that runs a task's text as a command.
+
+use std::io;
+use std::time::Duration;
+
+use envlink_platform::keeper::Input;
+use envlink_policy::{Code, Error, RuntimeMode};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::sync::CancellationToken;
+
+use crate::process::Pipes;
+use crate::{
+    Answer, Ending, Event, Processes, Provider, Question, QuestionKind, Reins, Stream, Turn,
+};
+
+/// A command is asked about or it is not: the modes between these two would mean nothing.
+pub(crate) const MODES: &[RuntimeMode] = &[RuntimeMode::ApprovalRequired, RuntimeMode::FullAccess];
+
+/// What a pipe holds.
+const CHUNK: usize = 64 << 10;
+/// How much of the end of standard error goes with a failure.
+const STDERR_TAIL: usize = 2_000;
+/// How long a silent pipe is waited for after the tree has ended. It stays open only if the
+/// command handed it to a process outside the tree.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+pub(crate) fn no_models() -> Error {
+    Error::new(Code::ModelUnavailable, "the provider \"shell\" has no models")
+        .help("leave the model out")
+}
+
+pub(crate) async fn run(
+    provider: &Provider,
+    processes: &Processes,
+    turn: &Turn,
+    reins: &Reins,
+) -> Ending {
+    let supervised = reins.modes.borrow().runtime != RuntimeMode::FullAccess;
+    if supervised {
+        let question = Question { kind: QuestionKind::Command, detail: turn.prompt.clone() };
+        match reins.ask(question).await {
+            Some(Answer::Allow) => {}
+            Some(Answer::Deny { message }) => {
+                let reason = message.map(|reason| format!(": {reason}")).unwrap_or_default();
+                return Error::new(Code::ApprovalDenied, format!("the command was denied{reason}"))
+                    .into();
+            }
+            None => return Ending::Stopped,
+        }
+    }
+    if reins.stop.is_cancelled() {
+        return Ending::Stopped;
+    }
+    execute(provider, processes, turn, reins).await.unwrap_or_else(|error| {
+        Error::new(Code::ProviderError, format!("the shell could not be started: {error}")).into()
+    })
+}
+
+async fn execute(
+    provider: &Provider,
+    processes: &Processes,
+    turn: &Turn,
+    reins: &Reins,
+) -> io::Result<Ending> {
+    let words = envlink_platform::shell::command(&turn.prompt);
+    let command = Processes::command(provider, turn, Input::Nothing, &words)?;
+    let (mut tree, Pipes { lifeline, stdout, stderr }) = processes.spawn(&turn.thread, command)?;
+
+    let gone = CancellationToken::new();
+    let supervise = async {
+        let _gone = gone.drop_guard_ref();
+        let exited = reins.stop.run_until_cancelled(tree.ended()).await;
+        drop(lifeline);
+        tree.ended().await;
+        exited
+    };
+    let (exited, _, stderr) = tokio::join!(
+        supervise,
+        relay(stdout, Stream::Stdout, reins, &gone),
+        relay(stderr, Stream::Stderr, reins, &gone),
+    );
+
+    Ok(match exited {
+        None => Ending::Stopped,
+        Some(Some(0)) => Ending::Completed { exit_code: Some(0) },
+        Some(exit_code) => {
+            let message = match exit_code {
+                Some(code) => format!("the command exited with status {code}"),
+                None => "the command was killed".to_owned(),
+            };
+            let stderr =
+                (!stderr.is_empty()).then(|| String::from_utf8_lossy(&stderr).into_owned());
+            Ending::Failed {
+                error: Error { stderr, ..Error::new(Code::CommandFailed, message) },
+                exit_code,
+            }
+        }
+    })
+}
+
+/// Passes a pipe on as events until it closes, and returns the end of what it carried.
+async fn relay(
+    mut pipe: impl AsyncRead + Unpin,
+    stream: Stream,
+    reins: &Reins,
+    gone: &CancellationToken,
+) -> Vec<u8> {
+    let (mut pending, mut tail) = (Vec::new(), Vec::new());
+    loop {
+        pending.reserve(CHUNK);
+        let silence = async {
+            gone.cancelled().await;
+            tokio::time::sleep(LAST_WORDS).await;
+        };
+        let open = tokio::select! {
+            biased;
+            read = pipe.read_buf(&mut pending) => read.is_ok_and(|length| length > 0),
+            () = silence => false,
+        };
+        let whole = if open { whole_characters(&pending) } else { pending.len() };
+        let chunk: Vec<u8> = pending.drain(..whole).collect();
+        tail.extend(&chunk[chunk.len().saturating_sub(STDERR_TAIL)..]);
+        tail.drain(..tail.len().saturating_sub(STDERR_TAIL));
+        if !chunk.is_empty() {
+            reins.tell(Event::Output(stream, chunk)).await;
+        }
+        if !open {
+            return tail;
+        }
+    }
+}
+
+/// The length of `bytes` without a UTF-8 character that has only begun at its end.
+fn whole_characters(bytes: &[u8]) -> usize {
+    let unfinished = |start: &usize| {
+        str::from_utf8(&bytes[*start..])
+            .is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+    };
+    (bytes.len().saturating_sub(3)..bytes.len()).find(unfinished).unwrap_or(bytes.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::whole_characters;
+
+    #[test]
+    fn output_is_never_cut_inside_a_character() {
+        let text = "a語😀".as_bytes();
+        let cuts: Vec<usize> = (0..=text.len()).map(|end| whole_characters(&text[..end])).collect();
+        assert_eq!(cuts, [0, 1, 1, 1, 4, 4, 4, 4, 8]);
+        assert_eq!(whole_characters(&[0xff, 0xff]), 2, "bytes that are not text pass at once");
+    }
+}
