@@ -1,1 +1,30 @@
+//! What a node is asked and what it answers, as checked Rust types.
+//!
+//! Each type converts to and from its protobuf message, and each answer serialises to the JSON that
+//! `--json` and the MCP tools give. Protobuf types go no further than this crate and the handlers.
+//!
+//! This crate is internal to envlink and has no stable API.
 
+#[macro_use]
+mod wire;
+
+mod call;
+mod environment;
+mod headers;
+mod link;
+mod node;
+mod peer;
+mod policy;
+pub mod status;
+mod task;
+mod thread;
+
+pub use call::{Call, LARGEST_MESSAGE, Replies};
+pub use environment::*;
+pub use headers::Headers;
+pub use link::*;
+pub use node::*;
+pub use peer::*;
+pub use task::*;
+pub use thread::*;
+pub use wire::Wire;

@@ -1,1 +1,32 @@
+//! The life of threads, runs and tasks, as pure state machines.
+//!
+//! A [`Task`] is the caller's record of some work, and an [`Assignment`] is the record of the same
+//! work on the machine that does it, where a [`Thread`] runs it. Time is passed in, and what must
+//! happen in the world comes back as an [`Effect`]. Nothing here knows I/O, protobuf or SQL.
+//!
+//! These types are also the store's records, so their serde form is a stored format.
+//!
+//! This crate is internal to envlink and has no stable API.
 
+mod approval;
+mod assignment;
+pub mod inbox;
+mod item;
+mod order;
+mod run;
+pub mod schedule;
+mod status;
+mod task;
+mod thread;
+
+pub use approval::{Answer, Approval, ApprovalKind};
+pub use assignment::Assignment;
+pub use item::{Item, ItemKind, Position};
+pub use order::{Brief, Delivery, Hold, Letter, Order, Receipt, SendMode, StopTarget, Work};
+pub use run::{Halt, Outcome, Phase, Run};
+pub use status::Status;
+pub use task::{Child, Progress, Report, Task, TaskState};
+pub use thread::{Below, Effect, Thread};
+
+#[cfg(test)]
+mod tests;

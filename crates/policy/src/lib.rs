@@ -8,6 +8,7 @@
 
 mod actor;
 mod ceiling;
+pub mod duration;
 mod error;
 mod escalation;
 mod grant;
@@ -18,6 +19,7 @@ mod mode;
 mod name;
 mod reach;
 mod resolve;
+mod secret;
 mod start;
 pub mod text;
 mod thread;
@@ -35,5 +37,6 @@ pub use name::{
 };
 pub use reach::{AnswerPermit, ConfigurePermit, Passage, Reach, SendPermit, StopPermit};
 pub use resolve::{Asked, Offer, Preference, Resolution, resolve};
+pub use secret::Secret;
 pub use start::{ForwardPermit, Relation, Start, StartPermit, forward, forward_read, start};
 pub use thread::{Lineage, Place, ThreadFacts, ThreadRef};

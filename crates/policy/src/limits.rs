@@ -50,6 +50,8 @@ pub const QUEUED_MESSAGES: Bound = Bound {
     what: "messages queued on one thread",
     help: "wait for the thread to catch up",
 };
+pub const REPORTS_PER_RUN: Bound =
+    Bound { max: 20, what: "reports in one run", help: "put the rest in your final reply" };
 
 /// The longest `summary`, in characters.
 pub const SUMMARY: usize = 20_000;

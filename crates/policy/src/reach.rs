@@ -2,8 +2,8 @@
 
 use crate::text::quoted;
 use crate::{
-    Actor, Answerer, Code, Error, Host, InteractionMode, Offer, Result, RuntimeMode, ThreadFacts,
-    ThreadRef, escalation,
+    Actor, Answerer, Caller, Code, Error, Host, InteractionMode, Offer, Result, RuntimeMode,
+    ThreadFacts, ThreadRef, escalation,
 };
 
 /// A caller reaching for a thread on this machine.
@@ -160,6 +160,14 @@ impl Reach<'_> {
             starter.environment_id == self.host.environment_id
                 && starter.thread_id == self.target.id
         })
+    }
+}
+
+impl Actor {
+    /// A task is for its caller, that caller's ancestors and the owner to see and to cancel.
+    pub fn reach_task(&self, caller: &Caller, is_ancestor: bool) -> Option<StopPermit> {
+        let own = is_ancestor || self.caller() == *caller;
+        (own || matches!(self, Self::Owner)).then_some(StopPermit(()))
     }
 }
 

@@ -50,6 +50,12 @@ impl StartPermit {
 pub struct ForwardPermit(Claims);
 
 impl ForwardPermit {
+    /// For the stop of a task that was sent over the link. Ending work widens nothing, and it must
+    /// go through whatever has become of the caller since.
+    pub fn to_stop_own_task() -> Self {
+        Self(Claims::default())
+    }
+
     pub fn into_claims(self) -> Claims {
         self.0
     }

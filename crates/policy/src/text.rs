@@ -24,6 +24,22 @@ pub fn one_line(text: &str, max: usize) -> String {
     line.chars().take(max.saturating_sub(1)).chain(['…']).collect()
 }
 
+/// `text` in at most `max` characters: its beginning and its end, with `mark` for what lay between.
+pub fn abridged(text: &str, max: usize, mark: &str) -> String {
+    if text.chars().nth(max).is_none() {
+        return text.to_owned();
+    }
+    ends(text, text, max, mark)
+}
+
+/// The beginning of `head` and the end of `tail`, joined by `mark`, in at most `max` characters.
+/// The end gets most of the room, because that is where verdicts are.
+pub fn ends(head: &str, tail: &str, max: usize, mark: &str) -> String {
+    let room = max.saturating_sub(mark.chars().count());
+    let skipped = tail.chars().count().saturating_sub(room - room / 4);
+    head.chars().take(room / 4).chain(mark.chars()).chain(tail.chars().skip(skipped)).collect()
+}
+
 /// Something that was typed, fit to be repeated inside a message.
 pub fn quoted(text: &str) -> String {
     format!("\"{}\"", one_line(text, 80))
@@ -44,6 +60,12 @@ mod tests {
     #[test]
     fn escapes_are_shown_and_not_obeyed() {
         assert_eq!(printable("ls\r\u{1b}[2Krm\u{202e}\n"), "ls\\r\\u{1b}[2Krm\\u{202e}\n");
+    }
+
+    #[test]
+    fn a_long_text_keeps_both_ends() {
+        assert_eq!(abridged("abcdefghijklmnop", 9, "…"), "ab…klmnop");
+        assert_eq!(abridged("abcdefghi", 9, "…"), "abcdefghi");
     }
 
     #[test]

@@ -1,1 +1,40 @@
+//! The node's SQLite store: its schema, its migrations, and all of its SQL.
+//!
+//! [`Store::transact`] hands a closure a [`Tx`], whose methods lead to the tables. The store decides
+//! nothing.
+//!
+//! This crate is internal to envlink and has no stable API.
 
+mod assignments;
+mod audit;
+mod error;
+mod events;
+mod inbox;
+mod invites;
+mod items;
+mod open;
+mod outbox;
+mod peers;
+mod projects;
+mod requests;
+mod sql;
+mod tasks;
+mod threads;
+mod tx;
+mod writer;
+
+pub use audit::{Action, AuditEntry};
+pub use error::StoreError;
+pub use events::Event;
+pub use invites::{InviteRecord, Redemption};
+pub use items::{NewItem, Window};
+pub use peers::{Contact, GrantRecord, LinkRecord};
+pub use projects::Project;
+pub use requests::Request;
+pub use tx::Tx;
+pub use writer::Store;
+
+/// A place in a list, newest first. The page after it holds older rows.
+pub type Cursor = i64;
+
+type Result<T> = std::result::Result<T, StoreError>;

@@ -1,0 +1,94 @@
+//! Which RPC carries each request, so that any of them can be sent on any channel.
+
+use envlink_lifecycle::Approval;
+use envlink_proto::v1::control_service_client::ControlServiceClient;
+use envlink_proto::v1::environment_service_client::EnvironmentServiceClient;
+use envlink_proto::v1::peer_service_client::PeerServiceClient;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tonic::transport::Channel;
+
+use crate::status::Failure;
+use crate::*;
+
+/// Room for a page or a batch, each of which is cut at about a megabyte, and its longest entry.
+pub const LARGEST_MESSAGE: usize = 8 << 20;
+
+/// A request.
+pub trait Call: Send + 'static {
+    type Reply: Send + 'static;
+
+    fn send(
+        self,
+        channel: Channel,
+        headers: Headers,
+    ) -> impl Future<Output = Result<Self::Reply, Failure>> + Send;
+}
+
+/// The replies of a streaming RPC.
+pub type Replies<T, E = Failure> = BoxStream<'static, Result<T, E>>;
+
+macro_rules! calls {
+    ($($client:ident { $($request:ident => $method:ident -> $shape:ident $reply:ty;)+ })+) => {$($(
+        impl Call for $request {
+            type Reply = calls!(@type $shape $reply);
+
+            async fn send(self, channel: Channel, headers: Headers) -> Result<Self::Reply, Failure> {
+                let mut client = $client::new(channel).max_decoding_message_size(LARGEST_MESSAGE);
+                let request = tonic::Request::from_parts(headers.0, Default::default(), self.encode());
+                calls!(@read $shape client.$method(request).await?.into_inner())
+            }
+        }
+    )+)+};
+    (@type one $reply:ty) => { $reply };
+    (@type many $reply:ty) => { Replies<$reply> };
+    (@read one $reply:expr) => { read($reply) };
+    (@read many $replies:expr) => { Ok($replies.map(|reply| read(reply?)).boxed()) };
+}
+
+calls! {
+    ControlServiceClient {
+        GetStatus => get_status -> one NodeStatus;
+        ListAudit => list_audit -> one AuditLog;
+        AddProject => add_project -> one Project;
+        RemoveProject => remove_project -> one Project;
+        TrustProject => trust_project -> one Trusted;
+        CreateInvite => create_invite -> one Invitation;
+        RedeemInvite => redeem_invite -> one Link;
+        ListLinks => list_links -> one Links;
+        ChangeGrant => change_grant -> one GrantChanged;
+        RevokeGrant => revoke_grant -> one PeerGrant;
+        DeleteLink => delete_link -> one Unlinked;
+        Delegate => delegate -> one Task;
+        Launch => launch -> one Thread;
+        SendMessage => send -> one Sent;
+        SendReport => send_report -> one Sent;
+        Stop => stop -> one Stopped;
+        SetMode => set_mode -> one Thread;
+        GetTask => get_task -> one Task;
+        ListTasks => list_tasks -> one Tasks;
+        WaitTasks => wait_tasks -> one Tasks;
+        FollowTask => follow_task -> many TaskProgress;
+        WatchApprovals => watch_approvals -> many Approvals;
+    }
+    EnvironmentServiceClient {
+        GetEnvironment => get_environment -> one Environment;
+        GetCapabilities => get_capabilities -> one Capabilities;
+        ListProjects => list_projects -> one Projects;
+        PreviewStart => preview_start -> one Preview;
+        ListThreads => list_threads -> one Threads;
+        ReadThread => read_thread -> one Transcript;
+        FollowThread => follow_thread -> many Transcript;
+        WaitThread => wait_thread -> one Waited;
+        ConfigureThread => configure_thread -> one Thread;
+        AnswerApproval => answer_approval -> one Approval;
+    }
+    PeerServiceClient {
+        Deliver => deliver -> one Answers;
+        Subscribe => subscribe -> many News;
+    }
+}
+
+fn read<W, T: Wire<W>>(wire: W) -> Result<T, Failure> {
+    T::decode(wire).map_err(|_| Failure::Unreadable)
+}

@@ -1,0 +1,92 @@
+//! What a machine is and what it offers a caller.
+
+use std::path::PathBuf;
+
+use envlink_lifecycle::Brief;
+use envlink_policy::{
+    EnvironmentId, Error, InteractionMode, Label, Limit, ProjectName, ProviderId, RuntimeMode,
+    ThreadId,
+};
+use envlink_proto::v1;
+
+fields!(
+    Brief = v1::Brief {
+        message,
+        title,
+        project,
+        provider,
+        model,
+        asked,
+        from_repository,
+        parent_provider,
+        parent_driver
+    }
+);
+
+messages! {
+    GetEnvironment = v1::GetEnvironmentRequest { environment: Option<String> }
+    GetCapabilities = v1::GetCapabilitiesRequest { environment: Option<String> }
+    ListProjects = v1::ListProjectsRequest { environment: Option<String> }
+    PreviewStart = v1::PreviewStartRequest { environment: Option<String>, brief: Brief }
+
+    AddProject = v1::AddProjectRequest {
+        path: PathBuf,
+        name: Option<ProjectName>,
+        default_mode: Option<RuntimeMode>,
+    }
+    RemoveProject = v1::RemoveProjectRequest { name: String }
+    TrustProject = v1::TrustProjectRequest { name: String }
+}
+
+answers! {
+    Environment = v1::Environment {
+        environment_id: EnvironmentId,
+        label: Label,
+        version: String,
+        platform: String,
+    }
+
+    Capabilities = v1::Capabilities {
+        runtime_mode: Option<RuntimeMode>,
+        interaction_mode: InteractionMode,
+        limited_by: Vec<Limit>,
+        parent_thread_id: Option<ThreadId>,
+        providers: Vec<Provider>,
+    }
+
+    Provider = v1::Provider {
+        provider_instance_id: ProviderId,
+        driver: String,
+        runtime_modes: Vec<RuntimeMode>,
+        plan: bool,
+        models: Vec<String>,
+        available: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<Error>,
+    }
+
+    Projects = v1::Projects { projects: Vec<Project> }
+
+    Project = v1::Project {
+        project_id: ProjectName,
+        name: ProjectName,
+        default_runtime_mode: Option<RuntimeMode>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        path: Option<PathBuf>,
+    }
+
+    Trusted = v1::Trusted {
+        #[serde(flatten)]
+        project: Project,
+        files: Vec<String>,
+    }
+
+    Preview = v1::Preview {
+        project_id: Option<ProjectName>,
+        provider_instance_id: ProviderId,
+        model: Option<String>,
+        runtime_mode: RuntimeMode,
+        interaction_mode: InteractionMode,
+        limited_by: Vec<Limit>,
+    }
+}

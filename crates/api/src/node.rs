@@ -1,0 +1,53 @@
+//! A node as its owner sees it, and who is calling it.
+
+use std::path::PathBuf;
+
+use envlink_policy::{Access, Code, EnvironmentId, Label, PeerRef, RuntimeMode, Secret, ThreadId};
+use envlink_proto::v1;
+use jiff::Timestamp;
+
+use crate::{Link, Provider};
+
+messages! {
+    /// Who a local process says that it is.
+    #[derive(Default)]
+    Caller = v1::Caller {
+        folder: Option<PathBuf>,
+        client: Option<ClientApproval>,
+        credential: Option<Secret>,
+    }
+    ClientApproval = v1::caller::Client { name: Label, access: Access }
+
+    #[derive(Default)]
+    Page = v1::Page { cursor: Option<String>, limit: Option<u32> }
+
+    GetStatus = v1::GetStatusRequest {}
+    ListAudit = v1::ListAuditRequest { page: Page }
+}
+
+answers! {
+    NodeStatus = v1::NodeStatus {
+        environment_id: EnvironmentId,
+        label: Label,
+        version: String,
+        addresses: Vec<String>,
+        max_runtime_mode: Option<RuntimeMode>,
+        providers: Vec<Provider>,
+        links: Vec<Link>,
+        warnings: Vec<Warning>,
+    }
+
+    Warning = v1::Warning { code: String, message: String, help: Option<String> }
+
+    AuditLog = v1::AuditLog { entries: Vec<AuditEntry>, next_cursor: Option<String> }
+
+    AuditEntry = v1::AuditEntry {
+        at: Timestamp,
+        action: String,
+        actor: String,
+        message: String,
+        peer: Option<PeerRef>,
+        thread_id: Option<ThreadId>,
+        code: Option<Code>,
+    }
+}

@@ -1,0 +1,71 @@
+//! Starting, following and stopping tasks.
+
+use std::time::Duration;
+
+use envlink_lifecycle::{Approval, Brief, Item, Position, Report, Status};
+use envlink_policy::{
+    EnvironmentId, Error, InteractionMode, Label, Limit, ProjectName, ProviderId, RuntimeMode,
+    TaskId, ThreadId,
+};
+use envlink_proto::v1;
+use jiff::Timestamp;
+
+use crate::{Page, Thread};
+
+messages! {
+    Delegate = v1::DelegateRequest {
+        environment: Option<String>,
+        brief: Brief,
+        key: Option<String>,
+        fail_if_unreachable: bool,
+    }
+    Launch = v1::LaunchRequest { environment: Option<String>, brief: Brief, key: Option<String> }
+    Stop = v1::StopRequest {
+        environment: Option<String>,
+        target: String,
+        reason: Option<String>,
+        key: Option<String>,
+    }
+    Stopped = v1::Stopped { task: Option<Task>, thread: Option<Thread> }
+
+    GetTask = v1::GetTaskRequest { task: String }
+    ListTasks = v1::ListTasksRequest { everyones: bool, page: Page }
+    WaitTasks = v1::WaitTasksRequest { tasks: Vec<String>, any: bool, timeout: Option<Duration> }
+    FollowTask = v1::FollowTaskRequest { task: String, after_position: Position, without_output: bool }
+    TaskProgress = v1::TaskProgress { task: Option<Task>, items: Vec<Item> }
+}
+
+answers! {
+    Task = v1::Task {
+        task_id: TaskId,
+        title: String,
+        status: Status,
+        child_thread_id: Option<ThreadId>,
+        remote_child: Option<RemoteChild>,
+        project_id: Option<ProjectName>,
+        runtime_mode: Option<RuntimeMode>,
+        interaction_mode: Option<InteractionMode>,
+        limited_by: Vec<Limit>,
+        provider_instance_id: Option<ProviderId>,
+        model: Option<String>,
+        summary: Option<String>,
+        exit_code: Option<i32>,
+        pending_approval: Option<Approval>,
+        reports: Vec<Report>,
+        error: Option<Error>,
+        note: Option<String>,
+        wait_timed_out: bool,
+        created_at: Timestamp,
+        last_activity_at: Timestamp,
+    }
+
+    RemoteChild = v1::task::RemoteChild {
+        environment_id: EnvironmentId,
+        label: Label,
+        thread_id: Option<ThreadId>,
+    }
+
+    Tasks = v1::Tasks { tasks: Vec<Task>, next_cursor: Option<String> }
+}
+
+fields!(Report = v1::Report { text, at });

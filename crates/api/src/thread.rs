@@ -1,0 +1,166 @@
+//! Threads, their transcripts and their approvals.
+
+use std::time::Duration;
+
+use envlink_lifecycle::{
+    Approval, ApprovalKind, Delivery, Item, ItemKind, Position, SendMode, Status,
+};
+use envlink_policy::{
+    EnvironmentId, Error, InteractionMode, Limit, PeerRef, ProjectName, ProviderId, RuntimeMode,
+    TaskId, ThreadId, ThreadRef,
+};
+use envlink_proto::v1;
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use crate::Page;
+
+messages! {
+    ListThreads = v1::ListThreadsRequest {
+        environment: Option<String>,
+        project: Option<String>,
+        page: Page,
+    }
+    ReadThread = v1::ReadThreadRequest {
+        environment: Option<String>,
+        thread: String,
+        after_position: Position,
+        limit: Option<u32>,
+    }
+    FollowThread = v1::FollowThreadRequest {
+        environment: Option<String>,
+        thread: String,
+        after_position: Position,
+        through_position: Option<Position>,
+    }
+    WaitThread = v1::WaitThreadRequest {
+        environment: Option<String>,
+        thread: String,
+        timeout: Duration,
+    }
+    ConfigureThread = v1::ConfigureThreadRequest {
+        environment: Option<String>,
+        thread: String,
+        provider: Option<String>,
+        model: Option<String>,
+        task_id: Option<TaskId>,
+        key: Option<String>,
+    }
+    SetMode = v1::SetModeRequest { target: String, mode: RuntimeMode }
+    SendMessage = v1::SendRequest {
+        environment: Option<String>,
+        target: String,
+        message: String,
+        mode: SendMode,
+        key: Option<String>,
+    }
+    SendReport = v1::SendReportRequest { message: String, key: Option<String> }
+
+    WatchApprovals = v1::WatchApprovalsRequest {}
+    AnswerApproval = v1::AnswerApprovalRequest {
+        approval: String,
+        allow: bool,
+        for_thread: bool,
+        message: Option<String>,
+    }
+}
+
+answers! {
+    Thread = v1::Thread {
+        thread_id: ThreadId,
+        environment_id: EnvironmentId,
+        title: String,
+        project_id: Option<ProjectName>,
+        status: Status,
+        runtime_mode: RuntimeMode,
+        interaction_mode: InteractionMode,
+        limited_by: Vec<Limit>,
+        provider_instance_id: ProviderId,
+        model: Option<String>,
+        delegated_from: Option<ThreadRef>,
+        launched_by: Option<ThreadRef>,
+        link_origin: Option<PeerRef>,
+        pending_approval: Option<Approval>,
+        error: Option<Error>,
+        note: Option<String>,
+        created_at: Timestamp,
+        last_activity_at: Timestamp,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        context: Option<Continuity>,
+    }
+
+    Threads = v1::Threads { threads: Vec<Thread>, next_cursor: Option<String> }
+
+    Transcript = v1::Transcript {
+        thread: Thread,
+        #[serde(serialize_with = "as_text")]
+        items: Vec<Item>,
+        next_position: Option<Position>,
+        has_more: bool,
+    }
+
+    Waited = v1::Waited { status: Status, timed_out: bool, pending_approval: Option<Approval> }
+
+    Sent = v1::Sent {
+        delivery: Delivery,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        task_id: Option<TaskId>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<String>,
+    }
+
+    Approvals = v1::Approvals { approvals: Vec<Approval> }
+}
+
+fields!(Item = v1::Item { position, kind, content, stderr, sender_thread_id });
+fields!(
+    Approval = v1::Approval {
+        approval_id,
+        environment_id,
+        label,
+        thread_id,
+        kind,
+        detail,
+        answerable,
+        opened_at
+    }
+);
+
+envlink_policy::words! {
+    /// How a conversation goes on after a change of provider or model.
+    Continuity, "a way to carry context" {
+        Native = "native",
+        Transcript = "transcript",
+    }
+}
+
+enums! {
+    Continuity { Native, Transcript }
+    Status { Queued, Running, Waiting, CancelRequested, Idle, Completed, Failed, Cancelled, Interrupted }
+    ItemKind { Message, Reply, Tool, Approval, Notification, Report, RefusedSend, Note }
+    ApprovalKind { Command, Edit, Read, Other }
+    SendMode { Auto, Queue, Steer, Restart }
+    Delivery { Started, Queued, Steered, Restarted, Reported }
+}
+
+/// JSON has no bytes, so output that is not UTF-8 shows replacement characters there.
+fn as_text<S: Serializer>(items: &[Item], serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Text<'a> {
+        position: Position,
+        r#type: ItemKind,
+        text: std::borrow::Cow<'a, str>,
+        sender_thread_id: &'a Option<ThreadId>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        stderr: bool,
+    }
+
+    serializer.collect_seq(items.iter().map(|item| Text {
+        position: item.position,
+        r#type: item.kind,
+        text: item.text(),
+        sender_thread_id: &item.sender_thread_id,
+        stderr: item.stderr,
+    }))
+}

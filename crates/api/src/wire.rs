@@ -1,0 +1,163 @@
+//! Converting to and from protobuf.
+//!
+//! A type and its message have fields of the same names, and the macros here convert field by field.
+//! They name every field on both sides, so a field added to one and not the other does not compile.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use envlink_policy::{
+    ApprovalId, EnvironmentId, Error, Label, OrderId, ProjectName, ProviderId, Result, Secret,
+    TaskId, ThreadId,
+};
+use jiff::Timestamp;
+
+/// A type whose form on the wire is `W`. Whatever comes from the wire is checked.
+pub trait Wire<W>: Sized {
+    fn encode(self) -> W;
+    fn decode(wire: W) -> Result<Self>;
+}
+
+pub(crate) fn malformed(what: &str) -> Error {
+    Error::invalid(format!("the message has a missing or unknown {what}"))
+}
+
+/// Converts a struct that is declared elsewhere.
+macro_rules! fields {
+    ($type:ty = $wire:ty { $($field:ident),* $(,)? }) => {
+        impl $crate::Wire<$wire> for $type {
+            fn encode(self) -> $wire {
+                type Message = $wire;
+                Message { $($field: $crate::Wire::encode(self.$field)),* }
+            }
+
+            fn decode(_wire: $wire) -> envlink_policy::Result<Self> {
+                Ok(Self { $($field: $crate::Wire::decode(_wire.$field)?),* })
+            }
+        }
+
+        required!($type = $wire);
+    };
+}
+
+/// Protobuf cannot require a field that is a message, so this does.
+macro_rules! required {
+    ($type:ty = $wire:ty) => {
+        impl $crate::Wire<Option<$wire>> for $type {
+            fn encode(self) -> Option<$wire> {
+                Some($crate::Wire::<$wire>::encode(self))
+            }
+
+            fn decode(wire: Option<$wire>) -> envlink_policy::Result<Self> {
+                $crate::Wire::<$wire>::decode(wire.ok_or_else(|| $crate::wire::malformed("field"))?)
+            }
+        }
+    };
+}
+
+/// Declares structs together with their conversions.
+macro_rules! messages {
+    ($($(#[$meta:meta])* $name:ident = $wire:ty {
+        $($(#[$field_meta:meta])* $field:ident: $type:ty),* $(,)?
+    })*) => {$(
+        #[derive(Debug, Clone, PartialEq)]
+        $(#[$meta])*
+        pub struct $name {
+            $($(#[$field_meta])* pub $field: $type),*
+        }
+
+        fields!($name = $wire { $($field),* });
+    )*};
+}
+
+/// As `messages!`, for those that are also given out as JSON.
+macro_rules! answers {
+    ($($(#[$meta:meta])* $name:ident = $wire:ty { $($body:tt)* })*) => {
+        messages! {$(
+            #[derive(serde::Serialize)]
+            #[serde(rename_all = "camelCase")]
+            $(#[$meta])*
+            $name = $wire { $($body)* }
+        )*}
+    };
+}
+
+/// Converts enums whose variants have the same names on both sides. Zero and unknown values fail.
+macro_rules! enums {
+    ($($name:ident { $($variant:ident),+ $(,)? })+) => {$(
+        impl $crate::Wire<i32> for $name {
+            fn encode(self) -> i32 {
+                match self {
+                    $(Self::$variant => envlink_proto::v1::$name::$variant.into(),)+
+                }
+            }
+
+            fn decode(wire: i32) -> envlink_policy::Result<Self> {
+                match wire.try_into() {
+                    $(Ok(envlink_proto::v1::$name::$variant) => Ok(Self::$variant),)+
+                    _ => Err($crate::wire::malformed(stringify!($name))),
+                }
+            }
+        }
+    )+};
+}
+
+macro_rules! conversions {
+    ($($($type:ty),+ => $wire:ty: $encode:expr, $decode:expr;)+) => {$($(
+        impl Wire<$wire> for $type {
+            fn encode(self) -> $wire {
+                let encode: fn(Self) -> $wire = $encode;
+                encode(self)
+            }
+
+            fn decode(wire: $wire) -> Result<Self> {
+                let decode: fn($wire) -> Result<Self> = $decode;
+                decode(wire)
+            }
+        }
+    )+)+};
+}
+
+conversions! {
+    bool => bool: |same| same, Ok;
+    i32 => i32: |same| same, Ok;
+    u32 => u32: |same| same, Ok;
+    u64 => u64: |same| same, Ok;
+    String => String: |same| same, Ok;
+    Vec<u8> => Vec<u8>: |same| same, Ok;
+    NonZeroU32 => u32: NonZeroU32::get, |count| NonZeroU32::new(count).ok_or_else(|| malformed("count"));
+    PathBuf => String: |path| path.to_string_lossy().into_owned(), |text| Ok(text.into());
+    Secret => String: |secret| secret.expose().to_owned(), |text| Ok(text.into());
+    ApprovalId, EnvironmentId, Label, OrderId, ProjectName, ProviderId, TaskId, ThreadId => String:
+        |name| name.to_string(), TryInto::try_into;
+    Timestamp => prost_types::Timestamp:
+        |time| prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() },
+        |time| Timestamp::new(time.seconds, time.nanos).map_err(|_| malformed("time"));
+    Duration => prost_types::Duration:
+        |span| span.try_into().unwrap_or(prost_types::Duration { seconds: i64::MAX, nanos: 0 }),
+        |span| span.try_into().map_err(|_| malformed("duration"));
+}
+
+required!(Timestamp = prost_types::Timestamp);
+required!(Duration = prost_types::Duration);
+
+impl<W, T: Wire<W>> Wire<Option<W>> for Option<T> {
+    fn encode(self) -> Option<W> {
+        self.map(T::encode)
+    }
+
+    fn decode(wire: Option<W>) -> Result<Self> {
+        wire.map(T::decode).transpose()
+    }
+}
+
+impl<W, T: Wire<W>> Wire<Vec<W>> for Vec<T> {
+    fn encode(self) -> Vec<W> {
+        self.into_iter().map(T::encode).collect()
+    }
+
+    fn decode(wire: Vec<W>) -> Result<Self> {
+        wire.into_iter().map(T::decode).collect()
+    }
+}

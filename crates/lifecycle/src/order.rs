@@ -1,0 +1,116 @@
+//! What a caller's machine asks of the machine that does the work, which may be itself.
+
+use envlink_policy::{Asked, Claims, OrderId, ProviderId, Relation, TaskId, ThreadId, words};
+use serde::{Deserialize, Serialize};
+
+use crate::TaskState;
+
+/// An entry of a link's outbox. It is sent until it is answered, and carried out once.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    pub id: OrderId,
+    pub claims: Claims,
+    pub work: Work,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Work {
+    Start { relation: Relation, task_id: TaskId, brief: Brief },
+    Send(Letter),
+    Stop { target: StopTarget, reason: Option<String> },
+}
+
+/// A thread to start. It says nothing of lineage, which the receiving node stamps.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Brief {
+    pub message: String,
+    pub title: Option<String>,
+    pub project: Option<String>,
+    pub provider: Option<String>,
+    pub model: Option<String>,
+    pub asked: Asked,
+    /// The caller works in a git repository, so an empty folder is not what it means by no project.
+    pub from_repository: bool,
+    /// What the calling thread runs on, for when no provider is named.
+    pub parent_provider: Option<ProviderId>,
+    pub parent_driver: Option<String>,
+}
+
+/// A message for a thread that exists.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Letter {
+    /// An id, or a unique prefix of one.
+    pub thread: String,
+    pub message: String,
+    pub mode: SendMode,
+    pub hold: Option<Hold>,
+}
+
+/// The sender's task for the thread that it sends to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hold {
+    /// The latest one.
+    pub task_id: TaskId,
+    /// The sender takes that task to be open. If it is, the message joins it.
+    pub join: bool,
+    /// The task that the message opens otherwise.
+    pub next_task_id: TaskId,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StopTarget {
+    /// The child of one of the sender's tasks.
+    Task(TaskId),
+    /// A thread, by its id or a unique prefix.
+    Thread(String),
+}
+
+words! {
+    /// What a message does to a run under way.
+    SendMode, "a way to send" {
+        Auto = "auto",
+        Queue = "queue",
+        Steer = "steer",
+        Restart = "restart",
+    }
+}
+
+words! {
+    /// What became of a message.
+    Delivery, "a delivery" {
+        Started = "started",
+        Queued = "queued",
+        Steered = "steered",
+        Restarted = "restarted",
+        Reported = "reported",
+    }
+}
+
+/// The answer to an order that was carried out.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    pub thread_id: ThreadId,
+    pub delivery: Option<Delivery>,
+    /// The task that the order opened, joined or stopped.
+    pub task_id: Option<TaskId>,
+    /// That task as it stands when the answer is sent.
+    #[serde(skip)]
+    pub state: Option<TaskState>,
+}
+
+impl Work {
+    /// The task that cannot begin unless this work is carried out.
+    pub fn opens(&self) -> Option<&TaskId> {
+        match self {
+            Self::Start { task_id, .. } => Some(task_id),
+            Self::Send(letter) => letter.hold.as_ref().map(|hold| &hold.next_task_id),
+            Self::Stop { .. } => None,
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! One turn of a thread.
+
+use envlink_policy::{Error, StopPermit};
+use serde::{Deserialize, Serialize};
+
+use crate::{Approval, Position, Status};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    /// Counted from 1 in each thread.
+    pub number: u32,
+    /// The message that it answers. A wake has none.
+    pub message: Option<Position>,
+    pub phase: Phase,
+    pub reports: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Phase {
+    /// Not yet begun, and waiting for room.
+    Queued,
+    Running,
+    /// It gives its room up while a person decides.
+    Waiting(Approval),
+    /// The person said yes, and it waits for room again.
+    Approved,
+    /// Its processes were told to end, and it lasts until they have.
+    Stopping(Halt),
+    Ended(Outcome),
+}
+
+/// Why work is being ended from outside.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Halt {
+    status: Status,
+    note: String,
+    error: Option<Error>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub status: Status,
+    pub exit_code: Option<i32>,
+    pub error: Option<Error>,
+    pub note: Option<String>,
+}
+
+impl Run {
+    pub(crate) fn queued(number: u32, message: Option<Position>) -> Self {
+        Self { number, message, phase: Phase::Queued, reports: 0 }
+    }
+
+    /// Whether a provider is in the middle of it.
+    pub fn is_under_way(&self) -> bool {
+        !matches!(self.phase, Phase::Queued | Phase::Ended(_))
+    }
+
+    pub fn approval(&self) -> Option<&Approval> {
+        match &self.phase {
+            Phase::Waiting(approval) => Some(approval),
+            _ => None,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.phase {
+            Phase::Ended(outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+}
+
+impl Halt {
+    /// Someone who may stop the work did.
+    pub fn requested(_permit: &StopPermit, note: String) -> Self {
+        Self { status: Status::Cancelled, note, error: None }
+    }
+
+    /// The node itself ends the work: its access is gone, or the node is going down.
+    pub fn forced(note: String, error: Option<Error>) -> Self {
+        Self { status: Status::Interrupted, note, error }
+    }
+
+    pub(crate) fn for_restart() -> Self {
+        Self { status: Status::Cancelled, note: "restarted with a new message".into(), error: None }
+    }
+
+    pub fn note(&self) -> &str {
+        &self.note
+    }
+}
+
+impl Outcome {
+    pub fn completed(exit_code: Option<i32>) -> Self {
+        Self { status: Status::Completed, exit_code, error: None, note: None }
+    }
+
+    pub fn failed(error: Error, exit_code: Option<i32>) -> Self {
+        Self { status: Status::Failed, exit_code, error: Some(error), note: None }
+    }
+}
+
+impl From<Halt> for Outcome {
+    fn from(Halt { status, note, error }: Halt) -> Self {
+        Self { status, exit_code: None, error, note: Some(note) }
+    }
+}

@@ -1,0 +1,227 @@
+//! A caller's record of work that it handed to a thread, here or over a link.
+
+use envlink_policy::text::abridged;
+use envlink_policy::{
+    Caller, Error, Limit, Modes, PeerRef, ProjectName, ProviderId, Relation, TaskId, ThreadId,
+    limits,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Approval, Outcome, Position, Status, Thread};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Task {
+    pub id: TaskId,
+    pub caller: Caller,
+    /// A launch is recorded as a task too, so that it is delivered once and can report back. It is
+    /// never listed, never wakes its caller and is not stopped with it.
+    pub relation: Relation,
+    pub title: String,
+    /// `None` for work on this machine.
+    pub link: Option<PeerRef>,
+    /// The root whose count of threads this task adds to. A follow-up adds to none.
+    pub root: Option<ThreadId>,
+    pub created_at: Timestamp,
+    state: TaskState,
+    cancel_requested: bool,
+    /// The latest few.
+    reports: Vec<Report>,
+    /// A report came that no wait has returned yet.
+    pub has_news: bool,
+}
+
+/// What the machine that does a task says about it. Each is whole, so a missed one costs nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskState {
+    /// Rises with every change, so that a late state cannot undo a newer one.
+    pub revision: u64,
+    pub status: Status,
+    pub child: Option<Child>,
+    pub pending_approval: Option<Approval>,
+    pub summary: Option<String>,
+    pub exit_code: Option<i32>,
+    pub error: Option<Error>,
+    pub note: Option<String>,
+    pub last_activity_at: Timestamp,
+    /// The task's part of the child's transcript. The end is known once the task has ended.
+    pub first_position: Position,
+    pub last_position: Option<Position>,
+}
+
+/// The thread that does a task.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Child {
+    pub thread_id: ThreadId,
+    pub project: Option<ProjectName>,
+    pub provider: ProviderId,
+    pub model: Option<String>,
+    pub modes: Modes,
+    pub limited_by: Vec<Limit>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub text: String,
+    pub at: Timestamp,
+}
+
+/// What a state did to a task.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    None,
+    Moved,
+    Ended,
+}
+
+impl Task {
+    pub fn new(
+        id: TaskId,
+        caller: Caller,
+        relation: Relation,
+        title: String,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            id,
+            caller,
+            relation,
+            title,
+            link: None,
+            root: None,
+            created_at: now,
+            state: TaskState::queued(now),
+            cancel_requested: false,
+            reports: Vec::new(),
+            has_news: false,
+        }
+    }
+
+    /// A new task for the same caller and the same child.
+    pub fn follow_up(&self, id: TaskId, title: String, now: Timestamp) -> Self {
+        let mut next = Self::new(id, self.caller.clone(), self.relation, title, now);
+        next.link.clone_from(&self.link);
+        next.state.child.clone_from(&self.state.child);
+        next
+    }
+
+    pub fn state(&self) -> &TaskState {
+        &self.state
+    }
+
+    pub fn reports(&self) -> &[Report] {
+        &self.reports
+    }
+
+    pub fn child_id(&self) -> Option<&ThreadId> {
+        self.state.child.as_ref().map(|child| &child.thread_id)
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.state.status.is_final()
+    }
+
+    /// Whether the machine that does it has taken it on.
+    pub fn is_accepted(&self) -> bool {
+        self.state.revision > 0
+    }
+
+    /// A request to cancel shows until the far side confirms how the task ended.
+    pub fn status(&self) -> Status {
+        if self.cancel_requested && self.is_open() {
+            Status::CancelRequested
+        } else {
+            self.state.status
+        }
+    }
+
+    pub fn pending_approval(&self) -> Option<&Approval> {
+        self.state.pending_approval.as_ref().filter(|_| self.status() == Status::Waiting)
+    }
+
+    /// Whether a wait for it is over: it has ended, reported, or needs a person.
+    pub fn needs_attention(&self) -> bool {
+        !self.is_open() || self.has_news || self.pending_approval().is_some()
+    }
+
+    /// Takes in a state. One that is old, that follows the end, or that names another child than
+    /// before changes nothing.
+    pub fn update(&mut self, state: TaskState) -> Progress {
+        let child = state.child.as_ref().map(|child| &child.thread_id);
+        let same_child =
+            child.is_some() && self.child_id().is_none_or(|known| Some(known) == child);
+        if !self.is_open() || state.revision <= self.state.revision || !same_child {
+            return Progress::None;
+        }
+        self.state = state;
+        if self.is_open() { Progress::Moved } else { Progress::Ended }
+    }
+
+    /// Ends it from this side, because it cannot be delivered or its link is gone.
+    pub fn abandon(&mut self, outcome: Outcome, now: Timestamp) -> Progress {
+        if !self.is_open() {
+            return Progress::None;
+        }
+        self.state.end(outcome);
+        self.state.last_activity_at = now;
+        Progress::Ended
+    }
+
+    /// Returns whether this is the first request for a task that is still open.
+    pub fn request_cancel(&mut self) -> bool {
+        self.is_open() && !std::mem::replace(&mut self.cancel_requested, true)
+    }
+
+    pub fn add_report(&mut self, Report { text, at }: &Report) {
+        if self.reports.len() >= limits::REPORTS_PER_RUN.max {
+            self.reports.remove(0);
+        }
+        self.reports
+            .push(Report { text: abridged(text, limits::SUMMARY, TaskState::MORE), at: *at });
+        self.has_news = true;
+    }
+}
+
+impl TaskState {
+    /// Stands for what was left out of a summary or a report.
+    pub const MORE: &str =
+        "\n[... truncated: there is more here, which thread_read or `envlink show` gives ...]\n";
+
+    pub(crate) fn queued(now: Timestamp) -> Self {
+        Self {
+            revision: 0,
+            status: Status::Queued,
+            child: None,
+            pending_approval: None,
+            summary: None,
+            exit_code: None,
+            error: None,
+            note: None,
+            last_activity_at: now,
+            first_position: 0,
+            last_position: None,
+        }
+    }
+
+    pub(crate) fn end(&mut self, Outcome { status, exit_code, error, note }: Outcome) {
+        (self.status, self.exit_code, self.error, self.note) = (status, exit_code, error, note);
+        self.pending_approval = None;
+    }
+}
+
+impl Child {
+    pub(crate) fn of(thread: &Thread) -> Self {
+        let facts = thread.facts();
+        Self {
+            thread_id: facts.id.clone(),
+            project: facts.place.project.clone(),
+            provider: facts.provider.clone(),
+            model: thread.model.clone(),
+            modes: facts.modes,
+            limited_by: thread.limited_by().to_vec(),
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! One conversation with a provider, and the rules for its runs.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use envlink_policy::{
+    AnswerPermit, ConfigurePermit, Limit, ModePermit, ProviderId, Result, Secret, SendPermit,
+    StartPermit, ThreadFacts, ThreadId, limits,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Answer, Approval, Delivery, Halt, Outcome, Phase, Position, Run, Status};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Thread {
+    facts: ThreadFacts,
+    limited_by: Vec<Limit>,
+    /// The run under way, or the latest.
+    run: Run,
+    /// Messages that wait for it to end.
+    queue: VecDeque<Position>,
+    /// A stop disarms wakes, and the next message arms them again.
+    stopped: bool,
+    pub title: String,
+    pub model: Option<String>,
+    /// The provider's name for the conversation, by which a new process takes it up.
+    pub conversation: Option<String>,
+    /// What the thread's processes show in order to act as it.
+    pub credential: Secret,
+    /// The digests of the commands that need no second approval, each with whether the owner of
+    /// this machine gave the first.
+    pub allowed_commands: BTreeMap<String, bool>,
+    pub created_at: Timestamp,
+    pub last_activity_at: Timestamp,
+}
+
+/// What a thread's provider must be told, once the change has been committed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub enum Effect {
+    Begin,
+    Resume(Answer),
+    /// End the thread's processes, and report when they are gone.
+    Stop,
+}
+
+/// The state of the tasks that a thread has delegated.
+#[derive(Debug, Clone, Default)]
+pub struct Below {
+    pub open: bool,
+    /// One of them was told to stop and has not confirmed it.
+    pub stopping: bool,
+    pub approval: Option<Approval>,
+}
+
+impl Thread {
+    /// The position of the message that a thread begins with.
+    pub const FIRST_MESSAGE: Position = 1;
+
+    pub fn new(permit: &StartPermit, title: String, credential: Secret, now: Timestamp) -> Self {
+        Self {
+            facts: permit.thread().clone(),
+            limited_by: permit.limited_by().to_vec(),
+            run: Run::queued(1, Some(Self::FIRST_MESSAGE)),
+            queue: VecDeque::new(),
+            stopped: false,
+            title,
+            model: None,
+            conversation: None,
+            credential,
+            allowed_commands: BTreeMap::new(),
+            created_at: now,
+            last_activity_at: now,
+        }
+    }
+
+    pub fn id(&self) -> &ThreadId {
+        &self.facts.id
+    }
+
+    pub fn facts(&self) -> &ThreadFacts {
+        &self.facts
+    }
+
+    pub fn limited_by(&self) -> &[Limit] {
+        &self.limited_by
+    }
+
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// A shell's input is a command, so nothing but a message can start its next run.
+    pub fn can_be_woken(&self) -> bool {
+        !self.stopped && !self.facts.provider.is_shell()
+    }
+
+    pub fn status(&self, below: &Below) -> Status {
+        match &self.run.phase {
+            Phase::Queued | Phase::Approved => Status::Queued,
+            Phase::Running => Status::Running,
+            Phase::Waiting(_) => Status::Waiting,
+            Phase::Stopping(_) if self.stopped => Status::CancelRequested,
+            Phase::Stopping(_) => Status::Running,
+            Phase::Ended(_) if self.stopped && below.stopping => Status::CancelRequested,
+            Phase::Ended(_) if below.open => Status::Idle,
+            Phase::Ended(outcome) => outcome.status,
+        }
+    }
+
+    /// Takes a message, to be answered after those before it.
+    pub fn enqueue(&mut self, _permit: &SendPermit, message: Position) -> Result<Delivery> {
+        limits::QUEUED_MESSAGES.check(self.queue.len() + 1)?;
+        let idle = self.run.outcome().is_some() && self.queue.is_empty();
+        self.queue.push_back(message);
+        self.stopped = false;
+        Ok(if idle { Delivery::Started } else { Delivery::Queued })
+    }
+
+    /// Takes a message in place of the run under way. The thread's own tasks go on.
+    pub fn restart(
+        &mut self,
+        permit: &SendPermit,
+        message: Position,
+    ) -> Result<(Delivery, Option<Effect>)> {
+        let delivery = self.enqueue(permit, message)?;
+        if delivery == Delivery::Started {
+            return Ok((delivery, None));
+        }
+        self.queue.rotate_right(1);
+        Ok((Delivery::Restarted, self.halt_run(Halt::for_restart())))
+    }
+
+    /// Lines up the next run if the last has ended and there is cause for one. Returns whether it did.
+    pub fn line_up(&mut self, wake_due: bool) -> bool {
+        let wake = wake_due && self.can_be_woken();
+        let cause = self.run.outcome().is_some() && (wake || !self.queue.is_empty());
+        if cause {
+            self.run = Run::queued(self.run.number + 1, self.queue.pop_front());
+        }
+        cause
+    }
+
+    /// The scheduler has room for the run.
+    pub fn admit(&mut self) -> Option<Effect> {
+        let effect = match self.run.phase {
+            Phase::Queued => Effect::Begin,
+            Phase::Approved => Effect::Resume(Answer::Allow),
+            _ => return None,
+        };
+        self.run.phase = Phase::Running;
+        Some(effect)
+    }
+
+    /// The run needs a person. Returns false if it is being stopped, and so will not get one.
+    pub fn ask(&mut self, approval: Approval) -> bool {
+        let asks = self.run.phase == Phase::Running;
+        if asks {
+            self.run.phase = Phase::Waiting(approval);
+        }
+        asks
+    }
+
+    /// Closes the open approval. A denial needs no room, since it lets nothing run.
+    pub fn answer(&mut self, _permit: &AnswerPermit, answer: Answer) -> Option<Effect> {
+        self.run.approval()?;
+        let (phase, effect) = match answer {
+            Answer::Allow => (Phase::Approved, None),
+            denial => (Phase::Running, Some(Effect::Resume(denial))),
+        };
+        self.run.phase = phase;
+        effect
+    }
+
+    pub fn count_report(&mut self) -> Result<()> {
+        limits::REPORTS_PER_RUN.check(self.run.reports + 1)?;
+        self.run.reports += 1;
+        Ok(())
+    }
+
+    /// Drops the queued messages, disarms wakes and ends the thread's processes.
+    pub fn stop(&mut self, halt: Halt, below: &Below) -> Option<Effect> {
+        let settled = self.status(below).is_final() && self.queue.is_empty();
+        self.queue.clear();
+        self.stopped = true;
+        match self.run.phase {
+            // Its outcome stands. An agent that is kept for a next turn still has to go.
+            Phase::Ended(_) if settled => Some(Effect::Stop),
+            Phase::Ended(_) | Phase::Stopping(_) => {
+                self.run.phase = Phase::Stopping(halt);
+                Some(Effect::Stop)
+            }
+            _ => self.halt_run(halt),
+        }
+    }
+
+    /// Ends the run alone. Queued messages and wakes stay.
+    pub fn halt_run(&mut self, halt: Halt) -> Option<Effect> {
+        let (phase, effect) = match self.run.phase {
+            Phase::Ended(_) | Phase::Stopping(_) => return None,
+            Phase::Queued if self.run.number == 1 => (Phase::Ended(halt.into()), None),
+            _ => (Phase::Stopping(halt), Some(Effect::Stop)),
+        };
+        self.run.phase = phase;
+        effect
+    }
+
+    /// The provider is done with the run. If it was told to stop, that is how it ended.
+    pub fn end_run(&mut self, outcome: Outcome) {
+        self.run.phase = match &self.run.phase {
+            Phase::Ended(_) => return,
+            Phase::Stopping(halt) => Phase::Ended(halt.clone().into()),
+            _ => Phase::Ended(outcome),
+        };
+    }
+
+    pub fn set_mode(&mut self, permit: ModePermit) {
+        if self.facts.modes.runtime != permit.mode() {
+            self.facts.modes.runtime = permit.mode();
+            self.limited_by.clear();
+        }
+    }
+
+    pub fn configure(
+        &mut self,
+        _permit: &ConfigurePermit,
+        provider: ProviderId,
+        model: Option<String>,
+    ) {
+        self.facts.provider = provider;
+        self.model = model;
+    }
+}

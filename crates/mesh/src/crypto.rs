@@ -1,0 +1,28 @@
+//! Randomness and hashing, from the library that also does the TLS.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use data_encoding::HEXLOWER;
+use envlink_policy::{Code, Error, Result, Secret};
+
+pub fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes)
+        .map_err(|_| Error::new(Code::OrchestrationError, "the system gave no random numbers"))?;
+    Ok(bytes)
+}
+
+/// 256 random bits.
+pub fn new_secret() -> Result<Secret> {
+    Ok(HEXLOWER.encode(&random::<32>()?).into())
+}
+
+/// The SHA-256 of `text`, in hexadecimal. A secret is stored and compared as this.
+pub fn fingerprint(text: impl AsRef<[u8]>) -> String {
+    HEXLOWER.encode(&sha256(text.as_ref()))
+}
+
+pub(crate) fn sha256(bytes: &[u8]) -> [u8; 32] {
+    let mut hash = [0; 32];
+    hash.copy_from_slice(digest(&SHA256, bytes).as_ref());
+    hash
+}

@@ -1,0 +1,109 @@
+//! A node's key, and the certificate that carries it through TLS.
+
+use std::fmt::Display;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+use envlink_platform::private;
+use envlink_policy::{EnvironmentId, Error, Result};
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+use crate::tls;
+
+const KEY: &str = "node.key";
+const CERTIFICATE: &str = "node.crt";
+
+#[derive(Clone)]
+pub struct Identity {
+    id: EnvironmentId,
+    pub(crate) key: Arc<CertifiedKey>,
+}
+
+impl Identity {
+    /// Loads the identity in `folder`, first making the key or the certificate if it is missing.
+    pub fn load_or_create(folder: &Path) -> Result<Self> {
+        let (key_path, certificate_path) = (folder.join(KEY), folder.join(CERTIFICATE));
+        let key_pem = read_or_create(&key_path, || {
+            if certificate_path.exists() {
+                return Err(unusable(&key_path, "it is missing, though its certificate is there"));
+            }
+            let key = KeyPair::generate_for(&rcgen::PKCS_ED25519);
+            key.map(|key| key.serialize_pem()).map_err(|cause| unusable(&key_path, cause))
+        })?;
+        let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes())
+            .map_err(|_| unusable(&key_path, "it holds no unencrypted private key in PEM"))?;
+        let unsupported = |_| unusable(&key_path, "TLS 1.3 cannot sign with that kind of key");
+
+        let certificate_pem =
+            read_or_create(&certificate_path, || self_signed(&key).map_err(unsupported))?;
+        let chain: Vec<_> =
+            CertificateDer::pem_slice_iter(certificate_pem.as_bytes()).flatten().collect();
+        let id = chain.first().and_then(|certificate| tls::id_of(certificate).ok());
+        let id = id.ok_or_else(|| unusable(&certificate_path, "it holds no certificate in PEM"))?;
+
+        let key = CertifiedKey::from_der(chain, key, &tls::provider()).map_err(|_| {
+            unusable(&certificate_path, format_args!("it is not a certificate for {KEY}"))
+        })?;
+        Ok(Self { id, key: Arc::new(key) })
+    }
+
+    pub fn id(&self) -> &EnvironmentId {
+        &self.id
+    }
+}
+
+fn read_or_create(path: &Path, create: impl FnOnce() -> Result<String>) -> Result<String> {
+    let failed = |cause: std::io::Error| unusable(path, cause);
+    match std::fs::read_to_string(path) {
+        Ok(text) => private::existing(path).map(|()| text).map_err(failed),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let text = create()?;
+            private::write(path, text.as_bytes()).map(|()| text).map_err(failed)
+        }
+        Err(error) => Err(failed(error)),
+    }
+}
+
+/// Peers check the key alone, so the certificate's name and dates mean nothing.
+fn self_signed(key: &PrivateKeyDer<'_>) -> std::result::Result<String, rcgen::Error> {
+    let mut params = CertificateParams::new([tls::SERVER_NAME.to_owned()])?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, "envlink node");
+    Ok(params.self_signed(&KeyPair::try_from(key)?)?.pem())
+}
+
+fn unusable(path: &Path, cause: impl Display) -> Error {
+    Error::invalid(format!("cannot use {}: {cause}", path.display())).help(format!(
+        "restore it from a backup, or remove {CERTIFICATE} to get a new certificate, and {KEY} too to get a new identity"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_identity_is_the_key_and_outlives_its_certificate() {
+        let folder = tempfile::tempdir().unwrap();
+        let first = Identity::load_or_create(folder.path()).unwrap();
+        std::fs::remove_file(folder.path().join(CERTIFICATE)).unwrap();
+        assert_eq!(Identity::load_or_create(folder.path()).unwrap().id(), first.id());
+    }
+
+    #[test]
+    fn a_lost_or_foreign_key_is_never_replaced_silently() {
+        let (ours, theirs) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        Identity::load_or_create(ours.path()).unwrap();
+        Identity::load_or_create(theirs.path()).unwrap();
+        let refusal = || Identity::load_or_create(ours.path()).err().unwrap().message;
+
+        std::fs::remove_file(ours.path().join(KEY)).unwrap();
+        assert!(refusal().ends_with("it is missing, though its certificate is there"));
+        std::fs::copy(theirs.path().join(KEY), ours.path().join(KEY)).unwrap();
+        assert!(refusal().ends_with("it is not a certificate for node.key"));
+    }
+}

@@ -1,0 +1,172 @@
+//! The one line that pairs two machines.
+//!
+//! It is `envlink1` and then, in lower-case base 32:
+//!
+//! ```text
+//! length (2 bytes) | key hash (32) | code (16) | addresses, joined by commas | checksum (4)
+//! ```
+//!
+//! Letters and digits are all that survives every chat window, so they are all that it uses, and
+//! everything else is skipped on reading. The length says where it ends among other words.
+
+use data_encoding::{BASE32_NOPAD, HEXLOWER};
+use envlink_policy::{Code, EnvironmentId, Error, Result, Secret};
+
+use crate::Address;
+use crate::crypto::{random, sha256};
+
+const PREFIX: &str = "envlink1";
+const CODE: usize = 16;
+const CHECKSUM: usize = 4;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Invite {
+    /// The machine to pin.
+    pub environment_id: EnvironmentId,
+    /// A single-use OAuth authorization code.
+    pub code: Secret,
+    pub addresses: Vec<Address>,
+}
+
+/// Why some text is not an invite, from the least telling to the most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Flaw {
+    Absent,
+    Mistyped,
+    Cut,
+}
+
+impl Invite {
+    /// An invite with a fresh code.
+    pub fn new(environment_id: EnvironmentId, addresses: Vec<Address>) -> Result<Self> {
+        Ok(Self { environment_id, code: HEXLOWER.encode(&random::<CODE>()?).into(), addresses })
+    }
+
+    pub fn to_line(&self) -> Result<Secret> {
+        let unwritable = || Error::new(Code::OrchestrationError, "the invite cannot be written");
+        let hex = format!("{}{}", self.environment_id, self.code.expose());
+        let addresses: Vec<&str> = self.addresses.iter().map(Address::as_str).collect();
+
+        let mut bytes = vec![0, 0];
+        bytes.extend(HEXLOWER.decode(hex.as_bytes()).map_err(|_| unwritable())?);
+        bytes.extend(addresses.join(",").bytes());
+        let length = u16::try_from(bytes.len() + CHECKSUM).map_err(|_| unwritable())?;
+        bytes[..2].copy_from_slice(&length.to_be_bytes());
+        bytes.extend(&sha256(&bytes)[..CHECKSUM]);
+        Ok(format!("{PREFIX}{}", BASE32_NOPAD.encode(&bytes).to_ascii_lowercase()).into())
+    }
+
+    /// Finds an invite in text that may have been wrapped, quoted, talked around, or read as UTF-16.
+    pub fn find(text: &str) -> Result<Self> {
+        let letters: String = text.chars().filter(char::is_ascii_alphanumeric).collect();
+        let letters = letters.to_ascii_uppercase();
+        let mut flaw = Flaw::Absent;
+        // `1` is not a digit of base 32, so the prefix cannot occur inside an invite.
+        for candidate in letters.split(&PREFIX.to_ascii_uppercase()).skip(1) {
+            match Self::decode(candidate.as_bytes()) {
+                Ok(invite) => return Ok(invite),
+                Err(other) => flaw = flaw.max(other),
+            }
+        }
+        let (message, help) = match flaw {
+            Flaw::Absent => (
+                "that is not an invite: an invite begins with envlink1",
+                "run `envlink invite --access ACCESS` on the other machine, and pass the line that it prints",
+            ),
+            Flaw::Mistyped => {
+                ("the invite is mistyped or damaged", "copy it again; it has not been used")
+            }
+            Flaw::Cut => {
+                ("the invite is cut short", "copy the whole line again; it has not been used")
+            }
+        };
+        Err(Error::invalid(message).help(help))
+    }
+
+    fn decode(letters: &[u8]) -> std::result::Result<Self, Flaw> {
+        let decode = |length: usize| {
+            let letters = letters.get(..BASE32_NOPAD.encode_len(length)).ok_or(Flaw::Cut)?;
+            BASE32_NOPAD.decode(letters).map_err(|_| Flaw::Mistyped)
+        };
+        // Five bytes are a whole number of letters.
+        let length = decode(5)?.first_chunk().copied().map_or(0, u16::from_be_bytes);
+        let bytes = decode(length.into())?;
+
+        let parse = || {
+            let (body, checksum) = bytes.split_last_chunk::<CHECKSUM>()?;
+            sha256(body).starts_with(checksum).then_some(())?;
+            let (key_hash, rest) = body.get(2..)?.split_first_chunk::<32>()?;
+            let (code, addresses) = rest.split_first_chunk::<CODE>()?;
+            // A later version may add kinds of address. Those that are understood still work.
+            let addresses = str::from_utf8(addresses).ok()?.split(',').flat_map(str::parse);
+            Some(Self {
+                environment_id: (*key_hash).into(),
+                code: HEXLOWER.encode(code).into(),
+                addresses: addresses.take(Address::MOST).collect(),
+            })
+        };
+        parse().ok_or(Flaw::Mistyped)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn invite() -> (Invite, String) {
+        let addresses = ["192.0.2.7:7341", "[2001:db8::1]:9", "box.example:7341"];
+        let invite =
+            Invite::new([7; 32].into(), addresses.iter().flat_map(|a| a.parse()).collect())
+                .unwrap();
+        let line = invite.to_line().unwrap().expose().to_owned();
+        (invite, line)
+    }
+
+    #[test]
+    fn an_invite_survives_its_trip() {
+        let (invite, line) = invite();
+        let pieces: Vec<&str> = line.as_bytes().chunks(37).flat_map(str::from_utf8).collect();
+        let utf16: Vec<u8> =
+            format!("\u{feff}{line}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for arrived in [
+            line.clone(),
+            line.to_uppercase(),
+            format!("\u{feff}{line}\r\n"),
+            String::from_utf8_lossy(&utf16).into_owned(),
+            format!("Sam, 10:31: try envlink 1.0 with \u{201c}`{line}`\u{201d}. Thanks!"),
+            format!("```text\n{line}\n```"),
+            pieces.join("\r\n    "),
+            pieces.join("-\n> "),
+            pieces.join("\u{200b}\u{ad}\u{a0}"),
+        ] {
+            assert_eq!(Invite::find(&arrived).as_ref(), Ok(&invite), "{arrived:?}");
+        }
+    }
+
+    #[test]
+    fn an_invite_cut_anywhere_is_said_to_be_cut() {
+        let (_, line) = invite();
+        for end in PREFIX.len()..line.len() {
+            assert_eq!(Invite::find(&line[..end]).unwrap_err().message, "the invite is cut short");
+        }
+    }
+
+    #[test]
+    fn no_wrong_letter_goes_unnoticed() {
+        let (_, line) = invite();
+        for (index, letter) in line.char_indices() {
+            let mut typed = line.clone();
+            typed.replace_range(index..=index, if letter == 'a' { "b" } else { "a" });
+            assert!(Invite::find(&typed).is_err(), "{typed}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn arbitrary_text_is_refused_without_a_panic(text in "envlink1a{0,4}[a-z2-7]{0,120}.{0,20}") {
+            prop_assert_eq!(Invite::find(&text).unwrap_err().code, Code::InvalidRequest);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Pairing, as OAuth 2 over mutual TLS.
+//!
+//! An invite carries an authorization code (RFC 6749). The client authenticates with its TLS key, and
+//! the token that it gets is bound to that key (RFC 8705). The token's scope is the access. Giving a
+//! link up revokes its token (RFC 7009).
+
+mod client;
+mod server;
+
+pub use client::{PairingError, redeem, revoke};
+use envlink_policy::{Label, Secret, Terms};
+use serde::{Deserialize, Serialize};
+pub use server::{Issuer, router};
+
+const TOKEN_PATH: &str = "/oauth/token";
+const REVOCATION_PATH: &str = "/oauth/revoke";
+
+/// What a redeemed code gives.
+#[derive(Debug, Clone)]
+pub struct Issued {
+    pub token: Secret,
+    pub welcome: Welcome,
+}
+
+/// The fields that the token response has besides the standard ones.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Welcome {
+    /// What the issuer suggests that it be called.
+    pub label: Label,
+    pub terms: Terms,
+}
+
+envlink_policy::words! {
+    /// Why a code was not accepted: the `error_description` of `invalid_grant`.
+    Rejection, "a reason for rejecting an invite" {
+        Unknown = "unknown",
+        Expired = "expired",
+        Used = "used",
+    }
+}

@@ -1,0 +1,100 @@
+//! The token and revocation endpoints, served beside gRPC on the peer port.
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::http::header::CACHE_CONTROL;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Extension, Form, Json, Router};
+use envlink_policy::{Access, EnvironmentId, Label, Result, Secret};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Issued, REVOCATION_PATH, Rejection, TOKEN_PATH, Welcome};
+use crate::PeerKey;
+
+/// Anyone may reach these endpoints, and an honest request is a few hundred bytes.
+const LARGEST_REQUEST: usize = 4 << 10;
+
+/// What keeps the invites and grants. `peer` is always the key that TLS proved.
+pub trait Issuer: Clone + Send + Sync + 'static {
+    fn redeem(
+        &self,
+        peer: EnvironmentId,
+        code: Secret,
+        label: Label,
+    ) -> impl Future<Output = Result<Result<Issued, Rejection>>> + Send;
+
+    /// A token that is not `peer`'s is ignored, and that is no error.
+    fn revoke(&self, peer: EnvironmentId, token: Secret)
+    -> impl Future<Output = Result<()>> + Send;
+}
+
+pub fn router<I: Issuer>(issuer: I) -> Router {
+    Router::new()
+        .route(TOKEN_PATH, post(token::<I>))
+        .route(REVOCATION_PATH, post(revocation::<I>))
+        .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
+        .with_state(issuer)
+}
+
+#[derive(Deserialize)]
+struct TokenRequest {
+    grant_type: String,
+    client_id: String,
+    code: Secret,
+    #[serde(default)]
+    label: String,
+}
+
+#[derive(Serialize)]
+struct TokenResponse {
+    access_token: Secret,
+    token_type: &'static str,
+    scope: Access,
+    #[serde(flatten)]
+    welcome: Welcome,
+}
+
+#[derive(Deserialize)]
+struct RevocationRequest {
+    token: Secret,
+}
+
+async fn token<I: Issuer>(
+    State(issuer): State<I>,
+    Extension(PeerKey(peer)): Extension<PeerKey>,
+    Form(request): Form<TokenRequest>,
+) -> Response {
+    if request.grant_type != "authorization_code" {
+        return refusal("unsupported_grant_type", "only authorization_code is supported");
+    }
+    if request.client_id != peer.as_str() {
+        return refusal("invalid_client", "the client id is the hash of the TLS key");
+    }
+    match issuer.redeem(peer, request.code, Label::suggest(&request.label)).await {
+        Ok(Ok(Issued { token, welcome })) => {
+            let scope = welcome.terms.grant.access;
+            let body = TokenResponse { access_token: token, token_type: "Bearer", scope, welcome };
+            ([(CACHE_CONTROL, "no-store")], Json(body)).into_response()
+        }
+        Ok(Err(rejection)) => refusal("invalid_grant", rejection.as_str()),
+        Err(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+    }
+}
+
+async fn revocation<I: Issuer>(
+    State(issuer): State<I>,
+    Extension(PeerKey(peer)): Extension<PeerKey>,
+    Form(request): Form<RevocationRequest>,
+) -> StatusCode {
+    match issuer.revoke(peer, request.token).await {
+        Ok(()) => StatusCode::OK,
+        Err(_) => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
+
+fn refusal(error: &str, description: &str) -> Response {
+    let body = json!({ "error": error, "error_description": description });
+    (StatusCode::BAD_REQUEST, Json(body)).into_response()
+}

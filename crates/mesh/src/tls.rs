@@ -1,0 +1,174 @@
+//! TLS 1.3 in which each side proves that it holds a key, and no authority is asked about either.
+
+use std::sync::Arc;
+
+use envlink_policy::EnvironmentId;
+use rustls::client::Resumption;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{NoServerSessionStorage, ParsedCertificate};
+use rustls::sign::SingleCertAndKey;
+use rustls::version::TLS13;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error,
+    PeerIncompatible, ServerConfig, SignatureScheme,
+};
+
+use crate::Identity;
+use crate::crypto::sha256;
+
+/// TLS needs a name to ask for. It is neither sent nor checked.
+pub(crate) const SERVER_NAME: &str = "envlink";
+
+/// What a client's handshake ends in when the server holds another key than the pinned one.
+pub(crate) const WRONG_KEY: Error =
+    Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure);
+
+pub(crate) fn provider() -> CryptoProvider {
+    rustls::crypto::aws_lc_rs::default_provider()
+}
+
+/// The id of the node whose key is in `certificate`.
+pub(crate) fn id_of(certificate: &CertificateDer<'_>) -> Result<EnvironmentId, Error> {
+    Ok(sha256(&ParsedCertificate::try_from(certificate)?.subject_public_key_info()).into())
+}
+
+/// Talks to `pinned` and to nobody else. The check comes before this side sends its own certificate.
+pub(crate) fn client(identity: &Identity, pinned: EnvironmentId) -> Result<ClientConfig, Error> {
+    let mut config = ClientConfig::builder_with_provider(provider().into())
+        .with_protocol_versions(&[&TLS13])?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(KeyVerifier::new(Some(pinned))))
+        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key.clone())));
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    config.enable_sni = false;
+    config.resumption = Resumption::disabled();
+    Ok(config)
+}
+
+/// Takes any client that proves it holds its key. That key is held against a grant on every request,
+/// where a refusal can say why and a revocation reaches connections that are already open.
+pub(crate) fn server(identity: &Identity) -> Result<ServerConfig, Error> {
+    let mut config = ServerConfig::builder_with_provider(provider().into())
+        .with_protocol_versions(&[&TLS13])?
+        .with_client_cert_verifier(Arc::new(KeyVerifier::new(None)))
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key.clone())));
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    // A resumed session would skip the verifier.
+    config.send_tls13_tickets = 0;
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    Ok(config)
+}
+
+#[derive(Debug)]
+struct KeyVerifier {
+    pinned: Option<EnvironmentId>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl KeyVerifier {
+    fn new(pinned: Option<EnvironmentId>) -> Self {
+        Self { pinned, algorithms: provider().signature_verification_algorithms }
+    }
+}
+
+/// The part of a verifier that checks the peer's proof of holding its key. rustls asks for it once
+/// in each of its two traits.
+macro_rules! proof_of_possession {
+    () => {
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        }
+
+        fn verify_tls12_signature(
+            &self,
+            _message: &[u8],
+            _certificate: &CertificateDer<'_>,
+            _signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            Err(PeerIncompatible::Tls12NotOffered.into())
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.algorithms.supported_schemes()
+        }
+    };
+}
+
+impl ServerCertVerifier for KeyVerifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _intermediates: &[CertificateDer<'_>],
+        _name: &ServerName<'_>,
+        _ocsp: &[u8],
+        _now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let is_pinned = Some(id_of(certificate)?) == self.pinned;
+        is_pinned.then(ServerCertVerified::assertion).ok_or(WRONG_KEY)
+    }
+
+    proof_of_possession!();
+}
+
+impl ClientCertVerifier for KeyVerifier {
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _intermediates: &[CertificateDer<'_>],
+        _now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        id_of(certificate).map(|_| ClientCertVerified::assertion())
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    proof_of_possession!();
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::sign::CertifiedKey;
+    use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+    use super::*;
+
+    fn identity() -> Identity {
+        Identity::load_or_create(tempfile::tempdir().unwrap().path()).unwrap()
+    }
+
+    /// Shows `victim`'s certificate, which is public, and signs with a key of its own.
+    fn impostor_of(victim: &Identity) -> Identity {
+        let mut impostor = identity();
+        impostor.key = CertifiedKey::new(victim.key.cert.clone(), impostor.key.key.clone()).into();
+        impostor
+    }
+
+    /// Whether the client and the server each finished the handshake.
+    async fn handshake(caller: &Identity, pinned: &Identity, callee: &Identity) -> (bool, bool) {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let connector = TlsConnector::from(Arc::new(client(caller, pinned.id().clone()).unwrap()));
+        let acceptor = TlsAcceptor::from(Arc::new(server(callee).unwrap()));
+        let name = SERVER_NAME.try_into().unwrap();
+        let (client, server) = tokio::join!(connector.connect(name, near), acceptor.accept(far));
+        (client.is_ok(), server.is_ok())
+    }
+
+    #[tokio::test]
+    async fn only_the_holder_of_a_key_can_pass_for_it() {
+        let (laptop, target) = (identity(), identity());
+        assert_eq!(handshake(&laptop, &target, &target).await, (true, true));
+        assert_eq!(handshake(&laptop, &target, &identity()).await, (false, false));
+        assert_eq!(handshake(&laptop, &target, &impostor_of(&target)).await, (false, false));
+        assert!(!handshake(&impostor_of(&laptop), &target, &target).await.1);
+    }
+}

@@ -1,0 +1,59 @@
+//! The audit log: who did, or was refused, what.
+
+use envlink_policy::{Code, PeerRef, ThreadId, words};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::sql::{Json, Sql};
+use crate::{Cursor, Result};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditEntry {
+    pub at: Timestamp,
+    pub action: Action,
+    pub actor: String,
+    pub message: String,
+    /// The other machine that was involved.
+    pub peer: Option<PeerRef>,
+    pub thread_id: Option<ThreadId>,
+    /// Of a refusal.
+    pub code: Option<Code>,
+}
+
+words! {
+    Action, "an audited action" {
+        Invited = "invited",
+        Paired = "paired",
+        Linked = "linked",
+        Unlinked = "unlinked",
+        AccessChanged = "access_changed",
+        Revoked = "revoked",
+        ProjectChanged = "project_changed",
+        Started = "started",
+        Delegated = "delegated",
+        Sent = "sent",
+        Configured = "configured",
+        ModeChanged = "mode_changed",
+        Stopped = "stopped",
+        Approved = "approved",
+        Denied = "denied",
+        Refused = "refused",
+    }
+}
+
+pub struct Audit<'a>(pub(crate) Sql<'a>);
+
+impl Audit<'_> {
+    pub fn add(&self, entry: &AuditEntry) -> Result<()> {
+        self.0.write("INSERT INTO audit VALUES (NULL, ?)", [Json(entry)])
+    }
+
+    /// Newest first.
+    pub fn page(&self, before: Cursor, limit: u32) -> Result<Vec<(Cursor, AuditEntry)>> {
+        self.0.page(
+            "SELECT seq, record FROM audit WHERE seq < ? ORDER BY seq DESC LIMIT ?",
+            (before, limit),
+        )
+    }
+}

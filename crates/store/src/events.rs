@@ -1,0 +1,52 @@
+//! What each peer has to be told about its tasks.
+
+use envlink_lifecycle::{Assignment, Report, TaskState};
+use envlink_policy::{EnvironmentId, TaskId};
+
+use crate::Result;
+use crate::items::signed;
+use crate::sql::{Json, Sql, json, parsed, size};
+
+pub struct Events<'a>(pub(crate) Sql<'a>);
+
+#[derive(Debug)]
+pub struct Event {
+    pub cursor: u64,
+    pub task_id: TaskId,
+    /// The task as it stands now, or one of its reports.
+    pub state: Option<TaskState>,
+    pub report: Option<Report>,
+}
+
+impl Events<'_> {
+    /// Notes that a task's state has changed, or, with a report, that it has reported.
+    pub fn add(&self, peer: &EnvironmentId, task: &TaskId, report: Option<&Report>) -> Result<()> {
+        let params = (peer.as_str(), task.as_str(), report.map(Json));
+        self.0.write("REPLACE INTO events VALUES (NULL, ?, ?, ?)", params)
+    }
+
+    /// The oldest events after `cursor`, up to about `bytes` of them.
+    pub fn after(&self, peer: &EnvironmentId, cursor: u64, bytes: usize) -> Result<Vec<Event>> {
+        self.0.rows_within(
+            "SELECT events.seq, events.task, report NOT NULL, coalesce(report, record) FROM events
+             JOIN assignments ON caller = peer AND assignments.task = events.task
+             WHERE peer = ? AND events.seq > ? ORDER BY events.seq",
+            (peer.as_str(), signed(cursor)),
+            bytes,
+            |row| {
+                let (cursor, task_id) = (row.get::<_, i64>(0)?.unsigned_abs(), parsed(row, 1)?);
+                let (state, report) = match row.get(2)? {
+                    true => (None, Some(json(row, 3)?)),
+                    false => (Some(json::<Assignment>(row, 3)?.state), None),
+                };
+                Ok((Event { cursor, task_id, state, report }, size(row, 3)?))
+            },
+        )
+    }
+
+    /// The cursor of the newest event for `peer`.
+    pub fn latest(&self, peer: &EnvironmentId) -> Result<u64> {
+        let latest = self.0.value("SELECT max(seq) FROM events WHERE peer = ?", [peer.as_str()]);
+        Ok(latest?.map_or(0, i64::unsigned_abs))
+    }
+}

@@ -1,0 +1,75 @@
+//! Each thread's results and reports that are not yet spent.
+
+use envlink_lifecycle::inbox::{Entry, Kind, Standing};
+use envlink_policy::{TaskId, ThreadId};
+
+use crate::Result;
+use crate::sql::{Sql, parsed, size};
+
+pub struct Inbox<'a>(pub(crate) Sql<'a>);
+
+impl Inbox<'_> {
+    pub fn add(&self, thread: &ThreadId, entry: &Entry, standing: Standing) -> Result<()> {
+        self.0.write(
+            "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?, ?)",
+            [
+                thread.as_str(),
+                entry.task_id.as_str(),
+                entry.kind.as_str(),
+                standing.as_str(),
+                &entry.text,
+            ],
+        )
+    }
+
+    pub fn has_due(&self, thread: &ThreadId) -> Result<bool> {
+        let sql = "SELECT count(*) FROM inbox WHERE thread = ? AND standing = 'due'";
+        Ok(self.0.count(sql, [thread.as_str()])? > 0)
+    }
+
+    pub fn count(&self, thread: &ThreadId, task: &TaskId, kind: Kind) -> Result<usize> {
+        let sql = "SELECT count(*) FROM inbox WHERE thread = ? AND task = ? AND kind = ?";
+        self.0.count(sql, [thread.as_str(), task.as_str(), kind.as_str()])
+    }
+
+    /// Hands the oldest entries, up to about `bytes` of them, to the run that is beginning. The rest
+    /// fall due, so that they follow.
+    pub fn receive(&self, thread: &ThreadId, bytes: usize) -> Result<Vec<Entry>> {
+        let found: Vec<(i64, Entry)> = self.0.rows_within(
+            "SELECT seq, task, kind, text FROM inbox WHERE thread = ? ORDER BY seq",
+            [thread.as_str()],
+            bytes,
+            |row| {
+                let entry =
+                    Entry { task_id: parsed(row, 1)?, kind: parsed(row, 2)?, text: row.get(3)? };
+                Ok(((row.get(0)?, entry), size(row, 3)?))
+            },
+        )?;
+        if let Some((last, _)) = found.last() {
+            self.0.write(
+                "UPDATE inbox SET standing = iif(seq <= ?, 'received', 'due') WHERE thread = ?",
+                (last, thread.as_str()),
+            )?;
+        }
+        Ok(found.into_iter().map(|(_, entry)| entry).collect())
+    }
+
+    /// The run under way has seen `task` as it stands.
+    pub fn receive_task(&self, thread: &ThreadId, task: &TaskId) -> Result<()> {
+        let sql = "UPDATE inbox SET standing = 'received' WHERE thread = ? AND task = ?";
+        self.0.write(sql, [thread.as_str(), task.as_str()])
+    }
+
+    /// The run that received them has completed.
+    pub fn spend_received(&self, thread: &ThreadId) -> Result<()> {
+        self.0.write(
+            "DELETE FROM inbox WHERE thread = ? AND standing = 'received'",
+            [thread.as_str()],
+        )
+    }
+
+    pub fn park(&self, thread: &ThreadId, from: Standing) -> Result<()> {
+        let sql = "UPDATE inbox SET standing = 'parked' WHERE thread = ? AND standing = ?";
+        self.0.write(sql, [thread.as_str(), from.as_str()])
+    }
+}

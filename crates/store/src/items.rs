@@ -1,0 +1,155 @@
+//! Transcripts.
+
+use envlink_lifecycle::{Item, ItemKind, Position};
+use envlink_policy::ThreadId;
+use rusqlite::Row;
+
+use crate::Result;
+use crate::sql::{Parsed, Sql, parsed};
+
+pub struct Items<'a>(pub(crate) Sql<'a>);
+
+#[derive(Debug, Clone, Copy)]
+pub struct NewItem<'a> {
+    pub run: u32,
+    pub kind: ItemKind,
+    pub content: &'a [u8],
+    pub stderr: bool,
+    pub sender: Option<&'a ThreadId>,
+}
+
+/// A stretch of a transcript. It ends early at the item that fills `bytes`.
+#[derive(Debug, Clone, Copy)]
+pub struct Window {
+    pub after: Position,
+    pub through: Option<Position>,
+    pub bytes: usize,
+}
+
+/// What an item costs a window besides its content, so that many empty ones fill it too.
+const OVERHEAD: usize = 32;
+
+impl Items<'_> {
+    pub fn append(&self, thread: &ThreadId, item: NewItem<'_>) -> Result<Position> {
+        let position = self.last_position(thread)? + 1;
+        self.put(thread, position, item)?;
+        Ok(position)
+    }
+
+    /// Writes an item at a position, in place of any that is there.
+    pub fn put(&self, thread: &ThreadId, position: Position, item: NewItem<'_>) -> Result<()> {
+        let NewItem { run, kind, content, stderr, sender } = item;
+        self.0.write(
+            "REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (
+                thread.as_str(),
+                signed(position),
+                run,
+                kind.as_str(),
+                stderr,
+                sender.map(ThreadId::as_str),
+                content,
+            ),
+        )
+    }
+
+    pub fn remove(&self, thread: &ThreadId, position: Position) -> Result<()> {
+        self.0.write(
+            "DELETE FROM items WHERE thread = ? AND position = ?",
+            (thread.as_str(), signed(position)),
+        )
+    }
+
+    pub fn last_position(&self, thread: &ThreadId) -> Result<Position> {
+        let last =
+            self.0.value("SELECT max(position) FROM items WHERE thread = ?", [thread.as_str()]);
+        Ok(last?.map_or(0, i64::unsigned_abs))
+    }
+
+    pub fn get(&self, thread: &ThreadId, position: Position) -> Result<Option<Item>> {
+        let window =
+            Window { after: position.saturating_sub(1), through: Some(position), bytes: 1 };
+        Ok(self.read(thread, window)?.pop())
+    }
+
+    /// The beginning of the window, in order.
+    pub fn read(&self, thread: &ThreadId, window: Window) -> Result<Vec<Item>> {
+        self.select(
+            "SELECT position, kind, content, stderr, sender FROM items
+             WHERE thread = ? AND position > ? AND position <= ? ORDER BY position",
+            thread,
+            window,
+        )
+    }
+
+    /// The end of the window, in order.
+    pub fn read_end(&self, thread: &ThreadId, window: Window) -> Result<Vec<Item>> {
+        let mut items = self.select(
+            "SELECT position, kind, content, stderr, sender FROM items
+             WHERE thread = ? AND position > ? AND position <= ? ORDER BY position DESC",
+            thread,
+            window,
+        )?;
+        items.reverse();
+        Ok(items)
+    }
+
+    /// The first piece of output after a position, and its length.
+    pub fn next_output(
+        &self,
+        thread: &ThreadId,
+        after: Position,
+    ) -> Result<Option<(Position, u64)>> {
+        let found = self.0.rows(
+            "SELECT position, length(content) FROM items
+             WHERE thread = ? AND position > ? AND kind = 'reply' ORDER BY position LIMIT 1",
+            (thread.as_str(), signed(after)),
+            |row| Ok((row.get::<_, i64>(0)?.unsigned_abs(), row.get::<_, i64>(1)?.unsigned_abs())),
+        );
+        Ok(found?.pop())
+    }
+
+    /// Where the final reply of `run` lies: what it wrote after its last tool call that it wrote
+    /// anything after. `None` if it wrote nothing.
+    pub fn final_reply(
+        &self,
+        thread: &ThreadId,
+        run: u32,
+        after: Position,
+    ) -> Result<Option<(Position, Position)>> {
+        let latest = |condition: &str, before: i64| {
+            let sql = format!(
+                "SELECT position FROM items WHERE thread = ?1 AND position > ?3 AND position < ?4
+                 AND {condition} ORDER BY position DESC LIMIT 1"
+            );
+            self.0.value::<i64>(&sql, (thread.as_str(), run, signed(after), before))
+        };
+        let Some(end) = latest("run = ?2 AND kind = 'reply'", i64::MAX)? else { return Ok(None) };
+        let start = latest("(run != ?2 AND kind = 'reply' OR kind = 'tool')", end)?;
+        Ok(Some((start.map_or(after, i64::unsigned_abs), end.unsigned_abs())))
+    }
+
+    fn select(&self, sql: &str, thread: &ThreadId, window: Window) -> Result<Vec<Item>> {
+        let params =
+            (thread.as_str(), signed(window.after), window.through.map_or(i64::MAX, signed));
+        self.0.rows_within(sql, params, window.bytes, |row| {
+            let item = item(row)?;
+            let size = item.content.len() + OVERHEAD;
+            Ok((item, size))
+        })
+    }
+}
+
+fn item(row: &Row<'_>) -> rusqlite::Result<Item> {
+    Ok(Item {
+        position: row.get::<_, i64>(0)?.unsigned_abs(),
+        kind: parsed(row, 1)?,
+        content: row.get(2)?,
+        stderr: row.get(3)?,
+        sender_thread_id: row.get::<_, Option<_>>(4)?.map(|Parsed(id)| id),
+    })
+}
+
+pub(crate) fn signed(position: u64) -> i64 {
+    position.try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,69 @@
+//! Opening the file and bringing its schema up to date.
+
+use std::path::Path;
+
+use rusqlite::Connection;
+use rusqlite_migration::{M, Migrations};
+
+use crate::{Result, StoreError};
+
+/// A store's format is the number of these that it has had. Add to the end; never edit one.
+const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("../migrations/1.sql"))];
+
+/// "envl", in the header field that SQLite keeps for telling programs' files apart.
+const APPLICATION_ID: u32 = 0x656e_766c;
+
+pub(crate) fn open(path: &Path) -> Result<Connection> {
+    let mut connection = Connection::open(path)?;
+
+    // Only read until the file is known to be ours and not from the future.
+    let header = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+    let (owner, format) = (header("application_id")?, header("user_version")?);
+    if owner != APPLICATION_ID && (owner, format) != (0, 0) {
+        return Err(StoreError::Foreign);
+    }
+    if format as usize > MIGRATIONS.len() {
+        return Err(StoreError::TooNew(format));
+    }
+
+    // FULL makes a commit survive a power cut, which is what an acknowledgement promises.
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL;
+         PRAGMA synchronous = FULL;
+         PRAGMA fullfsync = ON;
+         PRAGMA foreign_keys = ON;
+         PRAGMA temp_store = MEMORY;
+         PRAGMA journal_size_limit = 16777216;",
+    )?;
+    if owner == 0 {
+        connection.pragma_update(None, "application_id", APPLICATION_ID)?;
+    }
+    Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
+    connection.set_prepared_statement_cache_capacity(128);
+    Ok(connection)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_store_from_a_newer_version_is_refused_and_left_untouched() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store.db");
+        open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
+        let before = std::fs::read(&path).unwrap();
+        assert!(matches!(open(&path), Err(StoreError::TooNew(99))));
+        assert_eq!(std::fs::read(&path).unwrap(), before);
+    }
+
+    #[test]
+    fn a_file_that_is_no_database_is_refused_and_left_untouched() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store.db");
+        std::fs::write(&path, [7; 4096]).unwrap();
+        let error = envlink_policy::Error::from(open(&path).unwrap_err());
+        assert_eq!(error.message, "the node's store is damaged, and nothing was changed");
+        assert_eq!(std::fs::read(&path).unwrap(), [7; 4096]);
+    }
+}

@@ -1,0 +1,83 @@
+//! The orders that a link has yet to answer.
+
+use envlink_lifecycle::Order;
+use envlink_policy::{EnvironmentId, OrderId, TaskId};
+use jiff::Timestamp;
+
+use crate::Result;
+use crate::sql::{Json, Sql, json, size};
+
+pub struct Outbox<'a>(pub(crate) Sql<'a>);
+
+impl Outbox<'_> {
+    pub fn add(&self, link: &EnvironmentId, order: &Order, now: Timestamp) -> Result<()> {
+        let opens = order.work.opens().map(TaskId::as_str);
+        self.0.write(
+            "INSERT INTO outbox VALUES (NULL, ?, ?, ?, FALSE, ?, ?)",
+            (order.id.as_str(), link.as_str(), opens, now.as_second(), Json(order)),
+        )
+    }
+
+    /// The oldest orders, up to `count` and about `bytes` of them. They count as sent from now on.
+    pub fn take(&self, link: &EnvironmentId, count: u32, bytes: usize) -> Result<Vec<Order>> {
+        let orders: Vec<Order> = self.0.rows_within(
+            "SELECT record FROM outbox WHERE link = ? ORDER BY seq LIMIT ?",
+            (link.as_str(), count),
+            bytes,
+            |row| Ok((json(row, 0)?, size(row, 0)?)),
+        )?;
+        for order in &orders {
+            self.0.write(
+                "UPDATE outbox SET sent = TRUE WHERE id = ? AND NOT sent",
+                [order.id.as_str()],
+            )?;
+        }
+        Ok(orders)
+    }
+
+    pub fn holds(&self, id: &OrderId) -> Result<bool> {
+        Ok(self.0.count("SELECT count(*) FROM outbox WHERE id = ?", [id.as_str()])? > 0)
+    }
+
+    pub fn count(&self, link: &EnvironmentId) -> Result<usize> {
+        self.0.count("SELECT count(*) FROM outbox WHERE link = ?", [link.as_str()])
+    }
+
+    pub fn remove(&self, id: &OrderId) -> Result<()> {
+        self.0.write("DELETE FROM outbox WHERE id = ?", [id.as_str()])
+    }
+
+    /// The order on `link` that may open `task`.
+    pub fn opening(&self, link: &EnvironmentId, task: &TaskId) -> Result<Option<Order>> {
+        self.0.record(
+            "SELECT record FROM outbox WHERE opens = ? AND +link = ?",
+            [task.as_str(), link.as_str()],
+        )
+    }
+
+    pub fn is_unsent(&self, id: &OrderId) -> Result<bool> {
+        Ok(self.0.count("SELECT count(*) FROM outbox WHERE id = ? AND NOT sent", [id.as_str()])?
+            > 0)
+    }
+
+    /// The order that would open `task`, if the peer cannot have seen it.
+    pub fn unsent_for(&self, task: &TaskId) -> Result<Option<Order>> {
+        self.0.record("SELECT record FROM outbox WHERE opens = ? AND NOT sent", [task.as_str()])
+    }
+
+    /// Some of the orders for new tasks that were queued before `time` and never sent.
+    pub fn unsent_before(&self, link: &EnvironmentId, time: Timestamp) -> Result<Vec<Order>> {
+        self.0.records(
+            "SELECT record FROM outbox WHERE link = ? AND NOT sent AND opens NOT NULL AND queued_at < ? LIMIT 256",
+            (link.as_str(), time.as_second()),
+        )
+    }
+
+    /// The oldest order, sent or not.
+    pub fn first(&self, link: &EnvironmentId) -> Result<Option<Order>> {
+        self.0.record(
+            "SELECT record FROM outbox WHERE link = ? ORDER BY seq LIMIT 1",
+            [link.as_str()],
+        )
+    }
+}

@@ -1,0 +1,128 @@
+//! Other machines: their labels, this machine's links to them, and its grants to them.
+
+use envlink_policy::{EnvironmentId, Error, Grant, Label, LinkRef, PeerRef, Secret, Terms};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::sql::{Json, Sql, parsed};
+
+/// What this machine holds to call another.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LinkRecord {
+    pub peer: PeerRef,
+    pub addresses: Vec<String>,
+    pub token: Secret,
+    pub terms: Terms,
+    /// The last of the peer's events that was taken in.
+    pub cursor: u64,
+    pub contact: Contact,
+    pub last_reached_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Contact {
+    /// Not tried since this node started.
+    Unknown,
+    /// The event stream is open.
+    Reached,
+    Lost(Error),
+    /// Revoked or expired. Only a new invite brings it back.
+    Ended(Error),
+}
+
+/// What another machine may do here.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GrantRecord {
+    pub peer: PeerRef,
+    pub grant: Grant,
+    /// Kept after a revocation, so that the token's holder, and nobody else, can be told of it.
+    pub token_hash: String,
+    /// The token has been used, so the answer that carried it was not lost.
+    pub token_used: bool,
+    pub revoked: bool,
+    pub paired_at: Timestamp,
+}
+
+impl LinkRecord {
+    pub fn reference(&self) -> LinkRef {
+        let PeerRef { environment_id, label } = self.peer.clone();
+        LinkRef { environment_id, label, access: self.terms.grant.access }
+    }
+}
+
+pub struct Peers<'a>(pub(crate) Sql<'a>);
+
+impl Peers<'_> {
+    pub fn all(&self) -> Result<Vec<PeerRef>> {
+        self.0.rows("SELECT id, label FROM peers ORDER BY label", (), |row| {
+            Ok(PeerRef { environment_id: parsed(row, 0)?, label: parsed(row, 1)? })
+        })
+    }
+
+    pub fn label(&self, id: &EnvironmentId) -> Result<Option<Label>> {
+        let labels = self
+            .0
+            .rows("SELECT label FROM peers WHERE id = ?", [id.as_str()], |row| parsed(row, 0));
+        Ok(labels?.pop())
+    }
+
+    /// Gives a machine its label, or a new one.
+    pub fn name(&self, peer: &PeerRef) -> Result<()> {
+        let params = [peer.environment_id.as_str(), peer.label.as_str()];
+        self.0.write(
+            "INSERT INTO peers VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET label = ?2",
+            params,
+        )?;
+        self.0.write(
+            "UPDATE links SET record = json_set(record, '$.peer.label', ?2) WHERE peer = ?1",
+            params,
+        )?;
+        self.0.write(
+            "UPDATE grants SET record = json_set(record, '$.peer.label', ?2) WHERE peer = ?1",
+            params,
+        )
+    }
+
+    pub fn link(&self, id: &EnvironmentId) -> Result<Option<LinkRecord>> {
+        self.0.record("SELECT record FROM links WHERE peer = ?", [id.as_str()])
+    }
+
+    pub fn links(&self) -> Result<Vec<LinkRecord>> {
+        self.0.records("SELECT record FROM links JOIN peers ON id = peer ORDER BY label", ())
+    }
+
+    pub fn put_link(&self, link: &LinkRecord) -> Result<()> {
+        self.0.write(
+            "REPLACE INTO links VALUES (?, ?)",
+            (link.peer.environment_id.as_str(), Json(link)),
+        )
+    }
+
+    /// Frees the label too, unless a grant still goes by it.
+    pub fn remove_link(&self, id: &EnvironmentId) -> Result<()> {
+        self.0.write("DELETE FROM links WHERE peer = ?", [id.as_str()])?;
+        self.0.write(
+            "DELETE FROM peers WHERE id = ? AND id NOT IN (SELECT peer FROM grants)",
+            [id.as_str()],
+        )
+    }
+
+    pub fn grant(&self, id: &EnvironmentId) -> Result<Option<GrantRecord>> {
+        self.0.record("SELECT record FROM grants WHERE peer = ?", [id.as_str()])
+    }
+
+    pub fn grants(&self) -> Result<Vec<GrantRecord>> {
+        self.0.records("SELECT record FROM grants JOIN peers ON id = peer ORDER BY label", ())
+    }
+
+    pub fn put_grant(&self, grant: &GrantRecord) -> Result<()> {
+        self.0.write(
+            "REPLACE INTO grants VALUES (?, ?)",
+            (grant.peer.environment_id.as_str(), Json(grant)),
+        )
+    }
+}

@@ -1,0 +1,117 @@
+//! Threads, and the queue of their runs.
+
+use envlink_lifecycle::{Phase, Thread};
+use envlink_policy::{Caller, EnvironmentId, ThreadId};
+
+use crate::sql::{Json, Sql, parsed, starting_with};
+use crate::tasks::Tasks;
+use crate::{Cursor, Result};
+
+pub struct Threads<'a>(pub(crate) Sql<'a>);
+
+/// The origin of threads that came over no link.
+const HERE: &str = "";
+
+/// The oldest run of one origin that wants room.
+#[derive(Debug)]
+pub struct Head {
+    pub origin: Option<EnvironmentId>,
+    pub ticket: i64,
+    pub thread: ThreadId,
+    /// How many runs of that origin take room.
+    pub running: u32,
+}
+
+impl Threads<'_> {
+    pub fn get(&self, id: &ThreadId) -> Result<Option<Thread>> {
+        self.0.record("SELECT record FROM threads WHERE id = ?", [id.as_str()])
+    }
+
+    /// Also files the thread for the scheduler, by its run and by its open tasks as they are now.
+    pub fn put(&self, thread: &Thread) -> Result<()> {
+        let has_open_tasks = Tasks(self.0).count_open_of(&Caller::Thread(thread.id().clone()))? > 0;
+        let room = match thread.run().phase {
+            Phase::Queued | Phase::Approved => Some("wants"),
+            Phase::Waiting(_) => Some("yields"),
+            _ if has_open_tasks => Some("yields"),
+            Phase::Running | Phase::Stopping(_) => Some("takes"),
+            Phase::Ended(_) => None,
+        };
+        let origin =
+            thread.facts().lineage.link_origin.as_ref().map_or(HERE, EnvironmentId::as_str);
+        // A run that was approved has begun already, so it goes before those that have not.
+        let begun = thread.run().is_under_way();
+        self.0.write(
+            "INSERT INTO threads VALUES (NULL, ?1, ?2, ?3, CASE WHEN ?3 = 'wants' THEN CASE WHEN ?5 THEN 0 ELSE
+                 (SELECT coalesce(max(ticket), 0) + 1 FROM threads WHERE ticket NOT NULL) END END, ?4)
+             ON CONFLICT (id) DO UPDATE SET room = ?3, record = ?4,
+                 ticket = CASE WHEN ?3 = 'wants' THEN coalesce(ticket, excluded.ticket) END",
+            (thread.id().as_str(), origin, room, Json(thread), begun),
+        )
+    }
+
+    /// A few of the threads whose id begins so: enough to tell one from several.
+    pub fn with_prefix(&self, prefix: &str) -> Result<Vec<Thread>> {
+        self.0.records(
+            "SELECT record FROM threads WHERE id >= ? AND id < ? LIMIT 16",
+            starting_with(prefix),
+        )
+    }
+
+    /// The threads with a run that has not ended or a task that is open.
+    pub fn unsettled(&self) -> Result<Vec<ThreadId>> {
+        let sql =
+            "SELECT id FROM threads INDEXED BY threads_by_room WHERE room NOT NULL ORDER BY seq";
+        self.0.rows(sql, (), |row| parsed(row, 0))
+    }
+
+    /// The threads whose run waits for a person.
+    pub fn waiting(&self) -> Result<Vec<Thread>> {
+        let sql = "SELECT record FROM threads WHERE room = 'yields' ORDER BY +seq";
+        let mut threads: Vec<Thread> = self.0.records(sql, ())?;
+        threads.retain(|thread| thread.run().approval().is_some());
+        Ok(threads)
+    }
+
+    /// How many runs take room.
+    pub fn running(&self) -> Result<usize> {
+        self.0.count("SELECT count(*) FROM threads WHERE room = 'takes'", ())
+    }
+
+    /// The head of each origin's queue. It costs one seek an origin, however long the queues are.
+    pub fn heads(&self) -> Result<Vec<Head>> {
+        let sql = "SELECT origin, ticket, id,
+                       (SELECT count(*) FROM threads WHERE room = 'takes' AND origin = head.origin)
+                   FROM threads AS head WHERE room = 'wants' AND origin >= ? ORDER BY origin, ticket LIMIT 1";
+        let (mut heads, mut from) = (Vec::new(), String::new());
+        loop {
+            let found = self.0.rows(sql, [&from], |row| {
+                let origin: String = row.get(0)?;
+                let (ticket, thread, running) = (row.get(1)?, parsed(row, 2)?, row.get(3)?);
+                Ok((Head { origin: origin.parse().ok(), ticket, thread, running }, origin))
+            });
+            let Some((head, origin)) = found?.pop() else { return Ok(heads) };
+            heads.push(head);
+            from = origin + " ";
+        }
+    }
+
+    /// Threads, newest first: those that came from one link, or all.
+    pub fn page(
+        &self,
+        origin: Option<&EnvironmentId>,
+        before: Cursor,
+        limit: u32,
+    ) -> Result<Vec<(Cursor, Thread)>> {
+        match origin {
+            Some(origin) => self.0.page(
+                "SELECT seq, record FROM threads WHERE origin = ? AND seq < ? ORDER BY seq DESC LIMIT ?",
+                (origin.as_str(), before, limit),
+            ),
+            None => self.0.page(
+                "SELECT seq, record FROM threads WHERE seq < ? ORDER BY seq DESC LIMIT ?",
+                (before, limit),
+            ),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A transaction, and the way from it to each table.
+
+use envlink_policy::Error;
+use rusqlite::Connection;
+
+use crate::Result;
+use crate::assignments::Assignments;
+use crate::audit::Audit;
+use crate::events::Events;
+use crate::inbox::Inbox;
+use crate::invites::Invites;
+use crate::items::Items;
+use crate::outbox::Outbox;
+use crate::peers::Peers;
+use crate::projects::Projects;
+use crate::requests::Requests;
+use crate::sql::Sql;
+use crate::tasks::Tasks;
+use crate::threads::Threads;
+
+pub struct Tx<'a> {
+    sql: Sql<'a>,
+    pub assignments: Assignments<'a>,
+    pub audit: Audit<'a>,
+    pub events: Events<'a>,
+    pub inbox: Inbox<'a>,
+    pub invites: Invites<'a>,
+    pub items: Items<'a>,
+    pub outbox: Outbox<'a>,
+    pub peers: Peers<'a>,
+    pub projects: Projects<'a>,
+    pub requests: Requests<'a>,
+    pub tasks: Tasks<'a>,
+    pub threads: Threads<'a>,
+}
+
+impl<'a> Tx<'a> {
+    pub(crate) fn new(connection: &'a Connection) -> Self {
+        let sql = Sql(connection);
+        Self {
+            sql,
+            assignments: Assignments(sql),
+            audit: Audit(sql),
+            events: Events(sql),
+            inbox: Inbox(sql),
+            invites: Invites(sql),
+            items: Items(sql),
+            outbox: Outbox(sql),
+            peers: Peers(sql),
+            projects: Projects(sql),
+            requests: Requests(sql),
+            tasks: Tasks(sql),
+            threads: Threads(sql),
+        }
+    }
+
+    /// Runs `work`, and undoes its writes alone if it fails. Attempts nest.
+    pub fn attempt<T>(
+        &self,
+        work: impl FnOnce() -> std::result::Result<T, Error>,
+    ) -> std::result::Result<T, Error> {
+        self.sql.write("SAVEPOINT attempt", ())?;
+        let outcome = work();
+        if outcome.is_err() && !self.is_open() {
+            return outcome;
+        }
+        if outcome.is_err() {
+            self.sql.write("ROLLBACK TO attempt", ())?;
+        }
+        self.sql.write("RELEASE attempt", ())?;
+        outcome
+    }
+
+    /// The port that the node last listened on.
+    pub fn last_port(&self) -> Result<Option<u16>> {
+        self.sql.value("SELECT value FROM settings WHERE name = 'port'", ())
+    }
+
+    pub fn set_last_port(&self, port: u16) -> Result<()> {
+        self.sql.write("REPLACE INTO settings VALUES ('port', ?)", [port])
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        !self.sql.0.is_autocommit()
+    }
+
+    pub(crate) fn begin(&self) -> Result<()> {
+        Ok(self.sql.0.prepare_cached("BEGIN")?.execute(()).map(drop)?)
+    }
+
+    pub(crate) fn commit(&self) -> Result<()> {
+        self.sql.write("COMMIT", ())
+    }
+
+    /// Undoes the transaction, if one is still open.
+    pub(crate) fn roll_back(&self) {
+        if self.is_open()
+            && let Err(cause) = self.sql.write("ROLLBACK", ())
+        {
+            tracing::error!(%cause, "the store could not undo a transaction");
+        }
+    }
+}

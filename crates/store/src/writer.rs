@@ -1,0 +1,96 @@
+//! The one thread that touches the database.
+//!
+//! Transactions run one after another, so nothing can change between a check and its write. Those
+//! that wait together share one commit, and so one sync of the disk.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use envlink_policy::Error;
+use rusqlite::Connection;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{StoreError, Tx};
+
+/// How many transactions may wait, and so how many share a commit. Further callers wait their turn.
+const QUEUE: usize = 128;
+
+#[derive(Debug, Clone)]
+pub struct Store(mpsc::Sender<Job>);
+
+/// Runs a transaction, and returns what to do once its commit has succeeded or failed.
+type Job = Box<dyn FnOnce(&Tx<'_>) -> Finish + Send>;
+type Finish = Box<dyn FnOnce(Result<(), Error>)>;
+
+impl Store {
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        let connection = crate::open::open(path)?;
+        let (jobs, queue) = mpsc::channel(QUEUE);
+        std::thread::Builder::new()
+            .name("store".into())
+            .spawn(move || serve(&connection, queue))?;
+        Ok(Self(jobs))
+    }
+
+    /// Runs `work` as one transaction, which is undone if it fails, and then `committed`.
+    ///
+    /// `committed` runs once the work is durable, in the order of the commits, and even if the
+    /// caller has stopped waiting. It must not block.
+    pub async fn transact<T: 'static, R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Tx<'_>) -> Result<T, Error> + Send + 'static,
+        committed: impl FnOnce(T) -> R + Send + 'static,
+    ) -> Result<R, Error> {
+        let (reply, answer) = oneshot::channel();
+        let job: Job = Box::new(move |tx| {
+            let outcome = tx.attempt(|| work(tx));
+            Box::new(move |commit| drop(reply.send(commit.and(outcome).map(committed))))
+        });
+        self.0.send(job).await.map_err(|_| StoreError::Closed)?;
+        answer.await.map_err(|_| StoreError::Closed)?
+    }
+}
+
+fn serve(connection: &Connection, mut queue: mpsc::Receiver<Job>) {
+    let mut jobs = Vec::new();
+    while queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
+        // A bug in one transaction costs the batch an error, and not the node its store.
+        let batch = AssertUnwindSafe(|| run_batch(&Tx::new(connection), std::mem::take(&mut jobs)));
+        if catch_unwind(batch).is_err() {
+            Tx::new(connection).roll_back();
+        }
+    }
+}
+
+fn run_batch(tx: &Tx<'_>, jobs: Vec<Job>) {
+    let mut jobs = jobs.into_iter().peekable();
+    while jobs.peek().is_some() {
+        let mut finishes = Vec::new();
+        let begun = tx.begin();
+        // Some failures, such as a full disk, make SQLite undo the whole transaction. What ran in
+        // it is then lost, and the rest gets a new one.
+        while let Some(job) = jobs.next_if(|_| finishes.is_empty() || tx.is_open()) {
+            finishes.push(job(tx));
+        }
+        let commit = begun.and_then(|()| tx.commit()).map_err(Error::from);
+        tx.roll_back();
+        finishes.into_iter().for_each(|finish| finish(commit.clone()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_failed_transaction_is_undone_and_its_neighbours_are_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&folder.path().join("store.db")).unwrap();
+        let write = |port, verdict: Result<(), Error>| {
+            store.transact(move |tx| Ok(tx.set_last_port(port)?).and(verdict), |()| ())
+        };
+        let (kept, undone) = tokio::join!(write(1, Ok(())), write(2, Err(Error::invalid("no"))));
+        assert_eq!((kept, undone), (Ok(()), Err(Error::invalid("no"))));
+        assert_eq!(store.transact(|tx| Ok(tx.last_port()?), |port| port).await, Ok(Some(1)));
+    }
+}
