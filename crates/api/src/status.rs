@@ -19,6 +19,8 @@ pub enum Failure {
     Refused(Error),
     /// It answered with something that this version cannot read.
     Unreadable,
+    /// The request or the answer was larger than a message may be.
+    TooLarge,
     /// It did not answer.
     Transport(Box<Status>),
 }
@@ -46,7 +48,8 @@ impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         let Some(trailer) = status.metadata().get_bin(TRAILER) else {
             return match status.code() {
-                Code::Unimplemented | Code::OutOfRange => Self::Unreadable,
+                Code::Unimplemented => Self::Unreadable,
+                Code::OutOfRange => Self::TooLarge,
                 _ => Self::Transport(status.into()),
             };
         };

@@ -81,7 +81,7 @@ fn subject(task: &Task) -> String {
 
 /// A quote has no closing mark to forge: every line of it is marked, and whatever else could begin
 /// a line is written as an escape.
-fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     text.lines().map(|line| format!("> {}\n", printable(line))).collect()
 }
 

@@ -10,6 +10,7 @@
 
 mod approval;
 mod assignment;
+pub mod handover;
 pub mod inbox;
 mod item;
 mod order;
@@ -22,7 +23,9 @@ mod thread;
 pub use approval::{Answer, Approval, ApprovalKind};
 pub use assignment::Assignment;
 pub use item::{Item, ItemKind, Position};
-pub use order::{Brief, Delivery, Hold, Letter, Order, Receipt, SendMode, StopTarget, Work};
+pub use order::{
+    Brief, Delivery, Hold, Letter, Order, Receipt, SendMode, StopTarget, Work, check_message,
+};
 pub use run::{Halt, Outcome, Phase, Run};
 pub use status::Status;
 pub use task::{Child, Progress, Report, Task, TaskState};

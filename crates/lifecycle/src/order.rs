@@ -1,6 +1,9 @@
 //! What a caller's machine asks of the machine that does the work, which may be itself.
 
-use envlink_policy::{Asked, Claims, OrderId, ProviderId, Relation, TaskId, ThreadId, words};
+use envlink_policy::text::one_line;
+use envlink_policy::{
+    Asked, Claims, Error, OrderId, ProviderId, Relation, Result, TaskId, ThreadId, limits, words,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::TaskState;
@@ -113,4 +116,56 @@ impl Work {
             Self::Stop { .. } => None,
         }
     }
+
+    /// The task that the work belongs to if all goes as its sender expects.
+    pub fn expected_task(&self) -> Option<&TaskId> {
+        match self {
+            Self::Send(Letter { hold: Some(hold), .. }) if hold.join => Some(&hold.task_id),
+            Self::Stop { target: StopTarget::Task(task), .. } => Some(task),
+            _ => self.opens(),
+        }
+    }
+
+    pub fn concerns(&self, task: &TaskId) -> bool {
+        [self.opens(), self.expected_task()].contains(&Some(task))
+    }
+}
+
+impl Brief {
+    /// Holds it to the limits. Both machines do.
+    pub fn check(&self) -> Result<()> {
+        check_message(&self.message)?;
+        self.title.iter().try_for_each(|title| limits::TITLE.check_text(title))?;
+        let names = [&self.project, &self.provider, &self.model, &self.parent_driver];
+        names.into_iter().flatten().try_for_each(|name| limits::NAME.check_text(name))
+    }
+
+    pub fn title(&self) -> String {
+        let given = self.title.as_deref().map(|title| one_line(title, limits::TITLE.max));
+        given.filter(|title| !title.is_empty()).unwrap_or_else(|| title_of(&self.message))
+    }
+}
+
+impl Letter {
+    /// Whether the text may be quoted as a report when it cannot be given as a message.
+    pub fn is_reportable(mode: SendMode, message: &str) -> bool {
+        matches!(mode, SendMode::Auto | SendMode::Queue) && !message.trim_start().starts_with('/')
+    }
+}
+
+/// Refuses a task or message that is empty, too long, or could not be passed to a process.
+pub fn check_message(text: &str) -> Result<()> {
+    limits::MESSAGE.check_text(text)?;
+    match text {
+        _ if text.trim().is_empty() => Err(Error::invalid("the task or message is empty")),
+        _ if text.contains('\0') => {
+            Err(Error::invalid("the task or message holds a NUL character")
+                .help("send text, encoded as UTF-8"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn title_of(message: &str) -> String {
+    one_line(message.trim().lines().next().unwrap_or_default(), 80)
 }

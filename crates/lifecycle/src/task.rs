@@ -8,6 +8,7 @@ use envlink_policy::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::order::title_of;
 use crate::{Approval, Outcome, Position, Status, Thread};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,8 +102,8 @@ impl Task {
     }
 
     /// A new task for the same caller and the same child.
-    pub fn follow_up(&self, id: TaskId, title: String, now: Timestamp) -> Self {
-        let mut next = Self::new(id, self.caller.clone(), self.relation, title, now);
+    pub fn follow_up(&self, id: TaskId, message: &str, now: Timestamp) -> Self {
+        let mut next = Self::new(id, self.caller.clone(), self.relation, title_of(message), now);
         next.link.clone_from(&self.link);
         next.state.child.clone_from(&self.state.child);
         next
@@ -118,6 +119,15 @@ impl Task {
 
     pub fn child_id(&self) -> Option<&ThreadId> {
         self.state.child.as_ref().map(|child| &child.thread_id)
+    }
+
+    pub fn is_delegated(&self) -> bool {
+        self.relation == Relation::Delegated
+    }
+
+    /// Whether this is `caller`'s record of having delegated the child.
+    pub fn is_held_by(&self, caller: &Caller) -> bool {
+        self.is_delegated() && self.caller == *caller
     }
 
     pub fn is_open(&self) -> bool {
@@ -170,9 +180,8 @@ impl Task {
         Progress::Ended
     }
 
-    /// Returns whether this is the first request for a task that is still open.
-    pub fn request_cancel(&mut self) -> bool {
-        self.is_open() && !std::mem::replace(&mut self.cancel_requested, true)
+    pub fn request_cancel(&mut self) {
+        self.cancel_requested = true;
     }
 
     pub fn add_report(&mut self, Report { text, at }: &Report) {

@@ -91,6 +91,15 @@ impl Thread {
         &self.run
     }
 
+    /// Whether its processes may start and change things: only during a run, and not after a stop.
+    pub fn may_act(&self) -> bool {
+        matches!(self.run.phase, Phase::Running | Phase::Waiting(_) | Phase::Approved)
+    }
+
+    pub fn is_queued(&self, message: Position) -> bool {
+        self.queue.contains(&message)
+    }
+
     /// A shell's input is a command, so nothing but a message can start its next run.
     pub fn can_be_woken(&self) -> bool {
         !self.stopped && !self.facts.provider.is_shell()

@@ -1,1 +1,31 @@
+//! The node: the services that load, decide, commit, and carry out the effects.
+//!
+//! A call comes in through `service`. `tasks` is the caller's side of the work and `threads` is the
+//! side that does it. They meet in two functions, whether or not `links` lies between them:
+//! `threads::orders::carry_out` on the way there, and `tasks::results` on the way back.
+//!
+//! This crate is internal to envlink and has no stable API.
 
+mod config;
+mod credentials;
+mod links;
+mod lookup;
+mod node;
+mod owner;
+mod page;
+mod service;
+mod signals;
+mod startup;
+mod step;
+mod tasks;
+mod threads;
+
+pub use config::{Config, Listen};
+pub use startup::Running;
+
+/// The variable in which a thread's processes find the credential that makes them that thread.
+pub const CREDENTIAL_VARIABLE: &str = "ENVLINK_CREDENTIAL";
+/// The variable that names a node's home.
+pub const HOME_VARIABLE: &str = "ENVLINK_HOME";
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -69,3 +69,8 @@ pub fn expand_tilde(path: &Path) -> PathBuf {
         _ => path.to_owned(),
     }
 }
+
+/// `path` with every link resolved, in the form that other programs take.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    dunce::canonicalize(path)
+}

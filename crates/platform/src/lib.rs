@@ -11,4 +11,4 @@ pub mod shell;
 pub mod signal;
 pub mod socket;
 
-pub use home::{Home, expand_tilde, user_home};
+pub use home::{Home, expand_tilde, real_path, user_home};

@@ -29,14 +29,15 @@ pub fn termination() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// Every Ctrl-C from now on. None is missed between two calls of `recv`.
 #[cfg(unix)]
-pub fn interrupts() -> io::Result<tokio::signal::unix::Signal> {
-    tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())
-}
+pub type Interrupts = tokio::signal::unix::Signal;
+#[cfg(windows)]
+pub type Interrupts = tokio::signal::windows::CtrlC;
 
 /// Every Ctrl-C from now on. None is missed between two calls of `recv`.
-#[cfg(windows)]
-pub fn interrupts() -> io::Result<tokio::signal::windows::CtrlC> {
-    tokio::signal::windows::ctrl_c()
+pub fn interrupts() -> io::Result<Interrupts> {
+    #[cfg(unix)]
+    return tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt());
+    #[cfg(windows)]
+    return tokio::signal::windows::ctrl_c();
 }

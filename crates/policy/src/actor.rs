@@ -112,6 +112,11 @@ impl Actor {
         }
     }
 
+    pub fn is_read_only(&self) -> bool {
+        matches!(self, Self::Client { access: Access::ReadOnly, .. })
+            || self.guest().is_some_and(|guest| guest.grant.access == Access::ReadOnly)
+    }
+
     /// Refuses an actor that may start and change nothing.
     pub fn may_write(&self) -> Result<()> {
         if self.guest().is_some_and(|guest| guest.grant.access == Access::ReadOnly) {

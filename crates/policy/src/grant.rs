@@ -1,5 +1,6 @@
 //! What a machine's owner allows one link to do there.
 
+use std::fmt;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -111,5 +112,26 @@ impl Grant {
 
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.expires_at.is_some_and(|expiry| expiry <= now)
+    }
+}
+
+/// The access, and the options that are not at their default, as they would be typed.
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let options: Vec<String> =
+            (self.projects.iter().flatten().map(|name| format!("--project {name}")))
+                .chain(self.providers.iter().flatten().map(|name| format!("--provider {name}")))
+                .chain((self.approvals == Answerer::Caller).then(|| "--approvals caller".into()))
+                .chain((self.see == Sight::All).then(|| "--see all".into()))
+                .chain(self.max_running.map(|most| format!("--max-running {most}")))
+                .chain(self.onward.then(|| "--onward".into()))
+                .chain(self.worktree_only.then(|| "--worktree-only".into()))
+                .chain(self.new_repos.then(|| "--new-repos".into()))
+                .collect();
+        write!(f, "{} access", self.access)?;
+        if !options.is_empty() {
+            write!(f, " ({})", options.join(" "))?;
+        }
+        self.expires_at.iter().try_for_each(|expiry| write!(f, " until {expiry:.0}"))
     }
 }

@@ -21,8 +21,7 @@ pub const TITLE: Bound =
     Bound { max: 512, what: "characters in a title", help: "use a shorter title" };
 pub const KEY: Bound =
     Bound { max: 256, what: "characters in a request key", help: "use a shorter key" };
-pub const MODEL: Bound =
-    Bound { max: 256, what: "characters in a model name", help: "check the model's name" };
+pub const NAME: Bound = Bound { max: 256, what: "characters in a name", help: "check the name" };
 pub const REASON: Bound =
     Bound { max: 4_000, what: "characters in a reason", help: "give a shorter reason" };
 pub const DEPTH: Bound = Bound {

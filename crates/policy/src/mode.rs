@@ -14,6 +14,13 @@ words! {
     }
 }
 
+impl RuntimeMode {
+    /// Reads a mode that a caller asks for, where `inherit` is the same as none.
+    pub fn or_inherit(typed: &str) -> crate::Result<Option<Self>> {
+        (!typed.trim().eq_ignore_ascii_case("inherit")).then(|| typed.parse()).transpose()
+    }
+}
+
 words! {
     /// Whether a thread may change anything at all.
     InteractionMode, "an interaction mode" {

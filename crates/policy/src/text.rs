@@ -1,4 +1,4 @@
-//! Keeps text from peers and agents from acting on whatever displays it.
+//! Text from elsewhere: reading it, bounding it, and keeping it from acting on whatever displays it.
 
 /// Writes out, as escapes, the characters that could move a cursor, reorder text or hide it.
 /// Line breaks and tabs stay.
@@ -43,6 +43,19 @@ pub fn ends(head: &str, tail: &str, max: usize, mark: &str) -> String {
 /// Something that was typed, fit to be repeated inside a message.
 pub fn quoted(text: &str) -> String {
     format!("\"{}\"", one_line(text, 80))
+}
+
+/// Reads text as editors and shells write it: UTF-8, or UTF-16 with a byte-order mark.
+pub fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = rest.as_chunks() else { return None };
+        char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
 }
 
 pub(crate) fn is_hidden(c: char) -> bool {

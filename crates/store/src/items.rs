@@ -109,6 +109,12 @@ impl Items<'_> {
         Ok(found?.pop())
     }
 
+    /// The last position that belongs to a run before `run`, if there was one.
+    pub fn last_before_run(&self, thread: &ThreadId, run: u32) -> Result<Option<Position>> {
+        let sql = "SELECT position FROM items WHERE thread = ? AND run < ? ORDER BY position DESC LIMIT 1";
+        Ok(self.0.value(sql, (thread.as_str(), run))?.map(i64::unsigned_abs))
+    }
+
     /// Where the final reply of `run` lies: what it wrote after its last tool call that it wrote
     /// anything after. `None` if it wrote nothing.
     pub fn final_reply(

@@ -35,8 +35,10 @@ impl Outbox<'_> {
         Ok(orders)
     }
 
-    pub fn holds(&self, id: &OrderId) -> Result<bool> {
-        Ok(self.0.count("SELECT count(*) FROM outbox WHERE id = ?", [id.as_str()])? > 0)
+    /// The order, and whether it may have reached the peer.
+    pub fn get(&self, id: &OrderId) -> Result<Option<(Order, bool)>> {
+        let sql = "SELECT record, sent FROM outbox WHERE id = ?";
+        Ok(self.0.rows(sql, [id.as_str()], |row| Ok((json(row, 0)?, row.get(1)?)))?.pop())
     }
 
     pub fn count(&self, link: &EnvironmentId) -> Result<usize> {
@@ -53,11 +55,6 @@ impl Outbox<'_> {
             "SELECT record FROM outbox WHERE opens = ? AND +link = ?",
             [task.as_str(), link.as_str()],
         )
-    }
-
-    pub fn is_unsent(&self, id: &OrderId) -> Result<bool> {
-        Ok(self.0.count("SELECT count(*) FROM outbox WHERE id = ? AND NOT sent", [id.as_str()])?
-            > 0)
     }
 
     /// The order that would open `task`, if the peer cannot have seen it.

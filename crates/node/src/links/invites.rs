@@ -1,0 +1,194 @@
+//! Making invites, and turning a redeemed one into a grant.
+
+use std::time::Duration;
+
+use envlink_api::{CreateInvite, Invitation};
+use envlink_mesh::crypto::{fingerprint, new_secret};
+use envlink_mesh::oauth::{Issued, Issuer, Rejection, Welcome};
+use envlink_mesh::{Address, Invite};
+use envlink_policy::{
+    Code, EnvironmentId, Error, Grant, GrantChange, Label, Result, Secret, duration, limits,
+};
+use envlink_store::{Action, GrantRecord, InviteRecord, Redemption};
+
+use super::{grants, labels};
+use crate::credentials::Credentials;
+use crate::node::Node;
+use crate::step::{About, Step};
+
+/// How long an expired invite is remembered, so that it can be told from one that never was.
+const REMEMBERED: Duration = Duration::from_hours(30 * 24);
+
+pub(crate) async fn create(
+    node: &Node,
+    who: &Credentials,
+    request: CreateInvite,
+) -> Result<Invitation> {
+    let addresses = match Address::parse_all(&request.addresses)? {
+        none if none.is_empty() => Address::reaching(node.listening),
+        given => given,
+    };
+    let invite = Invite::new(node.host.environment_id.clone(), addresses)?;
+    node.act(who, move |step, asker| {
+        asker.actor.owner("invite other machines")?;
+        let life = request.valid_for.unwrap_or(limits::INVITE_LIFE);
+        if life > limits::LONGEST_INVITE_LIFE {
+            let message = format!(
+                "the limit on the life of an invite is {}",
+                duration::rough(limits::LONGEST_INVITE_LIFE)
+            );
+            return Err(Error::new(Code::LimitExceeded, message).help("give a shorter --valid-for"));
+        }
+        let access = request
+            .grant
+            .access
+            .ok_or_else(|| Error::invalid("an invite needs an access level"))?;
+        grants::check_names(step, &request.grant)?;
+        let grant_life = request.grant.expires_in.flatten();
+        let grant = Grant::new(access).changed(request.grant, step.now)?;
+
+        let (code_hash, expires_at) = (fingerprint(invite.code.expose()), step.now + life);
+        let record = InviteRecord {
+            code_hash,
+            grant: grant.clone(),
+            grant_life,
+            expires_at,
+            redemption: None,
+            refusal_logged: false,
+        };
+        step.tx.invites.forget_expired_before(step.now - REMEMBERED)?;
+        step.tx.invites.put(&record)?;
+        step.audit(
+            &asker.actor,
+            Action::Invited,
+            About::default(),
+            format!("made an invite for {grant}"),
+        )?;
+
+        let mut caveats = caveats(step, &grant);
+        if invite.addresses.iter().all(Address::is_loopback) {
+            caveats
+                .push("Its only address is on loopback, so it works on this machine alone.".into());
+        }
+        let addresses = invite.addresses.iter().map(Address::to_string).collect();
+        Ok(Invitation { invite: invite.to_line()?, expires_at, addresses, grant, caveats })
+    })
+    .await
+}
+
+fn caveats(step: &Step<'_>, grant: &Grant) -> Vec<String> {
+    let providers = step.node.catalog.iter().filter(|_| grant.access.mode().is_some());
+    let open = providers.filter(|provider| {
+        grant.covers_provider(provider.id()) && provider.check_available().is_ok()
+    });
+    open.flat_map(|provider| provider.caveats()).collect()
+}
+
+impl Issuer for Node {
+    async fn redeem(
+        &self,
+        peer: EnvironmentId,
+        code: Secret,
+        label: Label,
+    ) -> Result<Result<Issued, Rejection>> {
+        self.step(move |step| {
+            let Some(invite) = step.tx.invites.get(&fingerprint(code.expose()))? else {
+                return Ok(Err(Rejection::Unknown));
+            };
+            let unanswered = unanswered(step, &invite, &peer)?;
+            let rejection = match &invite.redemption {
+                Some(_) if unanswered.is_none() => Rejection::Used,
+                _ if invite.expires_at <= step.now => Rejection::Expired,
+                _ if peer == step.node.host.environment_id => Rejection::Unknown,
+                _ => return issue(step, invite, &peer, &label, unanswered).map(Ok),
+            };
+            if !invite.refusal_logged {
+                step.tx.invites.put(&InviteRecord { refusal_logged: true, ..invite })?;
+                let (who, what) = (
+                    format!("the key {}", peer.short()),
+                    format!("tried an invite that is {rejection}"),
+                );
+                step.record(
+                    who,
+                    Action::Refused,
+                    About::default(),
+                    what,
+                    Some(Code::PairingRejected),
+                )?;
+            }
+            Ok(Err(rejection))
+        })
+        .await
+    }
+
+    async fn revoke(&self, peer: EnvironmentId, token: Secret) -> Result<()> {
+        self.step(move |step| {
+            let held = |record: &GrantRecord| {
+                !record.revoked && record.token_hash == fingerprint(token.expose())
+            };
+            let Some(record) = step.tx.peers.grant(&peer)?.filter(held) else { return Ok(()) };
+            let (who, about) = (format!("\"{}\"", record.peer.label), About::peer(&record.peer));
+            step.record(
+                who,
+                Action::Revoked,
+                about,
+                "gave up its link to this machine".into(),
+                None,
+            )?;
+            grants::save(step, &GrantRecord { revoked: true, ..record })
+        })
+        .await
+    }
+}
+
+/// The grant that `peer` got from this invite, if the answer may never have reached it.
+fn unanswered(
+    step: &Step<'_>,
+    invite: &InviteRecord,
+    peer: &EnvironmentId,
+) -> Result<Option<GrantRecord>> {
+    let Some(redemption) = invite.redemption.as_ref().filter(|redemption| redemption.by == *peer)
+    else {
+        return Ok(None);
+    };
+    let grant = step.tx.peers.grant(peer)?;
+    Ok(grant.filter(|grant| {
+        grant.token_hash == redemption.token_hash && !grant.token_used && !grant.revoked
+    }))
+}
+
+/// A repeat gets a new token for the grant as it stands, since only the first one's hash was kept.
+fn issue(
+    step: &mut Step<'_>,
+    invite: InviteRecord,
+    id: &EnvironmentId,
+    label: &Label,
+    unanswered: Option<GrantRecord>,
+) -> Result<Issued> {
+    let token = new_secret()?;
+    let token_hash = fingerprint(token.expose());
+    let record = match unanswered {
+        Some(record) => GrantRecord { token_hash: token_hash.clone(), ..record },
+        None => {
+            let life = GrantChange { expires_in: Some(invite.grant_life), ..Default::default() };
+            let (peer, grant) =
+                (labels::adopt(step, id, label)?, invite.grant.clone().changed(life, step.now)?);
+            let (who, what) =
+                (format!("\"{}\"", peer.label), format!("redeemed an invite for {grant}"));
+            step.record(who, Action::Paired, About::peer(&peer), what, None)?;
+            GrantRecord {
+                peer,
+                grant,
+                token_hash: token_hash.clone(),
+                token_used: false,
+                revoked: false,
+                paired_at: step.now,
+            }
+        }
+    };
+    let redemption = Some(Redemption { by: id.clone(), token_hash });
+    step.tx.invites.put(&InviteRecord { redemption, ..invite })?;
+    grants::save(step, &record)?;
+    let terms = grants::terms(step, record.peer.label, record.grant);
+    Ok(Issued { token, welcome: Welcome { label: step.node.host.label.clone(), terms } })
+}

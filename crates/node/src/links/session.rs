@@ -1,0 +1,242 @@
+//! Keeping a link's event stream open, and taking in what it carries.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use envlink_api::{News, Subscribe};
+use envlink_lifecycle::Halt;
+use envlink_mesh::{Address, Dialer};
+use envlink_policy::{Claims, Class, EnvironmentId, Error, Result};
+use envlink_store::{Contact, LinkRecord};
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::transport::Channel;
+use tracing::Instrument;
+
+use super::courier;
+use super::remote::{Channels, Remote};
+use crate::node::Node;
+use crate::signals::{Subscription, Topic};
+use crate::step::Step;
+use crate::tasks::{self, results};
+
+/// With jitter a pause is up to twice this, which is how late a result can be after an outage.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(crate) struct Sessions {
+    running: Mutex<HashMap<EnvironmentId, Handle>>,
+    /// Held while a link is made or given up. Linking again kills the old token before the new one
+    /// is stored, and a session must not take that for a revocation.
+    pub(super) pairing: tokio::sync::Mutex<()>,
+}
+
+struct Handle {
+    channels: Channels,
+    /// Cuts a pause between attempts short.
+    hurry: Arc<Notify>,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Session {
+    node: Node,
+    remote: Remote,
+}
+
+/// Starts a session for every stored link that has not ended.
+pub(crate) async fn resume(node: &Node) -> Result<()> {
+    let links = node.step(|step| {
+        let mut links = step.tx.peers.links()?;
+        links.retain(|link| !matches!(link.contact, Contact::Ended(_)));
+        for link in &mut links {
+            link.contact = Contact::Unknown;
+            step.tx.peers.put_link(link)?;
+        }
+        Ok(links)
+    });
+    links.await?.iter().try_for_each(|link| node.sessions.start(node, link))
+}
+
+impl Sessions {
+    /// Replaces any earlier session with that machine.
+    pub(super) fn start(&self, node: &Node, link: &LinkRecord) -> Result<()> {
+        let id = link.peer.environment_id.clone();
+        let dialer = Dialer::new(&node.identity, id.clone(), Address::parse_all(&link.addresses)?)?;
+        let (channels, hurry) =
+            (Channels { facts: dialer.channel(), output: dialer.channel() }, Arc::default());
+        let remote = Remote {
+            link: link.clone(),
+            channels: channels.clone(),
+            claims: Claims::default(),
+            starts: false,
+        };
+        let span = tracing::info_span!("link", label = %link.peer.label);
+        let task = tokio::spawn(
+            Session { node: node.clone(), remote }.run(Arc::clone(&hurry)).instrument(span),
+        );
+        self.running
+            .lock()
+            .insert(id, Handle { channels, hurry, _task: AbortOnDropHandle::new(task) });
+        Ok(())
+    }
+
+    /// Returns the connection, for a last word.
+    pub(super) fn stop(&self, peer: &EnvironmentId) -> Option<Channel> {
+        self.running.lock().remove(peer).map(|handle| handle.channels.facts)
+    }
+
+    pub(super) fn channels(&self, peer: &EnvironmentId) -> Option<Channels> {
+        self.running.lock().get(peer).map(|handle| handle.channels.clone())
+    }
+
+    /// If the link is down, has it tried at once, and returns the way to hear how that went.
+    pub(crate) fn try_now(&self, node: &Node, link: &LinkRecord) -> Option<Subscription> {
+        if matches!(link.contact, Contact::Reached | Contact::Ended(_)) {
+            return None;
+        }
+        let attempt = node.signals.subscribe([Topic::Link(link.peer.environment_id.clone())]);
+        self.running.lock().get(&link.peer.environment_id)?.hurry.notify_one();
+        Some(attempt)
+    }
+}
+
+impl Session {
+    async fn run(mut self, hurry: Arc<Notify>) {
+        let schedule = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(50))
+            .with_max_delay(LONGEST_PAUSE)
+            .with_jitter()
+            .without_max_times();
+        let mut pauses = schedule.build();
+        loop {
+            let began = Instant::now();
+            let Err(error) = self.connect().await;
+            if error.code.class() == Class::Unlinked && self.end(error.clone()).await.is_ok() {
+                return;
+            }
+            // If the store fails too, it has logged that, and the next attempt records both.
+            let _ = self.update(move |step, link| lose(step, link, error)).await;
+            if began.elapsed() > LONGEST_PAUSE * 4 {
+                pauses = schedule.build();
+            }
+            let _ = tokio::time::timeout(pauses.next().unwrap_or(LONGEST_PAUSE), hurry.notified())
+                .await;
+        }
+    }
+
+    /// Runs for as long as the connection does.
+    async fn connect(&mut self) -> Result<Infallible> {
+        self.remote.link = self.update(|_, link| Ok(link.clone())).await?;
+        let subscribe = Subscribe { cursor: self.remote.link.cursor };
+        let mut stream = self.remote.call(subscribe, Duration::ZERO).await?;
+        let mut take_next = async || match stream.next().await {
+            Some(Ok(news)) => self.update(move |step, link| take_in(step, link, news)).await,
+            Some(Err(failure)) => Err(self.remote.error(failure)),
+            None => Err(self.remote.unreachable("it closed the connection")),
+        };
+        // Nothing counts as sent before the peer has answered, so that it can still be taken back.
+        take_next().await?;
+        let listen = async {
+            loop {
+                take_next().await?;
+            }
+        };
+        tokio::select! {
+            ended = listen => ended,
+            ended = courier::run(&self.node, &self.remote) => ended,
+        }
+    }
+
+    async fn end(&self, error: Error) -> Result<()> {
+        let _turn = self.node.sessions.pairing.lock().await;
+        tracing::info!(reason = %error.code, "the link has ended");
+        self.update(move |step, link| {
+            abandon_work(step, link, &error)?;
+            change_contact(step, link, Contact::Ended(error));
+            Ok(())
+        })
+        .await
+    }
+
+    /// A step on this session's link, which is written back if it was changed.
+    async fn update<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Step<'_>, &mut LinkRecord) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let session = self.remote.link.clone();
+        self.node
+            .step(move |step| {
+                let stored = step.tx.peers.link(&session.peer.environment_id)?;
+                let stored = stored.filter(|link| link.token == session.token);
+                let stored = stored.ok_or_else(|| Error::invalid("the link has been replaced"))?;
+                let mut link = stored.clone();
+                let value = work(step, &mut link)?;
+                if link != stored {
+                    step.tx.peers.put_link(&link)?;
+                }
+                Ok(value)
+            })
+            .await
+    }
+}
+
+/// The cursor moves in the same commit as what it stands for, so no event is lost or taken twice.
+fn take_in(step: &mut Step<'_>, link: &mut LinkRecord, news: News) -> Result<()> {
+    if link.contact != Contact::Reached {
+        tracing::info!(link = %link.peer.label, "the link is up");
+        change_contact(step, link, Contact::Reached);
+    }
+    link.last_reached_at = step.now;
+    if let Some(terms) = news.terms {
+        link.terms = terms;
+        step.publish(Topic::Link(link.peer.environment_id.clone()));
+        step.publish(Topic::Approvals);
+    }
+    for event in news.events {
+        link.cursor = event.cursor;
+        if let Some(report) = &event.report {
+            results::report(step, Some(link), &event.task_id, report)?;
+        }
+        if let Some(state) = event.state {
+            results::update(step, Some(link), &event.task_id, state)?;
+        }
+    }
+    Ok(())
+}
+
+fn lose(step: &mut Step<'_>, link: &mut LinkRecord, error: Error) -> Result<()> {
+    if !matches!(link.contact, Contact::Lost(_)) {
+        tracing::info!("{}", error.message);
+    }
+    tasks::outbox::expire_unsent(step, link, &error)?;
+    change_contact(step, link, Contact::Lost(error));
+    Ok(())
+}
+
+fn change_contact(step: &mut Step<'_>, link: &mut LinkRecord, contact: Contact) {
+    if link.contact == Contact::Reached {
+        link.last_reached_at = step.now;
+    }
+    link.contact = contact;
+    step.publish(Topic::Link(link.peer.environment_id.clone()));
+}
+
+/// Ends the link's open tasks as interrupted, and empties its outbox.
+pub(super) fn abandon_work(step: &mut Step<'_>, link: &LinkRecord, error: &Error) -> Result<()> {
+    let (peer, halt) =
+        (&link.peer.environment_id, Halt::forced(error.message.clone(), Some(error.clone())));
+    while let Some(order) = step.tx.outbox.first(peer)? {
+        tasks::outbox::withdraw(step, &order, error, halt.clone().into())?;
+    }
+    for task in step.tx.tasks.open_on(peer)? {
+        results::abandon(step, &task, halt.clone().into())?;
+    }
+    step.publish(Topic::Link(peer.clone()));
+    Ok(())
+}

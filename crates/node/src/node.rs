@@ -1,0 +1,91 @@
+//! What a running node's parts share, and the three ways into a transaction.
+
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use envlink_mesh::Identity;
+use envlink_platform::Home;
+use envlink_policy::{Host, Result};
+use envlink_providers::{Catalog, Processes};
+use envlink_store::Store;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use crate::Config;
+use crate::credentials::{Asker, Credentials};
+use crate::links::Sessions;
+use crate::signals::Signals;
+use crate::step::Step;
+use crate::tasks::Waiters;
+use crate::threads::Workers;
+
+#[derive(Clone)]
+pub(crate) struct Node(pub(crate) Arc<Parts>);
+
+pub(crate) struct Parts {
+    pub(crate) host: Host,
+    pub(crate) home: Home,
+    /// This binary, which hosted agents start to reach their tools.
+    pub(crate) program: std::path::PathBuf,
+    pub(crate) config: Config,
+    pub(crate) identity: Identity,
+    pub(crate) listening: SocketAddr,
+    pub(crate) catalog: Catalog,
+    pub(crate) store: Store,
+    pub(crate) signals: Signals,
+    pub(crate) sessions: Sessions,
+    pub(crate) waiters: Waiters,
+    pub(crate) workers: Workers,
+    pub(crate) processes: Processes,
+    /// Effects start tasks from the store's thread, which is outside the runtime.
+    pub(crate) runtime: Handle,
+    /// Cancelled when the node begins to shut down. No run begins after that.
+    pub(crate) draining: CancellationToken,
+}
+
+impl Node {
+    /// One transaction of the node's own: load, decide, write, and after the commit the effects.
+    pub(crate) async fn step<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Step<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (node, after) = (self.clone(), self.clone());
+        let committed = move |(value, effects): (T, Vec<_>)| {
+            effects.into_iter().for_each(|effect: crate::step::Effect| effect.carry_out(&after));
+            value
+        };
+        self.store.transact(move |tx| Step::take(&node, tx, work), committed).await
+    }
+
+    /// A step that reads for a caller, whose credentials are checked in that same step.
+    pub(crate) async fn ask<T: Send + 'static>(
+        &self,
+        who: &Credentials,
+        work: impl FnOnce(&mut Step<'_>, &Asker) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let who = who.clone();
+        self.step(move |step| {
+            let asker = who.check(step)?;
+            work(step, &asker).map_err(|error| asker.refusal(step, error))
+        })
+        .await
+    }
+
+    /// A step that writes for a caller. If it is refused, only the record of that is kept.
+    pub(crate) async fn act<T: Send + 'static>(
+        &self,
+        who: &Credentials,
+        work: impl FnOnce(&mut Step<'_>, &Asker) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.ask(who, |step, asker| step.attempt(asker, work)).await?
+    }
+}
+
+impl Deref for Node {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}

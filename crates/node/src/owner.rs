@@ -1,0 +1,5 @@
+//! The machine as its owner sets it up and looks at it.
+
+pub(crate) mod audit;
+pub(crate) mod projects;
+pub(crate) mod status;

@@ -1,0 +1,60 @@
+//! The node at a glance, with whatever needs its owner's attention.
+
+use envlink_api::{GetStatus, Link, NodeStatus, Provider, Warning};
+use envlink_mesh::Address;
+use envlink_policy::{Actor, Result};
+
+use crate::credentials::Credentials;
+use crate::node::Node;
+use crate::step::Step;
+use crate::{VERSION, links, threads};
+
+pub(crate) async fn get(node: &Node, who: &Credentials, _: GetStatus) -> Result<NodeStatus> {
+    links::retry_lost(node).await?;
+    let addresses = Address::reaching(node.listening).iter().map(Address::to_string).collect();
+    node.ask(who, move |step, asker| {
+        let (host, actor) = (&step.node.host, &asker.actor);
+        let (providers, links) =
+            (threads::offer::providers(step, actor), links::views(step, actor)?);
+        let warnings = match actor {
+            Actor::Owner => warnings(step, &providers, &links)?,
+            _ => Vec::new(),
+        };
+        Ok(NodeStatus {
+            environment_id: host.environment_id.clone(),
+            label: host.label.clone(),
+            version: VERSION.to_owned(),
+            addresses,
+            max_runtime_mode: host.max_runtime_mode,
+            providers,
+            links,
+            warnings,
+        })
+    })
+    .await
+}
+
+fn warnings(step: &Step<'_>, providers: &[Provider], links: &[Link]) -> Result<Vec<Warning>> {
+    let default = step.node.config.default_provider.as_ref();
+    let default =
+        providers.iter().filter(|provider| Some(&provider.provider_instance_id) == default);
+    let errors = (links.iter().filter_map(|link| link.last_error.as_ref()))
+        .chain(default.filter_map(|provider| provider.error.as_ref()));
+    let mut warnings: Vec<Warning> = errors
+        .map(|error| Warning {
+            code: error.code.to_string(),
+            message: error.message.clone(),
+            help: error.help.clone(),
+        })
+        .collect();
+
+    for project in step.tx.projects.all()?.iter().filter(|project| !project.folder.is_dir()) {
+        let (name, folder) = (&project.name, project.folder.display());
+        warnings.push(Warning {
+            code: "project_folder_missing".into(),
+            message: format!("the folder of the project \"{name}\" is gone: {folder}"),
+            help: Some(format!("bring it back, or run `envlink project remove {name}`")),
+        });
+    }
+    Ok(warnings)
+}

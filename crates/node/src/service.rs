@@ -1,0 +1,59 @@
+//! The gRPC services, and the two sockets that they are served on.
+
+mod handlers;
+mod routed;
+
+use std::time::Duration;
+
+use envlink_api::LARGEST_MESSAGE;
+use envlink_mesh::{KEEPALIVE, Listener, Tagged, oauth};
+use envlink_platform::socket;
+use envlink_proto::v1::control_service_server::ControlServiceServer;
+use envlink_proto::v1::environment_service_server::EnvironmentServiceServer;
+use envlink_proto::v1::peer_service_server::PeerServiceServer;
+pub(crate) use routed::{follow_thread, read_thread, wait_thread};
+use tonic::service::Routes;
+use tonic::transport::Server;
+
+use crate::credentials::Process;
+use crate::node::Node;
+
+/// Calls at once on one peer's connection. A peer opens one for each thread that it follows.
+const PEER_STREAMS: u32 = 1_024;
+/// How long to leave the socket alone after the system had no file to give it.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) async fn serve_control(node: Node, listener: socket::Listener) {
+    let control =
+        ControlServiceServer::new(node.clone()).max_decoding_message_size(LARGEST_MESSAGE);
+    let routes = Routes::new(control).add_service(EnvironmentServiceServer::new(node.clone()));
+    let incoming = async_stream::stream! {
+        loop {
+            match listener.accept().await {
+                Ok((stream, pid)) => yield std::io::Result::Ok(Tagged { stream, tag: Process::trace(&node, pid) }),
+                Err(cause) => {
+                    tracing::warn!(%cause, "a local connection could not be accepted");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    };
+    if let Err(cause) = Server::builder().add_routes(routes).serve_with_incoming(incoming).await {
+        tracing::error!(%cause, "the control socket stopped");
+    }
+}
+
+pub(crate) async fn serve_peers(node: Node, listener: Listener) {
+    let peer = PeerServiceServer::new(node.clone()).max_decoding_message_size(LARGEST_MESSAGE);
+    let grpc = Routes::new(peer).add_service(EnvironmentServiceServer::new(node.clone()));
+    let routes = Routes::from(grpc.into_axum_router().merge(oauth::router(node)));
+    let served = Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .http2_keepalive_timeout(Some(KEEPALIVE))
+        .max_concurrent_streams(PEER_STREAMS)
+        .add_routes(routes)
+        .serve_with_incoming(listener.incoming());
+    if let Err(cause) = served.await {
+        tracing::error!(%cause, "the peer port stopped");
+    }
+}

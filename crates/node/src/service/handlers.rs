@@ -1,0 +1,92 @@
+//! Which function answers each RPC. Protobuf types stop here.
+
+use envlink_api::{Replies, Wire, status};
+use envlink_policy::Result;
+use envlink_proto::v1;
+use envlink_proto::v1::control_service_server::ControlService;
+use envlink_proto::v1::environment_service_server::EnvironmentService;
+use envlink_proto::v1::peer_service_server::PeerService;
+use futures::StreamExt;
+use tonic::{Request, Response, Status};
+
+use super::routed;
+use crate::credentials::Credentials;
+use crate::node::Node;
+use crate::{links, owner, tasks, threads};
+
+macro_rules! service {
+    ($service:ident {
+        $($method:ident($request:ident) -> $reply:ident = $handler:path;)*
+    } streams {
+        $($stream_method:ident($stream_request:ident) -> $stream:ident<$item:ident> = $stream_handler:path;)*
+    }) => {
+        #[tonic::async_trait]
+        impl $service for Node {
+            $(async fn $method(&self, request: Request<v1::$request>) -> Result<Response<v1::$reply>, Status> {
+                let (who, request) = parse(request).map_err(status::encode)?;
+                let reply = $handler(self, &who, request).await.map_err(status::encode)?;
+                Ok(Response::new(reply.encode()))
+            })*
+
+            $(
+                type $stream = Replies<v1::$item, Status>;
+
+                async fn $stream_method(&self, request: Request<v1::$stream_request>) -> Result<Response<Self::$stream>, Status> {
+                    let (who, request) = parse(request).map_err(status::encode)?;
+                    let replies = $stream_handler(self.clone(), who, request);
+                    Ok(Response::new(replies.map(|reply| reply.map(Wire::encode).map_err(status::encode)).boxed()))
+                }
+            )*
+        }
+    };
+}
+
+service!(ControlService {
+    get_status(GetStatusRequest) -> NodeStatus = owner::status::get;
+    list_audit(ListAuditRequest) -> AuditLog = owner::audit::list;
+    add_project(AddProjectRequest) -> Project = owner::projects::add;
+    remove_project(RemoveProjectRequest) -> Project = owner::projects::remove;
+    trust_project(TrustProjectRequest) -> Trusted = owner::projects::trust;
+    create_invite(CreateInviteRequest) -> Invitation = links::invites::create;
+    redeem_invite(RedeemInviteRequest) -> Link = links::pairing::link;
+    delete_link(DeleteLinkRequest) -> Unlinked = links::pairing::unlink;
+    list_links(ListLinksRequest) -> Links = links::list;
+    change_grant(ChangeGrantRequest) -> GrantChanged = links::grants::change;
+    revoke_grant(RevokeGrantRequest) -> PeerGrant = links::grants::revoke;
+    delegate(DelegateRequest) -> Task = tasks::start::delegate;
+    launch(LaunchRequest) -> Thread = tasks::start::launch;
+    send(SendRequest) -> Sent = tasks::send::send;
+    send_report(SendReportRequest) -> Sent = tasks::send::report;
+    stop(StopRequest) -> Stopped = tasks::stop::stop;
+    set_mode(SetModeRequest) -> Thread = threads::configure::set_mode;
+    get_task(GetTaskRequest) -> Task = tasks::read::get;
+    list_tasks(ListTasksRequest) -> Tasks = tasks::read::list;
+    wait_tasks(WaitTasksRequest) -> Tasks = tasks::read::wait;
+} streams {
+    follow_task(FollowTaskRequest) -> FollowTaskStream<TaskProgress> = tasks::follow::follow;
+    watch_approvals(WatchApprovalsRequest) -> WatchApprovalsStream<Approvals> = threads::approvals::watch;
+});
+
+service!(EnvironmentService {
+    get_environment(GetEnvironmentRequest) -> Environment = routed::get_environment;
+    get_capabilities(GetCapabilitiesRequest) -> Capabilities = routed::get_capabilities;
+    list_projects(ListProjectsRequest) -> Projects = routed::list_projects;
+    preview_start(PreviewStartRequest) -> Preview = routed::preview_start;
+    list_threads(ListThreadsRequest) -> Threads = routed::list_threads;
+    read_thread(ReadThreadRequest) -> Transcript = routed::read_thread;
+    wait_thread(WaitThreadRequest) -> Waited = routed::wait_thread;
+    configure_thread(ConfigureThreadRequest) -> Thread = routed::configure_thread;
+    answer_approval(AnswerApprovalRequest) -> Approval = routed::answer_approval;
+} streams {
+    follow_thread(FollowThreadRequest) -> FollowThreadStream<Transcript> = routed::follow_thread;
+});
+
+service!(PeerService {
+    deliver(DeliverRequest) -> Answers = threads::orders::deliver;
+} streams {
+    subscribe(SubscribeRequest) -> SubscribeStream<News> = links::news::subscribe;
+});
+
+fn parse<W, T: Wire<W>>(request: Request<W>) -> Result<(Credentials, T)> {
+    Ok((Credentials::of(&request)?, T::decode(request.into_inner())?))
+}

@@ -1,0 +1,157 @@
+//! Starting a node, and shutting it down.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use envlink_mesh::{Identity, Listener};
+use envlink_platform::{Home, private, socket};
+use envlink_policy::{Error, Host, Label, Result};
+use envlink_providers::Catalog;
+use envlink_store::Store;
+use tokio::task::JoinSet;
+
+use crate::node::{Node, Parts};
+use crate::threads::{self, Workers};
+use crate::{Config, links, service};
+
+/// How long runs get to end at shutdown. Their keepers see to the rest when the node is gone.
+const DRAIN: Duration = Duration::from_secs(10);
+/// How long the last events get to reach callers and peers.
+const FAREWELL: Duration = Duration::from_millis(100);
+
+/// A node that is serving.
+pub struct Running {
+    node: Node,
+    services: JoinSet<()>,
+    _lock: File,
+}
+
+impl Running {
+    /// Sets up whatever `home` lacks, takes up the work that is stored there, and serves.
+    pub async fn start(home: &Home, mut config: Config) -> Result<Self> {
+        let unusable = |cause: io::Error| {
+            Error::invalid(format!(
+                "cannot use {} as the node's home: {cause}",
+                home.path().display()
+            ))
+            .help("choose another folder with --home")
+        };
+        let (home, lock) = claim(home).map_err(unusable)?;
+        let lock = lock.ok_or_else(|| {
+            Error::invalid(format!("a node is already running in {}", home.path().display()))
+                .help("`envlink status` shows it; for a second node, choose another --home")
+        })?;
+        let catalog = Catalog::new(std::mem::take(&mut config.providers), &home)?;
+        threads::check_default_provider(&catalog, config.default_provider.as_ref())?;
+
+        let identity = Identity::load_or_create(&home.state())?;
+        // SQLite gives its journal the permissions of this file.
+        private::file(&home.store()).map_err(unusable)?;
+        let store = Store::open(&home.store())?;
+        let peers = listen(&identity, &store, config.listen.0).await?;
+
+        let host = Host {
+            environment_id: identity.id().clone(),
+            label: config.label.clone().unwrap_or_else(host_name),
+            max_runtime_mode: config.max_runtime_mode,
+        };
+        let node = Node(Arc::new(Parts {
+            host,
+            listening: peers.address().map_err(unusable)?,
+            workers: Workers::new(config.max_running),
+            program: std::env::current_exe().map_err(unusable)?,
+            home,
+            config,
+            identity,
+            catalog,
+            store,
+            signals: Default::default(),
+            sessions: Default::default(),
+            waiters: Default::default(),
+            processes: Default::default(),
+            runtime: tokio::runtime::Handle::current(),
+            draining: Default::default(),
+        }));
+
+        // Bound before any run begins, since a run may call its node at once.
+        let control = socket::Listener::bind(&node.home).map_err(unusable)?;
+        let port = node.listening.port();
+        node.step(move |step| {
+            step.tx.set_last_port(port)?;
+            threads::recover(step)
+        })
+        .await?;
+        links::resume(&node).await?;
+
+        let mut services = JoinSet::new();
+        services.spawn(service::serve_control(node.clone(), control));
+        services.spawn(service::serve_peers(node.clone(), peers));
+        services.spawn(links::grants::end_expired(node.clone()));
+        Ok(Self { node, services, _lock: lock })
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.node.host
+    }
+
+    pub fn listening(&self) -> SocketAddr {
+        self.node.listening
+    }
+
+    /// Begins no more runs, ends those under way as interrupted, and stops serving. Queued work stays
+    /// for the next start.
+    pub async fn shut_down(mut self) {
+        self.node.draining.cancel();
+        let interrupted = self.node.step(threads::interrupt_all).await;
+        if tokio::time::timeout(DRAIN, self.node.workers.finished()).await.is_err() {
+            tracing::warn!("some runs did not end in time");
+        }
+        if interrupted.is_ok_and(|runs| runs > 0) {
+            tokio::time::sleep(FAREWELL).await;
+        }
+        self.services.shutdown().await;
+    }
+}
+
+/// Makes the home's folders, and takes its lock unless another node has it.
+fn claim(home: &Home) -> io::Result<(Home, Option<File>)> {
+    if !home.path().exists() {
+        private::folder(home.path())?;
+    }
+    let home = Home::at(&envlink_platform::real_path(home.path())?)?;
+    private::folder(&home.run())?;
+    let lock = private::file(&home.lock())?;
+    match lock.try_lock() {
+        Ok(()) => private::folder(&home.state()).map(|()| (home, Some(lock))),
+        Err(TryLockError::WouldBlock) => Ok((home, None)),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+/// Port 0 is any free port, and that of the last start if possible, since links hold that one.
+async fn listen(identity: &Identity, store: &Store, address: SocketAddr) -> Result<Listener> {
+    if address.port() == 0
+        && let Some(port) = store.transact(|tx| Ok(tx.last_port()?), |port| port).await?
+        && let Ok(listener) = Listener::bind(identity, (address.ip(), port).into()).await
+    {
+        return Ok(listener);
+    }
+    Listener::bind(identity, address).await.map_err(|error| {
+        let cause = match error.kind() {
+            ErrorKind::AddrInUse => "the port is already in use".to_owned(),
+            ErrorKind::AddrNotAvailable => "this machine does not have that address".to_owned(),
+            ErrorKind::PermissionDenied => "this user may not use that port".to_owned(),
+            _ => error.to_string(),
+        };
+        Error::invalid(format!("cannot listen on {address}: {cause}"))
+            .help("choose another address with --listen HOST:PORT")
+    })
+}
+
+fn host_name() -> Label {
+    let name = gethostname::gethostname().to_string_lossy().into_owned();
+    Label::suggest(name.split('.').next().unwrap_or_default())
+}

@@ -1,0 +1,133 @@
+//! An order's stay in a link's outbox, and the ways in which it leaves.
+
+use envlink_lifecycle::{Halt, Order, Outcome, Receipt, StopTarget, Work};
+use envlink_mesh::crypto::random;
+use envlink_policy::{
+    EnvironmentId, Error, ForwardPermit, LinkFault, OrderId, Result, duration, limits,
+};
+use envlink_store::{Action, LinkRecord, Request};
+
+use super::{dispatch, results};
+use crate::signals::Topic;
+use crate::step::{About, Effect, Step};
+
+/// The courier hears of it after the commit, so nothing is sent that a crash could forget.
+pub(super) fn post(
+    step: &mut Step<'_>,
+    link: &EnvironmentId,
+    permit: ForwardPermit,
+    work: Work,
+) -> Result<OrderId> {
+    let order = Order { id: random()?.into(), claims: permit.into_claims(), work };
+    step.tx.outbox.add(link, &order, step.now)?;
+    step.publish(Topic::Outbox(link.clone()));
+    Ok(order.id)
+}
+
+/// Takes in a peer's answer.
+pub(crate) fn answered(
+    step: &mut Step<'_>,
+    link: &LinkRecord,
+    order: &Order,
+    answer: Result<Receipt>,
+) -> Result<()> {
+    if step.tx.outbox.get(&order.id)?.is_none() {
+        return Ok(());
+    }
+    let receipt = match answer {
+        Ok(receipt) => receipt,
+        Err(error) => return refused(step, link, order, error),
+    };
+    // The peer says which task, and is believed only about those that the order concerns.
+    let task_id = receipt
+        .task_id
+        .filter(|task| order.work.concerns(task))
+        .or(order.work.expected_task().cloned());
+    if let (Some(task), Some(state)) = (&task_id, receipt.state) {
+        results::update(step, Some(link), task, state)?;
+    }
+    let receipt = Receipt { task_id, state: None, ..receipt };
+    step.tx.outbox.remove(&order.id)?;
+    if let Some((caller, key, earlier)) = step.tx.requests.of_order(&order.id)? {
+        let made = Request { digest: earlier.digest, ..dispatch::made_by(receipt.clone()) };
+        step.tx.requests.put(&caller, &key, &made)?;
+    }
+    step.after_commit(Effect::Answer(order.id.clone(), Ok(receipt).into()));
+    Ok(())
+}
+
+fn refused(step: &mut Step<'_>, link: &LinkRecord, order: &Order, error: Error) -> Result<()> {
+    let error = match order.work {
+        Work::Start { .. } => link.reference().refused_start(&link.terms, error),
+        _ => link.reference().relayed(error),
+    };
+    let who = format!("\"{}\"", link.peer.label);
+    step.record(
+        who,
+        Action::Refused,
+        About::peer(&link.peer),
+        error.message.clone(),
+        Some(error.code),
+    )?;
+    if let Work::Stop { target: StopTarget::Task(task), .. } = &order.work {
+        // The peer does not know the task, so no word of its end will ever come.
+        results::abandon(
+            step,
+            task,
+            Halt::forced(error.message.clone(), Some(error.clone())).into(),
+        )?;
+    }
+    withdraw(step, order, &error, Outcome::failed(error.clone(), None))
+}
+
+/// Removes an order that will not be carried out.
+///
+/// If its caller is still waiting, that caller gets `error`, and no task and no used key are left.
+/// Otherwise the caller knows the task by now, and it ends with `outcome`.
+pub(crate) fn withdraw(
+    step: &mut Step<'_>,
+    order: &Order,
+    error: &Error,
+    outcome: Outcome,
+) -> Result<()> {
+    step.tx.outbox.remove(&order.id)?;
+    let (awaited, opened) = (step.node.waiters.is_awaited(&order.id), order.work.opens());
+    let task = opened.map(|task| step.tx.tasks.get(task)).transpose()?.flatten();
+    let keeps_task = task.as_ref().is_some_and(|task| !awaited || task.is_accepted());
+    match task {
+        Some(task) if keeps_task => results::abandon(step, &task.id, outcome)?,
+        Some(task) => results::erase(step, &task)?,
+        None => {}
+    }
+    match step.tx.requests.of_order(&order.id)? {
+        Some((caller, key, made)) if keeps_task => {
+            step.tx.requests.put(&caller, &key, &Request { order_id: None, ..made })?
+        }
+        Some((caller, key, _)) => step.tx.requests.remove(&caller, &key)?,
+        None => {}
+    }
+    step.after_commit(Effect::Answer(order.id.clone(), Err(error.clone()).into()));
+    Ok(())
+}
+
+/// Fails the tasks that have waited too long for their link. One that may have been sent never
+/// expires, because it may be running.
+pub(crate) fn expire_unsent(step: &mut Step<'_>, link: &LinkRecord, cause: &Error) -> Result<()> {
+    let peer = &link.peer.environment_id;
+    for order in step.tx.outbox.unsent_before(peer, step.now - limits::UNSENT_LIFE)? {
+        let message = format!(
+            "it could not be sent for {}: {}",
+            duration::rough(limits::UNSENT_LIFE),
+            cause.message
+        );
+        let error = Error { message, ..cause.clone() };
+        withdraw(step, &order, &error, Outcome::failed(error.clone(), None))?;
+    }
+    Ok(())
+}
+
+/// The error for a link that is up as far as is known, and has not answered.
+pub(super) fn silence(link: &LinkRecord) -> Error {
+    let cause = format!("it did not answer within {}", duration::rough(limits::LINK_PATIENCE));
+    link.reference().fault(&LinkFault::Unreachable { cause })
+}

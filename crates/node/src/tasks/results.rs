@@ -1,0 +1,109 @@
+//! The way back: how a child's states and reports reach its task and its parent, wherever it ran.
+
+use envlink_lifecycle::inbox::{self, Entry, Kind, Standing};
+use envlink_lifecycle::{ItemKind, Outcome, Progress, Report, Task, TaskState, Work};
+use envlink_policy::text::{abridged, one_line};
+use envlink_policy::{Relation, Result, TaskId, limits};
+use envlink_store::LinkRecord;
+
+use crate::signals::Topic;
+use crate::step::Step;
+use crate::threads::transcript;
+
+/// Takes in a task's state, from `link` or from this machine.
+pub(crate) fn update(
+    step: &mut Step<'_>,
+    link: Option<&LinkRecord>,
+    id: &TaskId,
+    mut state: TaskState,
+) -> Result<()> {
+    let Some(mut task) = given_to(step, link, id)? else { return Ok(()) };
+    if let Some(link) = link {
+        state.error = state.error.map(|error| link.reference().relayed(error));
+        state.note = state
+            .note
+            .map(|note| format!("on \"{}\", {}", link.peer.label, one_line(&note, 2_000)));
+        state.summary =
+            state.summary.map(|summary| abridged(&summary, limits::SUMMARY, TaskState::MORE));
+    }
+    let progress = task.update(state);
+    record(step, &task, progress)
+}
+
+/// Takes in a report, from `link` or from this machine.
+pub(crate) fn report(
+    step: &mut Step<'_>,
+    link: Option<&LinkRecord>,
+    id: &TaskId,
+    report: &Report,
+) -> Result<()> {
+    let Some(mut task) = given_to(step, link, id)? else { return Ok(()) };
+    let text = abridged(&report.text, limits::MESSAGE.max, TaskState::MORE);
+    task.add_report(report);
+    save(step, &task)?;
+    let Some(parent) = task.caller.thread_id() else { return Ok(()) };
+    if step.tx.inbox.count(parent, id, Kind::Report)? < inbox::REPORTS_PER_TASK
+        && let Some(parent) = step.tx.threads.get(parent)?
+    {
+        transcript::add_from(step, &parent, ItemKind::Report, &text, task.child_id())?;
+        post(step, &task, &Entry::report(&task, &text))?;
+    }
+    Ok(())
+}
+
+/// Ends a task from this side.
+pub(crate) fn abandon(step: &mut Step<'_>, id: &TaskId, outcome: Outcome) -> Result<()> {
+    let Some(mut task) = step.tx.tasks.get(id)? else { return Ok(()) };
+    let progress = task.abandon(outcome, step.now);
+    record(step, &task, progress)
+}
+
+/// Removes a task that was refused before anyone was told of it.
+pub(super) fn erase(step: &mut Step<'_>, task: &Task) -> Result<()> {
+    step.tx.tasks.remove(&task.id)?;
+    announce(step, task);
+    Ok(())
+}
+
+pub(super) fn save(step: &mut Step<'_>, task: &Task) -> Result<()> {
+    step.tx.tasks.put(task)?;
+    announce(step, task);
+    Ok(())
+}
+
+fn announce(step: &mut Step<'_>, task: &Task) {
+    step.publish(Topic::Task(task.id.clone()));
+    step.publish(Topic::Approvals);
+    step.stirred.extend(task.caller.thread_id().cloned());
+}
+
+fn record(step: &mut Step<'_>, task: &Task, progress: Progress) -> Result<()> {
+    if progress == Progress::Ended && task.relation == Relation::Delegated {
+        post(step, task, &Entry::result(task))?;
+    }
+    if progress == Progress::None { Ok(()) } else { save(step, task) }
+}
+
+/// Only an agent's thread has an inbox. The owner and clients ask, and a shell has no way to read one.
+fn post(step: &Step<'_>, task: &Task, entry: &Entry) -> Result<()> {
+    let parent = task.caller.thread_id().map(|id| step.tx.threads.get(id)).transpose()?.flatten();
+    let Some(parent) = parent.filter(|parent| !parent.facts().provider.is_shell()) else {
+        return Ok(());
+    };
+    let standing = if parent.can_be_woken() { Standing::Due } else { Standing::Parked };
+    Ok(step.tx.inbox.add(parent.id(), entry, standing)?)
+}
+
+/// The task, if it was given to the machine that speaks of it.
+fn given_to(step: &Step<'_>, link: Option<&LinkRecord>, id: &TaskId) -> Result<Option<Task>> {
+    let speaker = link.map(|link| &link.peer.environment_id);
+    if let Some(task) = step.tx.tasks.get(id)? {
+        return Ok(Some(task)
+            .filter(|task| task.link.as_ref().map(|peer| &peer.environment_id) == speaker));
+    }
+    // A message was meant to join a task that had ended by the time it arrived, and opened this one.
+    let order = speaker.map(|peer| step.tx.outbox.opening(peer, id)).transpose()?.flatten();
+    let Some(Work::Send(letter)) = order.map(|order| order.work) else { return Ok(None) };
+    let earlier = letter.hold.map(|hold| step.tx.tasks.get(&hold.task_id)).transpose()?.flatten();
+    Ok(earlier.map(|earlier| earlier.follow_up(id.clone(), &letter.message, step.now)))
+}

@@ -1,0 +1,51 @@
+//! The side that does the work.
+//!
+//! `orders` carries out what a caller asked for, through `start`, `messages` and `stop`. At the end of
+//! every step, `settle` moves each thread on and admits runs. A `worker` drives the provider, and its
+//! `recorder` writes down what happens.
+
+pub(crate) mod approvals;
+pub(crate) mod configure;
+pub(crate) mod messages;
+pub(crate) mod offer;
+pub(crate) mod orders;
+mod provider;
+pub(crate) mod read;
+mod recorder;
+mod runs;
+mod settle;
+mod start;
+pub(crate) mod stop;
+pub(crate) mod transcript;
+mod worker;
+
+use envlink_lifecycle::{Effect, Thread};
+use envlink_policy::{Error, Result, ThreadId};
+pub(crate) use messages::RefusedSend;
+pub(crate) use provider::{check_default_provider, named_provider};
+pub(crate) use settle::settle;
+pub(crate) use stop::{enforce, interrupt_all, recover};
+pub(crate) use worker::{Command, Workers};
+
+use crate::step::{self, Step};
+
+fn load(step: &Step<'_>, id: &ThreadId) -> Result<Thread> {
+    step.tx.threads.get(id)?.ok_or_else(|| Error::no_thread(id.as_str()))
+}
+
+/// Writes a thread that has changed, and has its worker told what the change calls for.
+fn save(step: &mut Step<'_>, thread: &mut Thread, effect: Option<Effect>) -> Result<()> {
+    let command = match effect {
+        Some(Effect::Begin) => runs::begin(step, thread)?,
+        Some(Effect::Resume(answer)) => Some(Command::Resume(answer)),
+        Some(Effect::Stop) => Some(Command::Stop { run: thread.run().number }),
+        None => None,
+    };
+    if let Some(command) = command {
+        step.after_commit(step::Effect::Command(thread.id().clone(), command));
+    }
+    thread.last_activity_at = step.now;
+    step.tx.threads.put(thread)?;
+    step.stirred.insert(thread.id().clone());
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! Choosing the provider for a thread.
+
+use std::sync::Arc;
+
+use envlink_lifecycle::Brief;
+use envlink_policy::text::quoted;
+use envlink_policy::{Actor, Code, Error, ProviderId, Result, words};
+use envlink_providers::{Catalog, Provider};
+
+use crate::step::Step;
+
+/// With none named: the parent's, else one of the same driver, else this machine's default agent.
+/// Never the shell, which would take a task's words for a command.
+pub(super) fn choose(step: &Step<'_>, actor: &Actor, brief: &Brief) -> Result<Arc<Provider>> {
+    if let Some(name) = &brief.provider {
+        let provider = named_provider(step, actor, name)?;
+        return provider.check_available().map(|()| provider);
+    }
+    let default = step.node.config.default_provider.as_ref();
+    let agents = seen(step, actor).filter(|provider| !provider.id().is_shell());
+    // The owner's choice of default stands even if it is broken, so that the work does not quietly
+    // go to another account.
+    let candidates =
+        agents.filter(|agent| Some(agent.id()) == default || agent.check_available().is_ok());
+    let chosen = candidates.min_by_key(|agent| {
+        let is_parents = Some(agent.id()) == brief.parent_provider.as_ref();
+        let is_alike = Some(agent.driver()) == brief.parent_driver.as_deref();
+        (!is_parents, !is_alike, Some(agent.id()) != default)
+    });
+    let chosen = chosen.ok_or_else(|| {
+        Error::new(Code::ProviderUnavailable, "no coding agent is installed and open to you")
+            .help("to run a command, name the provider shell; `envlink status` on that machine says how to install an agent")
+    })?;
+    chosen.check_available().map(|()| Arc::clone(chosen))
+}
+
+/// The provider of this name, installed or not, if `actor` may use it.
+pub(crate) fn named_provider(step: &Step<'_>, actor: &Actor, name: &str) -> Result<Arc<Provider>> {
+    seen(step, actor).find(|provider| provider.id().as_str() == name).cloned().ok_or_else(|| {
+        let usable = seen(step, actor).filter(|provider| provider.check_available().is_ok());
+        let names = words::list(usable.map(|provider| provider.id()), "or");
+        Error::new(Code::ProviderUnavailable, format!("there is no provider {}", quoted(name)))
+            .help(format!("name one of the providers open to you ({names})"))
+    })
+}
+
+pub(super) fn seen<'a>(
+    step: &'a Step<'_>,
+    actor: &'a Actor,
+) -> impl Iterator<Item = &'a Arc<Provider>> {
+    step.node.catalog.iter().filter(|provider| actor.sees_provider(provider.id()))
+}
+
+pub(crate) fn check_default_provider(
+    catalog: &Catalog,
+    default: Option<&ProviderId>,
+) -> Result<()> {
+    let agents = || catalog.iter().map(|provider| provider.id()).filter(|id| !id.is_shell());
+    match default {
+        Some(default) if agents().all(|agent| agent != default) => Err(Error::invalid(format!(
+            "default_provider in the config is \"{default}\", which is not an agent"
+        ))
+        .help(format!("use {}", words::list(agents(), "or")))),
+        _ => Ok(()),
+    }
+}

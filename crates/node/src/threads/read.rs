@@ -1,0 +1,166 @@
+//! Looking at this machine's threads.
+
+use std::time::Duration;
+
+use async_stream::try_stream;
+use envlink_api::{FollowThread, ListThreads, ReadThread, Threads, Transcript, Waited};
+use envlink_lifecycle::{Item, Position, Status, Thread};
+use envlink_policy::{Actor, Label, PeerRef, Result, Sight};
+use envlink_store::Window;
+use futures::Stream;
+use tokio::time::{Instant, timeout_at};
+
+use super::settle;
+use crate::credentials::{Asker, Credentials};
+use crate::node::Node;
+use crate::owner::projects;
+use crate::signals::{Subscription, Topic};
+use crate::step::Step;
+use crate::{lookup, page};
+
+/// A page goes into a model's context, so it ends at the item that fills this.
+const PAGE_BYTES: usize = 48 << 10;
+const STREAM_BYTES: usize = 512 << 10;
+
+pub(crate) fn list(
+    step: &Step<'_>,
+    Asker { actor, .. }: &Asker,
+    request: ListThreads,
+) -> Result<Threads> {
+    let project = request
+        .project
+        .map(|name| projects::find(step, actor, &name))
+        .transpose()?
+        .map(|project| project.name);
+    let own = actor
+        .guest()
+        .filter(|guest| guest.grant.see == Sight::Own)
+        .map(|guest| &guest.peer.environment_id);
+    let fetch = |before, limit| step.tx.threads.page(own, before, limit);
+    let (threads, next_cursor) = page::read(&request.page, fetch, |thread| {
+        let in_project = project.is_none() || project == thread.facts().place.project;
+        let seen = in_project
+            && (actor.sees_thread(thread.facts())
+                || lookup::reach(step, actor, thread.facts())?.read().is_ok());
+        seen.then(|| view(step, &thread)).transpose()
+    })?;
+    Ok(Threads { threads, next_cursor })
+}
+
+pub(crate) fn page(step: &Step<'_>, actor: &Actor, request: &ReadThread) -> Result<Transcript> {
+    let thread = lookup::thread(step, actor, &request.thread)?;
+    let window = Window { after: request.after_position, through: None, bytes: PAGE_BYTES };
+    let mut items = Item::join_replies(step.tx.items.read(thread.id(), window)?);
+    items.truncate(page::size(request.limit) as usize);
+    transcript(step, &thread, items, None)
+}
+
+/// The reader's pace sets the pace: a slow one holds nothing but its place in the transcript.
+pub(crate) fn follow(
+    node: Node,
+    who: Credentials,
+    request: FollowThread,
+) -> impl Stream<Item = Result<Transcript>> {
+    try_stream! {
+        let FollowThread { thread, after_position: mut after, through_position: through, .. } = request;
+        let (id, changes) = watch(&node, &who, thread).await?;
+        let mut told = None;
+        loop {
+            let id = id.clone();
+            let transcript = node.ask(&who, move |step, asker| {
+                let thread = lookup::thread(step, &asker.actor, &id)?;
+                let items = step.tx.items.read(thread.id(), Window { after, through, bytes: STREAM_BYTES })?;
+                transcript(step, &thread, items, through)
+            }).await?;
+
+            after = transcript.next_position.unwrap_or(after);
+            let (status, has_more) = (transcript.thread.status, transcript.has_more);
+            if told.replace(status) != Some(status) || !transcript.items.is_empty() {
+                yield transcript;
+            }
+            match has_more {
+                true => {}
+                false if status.is_final() || through.is_some() => break,
+                false => changes.changed().await,
+            }
+        }
+    }
+}
+
+pub(crate) async fn wait(
+    node: &Node,
+    who: &Credentials,
+    thread: String,
+    timeout: Duration,
+) -> Result<Waited> {
+    let deadline = Instant::now() + timeout;
+    let (id, changes) = watch(node, who, thread).await?;
+    loop {
+        let id = id.clone();
+        let thread = node
+            .ask(who, move |step, asker| view(step, &lookup::thread(step, &asker.actor, &id)?))
+            .await?;
+        let is_over = thread.status.is_final() || thread.status == Status::Waiting;
+        if is_over || timeout_at(deadline, changes.changed()).await.is_err() {
+            return Ok(Waited {
+                status: thread.status,
+                timed_out: !is_over,
+                pending_approval: thread.pending_approval,
+            });
+        }
+    }
+}
+
+/// A reader also wakes when grants change, so that its stream ends with its access.
+async fn watch(node: &Node, who: &Credentials, typed: String) -> Result<(String, Subscription)> {
+    node.ask(who, move |step, asker| {
+        let id = lookup::thread(step, &asker.actor, &typed)?.id().clone();
+        Ok((id.to_string(), step.node.signals.subscribe([Topic::Thread(id), Topic::Grants])))
+    })
+    .await
+}
+
+fn transcript(
+    step: &Step<'_>,
+    thread: &Thread,
+    items: Vec<Item>,
+    through: Option<Position>,
+) -> Result<Transcript> {
+    let last = step.tx.items.last_position(thread.id())?.min(through.unwrap_or(Position::MAX));
+    let next_position = items.last().map(|item| item.position);
+    let has_more = next_position.is_some_and(|position| position < last);
+    Ok(Transcript { thread: view(step, thread)?, items, next_position, has_more })
+}
+
+pub(super) fn view(step: &Step<'_>, thread: &Thread) -> Result<envlink_api::Thread> {
+    let (facts, outcome) = (thread.facts(), thread.run().outcome());
+    let link_origin = facts.lineage.link_origin.clone().map(|environment_id| {
+        let label = step
+            .tx
+            .peers
+            .label(&environment_id)?
+            .unwrap_or_else(|| Label::suggest(environment_id.short()));
+        Result::<_>::Ok(PeerRef { environment_id, label })
+    });
+    Ok(envlink_api::Thread {
+        thread_id: facts.id.clone(),
+        environment_id: step.node.host.environment_id.clone(),
+        title: thread.title.clone(),
+        project_id: facts.place.project.clone(),
+        status: thread.status(&settle::below(step, thread)?),
+        runtime_mode: facts.modes.runtime,
+        interaction_mode: facts.modes.interaction,
+        limited_by: thread.limited_by().to_vec(),
+        provider_instance_id: facts.provider.clone(),
+        model: thread.model.clone(),
+        delegated_from: facts.lineage.delegated_from.clone(),
+        launched_by: facts.lineage.launched_by.clone(),
+        link_origin: link_origin.transpose()?,
+        pending_approval: thread.run().approval().cloned(),
+        error: outcome.and_then(|outcome| outcome.error.clone()),
+        note: outcome.and_then(|outcome| outcome.note.clone()),
+        created_at: thread.created_at,
+        last_activity_at: thread.last_activity_at,
+        context: None,
+    })
+}

@@ -1,0 +1,129 @@
+//! The beginning and the end of a run.
+
+use std::sync::Arc;
+
+use envlink_lifecycle::inbox::{self, Standing};
+use envlink_lifecycle::{ItemKind, Outcome, Status, Thread};
+use envlink_policy::{Code, Error, Guest, ModePermit, Offer, Result, hold};
+use envlink_providers::{Provider, ToolServer, Turn};
+use envlink_store::Project;
+
+use super::transcript;
+use super::worker::{Command, Run};
+use crate::owner::projects;
+use crate::step::Step;
+use crate::{CREDENTIAL_VARIABLE, HOME_VARIABLE, links};
+
+/// What a thread would run with today.
+pub(super) struct Held {
+    pub(super) permit: ModePermit,
+    pub(super) provider: Arc<Provider>,
+    pub(super) project: Option<Project>,
+    pub(super) origin: Option<Guest>,
+    pub(super) offer: Offer,
+}
+
+/// Holds a thread against today's grant, ceiling, project and provider.
+pub(super) fn held(step: &Step<'_>, thread: &Thread) -> Result<Held> {
+    let facts = thread.facts();
+    let (origin, project) =
+        (links::grants::origin_of(step, facts)?, projects::holding(step, &facts.place)?);
+    if origin.is_some() && project.is_none() {
+        return Err(Error::new(Code::ProjectNotFound, "its project has been removed"));
+    }
+    let provider = step.node.catalog.get(&facts.provider).cloned().ok_or_else(|| {
+        Error::new(
+            Code::ProviderUnavailable,
+            format!("the provider \"{}\" is no longer configured", facts.provider),
+        )
+        .help("switch the thread to another with thread_configure")
+    })?;
+    let offer = provider.offer(origin.is_some());
+    let permit = hold(facts, origin.as_ref(), &step.node.host, &offer)?;
+    Ok(Held { permit, provider, project, origin, offer })
+}
+
+/// Prepares a run that has been admitted, or fails it if it may no longer run.
+pub(super) fn begin(step: &mut Step<'_>, thread: &mut Thread) -> Result<Option<Command>> {
+    let Held { permit, provider, project, .. } = match held(step, thread) {
+        Ok(held) => held,
+        Err(error) if error.code == Code::OrchestrationError => return Err(error),
+        Err(error) => {
+            step.tx.inbox.park(thread.id(), Standing::Due)?;
+            return conclude(step, thread, Outcome::failed(error, None)).map(|()| None);
+        }
+    };
+    let (before, now) = (thread.facts().modes.runtime, permit.mode());
+    if now != before {
+        transcript::note(
+            step,
+            thread,
+            &format!(
+                "the mode stepped down from {before} to {now}, which is all that is allowed now"
+            ),
+        )?;
+        thread.set_mode(permit);
+    }
+
+    let mut parts = Vec::new();
+    let entries = step.tx.inbox.receive(thread.id(), inbox::BATCH)?;
+    if !entries.is_empty() {
+        let notification = inbox::notification(&entries);
+        transcript::add_from(step, thread, ItemKind::Notification, &notification, None)?;
+        parts.push(notification);
+    }
+    if let Some(position) = thread.run().message {
+        let message =
+            step.tx.items.get(thread.id(), position)?.map(|item| item.text().into_owned());
+        // The message goes first: what a child wrote must not be the first thing in a prompt, nor
+        // may the message pass for a part of the notification.
+        parts.splice(..0, message);
+    }
+
+    let turn = turn(step, thread, project, parts.join("\n\n"));
+    let (number, modes) = (thread.run().number, thread.facts().modes);
+    let in_scratch = turn.folder.starts_with(step.node.home.scratch());
+    Ok(Some(Command::Begin(Box::new(Run { number, provider, turn, modes, in_scratch }))))
+}
+
+pub(super) fn turn(
+    step: &Step<'_>,
+    thread: &Thread,
+    project: Option<Project>,
+    prompt: String,
+) -> Turn {
+    let facts = thread.facts();
+    let env = [
+        (HOME_VARIABLE, step.node.home.path().display().to_string()),
+        (CREDENTIAL_VARIABLE, thread.credential.expose().to_owned()),
+        ("ENVLINK_THREAD_ID", facts.id.to_string()),
+    ];
+    Turn {
+        thread: facts.id.clone(),
+        folder: facts.place.folder.clone(),
+        prompt,
+        model: thread.model.clone(),
+        conversation: thread.conversation.clone(),
+        for_guest: facts.lineage.link_origin.is_some(),
+        trusted: project.map(|project| project.trusted).unwrap_or_default(),
+        tools: ToolServer {
+            program: step.node.program.clone(),
+            env: env.map(|(name, value)| (name.to_owned(), value)).into(),
+        },
+    }
+}
+
+pub(super) fn end(step: &mut Step<'_>, mut thread: Thread, outcome: Outcome) -> Result<()> {
+    conclude(step, &mut thread, outcome)?;
+    super::save(step, &mut thread, None)
+}
+
+/// What the run received is spent only if it completed. Otherwise it rides with the next.
+fn conclude(step: &Step<'_>, thread: &mut Thread, outcome: Outcome) -> Result<()> {
+    thread.end_run(outcome);
+    let Some(outcome) = thread.run().outcome() else { return Ok(()) };
+    if outcome.status == Status::Completed {
+        return Ok(step.tx.inbox.spend_received(thread.id())?);
+    }
+    Ok(step.tx.inbox.park(thread.id(), Standing::Received)?)
+}

@@ -1,0 +1,104 @@
+//! What follows from any change: next runs, tasks that end, parents that wake, and who gets room.
+
+use envlink_lifecycle::schedule::{self, Lane};
+use envlink_lifecycle::{Assignment, Below, Status, Thread};
+use envlink_policy::{Caller, Result, ThreadId};
+
+use super::transcript;
+use crate::signals::Topic;
+use crate::step::Step;
+use crate::tasks::{self, results};
+
+/// Runs until nothing more follows. A child's end and its parent's wake are thus one commit.
+pub(crate) fn settle(step: &mut Step<'_>) -> Result<()> {
+    while !step.stirred.is_empty() {
+        // Admitting first spares a run that can begin at once from being announced as queued.
+        admit_runs(step)?;
+        while let Some(id) = step.stirred.pop_first() {
+            advance(step, &id)?;
+        }
+        admit_runs(step)?;
+    }
+    Ok(())
+}
+
+fn advance(step: &mut Step<'_>, id: &ThreadId) -> Result<()> {
+    let mut thread = super::load(step, id)?;
+    thread.line_up(step.tx.inbox.has_due(id)?);
+    step.tx.threads.put(&thread)?;
+    step.publish(Topic::Thread(id.clone()));
+    step.publish(Topic::Approvals);
+
+    let below = below(step, &thread)?;
+    for mut assignment in step.tx.assignments.open_of(id)? {
+        if assignment.observe(&thread, &below) {
+            tell_caller(step, &thread, assignment)?;
+        }
+    }
+    Ok(())
+}
+
+fn tell_caller(step: &mut Step<'_>, thread: &Thread, mut assignment: Assignment) -> Result<()> {
+    let state = &mut assignment.state;
+    if state.status.is_final() {
+        state.summary = transcript::summary(step, thread, state.first_position)?;
+        state.last_position = Some(step.tx.items.last_position(thread.id())?);
+        tracing::info!(task = %assignment.task_id, thread = %thread.id(), status = %state.status, "ended");
+    }
+    step.tx.assignments.put(&assignment)?;
+    if assignment.from == step.node.host.environment_id {
+        return results::update(step, None, &assignment.task_id, assignment.state);
+    }
+    step.tx.events.add(&assignment.from, &assignment.task_id, None)?;
+    step.publish(Topic::Events(assignment.from));
+    Ok(())
+}
+
+pub(super) fn admit_runs(step: &mut Step<'_>) -> Result<()> {
+    let room = step.node.config.max_running.get() as usize;
+    while !step.node.draining.is_cancelled() && step.tx.threads.running()? < room {
+        let mut lanes = Vec::new();
+        for head in step.tx.threads.heads()? {
+            let grant = head.origin.map(|peer| step.tx.peers.grant(&peer)).transpose()?.flatten();
+            let limit = grant.and_then(|record| record.grant.max_running);
+            lanes.push(Lane {
+                running: head.running,
+                limit,
+                ticket: head.ticket,
+                head: head.thread,
+            });
+        }
+        let Some(id) = schedule::next(lanes) else { break };
+        let mut thread = super::load(step, &id)?;
+        let effect = thread.admit();
+        super::save(step, &mut thread, effect)?;
+    }
+    Ok(())
+}
+
+pub(super) fn below(step: &Step<'_>, thread: &Thread) -> Result<Below> {
+    let mut below = Below::default();
+    for task in step
+        .tx
+        .tasks
+        .open_of(&Caller::Thread(thread.id().clone()))?
+        .iter()
+        .filter(|task| task.is_delegated())
+    {
+        below.open = true;
+        below.stopping |= is_stopping(step, task)?;
+        if below.approval.is_none() && task.pending_approval().is_some() {
+            below.approval = tasks::view(step, task)?.pending_approval;
+        }
+    }
+    Ok(below)
+}
+
+/// A local child that was stopped in this step may not have had its turn to say so.
+fn is_stopping(step: &Step<'_>, task: &envlink_lifecycle::Task) -> Result<bool> {
+    if task.link.is_some() {
+        return Ok(task.status() == Status::CancelRequested);
+    }
+    let assignment = step.tx.assignments.get(&step.node.host.environment_id, &task.id)?;
+    Ok(assignment.is_some_and(|assignment| !assignment.takes_messages()))
+}

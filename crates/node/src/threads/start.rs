@@ -1,0 +1,136 @@
+//! Starting a thread.
+
+use envlink_lifecycle::{Assignment, Brief, ItemKind, Position, Receipt, Thread};
+use envlink_mesh::crypto::random;
+use envlink_policy::{
+    Actor, Code, EnvironmentId, Error, Place, ProjectName, Relation, Result, Start, StartPermit,
+    TaskId, ThreadId, limits,
+};
+use envlink_store::Action;
+
+use super::{provider, transcript};
+use crate::credentials::{self, Asker};
+use crate::owner::projects;
+use crate::step::{About, Step};
+
+pub(super) fn start(
+    step: &mut Step<'_>,
+    asker: &Asker,
+    from: &EnvironmentId,
+    relation: Relation,
+    task_id: TaskId,
+    brief: &Brief,
+) -> Result<Receipt> {
+    let (permit, actor) = (decide(step, asker, relation, brief)?, &asker.actor);
+    let facts = permit.thread();
+    let mut thread =
+        Thread::new(&permit, brief.title(), credentials::issue(step.node, &facts.id)?, step.now);
+    thread.model.clone_from(&brief.model);
+    super::save(step, &mut thread, None)?;
+
+    let sender = facts.lineage.starter().map(|starter| &starter.thread_id);
+    let message = transcript::add_from(step, &thread, ItemKind::Message, &brief.message, sender)?;
+    assign(step, from, &task_id, &facts.id, message)?;
+
+    let place = facts
+        .place
+        .project
+        .as_ref()
+        .map_or_else(|| facts.place.folder.display().to_string(), ProjectName::to_string);
+    let what = format!(
+        "started {} in {place} with {}, as task {task_id}: {}",
+        facts.provider, facts.modes.runtime, thread.title
+    );
+    step.audit(actor, Action::Started, About::thread(&facts.id), what)?;
+    tracing::info!(task = %task_id, thread = %facts.id, by = %actor, mode = %facts.modes.runtime, "accepted");
+    Ok(Receipt { thread_id: facts.id.clone(), delivery: None, task_id: Some(task_id), state: None })
+}
+
+/// Takes on a task for a thread.
+pub(super) fn assign(
+    step: &Step<'_>,
+    from: &EnvironmentId,
+    task: &TaskId,
+    thread: &ThreadId,
+    message: Position,
+) -> Result<()> {
+    if *from != step.node.host.environment_id {
+        limits::OPEN_TASKS_PER_LINK.check(step.tx.assignments.count_open_from(from)? + 1)?;
+    }
+    let assignment = Assignment::new(from.clone(), task.clone(), thread.clone(), message, step.now);
+    Ok(step.tx.assignments.put(&assignment)?)
+}
+
+/// Gathers the facts for the policy. A dry run goes this far and no further.
+pub(super) fn decide(
+    step: &Step<'_>,
+    asker: &Asker,
+    relation: Relation,
+    brief: &Brief,
+) -> Result<StartPermit> {
+    let actor = &asker.actor;
+    actor.may_write()?;
+    brief.check()?;
+    let id: ThreadId = random()?.into();
+    let place = place(step, asker, brief, &id)?;
+    let project = projects::holding(step, &place)?;
+    let provider = provider::choose(step, actor, brief)?;
+
+    let (project_default, offer) = (
+        project.as_ref().and_then(|project| project.default_mode),
+        provider.offer(actor.guest().is_some()),
+    );
+    let request = Start { id, relation, asked: brief.asked, place, project_default, offer: &offer };
+    let permit = envlink_policy::start(actor, &step.node.host, request)?;
+
+    let (facts, trusted) =
+        (permit.thread(), project.map(|project| project.trusted).unwrap_or_default());
+    provider.check_start(&facts.place.folder, facts.modes, brief.model.as_deref(), &trusted)?;
+    Ok(permit)
+}
+
+fn place(step: &Step<'_>, asker: &Asker, brief: &Brief, thread: &ThreadId) -> Result<Place> {
+    let (actor, scratch) = (&asker.actor, ProjectName::scratch());
+    let name = match (&brief.project, actor) {
+        (Some(name), _) => name.as_str(),
+        (None, Actor::Link { .. }) if !brief.from_repository && actor.sees_project(&scratch) => {
+            scratch.as_str()
+        }
+        (None, _) => {
+            let Some(own) = asker.place(step)? else { return Err(unnamed(step, actor, brief)?) };
+            return existing(own);
+        }
+    };
+    let project = projects::find(step, actor, name)?;
+    if project.name.is_scratch() {
+        return Ok(Place {
+            folder: project.folder.join(thread.as_str()),
+            project: Some(project.name),
+        });
+    }
+    existing(Place { project: Some(project.name), folder: project.folder })
+}
+
+fn unnamed(step: &Step<'_>, actor: &Actor, brief: &Brief) -> Result<Error> {
+    let message = match brief.from_repository {
+        true => "a task that is sent from a git repository has to name its project",
+        false => "the task has to name its project",
+    };
+    Ok(Error::new(Code::TargetRequired, message).help(projects::choices(step, actor)?))
+}
+
+fn existing(place: Place) -> Result<Place> {
+    match (&place.project, place.folder.is_dir() && place.folder.to_str().is_some()) {
+        (_, true) => Ok(place),
+        (Some(name), false) => Err(Error::new(
+            Code::ProjectNotFound,
+            format!("the folder of the project \"{name}\" is gone"),
+        )
+        .help("`envlink status` on that machine says where it should be")),
+        (None, false) => Err(Error::new(
+            Code::TargetRequired,
+            format!("cannot work in {}", place.folder.display()),
+        )
+        .help("name a project, or run this from another folder")),
+    }
+}

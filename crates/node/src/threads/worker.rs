@@ -1,0 +1,192 @@
+//! The tasks that drive providers: one for each thread that has a run under way or an agent's
+//! process kept for its next.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use envlink_lifecycle::{Answer, Halt, Outcome, Phase};
+use envlink_policy::{Code, Error, Modes, ThreadId};
+use envlink_providers::{Ending, Provider, Reins, Session, Turn};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+use super::recorder::Recorder;
+use super::runs;
+use crate::node::Node;
+
+/// Pieces of output that may wait for the store, each at most a pipe's worth.
+const EVENTS: usize = 8;
+/// How soon the end of a run is written again after the store refused it.
+const STORE_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Workers {
+    /// Commands come from commits, a few to a run, so these queues need no bound of their own.
+    queues: Mutex<HashMap<ThreadId, mpsc::UnboundedSender<Command>>>,
+    /// An idle agent holds hundreds of megabytes, so no more are kept than may run at once.
+    idle_places: Semaphore,
+    tracker: TaskTracker,
+}
+
+pub(crate) enum Command {
+    Begin(Box<Run>),
+    Resume(Answer),
+    ChangeModes(Modes),
+    /// End the thread's processes, and then this run if it is waiting for that.
+    Stop {
+        run: u32,
+    },
+}
+
+pub(crate) struct Run {
+    pub(super) number: u32,
+    pub(super) provider: Arc<Provider>,
+    pub(super) turn: Turn,
+    pub(super) modes: Modes,
+    pub(super) in_scratch: bool,
+}
+
+struct Worker {
+    node: Node,
+    thread: ThreadId,
+    session: Session,
+    commands: mpsc::UnboundedReceiver<Command>,
+}
+
+impl Workers {
+    pub(crate) fn new(max_running: NonZeroU32) -> Self {
+        let idle_places = Semaphore::new((max_running.get() as usize).min(Semaphore::MAX_PERMITS));
+        Self { queues: Mutex::default(), idle_places, tracker: TaskTracker::new() }
+    }
+
+    pub(crate) fn command(&self, node: &Node, thread: ThreadId, command: Command) {
+        let mut queues = self.queues.lock();
+        let queue = queues.entry(thread.clone()).or_insert_with(|| {
+            let (queue, commands) = mpsc::unbounded_channel();
+            let span = tracing::info_span!("thread", id = %thread);
+            let worker = Worker {
+                node: node.clone(),
+                thread,
+                session: Session::new(node.processes.clone()),
+                commands,
+            };
+            self.tracker.spawn_on(worker.serve().instrument(span), &node.runtime);
+            queue
+        });
+        if queue.send(command).is_err() {
+            tracing::error!("a thread's worker is gone");
+        }
+    }
+
+    pub(crate) fn threads(&self) -> Vec<ThreadId> {
+        self.queues.lock().keys().cloned().collect()
+    }
+
+    /// Resolves once every worker has left, which they do when the node drains.
+    pub(crate) async fn finished(&self) {
+        self.tracker.close();
+        self.tracker.wait().await;
+    }
+}
+
+impl Worker {
+    async fn serve(mut self) {
+        while let Some(command) = self.next().await {
+            match command {
+                Command::Begin(run) => {
+                    let number = run.number;
+                    let ending = self.run(*run).await;
+                    self.record_end(number, Some(ending)).await;
+                }
+                Command::Stop { run } => {
+                    self.session.close().await;
+                    self.record_end(run, None).await;
+                }
+                // These were for a run that has ended meanwhile.
+                Command::Resume(_) | Command::ChangeModes(_) => {}
+            }
+        }
+    }
+
+    /// The next command, or `None` once the worker has closed its agent and left the table.
+    async fn next(&mut self) -> Option<Command> {
+        if let Ok(command) = self.commands.try_recv() {
+            return Some(command);
+        }
+        if self.session.is_open()
+            && let Ok(_place) = self.node.workers.idle_places.try_acquire()
+        {
+            let waiting = tokio::time::timeout(self.node.config.agent_idle, self.commands.recv());
+            if let Some(Ok(command)) = self.node.draining.run_until_cancelled(waiting).await {
+                return command;
+            }
+        }
+        self.session.close().await;
+        // Under the lock, so that no command is left in a queue that nobody reads.
+        let mut queues = self.node.workers.queues.lock();
+        self.commands.try_recv().inspect_err(|_| drop(queues.remove(&self.thread))).ok()
+    }
+
+    async fn run(&mut self, run: Run) -> Ending {
+        let Run { number, provider, turn, modes, in_scratch } = run;
+        let made =
+            if in_scratch { envlink_platform::private::folder(&turn.folder) } else { Ok(()) };
+        if made.is_err() || !turn.folder.is_dir() {
+            return Error::new(
+                Code::ProjectNotFound,
+                "the thread's folder is gone, or cannot be made",
+            )
+            .into();
+        }
+
+        let ((events, heard), (modes, current)) = (mpsc::channel(EVENTS), watch::channel(modes));
+        let (stop, done) = (CancellationToken::new(), CancellationToken::new());
+        let reins = Reins { modes: current, events, stop: stop.clone() };
+        let work = async {
+            let _done = done.drop_guard_ref();
+            self.session.run(&provider, turn, reins).await
+        };
+        let recorder =
+            Recorder::new(self.node.clone(), self.thread.clone(), number, stop.clone(), modes);
+        let (ending, recorded) =
+            tokio::join!(work, recorder.attend(heard, &mut self.commands, &done));
+        if stop.is_cancelled() {
+            self.session.close().await;
+        }
+        recorded.map_or_else(Ending::from, |()| ending)
+    }
+
+    /// Writes how run `number` ended, or, without an ending, that a stop has taken effect.
+    ///
+    /// It tries until the store takes it: otherwise the run would read as running for ever.
+    async fn record_end(&self, number: u32, ending: Option<Ending>) {
+        let has_process = self.session.is_open();
+        let outcome = ending.map(|ending| match ending {
+            Ending::Completed { exit_code } => Outcome::completed(exit_code),
+            Ending::Failed { error, exit_code } => Outcome::failed(error, exit_code),
+            Ending::Stopped => Halt::forced("its provider stopped".into(), None).into(),
+        });
+        loop {
+            let (id, outcome) = (self.thread.clone(), outcome.clone());
+            let written = self.node.step(move |step| {
+                let thread = super::load(step, &id)?;
+                let outcome = match &thread.run().phase {
+                    _ if thread.run().number != number => None,
+                    // The stop is still in the queue, and ends the run once the process is gone.
+                    Phase::Stopping(_) if has_process => None,
+                    Phase::Stopping(halt) => Some(halt.clone().into()),
+                    _ => outcome,
+                };
+                outcome.map_or(Ok(()), |outcome| runs::end(step, thread, outcome))
+            });
+            if written.await.is_ok() || self.node.draining.is_cancelled() {
+                return;
+            }
+            tokio::time::sleep(STORE_PAUSE).await;
+        }
+    }
+}
