@@ -1,1 +1,95 @@
+//! The typed client of a node's control socket. The CLI and the MCP server are built on it.
+//!
+//! This crate is internal to envlink and has no stable API.
 
+use std::io::ErrorKind;
+
+use envlink_api::status::Failure;
+use envlink_api::{Call, Caller, Headers, Replies};
+use envlink_platform::{Home, socket};
+use envlink_policy::{Code, Error, Result};
+use futures::StreamExt;
+use hyper_util::rt::TokioIo;
+use tonic::transport::{Channel, Endpoint};
+
+/// It connects on its first call, and again after the node has restarted.
+#[derive(Clone)]
+pub struct Client {
+    home: Home,
+    channel: Channel,
+    headers: Headers,
+}
+
+/// Tells a connection that could not be made from one that broke, through the layers of tonic.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct NoConnection(ErrorKind);
+
+impl Client {
+    pub fn new(home: Home, caller: Caller) -> Self {
+        let place = home.clone();
+        let connector = tower::service_fn(move |_| {
+            let home = place.clone();
+            async move {
+                socket::connect(&home)
+                    .await
+                    .map(TokioIo::new)
+                    .map_err(|error| NoConnection(error.kind()))
+            }
+        });
+        let channel =
+            Endpoint::from_static("http://envlink").connect_with_connector_lazy(connector);
+        Self { home, channel, headers: Headers::local(caller) }
+    }
+
+    pub async fn call<C: Call>(&self, request: C) -> Result<C::Reply> {
+        request
+            .send(self.channel.clone(), self.headers.clone())
+            .await
+            .map_err(|failure| self.error(failure))
+    }
+
+    pub async fn stream<T: 'static, C: Call<Reply = Replies<T>>>(
+        &self,
+        request: C,
+    ) -> Result<Replies<T, Error>> {
+        let (replies, client) = (self.call(request).await?, self.clone());
+        Ok(replies.map(move |reply| reply.map_err(|failure| client.error(failure))).boxed())
+    }
+
+    fn error(&self, failure: Failure) -> Error {
+        let status = match failure {
+            Failure::Refused(error) => return error,
+            Failure::TooLarge => {
+                return Error::new(
+                    Code::LimitExceeded,
+                    "the request is far over the limit on its size",
+                )
+                .help("a task or message may have 120000 characters");
+            }
+            Failure::Unreadable => {
+                return Error::new(
+                    Code::NodeUnreachable,
+                    "the node is another version of envlink than this program",
+                )
+                .help("restart `envlink serve`");
+            }
+            Failure::Transport(status) => status,
+        };
+        let mut causes =
+            std::iter::successors(std::error::Error::source(&*status), |error| error.source());
+        let home = self.home.path().display();
+        let (message, help) = match causes.find_map(|error| error.downcast_ref()) {
+            Some(NoConnection(ErrorKind::PermissionDenied)) => (
+                format!("the node in {home} is another user's"),
+                "run this as that user, or choose another --home",
+            ),
+            Some(_) => (format!("no node is running in {home}"), "start it with `envlink serve`"),
+            None => (
+                format!("the node in {home} stopped before it had answered"),
+                "start it again with `envlink serve`",
+            ),
+        };
+        Error::new(Code::NodeUnreachable, message).help(help)
+    }
+}

@@ -1,0 +1,160 @@
+//! The command line. Each command's own flags are declared beside the code that reads them.
+
+pub(crate) mod grant;
+
+use std::error::Error as _;
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+use envlink_policy::Error;
+use envlink_policy::text::one_line;
+
+use crate::commands::{
+    approvals, audit, invite, links, mcp, project, run, serve, show, tasks, threads,
+};
+use crate::output::{Exit, Output};
+
+/// Link machines, and delegate tasks between them within the access that each owner approved.
+#[derive(Debug, Parser)]
+#[command(
+    name = "envlink",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Example:
+  box$    envlink serve
+  laptop$ envlink serve
+  laptop$ ssh box envlink invite --access full-access | envlink link -
+  laptop$ envlink run --on box --project scratch --provider shell 'uname -a'
+
+A PEER is a label, an id or the beginning of an id. An ID is a task's or a thread's, or its beginning.
+Exit status: 0 done, 1 the task did not complete, 2 usage or config, 3 refused, 4 unreachable."
+)]
+pub(crate) struct Args {
+    /// The node's folder [default: the platform's usual one]
+    #[arg(long, global = true, value_name = "DIR", env = envlink_node::HOME_VARIABLE, hide_env_values = true, help_heading = "Global options")]
+    pub(crate) home: Option<PathBuf>,
+    /// Print exactly one JSON value, also for an error
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub(crate) json: bool,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// See it work, on two throwaway nodes on this machine
+    #[command(after_help = "Example:\n  envlink demo")]
+    Demo,
+    /// Run this machine's node
+    Serve(serve::Serve),
+    /// Show this node, its providers, links and warnings
+    #[command(after_help = "Example:\n  envlink status")]
+    Status,
+    /// Manage the folders in which linked machines may work
+    #[command(subcommand)]
+    Project(project::Project),
+
+    /// Let another machine in: print an invite for it
+    Invite(invite::Invite),
+    /// Redeem an invite, to be able to delegate to the machine that made it
+    Link(links::Link),
+    /// List the machines that this one may call, and those that may call it
+    #[command(after_help = "Example:\n  envlink links")]
+    Links,
+    /// Change what a machine may do here
+    Access(links::Access),
+    /// End a machine's access here, and stop its work
+    #[command(after_help = "Example:\n  envlink revoke laptop")]
+    Revoke(links::Peer),
+    /// Give up this machine's link to another
+    #[command(after_help = "Example:\n  envlink unlink box")]
+    Unlink(links::Peer),
+
+    /// Delegate a task, and stream its output until it ends
+    Run(run::Run),
+    /// List the tasks that were delegated from this machine
+    Tasks(tasks::Tasks),
+    /// Wait until tasks end, report or need a person
+    Wait(tasks::Wait),
+    /// List the threads that run on a machine, children under their parents
+    Threads(threads::Threads),
+    /// Show a task, or a thread and its transcript
+    Show(show::Show),
+    /// Send a follow-up to a thread
+    Send(threads::Send),
+    /// Stop a task or a thread, and everything below it
+    Stop(tasks::Stop),
+    /// Set the runtime mode of a thread on this machine
+    Mode(threads::Mode),
+
+    /// List what waits for a person, here and on linked machines
+    Approvals(approvals::Approvals),
+    /// Allow what an approval asks for
+    Approve(approvals::Approve),
+    /// Refuse what an approval asks for
+    Deny(approvals::Deny),
+    /// Show pairings, access changes, starts, approvals and refusals
+    Audit(audit::Audit),
+
+    /// Serve the tools to an agent, by MCP over standard input and output
+    Mcp(mcp::Mcp),
+    /// Call one of the MCP tools, and print its result
+    Tool(mcp::Tool),
+}
+
+impl Args {
+    /// Prints the help, the version or the mistake, if that is what the arguments come to.
+    pub(crate) fn read() -> Result<Self, Exit> {
+        Self::try_parse().map_err(|problem| {
+            let json =
+                std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+            let own = problem.source().and_then(|source| source.downcast_ref::<Error>());
+            match (own, problem.use_stderr()) {
+                (Some(error), _) => Output::new(json).error(error),
+                (None, true) if json => Output::new(json).error(&usage_error(&problem)),
+                (None, is_mistake) => {
+                    // If the stream is closed, there is nobody to tell.
+                    let _ = problem.print();
+                    if is_mistake { Exit::Usage } else { Exit::Done }
+                }
+            }
+        })
+    }
+}
+
+fn usage_error(problem: &clap::Error) -> Error {
+    let text = problem.render().to_string();
+    let message = match problem.kind() {
+        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => "a command is missing".to_owned(),
+        _ => text
+            .split("\n\n")
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" "),
+    };
+    Error::invalid(one_line(message.trim_start_matches("error: "), 500))
+        .help("add --help to see the usage")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::Args;
+
+    #[test]
+    fn every_command_shows_an_example() {
+        fn check(command: &clap::Command) {
+            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let name = command.get_name();
+            assert!(examples.starts_with("Example") && examples.contains(name), "{name}");
+            command.get_subcommands().for_each(check);
+        }
+        Args::command().debug_assert();
+        check(&Args::command());
+    }
+}

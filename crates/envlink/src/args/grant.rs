@@ -1,0 +1,92 @@
+//! The options of a grant, which `invite` and `access` share.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use envlink_policy::text::quoted;
+use envlink_policy::{
+    Access, Answerer, Error, GrantChange, ProjectName, ProviderId, Result, Sight, duration,
+};
+
+/// A value, or the word that lifts the limit. clap would take a bare `Option` for "not given".
+type OrNone<T> = std::option::Option<T>;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Grant options")]
+pub(crate) struct GrantOptions {
+    /// Open only this project; repeat for more [default: all, present and future]
+    #[arg(long = "project", value_name = "PROJECT")]
+    projects: Vec<ProjectName>,
+    /// Open all projects again
+    #[arg(long, conflicts_with = "projects")]
+    all_projects: bool,
+    /// Open only this provider; repeat for more [default: all, present and future]
+    #[arg(long = "provider", value_name = "PROVIDER")]
+    providers: Vec<ProviderId>,
+    /// Open all providers again
+    #[arg(long, conflicts_with = "providers")]
+    all_providers: bool,
+    /// Who answers its approvals: "here", or also the "caller", who can then approve anything [default: here]
+    #[arg(long, value_name = "WHERE")]
+    approvals: Option<Answerer>,
+    /// Which threads it may read: its "own", or "all" in its projects [default: own]
+    #[arg(long, value_name = "WHICH")]
+    see: Option<Sight>,
+    /// How many of its runs go at once, or "none" for no limit of its own
+    #[arg(long, value_name = "N", value_parser = count)]
+    max_running: Option<OrNone<NonZeroU32>>,
+    /// When its access ends, such as 12h or 30d, or "never" [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = life)]
+    expires: Option<OrNone<Duration>>,
+    /// Let its threads use this machine's own links (--no-onward to undo)
+    #[arg(long, overrides_with = "no_onward")]
+    onward: bool,
+    #[arg(long, hide = true)]
+    no_onward: bool,
+    /// Keep it out of your checkouts (--no-worktree-only to undo)
+    #[arg(long, overrides_with = "no_worktree_only")]
+    worktree_only: bool,
+    #[arg(long, hide = true)]
+    no_worktree_only: bool,
+    /// Let it bring a repository that is not yet here (--no-new-repos to undo)
+    #[arg(long, overrides_with = "no_new_repos")]
+    new_repos: bool,
+    #[arg(long, hide = true)]
+    no_new_repos: bool,
+}
+
+impl GrantOptions {
+    pub(crate) fn with(self, access: Option<Access>) -> GrantChange {
+        let switch = |on: bool, off: bool| (on || off).then_some(on);
+        GrantChange {
+            access,
+            projects: selection(self.projects, self.all_projects),
+            providers: selection(self.providers, self.all_providers),
+            approvals: self.approvals,
+            see: self.see,
+            max_running: self.max_running,
+            expires_in: self.expires,
+            onward: switch(self.onward, self.no_onward),
+            worktree_only: switch(self.worktree_only, self.no_worktree_only),
+            new_repos: switch(self.new_repos, self.no_new_repos),
+        }
+    }
+}
+
+fn selection<T>(names: Vec<T>, all: bool) -> Option<Option<Vec<T>>> {
+    if names.is_empty() { all.then_some(None) } else { Some(Some(names)) }
+}
+
+fn count(text: &str) -> Result<Option<NonZeroU32>> {
+    let number = || {
+        text.parse().map_err(|_| {
+            Error::invalid(format!("{} is not a number of runs", quoted(text)))
+                .help("give a number above zero, or none")
+        })
+    };
+    (text != "none").then(number).transpose()
+}
+
+fn life(text: &str) -> Result<Option<Duration>> {
+    (text != "never").then(|| duration::parse(text)).transpose()
+}

@@ -1,0 +1,71 @@
+//! One module for each family of commands.
+
+pub(crate) mod approvals;
+pub(crate) mod audit;
+mod demo;
+mod follow;
+pub(crate) mod invite;
+pub(crate) mod links;
+pub(crate) mod mcp;
+mod pages;
+pub(crate) mod project;
+mod prompt;
+pub(crate) mod run;
+pub(crate) mod serve;
+pub(crate) mod show;
+mod status;
+pub(crate) mod tasks;
+pub(crate) mod threads;
+
+use envlink_api::Caller;
+use envlink_client::Client;
+use envlink_node::CREDENTIAL_VARIABLE;
+use envlink_platform::Home;
+use envlink_policy::{Error, Result};
+
+use crate::args::{Args, Command};
+use crate::output::{Exit, Output};
+
+pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
+    let home = || {
+        args.home.as_deref().map_or_else(Home::usual, Home::at).map_err(|cause| {
+            Error::invalid(format!("cannot find the node's home: {cause}"))
+                .help("name a folder with --home")
+        })
+    };
+    let client = || home().map(|home| Client::new(home, caller()));
+    match args.command {
+        Command::Demo => demo::run(output).await,
+        Command::Serve(command) => command.run(&home()?, output).await,
+        Command::Status => status::run(&client()?, output).await,
+        Command::Project(command) => command.run(&client()?, output).await,
+        Command::Invite(command) => command.run(&client()?, output).await,
+        Command::Link(command) => command.run(&client()?, output).await,
+        Command::Links => links::list(&client()?, output).await,
+        Command::Access(command) => command.run(&client()?, output).await,
+        Command::Revoke(peer) => peer.revoke(&client()?, output).await,
+        Command::Unlink(peer) => peer.unlink(&client()?, output).await,
+        Command::Run(command) => command.run(&client()?, output).await,
+        Command::Tasks(command) => command.run(&client()?, output).await,
+        Command::Wait(command) => command.run(&client()?, output).await,
+        Command::Threads(command) => command.run(&client()?, output).await,
+        Command::Show(command) => command.run(&client()?, output).await,
+        Command::Send(command) => command.run(&client()?, output).await,
+        Command::Stop(command) => command.run(&client()?, output).await,
+        Command::Mode(command) => command.run(&client()?, output).await,
+        Command::Approvals(command) => command.run(&client()?, output).await,
+        Command::Approve(command) => command.run(&client()?, output).await,
+        Command::Deny(command) => command.run(&client()?, output).await,
+        Command::Audit(command) => command.run(&client()?, output).await,
+        Command::Mcp(command) => command.run(home()?, caller()).await,
+        Command::Tool(command) => command.run(&client()?, output).await,
+    }
+}
+
+fn caller() -> Caller {
+    Caller {
+        folder: std::env::current_dir().ok(),
+        client: None,
+        credential: std::env::var(CREDENTIAL_VARIABLE).ok().map(Into::into),
+    }
+}

@@ -1,0 +1,80 @@
+//! `demo`: the whole story, played with the real commands on two throwaway nodes.
+
+mod machine;
+
+use envlink_platform::signal;
+use envlink_policy::{Code, Error, Result};
+use machine::{Machine, Stage};
+use serde_json::json;
+
+use crate::output::{Exit, Output};
+
+const GREETING: &str = "Hello from a file that only box has.";
+
+pub(super) async fn run(output: Output) -> Result<Exit> {
+    let interrupted = signal::termination().map_err(failed)?;
+    let folder = tempfile::Builder::new().prefix("envlink-demo-").tempdir().map_err(failed)?;
+    let stage = Stage { folder: folder.path(), output };
+    let (mut laptop, mut target) = (Machine::new(stage, "laptop")?, Machine::new(stage, "box")?);
+
+    let outcome = tokio::select! {
+        outcome = play(stage, &mut laptop, &mut target) => outcome,
+        () = interrupted => Err(failed("it was interrupted")),
+    };
+    tokio::join!(laptop.shut_down(), target.shut_down());
+    folder.close().map_err(failed)?;
+    let summary = outcome?;
+    output.result(&summary, |_| {
+        "\nThat is all. Both nodes are stopped, and their folders are gone.".to_owned()
+    })
+}
+
+async fn play(
+    stage: Stage<'_>,
+    laptop: &mut Machine<'_>,
+    target: &mut Machine<'_>,
+) -> Result<serde_json::Value> {
+    stage.narrate("Two machines, played here by two nodes on loopback. Each runs its own node.");
+    laptop.serve().await?;
+    target.serve().await?;
+    std::fs::create_dir(target.folder().join("app")).map_err(failed)?;
+    std::fs::write(target.folder().join("app/hello.txt"), format!("{GREETING}\n"))
+        .map_err(failed)?;
+    target.enter(&["project", "add", "app"]).finish(Exit::Done).await?;
+
+    stage.narrate("The owner of box decides what laptop may do there. One line pairs them.");
+    let invite = ["invite", "--access", "approval-required"];
+    laptop.show(&format!("ssh box envlink {} | envlink link -", invite.join(" ")));
+    let invite = target.start(&invite).keep_output().finish(Exit::Done).await?;
+    laptop.start(&["link", &invite]).finish(Exit::Done).await?;
+
+    stage.narrate("laptop sends a command. With this access, it waits for a person at box.");
+    let run = ["run", "--on", "box", "--project", "app", "--provider", "shell"];
+    let mut command = laptop.enter(&[&run[..], &["cat hello.txt"]].concat());
+    let advice = command.read_until("envlink approve ").await?;
+    let id =
+        advice.split(['`', ' ']).skip_while(|word| *word != "approve").nth(1).unwrap_or_default();
+    target.enter(&["approve", id]).finish(Exit::Done).await?;
+    stage.narrate("Now it runs on box, and its output arrives on laptop.");
+    let printed = command.finish(Exit::Done).await?;
+    if printed.trim() != GREETING {
+        return Err(failed("the command's output did not come back"));
+    }
+
+    stage.narrate(
+        "More than box approved is refused before anything is sent, and the refusal says why.",
+    );
+    laptop
+        .enter(&[&run[..], &["--mode", "full-access", "cat hello.txt"]].concat())
+        .finish(Exit::Refused)
+        .await?;
+
+    stage.narrate("box has a record of everything, and can end the link at any time.");
+    target.enter(&["audit"]).finish(Exit::Done).await?;
+    target.enter(&["revoke", "laptop"]).finish(Exit::Done).await?;
+    Ok(json!({ "output": printed }))
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::OrchestrationError, format!("the demo failed: {cause}"))
+}

@@ -1,0 +1,163 @@
+//! A machine in the demo: a node, and a terminal in which commands are typed.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use envlink_node::{CREDENTIAL_VARIABLE, HOME_VARIABLE};
+use envlink_platform::keeper::{self, Input};
+use envlink_policy::Result;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
+use tokio::process::{Child, ChildStderr, Command};
+
+use super::failed;
+use crate::output::{self, Exit, Output};
+
+/// Far longer than any step takes, so that a fault ends the demo instead of hanging it.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub(super) struct Stage<'a> {
+    pub(super) folder: &'a Path,
+    pub(super) output: Output,
+}
+
+pub(super) struct Machine<'a> {
+    stage: Stage<'a>,
+    label: &'static str,
+    node: Option<Child>,
+}
+
+/// A command that has been started.
+pub(super) struct Typed<'a> {
+    stage: Stage<'a>,
+    started: io::Result<(Child, Lines<BufReader<ChildStderr>>)>,
+    shows_output: bool,
+}
+
+impl Stage<'_> {
+    pub(super) fn narrate(self, text: &str) {
+        self.print(&format!("\n# {text}"));
+    }
+
+    fn print(self, text: &str) {
+        if self.output.is_json() { output::progress(text.trim_end()) } else { output::line(text) }
+    }
+}
+
+impl<'a> Machine<'a> {
+    pub(super) fn new(stage: Stage<'a>, label: &'static str) -> Result<Self> {
+        let machine = Self { stage, label, node: None };
+        std::fs::create_dir(machine.folder()).map_err(failed)?;
+        Ok(machine)
+    }
+
+    pub(super) fn folder(&self) -> PathBuf {
+        self.stage.folder.join(self.label)
+    }
+
+    /// Returns once the node listens. It runs under a keeper, so it ends however the demo does.
+    pub(super) async fn serve(&mut self) -> Result<()> {
+        self.show("envlink serve");
+        let program = std::env::current_exe().map_err(failed)?.into_os_string();
+        let words = ["serve", "--label", self.label, "--listen", "127.0.0.1:0"].map(Into::into);
+        let command =
+            keeper::command(Input::Nothing, &[&[program], &words[..]].concat()).map_err(failed)?;
+        let node = self.node.insert(
+            self.settle_in(&mut command.into()).env("RUST_LOG", "off").spawn().map_err(failed)?,
+        );
+
+        let mut lines =
+            BufReader::new(node.stdout.take().ok_or_else(|| failed("no pipe"))?).lines();
+        if within(lines.next_line()).await?.is_some() {
+            return Ok(());
+        }
+        let mut complaint = String::new();
+        if let Some(mut stderr) = node.stderr.take() {
+            within(stderr.read_to_string(&mut complaint)).await?;
+        }
+        Err(failed(format_args!("a node did not start: {}", complaint.trim())))
+    }
+
+    pub(super) async fn shut_down(&mut self) {
+        // Waiting closes the keeper's input, and it exits once the node has.
+        if let Some(node) = &mut self.node {
+            let _ = within(node.wait()).await;
+        }
+    }
+
+    pub(super) fn show(&self, line: &str) {
+        self.stage.print(&format!("{}$ {line}", self.label));
+    }
+
+    /// Shows a command as a person would type it, and starts it.
+    pub(super) fn enter(&self, words: &[&str]) -> Typed<'a> {
+        let quoted = words
+            .iter()
+            .map(|word| if word.contains(' ') { format!(" '{word}'") } else { format!(" {word}") });
+        self.show(&format!("envlink{}", quoted.collect::<String>()));
+        self.start(words)
+    }
+
+    pub(super) fn start(&self, words: &[&str]) -> Typed<'a> {
+        let started = std::env::current_exe().and_then(|program| {
+            let mut command = Command::new(program);
+            command.args(words).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            let mut child = self.settle_in(&mut command).kill_on_drop(true).spawn()?;
+            let stderr = child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?;
+            Ok((child, BufReader::new(stderr).lines()))
+        });
+        Typed { stage: self.stage, started, shows_output: true }
+    }
+
+    fn settle_in<'c>(&self, command: &'c mut Command) -> &'c mut Command {
+        command
+            .current_dir(self.folder())
+            .env(HOME_VARIABLE, self.folder().join("home"))
+            .env_remove(CREDENTIAL_VARIABLE)
+    }
+}
+
+impl Typed<'_> {
+    /// Its output is for the next command, and not for the screen.
+    pub(super) fn keep_output(self) -> Self {
+        Self { shows_output: false, ..self }
+    }
+
+    /// Shows its progress up to the line that holds `text`, and returns that line.
+    pub(super) async fn read_until(&mut self, text: &str) -> Result<String> {
+        let (_, progress) = self.started.as_mut().map_err(failed)?;
+        while let Some(line) = within(progress.next_line()).await? {
+            self.stage.print(&line);
+            if line.contains(text) {
+                return Ok(line);
+            }
+        }
+        Err(failed("a command ended too early"))
+    }
+
+    /// Shows the rest, checks how it exits, and returns its standard output.
+    pub(super) async fn finish(self, expected: Exit) -> Result<String> {
+        let (child, mut progress) = self.started.map_err(failed)?;
+        while let Some(line) = within(progress.next_line()).await? {
+            self.stage.print(&line);
+        }
+        let ended = within(child.wait_with_output()).await?;
+        let printed = String::from_utf8_lossy(&ended.stdout).into_owned();
+        if self.shows_output {
+            self.stage.print(&printed);
+        }
+        match ended.status.code() == Some(expected as i32) {
+            true => Ok(printed),
+            false => Err(failed(format_args!("that command ended with {}", ended.status))),
+        }
+    }
+}
+
+async fn within<T>(step: impl Future<Output = io::Result<T>>) -> Result<T> {
+    tokio::time::timeout(PATIENCE, step)
+        .await
+        .map_err(|_| failed("a step took too long"))?
+        .map_err(failed)
+}

@@ -1,0 +1,136 @@
+//! `link`, `links`, `access`, `revoke` and `unlink`.
+
+use envlink_api::{ChangeGrant, DeleteLink, Links, ListLinks, RedeemInvite, RevokeGrant};
+use envlink_client::Client;
+use envlink_policy::{Answerer, Label, Result};
+
+use crate::args::grant::GrantOptions;
+use crate::input;
+use crate::output::{self, Exit, Output};
+use crate::table::{table, when};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  ssh box envlink invite --access auto | envlink link -")]
+pub(crate) struct Link {
+    /// The line that `envlink invite` printed, or - to read it from standard input
+    #[arg(required = true)]
+    invite: Vec<String>,
+    /// What to call that machine here [default: the name that it suggests]
+    #[arg(long = "as", value_name = "LABEL")]
+    label: Option<Label>,
+    /// Where to reach it, in place of the invite's addresses; repeat for more
+    #[arg(long = "address", value_name = "HOST:PORT")]
+    addresses: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  envlink access laptop auto --project app\n\nOptions that are left out stay as they are. Work that is no longer covered is interrupted."
+)]
+pub(crate) struct Access {
+    peer: String,
+    /// read-only, approval-required, auto-accept-edits, auto or full-access
+    access: Option<envlink_policy::Access>,
+    #[command(flatten)]
+    options: GrantOptions,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Peer {
+    peer: String,
+}
+
+impl Link {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let invite = input::invite(&self.invite)?.into();
+        let link = client
+            .call(RedeemInvite { invite, label: self.label, addresses: self.addresses })
+            .await?;
+        output.result(&link, |link| {
+            let approvals = match (link.access, link.approvals) {
+                (envlink_policy::Access::ReadOnly | envlink_policy::Access::FullAccess, _) => {
+                    String::new()
+                }
+                (_, Answerer::Caller) => " You answer its approvals here.".to_owned(),
+                (_, Answerer::Here) => format!(" Its approvals are answered on {}.", link.label),
+            };
+            format!("Linked to \"{}\" with {} access.{approvals}", link.label, link.access)
+        })
+    }
+}
+
+impl Access {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let changed = client
+            .call(ChangeGrant { peer: self.peer, change: self.options.with(self.access) })
+            .await?;
+        let (label, before, after) = (&changed.after.label, &changed.before, &changed.after.grant);
+        if after.approvals == Answerer::Caller && before.approvals != Answerer::Caller {
+            output::attention(
+                "note",
+                &format!(
+                    "the person at \"{label}\" can now approve anything, any command included"
+                ),
+            );
+        }
+        output.result(&changed, |_| match before == after {
+            true => format!("\"{label}\" has {after}. Nothing was changed."),
+            false => format!("The grant of \"{label}\":\n  before: {before}\n  after:  {after}"),
+        })
+    }
+}
+
+impl Peer {
+    pub(crate) async fn revoke(self, client: &Client, output: Output) -> Result<Exit> {
+        output.result(&client.call(RevokeGrant { peer: self.peer }).await?, |grant| {
+            format!(
+                "Revoked the access of \"{}\". Its work here is stopped, and its records stay.",
+                grant.label
+            )
+        })
+    }
+
+    pub(crate) async fn unlink(self, client: &Client, output: Output) -> Result<Exit> {
+        let unlinked = client.call(DeleteLink { peer: self.peer }).await?;
+        unlinked.note.iter().for_each(|note| output::attention("warning", note));
+        output.result(&unlinked, |unlinked| format!("Gave up the link to \"{}\".", unlinked.label))
+    }
+}
+
+pub(super) async fn list(client: &Client, output: Output) -> Result<Exit> {
+    output.result(&client.call(ListLinks {}).await?, |Links { links, grants, .. }| {
+        let rows = grants.iter().map(|grant| {
+            [
+                grant.label.to_string(),
+                grant.environment_id.short().into(),
+                grant.status.to_string(),
+                grant.grant.to_string(),
+            ]
+        });
+        let grants = table(
+            ["GRANTED TO", "ID", "STATUS", "GRANT"],
+            rows,
+            "No machine has access here. `envlink invite` lets one in.\n",
+        );
+        let errors = links.iter().filter_map(|link| link.last_error.as_ref());
+        let errors: String = errors.map(|error| format!("  {}\n", error.message)).collect();
+        format!("{}{errors}\n{grants}", link_table(links))
+    })
+}
+
+pub(super) fn link_table(links: &[envlink_api::Link]) -> String {
+    let rows = links.iter().map(|link| {
+        let expiry =
+            link.expires_at.map(|expiry| format!(", ends {}", when(expiry))).unwrap_or_default();
+        [
+            link.label.to_string(),
+            link.environment_id.short().into(),
+            link.status.to_string(),
+            format!("{}{expiry}", link.access),
+            when(link.last_reached_at),
+            link.addresses.join(", "),
+        ]
+    });
+    let empty = "No links to other machines. `envlink link` makes one from an invite.\n";
+    table(["LINK TO", "ID", "STATUS", "ACCESS", "REACHED", "ADDRESSES"], rows, empty)
+}

@@ -1,0 +1,54 @@
+//! `mcp` and `tool`.
+
+use envlink_api::{Caller, ClientApproval};
+use envlink_client::Client;
+use envlink_platform::Home;
+use envlink_policy::{Access, Error, Label, Result};
+
+use crate::input;
+use crate::output::{Exit, Output};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  claude mcp add envlink -- envlink mcp --access auto")]
+pub(crate) struct Mcp {
+    /// The most that the agent's tasks may get: read-only, approval-required, auto-accept-edits, auto or full-access
+    #[arg(long, default_value = "approval-required")]
+    access: Access,
+    /// Tells apart agents that work in the same folder
+    #[arg(long, default_value = "default")]
+    name: Label,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  envlink tool delegate_task '{\"task\": \"run the tests\", \"target\": {\"environmentId\": \"box\"}}'"
+)]
+pub(crate) struct Tool {
+    /// The tool. Without one, the tools are listed
+    name: Option<String>,
+    /// Its arguments, or - to read them from standard input
+    #[arg(value_name = "JSON", default_value = "{}")]
+    arguments: String,
+}
+
+impl Mcp {
+    /// Inside a thread, the node takes the caller for that thread, whatever the flags say.
+    pub(crate) async fn run(self, home: Home, caller: Caller) -> Result<Exit> {
+        let client = Some(ClientApproval { name: self.name, access: self.access });
+        envlink_mcp::serve(Client::new(home, Caller { client, ..caller })).await?;
+        Ok(Exit::Done)
+    }
+}
+
+impl Tool {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let Some(name) = self.name else {
+            return output.result(&envlink_mcp::listing(), |_| String::new());
+        };
+        let arguments = serde_json::from_str(&input::text(self.arguments)?).map_err(|cause| {
+            Error::invalid(format!("the arguments are not JSON: {cause}"))
+                .help("give one JSON object, in single quotes")
+        })?;
+        output.result(&envlink_mcp::call(client, &name, arguments).await?, |_| String::new())
+    }
+}

@@ -1,0 +1,42 @@
+//! Reading a list that the node gives in pages.
+
+use envlink_api::Page;
+use envlink_policy::Result;
+
+use crate::output::{self, Output};
+
+/// As many as fit a screen or two.
+const FOR_READING: usize = 50;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Pages {
+    /// Show only the newest N [default: 50, or with --json all]
+    #[arg(long, value_name = "N")]
+    limit: Option<std::num::NonZeroUsize>,
+}
+
+impl Pages {
+    /// The newest entries, and the cursor after them if there are more.
+    pub(super) async fn read<T>(
+        &self,
+        output: Output,
+        fetch: impl AsyncFn(Page) -> Result<(Vec<T>, Option<String>)>,
+    ) -> Result<(Vec<T>, Option<String>)> {
+        let most =
+            self.limit.map_or(if output.is_json() { usize::MAX } else { FOR_READING }, Into::into);
+        let (mut entries, mut cursor) = (Vec::new(), None);
+        loop {
+            let limit = Some((most - entries.len()).try_into().unwrap_or(u32::MAX));
+            let (page, next) = fetch(Page { cursor, limit }).await?;
+            let is_last = page.is_empty() || next.is_none();
+            entries.extend(page);
+            if is_last || entries.len() >= most {
+                if !is_last && !output.is_json() {
+                    output::progress(&format!("These are the newest {most}. --limit shows more."));
+                }
+                return Ok((entries, next));
+            }
+            cursor = next;
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! `project`.
+
+use std::path::PathBuf;
+
+use envlink_api::{AddProject, ListProjects, RemoveProject, TrustProject};
+use envlink_client::Client;
+use envlink_policy::text::quoted;
+use envlink_policy::{Error, ProjectName, Result, RuntimeMode, words};
+
+use crate::output::{Exit, Output};
+use crate::table::{or_dash, table};
+
+#[derive(Debug, clap::Subcommand)]
+#[command(after_help = "Example:\n  envlink project add ~/src/app")]
+pub(crate) enum Project {
+    /// Register a folder
+    #[command(
+        after_help = "Example:\n  envlink project add ~/src/app --default-mode auto-accept-edits"
+    )]
+    Add {
+        dir: PathBuf,
+        /// What callers call it [default: the folder's name]
+        #[arg(long)]
+        name: Option<ProjectName>,
+        /// The broadest mode that a task gets without naming one
+        #[arg(long, value_name = "MODE")]
+        default_mode: Option<RuntimeMode>,
+    },
+    /// List the projects
+    #[command(after_help = "Example:\n  envlink project list --on box")]
+    List {
+        /// List those that a linked machine has opened to this one
+        #[arg(long, value_name = "PEER")]
+        on: Option<String>,
+    },
+    /// Forget a project. Its folder stays
+    #[command(after_help = "Example:\n  envlink project remove app")]
+    Remove { name: String },
+    /// Accept the agent configuration that is in a project's folder now
+    #[command(after_help = "Example:\n  envlink project trust app")]
+    Trust { name: String },
+}
+
+impl Project {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let folder = |project: &envlink_api::Project| {
+            or_dash(project.path.as_ref().map(|path| path.display()))
+        };
+        match self {
+            Self::Add { dir, name, default_mode } => {
+                // The node's working folder is not this one.
+                let path =
+                    std::path::absolute(envlink_platform::expand_tilde(&dir)).map_err(|_| {
+                        Error::invalid(format!(
+                            "{} is not a folder",
+                            quoted(&dir.to_string_lossy())
+                        ))
+                    })?;
+                let added = client.call(AddProject { path, name, default_mode }).await?;
+                output.result(&added, |project| {
+                    format!("The project \"{}\" is {}.", project.name, folder(project))
+                })
+            }
+            Self::List { on } => {
+                output.result(&client.call(ListProjects { environment: on }).await?, |list| {
+                    let rows = list.projects.iter().map(|project| {
+                        let place = if project.name.is_scratch() {
+                            "an empty one for each thread".into()
+                        } else {
+                            folder(project)
+                        };
+                        [project.name.to_string(), or_dash(project.default_runtime_mode), place]
+                    });
+                    table(
+                        ["PROJECT", "DEFAULT MODE", "FOLDER"],
+                        rows,
+                        "No projects are open to you.",
+                    )
+                })
+            }
+            Self::Remove { name } => {
+                output.result(&client.call(RemoveProject { name }).await?, |project| {
+                    format!("Removed the project \"{}\". Its folder is untouched.", project.name)
+                })
+            }
+            Self::Trust { name } => {
+                output.result(&client.call(TrustProject { name }).await?, |trusted| {
+                    let name = &trusted.project.name;
+                    match trusted.files.as_slice() {
+                        [] => format!(
+                            "\"{name}\" holds no agent configuration that needs your trust."
+                        ),
+                        files => format!(
+                            "Trusted in \"{name}\", until they change: {}.",
+                            words::list(files, "and")
+                        ),
+                    }
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! `run`.
+
+use envlink_api::{Delegate, Preview, PreviewStart};
+use envlink_client::Client;
+use envlink_lifecycle::Brief;
+use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, words};
+
+use super::follow::Follower;
+use crate::input;
+use crate::output::{self, Exit, Output};
+
+/// A mode, or `inherit`. clap would take a bare `Option` for "not given".
+type OrInherit = std::option::Option<RuntimeMode>;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  envlink run --on box --project app --provider shell 'cargo test'
+  envlink run --on box --project app 'make the flaky upload test pass'
+
+Ctrl-C stops the task. Closing the terminal leaves it running.")]
+pub(crate) struct Run {
+    /// What to do, in quotes, or - to read it from standard input
+    task: String,
+    /// The machine to run it on [default: this one]
+    #[arg(long, value_name = "PEER")]
+    on: Option<String>,
+    /// The project to run it in [default: this folder, or on another machine "scratch"]
+    #[arg(long)]
+    project: Option<String>,
+    /// An agent, or "shell" to run the task as a command [default: that machine's default agent]
+    #[arg(long)]
+    provider: Option<String>,
+    /// The agent's model
+    #[arg(long)]
+    model: Option<String>,
+    /// approval-required, auto-accept-edits, auto or full-access [default: the broadest allowed]
+    #[arg(long, value_parser = RuntimeMode::or_inherit)]
+    mode: Option<OrInherit>,
+    /// Plan, and change nothing
+    #[arg(long)]
+    plan: bool,
+    /// Work in the project's folder as it is there
+    #[arg(long)]
+    shared: bool,
+    /// What lists call it [default: its first line]
+    #[arg(long)]
+    title: Option<String>,
+    /// Makes the command safe to repeat: the same key gives the same task
+    #[arg(long)]
+    key: Option<String>,
+    /// Print the task's id and leave it running
+    #[arg(long)]
+    detach: bool,
+    /// If the link is down, fail instead of waiting for it
+    #[arg(long)]
+    no_queue: bool,
+    /// Say how it would run, and start nothing
+    #[arg(long, conflicts_with = "detach")]
+    dry_run: bool,
+}
+
+impl Run {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let Self { task, on: environment, project, provider, model, title, key, .. } = self;
+        let asked = Asked {
+            runtime: self.mode.flatten(),
+            interaction: self.plan.then_some(InteractionMode::Plan),
+        };
+        let brief = Brief {
+            message: input::text(task)?,
+            title,
+            project,
+            provider,
+            model,
+            asked,
+            ..Brief::default()
+        };
+        if self.dry_run {
+            return output
+                .result(&client.call(PreviewStart { environment, brief }).await?, describe);
+        }
+
+        let request = Delegate { environment, brief, key, fail_if_unreachable: self.no_queue };
+        if self.detach {
+            let task = client.call(request).await?;
+            task.note
+                .iter()
+                .filter(|_| task.child_thread_id.is_none())
+                .for_each(|note| output::progress(note));
+            return output.result(&task, |task| task.task_id.to_string());
+        }
+        // From before the task exists, so that no Ctrl-C leaves one running.
+        let interrupts = envlink_platform::signal::interrupts().map_err(|cause| {
+            Error::new(Code::OrchestrationError, format!("cannot listen for Ctrl-C: {cause}"))
+        })?;
+        let task = client.call(request).await?;
+        Follower::new(client, output, task).stopping_on(interrupts).follow().await
+    }
+}
+
+fn describe(preview: &Preview) -> String {
+    let limits =
+        preview.limited_by.iter().map(|limit| format!("{} ({})", limit.source, limit.mode));
+    let held = match preview.limited_by.is_empty() {
+        true => String::new(),
+        false => format!(", held there by {}", words::list(limits, "and")),
+    };
+    let place = preview.project_id.as_ref().map(|name| format!("the project \"{name}\""));
+    let plan = if preview.interaction_mode == InteractionMode::Plan { " in plan mode" } else { "" };
+    format!(
+        "It would run on {} in {}{plan}, with {}{held}. Nothing was started.",
+        preview.provider_instance_id,
+        place.as_deref().unwrap_or("this folder"),
+        preview.runtime_mode,
+    )
+}

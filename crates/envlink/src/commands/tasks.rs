@@ -1,0 +1,160 @@
+//! `tasks`, `wait` and `stop`.
+
+use std::time::Duration;
+
+use envlink_api::{ListTasks, Task, WaitTasks};
+use envlink_client::Client;
+use envlink_lifecycle::Status;
+use envlink_policy::{Result, duration};
+
+use super::approvals;
+use super::pages::Pages;
+use crate::output::{Exit, Output};
+use crate::table::{fields, or_dash, table, when};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  envlink tasks")]
+pub(crate) struct Tasks {
+    #[command(flatten)]
+    pages: Pages,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  envlink wait \"$(envlink run --on box --detach 'update the changelog')\"\n\nThe exit status is 0 only if the tasks completed."
+)]
+pub(crate) struct Wait {
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<String>,
+    /// Return as soon as one of them does
+    #[arg(long)]
+    any: bool,
+    /// Give up waiting after this long. The tasks go on
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    timeout: Option<Duration>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  envlink stop 3f9a")]
+pub(crate) struct Stop {
+    id: String,
+    /// The machine that the thread runs on, if no task here leads to it
+    #[arg(long, value_name = "PEER")]
+    on: Option<String>,
+    /// Why, for the thread's record
+    #[arg(long)]
+    reason: Option<String>,
+}
+
+impl Tasks {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let fetch = async |page| {
+            client
+                .call(ListTasks { everyones: true, page })
+                .await
+                .map(|list| (list.tasks, list.next_cursor))
+        };
+        let (tasks, next_cursor) = self.pages.read(output, fetch).await?;
+        output.result(&envlink_api::Tasks { tasks, next_cursor }, |list| {
+            let rows = list.tasks.iter().map(|task| {
+                let (id, status) = (task.task_id.to_string(), task.status.to_string());
+                [
+                    id,
+                    status,
+                    machine(task),
+                    or_dash(task.runtime_mode),
+                    when(task.last_activity_at),
+                    task.title.clone(),
+                ]
+            });
+            table(
+                ["TASK", "STATUS", "ON", "MODE", "ACTIVE", "TITLE"],
+                rows,
+                "No tasks yet. `envlink run` starts one.",
+            )
+        })
+    }
+}
+
+impl Wait {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let waited = client
+            .call(WaitTasks { tasks: self.ids, any: self.any, timeout: self.timeout })
+            .await?;
+        output.result(&waited, |waited| {
+            waited.tasks.iter().map(describe).collect::<Vec<_>>().join("\n")
+        })?;
+        let mut completed = waited.tasks.iter().map(|task| task.status == Status::Completed);
+        let is_done = if self.any { completed.any(|is| is) } else { completed.all(|is| is) };
+        Ok(if is_done { Exit::Done } else { Exit::NotCompleted })
+    }
+}
+
+impl Stop {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let request = envlink_api::Stop {
+            environment: self.on,
+            target: self.id,
+            reason: self.reason,
+            key: None,
+        };
+        let stopped = client.call(request).await?;
+        match (stopped.thread, stopped.task) {
+            (Some(thread), _) => output.result(&thread, |thread| {
+                format!("Thread {} is {}.", thread.thread_id, thread.status)
+            }),
+            (None, task) => output.result(&task, |task| {
+                let line = |task: &Task| {
+                    let note = task.note.as_ref().filter(|_| !task.status.is_final());
+                    format!(
+                        "Task {} is {}.\n{}",
+                        task.task_id,
+                        task.status,
+                        note.map_or("", String::as_str)
+                    )
+                };
+                task.iter().map(line).collect()
+            }),
+        }
+    }
+}
+
+pub(super) fn describe(task: &Task) -> String {
+    let mut text = fields([
+        ("task", Some(task.task_id.to_string())),
+        ("title", Some(task.title.clone())),
+        ("status", Some(task.status.to_string())),
+        ("on", Some(machine(task))),
+        ("thread", task.child_thread_id.as_ref().map(ToString::to_string)),
+        ("project", task.project_id.as_ref().map(ToString::to_string)),
+        ("provider", task.provider_instance_id.as_ref().map(ToString::to_string)),
+        ("model", task.model.clone()),
+        ("mode", task.runtime_mode.map(|mode| mode.to_string())),
+        ("exit code", task.exit_code.map(|code| code.to_string())),
+        ("error", task.error.as_ref().map(ToString::to_string)),
+        ("note", task.note.clone().filter(|_| task.pending_approval.is_none())),
+    ]);
+    if let Some(approval) = &task.pending_approval {
+        text += &format!(
+            "\nIt needs approval for {}\n{}\n",
+            approvals::describe(approval),
+            approvals::how_to_answer(approval)
+        );
+    }
+    text.extend(
+        task.reports
+            .iter()
+            .map(|report| format!("\nReport, {}:\n{}\n", when(report.at), report.text)),
+    );
+    text.extend(
+        task.summary
+            .iter()
+            .filter(|summary| !summary.is_empty())
+            .map(|summary| format!("\n{summary}")),
+    );
+    text
+}
+
+fn machine(task: &Task) -> String {
+    task.remote_child.as_ref().map_or_else(|| "here".to_owned(), |remote| remote.label.to_string())
+}

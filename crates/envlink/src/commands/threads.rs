@@ -1,0 +1,145 @@
+//! `threads`, `send` and `mode`.
+
+use std::collections::{HashMap, HashSet};
+
+use envlink_api::{ListThreads, SendMessage, SetMode, Thread};
+use envlink_client::Client;
+use envlink_lifecycle::SendMode;
+use envlink_policy::{InteractionMode, Result, RuntimeMode, ThreadId};
+
+use super::pages::Pages;
+use crate::input;
+use crate::output::{Exit, Output};
+use crate::table::{or_dash, table};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  envlink threads --on box")]
+pub(crate) struct Threads {
+    /// The machine to ask [default: this one]
+    #[arg(long, value_name = "PEER")]
+    on: Option<String>,
+    /// Only the threads of this project
+    #[arg(long)]
+    project: Option<String>,
+    #[command(flatten)]
+    pages: Pages,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  envlink send 3f9a 'now add a test for it'")]
+pub(crate) struct Send {
+    id: String,
+    /// The message, or - to read it from standard input
+    message: String,
+    /// The machine that the thread runs on, if no task here leads to it
+    #[arg(long, value_name = "PEER")]
+    on: Option<String>,
+    /// Cut the turn under way short, instead of waiting for its end
+    #[arg(long)]
+    restart: bool,
+    /// Makes the command safe to repeat
+    #[arg(long)]
+    key: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  envlink mode 3f9a auto-accept-edits")]
+pub(crate) struct Mode {
+    id: String,
+    /// approval-required, auto-accept-edits, auto or full-access
+    mode: RuntimeMode,
+}
+
+impl Threads {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let fetch = async |page| {
+            let request =
+                ListThreads { environment: self.on.clone(), project: self.project.clone(), page };
+            client.call(request).await.map(|list| (list.threads, list.next_cursor))
+        };
+        let (threads, next_cursor) = self.pages.read(output, fetch).await?;
+        output.result(&envlink_api::Threads { threads, next_cursor }, |list| {
+            let rows = tree(&list.threads).into_iter().map(|(depth, thread)| {
+                let branch = if depth == 0 {
+                    String::new()
+                } else {
+                    format!("{}└ ", "  ".repeat(depth - 1))
+                };
+                [
+                    format!("{branch}{}", thread.thread_id),
+                    thread.status.to_string(),
+                    modes(thread),
+                    thread.provider_instance_id.to_string(),
+                    or_dash(thread.project_id.as_ref()),
+                    or_dash(thread.link_origin.as_ref().map(|peer| &peer.label)),
+                    thread.title.clone(),
+                ]
+            });
+            table(
+                ["THREAD", "STATUS", "MODE", "PROVIDER", "PROJECT", "FROM", "TITLE"],
+                rows,
+                "No threads yet.",
+            )
+        })
+    }
+}
+
+/// Each thread with its depth, children after their parent. One whose parent is elsewhere is a root.
+fn tree(threads: &[Thread]) -> Vec<(usize, &Thread)> {
+    let listed: HashSet<&ThreadId> = threads.iter().map(|thread| &thread.thread_id).collect();
+    let mut children: HashMap<Option<&ThreadId>, Vec<&Thread>> = HashMap::new();
+    for thread in threads {
+        let parent = thread.delegated_from.as_ref().map(|parent| &parent.thread_id);
+        children.entry(parent.filter(|parent| listed.contains(parent))).or_default().push(thread);
+    }
+    let mut stack: Vec<_> =
+        children.remove(&None).into_iter().flatten().rev().map(|root| (0, root)).collect();
+    let mut rows = Vec::new();
+    while let Some((depth, thread)) = stack.pop() {
+        rows.push((depth, thread));
+        stack.extend(
+            children
+                .remove(&Some(&thread.thread_id))
+                .into_iter()
+                .flatten()
+                .map(|child| (depth + 1, child)),
+        );
+    }
+    rows
+}
+
+impl Send {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let mode = if self.restart { SendMode::Restart } else { SendMode::Auto };
+        let request = SendMessage {
+            environment: self.on,
+            target: self.id,
+            message: input::text(self.message)?,
+            mode,
+            key: self.key,
+        };
+        output.result(&client.call(request).await?, |sent| {
+            let note = sent.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+            let task = sent
+                .task_id
+                .as_ref()
+                .map(|id| format!(" `envlink show {id} --follow` streams the answer."));
+            format!("Sent ({}){note}.{}", sent.delivery, task.unwrap_or_default())
+        })
+    }
+}
+
+impl Mode {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        output.result(&client.call(SetMode { target: self.id, mode: self.mode }).await?, |thread| {
+            format!("Thread {} now runs in {}.", thread.thread_id, thread.runtime_mode)
+        })
+    }
+}
+
+pub(super) fn modes(thread: &Thread) -> String {
+    match thread.interaction_mode {
+        InteractionMode::Plan => format!("{}, plan", thread.runtime_mode),
+        InteractionMode::Default => thread.runtime_mode.to_string(),
+    }
+}

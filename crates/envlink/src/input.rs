@@ -1,0 +1,45 @@
+//! Arguments that may be `-`, for standard input.
+
+use std::io::{BufRead, IsTerminal, Read};
+
+use envlink_policy::{Error, Result, limits};
+
+/// The longest message, in the widest characters, and one more.
+const MOST_BYTES: u64 = (limits::MESSAGE.max as u64 + 1) * 4;
+
+/// A task or a message.
+pub(crate) fn text(argument: String) -> Result<String> {
+    if argument != "-" {
+        return Ok(argument);
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().take(MOST_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() as u64 == MOST_BYTES {
+        limits::MESSAGE.check(limits::MESSAGE.max + 1)?;
+    }
+    envlink_policy::text::decode(&bytes)
+        .ok_or_else(|| Error::invalid("standard input is not UTF-8 text"))
+}
+
+/// Text with an invite in it. On a terminal, an empty line ends it.
+pub(crate) fn invite(words: &[String]) -> Result<String> {
+    if words != ["-"] {
+        return Ok(words.join(" "));
+    }
+    let (is_terminal, mut bytes) = (std::io::stdin().is_terminal(), Vec::new());
+    if is_terminal {
+        crate::output::progress("Paste the invite, then press Enter twice:");
+    }
+    for line in std::io::stdin().lock().take(MOST_BYTES).split(b'\n') {
+        let line = line.map_err(unreadable)?;
+        if is_terminal && line.trim_ascii().is_empty() {
+            break;
+        }
+        bytes.extend(line);
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn unreadable(cause: std::io::Error) -> Error {
+    Error::invalid(format!("cannot read standard input: {cause}"))
+}

@@ -1,0 +1,41 @@
+//! The `envlink` program: arguments in, words out. Every decision is the node's.
+
+mod args;
+mod commands;
+mod input;
+mod output;
+mod table;
+
+use std::process::ExitCode;
+
+use envlink_policy::{Code, Error};
+
+use crate::args::{Args, Command};
+use crate::output::{Exit, Output};
+
+fn main() -> ExitCode {
+    envlink_platform::keeper::run_if_asked();
+
+    let args = match Args::read() {
+        Ok(args) => args,
+        Err(exit) => return exit.into(),
+    };
+    // `tool` answers a program, whatever the flags say.
+    let output = Output::new(args.json || matches!(args.command, Command::Tool(_)));
+
+    // Only the node has work for more than one thread, and a command is quicker without them.
+    let mut builder = match args.command {
+        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let outcome = match builder.enable_all().build() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(commands::run(args, output));
+            // A read of standard input cannot be cancelled, and must not keep the program alive.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(cause) => Err(Error::new(Code::OrchestrationError, format!("cannot start: {cause}"))),
+    };
+    outcome.unwrap_or_else(|error| -> Exit { output.error(&error) }).into()
+}

@@ -1,0 +1,95 @@
+//! What every tool has in common.
+
+use envlink_client::Client;
+use envlink_policy::{Code, Error, Result};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use crate::{arguments, schema};
+
+const ENVIRONMENT: &str = "environmentId";
+const KEY: &str = "clientRequestId";
+
+/// A tool's own arguments, and what it does with them.
+pub(crate) trait Run: DeserializeOwned + JsonSchema + Send + 'static {
+    fn run(self, call: Call<'_>) -> impl Future<Output = Result<impl Serialize>> + Send;
+}
+
+/// The arguments that tools share. They are read here, and the node does the routing.
+pub(crate) struct Call<'a> {
+    pub(crate) client: &'a Client,
+    pub(crate) environment: Option<String>,
+    pub(crate) key: Option<String>,
+}
+
+/// Whether a tool changes anything. One that does takes a request key, and the node refuses it to a
+/// read-only caller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Class {
+    Read,
+    Write,
+}
+
+/// Which machines a tool can be pointed at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// It is about the caller's own records, or names its machine in another way.
+    Own,
+    /// It takes an `environmentId`.
+    Any,
+}
+
+pub(crate) struct Tool {
+    pub(crate) name: &'static str,
+    pub(crate) class: Class,
+    pub(crate) description: &'static str,
+    scope: Scope,
+    own_schema: fn() -> Map<String, Value>,
+    run: fn(Call<'_>, Value) -> BoxFuture<'_, Result<Value>>,
+}
+
+impl Tool {
+    pub(crate) fn new<T: Run>(
+        name: &'static str,
+        class: Class,
+        scope: Scope,
+        description: &'static str,
+    ) -> Self {
+        Self { name, class, description, scope, own_schema: schema::of::<T>, run: run::<T> }
+    }
+
+    pub(crate) fn schema(&self) -> Map<String, Value> {
+        let mut schema = (self.own_schema)();
+        let shared = [
+            (self.scope == Scope::Any).then_some((ENVIRONMENT, "A linked machine's label or id")),
+            (self.class == Class::Write).then_some((KEY, "Makes a retry safe")),
+        ];
+        let properties = schema.entry("properties").or_insert_with(|| json!({}));
+        for (name, description) in shared.into_iter().flatten() {
+            properties[name] = json!({ "type": "string", "description": description });
+        }
+        schema
+    }
+
+    pub(crate) async fn call(&self, client: &Client, arguments: Value) -> Result<Value> {
+        let mut arguments = arguments::tidy(arguments)?;
+        // Models pass these to tools that have no use for them, which does no harm.
+        let environment = arguments::take_text(&mut arguments, ENVIRONMENT)?;
+        let key = arguments::take_text(&mut arguments, KEY)?;
+        arguments::check_names(&arguments, &self.schema())?;
+        (self.run)(Call { client, environment, key }, arguments.into()).await
+    }
+}
+
+fn run<T: Run>(call: Call<'_>, arguments: Value) -> BoxFuture<'_, Result<Value>> {
+    async move {
+        let result = arguments::parse::<T>(arguments)?.run(call).await?;
+        serde_json::to_value(result)
+            .map_err(|cause| Error::new(Code::OrchestrationError, cause.to_string()))
+    }
+    .boxed()
+}

@@ -1,0 +1,162 @@
+//! Every tool: its name, its access class, the machines that it reaches, and what a model is told.
+
+mod environments;
+mod tasks;
+mod threads;
+
+use std::time::Duration;
+
+use envlink_policy::{Asked, InteractionMode, Result, RuntimeMode, limits};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::tool::Class::{Read, Write};
+use crate::tool::Scope::{Any, Own};
+use crate::tool::Tool;
+
+pub(crate) fn all() -> Vec<Tool> {
+    use environments::*;
+    use tasks::*;
+    use threads::*;
+    vec![
+        Tool::new::<EnvironmentLinks>(
+            "environment_links",
+            Read,
+            Own,
+            "List the linked machines that you can delegate to, with each link's access and status.",
+        ),
+        Tool::new::<EnvironmentRead>(
+            "environment_read",
+            Read,
+            Any,
+            "Get a machine's id, label, version and platform.",
+        ),
+        Tool::new::<OrchestratorCapabilities>(
+            "orchestrator_capabilities",
+            Read,
+            Any,
+            "See the mode that your tasks would get on a machine, what limits it, and its providers and models.",
+        ),
+        Tool::new::<ProjectList>(
+            "project_list",
+            Read,
+            Any,
+            "List the projects that you may work in on a machine.",
+        ),
+        Tool::new::<DelegateTask>(
+            "delegate_task",
+            Write,
+            Own,
+            "Hand a task to a child agent, here or on a linked machine. The child sees only the task's text, so make it \
+             self-contained. With the provider \"shell\", the text is run as a command. If envlink hosts you, end your \
+             turn and the result wakes you; otherwise call task_status with timeoutMs until it ends.",
+        ),
+        Tool::new::<TaskStatus>(
+            "task_status",
+            Read,
+            Own,
+            "Get a task's status and, once it has ended, its result in summary. \"waiting\" means that a person must \
+             approve something: tell your user.",
+        ),
+        Tool::new::<TaskList>(
+            "task_list",
+            Read,
+            Own,
+            "List the tasks that you delegated, newest first.",
+        ),
+        Tool::new::<TaskCancel>("task_cancel", Write, Own, "Stop a task and everything below it."),
+        Tool::new::<ThreadLaunch>(
+            "thread_launch",
+            Write,
+            Any,
+            "Start an independent top-level thread. Its result does not come back to you: for that, use delegate_task.",
+        ),
+        Tool::new::<ThreadList>(
+            "thread_list",
+            Read,
+            Any,
+            "List the threads that you may see on a machine, children included, newest first.",
+        ),
+        Tool::new::<ThreadRead>(
+            "thread_read",
+            Read,
+            Any,
+            "Read a thread's transcript. While hasMore is true, pass nextPosition as afterPosition to read on.",
+        ),
+        Tool::new::<ThreadSend>(
+            "thread_send",
+            Write,
+            Any,
+            "Send a message to a thread. A follow-up to your finished child keeps its context and opens a new task.",
+        ),
+        Tool::new::<ThreadReport>(
+            "thread_report",
+            Write,
+            Own,
+            "Tell whoever started you something now, such as a question or a blocker. Your final reply reaches them anyway.",
+        ),
+        Tool::new::<ThreadConfigure>(
+            "thread_configure",
+            Write,
+            Any,
+            "Move a thread to another provider or model, as when its quota has run out. It keeps its mode and context. \
+             Then resume it with thread_send.",
+        ),
+        Tool::new::<ThreadWait>(
+            "thread_wait",
+            Read,
+            Any,
+            "Wait until a thread has finished or needs a person. A timeout cancels nothing.",
+        ),
+        Tool::new::<ThreadInterrupt>(
+            "thread_interrupt",
+            Write,
+            Any,
+            "Stop a thread and everything below it. A later thread_send resumes it.",
+        ),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct AskedModes {
+    /// Leave out to get the broadest that is allowed
+    #[schemars(extend("enum" = inherit_or(RuntimeMode::WORDS)))]
+    runtime_mode: Option<String>,
+    /// plan changes nothing
+    #[schemars(extend("enum" = inherit_or(InteractionMode::WORDS)))]
+    interaction_mode: Option<String>,
+}
+
+impl AskedModes {
+    fn parse(self) -> Result<Asked> {
+        let interaction = self.interaction_mode.filter(|mode| mode != "inherit");
+        Ok(Asked {
+            runtime: self
+                .runtime_mode
+                .as_deref()
+                .map(RuntimeMode::or_inherit)
+                .transpose()?
+                .flatten(),
+            interaction: interaction.map(|mode| mode.parse()).transpose()?,
+        })
+    }
+}
+
+fn inherit_or(modes: &[&'static str]) -> Vec<&'static str> {
+    [&["inherit"], modes].concat()
+}
+
+/// A wait that ends before the agent would abandon the call.
+fn wait(milliseconds: Option<u64>) -> Duration {
+    milliseconds.map_or(limits::TOOL_WAIT, Duration::from_millis).min(limits::LONGEST_TOOL_WAIT)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_six_minute_wait_comes_back_within_45_seconds() {
+        let seconds = [None, Some(2_000), Some(360_000)].map(|asked| super::wait(asked).as_secs());
+        assert_eq!(seconds, [30, 2, 45]);
+    }
+}

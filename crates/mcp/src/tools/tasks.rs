@@ -1,0 +1,152 @@
+//! The tools for delegating, and for a caller's own tasks.
+
+use std::time::{Duration, Instant};
+
+use envlink_api::{Delegate, GetTask, ListTasks, Page, Stop, Task, WaitTasks};
+use envlink_client::Client;
+use envlink_lifecycle::Brief;
+use envlink_policy::{Code, Error, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{AskedModes, wait};
+use crate::tool::{Call, Run};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct DelegateTask {
+    task: String,
+    title: Option<String>,
+    #[serde(default)]
+    target: Target,
+    #[serde(flatten)]
+    modes: AskedModes,
+    /// shared works in the project's folder as it is on that machine
+    #[expect(dead_code, reason = "there is one kind of isolation, and naming it is allowed")]
+    isolation: Option<Isolation>,
+    /// wait also waits for the result, up to timeoutMs. The task goes on either way
+    mode: Option<Mode>,
+    /// Default 30000, at most 45000
+    timeout_ms: Option<u64>,
+    /// What to do if the link is down. Default queue
+    if_unreachable: Option<IfUnreachable>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Target {
+    /// A linked machine's label or id. Default: this machine
+    environment_id: Option<String>,
+    /// From project_list. Default here: your folder
+    project_id: Option<String>,
+    /// From orchestrator_capabilities. Default: an agent like you
+    provider_instance_id: Option<String>,
+    model: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Isolation {
+    Shared,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    Async,
+    Wait,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum IfUnreachable {
+    Queue,
+    Fail,
+}
+
+impl Run for DelegateTask {
+    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+        let (began, target) = (Instant::now(), self.target);
+        if environment
+            .as_ref()
+            .zip(target.environment_id.as_ref())
+            .is_some_and(|(one, other)| one != other)
+        {
+            return Err(
+                Error::invalid("two machines are named").help("give environmentId in target only")
+            );
+        }
+        let brief = Brief {
+            message: self.task,
+            title: self.title,
+            project: target.project_id,
+            provider: target.provider_instance_id,
+            model: target.model,
+            asked: self.modes.parse()?,
+            ..Brief::default()
+        };
+        let fail_if_unreachable = self.if_unreachable == Some(IfUnreachable::Fail);
+        let environment = target.environment_id.or(environment);
+        let task = client.call(Delegate { environment, brief, key, fail_if_unreachable }).await?;
+        if self.mode != Some(Mode::Wait) {
+            return Ok(task);
+        }
+        let left =
+            wait(self.timeout_ms).saturating_sub(began.elapsed()).max(Duration::from_millis(1));
+        status(client, task.task_id.to_string(), left).await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct TaskStatus {
+    task_id: String,
+    /// Wait this long for an end, a report or an approval. Default 0, at most 45000
+    timeout_ms: Option<u64>,
+}
+
+impl Run for TaskStatus {
+    async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
+        status(call.client, self.task_id, wait(self.timeout_ms.or(Some(0)))).await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct TaskList {
+    cursor: Option<String>,
+    limit: Option<u32>,
+}
+
+impl Run for TaskList {
+    async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
+        let page = Page { cursor: self.cursor, limit: self.limit };
+        call.client.call(ListTasks { everyones: false, page }).await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct TaskCancel {
+    task_id: String,
+    reason: Option<String>,
+}
+
+impl Run for TaskCancel {
+    async fn run(self, Call { client, key, .. }: Call<'_>) -> Result<impl Serialize> {
+        let target = client.call(GetTask { task: self.task_id }).await?.task_id.to_string();
+        client
+            .call(Stop { environment: None, target, reason: self.reason, key })
+            .await?
+            .task
+            .ok_or_else(no_answer)
+    }
+}
+
+async fn status(client: &Client, task: String, timeout: Duration) -> Result<Task> {
+    let request = WaitTasks { tasks: vec![task], any: false, timeout: Some(timeout) };
+    client.call(request).await?.tasks.pop().ok_or_else(no_answer)
+}
+
+fn no_answer() -> Error {
+    Error::new(Code::OrchestrationError, "the node's answer holds no task")
+}

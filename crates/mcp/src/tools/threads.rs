@@ -1,0 +1,175 @@
+//! The tools for threads, on any machine.
+
+use envlink_api::{
+    ConfigureThread, Launch, ListThreads, Page, ReadThread, SendMessage, SendReport, Stop,
+    WaitThread,
+};
+use envlink_lifecycle::{Brief, SendMode};
+use envlink_policy::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{AskedModes, wait};
+use crate::tool::{Call, Run};
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ModelSelection {
+    /// A providerInstanceId
+    instance_id: Option<String>,
+    model: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ThreadLaunch {
+    title: String,
+    message: String,
+    project_id: Option<String>,
+    #[serde(default)]
+    model_selection: ModelSelection,
+    #[serde(flatten)]
+    modes: AskedModes,
+}
+
+impl Run for ThreadLaunch {
+    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+        let brief = Brief {
+            message: self.message,
+            title: Some(self.title),
+            project: self.project_id,
+            provider: self.model_selection.instance_id,
+            model: self.model_selection.model,
+            asked: self.modes.parse()?,
+            ..Brief::default()
+        };
+        client.call(Launch { environment, brief, key }).await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ThreadList {
+    project_id: Option<String>,
+    cursor: Option<String>,
+    limit: Option<u32>,
+}
+
+impl Run for ThreadList {
+    async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
+        let page = Page { cursor: self.cursor, limit: self.limit };
+        client.call(ListThreads { environment, project: self.project_id, page }).await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ThreadRead {
+    thread_id: String,
+    #[serde(default)]
+    after_position: u64,
+    limit: Option<u32>,
+}
+
+impl Run for ThreadRead {
+    async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
+        let Self { thread_id: thread, after_position, limit } = self;
+        client.call(ReadThread { environment, thread, after_position, limit }).await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ThreadSend {
+    thread_id: String,
+    message: String,
+    /// auto and queue wait for the turn under way; restart cuts it short
+    #[schemars(with = "Option<String>", extend("enum" = SendMode::WORDS))]
+    mode: Option<SendMode>,
+}
+
+impl Run for ThreadSend {
+    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+        let mode = self.mode.unwrap_or(SendMode::Auto);
+        client
+            .call(SendMessage {
+                environment,
+                target: self.thread_id,
+                message: self.message,
+                mode,
+                key,
+            })
+            .await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ThreadReport {
+    message: String,
+}
+
+impl Run for ThreadReport {
+    async fn run(self, Call { client, key, .. }: Call<'_>) -> Result<impl Serialize> {
+        client.call(SendReport { message: self.message, key }).await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ThreadConfigure {
+    thread_id: String,
+    model_selection: ModelSelection,
+}
+
+impl Run for ThreadConfigure {
+    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+        let (thread, ModelSelection { instance_id: provider, model }) =
+            (self.thread_id, self.model_selection);
+        client
+            .call(ConfigureThread { environment, thread, provider, model, task_id: None, key })
+            .await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ThreadWait {
+    thread_id: String,
+    /// Default 30000, at most 45000
+    timeout_ms: Option<u64>,
+}
+
+impl Run for ThreadWait {
+    async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
+        client
+            .call(WaitThread {
+                environment,
+                thread: self.thread_id,
+                timeout: wait(self.timeout_ms),
+            })
+            .await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ThreadInterrupt {
+    thread_id: String,
+    reason: Option<String>,
+}
+
+impl Run for ThreadInterrupt {
+    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+        let stopped = client
+            .call(Stop { environment, target: self.thread_id, reason: self.reason, key })
+            .await?;
+        // While the thread's machine is out of reach, its task is all that is known of it.
+        Ok(match stopped.task {
+            Some(task) => {
+                json!({ "threadId": task.child_thread_id, "status": task.status, "note": task.note })
+            }
+            None => json!(stopped.thread),
+        })
+    }
+}
