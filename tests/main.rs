@@ -1,0 +1,24 @@
+//! End to end: the real binary, real sockets, real TLS and real SQLite. One file for each promise.
+
+#![cfg(unix)]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
+
+mod harness;
+mod peer;
+
+mod access;
+mod approvals;
+mod architecture;
+mod bad_input;
+mod ceilings;
+mod delivery;
+mod identity;
+mod pairing;
+mod running;
+mod stopping;
+mod strangers;

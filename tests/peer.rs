@@ -1,0 +1,87 @@
+//! A peer that speaks the protocol directly, and so checks nothing before it sends.
+
+use envlink_api::status::Failure;
+use envlink_api::{Call, Deliver, Headers};
+use envlink_lifecycle::{Brief, Order, Receipt, Work};
+use envlink_mesh::crypto::random;
+use envlink_mesh::oauth::{self, Issued, PairingError};
+use envlink_mesh::{Dialer, Identity, Invite};
+use envlink_policy::{Asked, Claims, Error, Relation, RuntimeMode, Secret};
+use tokio::runtime::Runtime;
+use tonic::transport::Channel;
+
+use crate::harness::{Machine, PATIENCE};
+
+pub(crate) struct Peer {
+    identity: Identity,
+    pub(crate) channel: Channel,
+    pub(crate) token: Secret,
+    pub(crate) runtime: Runtime,
+}
+
+impl Peer {
+    /// A new key, which `target` has never heard of.
+    pub(crate) fn stranger_to(target: &Machine) -> Self {
+        let runtime = Runtime::new().unwrap();
+        let identity = Identity::load_or_create(tempfile::tempdir().unwrap().path()).unwrap();
+        let dialer = Dialer::new(
+            &identity,
+            target.id().parse().unwrap(),
+            vec![target.address.parse().unwrap()],
+        );
+        let channel = runtime.block_on(async { dialer.unwrap().channel() });
+        Self { identity, channel, token: "none".to_owned().into(), runtime }
+    }
+
+    /// Paired as "rogue", by an invite with these options.
+    pub(crate) fn paired_with(target: &Machine, options: &str) -> Self {
+        let mut peer = Self::stranger_to(target);
+        peer.token = peer.redeem(&target.invite(options)).unwrap().token;
+        peer
+    }
+
+    pub(crate) fn redeem(&self, invite: &str) -> Result<Issued, PairingError> {
+        let (code, label) = (Invite::find(invite).unwrap().code, "rogue".parse().unwrap());
+        self.block_on(oauth::redeem(self.channel.clone(), self.identity.id(), &label, &code))
+    }
+
+    pub(crate) fn id(&self) -> String {
+        self.identity.id().to_string()
+    }
+
+    pub(crate) fn call<C: Call>(&self, request: C) -> Result<C::Reply, Error> {
+        let headers = Headers::peer(&self.token, Claims::default());
+        self.block_on(request.send(self.channel.clone(), headers)).map_err(refusal)
+    }
+
+    pub(crate) fn deliver(&self, order: &Order) -> Result<Receipt, Error> {
+        self.call(Deliver { orders: vec![order.clone()] })?.answers.remove(0)
+    }
+
+    pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await }).unwrap()
+    }
+}
+
+pub(crate) fn refusal(failure: Failure) -> Error {
+    match failure {
+        Failure::Refused(error) => error,
+        other => panic!("the call was not answered: {other:?}"),
+    }
+}
+
+pub(crate) fn order(work: Work) -> Order {
+    Order { id: random().unwrap().into(), claims: Claims::default(), work }
+}
+
+/// An order to run `command` in the project "app".
+pub(crate) fn shell_order(command: &str, mode: Option<RuntimeMode>) -> Order {
+    let brief = Brief {
+        message: command.into(),
+        project: Some("app".into()),
+        provider: Some("shell".into()),
+        asked: Asked { runtime: mode, interaction: None },
+        ..Brief::default()
+    };
+    order(Work::Start { relation: Relation::Delegated, task_id: random().unwrap().into(), brief })
+}

@@ -1,0 +1,248 @@
+//! Whoever is not linked gets nothing, and whoever is gains nothing by lying.
+
+use envlink_api::*;
+use envlink_lifecycle::{Brief, Hold, Letter, SendMode, StopTarget, Work};
+use envlink_policy::{Ceilings, Claims, Code, Error, RuntimeMode, Source};
+use futures::StreamExt;
+use prost::Message;
+
+use crate::harness::*;
+use crate::peer::{Peer, order, refusal, shell_order};
+
+/// Makes every call that the peer port serves, about `thread`, and returns the name and the error of
+/// each.
+fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>)> {
+    fn first<T>(peer: &Peer, stream: Result<Replies<T>, Error>) -> Option<Error> {
+        stream.and_then(|mut stream| peer.block_on(stream.next()).unwrap().map_err(refusal)).err()
+    }
+    let (environment, thread) = (|| None, || thread.to_owned());
+    let brief =
+        Brief { message: "true".into(), provider: Some("shell".into()), ..Brief::default() };
+    let follow = FollowThread {
+        environment: None,
+        thread: thread(),
+        after_position: 0,
+        through_position: None,
+    };
+    let configure = ConfigureThread {
+        environment: None,
+        thread: thread(),
+        provider: None,
+        model: None,
+        task_id: None,
+        key: None,
+    };
+    vec![
+        (
+            "AnswerApproval",
+            peer.call(AnswerApproval {
+                approval: thread(),
+                allow: true,
+                for_thread: false,
+                message: None,
+            })
+            .err(),
+        ),
+        ("ConfigureThread", peer.call(configure).err()),
+        ("Deliver", peer.deliver(&shell_order("touch ran", None)).err()),
+        ("FollowThread", first(peer, peer.call(follow))),
+        ("GetCapabilities", peer.call(GetCapabilities { environment: environment() }).err()),
+        ("GetEnvironment", peer.call(GetEnvironment { environment: environment() }).err()),
+        ("ListProjects", peer.call(ListProjects { environment: environment() }).err()),
+        (
+            "ListThreads",
+            peer.call(ListThreads {
+                environment: environment(),
+                project: None,
+                page: Page::default(),
+            })
+            .err(),
+        ),
+        ("PreviewStart", peer.call(PreviewStart { environment: environment(), brief }).err()),
+        (
+            "ReadThread",
+            peer.call(ReadThread {
+                environment: None,
+                thread: thread(),
+                after_position: 0,
+                limit: None,
+            })
+            .err(),
+        ),
+        ("Subscribe", first(peer, peer.call(Subscribe { cursor: 0 }))),
+        (
+            "WaitThread",
+            peer.call(WaitThread {
+                environment: None,
+                thread: thread(),
+                timeout: Default::default(),
+            })
+            .err(),
+        ),
+    ]
+}
+
+#[track_caller]
+fn assert_gets_nothing(peer: &Peer, target: &Machine, thread: &str) {
+    let files = prost_types::FileDescriptorSet::decode(envlink_proto::DESCRIPTOR).unwrap().file;
+    let services = files
+        .iter()
+        .flat_map(|file| &file.service)
+        .filter(|service| service.name() != "ControlService");
+    let mut served: Vec<_> = services
+        .flat_map(|service| &service.method)
+        .map(|method| (method.name(), Some(Code::LinkRevoked)))
+        .collect();
+    served.sort_unstable();
+
+    let audit = target.json("audit");
+    let answers = try_everything(peer, thread)
+        .into_iter()
+        .map(|(name, error)| (name, error.map(|error| error.code)));
+    assert_eq!(
+        answers.collect::<Vec<_>>(),
+        served,
+        "every RPC in the descriptor is tried, and refused"
+    );
+    assert_eq!(target.json("audit"), audit, "and cannot fill the audit log");
+    assert!(!target.path("app/ran").exists());
+}
+
+/// A box, a peer that is linked to it, and a thread of that peer's.
+fn box_with_guest() -> (Machine, Peer, String) {
+    let target = Machine::start("box");
+    let guest = Peer::paired_with(&target, "--access full-access --approvals caller");
+    let thread =
+        guest.deliver(&shell_order("true", Some(RuntimeMode::ApprovalRequired))).unwrap().thread_id;
+    (target, guest, thread.to_string())
+}
+
+#[test]
+fn an_unpaired_key_gets_nothing() {
+    let (target, _guest, thread) = box_with_guest();
+    assert_gets_nothing(&Peer::stranger_to(&target), &target, &thread);
+}
+
+#[test]
+fn a_token_under_another_key_gets_nothing() {
+    let (target, guest, thread) = box_with_guest();
+    for mut thief in [Peer::stranger_to(&target), Peer::paired_with(&target, "--access read-only")]
+    {
+        thief.token = guest.token.clone();
+        assert_gets_nothing(&thief, &target, &thread);
+    }
+}
+
+#[test]
+fn a_key_without_its_token_gets_nothing() {
+    let (target, mut guest, thread) = box_with_guest();
+    guest.token = "guess".to_owned().into();
+    assert_gets_nothing(&guest, &target, &thread);
+}
+
+#[test]
+fn a_revoked_link_gets_nothing_on_the_connection_that_it_still_has() {
+    let (target, guest, thread) = box_with_guest();
+    let news = guest.call(Subscribe { cursor: 0 }).unwrap().map(Result::err).boxed();
+    let follow = FollowThread {
+        environment: None,
+        thread: thread.clone(),
+        after_position: 0,
+        through_position: None,
+    };
+    let output = guest.call(follow).unwrap().map(Result::err).boxed();
+
+    target.ok("revoke rogue");
+    for stream in [news, output] {
+        let last = guest.block_on(stream.collect::<Vec<_>>()).pop().flatten();
+        assert_eq!(last.map(|failure| refusal(failure).code), Some(Code::LinkRevoked));
+    }
+    assert_gets_nothing(&guest, &target, &thread);
+}
+
+#[test]
+fn the_control_service_is_not_on_the_peer_port() {
+    let (_target, guest, _) = box_with_guest();
+    let headers = Headers::peer(&guest.token, Claims::default());
+    let answer = guest.block_on(GetStatus {}.send(guest.channel.clone(), headers));
+    assert!(matches!(answer, Err(status::Failure::Unreadable)), "{answer:?}");
+}
+
+#[test]
+fn another_machine_at_the_linked_address_never_sees_the_token() {
+    let (laptop, mut target) = linked("--access full-access");
+    target.kill();
+
+    // It records whatever gets through TLS, and takes any client.
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let identity =
+        envlink_mesh::Identity::load_or_create(tempfile::tempdir().unwrap().path()).unwrap();
+    let listener = runtime
+        .block_on(envlink_mesh::Listener::bind(&identity, target.address.parse().unwrap()))
+        .unwrap();
+    let sessions =
+        runtime.spawn(async { std::pin::pin!(listener.incoming()).next().await.is_some() });
+
+    let error = eventually(
+        || laptop.fails(4, "threads --on box"),
+        |error| error["code"] == "link_identity_mismatch",
+    );
+    assert_says!(error["message"], format!("the machine at {} is not \"box\"", target.address));
+    let id = laptop.detach(&format!("{ON_BOX} 'echo home'"));
+    assert_has!(laptop.link_has("status", "unreachable"), { "lastError": { "code": "link_identity_mismatch" } });
+    assert!(!sessions.is_finished(), "no handshake was completed, so nothing was sent");
+
+    drop(runtime);
+    target.serve();
+    assert_has!(laptop.task_is(&id, "completed"), { "summary": "home\n" });
+}
+
+#[test]
+fn a_peers_claims_only_narrow_and_its_lineage_is_its_own() {
+    let target = Machine::start("box");
+    let peer = Peer::paired_with(&target, "--access approval-required");
+    let ceilings = Ceilings::default().and(Source::LinkAccess, RuntimeMode::FullAccess);
+    let claims =
+        Claims { ceilings, thread_id: Some("parent".parse().unwrap()), ..Claims::default() };
+    peer.deliver(&envlink_lifecycle::Order { claims, ..shell_order("true", None) }).unwrap();
+    assert_has!(target.json("threads")["threads"], [{
+        "runtimeMode": "approval-required",
+        "delegatedFrom": { "environmentId": peer.id(), "threadId": "parent" },
+        "linkOrigin": { "environmentId": peer.id() },
+    }]);
+}
+
+#[test]
+fn a_peer_cannot_reach_another_links_work() {
+    let (laptop, target) = linked("--access full-access");
+    let task = laptop.json(&format!("run --detach {ON_BOX} '{UNTIL_GO}'"));
+    let (id, thread) = (text(&task["taskId"]), text(&task["childThreadId"]));
+    let peer = Peer::paired_with(&target, "--access full-access");
+
+    let hold =
+        Hold { task_id: id.parse().unwrap(), join: true, next_task_id: "next".parse().unwrap() };
+    for (work, code) in [
+        (
+            Work::Stop { target: StopTarget::Task(id.parse().unwrap()), reason: None },
+            Code::TaskNotFound,
+        ),
+        (
+            Work::Stop { target: StopTarget::Thread(thread.into()), reason: None },
+            Code::ThreadNotFound,
+        ),
+        (
+            Work::Send(Letter {
+                thread: thread.into(),
+                message: "true".into(),
+                mode: SendMode::Restart,
+                hold: Some(hold),
+            }),
+            Code::ThreadNotFound,
+        ),
+    ] {
+        assert_eq!(peer.deliver(&order(work)).unwrap_err().code, code);
+    }
+    let news = peer.block_on(peer.call(Subscribe { cursor: 0 }).unwrap().next()).unwrap().unwrap();
+    assert_eq!(news.events, []);
+    laptop.task_is(id, "running");
+}
