@@ -101,7 +101,7 @@ fn a_run_cut_off_by_a_restart_is_interrupted_and_queued_work_goes_on() {
         let (laptop, mut target) = linked("--access full-access --max-running 1");
         let cut_off = laptop.spawn(&format!("--json run {ON_BOX} 'echo partial; {UNTIL_GO}'"));
         let thread = eventually(
-            || target.json("threads")["threads"][0]["threadId"].take(),
+            || target.json("threads")["threads"][0]["threadId"].clone(),
             |id| id.is_string(),
         );
         eventually(

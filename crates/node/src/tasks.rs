@@ -15,19 +15,5 @@ pub(crate) mod stop;
 mod view;
 mod waiters;
 
-use envlink_policy::{Code, Error, Result};
 pub(crate) use view::{pending_approval, view};
 pub(crate) use waiters::Waiters;
-
-use crate::lookup::Target;
-
-/// The thread that a caller means. A task that is not yet accepted has none.
-pub(crate) fn child_of(target: &Target) -> Result<String> {
-    match &target.task {
-        Some(task) if task.child_id().is_none() => {
-            let message = format!("task {} has no thread, because it was not accepted", task.id);
-            Err(Error::new(Code::ThreadNotFound, message).help("its status and note say why"))
-        }
-        _ => Ok(target.thread.clone()),
-    }
-}

@@ -21,7 +21,7 @@ use crate::{owner, tasks};
 /// A request after its step on this machine.
 enum Routed<C: Call> {
     Answered(C::Reply),
-    Forward(Remote, C),
+    Forward(Box<Remote>, C),
 }
 
 impl<C: Call> Routed<C> {
@@ -45,7 +45,7 @@ async fn query<C: Call>(
         Ok(match lookup::route(step, &asker.actor, environment.as_deref())? {
             Route::Here => Routed::Answered(answer(step, asker, request)?),
             Route::Link(link) => {
-                Routed::Forward(Remote::to_read(step, &asker.actor, *link)?, request)
+                Routed::Forward(Remote::to_read(step, &asker.actor, *link)?.into(), request)
             }
         })
     });
@@ -61,8 +61,8 @@ async fn locate(
 ) -> Result<(Option<Remote>, String)> {
     node.ask(who, move |step, asker| {
         let target = lookup::target(step, &asker.actor, environment.as_deref(), &typed)?;
-        let thread = tasks::child_of(&target)?;
-        match target.route {
+        let thread = target.thread()?;
+        match target.route(step)? {
             Route::Here => Ok((None, thread)),
             Route::Link(link) => Ok((Some(Remote::to_read(step, &asker.actor, *link)?), thread)),
         }
@@ -127,7 +127,7 @@ pub(super) async fn preview_start(
             Route::Here => Routed::Answered(offer::preview(step, asker, &brief)?),
             Route::Link(link) => {
                 let remote = Remote::to_write(step, &asker.actor, *link, Some(brief.asked))?;
-                Routed::Forward(remote, PreviewStart { environment: None, brief })
+                Routed::Forward(remote.into(), PreviewStart { environment: None, brief })
             }
         })
     });
@@ -188,9 +188,8 @@ pub(super) async fn configure_thread(
 ) -> Result<Thread> {
     let routed = node.act(who, move |step, Asker { actor, .. }| {
         let target = lookup::target(step, actor, request.environment.as_deref(), &request.thread)?;
-        let request =
-            ConfigureThread { environment: None, thread: tasks::child_of(&target)?, ..request };
-        let Route::Link(link) = target.route else { return Ok((None, request)) };
+        let request = ConfigureThread { environment: None, thread: target.thread()?, ..request };
+        let Route::Link(link) = target.route(step)? else { return Ok((None, request)) };
         let task_id =
             target.task.filter(|task| task.is_held_by(&actor.caller())).map(|task| task.id);
         // To the far machine this link is one caller, so each of ours gets keys of its own.

@@ -1,5 +1,7 @@
 //! Looking at tasks, and waiting for them.
 
+use std::time::Duration;
+
 use envlink_api::{GetTask, ListTasks, Tasks, WaitTasks};
 use envlink_lifecycle::Task;
 use envlink_policy::{Actor, Result, TaskId};
@@ -33,12 +35,12 @@ pub(crate) async fn list(node: &Node, who: &Credentials, request: ListTasks) -> 
     .await
 }
 
-pub(crate) async fn wait(node: &Node, who: &Credentials, mut request: WaitTasks) -> Result<Tasks> {
-    let typed = std::mem::take(&mut request.tasks);
+pub(crate) async fn wait(node: &Node, who: &Credentials, request: WaitTasks) -> Result<Tasks> {
+    let WaitTasks { tasks: typed, any, timeout } = request;
     let ids = node.ask(who, move |step, asker| {
         typed.iter().map(|typed| Ok(lookup::task_or_child(step, &asker.actor, typed)?.id)).collect()
     });
-    let tasks = wait_for(node, who, ids.await?, request, Task::needs_attention).await?;
+    let tasks = wait_for(node, who, ids.await?, any, timeout, Task::needs_attention).await?;
     Ok(Tasks { tasks, next_cursor: None })
 }
 
@@ -47,7 +49,8 @@ pub(super) async fn wait_for(
     node: &Node,
     who: &Credentials,
     ids: Vec<TaskId>,
-    WaitTasks { any, timeout, .. }: WaitTasks,
+    any: bool,
+    timeout: Option<Duration>,
     ready: fn(&Task) -> bool,
 ) -> Result<Vec<envlink_api::Task>> {
     let changes = node.signals.subscribe(ids.iter().cloned().map(Topic::Task));

@@ -73,7 +73,7 @@ impl Dispatch for SendMessage {
         if messages::local_starter(step, &asker.actor, &self.target)?.is_some() {
             return Ok(Route::Here);
         }
-        Ok(lookup::target(step, &asker.actor, self.environment.as_deref(), &self.target)?.route)
+        lookup::target(step, &asker.actor, self.environment.as_deref(), &self.target)?.route(step)
     }
 
     fn prepare(self, step: &mut Step<'_>, asker: &Asker, _: &Route) -> Result<Work> {
@@ -82,7 +82,7 @@ impl Dispatch for SendMessage {
             return Ok(Work::Send(Letter { thread: target, message, mode, hold: None }));
         }
         let target = lookup::target(step, actor, environment.as_deref(), &target)?;
-        let thread = super::child_of(&target)?;
+        let thread = target.thread()?;
 
         // The named task may be an old one, and the child's latest may be another caller's.
         let latest = target.task.and_then(|task| {

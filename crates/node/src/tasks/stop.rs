@@ -1,16 +1,18 @@
 //! Stopping a task or a thread, on whichever machine it runs.
 
-use envlink_api::{ReadThread, Stop, Stopped, WaitTasks};
+use std::time::Duration;
+
+use envlink_api::{ReadThread, Stop, Stopped, WaitThread};
 use envlink_lifecycle::{Halt, Status, StopTarget, Task, Work};
-use envlink_policy::{Code, Error, ForwardPermit, Result, limits};
+use envlink_policy::{Actor, Code, Error, ForwardPermit, Result, TaskId, limits};
 use envlink_proto::v1;
 use envlink_store::{Action, Contact, Request};
 
 use super::dispatch::{Dispatch, dispatch};
 use super::keys::Key;
-use super::{outbox, results};
+use super::{outbox, read, results};
 use crate::credentials::{Asker, Credentials};
-use crate::lookup::{self, Route, Target};
+use crate::lookup::{self, Route};
 use crate::node::Node;
 use crate::step::{About, Step};
 use crate::{links, service, threads};
@@ -20,68 +22,75 @@ pub(crate) async fn stop(node: &Node, who: &Credentials, request: Stop) -> Resul
     request.reason.iter().try_for_each(|reason| limits::REASON.check_text(reason))?;
     let key = Key::new::<v1::StopRequest>("stop", request.key.as_ref(), &request)?;
 
-    let (named, named_key) = (request.clone(), key.clone());
+    let (first, first_key) = (request.clone(), key.clone());
     let by_task =
-        node.act(who, move |step, asker| stop_by_task(step, asker, &named_key, &named)).await?;
-    let (task, thread) = match by_task {
-        Some((Target { task: Some(task), thread, named_task, .. }, reachable)) => {
-            let timeout = Some(if reachable { limits::LINK_PATIENCE } else { Default::default() });
-            let wait = WaitTasks { tasks: Vec::new(), any: false, timeout };
+        node.act(who, move |step, asker| stop_by_task(step, asker, &first_key, &first)).await?;
+    let environment = request.environment.clone();
+    let thread = match by_task {
+        Some(ByTask { id, was_named, is_reachable }) => {
+            let timeout = Some(if is_reachable { limits::LINK_PATIENCE } else { Duration::ZERO });
             let task =
-                super::read::wait_for(node, who, vec![task.id], wait, |task| !task.is_open())
+                read::wait_for(node, who, vec![id.clone()], false, timeout, |task| !task.is_open())
                     .await?
                     .pop();
-            if named_task || !reachable {
-                return Ok(Stopped { task, thread: None });
+            if was_named || !is_reachable {
+                return Ok(Stopped {
+                    task: task.map(|task| envlink_api::Task { wait_timed_out: false, ..task }),
+                    thread: None,
+                });
             }
-            (task, thread)
+            id.to_string()
         }
-        _ => {
-            let made = dispatch(node, who, key, request.clone()).await?;
-            (None, made.thread_id.map_or(request.target, |thread| thread.to_string()))
+        None => {
+            let thread = request.target.clone();
+            dispatch(node, who, key, request).await?;
+            let wait = WaitThread {
+                environment: environment.clone(),
+                thread: thread.clone(),
+                timeout: limits::LINK_PATIENCE,
+            };
+            service::wait_thread(node, who, wait).await.map_err(|error| match error.code {
+                Code::LinkUnreachable => {
+                    error.help("the stop is stored, and goes when the link is back")
+                }
+                _ => error,
+            })?;
+            thread
         }
     };
-
-    let environment = request.environment;
-    if task.is_none() {
-        let wait = envlink_api::WaitThread {
-            environment: environment.clone(),
-            thread: thread.clone(),
-            timeout: limits::LINK_PATIENCE,
-        };
-        service::wait_thread(node, who, wait).await.map_err(|error| match error.code {
-            Code::LinkUnreachable => {
-                error.help("the stop is stored, and goes when the link is back")
-            }
-            _ => error,
-        })?;
-    }
     let read = ReadThread { environment, thread, after_position: u64::MAX, limit: None };
     Ok(Stopped { task: None, thread: Some(service::read_thread(node, who, read).await?.thread) })
 }
 
+struct ByTask {
+    id: TaskId,
+    /// The caller named the task, and not its thread.
+    was_named: bool,
+    /// A confirmation can be expected soon.
+    is_reachable: bool,
+}
+
 /// Stops the target through the caller's task for it, if there is one. That is never refused, and it
-/// needs no link to be up. Also returns whether a confirmation can be expected soon.
+/// needs no link to be up.
 fn stop_by_task(
     step: &mut Step<'_>,
     asker: &Asker,
     key: &Key,
     request: &Stop,
-) -> Result<Option<(Target, bool)>> {
+) -> Result<Option<ByTask>> {
     let actor = &asker.actor;
-    let target = match lookup::target(step, actor, request.environment.as_deref(), &request.target)
-    {
-        // A task outlives its link, and has ended with it.
-        Err(error) if error.code == Code::LinkNotFound && request.environment.is_none() => {
-            let task = Some(lookup::task(step, actor, &request.target).map_err(|_| error)?);
-            Target { route: Route::Here, thread: String::new(), task, named_task: true }
-        }
-        target => target?,
+    let target = lookup::target(step, actor, request.environment.as_deref(), &request.target)?;
+    // Whoever launched a thread has no hold on it.
+    let task =
+        target.task.clone().filter(|task| task.is_delegated() || matches!(actor, Actor::Owner));
+    let Some(task) = task else { return Ok(None) };
+    let Some(permit) = lookup::reach_task(step, actor, &task)? else { return Ok(None) };
+    let is_reachable = match target.route(step) {
+        Ok(Route::Here) => true,
+        Ok(Route::Link(link)) => links::trouble(&link, step.now).is_none(),
+        Err(_) => false,
     };
-    let Some(task) = target.task.clone() else { return Ok(None) };
-    let permit = lookup::reach_task(step, actor, &task)?
-        .filter(|_| task.is_delegated() || matches!(actor, envlink_policy::Actor::Owner));
-    let Some(permit) = permit else { return Ok(None) };
+    let stopped = ByTask { id: task.id.clone(), was_named: target.named_task, is_reachable };
 
     // A task that has ended is left alone, though its thread may be at work for someone else.
     if key.recall(step, actor)?.is_none() && (task.is_open() || !target.named_task) {
@@ -91,11 +100,7 @@ fn stop_by_task(
         cancel(step, task, &halt, request.reason.as_deref())?;
     }
     key.remember(step, actor, &Request::default())?;
-    let reachable = match &target.route {
-        Route::Here => true,
-        Route::Link(link) => links::trouble(link, step.now).is_none(),
-    };
-    Ok(Some((target, reachable)))
+    Ok(Some(stopped))
 }
 
 /// Stops a task's child, and so everything below it. The task stays open until that is confirmed.
@@ -120,7 +125,7 @@ pub(crate) fn cancel(
         .peers
         .link(&peer.environment_id)?
         .filter(|link| !matches!(link.contact, Contact::Ended(_)));
-    let stopped_before = matches!(task.status(), Status::CancelRequested | Status::Cancelled);
+    let stopped_before = task.status() == Status::CancelRequested;
     let Some(link) = link.filter(|_| !stopped_before && (task.is_open() || task.is_accepted()))
     else {
         return Ok(());
@@ -139,14 +144,11 @@ impl Dispatch for Stop {
     }
 
     fn route(&self, step: &Step<'_>, asker: &Asker) -> Result<Route> {
-        Ok(lookup::target(step, &asker.actor, self.environment.as_deref(), &self.target)?.route)
+        lookup::target(step, &asker.actor, self.environment.as_deref(), &self.target)?.route(step)
     }
 
     fn prepare(self, step: &mut Step<'_>, asker: &Asker, _: &Route) -> Result<Work> {
         let target = lookup::target(step, &asker.actor, self.environment.as_deref(), &self.target)?;
-        Ok(Work::Stop {
-            target: StopTarget::Thread(super::child_of(&target)?),
-            reason: self.reason,
-        })
+        Ok(Work::Stop { target: StopTarget::Thread(target.thread()?), reason: self.reason })
     }
 }

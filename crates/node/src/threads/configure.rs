@@ -16,7 +16,7 @@ use crate::lookup::{self, Route};
 use crate::node::Node;
 use crate::owner::projects;
 use crate::step::{About, Effect, Step};
-use crate::tasks::{self, keys::Key};
+use crate::tasks::keys::Key;
 
 /// Takes effect at once, also for the run under way.
 pub(crate) async fn set_mode(
@@ -28,15 +28,15 @@ pub(crate) async fn set_mode(
         let (actor, mode) = (&asker.actor, request.mode);
         let owner = actor.owner("set a thread's mode")?;
         let target = lookup::target(step, actor, None, &request.target)?;
-        if let Route::Link(link) = &target.route {
+        if let Route::Link(link) = target.route(step)? {
             let label = &link.peer.label;
             return Err(Error::denied(format!(
                 "that thread runs on \"{label}\", and only that machine's owner may set its mode"
             ))
-            .help(format!("on {label} run `envlink mode {} {mode}`", target.thread))
+            .help(format!("on {label} run `envlink mode {} {mode}`", target.thread()?))
             .link(link.reference()));
         }
-        let mut thread = lookup::thread(step, actor, &tasks::child_of(&target)?)?;
+        let mut thread = lookup::thread(step, actor, &target.thread()?)?;
         let (Held { origin, offer, .. }, before) =
             (runs::held(step, &thread)?, thread.facts().modes.runtime);
         thread.set_mode(envlink_policy::set_mode(

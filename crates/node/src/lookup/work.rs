@@ -1,0 +1,119 @@
+//! Tasks and threads, by id or the beginning of one.
+
+use envlink_lifecycle::{Task, Thread};
+use envlink_policy::text::quoted;
+use envlink_policy::{Actor, Code, Error, Result, ThreadId};
+
+use super::{Route, link_of, prefix, reach, reach_task, route, unique};
+use crate::step::Step;
+
+/// A thread on some machine, as a caller named it.
+pub(crate) struct Target {
+    named_route: Route,
+    /// Its id, or, if only the far machine can tell, what was typed.
+    thread: Option<String>,
+    /// The task that was named, or the thread's latest task that the caller may see.
+    pub(crate) task: Option<Task>,
+    pub(crate) named_task: bool,
+}
+
+impl Target {
+    /// A task outlives its link, so there may be no way to its thread any more.
+    pub(crate) fn route(&self, step: &Step<'_>) -> Result<Route> {
+        match self.task.as_ref().and_then(|task| task.link.as_ref()) {
+            Some(peer) => Ok(Route::Link(link_of(step, peer)?.into())),
+            None => Ok(self.named_route.clone()),
+        }
+    }
+
+    pub(crate) fn thread(&self) -> Result<String> {
+        self.thread.clone().ok_or_else(|| {
+            Error::new(
+                Code::ThreadNotFound,
+                "that task has no thread, because it has not been accepted",
+            )
+            .help("its status and note say why")
+        })
+    }
+}
+
+/// A task by its id.
+pub(crate) fn task(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Task> {
+    let tasks = visible(step, actor, step.tx.tasks.with_prefix(&prefix(typed)?)?)?;
+    unique(tasks, typed)?.ok_or_else(|| no_task(typed))
+}
+
+/// A task by its id, or the latest task of a thread.
+pub(crate) fn task_or_child(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Task> {
+    match target(step, actor, None, typed) {
+        Err(error) if error.code == Code::ThreadNotFound => Err(no_task(typed)),
+        found => found?.task.ok_or_else(|| no_task(typed)),
+    }
+}
+
+/// A thread by its id or by that of a task. With no environment named, a child on another machine
+/// is found through its task.
+pub(crate) fn target(
+    step: &Step<'_>,
+    actor: &Actor,
+    environment: Option<&str>,
+    typed: &str,
+) -> Result<Target> {
+    let (named, id) = (route(step, actor, environment)?, prefix(typed)?);
+    let is_there = |task: &Task| match (&named, &task.link) {
+        (Route::Link(link), there) => {
+            there.as_ref().is_some_and(|peer| peer.environment_id == link.peer.environment_id)
+        }
+        (Route::Here, there) => there.is_none() || environment.is_none(),
+    };
+    let tasks =
+        |found: Vec<Task>| visible(step, actor, found.into_iter().filter(is_there).collect());
+
+    let mut found = Vec::new();
+    for task in tasks(step.tx.tasks.with_prefix(&id)?)? {
+        found.push((task.child_id().map(ThreadId::to_string), Some(task), true));
+    }
+    for task in tasks(step.tx.tasks.with_child_prefix(&id)?)? {
+        found.push((task.child_id().map(ThreadId::to_string), Some(task), false));
+    }
+    if matches!(named, Route::Here) {
+        for thread in threads(step, actor, &id)? {
+            let id = Some(thread.id().to_string());
+            if !found.iter().any(|(known, _, named_task)| *known == id && !named_task) {
+                found.push((id, None, false));
+            }
+        }
+    }
+
+    let (thread, task, named_task) = match (unique(found, typed)?, &named) {
+        (Some(found), _) => found,
+        (None, Route::Link(_)) => (Some(id), None, false),
+        (None, Route::Here) => return Err(Error::no_thread(typed)),
+    };
+    Ok(Target { named_route: named, thread, task, named_task })
+}
+
+/// A thread on this machine.
+pub(crate) fn thread(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Thread> {
+    unique(threads(step, actor, &prefix(typed)?)?, typed)?.ok_or_else(|| Error::no_thread(typed))
+}
+
+fn threads(step: &Step<'_>, actor: &Actor, id: &str) -> Result<Vec<Thread>> {
+    let mut seen = Vec::new();
+    for thread in step.tx.threads.with_prefix(id)? {
+        if reach(step, actor, thread.facts())?.read().is_ok() {
+            seen.push(thread);
+        }
+    }
+    Ok(seen)
+}
+
+fn visible(step: &Step<'_>, actor: &Actor, tasks: Vec<Task>) -> Result<Vec<Task>> {
+    let seen = tasks.into_iter().map(|task| Ok(reach_task(step, actor, &task)?.map(|_| task)));
+    seen.filter_map(Result::transpose).collect()
+}
+
+pub(crate) fn no_task(typed: &str) -> Error {
+    Error::new(Code::TaskNotFound, format!("there is no task {}", quoted(typed)))
+        .help("list the tasks to see their ids")
+}
