@@ -1,90 +1,95 @@
 //! The providers that a machine has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use envlink_platform::Home;
-use envlink_policy::{Offer, ProviderId, Result};
+use envlink_policy::{ProviderId, Result};
 
-use crate::{Settings, shell};
+use crate::{Provider, Settings, driver, trust};
 
 #[derive(Debug)]
-pub struct Catalog(BTreeMap<ProviderId, Arc<Provider>>);
-
-/// A configured agent, or the built-in shell.
-#[derive(Debug)]
-pub struct Provider {
-    pub(crate) id: ProviderId,
-    pub(crate) settings: Settings,
-}
+pub struct Catalog(Vec<Arc<Provider>>);
 
 impl Catalog {
     /// The built-in providers and the configured ones. `home` is that of the node, whose secrets
     /// agents are kept from.
-    pub fn new(mut configured: BTreeMap<ProviderId, Settings>, _home: &Home) -> Result<Self> {
-        configured.entry(ProviderId::shell()).or_default();
-        let providers = configured.into_iter().filter(|(id, _)| id.is_shell());
-        Ok(Self(
-            providers
-                .map(|(id, settings)| (id.clone(), Arc::new(Provider { id, settings })))
-                .collect(),
-        ))
+    pub fn new(configured: BTreeMap<ProviderId, Settings>, home: &Home) -> Result<Self> {
+        let mut built_in: Vec<ProviderId> =
+            driver::KNOWN.iter().map(|driver| driver.name.parse()).collect::<Result<_>>()?;
+        built_in.push(ProviderId::shell());
+        built_in.retain(|id| !configured.contains_key(id));
+
+        let unconfigured = built_in.into_iter().map(|id| (id, Settings::default()));
+        configured
+            .into_iter()
+            .chain(unconfigured)
+            .map(|(id, settings)| Provider::new(id, settings, home).map(Arc::new))
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     pub fn get(&self, id: &ProviderId) -> Option<&Arc<Provider>> {
-        self.0.get(id)
+        self.iter().find(|provider| provider.id() == id)
     }
 
     /// Every provider, available or not, in the order in which a default agent is chosen.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Provider>> {
-        self.0.values()
+        self.0.iter()
     }
 
     /// The digest of each file in `folder` that needs the owner's trust, by its path there.
-    pub fn agent_configuration(&self, _folder: &Path) -> Result<BTreeMap<String, String>> {
-        Ok(BTreeMap::new())
+    pub fn agent_configuration(&self, folder: &Path) -> Result<BTreeMap<String, String>> {
+        let unfenced: Vec<&str> =
+            driver::KNOWN.iter().flat_map(|driver| driver.unfenced).copied().collect();
+        trust::digests(folder, &unfenced)
     }
 }
 
-impl Provider {
-    pub fn id(&self) -> &ProviderId {
-        &self.id
+#[cfg(test)]
+mod tests {
+    use envlink_policy::RuntimeMode::{ApprovalRequired, Auto, AutoAcceptEdits, FullAccess};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn catalog(tables: Value) -> Catalog {
+        let home = Home::at(Path::new("node")).unwrap();
+        Catalog::new(serde_json::from_value(tables).unwrap(), &home).unwrap()
     }
 
-    /// The kind of agent: providers of one driver differ only in their account.
-    pub fn driver(&self) -> &'static str {
-        "shell"
+    fn provider(id: &str, table: Value) -> Arc<Provider> {
+        catalog(json!({id: table})).get(&id.parse().unwrap()).unwrap().clone()
     }
 
-    /// The modes that it can keep, for a link's thread or for one of the owner's.
-    pub fn offer(&self, _for_guest: bool) -> Offer {
-        Offer { provider: self.id.clone(), runtime_modes: shell::MODES.to_vec(), plan: false }
+    #[test]
+    fn configured_providers_come_before_known_ones() {
+        let catalog = catalog(json!({"work": {"driver": "claude"}, "pi": {}}));
+        let ids: Vec<&str> = catalog.iter().map(|provider| provider.id().as_str()).collect();
+        assert_eq!(ids, ["pi", "work", "claude", "codex", "gemini", "opencode", "shell"]);
     }
 
-    /// Refuses a provider that is not installed, saying where it was looked for.
-    pub fn check_available(&self) -> Result<()> {
-        Ok(())
+    #[test]
+    fn modes_that_leave_the_key_readable_reach_links_only_by_the_owners_word() {
+        let all = [ApprovalRequired, AutoAcceptEdits, Auto, FullAccess];
+        let codex = provider("codex", json!({}));
+        assert_eq!(codex.offer(false).runtime_modes, all);
+        assert_eq!(codex.offer(true).runtime_modes, [Auto, FullAccess]);
+        assert!(codex.caveats().iter().any(|line| line.contains("unconfined_reads = true")));
+
+        let allowed = provider("codex", json!({"unconfined_reads": true}));
+        assert_eq!(allowed.offer(true).runtime_modes, all);
     }
 
-    /// Refuses, before a thread is made, a start that is sure to fail.
-    pub fn check_start(
-        &self,
-        _folder: &Path,
-        _modes: envlink_policy::Modes,
-        model: Option<&str>,
-        _trusted: &BTreeSet<String>,
-    ) -> Result<()> {
-        model.map_or(Ok(()), |_| Err(shell::no_models()))
-    }
-
-    /// The models that it is known to have.
-    pub fn models(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// Where it differs from the modes' definitions, for the owner to read before granting it.
-    pub fn caveats(&self) -> Vec<String> {
-        Vec::new()
+    #[test]
+    fn any_other_agent_offers_what_its_owner_lists() {
+        let unlisted = provider("mine", json!({"driver": "acp", "command": ["mine"]}));
+        assert_eq!(
+            unlisted.offer(true).runtime_modes,
+            [ApprovalRequired, AutoAcceptEdits, FullAccess]
+        );
+        let table = json!({"driver": "acp", "command": ["mine"], "modes": ["full-access", "auto"]});
+        assert_eq!(provider("mine", table).offer(true).runtime_modes, [Auto, FullAccess]);
     }
 }

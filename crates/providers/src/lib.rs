@@ -3,17 +3,33 @@
 //! A provider is handed one [`Turn`] at a time and answers with [`Event`]s and an [`Ending`]. It
 //! knows nothing of links, tasks or the store.
 //!
+//! Agents speak the Agent Client Protocol (`acp`), which enforces nothing. So a `driver` sets each
+//! one up to ask before it acts, and the `judge` answers by the thread's modes.
+//!
 //! This crate is internal to envlink and has no stable API.
 
+mod acp;
+mod action;
+mod agent;
 mod catalog;
+mod discovery;
+mod driver;
+mod exchange;
+mod failure;
+mod folder;
+mod judge;
 mod process;
+mod provider;
+mod reply;
 mod session;
 mod settings;
 mod shell;
+mod trust;
 mod turn;
 
-pub use catalog::{Catalog, Provider};
+pub use catalog::Catalog;
 pub use process::Processes;
+pub use provider::Provider;
 pub use session::Session;
 pub use settings::Settings;
 pub use turn::{Answer, Ending, Event, Question, QuestionKind, Reins, Stream, ToolServer, Turn};

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use envlink_platform::keeper::{self, Input};
 use envlink_policy::ThreadId;
@@ -11,6 +12,12 @@ use parking_lot::Mutex;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use crate::{Provider, Turn};
+
+/// How much of the end of standard error goes with a failure.
+pub(crate) const STDERR_TAIL: usize = 2_000;
+/// How long a silent pipe is waited for after the tree has ended. It stays open only if the
+/// command handed it to a process outside the tree.
+pub(crate) const LAST_WORDS: Duration = Duration::from_millis(200);
 
 /// Which thread each keeper works for, so that a process below one can be told from the owner's.
 #[derive(Debug, Clone, Default)]

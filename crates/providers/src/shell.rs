@@ -1,14 +1,13 @@
 //! The built-in provider that runs a task's text as a command.
 
 use std::io;
-use std::time::Duration;
 
 use envlink_platform::keeper::Input;
 use envlink_policy::{Code, Error, RuntimeMode};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
-use crate::process::Pipes;
+use crate::process::{LAST_WORDS, Pipes, STDERR_TAIL};
 use crate::{
     Answer, Ending, Event, Processes, Provider, Question, QuestionKind, Reins, Stream, Turn,
 };
@@ -18,11 +17,6 @@ pub(crate) const MODES: &[RuntimeMode] = &[RuntimeMode::ApprovalRequired, Runtim
 
 /// What a pipe holds.
 const CHUNK: usize = 64 << 10;
-/// How much of the end of standard error goes with a failure.
-const STDERR_TAIL: usize = 2_000;
-/// How long a silent pipe is waited for after the tree has ended. It stays open only if the
-/// command handed it to a process outside the tree.
-const LAST_WORDS: Duration = Duration::from_millis(200);
 
 pub(crate) fn no_models() -> Error {
     Error::new(Code::ModelUnavailable, "the provider \"shell\" has no models")

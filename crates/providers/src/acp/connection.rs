@@ -1,0 +1,258 @@
+//! Requests to one agent process, and what it says meanwhile, in the order in which it said it.
+
+use std::pin::Pin;
+
+use agent_client_protocol::v1::schema::{
+    CancelNotification, ContentBlock, PromptRequest, PromptResponse, RequestPermissionRequest,
+    SessionId, SessionNotification, SessionUpdate, StopReason, ToolCallUpdate,
+};
+use agent_client_protocol::v1::{ConnectionTo, Dispatch, Responder};
+use agent_client_protocol::{
+    Agent, Client, Error, JsonRpcMessage, JsonRpcRequest, Lines, UntypedMessage,
+    is_connection_terminated, is_incoming_transport_closed, on_receive_dispatch,
+};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::process::{ChildStdin, ChildStdout};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::calls::Calls;
+use super::lines::{self, Breach};
+use super::permission::Permission;
+use crate::action::Action;
+use crate::failure::Failure;
+
+/// Small, because each message may be as long as a line.
+const INBOX: usize = 4;
+/// Each answer is queued until the agent reads it, which it may never do.
+const MOST_UNSERVED: usize = 10_000;
+
+/// Dropping it closes the agent's input.
+pub(crate) struct Connection {
+    agent: ConnectionTo<Agent>,
+    inbox: mpsc::Receiver<Incoming>,
+    prompt: Option<Pending>,
+    calls: Calls,
+    breach: Breach,
+    _serving: AbortOnDropHandle<()>,
+}
+
+type Pending = Pin<Box<dyn Future<Output = Result<PromptResponse, Error>> + Send + Sync>>;
+
+enum Incoming {
+    Update(Value),
+    Permission(Box<RequestPermissionRequest>, Responder),
+}
+
+/// Something that an agent said during a prompt.
+pub(crate) enum Message {
+    /// More of its reply, with the agent's own additions to the protocol.
+    Text {
+        text: String,
+        meta: Value,
+    },
+    /// Such additions alone.
+    Aside(Value),
+    /// It began a tool call with this title.
+    Tool(String),
+    /// It is now in this mode of its own.
+    Mode(String),
+    Permission(Box<Action>, Permission),
+    Ended(Result<Stop, Failure>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Finished,
+    Cancelled,
+    /// It gave up, for this reason.
+    Short(&'static str),
+}
+
+impl Connection {
+    pub(crate) async fn new(input: ChildStdin, output: ChildStdout) -> Result<Self, Failure> {
+        let (deliver, inbox) = mpsc::channel(INBOX);
+        let breach = Breach::default();
+        let incoming = lines::incoming(output, deliver.clone(), breach.clone());
+        let transport = Lines::new(lines::outgoing(input), incoming);
+        let mut porter = Porter { deliver, unserved: 0, breach: breach.clone() };
+
+        let (connected, agent) = oneshot::channel();
+        let serving = Client
+            .v1()
+            .on_receive_dispatch(
+                async move |dispatch: Dispatch, _| porter.receive(dispatch).await,
+                on_receive_dispatch!(),
+            )
+            .connect_with(transport, async |agent: ConnectionTo<Agent>| {
+                drop(connected.send(agent.clone()));
+                agent.incoming_closed().await;
+                // The input is the process's lifeline, which is not for the agent to cut.
+                std::future::pending::<Result<(), Error>>().await
+            });
+        let _serving = AbortOnDropHandle::new(tokio::spawn(async {
+            if let Err(error) = serving.await {
+                tracing::debug!(%error, "the connection to an agent ended");
+            }
+        }));
+        let agent = agent.await.map_err(|_| Failure::Gone)?;
+        Ok(Self { agent, inbox, prompt: None, calls: Calls::default(), breach, _serving })
+    }
+
+    /// Asks and waits. What the agent says meanwhile, such as replayed history, is part of no turn.
+    pub(super) async fn request<R: JsonRpcRequest>(
+        &mut self,
+        request: R,
+    ) -> Result<R::Response, Failure> {
+        let mut response = Box::pin(self.agent.prepare_request(request).block_task());
+        let result = loop {
+            tokio::select! {
+                biased;
+                Some(incoming) = self.inbox.recv() => discard(incoming),
+                result = &mut response => break result,
+            }
+        };
+        result.map_err(|error| self.failure(error))
+    }
+
+    /// Forgets what the agent said while no turn ran, and tells whether it is still there.
+    pub(crate) async fn catch_up(&mut self) -> bool {
+        // Bounded, for an agent that never falls silent.
+        for _ in 0..MOST_UNSERVED {
+            let Ok(incoming) = self.inbox.try_recv() else { break };
+            discard(incoming);
+            tokio::task::yield_now().await;
+        }
+        !self.agent.is_incoming_closed() && self.agent.termination().is_none()
+    }
+
+    /// Sends a prompt, whose course [`Self::next`] then tells.
+    pub(crate) fn prompt(&mut self, conversation: &str, text: String) {
+        let request = PromptRequest::new(SessionId::new(conversation), vec![text.into()]);
+        let response = self.agent.prepare_request(request).block_task();
+        self.calls = Calls::default();
+        self.prompt = Some(Box::pin(futures::FutureExt::shared(response)));
+    }
+
+    pub(crate) fn cancel(&self, conversation: &str) {
+        // An agent that is gone has nothing left to cancel.
+        let _ = self.agent.send_notification(CancelNotification::new(SessionId::new(conversation)));
+    }
+
+    /// The next thing that happens in the prompt. Dropping the future loses nothing.
+    pub(crate) async fn next(&mut self) -> Message {
+        loop {
+            let Some(prompt) = &mut self.prompt else { return Message::Ended(Ok(Stop::Finished)) };
+            let incoming = tokio::select! {
+                biased;
+                Some(incoming) = self.inbox.recv() => incoming,
+                result = prompt => {
+                    // The answer may have overtaken the last thing that was said before it.
+                    if let Ok(incoming) = self.inbox.try_recv() {
+                        self.prompt = Some(Box::pin(std::future::ready(result)));
+                        incoming
+                    } else {
+                        self.prompt = None;
+                        return Message::Ended(result.map(stop).map_err(|error| self.failure(error)));
+                    }
+                }
+            };
+            if let Some(message) = self.interpret(incoming) {
+                return message;
+            }
+        }
+    }
+
+    fn interpret(&mut self, incoming: Incoming) -> Option<Message> {
+        let notification = match incoming {
+            Incoming::Update(notification) => notification,
+            Incoming::Permission(request, responder) => {
+                let action = Box::new(self.calls.complete(request.tool_call));
+                let permission = Permission::new(request.options, responder);
+                return Some(Message::Permission(action, permission));
+            }
+        };
+        let meta = notification["update"]["_meta"].clone();
+        // Agents add kinds of update faster than the protocol does.
+        match SessionNotification::deserialize(notification).ok()?.update {
+            SessionUpdate::AgentMessageChunk(chunk) => match chunk.content {
+                ContentBlock::Text(content) => Some(Message::Text { text: content.text, meta }),
+                _ => None,
+            },
+            SessionUpdate::ToolCall(call) => {
+                self.calls.begin(ToolCallUpdate::from(call)).map(Message::Tool)
+            }
+            SessionUpdate::ToolCallUpdate(update) => self.calls.update(update).map(Message::Tool),
+            SessionUpdate::CurrentModeUpdate(update) => {
+                Some(Message::Mode(update.current_mode_id.to_string()))
+            }
+            SessionUpdate::SessionInfoUpdate(_) => Some(Message::Aside(meta)),
+            _ => None,
+        }
+    }
+
+    fn failure(&self, error: Error) -> Failure {
+        if let Some(how) = self.breach.get() {
+            Failure::Misbehaved(how.clone())
+        } else if is_incoming_transport_closed(&error) || is_connection_terminated(&error) {
+            Failure::Gone
+        } else {
+            let Error { code, message, data, .. } = error;
+            Failure::Refused { code: code.into(), message, data: data.unwrap_or_default() }
+        }
+    }
+}
+
+/// Takes in whatever the agent sends. It is offered no files and no terminal.
+struct Porter {
+    deliver: mpsc::Sender<Incoming>,
+    unserved: usize,
+    breach: Breach,
+}
+
+impl Porter {
+    async fn receive(&mut self, dispatch: Dispatch) -> Result<(), Error> {
+        let incoming = match dispatch {
+            Dispatch::Response(result, router) => return router.route_with_result(result),
+            Dispatch::Notification(UntypedMessage { method, params }) => {
+                if !SessionNotification::matches_method(&method) {
+                    return Ok(());
+                }
+                Incoming::Update(params)
+            }
+            Dispatch::Request(UntypedMessage { method, params }, responder) => {
+                match RequestPermissionRequest::parse_message(&method, &params) {
+                    Ok(request) => Incoming::Permission(Box::new(request), responder),
+                    Err(error) => return self.refuse(responder, error),
+                }
+            }
+        };
+        self.deliver.send(incoming).await.map_err(|_| Error::internal_error())
+    }
+
+    fn refuse(&mut self, responder: Responder, error: Error) -> Result<(), Error> {
+        self.unserved += 1;
+        if self.unserved > MOST_UNSERVED {
+            let _ = self.breach.set("kept asking for what it was not offered".to_owned());
+        }
+        responder.respond_with_error(error)
+    }
+}
+
+fn discard(incoming: Incoming) {
+    if let Incoming::Permission(request, responder) = incoming {
+        drop(Permission::new(request.options, responder));
+    }
+}
+
+fn stop(response: PromptResponse) -> Stop {
+    match response.stop_reason {
+        StopReason::EndTurn => Stop::Finished,
+        StopReason::Cancelled => Stop::Cancelled,
+        StopReason::MaxTokens => Stop::Short("its model ran out of tokens"),
+        StopReason::MaxTurnRequests => Stop::Short("it reached its limit of steps for one turn"),
+        StopReason::Refusal => Stop::Short("its model refused to go on"),
+        _ => Stop::Short("it gave no reason"),
+    }
+}

@@ -1,0 +1,176 @@
+//! Something that an agent wants to do, and how it is put to a person.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde_json::Value;
+use similar::TextDiff;
+
+use crate::folder::Folder;
+use crate::{Question, QuestionKind};
+
+/// The keys under which agents' tools take a path.
+const PATH_KEYS: &[&str] = &["path", "file_path", "filePath", "notebook_path", "destination"];
+
+/// More of a diff than anyone reads. The paths are always shown whole.
+const LONGEST_DIFF: usize = 100_000;
+/// After this long a diff is still right, but no longer the shortest.
+const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+
+/// A tool call, as far as the agent has described it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Action {
+    pub(crate) kind: Kind,
+    pub(crate) title: String,
+    pub(crate) locations: Vec<PathBuf>,
+    pub(crate) changes: Vec<Change>,
+    /// What the agent says about it, in prose.
+    pub(crate) remarks: Vec<String>,
+    /// The tool's arguments.
+    pub(crate) input: Value,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Read,
+    Edit,
+    Command,
+    Fetch,
+    /// The agent wants to change its own mode.
+    SwitchMode,
+    #[default]
+    Other,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Change {
+    pub(crate) path: PathBuf,
+    pub(crate) before: String,
+    pub(crate) after: String,
+}
+
+impl Action {
+    /// Every path that any part of the description names.
+    pub(crate) fn paths(&self) -> BTreeSet<&Path> {
+        let named = PATH_KEYS.iter().filter_map(|key| self.input[key].as_str()).map(Path::new);
+        let changed = self.changes.iter().map(|change| &change.path);
+        self.locations.iter().chain(changed).map(PathBuf::as_path).chain(named).collect()
+    }
+
+    /// A few words for the thread's record. Some agents' titles are only the name of the tool.
+    pub(crate) fn headline(&self) -> String {
+        let path = || self.paths().first().and_then(|path| path.to_str());
+        match self.input["command"].as_str().or_else(path) {
+            Some(object) if !self.title.contains(' ') && !object.ends_with(&self.title) => {
+                format!("{} {object}", self.title)
+            }
+            _ => self.title.clone(),
+        }
+    }
+
+    pub(crate) fn question(&self, folder: &Folder) -> Question {
+        let (kind, detail) = match self.kind {
+            Kind::Command => (QuestionKind::Command, self.command(folder)),
+            Kind::Edit => (QuestionKind::Edit, self.description()),
+            Kind::Read => (QuestionKind::Read, self.description()),
+            Kind::Fetch | Kind::SwitchMode | Kind::Other => {
+                (QuestionKind::Other, self.description())
+            }
+        };
+        Question { kind, detail }
+    }
+
+    /// A title may be shortened or be the model's own prose, so it is the last resort.
+    fn command(&self, folder: &Folder) -> String {
+        let command = match &self.input["command"] {
+            Value::String(command) => command.clone(),
+            Value::Null => self.description(),
+            words => words.to_string(),
+        };
+        let place = ["cwd", "workdir"].iter().find_map(|key| self.input[key].as_str());
+        match place.filter(|place| !folder.is_root(Path::new(place))) {
+            Some(place) => format!("{command}\n# in {place}"),
+            None => command,
+        }
+    }
+
+    fn description(&self) -> String {
+        let paths = self.paths().into_iter().map(|path| path.to_string_lossy().into_owned());
+        let mut lines = vec![self.title.clone()];
+        lines.extend(paths.filter(|path| !self.title.ends_with(path)));
+        if !self.changes.is_empty() {
+            lines.push(self.diff());
+        } else if self.input.as_object().is_some_and(|input| !input.is_empty()) {
+            lines.push(self.input.to_string());
+        } else {
+            lines.extend(self.remarks.iter().cloned());
+        }
+        lines.retain(|line| !line.is_empty());
+        lines.join("\n")
+    }
+
+    fn diff(&self) -> String {
+        let deadline = std::time::Instant::now() + DIFF_PATIENCE;
+        let diffs = self.changes.iter().map(|Change { path, before, after }| {
+            let path = path.to_string_lossy();
+            let diff = TextDiff::configure().deadline(deadline).diff_lines(before, after);
+            diff.unified_diff().missing_newline_hint(false).header(&path, &path).to_string()
+        });
+        let whole: String = diffs.collect();
+        match whole.split_at(whole.floor_char_boundary(LONGEST_DIFF)) {
+            (shown, "") => shown.trim_end_matches('\n').to_owned(),
+            (shown, rest) => format!("{shown}\n[{} more bytes of this change]", rest.len()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use envlink_platform::Home;
+    use serde_json::json;
+
+    use super::*;
+
+    fn detail(action: Action) -> String {
+        let folder = Folder::new(&std::env::temp_dir(), &Home::at(Path::new("node")).unwrap());
+        action.question(&folder).detail
+    }
+
+    fn edit(before: &str, after: &str) -> Action {
+        let change = Change { path: "a.txt".into(), before: before.into(), after: after.into() };
+        Action {
+            kind: Kind::Edit,
+            title: "Edit".into(),
+            changes: vec![change],
+            ..Action::default()
+        }
+    }
+
+    #[test]
+    fn a_command_is_shown_whole_and_not_by_its_title() {
+        let command = |input| {
+            detail(Action { kind: Kind::Command, title: "List".into(), input, ..Action::default() })
+        };
+        assert_eq!(command(json!({"command": "ls\nrm x", "cwd": "."})), "ls\nrm x");
+        assert_eq!(command(json!({"command": ["rm", "a b"]})), r#"["rm","a b"]"#);
+        assert_eq!(command(json!({"command": "rm x", "cwd": "/etc"})), "rm x\n# in /etc");
+        assert_eq!(command(Value::Null), "List");
+    }
+
+    #[test]
+    fn an_edit_is_shown_with_its_paths_and_its_diff() {
+        assert_eq!(
+            detail(edit("one\ntwo\n", "one\n2\n")),
+            "Edit\na.txt\n--- a.txt\n+++ a.txt\n@@ -1,2 +1,2 @@\n one\n-two\n+2"
+        );
+    }
+
+    #[test]
+    fn a_long_diff_is_cut_visibly() {
+        let detail = detail(edit("", &"語".repeat(LONGEST_DIFF)));
+        assert!(
+            detail.len() < LONGEST_DIFF + 100 && detail.ends_with("more bytes of this change]")
+        );
+    }
+}

@@ -1,0 +1,200 @@
+//! An agent's process, from its start to an open conversation, and its end.
+
+use std::ffi::OsString;
+use std::io;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use data_encoding::HEXLOWER;
+use envlink_platform::keeper::Input;
+use envlink_policy::{Code, Error, Result};
+use parking_lot::Mutex;
+use tokio::io::AsyncReadExt;
+use tokio::process::ChildStderr;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::acp::{Connection, Conversation, Opening, ToolProcess};
+use crate::discovery::SearchPath;
+use crate::driver::{Driver, Launch, Posture, Site};
+use crate::failure::{Failure, Remains};
+use crate::process::{LAST_WORDS, Pipes, STDERR_TAIL, Tree};
+use crate::{Ending, Processes, Provider, Turn};
+
+/// A running agent with an open conversation.
+pub(crate) struct Agent {
+    pub(crate) plan: Plan,
+    pub(crate) connection: Connection,
+    pub(crate) conversation: Conversation,
+    /// The mode of its own that it was put in.
+    pub(crate) mode: Option<&'static str>,
+    process: Process,
+}
+
+/// What an agent is started for. A turn with another plan needs another process.
+#[derive(Clone)]
+pub(crate) struct Plan {
+    pub(crate) provider: Arc<Provider>,
+    pub(crate) driver: &'static Driver,
+    pub(crate) posture: Posture,
+    pub(crate) turn: Turn,
+}
+
+struct Process {
+    tree: Tree,
+    stderr: Arc<Mutex<Vec<u8>>>,
+    reading: AbortOnDropHandle<()>,
+}
+
+/// Why a process that was started cannot be used.
+enum Setback {
+    Failed(Failure),
+    NoSuchModel(String),
+}
+
+impl Agent {
+    /// Starts the agent and opens the turn's conversation, or a new one. If that ends the turn, no
+    /// process is left.
+    pub(crate) async fn start(
+        plan: Plan,
+        processes: &Processes,
+        stop: &CancellationToken,
+    ) -> Result<Self, Ending> {
+        let (launch, tree, Pipes { lifeline, stdout, stderr }) = plan.spawn(processes)?;
+        let process = Process::new(tree, stderr);
+        let mode = launch.mode;
+        let opened = async {
+            let mut connection = Connection::new(lifeline, stdout).await?;
+            let conversation = plan.open(&mut connection, launch).await?;
+            Ok((connection, conversation))
+        };
+        let patience = plan.provider.settings.start_timeout();
+        let setback = match stop.run_until_cancelled(tokio::time::timeout(patience, opened)).await {
+            Some(Ok(Ok((connection, conversation)))) => {
+                return Ok(Self { plan, connection, conversation, mode, process });
+            }
+            Some(Ok(Err(setback))) => Some(setback),
+            Some(Err(_)) => Some(Setback::Failed(Failure::Slow(patience))),
+            None => None,
+        };
+        let remains = process.ended().await;
+        Err(match setback {
+            Some(Setback::Failed(failure)) => plan.error(failure, remains).into(),
+            Some(Setback::NoSuchModel(model)) => plan.provider.no_such_model(&model).into(),
+            None => Ending::Stopped,
+        })
+    }
+
+    /// Whether this process can run the turn of `plan` as it is.
+    pub(crate) async fn suits(&mut self, plan: &Plan) -> bool {
+        let (was, is) = (&self.plan.turn, &plan.turn);
+        Arc::ptr_eq(&self.plan.provider, &plan.provider)
+            && self.plan.posture == plan.posture
+            && (&was.folder, &was.model, &was.tools.env) == (&is.folder, &is.model, &is.tools.env)
+            && is.conversation.as_ref() == Some(&self.conversation.id)
+            && self.connection.catch_up().await
+    }
+
+    /// Ends the process and all below it.
+    pub(crate) async fn close(self) -> Remains {
+        drop(self.connection);
+        self.process.ended().await
+    }
+}
+
+impl Plan {
+    /// The name of envlink's MCP server. A project that could guess it could put its own server in
+    /// its place. It stays the same for a thread, whose conversation is full of it.
+    pub(crate) fn server(&self) -> String {
+        let secret = format!("{} {:?}", self.turn.thread, self.turn.tools.env);
+        format!("envlink{}", HEXLOWER.encode(&digest(&SHA256, secret.as_bytes()).as_ref()[..6]))
+    }
+
+    pub(crate) fn error(&self, failure: Failure, remains: Remains) -> Error {
+        failure.into_error(&self.provider.id, self.driver.login, remains)
+    }
+
+    fn spawn(&self, processes: &Processes) -> Result<(Launch, Tree, Pipes)> {
+        let Self { provider, driver, posture, turn } = self;
+        let search = SearchPath::of(&provider.settings);
+        let program = search.locate(&provider.id, driver, &provider.settings)?;
+        let site = Site { provider, turn, posture: *posture, server: &self.server() };
+        let spawned = || -> io::Result<_> {
+            let launch = driver.launch.map(|launch| launch(&site)).transpose()?.unwrap_or_default();
+            let mut words = vec![OsString::from(&program)];
+            words.extend(provider.settings.command(driver).into_iter().skip(1).map(Into::into));
+            words.extend(launch.args.iter().cloned());
+
+            let mut command = Processes::command(provider, turn, Input::Relayed, &words)?;
+            command.env("PATH", search.for_program(&program)).envs(launch.env.iter().cloned());
+            let (tree, pipes) = processes.spawn(&turn.thread, command)?;
+            Ok((launch, tree, pipes))
+        };
+        spawned().map_err(|error| {
+            let message = format!("the provider \"{}\" could not be started: {error}", provider.id);
+            Error::new(Code::ProviderError, message)
+        })
+    }
+
+    async fn open(
+        &self,
+        connection: &mut Connection,
+        launch: Launch,
+    ) -> Result<Conversation, Setback> {
+        let Self { provider, turn, .. } = self;
+        let tools = (!launch.has_tools).then(|| ToolProcess {
+            name: self.server(),
+            program: turn.tools.program.clone(),
+            args: vec!["mcp".to_owned()],
+            env: turn.tools.env.clone(),
+        });
+        let opening = Opening { folder: turn.folder.clone(), tools, meta: launch.meta };
+        let conversation = connection.open(&opening, turn.conversation.as_deref()).await?;
+
+        // Not every agent lists its models again when it takes a conversation up.
+        if !conversation.models.is_empty() {
+            provider.models.lock().clone_from(&conversation.models);
+        }
+        if let Some(model) = &turn.model {
+            if !provider.models().contains(model) {
+                return Err(Setback::NoSuchModel(model.clone()));
+            }
+            connection.set_model(&conversation, model).await?;
+        }
+        // Last, because a change of model can change the mode.
+        if let Some(mode) = launch.mode {
+            connection.set_mode(&conversation.id, mode).await?;
+        }
+        Ok(conversation)
+    }
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl Process {
+    fn new(tree: Tree, mut pipe: ChildStderr) -> Self {
+        let stderr = Arc::new(Mutex::new(Vec::new()));
+        let tail = stderr.clone();
+        let reading = AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut chunk = vec![0; 8192];
+            while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
+                let mut tail = tail.lock();
+                tail.extend(&chunk[..length]);
+                let excess = tail.len().saturating_sub(STDERR_TAIL);
+                tail.drain(..excess);
+            }
+        }));
+        Self { tree, stderr, reading }
+    }
+
+    /// Waits for the tree to end, as it does once its connection has been dropped.
+    async fn ended(mut self) -> Remains {
+        let status = self.tree.ended().await;
+        let _ = tokio::time::timeout(LAST_WORDS, self.reading).await;
+        Remains { status, stderr: String::from_utf8_lossy(&self.stderr.lock()).into_owned() }
+    }
+}

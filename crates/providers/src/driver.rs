@@ -1,0 +1,208 @@
+//! What differs between agents: where each is found, and how it is made to keep a mode.
+
+mod claude;
+mod codex;
+mod gemini;
+mod opencode;
+mod pi;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use envlink_policy::RuntimeMode::{ApprovalRequired, AutoAcceptEdits, FullAccess};
+use envlink_policy::{InteractionMode, Modes, Result, RuntimeMode, words};
+use serde_json::{Map, Value};
+
+use crate::action::Action;
+use crate::{Provider, Settings, Turn};
+
+/// The agents that need no config, in the order in which a default is chosen.
+pub(crate) static KNOWN: [&Driver; 5] =
+    [&claude::DRIVER, &codex::DRIVER, &gemini::DRIVER, &opencode::DRIVER, &pi::DRIVER];
+
+/// Any other agent. It is taken at its owner's word that it asks before it acts.
+static GENERIC: Driver =
+    Driver { name: "acp", modes: RuntimeMode::ALL, usual_modes: Some(PLAIN.modes), ..PLAIN };
+
+/// An agent with no peculiarities.
+const PLAIN: Driver = Driver {
+    name: "",
+    command: &[],
+    adapts: None,
+    needs_agent: false,
+    packages: "",
+    login: "log the agent in",
+    modes: &[ApprovalRequired, AutoAcceptEdits, FullAccess],
+    usual_modes: None,
+    lost_mode: |_| None,
+    reads: Reads::Judged,
+    unfenced: &[],
+    caveats: &[],
+    launch: None,
+    halts_on_rejection: false,
+    greeting: None,
+    clarify: |action| action,
+    aside: |_, _| None,
+};
+
+#[derive(Debug)]
+pub(crate) struct Driver {
+    pub(crate) name: &'static str,
+    /// The program that speaks ACP, and its arguments.
+    pub(crate) command: &'static [&'static str],
+    /// The agent's own program, if `command` is an adapter for it.
+    pub(crate) adapts: Option<&'static str>,
+    /// The adapter brings no copy of that program.
+    pub(crate) needs_agent: bool,
+    /// What to install from npm.
+    pub(crate) packages: &'static str,
+    /// How to log in.
+    pub(crate) login: &'static str,
+
+    /// The modes that it can keep, narrowest first.
+    pub(crate) modes: &'static [RuntimeMode],
+    /// Those that it offers unless the owner lists others, if not all.
+    pub(crate) usual_modes: Option<&'static [RuntimeMode]>,
+    /// One that it cannot keep on this machine.
+    pub(crate) lost_mode: fn(&Settings) -> Option<LostMode>,
+    pub(crate) reads: Reads,
+    /// The project files and folders that can widen a mode, and that it has no switch against.
+    pub(crate) unfenced: &'static [&'static str],
+    /// Where it differs from the modes' definitions: each the rest of a sentence about it.
+    pub(crate) caveats: &'static [&'static str],
+
+    /// Sets it up for a posture. An agent without this starts the same way in every mode.
+    pub(crate) launch: Option<fn(&Site) -> io::Result<Launch>>,
+    /// It ends its turn, as if it had finished, when something is rejected.
+    pub(crate) halts_on_rejection: bool,
+    /// Where in its answer to a new conversation it announces text that is no part of a reply.
+    pub(crate) greeting: Option<&'static str>,
+    /// Says what a request for permission is really about.
+    pub(crate) clarify: fn(Action) -> Action,
+    /// Recognises, by its text and its additions, an update that is not the model speaking.
+    pub(crate) aside: fn(&str, &Value) -> Option<Aside>,
+}
+
+#[derive(Debug)]
+pub(crate) struct LostMode {
+    pub(crate) mode: RuntimeMode,
+    pub(crate) reason: &'static str,
+}
+
+/// What an agent reads unasked when it is [`Posture::Asking`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reads {
+    /// Nothing of the node's, wherever that lies.
+    Judged,
+    /// Everything in its folder, and nothing else.
+    InFolder,
+    Anywhere,
+}
+
+/// How an agent's process is set up, narrowest first.
+///
+/// One posture serves both narrow modes and plan. The agents' own modes for those run some commands
+/// unasked, or accept edits to their own configuration, so the node does the accepting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Posture {
+    /// It asks the node before it changes anything.
+    Asking,
+    /// It asks its own reviewer first.
+    Reviewed,
+    /// It asks nobody, and follows the project's configuration.
+    Free,
+}
+
+impl Posture {
+    pub(crate) fn of(modes: Modes) -> Self {
+        match modes.runtime {
+            _ if modes.interaction == InteractionMode::Plan => Self::Asking,
+            ApprovalRequired | AutoAcceptEdits => Self::Asking,
+            RuntimeMode::Auto => Self::Reviewed,
+            FullAccess => Self::Free,
+        }
+    }
+}
+
+/// What a driver knows of the process that is about to start.
+pub(crate) struct Site<'a> {
+    pub(crate) provider: &'a Provider,
+    pub(crate) turn: &'a Turn,
+    pub(crate) posture: Posture,
+    /// The name for envlink's MCP server.
+    pub(crate) server: &'a str,
+}
+
+/// What a driver adds to its agent's start.
+#[derive(Debug, Default)]
+pub(crate) struct Launch {
+    pub(crate) args: Vec<OsString>,
+    pub(crate) env: Vec<(&'static str, OsString)>,
+    /// Sent with every opening of a conversation.
+    pub(crate) meta: Option<Map<String, Value>>,
+    /// The agent's own mode, set after every opening.
+    pub(crate) mode: Option<&'static str>,
+    /// `args` or `env` hand over envlink's tools, so the opening need not.
+    pub(crate) has_tools: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Aside {
+    Noise,
+    /// The turn is failing, whatever its end will say. Without a reason, the reply holds it.
+    Failing(Option<String>),
+    Recovered,
+}
+
+pub(crate) fn named(name: &str) -> Result<&'static Driver> {
+    let drivers: Vec<&Driver> = KNOWN.into_iter().chain([&GENERIC]).collect();
+    let names: Vec<&str> = drivers.iter().map(|driver| driver.name).collect();
+    words::position("a driver", &names, name).map(|index| drivers[index])
+}
+
+impl Driver {
+    pub(crate) fn posture(&self, modes: Modes) -> Posture {
+        self.launch.map_or(Posture::Asking, |_| Posture::of(modes))
+    }
+}
+
+impl Site<'_> {
+    /// Writes a file that the agent needs where no thread's edits are accepted, and in one step,
+    /// since another thread's agent may be reading it.
+    fn provide(&self, name: &str, content: &str) -> io::Result<PathBuf> {
+        let folder = self.provider.home.run().join("agents");
+        envlink_platform::private::folder(&folder)?;
+        let mut draft = tempfile::Builder::new();
+        #[cfg(unix)]
+        draft.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let mut draft = draft.tempfile_in(&folder)?;
+        draft.write_all(content.as_bytes())?;
+        let path = folder.join(name);
+        draft.into_temp_path().persist(&path)?;
+        Ok(path)
+    }
+
+    /// The JSON object that the owner put in `variable`, with `ours` laid over it.
+    fn overlay(&self, variable: &'static str, ours: Value) -> io::Result<(&'static str, OsString)> {
+        let mut config = match self.provider.settings.variable(variable) {
+            Some(theirs) => serde_json::from_slice(theirs.as_encoded_bytes())
+                .map_err(|error| io::Error::other(format!("{variable} is not JSON: {error}")))?,
+            None => Value::Null,
+        };
+        lay_over(&mut config, ours);
+        Ok((variable, config.to_string().into()))
+    }
+}
+
+fn lay_over(under: &mut Value, over: Value) {
+    match (under, over) {
+        (Value::Object(under), Value::Object(over)) => {
+            for (key, value) in over {
+                lay_over(under.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (Value::Array(under), Value::Array(over)) => under.extend(over),
+        (under, over) => *under = over,
+    }
+}

@@ -1,0 +1,211 @@
+//! Where a path that an agent names really leads.
+
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+
+use envlink_platform::Home;
+
+/// Names that reconfigure an agent or git, at any depth.
+const CONFIGURATION: &[&str] = &[
+    ".agents",
+    ".claude",
+    ".claude.json",
+    ".codex",
+    ".gemini",
+    ".git",
+    ".gitattributes",
+    ".gitconfig",
+    ".githooks",
+    ".gitmodules",
+    ".husky",
+    ".mcp.json",
+    ".opencode",
+    ".pi",
+    "opencode.json",
+    "opencode.jsonc",
+];
+
+/// The same, for a thread whose folder holds the user's own `.config`.
+const USER_CONFIGURATION: &[&str] = &[".config/git", ".config/opencode"];
+
+/// A thread's folder, and the node's own files, which are never part of it.
+#[derive(Debug)]
+pub(crate) struct Folder {
+    root: PathBuf,
+    home: PathBuf,
+    state: PathBuf,
+}
+
+/// From the most harmless to the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    Inside,
+    /// Inside, but changing it would change what an agent or git does.
+    Configuration,
+    /// Also whatever cannot be told.
+    Outside,
+    /// Among the node's key, tokens and store.
+    Secret,
+}
+
+impl Folder {
+    pub(crate) fn new(root: &Path, home: &Home) -> Self {
+        let real = |path: &Path| resolve(path).unwrap_or_else(|| path.to_owned());
+        Self { root: real(root), home: real(home.path()), state: real(&home.state()) }
+    }
+
+    pub(crate) fn holds_secrets(&self) -> bool {
+        self.state.starts_with(&self.root)
+    }
+
+    pub(crate) fn is_root(&self, path: &Path) -> bool {
+        resolve(&self.root.join(path)).is_some_and(|path| path == self.root)
+    }
+
+    pub(crate) fn place(&self, path: impl AsRef<Path>) -> Place {
+        let path = path.as_ref();
+        // Agents differ in what they make of these.
+        if ["~", "@", "file:"].iter().any(|sign| path.to_string_lossy().starts_with(sign)) {
+            return Place::Outside;
+        }
+        // The system follows a link before the `..` after it, and most agents drop both first.
+        let whole = self.root.join(path);
+        let [followed, dropped] = [&whole, &without_dots(&whole)]
+            .map(|path| resolve(path).map_or(Place::Outside, |real| self.place_of_real(&real)));
+        let as_named =
+            if self.is_configuration(&whole) { Place::Configuration } else { Place::Inside };
+        followed.max(dropped).max(as_named)
+    }
+
+    fn place_of_real(&self, path: &Path) -> Place {
+        // Scratch folders and worktrees lie under the node's home. Nothing else there is work.
+        let works_under_home = self.root != self.home && self.root.starts_with(&self.home);
+        let is_the_nodes = path.starts_with(&self.home) && !works_under_home;
+        // A search of a folder reads everything under it.
+        let leads_to_secrets = self.state.starts_with(path);
+        if path.starts_with(&self.state) {
+            Place::Secret
+        } else if !path.starts_with(&self.root) || is_the_nodes || leads_to_secrets {
+            Place::Outside
+        } else if self.is_configuration(path) {
+            Place::Configuration
+        } else {
+            Place::Inside
+        }
+    }
+
+    fn is_configuration(&self, path: &Path) -> bool {
+        // File systems may ignore case, and on Windows a trailing dot or space.
+        let is_listed = |part: &OsStr| {
+            let part = part.to_string_lossy().to_lowercase();
+            CONFIGURATION.contains(&part.trim_end_matches(['.', ' ']))
+        };
+        // A listed name may be a link to a harmless one.
+        let targets = CONFIGURATION.iter().chain(USER_CONFIGURATION);
+        let mut targets = targets.filter_map(|name| resolve(&self.root.join(name)));
+        path.strip_prefix(&self.root).is_ok_and(|within| within.iter().any(is_listed))
+            || targets.any(|target| path.starts_with(target))
+    }
+}
+
+/// `path` with every link followed, though its last parts may not exist yet.
+fn resolve(path: &Path) -> Option<PathBuf> {
+    let is_absent = |part: &Path| {
+        part.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    };
+    let existing = path.ancestors().find(|part| !is_absent(part))?;
+    let mut real = existing.canonicalize().ok()?;
+    for part in path.strip_prefix(existing).ok()?.components() {
+        let Component::Normal(name) = part else { return None };
+        real.push(name);
+    }
+    Some(real)
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut path, part| {
+        if part == Component::ParentDir {
+            path.pop();
+        } else {
+            path.push(part);
+        }
+        path
+    })
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use tempfile::TempDir;
+
+    use super::Place::{Configuration, Inside, Outside, Secret};
+    use super::*;
+
+    fn assert_places(root: &str, cases: &[(&str, Place)]) {
+        let top = TempDir::new().unwrap();
+        for folder in ["work/src/deep", "work/settings", "work/.git", "away/deep", "node/state"] {
+            fs::create_dir_all(top.path().join(folder)).unwrap();
+        }
+        for (link, target) in [
+            ("out", "../away/deep"),
+            ("in", "src/deep"),
+            ("dangling", "../away/new"),
+            ("key", "../node/state"),
+            ("hooks", ".git"),
+            (".claude", "settings"),
+        ] {
+            symlink(target, top.path().join("work").join(link)).unwrap();
+        }
+        let home = Home::at(&top.path().join("node")).unwrap();
+        let folder = Folder::new(&top.path().join(root), &home);
+        for (path, place) in cases {
+            assert_eq!(folder.place(path), *place, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_path_is_inside_only_after_links_and_dots_are_resolved() {
+        assert_places(
+            "work",
+            &[
+                ("new/folder/file", Inside),
+                ("src/../file", Inside),
+                ("in/file", Inside),
+                ("../away/file", Outside),
+                ("../work-too/file", Outside),
+                ("out/file", Outside),
+                ("out/../file", Outside),
+                ("in/../../file", Outside),
+                ("new/../../file", Outside),
+                ("dangling", Outside),
+                ("~/file", Outside),
+                ("/etc/passwd", Outside),
+            ],
+        );
+    }
+
+    #[test]
+    fn configuration_is_known_under_any_name() {
+        let names = [".git/config", "src/.GIT/config", "hooks/x", "settings/x", "opencode.json"];
+        assert_places("work", &names.map(|name| (name, Configuration)));
+        assert_places("work", &[(".gitignore", Inside), (".github/ci.yml", Inside)]);
+    }
+
+    #[test]
+    fn the_nodes_own_files_are_never_inside() {
+        assert_places("work", &[("key/node.key", Secret)]);
+        assert_places("node/scratch/one", &[("file", Inside), ("../../state/key", Secret)]);
+        assert_places(
+            "",
+            &[
+                ("node/state/key", Secret),
+                ("node/config.toml", Outside),
+                (".", Outside),
+                ("work", Inside),
+            ],
+        );
+    }
+}

@@ -1,0 +1,189 @@
+//! One provider: what it offers, and whether it can start.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use envlink_platform::Home;
+use envlink_policy::text::quoted;
+use envlink_policy::{Code, Error, Modes, Offer, ProviderId, Result, RuntimeMode, words};
+use parking_lot::Mutex;
+
+use crate::discovery::SearchPath;
+use crate::driver::{Driver, Posture, Reads};
+use crate::folder::{Folder, Place};
+use crate::{Settings, shell, trust};
+
+/// The modes in which the node's key must not be readable unasked.
+const NARROW: [RuntimeMode; 2] = [RuntimeMode::ApprovalRequired, RuntimeMode::AutoAcceptEdits];
+
+/// The files that agents put before their model of their own accord.
+const INSTRUCTIONS: &[&str] = &["AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "GEMINI.md"];
+
+/// A configured agent, or the built-in shell.
+#[derive(Debug)]
+pub struct Provider {
+    pub(crate) id: ProviderId,
+    pub(crate) settings: Settings,
+    /// The shell has none.
+    pub(crate) driver: Option<&'static Driver>,
+    pub(crate) home: Home,
+    /// What its latest session advertised.
+    pub(crate) models: Mutex<Vec<String>>,
+}
+
+impl Provider {
+    pub(crate) fn new(id: ProviderId, settings: Settings, home: &Home) -> Result<Self> {
+        let driver = settings.check(&id)?;
+        Ok(Self { id, settings, driver, home: home.clone(), models: Mutex::default() })
+    }
+
+    pub fn id(&self) -> &ProviderId {
+        &self.id
+    }
+
+    /// The kind of agent: providers of one driver differ only in their account.
+    pub fn driver(&self) -> &'static str {
+        self.driver.map_or("shell", |driver| driver.name)
+    }
+
+    /// The modes that it can keep, for a link's thread or for one of the owner's.
+    pub fn offer(&self, for_guest: bool) -> Offer {
+        let provider = self.id.clone();
+        let Some(driver) = self.driver else {
+            return Offer { provider, runtime_modes: shell::MODES.to_vec(), plan: false };
+        };
+        let wanted = self.settings.modes.as_deref().or(driver.usual_modes).unwrap_or(driver.modes);
+        let lost = (driver.lost_mode)(&self.settings).map(|lost| lost.mode);
+        let exposed =
+            for_guest && driver.reads == Reads::Anywhere && !self.settings.unconfined_reads;
+
+        let mut runtime_modes = driver.modes.to_vec();
+        runtime_modes.retain(|mode| wanted.contains(mode) && lost != Some(*mode));
+        runtime_modes.retain(|mode| !(exposed && NARROW.contains(mode)));
+        Offer { provider, runtime_modes, plan: true }
+    }
+
+    /// Refuses a provider that is not installed, saying where it was looked for.
+    pub fn check_available(&self) -> Result<()> {
+        let Some(driver) = self.driver else { return Ok(()) };
+        SearchPath::of(&self.settings).locate(&self.id, driver, &self.settings).map(drop)
+    }
+
+    /// Refuses, before a thread is made, a start that is sure to fail.
+    pub fn check_start(
+        &self,
+        folder: &Path,
+        modes: Modes,
+        model: Option<&str>,
+        trusted: &BTreeSet<String>,
+    ) -> Result<()> {
+        let Some(driver) = self.driver else {
+            return model.map_or(Ok(()), |_| Err(shell::no_models()));
+        };
+        let known = self.models();
+        match model {
+            Some(model) if !known.is_empty() && !known.iter().any(|known| known == model) => {
+                Err(self.no_such_model(model))
+            }
+            _ => self.check_folder(driver, folder, modes, trusted),
+        }
+    }
+
+    /// The models that it is known to have.
+    pub fn models(&self) -> Vec<String> {
+        self.models.lock().clone()
+    }
+
+    /// Where it differs from the modes' definitions, for the owner to read before granting it.
+    pub fn caveats(&self) -> Vec<String> {
+        let Some(driver) = self.driver else { return Vec::new() };
+        let id = &self.id;
+        let mut caveats: Vec<String> =
+            driver.caveats.iter().map(|caveat| format!("{id} {caveat}")).collect();
+        if let Some(lost) = (driver.lost_mode)(&self.settings) {
+            caveats.push(format!("{id} does not offer {}: {}", lost.mode, lost.reason));
+        }
+        let mut narrow = self.offer(false).runtime_modes;
+        narrow.retain(|mode| NARROW.contains(mode));
+        if driver.reads == Reads::Anywhere && !narrow.is_empty() {
+            let risk = format!(
+                "{id} can read any file unasked in {}, this node's key included",
+                words::list(narrow, "and")
+            );
+            caveats.push(if self.settings.unconfined_reads {
+                risk
+            } else {
+                format!("{risk}, so links get that only with {}", self.unconfined_reads())
+            });
+        }
+        caveats
+    }
+
+    /// Refuses a folder whose content would let the agent go beyond `modes`.
+    pub(crate) fn check_folder(
+        &self,
+        driver: &Driver,
+        path: &Path,
+        modes: Modes,
+        trusted: &BTreeSet<String>,
+    ) -> Result<()> {
+        if Posture::of(modes) == Posture::Free {
+            return Ok(());
+        }
+        let folder = Folder::new(path, &self.home);
+        if let Some(file) = INSTRUCTIONS.iter().find(|file| folder.place(file) == Place::Secret) {
+            let message = format!("{file} is a link to the node's own secrets");
+            return Err(Error::denied(message).help("remove that link"));
+        }
+        let digests = trust::digests(path, driver.unfenced)?;
+        let Some((file, _)) = digests.iter().find(|(_, digest)| !trusted.contains(*digest)) else {
+            return Ok(());
+        };
+        let mode = match modes.runtime {
+            RuntimeMode::FullAccess => modes.interaction.as_str(),
+            restricted => restricted.as_str(),
+        };
+        let message = format!(
+            "the provider \"{}\" cannot keep {mode} in a folder that holds {}, which can widen it",
+            self.id,
+            quoted(file)
+        );
+        Err(Error::new(Code::RuntimeModeUnsupported, message).help(
+            "read the file, and accept it on the machine that holds it with \
+             `envlink project trust NAME`",
+        ))
+    }
+
+    /// Refuses a link's thread where the agent's own confinement to its folder protects nothing.
+    pub(crate) fn check_guest(&self, driver: &Driver, path: &Path, modes: Modes) -> Result<()> {
+        let exposed = driver.reads == Reads::InFolder
+            && NARROW.contains(&modes.runtime)
+            && Folder::new(path, &self.home).holds_secrets();
+        if !exposed || self.settings.unconfined_reads {
+            return Ok(());
+        }
+        let message = format!(
+            "the provider \"{}\" cannot keep {} in a folder that holds the node's own secrets",
+            self.id, modes.runtime
+        );
+        Err(Error::new(Code::RuntimeModeUnsupported, message)
+            .help(format!("use a narrower project, or set {}", self.unconfined_reads())))
+    }
+
+    pub(crate) fn no_such_model(&self, model: &str) -> Error {
+        let message = format!("the provider \"{}\" has no model {}", self.id, quoted(model));
+        let known = self.models();
+        // Some agents list hundreds.
+        let choices = match words::nearest(known.iter().map(String::as_str), model) {
+            _ if known.is_empty() => String::new(),
+            _ if known.len() <= 12 => format!(", or use {}", words::list(&known, "or")),
+            Some(nearest) => format!(", or use another, such as {nearest}"),
+            None => ", or use one that `orchestrator_capabilities` lists".to_owned(),
+        };
+        Error::new(Code::ModelUnavailable, message).help(format!("leave the model out{choices}"))
+    }
+
+    fn unconfined_reads(&self) -> String {
+        format!("`unconfined_reads = true` under [providers.{}]", self.id)
+    }
+}

@@ -1,0 +1,75 @@
+//! An agent's reply, gathered from token-sized pieces into events worth storing.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{Event, Reins, Stream};
+
+/// Short enough to read as live.
+const DELAY: Duration = Duration::from_millis(80);
+const LARGEST_EVENT: usize = 64 << 10;
+/// Enough of the end to hold an agent's complaint.
+const TAIL: usize = 1_000;
+
+#[derive(Debug, Default)]
+pub(crate) struct Reply {
+    unsent: String,
+    due: Option<Instant>,
+    /// The end of what was said since the last tool call, and where its last piece begins.
+    tail: String,
+    last_piece: usize,
+}
+
+impl Reply {
+    pub(crate) async fn push(&mut self, text: &str, reins: &Reins) {
+        self.tail.push_str(text);
+        self.tail.drain(..self.tail.floor_char_boundary(self.tail.len().saturating_sub(TAIL)));
+        self.last_piece = self.tail.len().saturating_sub(text.len());
+
+        self.unsent.push_str(text);
+        self.due.get_or_insert_with(|| Instant::now() + DELAY);
+        if self.unsent.len() >= LARGEST_EVENT {
+            self.flush(reins).await;
+        }
+    }
+
+    /// Resolves when there is text that has waited long enough.
+    pub(crate) async fn due(&self) {
+        match self.due {
+            Some(due) => tokio::time::sleep_until(due).await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub(crate) async fn flush(&mut self, reins: &Reins) {
+        self.due = None;
+        let unsent = std::mem::take(&mut self.unsent);
+        let mut rest = unsent.as_str();
+        while !rest.is_empty() {
+            let (event, more) = rest.split_at(rest.floor_char_boundary(LARGEST_EVENT));
+            reins.tell(Event::Output(Stream::Stdout, event.into())).await;
+            rest = more;
+        }
+    }
+
+    /// Marks that whatever was said so far was not the agent's last word.
+    pub(crate) fn interrupt(&mut self) {
+        self.tail.clear();
+        self.last_piece = 0;
+    }
+
+    /// Keeps the answer to another prompt from running on from this one.
+    pub(crate) async fn end_paragraph(&mut self, reins: &Reins) {
+        if !self.tail.is_empty() {
+            self.push("\n\n", reins).await;
+        }
+        self.interrupt();
+    }
+
+    /// The last line and the last piece: an agent's complaint need not begin a line.
+    pub(crate) fn last_words(&self) -> [&str; 2] {
+        let line = self.tail.trim_end().lines().last();
+        [line, self.tail.get(self.last_piece..)].map(|words| words.unwrap_or_default().trim())
+    }
+}

@@ -1,0 +1,134 @@
+//! Fingerprints of the project files that an agent obeys and has no switch against.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use data_encoding::HEXLOWER;
+use envlink_policy::text::quoted;
+use envlink_policy::{Code, Error, Result};
+
+/// More than anyone reads before trusting it. They also end a walk through links that form a loop.
+const MOST_ENTRIES: usize = 1_000;
+const MOST_BYTES: u64 = 16 << 20;
+
+/// The digest of every file at or under one of `names`, by its path from `folder`.
+///
+/// Agents also look in the folders above, as far as the top of the repository. What lies in the
+/// user's home folder itself is the owner's own configuration, and no project's.
+pub(crate) fn digests(folder: &Path, names: &[&str]) -> Result<BTreeMap<String, String>> {
+    let user_home = envlink_platform::user_home().and_then(|home| home.canonicalize().ok());
+    let mut walk = Walk { digests: BTreeMap::new(), entries: 0, bytes: 0 };
+    for (height, level) in folder.ancestors().enumerate() {
+        if user_home.as_deref() != Some(level) {
+            for name in names {
+                walk.visit(&level.join(name), format!("{}{name}", "../".repeat(height)))?;
+            }
+        }
+        if is_repository(level) {
+            break;
+        }
+    }
+    Ok(walk.digests)
+}
+
+/// An empty `.git` folder stops no agent's search.
+fn is_repository(folder: &Path) -> bool {
+    let git = folder.join(".git");
+    git.is_file() || git.join("HEAD").is_file()
+}
+
+struct Walk {
+    digests: BTreeMap<String, String>,
+    entries: usize,
+    bytes: u64,
+}
+
+impl Walk {
+    fn visit(&mut self, path: &Path, name: String) -> Result<()> {
+        let unreadable = |error: io::Error| {
+            let message = format!("the agent configuration {} cannot be read", quoted(&name));
+            Error::new(Code::RuntimeModeUnsupported, format!("{message}: {error}"))
+                .help("remove it, or use full-access")
+        };
+        let metadata = match fs::metadata(path) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                return Ok(());
+            }
+            found => found.map_err(unreadable)?,
+        };
+        self.entries += 1;
+        self.bytes += metadata.len();
+        if self.entries > MOST_ENTRIES || self.bytes > MOST_BYTES {
+            return Err(unreadable(io::Error::other("there is too much of it")));
+        }
+        if metadata.is_dir() {
+            for entry in fs::read_dir(path).map_err(unreadable)? {
+                let entry = entry.map_err(unreadable)?;
+                let file = entry.file_name().into_string();
+                let file = file.map_err(|_| unreadable(ErrorKind::InvalidFilename.into()))?;
+                self.visit(&entry.path(), format!("{name}/{file}"))?;
+            }
+            return Ok(());
+        }
+        if !metadata.is_file() {
+            return Err(unreadable(io::Error::other("it is not a plain file")));
+        }
+        let content = fs::read(path).map_err(unreadable)?;
+        let digest = digest(&SHA256, &[name.as_bytes(), b"\0", &content].concat());
+        self.digests.insert(name, HEXLOWER.encode(digest.as_ref()));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+
+    fn repository(files: &[(&str, &str)]) -> TempDir {
+        let root = TempDir::new().unwrap();
+        for (name, content) in [(".git/HEAD", "")].iter().chain(files) {
+            let path = root.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+        root
+    }
+
+    fn digest_of(name: &str, content: &str) -> String {
+        digests(repository(&[(name, content)]).path(), &[".codex"]).unwrap()[name].clone()
+    }
+
+    #[test]
+    fn trust_covers_one_content_at_one_path_in_any_checkout() {
+        let trusted = digest_of(".codex/a", "allow");
+        assert_eq!(digest_of(".codex/a", "allow"), trusted);
+        assert_ne!(digest_of(".codex/a", "allow all"), trusted);
+        assert_ne!(digest_of(".codex/b", "allow"), trusted);
+    }
+
+    #[test]
+    fn configuration_above_the_folder_counts_as_far_as_the_top_of_its_repository() {
+        let root = repository(&[(".codex/rules/a", ""), ("sub/file", ""), ("other/.git/HEAD", "")]);
+        let found = |folder| digests(&root.path().join(folder), &[".codex"]).unwrap().into_keys();
+        assert_eq!(found("sub").collect::<Vec<_>>(), ["../.codex/rules/a"]);
+        assert_eq!(found("other").count(), 0);
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn configuration_that_cannot_be_read_to_its_end_is_refused() {
+        for target in [".", "/dev/zero"] {
+            let root = repository(&[(".codex/a", "")]);
+            std::os::unix::fs::symlink(target, root.path().join(".codex/link")).unwrap();
+            let error = digests(root.path(), &[".codex"]).unwrap_err();
+            assert_eq!(error.code, Code::RuntimeModeUnsupported, "{target}");
+        }
+    }
+}
