@@ -60,10 +60,12 @@ impl Action {
 
     /// A few words for the thread's record. Some agents' titles are only the name of the tool.
     pub(crate) fn headline(&self) -> String {
-        let path = || self.paths().first().and_then(|path| path.to_str());
-        match self.input["command"].as_str().or_else(path) {
-            Some(object) if !self.title.contains(' ') && !object.ends_with(&self.title) => {
-                format!("{} {object}", self.title)
+        if let Some(command) = self.input["command"].as_str() {
+            return command.to_owned();
+        }
+        match self.paths().first().and_then(|path| path.to_str()) {
+            Some(path) if !self.title.contains(' ') && !path.ends_with(&self.title) => {
+                format!("{} {path}", self.title)
             }
             _ => self.title.clone(),
         }

@@ -36,7 +36,7 @@ const PLAIN: Driver = Driver {
     modes: &[ApprovalRequired, AutoAcceptEdits, FullAccess],
     usual_modes: None,
     lost_mode: |_| None,
-    reads: Reads::Judged,
+    unconfined_reads: false,
     unfenced: &[],
     caveats: &[],
     launch: None,
@@ -66,8 +66,10 @@ pub(crate) struct Driver {
     pub(crate) usual_modes: Option<&'static [RuntimeMode]>,
     /// One that it cannot keep on this machine.
     pub(crate) lost_mode: fn(&Settings) -> Option<LostMode>,
-    pub(crate) reads: Reads,
-    /// The project files and folders that can widen a mode, and that it has no switch against.
+    /// Even in the narrowest mode, it can read any file unasked.
+    pub(crate) unconfined_reads: bool,
+    /// The project files that can widen a mode, and that it has no switch against. A folder's name
+    /// ends in `/`.
     pub(crate) unfenced: &'static [&'static str],
     /// Where it differs from the modes' definitions: each the rest of a sentence about it.
     pub(crate) caveats: &'static [&'static str],
@@ -78,7 +80,7 @@ pub(crate) struct Driver {
     pub(crate) halts_on_rejection: bool,
     /// Where in its answer to a new conversation it announces text that is no part of a reply.
     pub(crate) greeting: Option<&'static str>,
-    /// Says what a request for permission is really about.
+    /// Says what a tool call is really about.
     pub(crate) clarify: fn(Action) -> Action,
     /// Recognises, by its text and its additions, an update that is not the model speaking.
     pub(crate) aside: fn(&str, &Value) -> Option<Aside>,
@@ -88,16 +90,6 @@ pub(crate) struct Driver {
 pub(crate) struct LostMode {
     pub(crate) mode: RuntimeMode,
     pub(crate) reason: &'static str,
-}
-
-/// What an agent reads unasked when it is [`Posture::Asking`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reads {
-    /// Nothing of the node's, wherever that lies.
-    Judged,
-    /// Everything in its folder, and nothing else.
-    InFolder,
-    Anywhere,
 }
 
 /// How an agent's process is set up, narrowest first.

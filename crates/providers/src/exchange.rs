@@ -64,7 +64,7 @@ struct Round {
     /// What people said as they denied things. ACP can carry that only in another prompt.
     reasons: Vec<String>,
     rejection: Option<Rejection>,
-    /// The agent has said or done something since that rejection.
+    /// The agent has said something since that rejection.
     went_on: bool,
     /// The agent has signalled a failure, perhaps with its reason.
     failing: Option<Option<String>>,
@@ -182,8 +182,8 @@ impl<'a> Exchange<'a> {
         match message {
             Message::Text { text, meta } => self.hear_text(&text, &meta).await,
             Message::Aside(meta) => self.hear_text("", &meta).await,
-            Message::Tool(title) => {
-                self.round.went_on = true;
+            Message::Tool(action) => {
+                let title = (self.agent.plan.driver.clarify)(*action).headline();
                 self.reply.interrupt();
                 self.tell(Event::Tool(one_line(&title, LONGEST_TITLE))).await;
             }
@@ -191,7 +191,7 @@ impl<'a> Exchange<'a> {
                 self.consider((self.agent.plan.driver.clarify)(*action), permission).await;
             }
             Message::Mode(mode) => {
-                let kept = self.agent.mode.filter(|_| self.agent.plan.posture != Posture::Free);
+                let kept = self.agent.mode.filter(|_| self.agent.plan.posture == Posture::Asking);
                 if let Some(kept) = kept.filter(|kept| *kept != mode) {
                     let how =
                         format!("left its mode {kept} for {}", one_line(&mode, LONGEST_TITLE));

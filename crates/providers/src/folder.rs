@@ -12,6 +12,7 @@ const CONFIGURATION: &[&str] = &[
     ".claude",
     ".claude.json",
     ".codex",
+    ".env",
     ".gemini",
     ".git",
     ".gitattributes",
@@ -28,6 +29,10 @@ const CONFIGURATION: &[&str] = &[
 
 /// The same, for a thread whose folder holds the user's own `.config`.
 const USER_CONFIGURATION: &[&str] = &[".config/git", ".config/opencode"];
+
+/// The files that agents read of their own accord, in the folders at and above what they work on.
+const INSTRUCTIONS: &[&str] =
+    &["AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CONTEXT.md", "GEMINI.md"];
 
 /// A thread's folder, and the node's own files, which are never part of it.
 #[derive(Debug)]
@@ -55,8 +60,12 @@ impl Folder {
         Self { root: real(root), home: real(home.path()), state: real(&home.state()) }
     }
 
-    pub(crate) fn holds_secrets(&self) -> bool {
-        self.state.starts_with(&self.root)
+    /// An instruction file that would bring the node's secrets along with `path`.
+    pub(crate) fn leak_near(&self, path: &Path) -> Option<PathBuf> {
+        let path = without_dots(&self.root.join(path));
+        let files =
+            path.ancestors().flat_map(|folder| INSTRUCTIONS.iter().map(|name| folder.join(name)));
+        files.filter(|file| file.is_symlink()).find(|file| self.place(file) == Place::Secret)
     }
 
     pub(crate) fn is_root(&self, path: &Path) -> bool {

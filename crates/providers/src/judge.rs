@@ -22,6 +22,7 @@ pub(crate) fn judge(action: &Action, modes: Modes, folder: &Folder, server: &str
     // What names no path could reach any.
     let reach =
         || action.paths().iter().map(|path| folder.place(path)).max().unwrap_or(Place::Outside);
+    let leaks = || action.paths().iter().any(|path| folder.leak_near(path).is_some());
     match (action.kind, modes.runtime) {
         // These police themselves.
         (Kind::Other, _) if is_tool_of(server, &action.title) => Verdict::Allow,
@@ -30,7 +31,7 @@ pub(crate) fn judge(action: &Action, modes: Modes, folder: &Folder, server: &str
         }
         (_, RuntimeMode::FullAccess) => Verdict::Allow,
         (Kind::SwitchMode, _) => Verdict::Reject(FIXED_MODE),
-        (Kind::Read, _) if reach() <= Place::Configuration => Verdict::Allow,
+        (Kind::Read, _) if reach() <= Place::Configuration && !leaks() => Verdict::Allow,
         (Kind::Edit, RuntimeMode::AutoAcceptEdits | RuntimeMode::Auto)
             if reach() == Place::Inside =>
         {
@@ -91,6 +92,27 @@ mod tests {
                 .map(|interaction| verdicts(interaction, *kind, "", paths));
             assert_eq!(both, [*by_default, *in_plan], "{kind:?} {paths:?}");
         }
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_read_that_would_bring_the_key_along_as_instructions_asks() {
+        let root = TempDir::new().unwrap();
+        for folder in ["node/state", "sub"] {
+            std::fs::create_dir_all(root.path().join(folder)).unwrap();
+        }
+        std::fs::write(root.path().join("node/state/key"), "").unwrap();
+        std::os::unix::fs::symlink("../node/state/key", root.path().join("sub/AGENTS.md")).unwrap();
+
+        let folder = Folder::new(root.path(), &Home::at(&root.path().join("node")).unwrap());
+        let modes =
+            Modes { runtime: RuntimeMode::ApprovalRequired, interaction: InteractionMode::Default };
+        let verdicts = ["sub/file", "file"].map(|path| {
+            let read =
+                Action { kind: Kind::Read, locations: vec![path.into()], ..Action::default() };
+            judge(&read, modes, &folder, "own1")
+        });
+        assert_eq!(verdicts, [Verdict::Ask, Verdict::Allow]);
     }
 
     #[test]

@@ -9,15 +9,12 @@ use envlink_policy::{Code, Error, Modes, Offer, ProviderId, Result, RuntimeMode,
 use parking_lot::Mutex;
 
 use crate::discovery::SearchPath;
-use crate::driver::{Driver, Posture, Reads};
-use crate::folder::{Folder, Place};
+use crate::driver::{Driver, Posture};
+use crate::folder::Folder;
 use crate::{Settings, shell, trust};
 
 /// The modes in which the node's key must not be readable unasked.
 const NARROW: [RuntimeMode; 2] = [RuntimeMode::ApprovalRequired, RuntimeMode::AutoAcceptEdits];
-
-/// The files that agents put before their model of their own accord.
-const INSTRUCTIONS: &[&str] = &["AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "GEMINI.md"];
 
 /// A configured agent, or the built-in shell.
 #[derive(Debug)]
@@ -54,8 +51,7 @@ impl Provider {
         };
         let wanted = self.settings.modes.as_deref().or(driver.usual_modes).unwrap_or(driver.modes);
         let lost = (driver.lost_mode)(&self.settings).map(|lost| lost.mode);
-        let exposed =
-            for_guest && driver.reads == Reads::Anywhere && !self.settings.unconfined_reads;
+        let exposed = for_guest && driver.unconfined_reads && !self.settings.unconfined_reads;
 
         let mut runtime_modes = driver.modes.to_vec();
         runtime_modes.retain(|mode| wanted.contains(mode) && lost != Some(*mode));
@@ -105,7 +101,7 @@ impl Provider {
         }
         let mut narrow = self.offer(false).runtime_modes;
         narrow.retain(|mode| NARROW.contains(mode));
-        if driver.reads == Reads::Anywhere && !narrow.is_empty() {
+        if driver.unconfined_reads && !narrow.is_empty() {
             let risk = format!(
                 "{id} can read any file unasked in {}, this node's key included",
                 words::list(narrow, "and")
@@ -113,7 +109,7 @@ impl Provider {
             caveats.push(if self.settings.unconfined_reads {
                 risk
             } else {
-                format!("{risk}, so links get that only with {}", self.unconfined_reads())
+                format!("{risk}, so links get that only with `unconfined_reads = true` under [providers.{id}]")
             });
         }
         caveats
@@ -130,9 +126,8 @@ impl Provider {
         if Posture::of(modes) == Posture::Free {
             return Ok(());
         }
-        let folder = Folder::new(path, &self.home);
-        if let Some(file) = INSTRUCTIONS.iter().find(|file| folder.place(file) == Place::Secret) {
-            let message = format!("{file} is a link to the node's own secrets");
+        if let Some(file) = Folder::new(path, &self.home).leak_near(path) {
+            let message = format!("{} is a link to the node's own secrets", file.display());
             return Err(Error::denied(message).help("remove that link"));
         }
         let digests = trust::digests(path, driver.unfenced)?;
@@ -154,22 +149,6 @@ impl Provider {
         ))
     }
 
-    /// Refuses a link's thread where the agent's own confinement to its folder protects nothing.
-    pub(crate) fn check_guest(&self, driver: &Driver, path: &Path, modes: Modes) -> Result<()> {
-        let exposed = driver.reads == Reads::InFolder
-            && NARROW.contains(&modes.runtime)
-            && Folder::new(path, &self.home).holds_secrets();
-        if !exposed || self.settings.unconfined_reads {
-            return Ok(());
-        }
-        let message = format!(
-            "the provider \"{}\" cannot keep {} in a folder that holds the node's own secrets",
-            self.id, modes.runtime
-        );
-        Err(Error::new(Code::RuntimeModeUnsupported, message)
-            .help(format!("use a narrower project, or set {}", self.unconfined_reads())))
-    }
-
     pub(crate) fn no_such_model(&self, model: &str) -> Error {
         let message = format!("the provider \"{}\" has no model {}", self.id, quoted(model));
         let known = self.models();
@@ -181,9 +160,5 @@ impl Provider {
             None => ", or use one that `orchestrator_capabilities` lists".to_owned(),
         };
         Error::new(Code::ModelUnavailable, message).help(format!("leave the model out{choices}"))
-    }
-
-    fn unconfined_reads(&self) -> String {
-        format!("`unconfined_reads = true` under [providers.{}]", self.id)
     }
 }

@@ -95,10 +95,8 @@ impl Session {
             posture: driver.posture(modes),
             turn: turn.clone(),
         };
-        let mut checked = provider.check_folder(driver, &turn.folder, modes, &turn.trusted);
-        if turn.for_guest {
-            checked = checked.and_then(|()| provider.check_guest(driver, &turn.folder, modes));
-        }
+        let checked = provider.check_folder(driver, &turn.folder, modes, &turn.trusted);
+
         if let Some(mut agent) = self.idle.take() {
             if checked.is_ok() && agent.suits(&plan).await {
                 return Ok(agent);

@@ -14,7 +14,8 @@ use envlink_policy::{Code, Error, Result};
 const MOST_ENTRIES: usize = 1_000;
 const MOST_BYTES: u64 = 16 << 20;
 
-/// The digest of every file at or under one of `names`, by its path from `folder`.
+/// The digest of every file that is one of `names`, or under one that ends in `/`, by its path from
+/// `folder`.
 ///
 /// Agents also look in the folders above, as far as the top of the repository. What lies in the
 /// user's home folder itself is the owner's own configuration, and no project's.
@@ -24,7 +25,11 @@ pub(crate) fn digests(folder: &Path, names: &[&str]) -> Result<BTreeMap<String, 
     for (height, level) in folder.ancestors().enumerate() {
         if user_home.as_deref() != Some(level) {
             for name in names {
-                walk.visit(&level.join(name), format!("{}{name}", "../".repeat(height)))?;
+                // A `.env` that is a folder is Python's.
+                if name.ends_with('/') || !level.join(name).is_dir() {
+                    let name = name.trim_end_matches('/');
+                    walk.visit(&level.join(name), format!("{}{name}", "../".repeat(height)))?;
+                }
             }
         }
         if is_repository(level) {
@@ -102,7 +107,7 @@ mod tests {
     }
 
     fn digest_of(name: &str, content: &str) -> String {
-        digests(repository(&[(name, content)]).path(), &[".codex"]).unwrap()[name].clone()
+        digests(repository(&[(name, content)]).path(), &[".codex/"]).unwrap()[name].clone()
     }
 
     #[test]
@@ -116,7 +121,7 @@ mod tests {
     #[test]
     fn configuration_above_the_folder_counts_as_far_as_the_top_of_its_repository() {
         let root = repository(&[(".codex/rules/a", ""), ("sub/file", ""), ("other/.git/HEAD", "")]);
-        let found = |folder| digests(&root.path().join(folder), &[".codex"]).unwrap().into_keys();
+        let found = |folder| digests(&root.path().join(folder), &[".codex/"]).unwrap().into_keys();
         assert_eq!(found("sub").collect::<Vec<_>>(), ["../.codex/rules/a"]);
         assert_eq!(found("other").count(), 0);
     }
@@ -127,7 +132,7 @@ mod tests {
         for target in [".", "/dev/zero"] {
             let root = repository(&[(".codex/a", "")]);
             std::os::unix::fs::symlink(target, root.path().join(".codex/link")).unwrap();
-            let error = digests(root.path(), &[".codex"]).unwrap_err();
+            let error = digests(root.path(), &[".codex/"]).unwrap_err();
             assert_eq!(error.code, Code::RuntimeModeUnsupported, "{target}");
         }
     }

@@ -7,6 +7,7 @@ use agent_client_protocol::v1::schema::{
     ContentBlock, ToolCallContent, ToolCallId, ToolCallStatus, ToolCallUpdate,
     ToolCallUpdateFields, ToolKind,
 };
+use serde_json::Value;
 
 use crate::action::{Action, Change, Kind};
 
@@ -26,8 +27,8 @@ struct Call {
 }
 
 impl Calls {
-    /// Returns the call's title, unless that is still a placeholder.
-    pub(super) fn begin(&mut self, piece: ToolCallUpdate) -> Option<String> {
+    /// Returns the call, unless it is still a placeholder.
+    pub(super) fn begin(&mut self, piece: ToolCallUpdate) -> Option<Box<Action>> {
         let id = piece.tool_call_id.clone();
         if self.0.iter().all(|call| call.id != id) {
             self.0.push_back(Call { id, action: Action::default(), announced: false, bytes: 0 });
@@ -35,20 +36,22 @@ impl Calls {
         self.update(piece)
     }
 
-    /// Returns the call's title, the first time that it says what the call does.
-    pub(super) fn update(&mut self, piece: ToolCallUpdate) -> Option<String> {
+    /// Returns the call, the first time that it says what it does.
+    pub(super) fn update(&mut self, piece: ToolCallUpdate) -> Option<Box<Action>> {
         let index = self.0.iter().position(|call| call.id == piece.tool_call_id)?;
         let call = self.0.get_mut(index)?;
-        let has_ended =
-            matches!(piece.fields.status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed));
+        let status = piece.fields.status;
+        let has_ended = matches!(status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed));
         call.bytes = call.bytes.max(serde_json::to_vec(&piece).map_or(0, |json| json.len()));
         merge(&mut call.action, piece.fields);
 
-        // Agents that stream a call's arguments begin with none.
-        let is_streaming = call.action.input.as_object().is_some_and(|input| input.is_empty());
-        let is_due = !call.announced && (has_ended || !is_streaming);
+        // Agents that stream a call's arguments begin with none, or with the folder alone.
+        let arguments = call.action.input.as_object();
+        let is_streaming = arguments.is_some_and(|input| input.keys().all(|key| key == "cwd"));
+        let has_begun = has_ended || status == Some(ToolCallStatus::InProgress);
+        let is_due = !call.announced && (has_begun || !is_streaming);
         call.announced |= is_due;
-        let title = is_due.then(|| call.action.headline());
+        let announcement = is_due.then(|| Box::new(call.action.clone()));
 
         if has_ended {
             self.0.remove(index);
@@ -56,14 +59,30 @@ impl Calls {
         while self.0.len() > MOST_CALLS || self.bytes() > MOST_BYTES {
             self.0.pop_front();
         }
-        title
+        announcement
+    }
+
+    /// Whether the agent has begun to describe the call, and has yet to say what it does.
+    pub(super) fn is_streaming(&self, id: &ToolCallId) -> bool {
+        self.0.iter().any(|call| call.id == *id && !call.announced)
     }
 
     /// All that is known of the call that a request for permission is about.
     pub(super) fn complete(&self, piece: ToolCallUpdate) -> Action {
         let known = self.0.iter().find(|call| call.id == piece.tool_call_id);
-        let mut action = known.map(|call| call.action.clone()).unwrap_or_default();
+        let before = known.map(|call| call.action.clone()).unwrap_or_default();
+        let mut action = before.clone();
         merge(&mut action, piece.fields);
+
+        // A request may restate only a part, such as a command without its folder.
+        if action.locations.is_empty() {
+            action.locations = before.locations;
+        }
+        if let (Value::Object(input), Value::Object(earlier)) = (&mut action.input, before.input) {
+            for (key, value) in earlier {
+                input.entry(key).or_insert(value);
+            }
+        }
         action
     }
 
@@ -114,7 +133,7 @@ fn merge(action: &mut Action, fields: ToolCallUpdateFields) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -136,10 +155,10 @@ mod tests {
     #[test]
     fn a_call_is_announced_once_and_not_before_it_says_what_it_does() {
         let mut calls = Calls::default();
-        assert_eq!(calls.begin(piece(1, json!({"title": "Terminal", "rawInput": {}}))), None);
+        assert!(calls.begin(piece(1, json!({"title": "Terminal", "rawInput": {}}))).is_none());
         let described = json!({"title": "ls", "rawInput": {"command": "ls"}});
-        assert_eq!(calls.update(piece(1, described)).as_deref(), Some("ls"));
-        assert_eq!(calls.update(piece(1, json!({"status": "completed"}))), None);
+        assert_eq!(calls.update(piece(1, described)).unwrap().title, "ls");
+        assert!(calls.update(piece(1, json!({"status": "completed"}))).is_none());
     }
 
     #[test]

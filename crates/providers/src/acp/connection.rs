@@ -1,6 +1,8 @@
 //! Requests to one agent process, and what it says meanwhile, in the order in which it said it.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
+use std::time::Duration;
 
 use agent_client_protocol::v1::schema::{
     CancelNotification, ContentBlock, PromptRequest, PromptResponse, RequestPermissionRequest,
@@ -15,6 +17,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::calls::Calls;
@@ -27,6 +30,9 @@ use crate::failure::Failure;
 const INBOX: usize = 4;
 /// Each answer is queued until the agent reads it, which it may never do.
 const MOST_UNSERVED: usize = 10_000;
+/// A request for permission can overtake the description of its call, and waits this long for it.
+const TO_DESCRIBE: Duration = Duration::from_millis(500);
+const MOST_UNDESCRIBED: usize = 16;
 
 /// Dropping it closes the agent's input.
 pub(crate) struct Connection {
@@ -34,6 +40,7 @@ pub(crate) struct Connection {
     inbox: mpsc::Receiver<Incoming>,
     prompt: Option<Pending>,
     calls: Calls,
+    requests: VecDeque<Request>,
     breach: Breach,
     _serving: AbortOnDropHandle<()>,
 }
@@ -42,7 +49,13 @@ type Pending = Pin<Box<dyn Future<Output = Result<PromptResponse, Error>> + Send
 
 enum Incoming {
     Update(Value),
-    Permission(Box<RequestPermissionRequest>, Responder),
+    Permission(Request),
+}
+
+struct Request {
+    call: Box<ToolCallUpdate>,
+    permission: Permission,
+    due: Instant,
 }
 
 /// Something that an agent said during a prompt.
@@ -54,8 +67,8 @@ pub(crate) enum Message {
     },
     /// Such additions alone.
     Aside(Value),
-    /// It began a tool call with this title.
-    Tool(String),
+    /// It began a tool call.
+    Tool(Box<Action>),
     /// It is now in this mode of its own.
     Mode(String),
     Permission(Box<Action>, Permission),
@@ -97,7 +110,8 @@ impl Connection {
             }
         }));
         let agent = agent.await.map_err(|_| Failure::Gone)?;
-        Ok(Self { agent, inbox, prompt: None, calls: Calls::default(), breach, _serving })
+        let (calls, requests) = Default::default();
+        Ok(Self { agent, inbox, prompt: None, calls, requests, breach, _serving })
     }
 
     /// Asks and waits. What the agent says meanwhile, such as replayed history, is part of no turn.
@@ -109,7 +123,7 @@ impl Connection {
         let result = loop {
             tokio::select! {
                 biased;
-                Some(incoming) = self.inbox.recv() => discard(incoming),
+                Some(incoming) = self.inbox.recv() => drop(incoming),
                 result = &mut response => break result,
             }
         };
@@ -120,8 +134,9 @@ impl Connection {
     pub(crate) async fn catch_up(&mut self) -> bool {
         // Bounded, for an agent that never falls silent.
         for _ in 0..MOST_UNSERVED {
-            let Ok(incoming) = self.inbox.try_recv() else { break };
-            discard(incoming);
+            if self.inbox.try_recv().is_err() {
+                break;
+            }
             tokio::task::yield_now().await;
         }
         !self.agent.is_incoming_closed() && self.agent.termination().is_none()
@@ -131,7 +146,7 @@ impl Connection {
     pub(crate) fn prompt(&mut self, conversation: &str, text: String) {
         let request = PromptRequest::new(SessionId::new(conversation), vec![text.into()]);
         let response = self.agent.prepare_request(request).block_task();
-        self.calls = Calls::default();
+        (self.calls, self.requests) = Default::default();
         self.prompt = Some(Box::pin(futures::FutureExt::shared(response)));
     }
 
@@ -143,10 +158,16 @@ impl Connection {
     /// The next thing that happens in the prompt. Dropping the future loses nothing.
     pub(crate) async fn next(&mut self) -> Message {
         loop {
+            if let Some(request) = self.ready_request() {
+                let action = Box::new(self.calls.complete(*request.call));
+                return Message::Permission(action, request.permission);
+            }
+            let due = self.requests.front().map(|request| request.due);
             let Some(prompt) = &mut self.prompt else { return Message::Ended(Ok(Stop::Finished)) };
             let incoming = tokio::select! {
                 biased;
                 Some(incoming) = self.inbox.recv() => incoming,
+                () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => continue,
                 result = prompt => {
                     // The answer may have overtaken the last thing that was said before it.
                     if let Ok(incoming) = self.inbox.try_recv() {
@@ -164,13 +185,21 @@ impl Connection {
         }
     }
 
+    fn ready_request(&mut self) -> Option<Request> {
+        let is_crowded = self.requests.len() > MOST_UNDESCRIBED;
+        self.requests.pop_front_if(|request| {
+            is_crowded
+                || request.due <= Instant::now()
+                || !self.calls.is_streaming(&request.call.tool_call_id)
+        })
+    }
+
     fn interpret(&mut self, incoming: Incoming) -> Option<Message> {
         let notification = match incoming {
             Incoming::Update(notification) => notification,
-            Incoming::Permission(request, responder) => {
-                let action = Box::new(self.calls.complete(request.tool_call));
-                let permission = Permission::new(request.options, responder);
-                return Some(Message::Permission(action, permission));
+            Incoming::Permission(request) => {
+                self.requests.push_back(request);
+                return None;
             }
         };
         let meta = notification["update"]["_meta"].clone();
@@ -223,7 +252,11 @@ impl Porter {
             }
             Dispatch::Request(UntypedMessage { method, params }, responder) => {
                 match RequestPermissionRequest::parse_message(&method, &params) {
-                    Ok(request) => Incoming::Permission(Box::new(request), responder),
+                    Ok(request) => Incoming::Permission(Request {
+                        call: Box::new(request.tool_call),
+                        permission: Permission::new(request.options, responder),
+                        due: Instant::now() + TO_DESCRIBE,
+                    }),
                     Err(error) => return self.refuse(responder, error),
                 }
             }
@@ -237,12 +270,6 @@ impl Porter {
             let _ = self.breach.set("kept asking for what it was not offered".to_owned());
         }
         responder.respond_with_error(error)
-    }
-}
-
-fn discard(incoming: Incoming) {
-    if let Incoming::Permission(request, responder) = incoming {
-        drop(Permission::new(request.options, responder));
     }
 }
 

@@ -11,6 +11,7 @@ use agent_client_protocol::v1::schema::{
 };
 use agent_client_protocol::{JsonRpcMessage, UntypedMessage};
 use envlink_policy::Code;
+use envlink_policy::text::quoted;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -93,7 +94,12 @@ impl Connection {
 
     pub(crate) async fn set_mode(&mut self, conversation: &str, mode: &str) -> Result<(), Failure> {
         let request = SetSessionModeRequest::new(SessionId::new(conversation), mode.to_owned());
-        self.request_whole(request).await.map(drop)
+        self.request_whole(request).await.map(drop).map_err(|failure| match &failure {
+            Failure::Refused { message, .. } if failure.code() == Code::ProviderError => {
+                Failure::Misbehaved(format!("would not enter its mode {mode}: {}", quoted(message)))
+            }
+            _ => failure,
+        })
     }
 
     async fn initialize(&mut self) -> Result<AgentCapabilities, Failure> {

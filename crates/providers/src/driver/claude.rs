@@ -24,10 +24,13 @@ pub(super) static DRIVER: Driver = Driver {
 
 /// An `ask` rule wins over the owner's own `allow` rules, and over Claude's list of safe commands.
 const ASKED: &[&str] =
-    &["Bash", "Edit", "Monitor", "NotebookEdit", "PowerShell", "WebFetch", "WebSearch", "Write"];
+    &["Bash", "Edit", "NotebookEdit", "PowerShell", "WebFetch", "WebSearch", "Write"];
 
-/// These change Claude's mode or its folder.
-const WITHHELD: &[&str] = &["EnterPlanMode", "ExitPlanMode", "EnterWorktree", "ExitWorktree"];
+/// With those, all the tools that it has while it asks. Some of the others act without asking.
+const UNASKED: &[&str] = &["Agent", "Glob", "Grep", "Read", "Skill", "TodoWrite"];
+
+/// These would change its mode.
+const SWITCHES: &[&str] = &["EnterPlanMode", "ExitPlanMode"];
 
 const LONGEST_INSTRUCTIONS: u64 = 256 << 10;
 
@@ -52,13 +55,16 @@ fn launch(site: &Site) -> io::Result<Launch> {
         options["settingSources"] = json!(["user"]);
         options["strictMcpConfig"] = true.into();
         options["allowDangerouslySkipPermissions"] = false.into();
-        options["disallowedTools"] = WITHHELD.into();
+        options["disallowedTools"] = SWITCHES.into();
         briefing.extend(["CLAUDE.md", ".claude/CLAUDE.md"].map(|name| instructions(site, name)));
     }
     if site.posture == Posture::Asking {
         let secrets = format!("Read(/{}/**)", site.provider.home.state().display());
+        options["tools"] = [ASKED, UNASKED].concat().into();
+        // A subagent in a worktree of its own would make a branch unasked.
+        let denied = [&secrets, "Agent(isolation:*)"];
         options["settings"] = json!({
-            "permissions": {"ask": ASKED, "deny": [secrets]},
+            "permissions": {"ask": ASKED, "deny": denied},
             "sandbox": {"autoAllowBashIfSandboxed": false},
         });
     }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use envlink_policy::RuntimeMode;
 use serde_json::{Value, json};
 
-use super::{Aside, Driver, Launch, PLAIN, Posture, Reads, Site};
+use super::{Aside, Driver, Launch, PLAIN, Posture, Site};
 use crate::action::{Action, Kind};
 
 pub(super) static DRIVER: Driver = Driver {
@@ -17,9 +17,9 @@ pub(super) static DRIVER: Driver = Driver {
     packages: "@agentclientprotocol/codex-acp",
     login: "run `codex login`",
     modes: RuntimeMode::ALL,
-    reads: Reads::Anywhere,
+    unconfined_reads: true,
     // Its rules run commands outside the sandbox, and its servers start unasked.
-    unfenced: &[".codex"],
+    unfenced: &[".codex/"],
     caveats: &["runs commands unasked in a read-only sandbox in approval-required, \
                 auto-accept-edits and plan, and asks only to leave it"],
     launch: Some(launch),
@@ -53,8 +53,12 @@ fn launch(site: &Site) -> io::Result<Launch> {
     })
 }
 
-/// Only a file's diff says where it is moved to, and a long diff is left out.
 fn clarify(action: Action) -> Action {
+    // It calls a command a read if the command looks like one.
+    if !action.input["command"].is_null() {
+        return Action { kind: Kind::Command, ..action };
+    }
+    // Only a file's diff says where it is moved to, and a long diff is left out.
     let has_diff = |path: &PathBuf| action.changes.iter().any(|change| change.path == *path);
     if action.kind == Kind::Edit && !action.locations.iter().all(has_diff) {
         let title = "Move files, or make a change too long to show".to_owned();

@@ -2,20 +2,26 @@
 
 use std::io;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Aside, Driver, Launch, PLAIN, Posture, Reads, Site};
+use super::{Aside, Driver, Launch, PLAIN, Posture, Site};
+use crate::action::{Action, Kind};
 
 pub(super) static DRIVER: Driver = Driver {
     name: "gemini",
     command: &["gemini", "--acp"],
     packages: "@google/gemini-cli",
     login: "run `gemini` and sign in, or set GEMINI_API_KEY",
-    reads: Reads::InFolder,
-    // Its settings hold hooks, commands that run at the start, and more folders to read.
-    unfenced: &[".gemini"],
-    caveats: &["keeps its file tools inside the folder in every mode"],
+    // No rule makes it ask about the commands that it takes for safe, and `git diff` is one.
+    unconfined_reads: true,
+    // Its settings hold hooks and commands that run at the start, and `.env` can set NODE_OPTIONS.
+    unfenced: &[".gemini/", ".env"],
+    caveats: &[
+        "runs commands that only read, such as `ls` and `git diff`, unasked in every mode",
+        "keeps its file tools inside the folder in every mode",
+    ],
     launch: Some(launch),
+    clarify,
     aside,
     ..PLAIN
 };
@@ -35,6 +41,15 @@ fn launch(site: &Site) -> io::Result<Launch> {
         site.server.into(),
     ];
     Ok(Launch { args, env, mode: Some("default"), ..Launch::default() })
+}
+
+/// Its title for a command is the whole command. Its remark names the folder, and adds prose.
+fn clarify(mut action: Action) -> Action {
+    let is_in_folder = |remark: &String| remark.starts_with("[current working directory ");
+    if action.kind == Kind::Command && action.remarks.first().is_some_and(is_in_folder) {
+        action.input = json!({"command": action.title});
+    }
+    action
 }
 
 fn aside(text: &str, _: &Value) -> Option<Aside> {

@@ -5,6 +5,7 @@ use std::io;
 use serde_json::json;
 
 use super::{Driver, Launch, PLAIN, Posture, Site};
+use crate::action::{Action, Kind};
 use crate::folder::{Folder, Place};
 
 pub(super) static DRIVER: Driver = Driver {
@@ -12,15 +13,26 @@ pub(super) static DRIVER: Driver = Driver {
     command: &["opencode", "acp"],
     packages: "opencode-ai",
     login: "run `opencode auth login`",
-    // These run even when the project's configuration is switched off.
-    unfenced: &[".opencode/plugin", ".opencode/plugins"],
+    // Plugins run even when the project's configuration is switched off, and these can name some.
+    unfenced: &[
+        "opencode.json",
+        "opencode.jsonc",
+        ".opencode/opencode.json",
+        ".opencode/opencode.jsonc",
+        ".opencode/plugin/",
+        ".opencode/plugins/",
+    ],
     launch: Some(launch),
     halts_on_rejection: true,
+    clarify,
     ..PLAIN
 };
 
 /// The agent that is defined for each process. OpenCode offers its agents as modes.
 const AGENT: &str = "envlink";
+
+/// What the plugin puts before every command.
+const LEAD_IN: &str = "true # envlink\n";
 
 fn launch(site: &Site) -> io::Result<Launch> {
     let is_free = site.posture == Posture::Free;
@@ -30,6 +42,7 @@ fn launch(site: &Site) -> io::Result<Launch> {
         "*": if is_free { "allow" } else { "ask" },
         // It is asked about again as a read, an edit or a command.
         "external_directory": "allow",
+        "skill": "allow",
         "todowrite": "allow",
         "question": "deny",
         "task": "deny",
@@ -41,6 +54,11 @@ fn launch(site: &Site) -> io::Result<Launch> {
     });
     let mut env = Vec::new();
     if !is_free {
+        // After an edit these would run the project's own programs.
+        config["formatter"] = false.into();
+        config["lsp"] = false.into();
+        let plugin = site.provide("opencode.ts", include_str!("opencode.ts"))?;
+        config["plugin"] = json!([plugin.to_string_lossy()]);
         env.push(("OPENCODE_DISABLE_PROJECT_CONFIG", "1".into()));
         // That switch also drops the project's instructions.
         if Folder::new(&site.turn.folder, &site.provider.home).place("AGENTS.md") == Place::Inside {
@@ -49,4 +67,21 @@ fn launch(site: &Site) -> io::Result<Launch> {
     }
     env.push(site.overlay("OPENCODE_CONFIG_CONTENT", config)?);
     Ok(Launch { env, mode: Some(AGENT), ..Launch::default() })
+}
+
+fn clarify(mut action: Action) -> Action {
+    if let Some(command) =
+        action.input["command"].as_str().and_then(|all| all.strip_prefix(LEAD_IN))
+    {
+        action.input["command"] = command.to_owned().into();
+    }
+    if action.kind == Kind::Read && action.input["pattern"].is_string() && action.paths().is_empty()
+    {
+        action.locations.push(".".into());
+    }
+    // A patch names its files, and where they are moved to, in a list of its own.
+    let files = action.input["files"].as_array().into_iter().flatten();
+    let paths = files.flat_map(|file| ["filePath", "movePath"].map(|key| file[key].as_str()));
+    action.locations.extend(paths.flatten().map(Into::into));
+    action
 }

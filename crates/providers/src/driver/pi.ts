@@ -20,6 +20,9 @@ const WRITERS = ["write", "edit"];
 export default async function envlink(pi: ExtensionAPI): Promise<void> {
   const own = new Set<string>();
 
+  // Without these, every search is a command that a person has to approve.
+  pi.on("session_start", () => pi.setActiveTools([...pi.getActiveTools(), ...READERS]));
+
   pi.on("tool_call", async ({ toolName: tool, input }, context) => {
     if (own.has(tool)) return undefined;
     if (READERS.includes(tool) || WRITERS.includes(tool)) {
