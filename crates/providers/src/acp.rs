@@ -5,6 +5,7 @@ mod connection;
 mod conversation;
 mod lines;
 mod permission;
+mod porter;
 
 pub(crate) use connection::{Connection, Message, Stop};
 pub(crate) use conversation::{Conversation, Opening, ToolProcess};

@@ -23,7 +23,7 @@ use crate::{Ending, Processes, Provider, Turn};
 
 /// A running agent with an open conversation.
 pub(crate) struct Agent {
-    pub(crate) plan: Plan,
+    pub(crate) setup: Setup,
     pub(crate) connection: Connection,
     pub(crate) conversation: Conversation,
     /// The mode of its own that it was put in.
@@ -31,9 +31,9 @@ pub(crate) struct Agent {
     process: Process,
 }
 
-/// What an agent is started for. A turn with another plan needs another process.
+/// What an agent is started for. A turn with another setup needs another process.
 #[derive(Clone)]
-pub(crate) struct Plan {
+pub(crate) struct Setup {
     pub(crate) provider: Arc<Provider>,
     pub(crate) driver: &'static Driver,
     pub(crate) posture: Posture,
@@ -56,22 +56,22 @@ impl Agent {
     /// Starts the agent and opens the turn's conversation, or a new one. If that ends the turn, no
     /// process is left.
     pub(crate) async fn start(
-        plan: Plan,
+        setup: Setup,
         processes: &Processes,
         stop: &CancellationToken,
     ) -> Result<Self, Ending> {
-        let (launch, tree, Pipes { lifeline, stdout, stderr }) = plan.spawn(processes)?;
+        let (launch, tree, Pipes { lifeline, stdout, stderr }) = setup.spawn(processes)?;
         let process = Process::new(tree, stderr);
         let mode = launch.mode;
         let opened = async {
             let mut connection = Connection::new(lifeline, stdout).await?;
-            let conversation = plan.open(&mut connection, launch).await?;
+            let conversation = setup.open(&mut connection, launch).await?;
             Ok((connection, conversation))
         };
-        let patience = plan.provider.settings.start_timeout();
+        let patience = setup.provider.settings.start_timeout();
         let setback = match stop.run_until_cancelled(tokio::time::timeout(patience, opened)).await {
             Some(Ok(Ok((connection, conversation)))) => {
-                return Ok(Self { plan, connection, conversation, mode, process });
+                return Ok(Self { setup, connection, conversation, mode, process });
             }
             Some(Ok(Err(setback))) => Some(setback),
             Some(Err(_)) => Some(Setback::Failed(Failure::Slow(patience))),
@@ -79,17 +79,17 @@ impl Agent {
         };
         let remains = process.ended().await;
         Err(match setback {
-            Some(Setback::Failed(failure)) => plan.error(failure, remains).into(),
-            Some(Setback::NoSuchModel(model)) => plan.provider.no_such_model(&model).into(),
+            Some(Setback::Failed(failure)) => setup.error(failure, remains).into(),
+            Some(Setback::NoSuchModel(model)) => setup.provider.no_such_model(&model).into(),
             None => Ending::Stopped,
         })
     }
 
-    /// Whether this process can run the turn of `plan` as it is.
-    pub(crate) async fn suits(&mut self, plan: &Plan) -> bool {
-        let (was, is) = (&self.plan.turn, &plan.turn);
-        Arc::ptr_eq(&self.plan.provider, &plan.provider)
-            && self.plan.posture == plan.posture
+    /// Whether this process can run the turn of `setup` as it is.
+    pub(crate) async fn suits(&mut self, setup: &Setup) -> bool {
+        let (was, is) = (&self.setup.turn, &setup.turn);
+        Arc::ptr_eq(&self.setup.provider, &setup.provider)
+            && self.setup.posture == setup.posture
             && (&was.folder, &was.model, &was.tools.env) == (&is.folder, &is.model, &is.tools.env)
             && is.conversation.as_ref() == Some(&self.conversation.id)
             && self.connection.catch_up().await
@@ -102,7 +102,7 @@ impl Agent {
     }
 }
 
-impl Plan {
+impl Setup {
     /// The name of envlink's MCP server. A project that could guess it could put its own server in
     /// its place. It stays the same for a thread, whose conversation is full of it.
     pub(crate) fn server(&self) -> String {

@@ -122,7 +122,8 @@ fn numbers(version: &OsStr) -> Vec<u32> {
     version.to_string_lossy().split(['v', '.']).filter_map(|part| part.parse().ok()).collect()
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use std::fs;
     use std::os::unix::fs::PermissionsExt;

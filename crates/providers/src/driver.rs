@@ -154,8 +154,13 @@ pub(crate) fn named(name: &str) -> Result<&'static Driver> {
 }
 
 impl Driver {
+    /// Whether envlink knows this agent's ways, or only that it speaks ACP.
+    pub(crate) fn is_known(&self) -> bool {
+        self.launch.is_some()
+    }
+
     pub(crate) fn posture(&self, modes: Modes) -> Posture {
-        self.launch.map_or(Posture::Asking, |_| Posture::of(modes))
+        if self.is_known() { Posture::of(modes) } else { Posture::Asking }
     }
 }
 

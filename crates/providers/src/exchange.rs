@@ -78,7 +78,7 @@ struct Rejection {
 
 impl<'a> Exchange<'a> {
     pub(crate) fn new(agent: &'a mut Agent, reins: &'a Reins) -> Self {
-        let folder = Folder::new(&agent.plan.turn.folder, &agent.plan.provider.home);
+        let folder = Folder::new(&agent.setup.turn.folder, &agent.setup.provider.home);
         let (reply, questions, round) = Default::default();
         Self { agent, reins, folder, reply, questions, round }
     }
@@ -105,7 +105,7 @@ impl<'a> Exchange<'a> {
             }
             let Round { reasons, rejection, went_on, .. } = std::mem::take(&mut self.round);
             let halted =
-                stop == Stop::Cancelled || self.agent.plan.driver.halts_on_rejection && !went_on;
+                stop == Stop::Cancelled || self.agent.setup.driver.halts_on_rejection && !went_on;
             prompt = match (rejection.filter(|_| halted), stop) {
                 _ if !reasons.is_empty() => reasons.join("\n\n"),
                 (Some(Rejection { title, rule: Some(rule) }), _) if nudges < MOST_NUDGES => {
@@ -132,10 +132,10 @@ impl<'a> Exchange<'a> {
             self.reins.tell(Event::Conversation(self.agent.conversation.id.clone())).await;
             self.agent.conversation.is_new = false;
         }
-        if self.agent.plan.driver.launch.is_some() {
+        if self.agent.setup.driver.is_known() {
             if self.modes().interaction == InteractionMode::Plan {
                 parts.push(PLAN_BRIEFING.to_owned());
-            } else if self.agent.plan.posture != Posture::Free
+            } else if self.agent.setup.posture != Posture::Free
                 && prompt.trim_start().starts_with('/')
             {
                 // An agent runs its own slash commands unasked, and some install or execute things.
@@ -150,7 +150,7 @@ impl<'a> Exchange<'a> {
     /// Sends one prompt and follows it to its end, unless the turn ends first.
     async fn follow(&mut self, prompt: String) -> Result<Stop, Outcome> {
         let mut modes = self.reins.modes.clone();
-        let (driver, posture) = (self.agent.plan.driver, self.agent.plan.posture);
+        let (driver, posture) = (self.agent.setup.driver, self.agent.setup.posture);
         let narrowed = async {
             if modes.wait_for(|modes| driver.posture(*modes) < posture).await.is_err() {
                 std::future::pending::<()>().await;
@@ -183,15 +183,15 @@ impl<'a> Exchange<'a> {
             Message::Text { text, meta } => self.hear_text(&text, &meta).await,
             Message::Aside(meta) => self.hear_text("", &meta).await,
             Message::Tool(action) => {
-                let title = (self.agent.plan.driver.clarify)(*action).headline();
+                let title = (self.agent.setup.driver.clarify)(*action).headline();
                 self.reply.interrupt();
                 self.tell(Event::Tool(one_line(&title, LONGEST_TITLE))).await;
             }
             Message::Permission(action, permission) => {
-                self.consider((self.agent.plan.driver.clarify)(*action), permission).await;
+                self.consider((self.agent.setup.driver.clarify)(*action), permission).await;
             }
             Message::Mode(mode) => {
-                let kept = self.agent.mode.filter(|_| self.agent.plan.posture == Posture::Asking);
+                let kept = self.agent.mode.filter(|_| self.agent.setup.posture == Posture::Asking);
                 if let Some(kept) = kept.filter(|kept| *kept != mode) {
                     let how =
                         format!("left its mode {kept} for {}", one_line(&mode, LONGEST_TITLE));
@@ -204,7 +204,7 @@ impl<'a> Exchange<'a> {
     }
 
     async fn hear_text(&mut self, text: &str, meta: &Value) {
-        let driver = self.agent.plan.driver;
+        let driver = self.agent.setup.driver;
         let greeting =
             driver.greeting.and_then(|place| self.agent.conversation.meta.pointer(place));
         match (driver.aside)(text, meta) {
@@ -221,7 +221,7 @@ impl<'a> Exchange<'a> {
 
     async fn consider(&mut self, action: Action, permission: Permission) {
         let title = one_line(&action.headline(), LONGEST_TITLE);
-        let rule = match judge(&action, self.modes(), &self.folder, &self.agent.plan.server()) {
+        let rule = match judge(&action, self.modes(), &self.folder, &self.agent.setup.server()) {
             Verdict::Reject(rule) => rule,
             _ if !permission.can_allow() => "it could only be allowed for good, and not just once",
             Verdict::Allow => return permission.allow(),
@@ -267,7 +267,7 @@ impl<'a> Exchange<'a> {
         match self.round.failing.take() {
             Some(reason) => Some(Failure::Reported(reason.unwrap_or_else(|| last_line.to_owned()))),
             // A known agent signals its failures, so its model is free to quote any error.
-            None if self.agent.plan.driver.launch.is_some() => None,
+            None if self.agent.setup.driver.is_known() => None,
             None => last_words.into_iter().find_map(Failure::in_last_words),
         }
     }

@@ -3,22 +3,24 @@
 use std::fmt;
 use std::sync::Arc;
 
-use envlink_policy::{Code, Error, Modes, Result};
+use envlink_policy::{Code, Error, Modes};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::agent::{Agent, Plan};
+use crate::agent::{Agent, Setup};
 use crate::driver::Driver;
 use crate::exchange::{Exchange, Outcome};
 use crate::{Ending, Event, Processes, Provider, Reins, Turn, shell};
 
 pub struct Session {
     processes: Processes,
-    idle: Option<Agent>,
+    /// The lock only lets a session be shared between tasks.
+    idle: Mutex<Option<Agent>>,
 }
 
 impl Session {
     pub fn new(processes: Processes) -> Self {
-        Self { processes, idle: None }
+        Self { processes, idle: Mutex::default() }
     }
 
     /// Runs one turn to its end. The future must be polled to completion: stop it with the reins.
@@ -62,7 +64,7 @@ impl Session {
         let (Some(driver), Some(_)) = (provider.driver, &turn.conversation) else { return false };
         match self.agent_for(provider, driver, turn, modes, &CancellationToken::new()).await {
             Ok(agent) if agent.conversation.is_new => drop(agent.close().await),
-            Ok(agent) => self.idle = Some(agent),
+            Ok(agent) => *self.idle.get_mut() = Some(agent),
             Err(_) => {}
         }
         self.is_open()
@@ -70,12 +72,12 @@ impl Session {
 
     /// Whether a process is being kept for the next turn.
     pub fn is_open(&self) -> bool {
-        self.idle.is_some()
+        self.idle.lock().is_some()
     }
 
     /// Ends that process and all below it. The next turn resumes the conversation in a new one.
     pub async fn close(&mut self) {
-        if let Some(agent) = self.idle.take() {
+        if let Some(agent) = self.idle.get_mut().take() {
             agent.close().await;
         }
     }
@@ -89,7 +91,7 @@ impl Session {
         modes: Modes,
         stop: &CancellationToken,
     ) -> Result<Agent, Ending> {
-        let plan = Plan {
+        let setup = Setup {
             provider: provider.clone(),
             driver,
             posture: driver.posture(modes),
@@ -97,14 +99,14 @@ impl Session {
         };
         let checked = provider.check_folder(driver, &turn.folder, modes, &turn.trusted);
 
-        if let Some(mut agent) = self.idle.take() {
-            if checked.is_ok() && agent.suits(&plan).await {
+        if let Some(mut agent) = self.idle.get_mut().take() {
+            if checked.is_ok() && agent.suits(&setup).await {
                 return Ok(agent);
             }
             agent.close().await;
         }
         checked?;
-        Agent::start(plan, &self.processes, stop).await
+        Agent::start(setup, &self.processes, stop).await
     }
 
     async fn conclude(&mut self, agent: Agent, outcome: Outcome) -> Ending {
@@ -117,15 +119,15 @@ impl Session {
             }
             // Also after a lapsed login, since an agent may read its credentials only once.
             Outcome::Failed(failure) => {
-                let plan = agent.plan.clone();
-                return plan.error(failure, agent.close().await).into();
+                let setup = agent.setup.clone();
+                return setup.error(failure, agent.close().await).into();
             }
             Outcome::Stopped | Outcome::Narrowed => {
                 agent.close().await;
                 return Ending::Stopped;
             }
         };
-        self.idle = Some(agent);
+        *self.idle.get_mut() = Some(agent);
         ending
     }
 }

@@ -1,18 +1,17 @@
 //! Requests to one agent process, and what it says meanwhile, in the order in which it said it.
 
 use std::collections::VecDeque;
-use std::pin::Pin;
-use std::time::Duration;
 
 use agent_client_protocol::v1::schema::{
-    CancelNotification, ContentBlock, PromptRequest, PromptResponse, RequestPermissionRequest,
-    SessionId, SessionNotification, SessionUpdate, StopReason, ToolCallUpdate,
+    CancelNotification, ContentBlock, PromptRequest, PromptResponse, SessionId,
+    SessionNotification, SessionUpdate, StopReason, ToolCallUpdate,
 };
-use agent_client_protocol::v1::{ConnectionTo, Dispatch, Responder};
+use agent_client_protocol::v1::{ConnectionTo, Dispatch};
 use agent_client_protocol::{
-    Agent, Client, Error, JsonRpcMessage, JsonRpcRequest, Lines, UntypedMessage,
-    is_connection_terminated, is_incoming_transport_closed, on_receive_dispatch,
+    Agent, Client, Error, JsonRpcRequest, Lines, is_connection_terminated,
+    is_incoming_transport_closed, on_receive_dispatch,
 };
+use futures::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::process::{ChildStdin, ChildStdout};
@@ -23,39 +22,26 @@ use tokio_util::task::AbortOnDropHandle;
 use super::calls::Calls;
 use super::lines::{self, Breach};
 use super::permission::Permission;
+use super::porter::{Incoming, Porter, Request};
 use crate::action::Action;
 use crate::failure::Failure;
 
 /// Small, because each message may be as long as a line.
 const INBOX: usize = 4;
-/// Each answer is queued until the agent reads it, which it may never do.
-const MOST_UNSERVED: usize = 10_000;
-/// A request for permission can overtake the description of its call, and waits this long for it.
-const TO_DESCRIBE: Duration = Duration::from_millis(500);
+/// Catching up ends here even with an agent that never falls silent.
+const MOST_STALE: usize = 10_000;
+/// How many requests for permission may wait for the description of their call.
 const MOST_UNDESCRIBED: usize = 16;
 
 /// Dropping it closes the agent's input.
 pub(crate) struct Connection {
     agent: ConnectionTo<Agent>,
     inbox: mpsc::Receiver<Incoming>,
-    prompt: Option<Pending>,
+    prompt: Option<BoxFuture<'static, Result<PromptResponse, Error>>>,
     calls: Calls,
     requests: VecDeque<Request>,
     breach: Breach,
     _serving: AbortOnDropHandle<()>,
-}
-
-type Pending = Pin<Box<dyn Future<Output = Result<PromptResponse, Error>> + Send + Sync>>;
-
-enum Incoming {
-    Update(Value),
-    Permission(Request),
-}
-
-struct Request {
-    call: Box<ToolCallUpdate>,
-    permission: Permission,
-    due: Instant,
 }
 
 /// Something that an agent said during a prompt.
@@ -89,7 +75,7 @@ impl Connection {
         let breach = Breach::default();
         let incoming = lines::incoming(output, deliver.clone(), breach.clone());
         let transport = Lines::new(lines::outgoing(input), incoming);
-        let mut porter = Porter { deliver, unserved: 0, breach: breach.clone() };
+        let mut porter = Porter::new(deliver, breach.clone());
 
         let (connected, agent) = oneshot::channel();
         let serving = Client
@@ -132,8 +118,7 @@ impl Connection {
 
     /// Forgets what the agent said while no turn ran, and tells whether it is still there.
     pub(crate) async fn catch_up(&mut self) -> bool {
-        // Bounded, for an agent that never falls silent.
-        for _ in 0..MOST_UNSERVED {
+        for _ in 0..MOST_STALE {
             if self.inbox.try_recv().is_err() {
                 break;
             }
@@ -147,7 +132,7 @@ impl Connection {
         let request = PromptRequest::new(SessionId::new(conversation), vec![text.into()]);
         let response = self.agent.prepare_request(request).block_task();
         (self.calls, self.requests) = Default::default();
-        self.prompt = Some(Box::pin(futures::FutureExt::shared(response)));
+        self.prompt = Some(Box::pin(response));
     }
 
     pub(crate) fn cancel(&self, conversation: &str) {
@@ -230,46 +215,6 @@ impl Connection {
             let Error { code, message, data, .. } = error;
             Failure::Refused { code: code.into(), message, data: data.unwrap_or_default() }
         }
-    }
-}
-
-/// Takes in whatever the agent sends. It is offered no files and no terminal.
-struct Porter {
-    deliver: mpsc::Sender<Incoming>,
-    unserved: usize,
-    breach: Breach,
-}
-
-impl Porter {
-    async fn receive(&mut self, dispatch: Dispatch) -> Result<(), Error> {
-        let incoming = match dispatch {
-            Dispatch::Response(result, router) => return router.route_with_result(result),
-            Dispatch::Notification(UntypedMessage { method, params }) => {
-                if !SessionNotification::matches_method(&method) {
-                    return Ok(());
-                }
-                Incoming::Update(params)
-            }
-            Dispatch::Request(UntypedMessage { method, params }, responder) => {
-                match RequestPermissionRequest::parse_message(&method, &params) {
-                    Ok(request) => Incoming::Permission(Request {
-                        call: Box::new(request.tool_call),
-                        permission: Permission::new(request.options, responder),
-                        due: Instant::now() + TO_DESCRIBE,
-                    }),
-                    Err(error) => return self.refuse(responder, error),
-                }
-            }
-        };
-        self.deliver.send(incoming).await.map_err(|_| Error::internal_error())
-    }
-
-    fn refuse(&mut self, responder: Responder, error: Error) -> Result<(), Error> {
-        self.unserved += 1;
-        if self.unserved > MOST_UNSERVED {
-            let _ = self.breach.set("kept asking for what it was not offered".to_owned());
-        }
-        responder.respond_with_error(error)
     }
 }
 
