@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::Value;
-use similar::TextDiff;
+use similar::{ChangeTag, TextDiff};
 
-use crate::folder::Folder;
+use crate::folder::{Folder, Place};
 use crate::{Question, QuestionKind};
 
 /// The keys under which agents' tools take a path.
@@ -71,6 +71,22 @@ impl Action {
         }
     }
 
+    /// Leaves out what files outside the folder hold now, for a question that a link's caller sees:
+    /// asking to edit a file must not be a way to read it.
+    pub(crate) fn conceal_outside(&mut self, folder: &Folder) {
+        let is_outside = self.paths().iter().any(|path| folder.place(path) >= Place::Outside);
+        for change in
+            self.changes.iter_mut().filter(|change| is_outside && !change.before.is_empty())
+        {
+            let diff = diff_of(&change.before, &change.after);
+            let lines = |tag| diff.iter_all_changes().filter(move |line| line.tag() == tag);
+            let removed =
+                format!("[lines removed, not shown: {}]\n", lines(ChangeTag::Delete).count());
+            let added = lines(ChangeTag::Insert).map(|line| line.value()).collect();
+            (change.before, change.after) = (removed, added);
+        }
+    }
+
     pub(crate) fn question(&self, folder: &Folder) -> Question {
         let (kind, detail) = match self.kind {
             Kind::Command => (QuestionKind::Command, self.command(folder)),
@@ -113,10 +129,9 @@ impl Action {
     }
 
     fn diff(&self) -> String {
-        let deadline = std::time::Instant::now() + DIFF_PATIENCE;
         let diffs = self.changes.iter().map(|Change { path, before, after }| {
             let path = path.to_string_lossy();
-            let diff = TextDiff::configure().deadline(deadline).diff_lines(before, after);
+            let diff = diff_of(before, after);
             diff.unified_diff().missing_newline_hint(false).header(&path, &path).to_string()
         });
         let whole: String = diffs.collect();
@@ -127,6 +142,10 @@ impl Action {
     }
 }
 
+fn diff_of<'a>(before: &'a str, after: &'a str) -> TextDiff<'a, 'a, 'a, str> {
+    TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(before, after)
+}
+
 #[cfg(test)]
 mod tests {
     use envlink_platform::Home;
@@ -134,9 +153,12 @@ mod tests {
 
     use super::*;
 
+    fn folder() -> Folder {
+        Folder::new(&std::env::temp_dir(), &Home::at(Path::new("node")).unwrap())
+    }
+
     fn detail(action: Action) -> String {
-        let folder = Folder::new(&std::env::temp_dir(), &Home::at(Path::new("node")).unwrap());
-        action.question(&folder).detail
+        action.question(&folder()).detail
     }
 
     fn edit(before: &str, after: &str) -> Action {
@@ -166,6 +188,20 @@ mod tests {
             detail(edit("one\ntwo\n", "one\n2\n")),
             "Edit\na.txt\n--- a.txt\n+++ a.txt\n@@ -1,2 +1,2 @@\n one\n-two\n+2"
         );
+    }
+
+    #[test]
+    fn asking_to_edit_a_file_outside_the_folder_does_not_show_a_link_its_content() {
+        let shown = |path: &str| {
+            let mut action = Action {
+                locations: vec![path.into()],
+                ..edit("secret\nhidden\n", "secret\nnew\n")
+            };
+            action.conceal_outside(&folder());
+            detail(action)
+        };
+        assert!(shown("../b.txt").ends_with("@@\n-[lines removed, not shown: 1]\n+new"));
+        assert!(shown("b.txt").ends_with("@@\n secret\n-hidden\n+new"));
     }
 
     #[test]

@@ -219,7 +219,7 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    async fn consider(&mut self, action: Action, permission: Permission) {
+    async fn consider(&mut self, mut action: Action, permission: Permission) {
         let title = one_line(&action.headline(), LONGEST_TITLE);
         let rule = match judge(&action, self.modes(), &self.folder, &self.agent.setup.server()) {
             Verdict::Reject(rule) => rule,
@@ -229,6 +229,9 @@ impl<'a> Exchange<'a> {
                 "too many requests are waiting for an answer"
             }
             Verdict::Ask => {
+                if self.agent.setup.turn.for_guest {
+                    action.conceal_outside(&self.folder);
+                }
                 let question = action.question(&self.folder);
                 if question.detail.len() <= LONGEST_QUESTION {
                     let (reply, answer) = oneshot::channel();

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use envlink_platform::Home;
 
 /// Names that reconfigure an agent or git, at any depth.
-const CONFIGURATION: &[&str] = &[
+pub(crate) const CONFIGURATION: &[&str] = &[
     ".agents",
     ".claude",
     ".claude.json",

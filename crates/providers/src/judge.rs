@@ -7,6 +7,7 @@ use crate::folder::{Folder, Place};
 
 const IN_PLAN: &str = "this thread is in plan mode, so it can read but cannot edit or run anything";
 const FIXED_MODE: &str = "only this machine's owner can change the thread's mode";
+const SECRET: &str = "the node's own key and store are not for editing";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -31,6 +32,8 @@ pub(crate) fn judge(action: &Action, modes: Modes, folder: &Folder, server: &str
         }
         (_, RuntimeMode::FullAccess) => Verdict::Allow,
         (Kind::SwitchMode, _) => Verdict::Reject(FIXED_MODE),
+        // The question itself would show what the file holds.
+        (Kind::Edit, _) if reach() == Place::Secret => Verdict::Reject(SECRET),
         (Kind::Read, _) if reach() <= Place::Configuration && !leaks() => Verdict::Allow,
         (Kind::Edit, RuntimeMode::AutoAcceptEdits | RuntimeMode::Auto)
             if reach() == Place::Inside =>
@@ -81,6 +84,7 @@ mod tests {
             (Kind::Edit, &["a", "b"], "?yyy", "nnnn"),
             (Kind::Edit, &["a", "../b"], "???y", "nnnn"),
             (Kind::Edit, &["a", ".git/config"], "???y", "nnnn"),
+            (Kind::Edit, &["a", "node/state/key"], "nnny", "nnnn"),
             (Kind::Edit, &[], "???y", "nnnn"),
             (Kind::Command, &["a"], "???y", "nnnn"),
             (Kind::Fetch, &[], "???y", "???y"),

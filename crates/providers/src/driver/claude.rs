@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Driver, Launch, LostMode, PLAIN, Posture, Site};
 use crate::Settings;
-use crate::folder::{Folder, Place};
+use crate::folder::{CONFIGURATION, Folder, Place};
 
 pub(super) static DRIVER: Driver = Driver {
     name: "claude",
@@ -67,6 +67,13 @@ fn launch(site: &Site) -> io::Result<Launch> {
             "permissions": {"ask": ASKED, "deny": denied},
             "sandbox": {"autoAllowBashIfSandboxed": false},
         });
+    }
+    if site.posture == Posture::Reviewed {
+        // Of these it guards only its own and git's.
+        let patterns = CONFIGURATION
+            .iter()
+            .flat_map(|name| [format!("Edit(**/{name})"), format!("Edit(**/{name}/**)")]);
+        options["settings"] = json!({"permissions": {"ask": patterns.collect::<Vec<_>>()}});
     }
     let meta = json!({"claudeCode": {"options": options}, "systemPrompt": {"append": briefing}});
     let mode = match site.posture {

@@ -70,3 +70,20 @@ fn clarify(action: Action) -> Action {
 fn aside(_: &str, meta: &Value) -> Option<Aside> {
     (meta["codex"]["threadStatus"]["type"] == "systemError").then_some(Aside::Failing(None))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::action::Change;
+
+    #[test]
+    fn an_edit_whose_every_target_is_not_shown_is_not_taken_for_one() {
+        let kind = |diffs: &[&str]| {
+            let change =
+                |path: &&str| Change { path: path.into(), before: "".into(), after: "".into() };
+            let (locations, changes) = (vec!["a".into()], diffs.iter().map(change).collect());
+            clarify(Action { kind: Kind::Edit, locations, changes, ..Action::default() }).kind
+        };
+        assert_eq!([kind(&["a"]), kind(&["b"]), kind(&[])], [Kind::Edit, Kind::Other, Kind::Other]);
+    }
+}

@@ -85,3 +85,15 @@ fn clarify(mut action: Action) -> Action {
     action.locations.extend(paths.flatten().map(Into::into));
     action
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_is_judged_by_where_it_moves_files_too() {
+        let input = json!({"files": [{"filePath": "/in", "movePath": "/out"}]});
+        let action = clarify(Action { kind: Kind::Edit, input, ..Action::default() });
+        assert_eq!(action.locations, ["/in", "/out"].map(std::path::PathBuf::from));
+    }
+}
