@@ -144,8 +144,8 @@ impl Provider {
             quoted(file)
         );
         Err(Error::new(Code::RuntimeModeUnsupported, message).help(
-            "read the file, and accept it on the machine that holds it with \
-             `envlink project trust NAME`",
+            "read the file, then on its machine run `envlink project trust NAME`, after \
+             `envlink project add` if the folder is not a project yet",
         ))
     }
 

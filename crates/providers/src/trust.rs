@@ -21,7 +21,8 @@ const MOST_BYTES: u64 = 16 << 20;
 /// user's home folder itself is the owner's own configuration, and no project's.
 pub(crate) fn digests(folder: &Path, names: &[&str]) -> Result<BTreeMap<String, String>> {
     let user_home = envlink_platform::user_home().and_then(|home| home.canonicalize().ok());
-    let mut walk = Walk { digests: BTreeMap::new(), entries: 0, bytes: 0 };
+    let top = folder.ancestors().find(|level| is_repository(level));
+    let mut walk = Walk { top, digests: BTreeMap::new(), entries: 0, bytes: 0 };
     for (height, level) in folder.ancestors().enumerate() {
         if user_home.as_deref() != Some(level) {
             for name in names {
@@ -32,7 +33,7 @@ pub(crate) fn digests(folder: &Path, names: &[&str]) -> Result<BTreeMap<String, 
                 }
             }
         }
-        if is_repository(level) {
+        if top == Some(level) {
             break;
         }
     }
@@ -45,13 +46,15 @@ fn is_repository(folder: &Path) -> bool {
     git.is_file() || git.join("HEAD").is_file()
 }
 
-struct Walk {
+struct Walk<'a> {
+    /// A digest covers a file's path from here, which is the same in every checkout and subfolder.
+    top: Option<&'a Path>,
     digests: BTreeMap<String, String>,
     entries: usize,
     bytes: u64,
 }
 
-impl Walk {
+impl Walk<'_> {
     fn visit(&mut self, path: &Path, name: String) -> Result<()> {
         let unreadable = |error: io::Error| {
             let message = format!("the agent configuration {} cannot be read", quoted(&name));
@@ -84,7 +87,10 @@ impl Walk {
             return Err(unreadable(io::Error::other("it is not a plain file")));
         }
         let content = fs::read(path).map_err(unreadable)?;
-        let digest = digest(&SHA256, &[name.as_bytes(), b"\0", &content].concat());
+        let place = self.top.and_then(|top| path.strip_prefix(top).ok()).unwrap_or(path);
+
+        let digest =
+            digest(&SHA256, &[place.as_os_str().as_encoded_bytes(), b"\0", &content].concat());
         self.digests.insert(name, HEXLOWER.encode(digest.as_ref()));
         Ok(())
     }
@@ -121,9 +127,10 @@ mod tests {
     #[test]
     fn configuration_above_the_folder_counts_as_far_as_the_top_of_its_repository() {
         let root = repository(&[(".codex/rules/a", ""), ("sub/file", ""), ("other/.git/HEAD", "")]);
-        let found = |folder| digests(&root.path().join(folder), &[".codex/"]).unwrap().into_keys();
-        assert_eq!(found("sub").collect::<Vec<_>>(), ["../.codex/rules/a"]);
-        assert_eq!(found("other").count(), 0);
+        let found = |folder| digests(&root.path().join(folder), &[".codex/"]).unwrap();
+        let trusted = found("")[".codex/rules/a"].clone();
+        assert_eq!(found("sub"), [("../.codex/rules/a".to_owned(), trusted)].into());
+        assert_eq!(found("other").len(), 0);
     }
 
     #[cfg(unix)]
