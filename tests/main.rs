@@ -10,15 +10,22 @@
 
 mod harness;
 mod peer;
+mod puppet;
 
 mod access;
 mod approvals;
 mod architecture;
 mod bad_input;
 mod ceilings;
+mod delegating;
 mod delivery;
+mod hosting;
 mod identity;
 mod pairing;
+mod races;
+mod reaching;
 mod running;
 mod stopping;
 mod strangers;
+mod tools;
+mod waking;

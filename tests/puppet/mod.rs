@@ -1,0 +1,118 @@
+//! A scripted ACP agent. The node starts a real process for it, and the test plays its part turn by
+//! turn, so that nothing depends on timing.
+
+mod family;
+mod mcp;
+mod turn;
+
+use std::io::{BufRead, BufReader};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+pub(crate) use family::here_and_across;
+pub(crate) use mcp::Mcp;
+use serde_json::{Value, json};
+pub(crate) use turn::Turn;
+use turn::Wire;
+
+use crate::harness::*;
+
+pub(crate) struct Puppet {
+    address: String,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Prompts that no test has taken up yet.
+    turns: Vec<Turn>,
+    /// The conversations that this account can load.
+    sessions: Vec<String>,
+}
+
+/// A machine whose default provider, "agent", is a puppet.
+pub(crate) fn with_agent(label: &str, config: &str) -> (Machine, Puppet) {
+    let puppet = Puppet::new();
+    let config =
+        format!("default_provider = 'agent'\n{config}\n{}", puppet.provider("agent", ALL_MODES));
+    (Machine::with_config(label, &config), puppet)
+}
+
+pub(crate) const ALL_MODES: &str =
+    "'approval-required', 'auto-accept-edits', 'auto', 'full-access'";
+
+impl Puppet {
+    pub(crate) fn new() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let puppet =
+            Self { address: listener.local_addr().unwrap().to_string(), state: Arc::default() };
+        let state = Arc::downgrade(&puppet.state);
+        std::thread::spawn(move || {
+            while let (Ok((stream, _)), Some(state)) = (listener.accept(), state.upgrade()) {
+                std::thread::spawn(move || play(stream, &state));
+            }
+        });
+        puppet
+    }
+
+    /// The config table that makes it a provider.
+    pub(crate) fn provider(&self, name: &str, modes: &str) -> String {
+        let program = Path::new(ENVLINK).with_file_name("examples/puppet");
+        assert!(program.exists(), "build it with `cargo test` or `cargo build --example puppet`");
+        format!(
+            "[providers.{name}]\ndriver = 'acp'\ncommand = [{program:?}, '{}']\nmodes = [{modes}]\n",
+            self.address
+        )
+    }
+
+    /// Waits for a prompt that holds `words`.
+    #[track_caller]
+    pub(crate) fn turn(&self, words: &str) -> Turn {
+        let prompts = eventually(
+            || self.prompts(),
+            |prompts| prompts.iter().any(|prompt| prompt.contains(words)),
+        );
+        let index = prompts.iter().position(|prompt| prompt.contains(words)).unwrap();
+        self.state.lock().unwrap().turns.remove(index)
+    }
+
+    /// The prompts that are waiting to be taken up.
+    pub(crate) fn prompts(&self) -> Vec<String> {
+        self.state.lock().unwrap().turns.iter().map(|turn| turn.prompt.clone()).collect()
+    }
+}
+
+/// One life of the agent's process. Everything but a prompt is answered here.
+fn play(stream: TcpStream, state: &Mutex<State>) {
+    let mut lines = BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
+    let Some(pid) = lines.next() else { return };
+    let (wire, mut session, mut prompt) = (Wire::new(stream), Value::Null, Value::Null);
+    for message in lines.map(|line| serde_json::from_str::<Value>(&line).unwrap()) {
+        let (id, params, mut state) = (&message["id"], &message["params"], state.lock().unwrap());
+        match message["method"].as_str() {
+            Some("initialize") => wire.answer(
+                id,
+                json!({ "protocolVersion": 1, "agentCapabilities": { "loadSession": true } }),
+            ),
+            Some("session/new") => {
+                state.sessions.push(format!("session-of-{pid}"));
+                session = params.clone();
+                wire.answer(id, json!({ "sessionId": state.sessions.last() }));
+            }
+            Some("session/load")
+                if state.sessions.iter().any(|known| params["sessionId"] == *known) =>
+            {
+                session = params.clone();
+                wire.answer(id, json!({}));
+            }
+            Some("session/prompt") => {
+                prompt = id.clone();
+                state.turns.push(Turn::new(&wire, &pid, &session, &message));
+            }
+            Some("session/cancel") => wire.answer(&prompt, json!({ "stopReason": "cancelled" })),
+            Some(_) => wire.refuse(id, -32002, "not found"),
+            None => wire.hear(message),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! A prompt that the puppet has received, and all that an agent can do about one.
+
+use std::io::Write;
+use std::net::{Shutdown, TcpStream};
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use serde_json::{Value, json};
+
+use super::Mcp;
+use crate::harness::*;
+
+pub(crate) struct Turn {
+    pub(crate) prompt: String,
+    pub(crate) pid: String,
+    pub(crate) conversation: String,
+    request: Value,
+    /// What the node said when it opened the conversation.
+    session: Value,
+    wire: Wire,
+    tools: OnceLock<Mcp>,
+}
+
+/// A request for permission that the node has yet to answer.
+pub(crate) struct Question(Wire, Value);
+
+#[derive(Clone)]
+pub(super) struct Wire(Arc<(Mutex<TcpStream>, Mutex<Vec<Value>>)>);
+
+impl Turn {
+    pub(super) fn new(wire: &Wire, pid: &str, session: &Value, message: &Value) -> Self {
+        Self {
+            prompt: each(&message["params"]["prompt"], "text").concat(),
+            pid: pid.into(),
+            conversation: text(&message["params"]["sessionId"]).into(),
+            request: message["id"].clone(),
+            session: session.clone(),
+            wire: wire.clone(),
+            tools: OnceLock::new(),
+        }
+    }
+
+    /// The MCP server that the node gave this agent, started as the node said to.
+    pub(crate) fn tools(&self) -> &Mcp {
+        self.tools.get_or_init(|| {
+            let server = &self.session["mcpServers"][0];
+            let mut command = Command::new(text(&server["command"]));
+            command
+                .args(list(&server["args"]).iter().map(text))
+                .current_dir(text(&self.session["cwd"]))
+                .env_clear();
+            Mcp::start(
+                command.envs(
+                    each(&server["env"], "name").into_iter().zip(each(&server["env"], "value")),
+                ),
+            )
+        })
+    }
+
+    pub(crate) fn thread(&self) -> String {
+        let variables = list(&self.session["mcpServers"][0]["env"]);
+        text(&variables.iter().find(|variable| variable["name"] == "ENVLINK_THREAD_ID").unwrap()["value"]).into()
+    }
+
+    pub(crate) fn say(&self, words: &str) {
+        self.update(json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": words } }));
+    }
+
+    pub(crate) fn uses_tool(&self, title: &str) {
+        self.update(json!({ "sessionUpdate": "tool_call", "toolCallId": title, "title": title, "status": "completed" }));
+    }
+
+    /// Says `words`, and ends the turn.
+    pub(crate) fn reply(&self, words: &str) {
+        self.say(words);
+        self.wire.answer(&self.request, json!({ "stopReason": "end_turn" }));
+    }
+
+    pub(crate) fn fail(&self, code: i32, message: &str) {
+        self.wire.refuse(&self.request, code, message);
+    }
+
+    pub(crate) fn print(&self, bytes: &[u8]) {
+        let _ = self.wire.0.0.lock().unwrap().write_all(bytes);
+    }
+
+    pub(crate) fn die(&self) {
+        self.wire.0.0.lock().unwrap().shutdown(Shutdown::Both).unwrap();
+    }
+
+    pub(crate) fn asks_to_run(&self, command: &str) -> Question {
+        self.asks(
+            json!({ "kind": "execute", "title": command, "rawInput": { "command": command } }),
+        )
+    }
+
+    /// `kind` is `edit` or `read`, and `path` starts in the thread's folder.
+    pub(crate) fn asks_to(&self, kind: &str, path: &str) -> Question {
+        let path = std::path::Path::new(text(&self.session["cwd"])).join(path);
+        self.asks(json!({ "kind": kind, "title": kind, "locations": [{ "path": path }] }))
+    }
+
+    fn asks(&self, mut call: Value) -> Question {
+        static QUESTIONS: AtomicU32 = AtomicU32::new(0);
+        let id = json!(format!("question-{}", QUESTIONS.fetch_add(1, Ordering::Relaxed)));
+        call["toolCallId"] = id.clone();
+        let options = ["allow_always", "allow_once", "reject_once"]
+            .map(|kind| json!({ "optionId": kind, "name": kind, "kind": kind }));
+        let params =
+            json!({ "sessionId": self.conversation, "toolCall": call, "options": options });
+        self.wire
+            .send(json!({ "id": id, "method": "session/request_permission", "params": params }));
+        Question(self.wire.clone(), id)
+    }
+
+    fn update(&self, update: Value) {
+        self.wire.send(json!({ "method": "session/update", "params": { "sessionId": self.conversation, "update": update } }));
+    }
+}
+
+impl Question {
+    /// Waits for the option that the node chooses.
+    #[track_caller]
+    pub(crate) fn answer(&self) -> String {
+        text(&eventually(|| self.chosen(), |chosen| !chosen.is_null())).into()
+    }
+
+    /// Null while there is no answer.
+    pub(crate) fn chosen(&self) -> Value {
+        let answers = self.0.0.1.lock().unwrap();
+        let answer = answers.iter().find(|answer| answer["id"] == self.1);
+        answer.map_or(Value::Null, |answer| answer["result"]["outcome"]["optionId"].clone())
+    }
+}
+
+impl Wire {
+    pub(super) fn new(stream: TcpStream) -> Self {
+        stream.set_nodelay(true).unwrap();
+        Self(Arc::new((stream.into(), Mutex::default())))
+    }
+
+    pub(super) fn answer(&self, id: &Value, result: Value) {
+        self.send(json!({ "id": id, "result": result }));
+    }
+
+    pub(super) fn refuse(&self, id: &Value, code: i32, message: &str) {
+        self.send(json!({ "id": id, "error": { "code": code, "message": message } }));
+    }
+
+    pub(super) fn hear(&self, answer: Value) {
+        self.0.1.lock().unwrap().push(answer);
+    }
+
+    /// An agent that is being ended may say its last words to nobody.
+    fn send(&self, mut message: Value) {
+        message["jsonrpc"] = "2.0".into();
+        let _ = self.0.0.lock().unwrap().write_all(format!("{message}\n").as_bytes());
+    }
+}

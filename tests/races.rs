@@ -1,0 +1,138 @@
+//! A write is judged by the facts at its commit, and a refused one leaves no run behind.
+//!
+//! Each race is held open at a known point: a call waits while a link that is down is tried again, or
+//! an order waits in the outbox, or a switch waits for an agent that it has started.
+
+use std::net::TcpListener;
+
+use serde_json::json;
+
+use crate::harness::*;
+use crate::puppet::*;
+
+/// A `full-access` parent on "laptop", with a link to a "box" that has agents too.
+fn parent_and_box() -> (Machine, Turn, Machine, Puppet) {
+    let ((laptop, agent), (target, worker)) = (with_agent("laptop", ""), with_agent("box", ""));
+    laptop.link_to(&target, "--access full-access");
+    laptop.detach("--mode full-access lead");
+    let parent = agent.turn("lead");
+    (laptop, parent, target, worker)
+}
+
+#[test]
+fn a_parent_that_is_narrowed_during_its_call_starts_nothing_broader() {
+    let (laptop, parent, mut target, _) = parent_and_box();
+    target.kill();
+    laptop.link_has("status", "unreachable");
+    // It takes connections and says nothing, so the call waits for the link until this closes.
+    let silent = TcpListener::bind(&target.address).unwrap();
+
+    let arguments = json!({ "task": "work", "target": { "environmentId": "box" }, "runtimeMode": "full-access", "ifUnreachable": "fail" });
+    let error = std::thread::scope(|scope| {
+        let call = scope.spawn(|| parent.tools().refused("delegate_task", arguments));
+        let attempt = silent.accept().unwrap();
+        laptop.ok(&format!("mode {} auto", parent.thread()));
+        drop((attempt, silent));
+        call.join().unwrap()
+    });
+    assert_has!(error, { "limits": [{ "source": "parent_thread", "mode": "auto" }] });
+    target.serve();
+    laptop.link_has("status", "reachable");
+    assert_has!(parent.tools().ok("task_list", json!({})), { "tasks": [] });
+    assert_has!(target.json("threads"), { "threads": [] });
+}
+
+/// Queues `send` while the box is down, and lets `change` happen there before it arrives.
+fn in_flight(laptop: &Machine, target: &mut Machine, send: impl FnOnce(&Machine), change: &str) {
+    target.kill();
+    laptop.link_has("status", "unreachable");
+    send(laptop);
+    laptop.node().signal(rustix::process::Signal::STOP);
+    target.serve();
+    target.ok(change);
+    laptop.node().signal(rustix::process::Signal::CONT);
+}
+
+#[test]
+fn a_grant_that_is_lowered_while_a_task_is_on_its_way_decides_it() {
+    let (laptop, parent, mut target, worker) = parent_and_box();
+    let delegate = |mode| {
+        parent.tools().ok(
+            "delegate_task",
+            json!({ "task": mode, "target": { "environmentId": "box" }, "runtimeMode": mode }),
+        )
+    };
+    let mut tasks = Vec::new();
+    in_flight(
+        &laptop,
+        &mut target,
+        |_| tasks.extend(["full-access", "inherit"].map(delegate)),
+        "access laptop auto",
+    );
+
+    assert_has!(laptop.task_is(text(&tasks[0]["taskId"]), "failed"), { "childThreadId": null, "error": { "code": "runtime_mode_escalation_denied" } });
+    worker.turn("inherit");
+    assert_has!(target.json("threads")["threads"], [{ "title": "inherit", "runtimeMode": "auto" }]);
+}
+
+#[test]
+fn a_thread_that_is_raised_while_a_message_is_on_its_way_does_not_get_it() {
+    let (laptop, sender, mut target, worker) = parent_and_box();
+    laptop.ok(&format!("mode {} auto", sender.thread()));
+    let id = laptop.detach("--on box --mode auto unrelated");
+    let unrelated = worker.turn("unrelated");
+    unrelated.reply("done");
+    laptop.task_is(&id, "completed");
+
+    let message =
+        json!({ "threadId": unrelated.thread(), "environmentId": "box", "message": "too late" });
+    let send = |_: &Machine| assert_has!(sender.tools().ok("thread_send", message), { "delivery": "queued" });
+    in_flight(&laptop, &mut target, send, &format!("mode {} full-access", unrelated.thread()));
+
+    let shown = eventually(
+        || target.ok(&format!("show {}", unrelated.thread())),
+        |shown| shown.contains("[refused_send]"),
+    );
+    assert!(!shown.contains("too late"));
+    assert_has!(target.json("threads")["threads"], [{ "status": "completed" }]);
+}
+
+#[test]
+fn a_thread_that_is_raised_during_a_switch_of_provider_is_not_switched() {
+    let slow = format!(
+        "[providers.slow]\ndriver = 'acp'\nmodes = [{ALL_MODES}]\ncommand = ['sh', '-c', 'echo > tried; {UNTIL_GO}']"
+    );
+    let (machine, agent) = with_agent("box", &slow);
+    let id = machine.detach("--project app --mode auto unrelated");
+    let unrelated = agent.turn("unrelated");
+    unrelated.reply("done");
+    machine.task_is(&id, "completed");
+    machine.detach("--project app --mode auto caller");
+    let caller = agent.turn("caller");
+
+    let switch =
+        json!({ "threadId": unrelated.thread(), "modelSelection": { "instanceId": "slow" } });
+    let error = std::thread::scope(|scope| {
+        let call = scope.spawn(|| caller.tools().refused("thread_configure", switch));
+        machine.await_file("app/tried");
+        machine.ok(&format!("mode {id} full-access"));
+        machine.write("app/go", "");
+        call.join().unwrap()
+    });
+    assert_has!(error, { "code": "runtime_mode_escalation_denied" });
+    assert_has!(machine.json(&format!("show {}", unrelated.thread()))["thread"], { "providerInstanceId": "agent" });
+}
+
+#[test]
+fn a_message_for_a_task_that_ends_while_it_is_on_its_way_opens_a_task_of_its_own() {
+    let (laptop, mut target) = linked("--access full-access");
+    let first = laptop.detach(&format!("{ON_BOX} '{UNTIL_GO}'"));
+    let send = |laptop: &Machine| assert_has!(laptop.json(&format!("send {first} 'echo second'")), { "taskId": first });
+    in_flight(&laptop, &mut target, send, "status");
+
+    let tasks = eventually(
+        || laptop.json("tasks")["tasks"].take(),
+        |tasks| tasks[0]["status"] == "completed",
+    );
+    assert_has!(tasks, [{ "summary": "second\n" }, { "taskId": first, "status": "interrupted" }]);
+}
