@@ -53,7 +53,7 @@ export default async function envlink(pi: ExtensionAPI): Promise<void> {
       description,
       parameters: inputSchema,
       async execute(_id, input, signal) {
-        const text = await call([name, JSON.stringify(input)], signal);
+        const text = await call([name, "-"], JSON.stringify(input), signal);
         return { content: [{ type: "text", text }], details: undefined };
       },
     });
@@ -68,11 +68,14 @@ function settle(path: string, folder: string): string {
 }
 
 /** Runs `envlink tool`. A refusal is thrown, which is how pi tells its model of one. */
-function call(words: string[], signal?: AbortSignal): Promise<string> {
+function call(words: string[], input?: string, signal?: AbortSignal): Promise<string> {
   const program = process.env.ENVLINK_PI_TOOLS ?? "envlink";
   return new Promise((succeed, fail) => {
-    execFile(program, ["tool", ...words], { signal, maxBuffer: 16 << 20 }, (error, out, err) =>
+    const options = { signal, maxBuffer: 16 << 20 };
+    const child = execFile(program, ["tool", ...words], options, (error, out, err) =>
       error ? fail(new Error(out || err || error.message)) : succeed(out),
     );
+    // A task can be longer than an argument may be.
+    child.stdin?.on("error", fail).end(input);
   });
 }
