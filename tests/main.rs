@@ -15,6 +15,7 @@ mod puppet;
 mod access;
 mod approvals;
 mod architecture;
+mod attachments;
 mod bad_input;
 mod ceilings;
 mod delegating;

@@ -1,7 +1,7 @@
 //! Whoever is not linked gets nothing, and whoever is gains nothing by lying.
 
 use envlink_api::*;
-use envlink_lifecycle::{Brief, Hold, Letter, SendMode, StopTarget, Work};
+use envlink_lifecycle::{Attachment, Brief, Hold, Letter, SendMode, StopTarget, Work};
 use envlink_policy::{Ceilings, Claims, Code, Error, RuntimeMode, Source};
 use futures::StreamExt;
 use prost::Message;
@@ -32,6 +32,8 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
         task_id: None,
         key: None,
     };
+    let attachment =
+        Attachment { id: [0; 10].into(), name: "file".into(), size: 1, sha256: String::new() };
     vec![
         (
             "AnswerApproval",
@@ -70,6 +72,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
             .err(),
         ),
         ("Subscribe", first(peer, peer.call(Subscribe { cursor: 0 }))),
+        ("Upload", peer.call(Upload { attachment, offset: 0, bytes: vec![] }).err()),
         (
             "WaitThread",
             peer.call(WaitThread {
@@ -235,6 +238,7 @@ fn a_peer_cannot_reach_another_links_work() {
                 thread: thread.into(),
                 message: "true".into(),
                 mode: SendMode::Restart,
+                attachments: vec![],
                 hold: Some(hold),
             }),
             Code::ThreadNotFound,

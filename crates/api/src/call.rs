@@ -85,6 +85,7 @@ calls! {
     }
     PeerServiceClient {
         Deliver => deliver -> one Answers;
+        Upload => upload -> one Uploaded;
         Subscribe => subscribe -> many News;
     }
 }

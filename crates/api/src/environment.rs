@@ -19,7 +19,8 @@ fields!(
         asked,
         from_repository,
         parent_provider,
-        parent_driver
+        parent_driver,
+        attachments
     }
 );
 

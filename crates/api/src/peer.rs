@@ -1,6 +1,8 @@
 //! Orders going over a link, and the news that comes back.
 
-use envlink_lifecycle::{Child, Hold, Letter, Order, Receipt, Report, StopTarget, TaskState, Work};
+use envlink_lifecycle::{
+    Attachment, Child, Hold, Letter, Order, Receipt, Report, StopTarget, TaskState, Work,
+};
 use envlink_policy::{Relation, Result, TaskId, Terms};
 use envlink_proto::v1::{self, answer, order};
 
@@ -10,6 +12,9 @@ use crate::wire::malformed;
 messages! {
     Deliver = v1::DeliverRequest { orders: Vec<Order> }
     Answers = v1::Answers { answers: Vec<Result<Receipt>> }
+
+    Upload = v1::UploadRequest { attachment: Attachment, offset: u64, bytes: Vec<u8> }
+    Uploaded = v1::Uploaded { stored: u64 }
 
     Subscribe = v1::SubscribeRequest { cursor: u64 }
     News = v1::News { terms: Option<Terms>, events: Vec<Event> }
@@ -22,7 +27,8 @@ messages! {
 }
 
 fields!(Order = v1::Order { id, claims, work });
-fields!(Letter = v1::Letter { thread, message, mode, hold });
+fields!(Letter = v1::Letter { thread, message, mode, hold, attachments });
+fields!(Attachment = v1::Attachment { id, name, size, sha256 });
 fields!(Hold = v1::Hold { task_id, join, next_task_id });
 fields!(Receipt = v1::Receipt { thread_id, delivery, task_id, state });
 fields!(Child = v1::Child { thread_id, project, provider, model, modes, limited_by });

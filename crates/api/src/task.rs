@@ -1,5 +1,6 @@
 //! Starting, following and stopping tasks.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use envlink_lifecycle::{Approval, Brief, Item, Position, Report, Status};
@@ -18,6 +19,7 @@ messages! {
         brief: Brief,
         key: Option<String>,
         fail_if_unreachable: bool,
+        files: Vec<PathBuf>,
     }
     Launch = v1::LaunchRequest { environment: Option<String>, brief: Brief, key: Option<String> }
     Stop = v1::StopRequest {

@@ -1,5 +1,6 @@
 //! Threads, their transcripts and their approvals.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use envlink_lifecycle::{
@@ -53,6 +54,7 @@ messages! {
         message: String,
         mode: SendMode,
         key: Option<String>,
+        files: Vec<PathBuf>,
     }
     SendReport = v1::SendReportRequest { message: String, key: Option<String> }
 

@@ -1,6 +1,7 @@
-//! Arguments that may be `-`, for standard input.
+//! Arguments that stand for something else: standard input, or a file.
 
 use std::io::{BufRead, IsTerminal, Read};
+use std::path::PathBuf;
 
 use envlink_policy::{Error, Result, limits};
 
@@ -38,6 +39,13 @@ pub(crate) fn invite(words: &[String]) -> Result<String> {
         bytes.extend(line);
     }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Paths as they are meant here, for a node whose working folder is another.
+pub(crate) fn paths(typed: Vec<PathBuf>) -> Vec<PathBuf> {
+    let whole =
+        |path: PathBuf| std::path::absolute(envlink_platform::expand_tilde(&path)).unwrap_or(path);
+    typed.into_iter().map(whole).collect()
 }
 
 fn unreadable(cause: std::io::Error) -> Error {

@@ -10,6 +10,7 @@
 
 mod approval;
 mod assignment;
+mod attachment;
 pub mod handover;
 pub mod inbox;
 mod item;
@@ -22,6 +23,7 @@ mod thread;
 
 pub use approval::{Answer, Approval, ApprovalKind};
 pub use assignment::Assignment;
+pub use attachment::Attachment;
 pub use item::{Item, ItemKind, Position};
 pub use order::{
     Brief, Delivery, Hold, Letter, Order, Receipt, SendMode, StopTarget, Work, check_message,

@@ -6,7 +6,7 @@ use envlink_policy::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::TaskState;
+use crate::{Attachment, TaskState};
 
 /// An entry of a link's outbox. It is sent until it is answered, and carried out once.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +34,7 @@ pub struct Brief {
     pub provider: Option<String>,
     pub model: Option<String>,
     pub asked: Asked,
+    pub attachments: Vec<Attachment>,
     /// The caller works in a git repository, so an empty folder is not what it means by no project.
     pub from_repository: bool,
     /// What the calling thread runs on, for when no provider is named.
@@ -49,6 +50,7 @@ pub struct Letter {
     pub thread: String,
     pub message: String,
     pub mode: SendMode,
+    pub attachments: Vec<Attachment>,
     pub hold: Option<Hold>,
 }
 
@@ -126,6 +128,23 @@ impl Work {
         }
     }
 
+    pub fn attachments(&self) -> &[Attachment] {
+        match self {
+            Self::Start { brief, .. } => &brief.attachments,
+            Self::Send(letter) => &letter.attachments,
+            Self::Stop { .. } => &[],
+        }
+    }
+
+    /// The thread that it names. Orders for one thread never overtake each other.
+    pub fn thread(&self) -> Option<&str> {
+        match self {
+            Self::Send(Letter { thread, .. })
+            | Self::Stop { target: StopTarget::Thread(thread), .. } => Some(thread),
+            Self::Start { .. } | Self::Stop { .. } => None,
+        }
+    }
+
     pub fn concerns(&self, task: &TaskId) -> bool {
         [self.opens(), self.expected_task()].contains(&Some(task))
     }
@@ -135,6 +154,7 @@ impl Brief {
     /// Holds it to the limits. Both machines do.
     pub fn check(&self) -> Result<()> {
         check_message(&self.message)?;
+        Attachment::check_all(&self.attachments)?;
         self.title.iter().try_for_each(|title| limits::TITLE.check_text(title))?;
         let names = [&self.project, &self.provider, &self.model, &self.parent_driver];
         names.into_iter().flatten().try_for_each(|name| limits::NAME.check_text(name))

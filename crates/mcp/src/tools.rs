@@ -89,6 +89,12 @@ pub(crate) fn all() -> Vec<Tool> {
             Any,
             "Send a message to a thread. A follow-up to your finished child keeps its context and opens a new task.",
         ),
+        Tool::new::<ThreadSendAttachments>(
+            "thread_send_attachments",
+            Write,
+            Any,
+            "Like thread_send, with files for the thread to read.",
+        ),
         Tool::new::<ThreadReport>(
             "thread_report",
             Write,

@@ -1,6 +1,8 @@
 //! Randomness and hashing, from the library that also does the TLS.
 
-use aws_lc_rs::digest::{SHA256, digest};
+use std::io::{self, BufRead, BufReader, Read, Write};
+
+use aws_lc_rs::digest::{Context, SHA256, digest};
 use data_encoding::HEXLOWER;
 use envlink_policy::{Code, Error, Result, Secret};
 
@@ -19,6 +21,20 @@ pub fn new_secret() -> Result<Secret> {
 /// The SHA-256 of `text`, in hexadecimal. A secret is stored and compared as this.
 pub fn fingerprint(text: impl AsRef<[u8]>) -> String {
     HEXLOWER.encode(&sha256(text.as_ref()))
+}
+
+/// Copies a stream, and returns its length and its [`fingerprint`].
+pub fn copy_and_fingerprint(from: impl Read, to: &mut impl Write) -> io::Result<(u64, String)> {
+    let (mut from, mut hash, mut length) =
+        (BufReader::with_capacity(1 << 16, from), Context::new(&SHA256), 0);
+    while let piece @ [_, ..] = from.fill_buf()? {
+        hash.update(piece);
+        to.write_all(piece)?;
+        let read = piece.len();
+        from.consume(read);
+        length += read as u64;
+    }
+    Ok((length, HEXLOWER.encode(hash.finish().as_ref())))
 }
 
 pub(crate) fn sha256(bytes: &[u8]) -> [u8; 32] {

@@ -6,6 +6,7 @@
 //!
 //! This crate is internal to envlink and has no stable API.
 
+mod attachments;
 mod config;
 mod credentials;
 mod links;

@@ -28,6 +28,7 @@ pub(crate) enum Effect {
     Publish(Topic),
     Command(ThreadId, Command),
     Answer(OrderId, Box<Result<Receipt>>),
+    Remove(std::path::PathBuf),
 }
 
 /// What an audit entry is about.
@@ -149,6 +150,8 @@ impl Effect {
             Self::Publish(topic) => node.signals.publish(&topic),
             Self::Command(thread, command) => node.workers.command(node, thread, command),
             Self::Answer(order, answer) => node.waiters.answer(&order, &answer),
+            // A file that stays is cleared out when it is stale.
+            Self::Remove(path) => drop(std::fs::remove_file(path)),
         }
     }
 }

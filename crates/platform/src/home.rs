@@ -12,6 +12,7 @@ use directories::{BaseDirs, ProjectDirs};
 /// state/        the key, the certificate and the store: apart from any work, for the OS user alone
 /// run/          the control socket and the lock
 /// scratch/      one folder for each thread of the scratch project
+/// attachments/  one folder for each thread that was sent files
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Home(PathBuf);
@@ -51,6 +52,10 @@ impl Home {
 
     pub fn lock(&self) -> PathBuf {
         self.run().join("node.lock")
+    }
+
+    pub fn attachments(&self, thread: &str) -> PathBuf {
+        self.0.join("attachments").join(thread)
     }
 
     pub fn scratch(&self) -> PathBuf {

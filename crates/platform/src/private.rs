@@ -33,6 +33,21 @@ pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     file.write_all(content)?;
     file.sync_all()?;
     fs::rename(&draft, path)?;
+    sync_folder_of(path)
+}
+
+/// Gives `source` a second name, in place of whatever has it. It is copied if it cannot be linked.
+pub fn link(source: &Path, path: &Path) -> io::Result<()> {
+    if path.symlink_metadata().is_ok() {
+        fs::remove_file(path)?;
+    }
+    fs::hard_link(source, path)
+        .or_else(|_| fs::copy(source, path).and_then(|_| file(path)?.sync_all()))?;
+    sync_folder_of(path)
+}
+
+/// Makes a file's name survive a power cut.
+pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     match path.parent() {
         Some(folder) if cfg!(unix) => File::open(folder)?.sync_all(),
         _ => Ok(()),

@@ -1,7 +1,7 @@
 //! Who is asking, with everything that limits them.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -152,6 +152,21 @@ impl Actor {
                 && (guest.grant.see == Sight::All || guest.started(thread))
         });
         in_fence && self.confinement().is_none_or(|own| own.holds(&thread.place))
+    }
+
+    /// A caller attaches only what it could read without asking. `file` has its links resolved, and
+    /// `received` is the folder of the caller's own attachments.
+    pub fn may_attach(&self, file: &Path, received: Option<&Path>) -> Result<()> {
+        let Some(own) = self.confinement() else { return Ok(()) };
+        let is_plain = !file.components().any(|part| part == Component::ParentDir);
+        let folders = [Some(own.folder.as_path()), received];
+        if is_plain && folders.into_iter().flatten().any(|folder| file.starts_with(folder)) {
+            return Ok(());
+        }
+        Err(Error::denied(
+            "below full-access, a caller attaches only files that are in its own folder",
+        )
+        .help("name a file in your folder, or ask your user to send this one"))
     }
 
     /// Below `full-access`, a thread or client sees and starts work only in its own project.

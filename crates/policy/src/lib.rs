@@ -33,7 +33,8 @@ pub use hold::{ModePermit, hold, set_mode};
 pub use link::{LinkFault, LinkRef, PeerRef, Terms};
 pub use mode::{Access, InteractionMode, Mode, Modes, RuntimeMode};
 pub use name::{
-    ApprovalId, EnvironmentId, Label, OrderId, ProjectName, ProviderId, TaskId, ThreadId,
+    ApprovalId, AttachmentId, EnvironmentId, Label, OrderId, ProjectName, ProviderId, TaskId,
+    ThreadId,
 };
 pub use reach::{AnswerPermit, ConfigurePermit, Passage, Reach, SendPermit, StopPermit};
 pub use resolve::{Asked, Offer, Preference, Resolution, resolve};

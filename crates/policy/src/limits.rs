@@ -24,6 +24,13 @@ pub const KEY: Bound =
 pub const NAME: Bound = Bound { max: 256, what: "characters in a name", help: "check the name" };
 pub const REASON: Bound =
     Bound { max: 4_000, what: "characters in a reason", help: "give a shorter reason" };
+pub const ATTACHMENTS: Bound =
+    Bound { max: 8, what: "attachments", help: "put the files in one archive" };
+pub const ATTACHMENT_BYTES: Bound = Bound {
+    max: 50 << 20,
+    what: "bytes (50 MiB) in an attachment",
+    help: "compress it, or send a part",
+};
 pub const DEPTH: Bound = Bound {
     max: 4,
     what: "levels of delegation depth",

@@ -71,6 +71,7 @@ macro_rules! id {
 id!(ThreadId, "thread id");
 id!(TaskId, "task id");
 id!(ApprovalId, "approval id");
+id!(AttachmentId, "attachment id");
 id!(
     /// Names one entry of an outbox, so that its receiver can recognise a repeat.
     OrderId,

@@ -78,7 +78,7 @@ struct Rejection {
 
 impl<'a> Exchange<'a> {
     pub(crate) fn new(agent: &'a mut Agent, reins: &'a Reins) -> Self {
-        let folder = Folder::new(&agent.setup.turn.folder, &agent.setup.provider.home);
+        let folder = Folder::of_thread(&agent.setup.turn, &agent.setup.provider.home);
         let (reply, questions, round) = Default::default();
         Self { agent, reins, folder, reply, questions, round }
     }

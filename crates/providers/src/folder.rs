@@ -6,6 +6,8 @@ use std::path::{Component, Path, PathBuf};
 
 use envlink_platform::Home;
 
+use crate::Turn;
+
 /// Names that reconfigure an agent or git, at any depth.
 pub(crate) const CONFIGURATION: &[&str] = &[
     ".agents",
@@ -40,12 +42,16 @@ pub(crate) struct Folder {
     root: PathBuf,
     home: PathBuf,
     state: PathBuf,
+    /// The files that the thread was sent.
+    attachments: Option<PathBuf>,
 }
 
 /// From the most harmless to the least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Place {
     Inside,
+    /// Sent to the thread, for reading.
+    Attached,
     /// Inside, but changing it would change what an agent or git does.
     Configuration,
     /// Also whatever cannot be told.
@@ -57,7 +63,18 @@ pub(crate) enum Place {
 impl Folder {
     pub(crate) fn new(root: &Path, home: &Home) -> Self {
         let real = |path: &Path| resolve(path).unwrap_or_else(|| path.to_owned());
-        Self { root: real(root), home: real(home.path()), state: real(&home.state()) }
+        Self {
+            root: real(root),
+            home: real(home.path()),
+            state: real(&home.state()),
+            attachments: None,
+        }
+    }
+
+    /// The same, with the thread's attachments in reach.
+    pub(crate) fn of_thread(turn: &Turn, home: &Home) -> Self {
+        let attachments = resolve(&home.attachments(turn.thread.as_str()));
+        Self { attachments, ..Self::new(&turn.folder, home) }
     }
 
     /// An instruction file that would bring the node's secrets along with `path`.
@@ -95,6 +112,8 @@ impl Folder {
         let leads_to_secrets = self.state.starts_with(path);
         if path.starts_with(&self.state) {
             Place::Secret
+        } else if self.attachments.as_ref().is_some_and(|folder| path.starts_with(folder)) {
+            Place::Attached
         } else if !path.starts_with(&self.root) || is_the_nodes || leads_to_secrets {
             Place::Outside
         } else if self.is_configuration(path) {

@@ -59,11 +59,14 @@ CREATE TABLE outbox (
     id        TEXT NOT NULL UNIQUE,
     link      TEXT NOT NULL,
     opens     TEXT,              -- the task that cannot begin without this order
+    thread    TEXT,              -- the thread that it names
+    loading   INTEGER NOT NULL,  -- its attachments have yet to be uploaded
     sent      INTEGER NOT NULL,  -- it may have reached the peer
     queued_at INTEGER NOT NULL,
     record    TEXT NOT NULL
 ) STRICT;
 CREATE INDEX outbox_by_link ON outbox (link);
+CREATE INDEX outbox_loading ON outbox (link) WHERE loading;
 CREATE INDEX outbox_by_task ON outbox (opens);
 
 CREATE TABLE requests (

@@ -1,7 +1,7 @@
 //! The orders that a link has yet to answer.
 
 use envlink_lifecycle::Order;
-use envlink_policy::{EnvironmentId, OrderId, TaskId};
+use envlink_policy::{EnvironmentId, OrderId, TaskId, ThreadId};
 use jiff::Timestamp;
 
 use crate::Result;
@@ -12,16 +12,28 @@ pub struct Outbox<'a>(pub(crate) Sql<'a>);
 impl Outbox<'_> {
     pub fn add(&self, link: &EnvironmentId, order: &Order, now: Timestamp) -> Result<()> {
         let opens = order.work.opens().map(TaskId::as_str);
+        let (thread, loading) = (order.work.thread(), !order.work.attachments().is_empty());
         self.0.write(
-            "INSERT INTO outbox VALUES (NULL, ?, ?, ?, FALSE, ?, ?)",
-            (order.id.as_str(), link.as_str(), opens, now.as_second(), Json(order)),
+            "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, FALSE, ?, ?)",
+            (
+                order.id.as_str(),
+                link.as_str(),
+                opens,
+                thread,
+                loading,
+                now.as_second(),
+                Json(order),
+            ),
         )
     }
 
     /// The oldest orders, up to `count` and about `bytes` of them. They count as sent from now on.
+    /// One whose files are still loading stays, and so do later ones for its thread.
     pub fn take(&self, link: &EnvironmentId, count: u32, bytes: usize) -> Result<Vec<Order>> {
         let orders: Vec<Order> = self.0.rows_within(
-            "SELECT record FROM outbox WHERE link = ? ORDER BY seq LIMIT ?",
+            "SELECT record FROM outbox AS this WHERE link = ?1 AND NOT loading AND NOT EXISTS
+                 (SELECT 1 FROM outbox WHERE link = ?1 AND loading AND seq < this.seq AND thread = this.thread)
+             ORDER BY seq LIMIT ?2",
             (link.as_str(), count),
             bytes,
             |row| Ok((json(row, 0)?, size(row, 0)?)),
@@ -33,6 +45,17 @@ impl Outbox<'_> {
             )?;
         }
         Ok(orders)
+    }
+
+    pub fn first_loading(&self, link: &EnvironmentId) -> Result<Option<Order>> {
+        self.0.record(
+            "SELECT record FROM outbox WHERE link = ? AND loading ORDER BY seq LIMIT 1",
+            [link.as_str()],
+        )
+    }
+
+    pub fn loaded(&self, id: &OrderId) -> Result<()> {
+        self.0.write("UPDATE outbox SET loading = FALSE WHERE id = ?", [id.as_str()])
     }
 
     /// The order, and whether it may have reached the peer.
@@ -57,9 +80,17 @@ impl Outbox<'_> {
         )
     }
 
-    /// The order that would open `task`, if the peer cannot have seen it.
-    pub fn unsent_for(&self, task: &TaskId) -> Result<Option<Order>> {
-        self.0.record("SELECT record FROM outbox WHERE opens = ? AND NOT sent", [task.as_str()])
+    /// The orders that would open `task` or are for its `child`, and that the peer cannot have seen.
+    pub fn unsent_for(
+        &self,
+        link: &EnvironmentId,
+        task: &TaskId,
+        child: Option<&ThreadId>,
+    ) -> Result<Vec<Order>> {
+        self.0.records(
+            "SELECT record FROM outbox WHERE link = ? AND NOT sent AND (opens = ? OR thread = ?) ORDER BY seq",
+            (link.as_str(), task.as_str(), child.map(ThreadId::as_str)),
+        )
     }
 
     /// Some of the orders for new tasks that were queued before `time` and never sent.

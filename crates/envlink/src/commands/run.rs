@@ -1,5 +1,7 @@
 //! `run`.
 
+use std::path::PathBuf;
+
 use envlink_api::{Delegate, Preview, PreviewStart};
 use envlink_client::Client;
 use envlink_lifecycle::Brief;
@@ -43,6 +45,9 @@ pub(crate) struct Run {
     /// Work in the project's folder as it is there
     #[arg(long)]
     shared: bool,
+    /// Send a file along; repeat for up to 8
+    #[arg(long = "attach", value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// What lists call it [default: its first line]
     #[arg(long)]
     title: Option<String>,
@@ -81,7 +86,13 @@ impl Run {
                 .result(&client.call(PreviewStart { environment, brief }).await?, describe);
         }
 
-        let request = Delegate { environment, brief, key, fail_if_unreachable: self.no_queue };
+        let request = Delegate {
+            environment,
+            brief,
+            key,
+            fail_if_unreachable: self.no_queue,
+            files: input::paths(self.files),
+        };
         if self.detach {
             let task = client.call(request).await?;
             task.note

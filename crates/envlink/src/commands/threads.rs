@@ -1,6 +1,7 @@
 //! `threads`, `send` and `mode`.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
 use envlink_api::{ListThreads, SendMessage, SetMode, Thread};
 use envlink_client::Client;
@@ -34,6 +35,9 @@ pub(crate) struct Send {
     /// The machine that the thread runs on, if no task here leads to it
     #[arg(long, value_name = "PEER")]
     on: Option<String>,
+    /// Send a file along; repeat for up to 8
+    #[arg(long = "attach", value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Cut the turn under way short, instead of waiting for its end
     #[arg(long)]
     restart: bool,
@@ -117,6 +121,7 @@ impl Send {
             message: input::text(self.message)?,
             mode,
             key: self.key,
+            files: input::paths(self.files),
         };
         output.result(&client.call(request).await?, |sent| {
             let note = sent.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! The tools for delegating, and for a caller's own tasks.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use envlink_api::{Delegate, GetTask, ListTasks, Page, Stop, Task, WaitTasks};
@@ -24,6 +25,9 @@ pub(super) struct DelegateTask {
     /// shared works in the project's folder as it is on that machine
     #[expect(dead_code, reason = "there is one kind of isolation, and naming it is allowed")]
     isolation: Option<Isolation>,
+    /// Paths of up to 8 files for the child to read
+    #[serde(default)]
+    attachments: Vec<PathBuf>,
     /// wait also waits for the result, up to timeoutMs. The task goes on either way
     mode: Option<Mode>,
     /// Default 30000, at most 45000
@@ -87,7 +91,15 @@ impl Run for DelegateTask {
         };
         let fail_if_unreachable = self.if_unreachable == Some(IfUnreachable::Fail);
         let environment = target.environment_id.or(environment);
-        let task = client.call(Delegate { environment, brief, key, fail_if_unreachable }).await?;
+        let task = client
+            .call(Delegate {
+                environment,
+                brief,
+                key,
+                fail_if_unreachable,
+                files: self.attachments,
+            })
+            .await?;
         if self.mode != Some(Mode::Wait) {
             return Ok(task);
         }

@@ -1,11 +1,13 @@
 //! The tools for threads, on any machine.
 
+use std::path::PathBuf;
+
 use envlink_api::{
     ConfigureThread, Launch, ListThreads, Page, ReadThread, SendMessage, SendReport, Stop,
     WaitThread,
 };
 use envlink_lifecycle::{Brief, SendMode};
-use envlink_policy::Result;
+use envlink_policy::{Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -99,7 +101,33 @@ impl Run for ThreadSend {
                 message: self.message,
                 mode,
                 key,
+                files: Vec::new(),
             })
+            .await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ThreadSendAttachments {
+    thread_id: String,
+    /// Paths of up to 8 files
+    attachments: Vec<PathBuf>,
+    message: Option<String>,
+}
+
+impl Run for ThreadSendAttachments {
+    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+        let Self { thread_id: target, attachments: files, message } = self;
+        if files.is_empty() {
+            return Err(
+                Error::invalid("attachments is empty").help("for text alone, use thread_send")
+            );
+        }
+        // It begins with `#` so that to a shell it is no command.
+        let message = message.unwrap_or_else(|| "# Files for you".to_owned());
+        client
+            .call(SendMessage { environment, target, message, mode: SendMode::Auto, key, files })
             .await
     }
 }

@@ -1,19 +1,16 @@
 //! Emptying a link's outbox.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use envlink_api::Deliver;
-use envlink_policy::{LinkFault, Result};
+use envlink_policy::Result;
 
-use super::Remote;
+use super::remote::{Remote, SLOW_LINE};
 use crate::node::Node;
 use crate::signals::Topic;
 use crate::{lookup, tasks, threads};
 
 const BATCH_BYTES: usize = 1 << 20;
-/// A full batch takes this long on a poor line.
-const SLOW_LINE: Duration = Duration::from_mins(1);
 
 /// Sends one batch at a time, so that orders are carried out in the sequence in which they were given.
 /// An order leaves the outbox only in the commit that takes in its answer.
@@ -33,7 +30,7 @@ pub(super) async fn run(node: &Node, remote: &Remote) -> Result<Infallible> {
 
         let answers = remote.call(Deliver { orders: orders.clone() }, SLOW_LINE).await?.answers;
         if answers.len() != orders.len() {
-            return Err(remote.link.reference().fault(&LinkFault::Incompatible));
+            return Err(remote.incompatible());
         }
         let peer = peer.clone();
         node.step(move |step| {

@@ -7,8 +7,8 @@ use envlink_api::{Call, Headers, Replies, Thread, Transcript};
 use envlink_lifecycle::Approval;
 use envlink_policy::text::one_line;
 use envlink_policy::{
-    Actor, Answerer, Asked, Claims, Class, Code, Error, ForwardPermit, LinkFault, Result, forward,
-    forward_read,
+    Actor, Answerer, Asked, Claims, Class, Code, EnvironmentId, Error, ForwardPermit, LinkFault,
+    Result, forward, forward_read,
 };
 use envlink_store::{Contact, LinkRecord};
 use futures::StreamExt;
@@ -18,6 +18,8 @@ use crate::step::Step;
 
 /// How long a peer gets to answer, besides any wait that it was asked for.
 const PATIENCE: Duration = Duration::from_secs(12);
+/// How much longer it gets for a request of a megabyte.
+pub(super) const SLOW_LINE: Duration = Duration::from_mins(1);
 
 /// A link, ready to be called for one caller.
 #[derive(Clone)]
@@ -29,11 +31,11 @@ pub(crate) struct Remote {
     pub(super) starts: bool,
 }
 
-/// Two connections, so that no amount of output can delay a state, an approval or a stop.
+/// Two connections, so that no amount of output or files can delay a state, an approval or a stop.
 #[derive(Clone)]
 pub(super) struct Channels {
     pub(super) facts: Channel,
-    pub(super) output: Channel,
+    pub(super) bulk: Channel,
 }
 
 impl Remote {
@@ -65,13 +67,18 @@ impl Remote {
         self.send(&self.channels.facts, request, wait).await
     }
 
+    /// A call that carries a piece of a file.
+    pub(crate) async fn call_in_bulk<C: Call>(&self, request: C) -> Result<C::Reply> {
+        self.send(&self.channels.bulk, request, SLOW_LINE).await
+    }
+
     /// Opens a stream of output.
     pub(crate) async fn stream<T: 'static, C: Call<Reply = Replies<T>>>(
         &self,
         request: C,
     ) -> Result<Replies<T, Error>> {
         let (replies, remote) =
-            (self.send(&self.channels.output, request, Duration::ZERO).await?, self.clone());
+            (self.send(&self.channels.bulk, request, Duration::ZERO).await?, self.clone());
         Ok(replies.map(move |reply| reply.map_err(|failure| remote.error(failure))).boxed())
     }
 
@@ -86,6 +93,14 @@ impl Remote {
             Ok(reply) => reply.map_err(|failure| self.error(failure)),
             Err(_) => Err(self.unreachable("it did not answer in time")),
         }
+    }
+
+    pub(crate) fn peer(&self) -> &EnvironmentId {
+        &self.link.peer.environment_id
+    }
+
+    pub(crate) fn incompatible(&self) -> Error {
+        self.link.reference().fault(&LinkFault::Incompatible)
     }
 
     pub(super) fn unreachable(&self, cause: &str) -> Error {

@@ -21,6 +21,7 @@ use tracing::Instrument;
 
 use super::courier;
 use super::remote::{Channels, Remote};
+use crate::attachments;
 use crate::node::Node;
 use crate::signals::{Subscription, Topic};
 use crate::step::Step;
@@ -69,7 +70,7 @@ impl Sessions {
         let id = link.peer.environment_id.clone();
         let dialer = Dialer::new(&node.identity, id.clone(), Address::parse_all(&link.addresses)?)?;
         let (channels, hurry) =
-            (Channels { facts: dialer.channel(), output: dialer.channel() }, Arc::default());
+            (Channels { facts: dialer.channel(), bulk: dialer.channel() }, Arc::default());
         let remote = Remote {
             link: link.clone(),
             channels: channels.clone(),
@@ -150,6 +151,7 @@ impl Session {
         tokio::select! {
             ended = listen => ended,
             ended = courier::run(&self.node, &self.remote) => ended,
+            ended = attachments::transfer::send(&self.node, &self.remote) => ended,
         }
     }
 

@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status};
 use super::routed;
 use crate::credentials::Credentials;
 use crate::node::Node;
-use crate::{links, owner, tasks, threads};
+use crate::{attachments, links, owner, tasks, threads};
 
 macro_rules! service {
     ($service:ident {
@@ -83,6 +83,7 @@ service!(EnvironmentService {
 
 service!(PeerService {
     deliver(DeliverRequest) -> Answers = threads::orders::deliver;
+    upload(UploadRequest) -> Uploaded = attachments::transfer::receive;
 } streams {
     subscribe(SubscribeRequest) -> SubscribeStream<News> = links::news::subscribe;
 });

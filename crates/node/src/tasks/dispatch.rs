@@ -163,7 +163,8 @@ fn give_up(
     may_queue: bool,
 ) -> Result<Option<Waiter>> {
     match step.tx.outbox.get(order)? {
-        Some((order, sent)) if !sent && !may_queue => {
+        // An order with files is slow, which says nothing about its link.
+        Some((order, sent)) if !sent && !may_queue && order.work.attachments().is_empty() => {
             let error = outbox::silence(&lookup::link_of(step, peer)?);
             outbox::withdraw(
                 step,

@@ -8,6 +8,7 @@ use envlink_policy::{
 use envlink_store::{Action, LinkRecord, Request};
 
 use super::{dispatch, results};
+use crate::attachments;
 use crate::signals::Topic;
 use crate::step::{About, Effect, Step};
 
@@ -47,7 +48,7 @@ pub(crate) fn answered(
         results::update(step, Some(link), task, state)?;
     }
     let receipt = Receipt { task_id, state: None, ..receipt };
-    step.tx.outbox.remove(&order.id)?;
+    remove(step, order)?;
     if let Some((caller, key, earlier)) = step.tx.requests.of_order(&order.id)? {
         let made = Request { digest: earlier.digest, ..dispatch::made_by(receipt.clone()) };
         step.tx.requests.put(&caller, &key, &made)?;
@@ -90,7 +91,10 @@ pub(crate) fn withdraw(
     error: &Error,
     outcome: Outcome,
 ) -> Result<()> {
-    step.tx.outbox.remove(&order.id)?;
+    if step.tx.outbox.get(&order.id)?.is_none() {
+        return Ok(());
+    }
+    remove(step, order)?;
     let (awaited, opened) = (step.node.waiters.is_awaited(&order.id), order.work.opens());
     let task = opened.map(|task| step.tx.tasks.get(task)).transpose()?.flatten();
     let keeps_task = task.as_ref().is_some_and(|task| !awaited || task.is_accepted());
@@ -108,6 +112,11 @@ pub(crate) fn withdraw(
     }
     step.after_commit(Effect::Answer(order.id.clone(), Err(error.clone()).into()));
     Ok(())
+}
+
+fn remove(step: &mut Step<'_>, order: &Order) -> Result<()> {
+    attachments::discard(step, &step.node.host.environment_id, order.work.attachments());
+    Ok(step.tx.outbox.remove(&order.id)?)
 }
 
 /// Fails the tasks that have waited too long for their link. One that may have been sent never

@@ -10,11 +10,18 @@ use envlink_store::Request;
 use super::dispatch::{Dispatch, dispatch};
 use super::keys::Key;
 use super::results;
+use crate::attachments::{self, Collected};
 use crate::credentials::{Asker, Credentials};
 use crate::lookup::{self, Route};
 use crate::node::Node;
 use crate::step::Step;
 use crate::threads::messages;
+
+#[derive(Clone)]
+struct Send {
+    request: SendMessage,
+    files: Collected,
+}
 
 pub(crate) async fn send(node: &Node, who: &Credentials, request: SendMessage) -> Result<Sent> {
     check_message(&request.message)?;
@@ -26,9 +33,9 @@ pub(crate) async fn send(node: &Node, who: &Credentials, request: SendMessage) -
         if !names_remote_starter(step, actor, &upward.target) {
             return Ok(None);
         }
-        if !Letter::is_reportable(upward.mode, &upward.message) {
+        if !upward.files.is_empty() || !Letter::is_reportable(upward.mode, &upward.message) {
             return Err(Error::denied(
-                "cannot send a steer, a restart or a slash command to a parent on another machine",
+                "cannot send files, a steer, a restart or a slash command to a parent on another machine",
             )
             .help("send plain text, which arrives as a report"));
         }
@@ -37,7 +44,10 @@ pub(crate) async fn send(node: &Node, who: &Credentials, request: SendMessage) -
     if let Some(sent) = reported.await? {
         return Ok(sent);
     }
-    Ok(sent(dispatch(node, who, key, request).await?))
+    let files = attachments::collect(node, who, &key, request.files.clone()).await?;
+    let made = dispatch(node, who, key, Send { request, files: files.clone() }).await;
+    files.release(node, &made);
+    made.map(sent)
 }
 
 pub(crate) async fn report(node: &Node, who: &Credentials, request: SendReport) -> Result<Sent> {
@@ -63,23 +73,36 @@ fn names_remote_starter(step: &Step<'_>, actor: &Actor, typed: &str) -> bool {
     })
 }
 
-impl Dispatch for SendMessage {
+impl Dispatch for Send {
     fn may_queue(&self) -> bool {
         true
     }
 
     fn route(&self, step: &Step<'_>, asker: &Asker) -> Result<Route> {
         // A thread's own parent may be out of its sight, and is still there to be reported to.
-        if messages::local_starter(step, &asker.actor, &self.target)?.is_some() {
+        if messages::local_starter(step, &asker.actor, &self.request.target)?.is_some() {
             return Ok(Route::Here);
         }
-        lookup::target(step, &asker.actor, self.environment.as_deref(), &self.target)?.route(step)
+        lookup::target(
+            step,
+            &asker.actor,
+            self.request.environment.as_deref(),
+            &self.request.target,
+        )?
+        .route(step)
     }
 
     fn prepare(self, step: &mut Step<'_>, asker: &Asker, _: &Route) -> Result<Work> {
-        let (Self { environment, target, message, mode, .. }, actor) = (self, &asker.actor);
+        let SendMessage { environment, target, message, mode, .. } = self.request;
+        let (actor, attachments) = (&asker.actor, self.files.judged(step.node, &asker.actor)?);
         if messages::local_starter(step, actor, &target)?.is_some() {
-            return Ok(Work::Send(Letter { thread: target, message, mode, hold: None }));
+            return Ok(Work::Send(Letter {
+                thread: target,
+                message,
+                mode,
+                attachments,
+                hold: None,
+            }));
         }
         let target = lookup::target(step, actor, environment.as_deref(), &target)?;
         let thread = target.thread()?;
@@ -101,7 +124,7 @@ impl Dispatch for SendMessage {
             }
             hold = Some(Hold { task_id: latest.id, join, next_task_id: next.id });
         }
-        Ok(Work::Send(Letter { thread, message, mode, hold }))
+        Ok(Work::Send(Letter { thread, message, mode, attachments, hold }))
     }
 }
 

@@ -10,6 +10,7 @@ use envlink_store::Action;
 use super::dispatch::{Dispatch, Made, dispatch};
 use super::keys::Key;
 use super::{outbox, results};
+use crate::attachments::{self, Collected};
 use crate::credentials::{Asker, Credentials};
 use crate::lookup::{self, Route};
 use crate::node::Node;
@@ -21,6 +22,7 @@ struct Start {
     relation: Relation,
     environment: Option<String>,
     brief: Brief,
+    files: Collected,
     may_queue: bool,
 }
 
@@ -31,14 +33,18 @@ pub(crate) async fn delegate(
 ) -> Result<envlink_api::Task> {
     let arguments = Delegate { fail_if_unreachable: false, ..request.clone() };
     let key = Key::new::<v1::DelegateRequest>("delegate", request.key.as_ref(), &arguments)?;
-    let Delegate { environment, brief, fail_if_unreachable, .. } = request;
+    let Delegate { environment, brief, fail_if_unreachable, files, .. } = request;
+    let files = attachments::collect(node, who, &key, files).await?;
     let start = Start {
         relation: Relation::Delegated,
         environment,
         brief,
+        files: files.clone(),
         may_queue: !fail_if_unreachable,
     };
-    let made = dispatch(node, who, key, start).await?;
+    let made = dispatch(node, who, key, start).await;
+    files.release(node, &made);
+    let made = made?;
     node.step(move |step| super::view(step, &task_of(step, &made)?)).await
 }
 
@@ -50,7 +56,13 @@ pub(crate) async fn launch(node: &Node, who: &Credentials, request: Launch) -> R
         node,
         who,
         key,
-        Start { relation: Relation::Launched, environment, brief, may_queue: false },
+        Start {
+            relation: Relation::Launched,
+            environment,
+            brief,
+            files: Collected::default(),
+            may_queue: false,
+        },
     )
     .await?;
     let launched = node.step(move |step| {
@@ -81,7 +93,8 @@ impl Dispatch for Start {
     }
 
     fn prepare(self, step: &mut Step<'_>, asker: &Asker, route: &Route) -> Result<Work> {
-        let Self { relation, mut brief, .. } = self;
+        let Self { relation, mut brief, files, .. } = self;
+        brief.attachments = files.judged(step.node, &asker.actor)?;
         complete_brief(step, asker, &mut brief)?;
         let mut task =
             Task::new(random()?.into(), asker.actor.caller(), relation, brief.title(), step.now);

@@ -106,7 +106,7 @@ fn stop_by_task(
 /// Stops a task's child, and so everything below it. The task stays open until that is confirmed.
 pub(crate) fn cancel(
     step: &mut Step<'_>,
-    mut task: Task,
+    task: Task,
     halt: &Halt,
     reason: Option<&str>,
 ) -> Result<()> {
@@ -115,11 +115,13 @@ pub(crate) fn cancel(
         return child.map_or(Ok(()), |child| threads::stop::halt(step, child, halt));
     };
     // What the peer cannot have seen is simply taken back.
-    if let Some(order) = step.tx.outbox.unsent_for(&task.id)? {
-        let error = Error::new(Code::TaskNotFound, "the task was stopped before it was sent");
-        results::abandon(step, &task.id, halt.clone().into())?;
-        return outbox::withdraw(step, &order, &error, halt.clone().into());
+    for order in step.tx.outbox.unsent_for(&peer.environment_id, &task.id, task.child_id())? {
+        let Some(opened) = order.work.opens() else { continue };
+        results::abandon(step, opened, halt.clone().into())?;
+        let error = Error::new(Code::TaskNotFound, "the task was stopped before this was sent");
+        outbox::withdraw(step, &order, &error, halt.clone().into())?;
     }
+    let Some(mut task) = step.tx.tasks.get(&task.id)? else { return Ok(()) };
     let link = step
         .tx
         .peers

@@ -1,7 +1,8 @@
 //! Messages to a thread, and reports from one.
 
 use envlink_lifecycle::{
-    Assignment, Delivery, ItemKind, Letter, Receipt, Report, SendMode, Thread, check_message,
+    Assignment, Attachment, Delivery, ItemKind, Letter, Receipt, Report, SendMode, Thread,
+    check_message,
 };
 use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Code, EnvironmentId, Error, Passage, Reach, Result, TaskId, ThreadId};
@@ -26,8 +27,9 @@ pub(super) fn send(
     from: &EnvironmentId,
     letter: Letter,
 ) -> Result<Receipt> {
-    let Letter { thread, message, mode, hold } = letter;
+    let Letter { thread, message, mode, attachments, hold } = letter;
     check_message(&message)?;
+    Attachment::check_all(&attachments)?;
     let mut thread = match local_starter(step, actor, &thread)? {
         Some(starter) => starter,
         None => lookup::thread(step, actor, &thread)?,
@@ -42,7 +44,7 @@ pub(super) fn send(
     }
 
     let reach = Reach { holds_task: held.is_some(), ..lookup::reach(step, actor, thread.facts())? };
-    let permit = match reach.send(Letter::is_reportable(mode, &message)) {
+    let permit = match reach.send(attachments.is_empty() && Letter::is_reportable(mode, &message)) {
         Ok(Passage::Message(permit)) => permit,
         Ok(Passage::Report) => {
             report(step, actor, &message)?;
@@ -75,7 +77,7 @@ pub(super) fn send(
     })?;
 
     let sender = permit.sender().map(|sender| &sender.thread_id);
-    let position = transcript::add_from(step, &thread, ItemKind::Message, &message, sender)?;
+    let position = transcript::message(step, &thread, &message, sender, from, &attachments)?;
     let (delivery, effect) = match mode {
         SendMode::Restart => thread.restart(&permit, position)?,
         _ => (thread.enqueue(&permit, position)?, None),

@@ -5,6 +5,7 @@ use envlink_lifecycle::{Order, Receipt, Work};
 use envlink_policy::{Actor, Code, EnvironmentId, Error, Guest, Result};
 
 use super::{messages, start, stop};
+use crate::attachments;
 use crate::credentials::{Asker, Credentials};
 use crate::node::Node;
 use crate::step::Step;
@@ -73,6 +74,8 @@ fn answer(step: &mut Step<'_>, guest: &Guest, order: Order) -> Result<Result<Rec
     }
     let asker =
         Asker { actor: Actor::Link { guest: guest.clone(), claims: order.claims }, folder: None };
+    // Its files are with their thread by the commit, or are not wanted.
+    attachments::discard(step, peer, order.work.attachments());
     let answer = step.attempt(&asker, |step, asker| carry_out(step, asker, peer, order.work))?;
     step.tx.assignments.put_answer(peer, &order.id, &answer)?;
     Ok(answer)

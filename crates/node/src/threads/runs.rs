@@ -97,6 +97,10 @@ pub(super) fn turn(
         (HOME_VARIABLE, step.node.home.path().display().to_string()),
         (CREDENTIAL_VARIABLE, thread.credential.expose().to_owned()),
         ("ENVLINK_THREAD_ID", facts.id.to_string()),
+        (
+            "ENVLINK_ATTACHMENTS",
+            step.node.home.attachments(facts.id.as_str()).display().to_string(),
+        ),
     ];
     Turn {
         thread: facts.id.clone(),

@@ -1,6 +1,6 @@
 //! Starting a thread.
 
-use envlink_lifecycle::{Assignment, Brief, ItemKind, Position, Receipt, Thread};
+use envlink_lifecycle::{Assignment, Brief, Position, Receipt, Thread};
 use envlink_mesh::crypto::random;
 use envlink_policy::{
     Actor, Code, EnvironmentId, Error, Place, ProjectName, Relation, Result, Start, StartPermit,
@@ -29,7 +29,8 @@ pub(super) fn start(
     super::save(step, &mut thread, None)?;
 
     let sender = facts.lineage.starter().map(|starter| &starter.thread_id);
-    let message = transcript::add_from(step, &thread, ItemKind::Message, &brief.message, sender)?;
+    let message =
+        transcript::message(step, &thread, &brief.message, sender, from, &brief.attachments)?;
     assign(step, from, &task_id, &facts.id, message)?;
 
     let place = facts

@@ -1,10 +1,11 @@
 //! Writing a thread's transcript, and the digests that are made of it.
 
-use envlink_lifecycle::{Item, ItemKind, Position, TaskState, Thread};
+use envlink_lifecycle::{Attachment, Item, ItemKind, Position, TaskState, Thread};
 use envlink_policy::text::{abridged, ends};
-use envlink_policy::{Result, ThreadId, limits};
+use envlink_policy::{EnvironmentId, Result, ThreadId, limits};
 use envlink_store::{NewItem, Window};
 
+use crate::attachments;
 use crate::signals::Topic;
 use crate::step::Step;
 
@@ -24,6 +25,22 @@ pub(crate) fn add_from(
         NewItem { run: thread.run().number, kind, content: text.as_bytes(), stderr: false, sender };
     step.publish(Topic::Thread(thread.id().clone()));
     Ok(step.tx.items.append(thread.id(), item)?)
+}
+
+/// Adds a message, and gives the thread the files that came with it from the machine `from`.
+pub(super) fn message(
+    step: &mut Step<'_>,
+    thread: &Thread,
+    text: &str,
+    sender: Option<&ThreadId>,
+    from: &EnvironmentId,
+    files: &[Attachment],
+) -> Result<Position> {
+    let position = step.tx.items.last_position(thread.id())? + 1;
+    let paths = attachments::hand_to(step, from, files, thread.id(), position)?;
+    // A shell's message is its command. It finds the files through its environment.
+    let listed = if thread.facts().provider.is_shell() { &[] } else { paths.as_slice() };
+    add_from(step, thread, ItemKind::Message, &Attachment::announce(text, listed), sender)
 }
 
 pub(super) fn note(step: &mut Step<'_>, thread: &Thread, text: &str) -> Result<()> {

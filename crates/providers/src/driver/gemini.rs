@@ -29,17 +29,21 @@ pub(super) static DRIVER: Driver = Driver {
 fn launch(site: &Site) -> io::Result<Launch> {
     // In a folder that it does not trust, it ignores envlink's server without a word.
     let env = vec![("GEMINI_CLI_TRUST_WORKSPACE", "true".into())];
+    // Its file tools reach only the folders that it was started with, and those must exist.
+    let attachments = site.provider.home.attachments(site.turn.thread.as_str());
+    envlink_platform::private::folder(&attachments)?;
+    let mut args = vec!["--include-directories".into(), attachments.into()];
     if site.posture == Posture::Free {
-        return Ok(Launch { env, mode: Some("yolo"), ..Launch::default() });
+        return Ok(Launch { args, env, mode: Some("yolo"), ..Launch::default() });
     }
     let policy = site.provide("gemini.toml", include_str!("gemini.toml"))?;
-    let args = vec![
+    args.extend([
         "--admin-policy".into(),
         policy.into(),
         // This both approves envlink's server and blocks every other.
         "--allowed-mcp-server-names".into(),
         site.server.into(),
-    ];
+    ]);
     Ok(Launch { args, env, mode: Some("default"), ..Launch::default() })
 }
 

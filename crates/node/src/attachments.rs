@@ -1,0 +1,93 @@
+//! Files that go with a task or a message.
+//!
+//! `collect` copies a caller's files into this machine's staging folder. For a link, `transfer` copies
+//! them on into the staging folder over there. Either way, `hand_to` then gives them to their thread.
+
+mod collect;
+pub(crate) mod transfer;
+
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub(crate) use collect::{Collected, collect};
+use envlink_lifecycle::{Attachment, Position};
+use envlink_platform::private;
+use envlink_policy::{Code, EnvironmentId, Error, Result, ThreadId, limits};
+
+use crate::node::Node;
+use crate::step::{Effect, Step};
+
+/// A staged file whose order never came, or was never written, goes after this long.
+const STALE: Duration = limits::UNSENT_LIFE.saturating_mul(2);
+
+/// Where the files that came from `machine` wait for their order. It is among the node's secrets, so
+/// no agent sees them there.
+fn staging(node: &Node, machine: &EnvironmentId) -> PathBuf {
+    node.home.state().join("staging").join(machine.as_str())
+}
+
+fn staged(node: &Node, machine: &EnvironmentId, attachment: &Attachment) -> PathBuf {
+    staging(node, machine).join(attachment.id.as_str())
+}
+
+/// Puts the files of the message at `position` where the thread may read them, and returns their paths.
+pub(crate) fn hand_to(
+    step: &mut Step<'_>,
+    from: &EnvironmentId,
+    attachments: &[Attachment],
+    thread: &ThreadId,
+    position: Position,
+) -> Result<Vec<PathBuf>> {
+    let (folder, mut paths) = (step.node.home.attachments(thread.as_str()), Vec::new());
+    for (index, attachment) in attachments.iter().enumerate() {
+        let source = staged(step.node, from, attachment);
+        if !source.metadata().is_ok_and(|file| file.len() == attachment.size) {
+            return Err(Error::invalid("an attachment has not arrived whole").help("send it again"));
+        }
+        let path = folder.join(attachment.file_name(position, index));
+        private::folder(&folder)
+            .and_then(|()| private::link(&source, &path))
+            .map_err(disk_failure)?;
+        paths.push(path);
+    }
+    Ok(paths)
+}
+
+/// Removes staged files, once the step is committed.
+pub(crate) fn discard(step: &mut Step<'_>, from: &EnvironmentId, attachments: &[Attachment]) {
+    for attachment in attachments {
+        step.after_commit(Effect::Remove(staged(step.node, from, attachment)));
+    }
+}
+
+/// Makes a staging folder, and clears out what is stale and all but the newest `keep` files.
+fn make_room(folder: &std::path::Path, keep: usize) -> io::Result<()> {
+    private::folder(folder)?;
+    let age = |entry: &fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+    let mut files: Vec<_> = fs::read_dir(folder)?
+        .flatten()
+        .map(|entry| (age(&entry).unwrap_or_default(), entry.path()))
+        .collect();
+    files.sort();
+    let surplus = files.iter().enumerate().filter(|(rank, (age, _))| *rank >= keep || *age > STALE);
+    // Another call may have removed it first.
+    surplus.for_each(|(_, (_, path))| drop(fs::remove_file(path)));
+    Ok(())
+}
+
+/// Disk work, off the runtime's threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| disk_failure(cause.into()))?
+}
+
+fn disk_failure(cause: io::Error) -> Error {
+    Error::new(
+        Code::OrchestrationError,
+        format!("an attachment could not be stored: {}", cause.kind()),
+    )
+    .help("check the disk of the node's home")
+}

@@ -1,0 +1,144 @@
+//! Carrying staged files over a link, piece by piece and by position, so that an outage costs one piece.
+
+use std::convert::Infallible;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+
+use envlink_api::{Upload, Uploaded};
+use envlink_lifecycle::{Attachment, Outcome};
+use envlink_mesh::crypto::copy_and_fingerprint;
+use envlink_platform::private;
+use envlink_policy::{Class, Error, Result, limits};
+
+use super::{blocking, disk_failure, make_room, staged, staging};
+use crate::credentials::Credentials;
+use crate::links::Remote;
+use crate::node::Node;
+use crate::signals::Topic;
+use crate::tasks::outbox;
+
+const PIECE: u64 = 1 << 20;
+/// The files that one peer may have waiting here. An order follows its files at once, so only those of
+/// orders that were taken back pile up, and the oldest make way.
+const WAITING: usize = limits::ATTACHMENTS.max * 8;
+
+/// Sends the files of a link's orders, and then lets each order go. Other orders pass meanwhile.
+pub(crate) async fn send(node: &Node, remote: &Remote) -> Result<Infallible> {
+    let peer = remote.peer().clone();
+    let changes = node.signals.subscribe([Topic::Outbox(peer.clone())]);
+    loop {
+        let link = peer.clone();
+        let Some(order) = node.step(move |step| Ok(step.tx.outbox.first_loading(&link)?)).await?
+        else {
+            changes.changed().await;
+            continue;
+        };
+        let mut outcome = Ok(());
+        for attachment in order.work.attachments() {
+            outcome = send_file(node, remote, attachment).await;
+            match &outcome {
+                Ok(()) => {}
+                Err(error)
+                    if matches!(error.code.class(), Class::Unreachable | Class::Unlinked) =>
+                {
+                    return Err(error.clone());
+                }
+                Err(_) => break,
+            }
+        }
+        let link = peer.clone();
+        node.step(move |step| match outcome {
+            Ok(()) => {
+                step.publish(Topic::Outbox(link));
+                Ok(step.tx.outbox.loaded(&order.id)?)
+            }
+            Err(error) => {
+                outbox::withdraw(step, &order, &error, Outcome::failed(error.clone(), None))
+            }
+        })
+        .await?;
+    }
+}
+
+/// The first piece is empty, and only asks how much is there from before.
+async fn send_file(node: &Node, remote: &Remote, attachment: &Attachment) -> Result<()> {
+    let path = staged(node, &node.host.environment_id, attachment);
+    let (mut offset, mut bytes) = (0, Vec::new());
+    // A peer that never lets the position move must not keep this going for ever.
+    for _ in 0..attachment.size / PIECE + 3 {
+        let Uploaded { stored } =
+            remote.call_in_bulk(Upload { attachment: attachment.clone(), offset, bytes }).await?;
+        if stored >= attachment.size {
+            return Ok(());
+        }
+        let path = path.clone();
+        (offset, bytes) =
+            (stored, blocking(move || read_piece(&path, stored).map_err(disk_failure)).await?);
+    }
+    Err(remote.incompatible())
+}
+
+fn read_piece(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
+    let (mut file, mut piece) = (File::open(path)?, Vec::new());
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(PIECE).read_to_end(&mut piece)?;
+    Ok(piece)
+}
+
+pub(crate) async fn receive(node: &Node, who: &Credentials, request: Upload) -> Result<Uploaded> {
+    let attachment = request.attachment.clone();
+    let peer = node.act(who, move |_, asker| {
+        asker.actor.may_write()?;
+        Attachment::check_all(&[attachment])?;
+        let guest =
+            asker.actor.guest().ok_or_else(|| Error::denied("only a linked machine uploads"))?;
+        Ok(guest.peer.environment_id.clone())
+    });
+    let peer = peer.await?;
+    let (folder, path) = (staging(node, &peer), staged(node, &peer, &request.attachment));
+    blocking(move || match store_piece(&folder, &path, &request).map_err(disk_failure)? {
+        Some(stored) => Ok(Uploaded { stored }),
+        None => {
+            Err(Error::invalid("an attachment arrived damaged, and was dropped")
+                .help("send it again"))
+        }
+    })
+    .await
+}
+
+/// How much of the file is stored, or `None` if it is not what its sender described. It gets its name
+/// only once it is whole, checked and on the disk.
+fn store_piece(
+    folder: &Path,
+    path: &Path,
+    Upload { attachment, offset, bytes }: &Upload,
+) -> io::Result<Option<u64>> {
+    let part = path.with_extension("part");
+    if path.exists() {
+        return Ok(Some(attachment.size));
+    }
+    if !part.exists() {
+        make_room(folder, WAITING - 1)?;
+    }
+    let mut file = private::file(&part)?;
+    // A call that its sender gave up on may still be writing.
+    file.lock()?;
+    let mut stored = file.seek(SeekFrom::End(0))?;
+    if stored == *offset {
+        file.write_all(bytes)?;
+        stored += bytes.len() as u64;
+    }
+    if stored < attachment.size {
+        return Ok(Some(stored));
+    }
+    file.sync_all()?;
+    drop(file);
+    if copy_and_fingerprint(File::open(&part)?, &mut io::sink())?
+        != (attachment.size, attachment.sha256.clone())
+    {
+        return fs::remove_file(&part).map(|()| None);
+    }
+    fs::rename(&part, path)?;
+    private::sync_folder_of(path).map(|()| Some(stored))
+}

@@ -1,0 +1,48 @@
+//! Opening a file that someone else has named, without being led to another.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::path::Path;
+
+/// Opens the regular file at `path`, which has no links in it.
+///
+/// On Linux, a link that is put in the way after the path was judged is noticed. Elsewhere it is noticed
+/// unless it is gone again a moment later.
+pub fn open_exactly(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    // Opening a pipe would wait for a writer.
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(
+        &mut options,
+        rustix::fs::OFlags::NONBLOCK.bits().cast_signed(),
+    );
+    let file = options.read(true).open(path).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => io::Error::other("there is no such file"),
+        kind => kind.into(),
+    })?;
+
+    #[cfg(target_os = "linux")]
+    let opened =
+        std::fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file)))?;
+    #[cfg(not(target_os = "linux"))]
+    let opened = crate::real_path(path)?;
+    match (file.metadata()?.is_file(), opened == path) {
+        (true, true) => Ok(file),
+        (false, _) => Err(io::Error::other("it is not a regular file")),
+        (true, false) => Err(io::Error::other("it was moved while it was being opened")),
+    }
+}
+
+/// Whether two paths lead to one file. Neither is opened: closing a database would drop its locks.
+#[cfg(unix)]
+pub fn are_same(one: &Path, other: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(one).is_some_and(|one| Some(one) == identity(other))
+}
+
+/// Whether two paths lead to one file, hard links aside.
+#[cfg(not(unix))]
+pub fn are_same(one: &Path, other: &Path) -> bool {
+    crate::real_path(one).is_ok_and(|one| crate::real_path(other).is_ok_and(|other| one == other))
+}
