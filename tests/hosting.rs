@@ -117,7 +117,8 @@ fn after_a_crash_of_the_node_a_follow_up_resumes_with_context() {
 fn failures_are_typed_and_cost_only_their_own_run() {
     let (machine, agent) = with_agent("box", "");
     let bystander = machine.detach("bystander");
-    let faults: [(fn(&Turn), &str); 4] = [
+    type Fault = fn(&Turn);
+    let faults: [(Fault, &str); 4] = [
         (|turn| turn.fail(-32000, "Authentication required"), "provider_auth"),
         (|turn| turn.fail(429, "You have exhausted your daily quota"), "provider_quota"),
         (|turn| turn.print(&vec![b'x'; 100 << 20]), "provider_error"),

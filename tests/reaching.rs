@@ -230,6 +230,22 @@ fn questions_that_come_together_are_put_one_by_one() {
 }
 
 #[test]
+fn a_question_that_the_agent_has_dropped_does_not_stay_open() {
+    let (machine, agent) = with_agent("box", "");
+    let id = machine.detach("work");
+    let turn = agent.turn("work");
+    let questions = ["first", "dropped"].map(|command| turn.asks_to_run(command));
+    machine.task_is(&id, "waiting");
+    machine.ok(&format!("deny {id} --message 'think again'"));
+    questions[0].answer();
+    machine.task_is(&id, "waiting");
+    turn.reply("I give up on both");
+
+    agent.turn("think again").asks_to_run("better");
+    eventually(|| machine.json("approvals"), |open| open["approvals"][0]["detail"] == "better");
+}
+
+#[test]
 fn a_stop_reaches_every_process_of_the_tree_and_wakes_nobody() {
     here_and_across("full-access", |family, parent| {
         let (_, child) = family.child(&parent, "child", json!({}));

@@ -171,6 +171,15 @@ impl Thread {
         asks
     }
 
+    /// The provider no longer wants an answer. Returns false if one is on its way already.
+    pub fn withdraw_question(&mut self) -> bool {
+        let is_open = self.run.approval().is_some();
+        if is_open {
+            self.run.phase = Phase::Running;
+        }
+        is_open
+    }
+
     /// Closes the open approval. A denial needs no room, since it lets nothing run.
     pub fn answer(&mut self, _permit: &AnswerPermit, answer: Answer) -> Option<Effect> {
         self.run.approval()?;

@@ -16,11 +16,13 @@ mod system;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::process::{ChildStdin, Command, Stdio};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, TrySendError};
 use std::thread;
 
 /// The first argument that turns the program into a keeper.
 const ARGUMENT: &str = "--keep";
+/// How many reads of up to 8 KiB may wait for the command. The longest prompt is a tenth of that.
+const UNREAD_CHUNKS: usize = 2_048;
 
 /// What the kept command reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,8 +75,8 @@ pub fn run_if_asked() {
 /// Passes this process's input on to `command`, and calls `cut` when it ends.
 fn watch_lifeline(command: Option<ChildStdin>, cut: impl FnOnce() + Send + 'static) {
     // The writer has its own thread, so that a command that has stopped reading cannot hide the end
-    // of the lifeline. The queue holds no more than the node chose to send.
-    let (queue, chunks) = mpsc::channel::<Vec<u8>>();
+    // of the lifeline. A command that lets the queue fill up is ended.
+    let (queue, chunks) = mpsc::sync_channel::<Vec<u8>>(UNREAD_CHUNKS);
     if let Some(mut input) = command {
         thread::spawn(move || chunks.iter().try_for_each(|chunk| input.write_all(&chunk)));
     }
@@ -83,7 +85,11 @@ fn watch_lifeline(command: Option<ChildStdin>, cut: impl FnOnce() + Send + 'stat
         loop {
             match io::stdin().read(&mut buffer) {
                 // A command that closed its input only misses the rest of it.
-                Ok(length @ 1..) => drop(queue.send(buffer[..length].to_vec())),
+                Ok(length @ 1..) => {
+                    if let Err(TrySendError::Full(_)) = queue.try_send(buffer[..length].to_vec()) {
+                        break;
+                    }
+                }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Ok(0) | Err(_) => break,
             }

@@ -55,10 +55,10 @@ fn allowances(grant: &Grant) -> Vec<String> {
     let may = match grant.access {
         Access::ReadOnly => "They can look, and start or change nothing.",
         Access::ApprovalRequired => {
-            "Their tasks read files in their folder. Every edit and command waits for approval."
+            "Their tasks read files in their folder. Edits and commands wait for approval."
         }
         Access::AutoAcceptEdits => {
-            "Their tasks read and edit files in their folder. Every command waits for approval."
+            "Their tasks read and edit files in their folder. Commands wait for approval."
         }
         Access::Auto => {
             "Their tasks edit files, and run the commands that the agent's own reviewer passes, as your user."

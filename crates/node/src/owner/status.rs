@@ -48,6 +48,10 @@ fn warnings(step: &Step<'_>, providers: &[Provider], links: &[Link]) -> Result<V
         })
         .collect();
 
+    let installed = step.node.catalog.iter().filter(|provider| provider.check_available().is_ok());
+    let caveat = |message| Warning { code: "provider_caveat".into(), message, help: None };
+    warnings.extend(installed.flat_map(|provider| provider.caveats()).map(caveat));
+
     for project in step.tx.projects.all()?.iter().filter(|project| !project.folder.is_dir()) {
         let (name, folder) = (&project.name, project.folder.display());
         warnings.push(Warning {

@@ -73,6 +73,17 @@ pub(super) fn open(step: &mut Step<'_>, id: &ThreadId, question: Question) -> Re
     Ok(Asked::Open)
 }
 
+/// Closes the open approval unanswered. Returns false if it has been answered.
+pub(super) fn withdraw(step: &mut Step<'_>, id: &ThreadId) -> Result<bool> {
+    let mut thread = super::load(step, id)?;
+    let was_open = thread.withdraw_question();
+    if was_open {
+        transcript::add_from(step, &thread, ItemKind::Approval, "withdrawn by the agent", None)?;
+        super::save(step, &mut thread, None)?;
+    }
+    Ok(was_open)
+}
+
 /// What the caller's person allowed lasts only while the grant lets that person answer.
 fn is_allowed(step: &Step<'_>, thread: &Thread, command: &str) -> bool {
     thread.allowed_commands.get(&fingerprint(command)).is_some_and(|by_owner| {

@@ -30,6 +30,8 @@ pub(super) struct Recorder {
     modes: watch::Sender<Modes>,
     /// A person is shown one question at a time.
     open: Option<Reply>,
+    /// It was withdrawn after it was answered. That answer must not go to the next question.
+    is_answered: bool,
     unasked: VecDeque<(Question, Reply)>,
 }
 
@@ -55,7 +57,7 @@ impl Recorder {
         modes: watch::Sender<Modes>,
     ) -> Self {
         let log = Log { thread, run, kept: 0, head: 0, gap: None };
-        Self { node, log, stop, modes, open: None, unasked: VecDeque::new() }
+        Self { node, log, stop, modes, open: None, is_answered: false, unasked: VecDeque::new() }
     }
 
     /// Attends the run until the provider is `done` and all that it said is stored. If the store
@@ -74,6 +76,7 @@ impl Recorder {
                 Some(command) = commands.recv() => self.obey(command),
                 1.. = events.recv_many(&mut batch, usize::MAX) => self.record(std::mem::take(&mut batch)).await?,
                 () = done.cancelled() => break,
+                Some(()) = withdrawn(&mut self.open), if !self.is_answered => self.withdraw().await?,
             }
             self.ask_next().await?;
         }
@@ -92,6 +95,7 @@ impl Recorder {
                 };
                 // An agent that has dropped its question has no use for the answer.
                 let _ = self.open.take().map(|reply| reply.send(answer));
+                self.is_answered = false;
             }
             Command::Begin(_) => tracing::error!("a run was begun while another was under way"),
         }
@@ -117,10 +121,20 @@ impl Recorder {
         Ok(())
     }
 
+    async fn withdraw(&mut self) -> Result<()> {
+        let thread = self.log.thread.clone();
+        self.is_answered = !self.node.step(move |step| approvals::withdraw(step, &thread)).await?;
+        self.open.take_if(|_| !self.is_answered);
+        Ok(())
+    }
+
     async fn ask_next(&mut self) -> Result<()> {
         while self.open.is_none()
             && let Some((question, reply)) = self.unasked.pop_front()
         {
+            if reply.is_closed() {
+                continue;
+            }
             let thread = self.log.thread.clone();
             match self.node.step(move |step| approvals::open(step, &thread, question)).await? {
                 approvals::Asked::Open => self.open = Some(reply),
@@ -129,6 +143,12 @@ impl Recorder {
         }
         Ok(())
     }
+}
+
+/// Resolves when the provider has dropped the open question.
+async fn withdrawn(open: &mut Option<Reply>) -> Option<()> {
+    open.as_mut()?.closed().await;
+    Some(())
 }
 
 impl Log {
