@@ -160,8 +160,12 @@ fn the_receiver_checks_the_hash_the_size_and_whose_file_it_is() {
         sha256: fingerprint("good"),
     };
     let upload = |attachment: &Attachment, offset, bytes: &str| {
-        let answer =
-            peer.call(Upload { attachment: attachment.clone(), offset, bytes: bytes.into() });
+        let answer = peer.call(Upload {
+            attachment: attachment.clone(),
+            offset,
+            bytes: bytes.into(),
+            is_code: false,
+        });
         answer.map(|answer| answer.stored).map_err(|error| error.code)
     };
     let deliver = |peer: &Peer| {

@@ -11,6 +11,7 @@
 mod harness;
 mod peer;
 mod puppet;
+mod repository;
 
 mod access;
 mod approvals;
@@ -30,3 +31,5 @@ mod stopping;
 mod strangers;
 mod tools;
 mod waking;
+mod worktree_safety;
+mod worktrees;

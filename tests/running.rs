@@ -83,15 +83,11 @@ fn past_the_limit_on_output_the_head_and_the_tail_stay_and_the_gap_is_marked() {
 }
 
 #[test]
-fn with_no_project_a_remote_task_gets_an_empty_folder_unless_it_comes_from_a_repository() {
+fn with_no_project_a_remote_task_gets_an_empty_folder() {
     let (laptop, _target) = linked("--access full-access");
     for _ in 0..2 {
         assert_has!(laptop.json("run --on box --provider shell 'ls; touch mark'"), { "projectId": "scratch", "summary": "" });
     }
-    laptop.write("work/.git/HEAD", "");
-    let error = laptop.fails(2, "run --on box --provider shell true");
-    assert_has!(error, { "code": "target_required", "link": { "label": "box" } });
-    assert_says!(error["help"], "app or scratch");
 }
 
 #[test]

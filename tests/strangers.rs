@@ -2,7 +2,7 @@
 
 use envlink_api::*;
 use envlink_lifecycle::{Attachment, Brief, Hold, Letter, SendMode, StopTarget, Work};
-use envlink_policy::{Ceilings, Claims, Code, Error, RuntimeMode, Source};
+use envlink_policy::{Ceilings, Claims, Code, Error, RuntimeMode, Source, TaskId};
 use futures::StreamExt;
 use prost::Message;
 
@@ -34,7 +34,12 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
     };
     let attachment =
         Attachment { id: [0; 10].into(), name: "file".into(), size: 1, sha256: String::new() };
-    vec![
+    let (task_id, commit) = (TaskId::from([0; 10]), "0".repeat(40).parse().unwrap());
+    let mut answers = vec![
+        ("ConfirmChanges", peer.call(ConfirmChanges { task_id: task_id.clone(), commit }).err()),
+        ("FetchChanges", first(peer, peer.call(FetchChanges { task_id }))),
+        ("ImportCode", peer.call(ImportCode { brief: brief.clone(), pack: None }).err()),
+        ("OfferCode", peer.call(OfferCode { brief: brief.clone(), commits: vec![] }).err()),
         (
             "AnswerApproval",
             peer.call(AnswerApproval {
@@ -72,7 +77,10 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
             .err(),
         ),
         ("Subscribe", first(peer, peer.call(Subscribe { cursor: 0 }))),
-        ("Upload", peer.call(Upload { attachment, offset: 0, bytes: vec![] }).err()),
+        (
+            "Upload",
+            peer.call(Upload { attachment, offset: 0, bytes: vec![], is_code: false }).err(),
+        ),
         (
             "WaitThread",
             peer.call(WaitThread {
@@ -82,7 +90,9 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
             })
             .err(),
         ),
-    ]
+    ];
+    answers.sort_by_key(|(name, _)| *name);
+    answers
 }
 
 #[track_caller]

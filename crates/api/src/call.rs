@@ -86,6 +86,10 @@ calls! {
     PeerServiceClient {
         Deliver => deliver -> one Answers;
         Upload => upload -> one Uploaded;
+        OfferCode => offer_code -> one CodeOffered;
+        ImportCode => import_code -> one Acknowledged;
+        FetchChanges => fetch_changes -> many ChangesPiece;
+        ConfirmChanges => confirm_changes -> one Acknowledged;
         Subscribe => subscribe -> many News;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use envlink_lifecycle::Brief;
+use envlink_lifecycle::{Brief, Isolation, Source};
 use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Label, Limit, ProjectName, ProviderId, RuntimeMode,
     ThreadId,
@@ -17,12 +17,15 @@ fields!(
         provider,
         model,
         asked,
-        from_repository,
+        isolation,
+        source,
         parent_provider,
         parent_driver,
         attachments
     }
 );
+fields!(Source = v1::Repository { remotes, root, subfolder, state });
+enums! { Isolation { Shared, Worktree } }
 
 messages! {
     GetEnvironment = v1::GetEnvironmentRequest { environment: Option<String> }
@@ -34,6 +37,8 @@ messages! {
         path: PathBuf,
         name: Option<ProjectName>,
         default_mode: Option<RuntimeMode>,
+        setup: Option<String>,
+        shared: Vec<PathBuf>,
     }
     RemoveProject = v1::RemoveProjectRequest { name: String }
     TrustProject = v1::TrustProjectRequest { name: String }
@@ -74,6 +79,10 @@ answers! {
         default_runtime_mode: Option<RuntimeMode>,
         #[serde(skip_serializing_if = "Option::is_none")]
         path: Option<PathBuf>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        setup: Option<String>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        shared: Vec<PathBuf>,
     }
 
     Trusted = v1::Trusted {
@@ -89,5 +98,6 @@ answers! {
         runtime_mode: RuntimeMode,
         interaction_mode: InteractionMode,
         limited_by: Vec<Limit>,
+        isolation: Isolation,
     }
 }

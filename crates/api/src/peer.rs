@@ -1,9 +1,9 @@
 //! Orders going over a link, and the news that comes back.
 
 use envlink_lifecycle::{
-    Attachment, Child, Hold, Letter, Order, Receipt, Report, StopTarget, TaskState, Work,
+    Attachment, Brief, Child, Hold, Letter, Order, Receipt, Report, StopTarget, TaskState, Work,
 };
-use envlink_policy::{Relation, Result, TaskId, Terms};
+use envlink_policy::{ObjectId, ProjectName, Relation, Result, TaskId, Terms};
 use envlink_proto::v1::{self, answer, order};
 
 use crate::Wire;
@@ -13,8 +13,16 @@ messages! {
     Deliver = v1::DeliverRequest { orders: Vec<Order> }
     Answers = v1::Answers { answers: Vec<Result<Receipt>> }
 
-    Upload = v1::UploadRequest { attachment: Attachment, offset: u64, bytes: Vec<u8> }
+    Upload = v1::UploadRequest { attachment: Attachment, offset: u64, bytes: Vec<u8>, is_code: bool }
     Uploaded = v1::Uploaded { stored: u64 }
+
+    OfferCode = v1::OfferCodeRequest { brief: Brief, commits: Vec<ObjectId> }
+    CodeOffered = v1::CodeOffered { project: Option<ProjectName>, known: Vec<ObjectId>, differs: bool }
+    ImportCode = v1::ImportCodeRequest { brief: Brief, pack: Option<Attachment> }
+    FetchChanges = v1::FetchChangesRequest { task_id: TaskId }
+    ChangesPiece = v1::ChangesPiece { commit: ObjectId, note: Option<String>, bytes: Vec<u8> }
+    ConfirmChanges = v1::ConfirmChangesRequest { task_id: TaskId, commit: ObjectId }
+    Acknowledged = v1::Acknowledged {}
 
     Subscribe = v1::SubscribeRequest { cursor: u64 }
     News = v1::News { terms: Option<Terms>, events: Vec<Event> }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use envlink_lifecycle::{Approval, Brief, Item, Position, Report, Status};
 use envlink_policy::{
-    EnvironmentId, Error, InteractionMode, Label, Limit, ProjectName, ProviderId, RuntimeMode,
-    TaskId, ThreadId,
+    EnvironmentId, Error, InteractionMode, Label, Limit, ObjectId, ProjectName, ProviderId,
+    RuntimeMode, TaskId, ThreadId,
 };
 use envlink_proto::v1;
 use jiff::Timestamp;
@@ -55,10 +55,21 @@ answers! {
         pending_approval: Option<Approval>,
         reports: Vec<Report>,
         error: Option<Error>,
+        changes: Option<Changes>,
         note: Option<String>,
         wait_timed_out: bool,
         created_at: Timestamp,
         last_activity_at: Timestamp,
+    }
+
+    Changes = v1::Changes {
+        branch: Option<String>,
+        base_commit: ObjectId,
+        commit: ObjectId,
+        files: Vec<String>,
+        file_count: u64,
+        apply_command: Option<String>,
+        checkout: PathBuf,
     }
 
     RemoteChild = v1::task::RemoteChild {

@@ -11,7 +11,7 @@ use envlink_policy::Error;
 use envlink_policy::text::one_line;
 
 use crate::commands::{
-    approvals, audit, invite, links, mcp, project, run, serve, show, tasks, threads,
+    approvals, audit, changes, invite, links, mcp, project, run, serve, show, tasks, threads,
 };
 use crate::output::{Exit, Output};
 
@@ -78,6 +78,12 @@ pub(crate) enum Command {
     Tasks(tasks::Tasks),
     /// Wait until tasks end, report or need a person
     Wait(tasks::Wait),
+    /// Show the changes of a task that ran in a worktree
+    #[command(after_help = "Example:\n  envlink diff 3f9a | less")]
+    Diff(changes::Of),
+    /// Bring those changes into your working tree, on top of your own
+    #[command(after_help = "Example:\n  envlink apply 3f9a\n\nOn a conflict, nothing is changed.")]
+    Apply(changes::Of),
     /// List the threads that run on a machine, children under their parents
     Threads(threads::Threads),
     /// Show a task, or a thread and its transcript

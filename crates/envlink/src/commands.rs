@@ -2,6 +2,7 @@
 
 pub(crate) mod approvals;
 pub(crate) mod audit;
+pub(crate) mod changes;
 mod demo;
 mod follow;
 pub(crate) mod invite;
@@ -48,6 +49,8 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Run(command) => command.run(&client()?, output).await,
         Command::Tasks(command) => command.run(&client()?, output).await,
         Command::Wait(command) => command.run(&client()?, output).await,
+        Command::Diff(task) => task.diff(&client()?, output).await,
+        Command::Apply(task) => task.apply(&client()?, output).await,
         Command::Threads(command) => command.run(&client()?, output).await,
         Command::Show(command) => command.run(&client()?, output).await,
         Command::Send(command) => command.run(&client()?, output).await,

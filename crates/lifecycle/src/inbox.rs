@@ -5,7 +5,7 @@ use std::fmt::Write;
 use envlink_policy::text::{one_line, printable};
 use envlink_policy::{TaskId, words};
 
-use crate::Task;
+use crate::{Changes, Task};
 
 /// An entry is spent only when a run that received it completes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,6 +52,13 @@ impl Entry {
             let _ = write!(text, "Error {}:\n{}", error.code, quote(&error.to_string()));
         } else if let Some(note) = &state.note {
             let _ = write!(text, "Note:\n{}", quote(note));
+        }
+        if let Some(Changes { branch: Some(branch), file_count, .. }) = task.changes() {
+            let apply = format!("`envlink apply {}` brings them into your working tree", task.id);
+            let _ = writeln!(
+                text,
+                "Its changes to {file_count} files are on the branch {branch}; {apply}."
+            );
         }
         if let Some(summary) = state.summary.as_deref().filter(|summary| !summary.is_empty()) {
             let _ = write!(text, "Its output:\n{}", quote(summary));

@@ -11,6 +11,7 @@
 mod approval;
 mod assignment;
 mod attachment;
+mod code;
 pub mod handover;
 pub mod inbox;
 mod item;
@@ -24,6 +25,7 @@ mod thread;
 pub use approval::{Answer, Approval, ApprovalKind};
 pub use assignment::Assignment;
 pub use attachment::Attachment;
+pub use code::{Changes, Departure, Isolation, Source};
 pub use item::{Item, ItemKind, Position};
 pub use order::{
     Brief, Delivery, Hold, Letter, Order, Receipt, SendMode, StopTarget, Work, check_message,

@@ -2,11 +2,12 @@
 
 use envlink_policy::text::one_line;
 use envlink_policy::{
-    Asked, Claims, Error, OrderId, ProviderId, Relation, Result, TaskId, ThreadId, limits, words,
+    Asked, Claims, Error, ObjectId, OrderId, ProviderId, Relation, Result, TaskId, ThreadId,
+    limits, words,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Attachment, TaskState};
+use crate::{Attachment, Isolation, Source, TaskState};
 
 /// An entry of a link's outbox. It is sent until it is answered, and carried out once.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,8 +36,9 @@ pub struct Brief {
     pub model: Option<String>,
     pub asked: Asked,
     pub attachments: Vec<Attachment>,
-    /// The caller works in a git repository, so an empty folder is not what it means by no project.
-    pub from_repository: bool,
+    /// Left out, it is a worktree if the project is found by repository, and otherwise shared.
+    pub isolation: Option<Isolation>,
+    pub source: Option<Source>,
     /// What the calling thread runs on, for when no provider is named.
     pub parent_provider: Option<ProviderId>,
     pub parent_driver: Option<String>,
@@ -136,6 +138,12 @@ impl Work {
         }
     }
 
+    /// Whether files or code have to go ahead of it.
+    pub fn has_cargo(&self) -> bool {
+        !self.attachments().is_empty()
+            || matches!(self, Self::Start { brief, .. } if brief.source.is_some())
+    }
+
     /// The thread that it names. Orders for one thread never overtake each other.
     pub fn thread(&self) -> Option<&str> {
         match self {
@@ -155,9 +163,18 @@ impl Brief {
     pub fn check(&self) -> Result<()> {
         check_message(&self.message)?;
         Attachment::check_all(&self.attachments)?;
+        self.source.iter().try_for_each(Source::check)?;
         self.title.iter().try_for_each(|title| limits::TITLE.check_text(title))?;
         let names = [&self.project, &self.provider, &self.model, &self.parent_driver];
         names.into_iter().flatten().try_for_each(|name| limits::NAME.check_text(name))
+    }
+
+    /// The commit that its worktree starts from, if it is to have one.
+    pub fn base(&self) -> Option<&ObjectId> {
+        self.source
+            .as_ref()
+            .filter(|_| self.isolation == Some(Isolation::Worktree))
+            .map(|source| &source.state)
     }
 
     pub fn title(&self) -> String {

@@ -2,14 +2,14 @@
 
 use envlink_policy::text::abridged;
 use envlink_policy::{
-    Caller, Error, Limit, Modes, PeerRef, ProjectName, ProviderId, Relation, TaskId, ThreadId,
-    limits,
+    Caller, Error, InteractionMode, Limit, Modes, PeerRef, ProjectName, ProviderId, Relation,
+    TaskId, ThreadId, limits,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::order::title_of;
-use crate::{Approval, Outcome, Position, Status, Thread};
+use crate::{Approval, Changes, Departure, Outcome, Position, Status, Thread};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,6 +31,13 @@ pub struct Task {
     reports: Vec<Report>,
     /// A report came that no wait has returned yet.
     pub has_news: bool,
+    /// What its caller should know about the folder that it got.
+    pub remark: Option<String>,
+    /// Set if its child works in a worktree.
+    pub departure: Option<Departure>,
+    /// The final state, held back until the child's changes are here.
+    landing: Option<Box<TaskState>>,
+    changes: Option<Changes>,
 }
 
 /// What the machine that does a task says about it. Each is whole, so a missed one costs nothing.
@@ -75,6 +82,8 @@ pub struct Report {
 pub enum Progress {
     None,
     Moved,
+    /// Its child is done, and its changes have to be fetched.
+    Landing,
     Ended,
 }
 
@@ -98,6 +107,10 @@ impl Task {
             cancel_requested: false,
             reports: Vec::new(),
             has_news: false,
+            remark: None,
+            departure: None,
+            landing: None,
+            changes: None,
         }
     }
 
@@ -105,6 +118,7 @@ impl Task {
     pub fn follow_up(&self, id: TaskId, message: &str, now: Timestamp) -> Self {
         let mut next = Self::new(id, self.caller.clone(), self.relation, title_of(message), now);
         next.link.clone_from(&self.link);
+        next.departure.clone_from(&self.departure);
         next.state.child.clone_from(&self.state.child);
         next
     }
@@ -163,11 +177,54 @@ impl Task {
         let child = state.child.as_ref().map(|child| &child.thread_id);
         let same_child =
             child.is_some() && self.child_id().is_none_or(|known| Some(known) == child);
-        if !self.is_open() || state.revision <= self.state.revision || !same_child {
+        if !self.is_open()
+            || self.is_landing()
+            || state.revision <= self.state.revision
+            || !same_child
+        {
             return Progress::None;
+        }
+        let plans = state
+            .child
+            .as_ref()
+            .is_some_and(|child| child.modes.interaction == InteractionMode::Plan);
+        if state.status.is_final() && self.departure.is_some() && !plans {
+            let (revision, first_position, child) =
+                (state.revision, state.first_position, state.child.clone());
+            let meanwhile = TaskState::queued(state.last_activity_at);
+            self.state =
+                TaskState { revision, status: Status::Running, child, first_position, ..meanwhile };
+            self.landing = Some(state.into());
+            return Progress::Landing;
         }
         self.state = state;
         if self.is_open() { Progress::Moved } else { Progress::Ended }
+    }
+
+    pub fn is_landing(&self) -> bool {
+        self.landing.is_some()
+    }
+
+    pub fn changes(&self) -> Option<&Changes> {
+        self.changes.as_ref()
+    }
+
+    /// Ends it with its changes. Without them it has not done its job, whatever its child said.
+    pub fn land(&mut self, changes: Result<Changes, Error>) -> Progress {
+        let Some(state) = self.landing.take() else { return Progress::None };
+        self.state = *state;
+        match changes {
+            Ok(changes) => {
+                let moved = self.departure.as_mut().zip(changes.branch.clone());
+                moved.into_iter().for_each(|(departure, branch)| departure.branch = branch);
+                self.changes = Some(changes);
+            }
+            Err(error) if self.state.status == Status::Completed => {
+                (self.state.status, self.state.error) = (Status::Failed, Some(error))
+            }
+            Err(error) => self.remark = Some(error.to_string()),
+        }
+        Progress::Ended
     }
 
     /// Ends it from this side, because it cannot be delivered or its link is gone.
@@ -175,6 +232,7 @@ impl Task {
         if !self.is_open() {
             return Progress::None;
         }
+        self.state.summary = self.landing.take().and_then(|state| state.summary);
         self.state.end(outcome);
         self.state.last_activity_at = now;
         Progress::Ended

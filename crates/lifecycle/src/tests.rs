@@ -29,7 +29,7 @@ impl Job {
             id: [1; 10].into(),
             relation: Relation::Delegated,
             asked: Asked::default(),
-            place: Place { project: None, folder: "work".into() },
+            place: Place { project: None, folder: "work".into(), worksite: None },
             project_default: None,
             offer: &Offer { provider, runtime_modes: RuntimeMode::ALL.to_vec(), plan: true },
         };

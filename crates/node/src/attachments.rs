@@ -28,8 +28,20 @@ fn staging(node: &Node, machine: &EnvironmentId) -> PathBuf {
     node.home.state().join("staging").join(machine.as_str())
 }
 
-fn staged(node: &Node, machine: &EnvironmentId, attachment: &Attachment) -> PathBuf {
+pub(crate) fn staged(node: &Node, machine: &EnvironmentId, attachment: &Attachment) -> PathBuf {
     staging(node, machine).join(attachment.id.as_str())
+}
+
+/// The path at which to stage a file of this machine's own.
+pub(crate) fn stage_here(node: &Node, attachment: &Attachment) -> Result<PathBuf> {
+    let here = &node.host.environment_id;
+    make_room(&staging(node, here), usize::MAX).map_err(disk_failure)?;
+    Ok(staged(node, here, attachment))
+}
+
+/// A file with no name, on the home's disk: the system's temporary folder may be in memory.
+pub(crate) fn temporary_file(node: &Node) -> Result<fs::File> {
+    tempfile::tempfile_in(node.home.state()).map_err(disk_failure)
 }
 
 /// Puts the files of the message at `position` where the thread may read them, and returns their paths.
@@ -78,16 +90,13 @@ fn make_room(folder: &std::path::Path, keep: usize) -> io::Result<()> {
 }
 
 /// Disk work, off the runtime's threads.
-async fn blocking<T: Send + 'static>(
+pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|cause| disk_failure(cause.into()))?
 }
 
-fn disk_failure(cause: io::Error) -> Error {
-    Error::new(
-        Code::OrchestrationError,
-        format!("an attachment could not be stored: {}", cause.kind()),
-    )
-    .help("check the disk of the node's home")
+pub(crate) fn disk_failure(cause: io::Error) -> Error {
+    Error::new(Code::OrchestrationError, format!("a file could not be stored: {}", cause.kind()))
+        .help("check the disk of the node's home")
 }

@@ -26,6 +26,9 @@ pub struct Config {
     /// How long an agent's process is kept for a next turn.
     #[serde(deserialize_with = "duration")]
     pub agent_idle: Duration,
+    /// How long a worktree whose changes are stored is kept for a follow-up.
+    #[serde(deserialize_with = "duration")]
+    pub worktree_idle: Duration,
     pub providers: BTreeMap<ProviderId, Settings>,
 }
 
@@ -43,6 +46,7 @@ impl Default for Config {
             max_running: NonZeroU32::MIN.saturating_add(7),
             default_provider: None,
             agent_idle: Duration::from_mins(5),
+            worktree_idle: Duration::from_hours(1),
             providers: BTreeMap::new(),
         }
     }

@@ -97,6 +97,14 @@ impl Asker {
         }
     }
 
+    /// The machine that it asks from.
+    pub(crate) fn machine<'a>(&'a self, step: &'a Step<'_>) -> &'a EnvironmentId {
+        match &self.actor {
+            Actor::Link { guest, .. } => &guest.peer.environment_id,
+            _ => &step.node.host.environment_id,
+        }
+    }
+
     /// Tells a peer, with any error, the access that it was judged by.
     pub(crate) fn refusal(&self, step: &Step<'_>, error: Error) -> Error {
         let Actor::Link { guest, .. } = &self.actor else { return error };

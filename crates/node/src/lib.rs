@@ -7,6 +7,7 @@
 //! This crate is internal to envlink and has no stable API.
 
 mod attachments;
+mod code;
 mod config;
 mod credentials;
 mod links;

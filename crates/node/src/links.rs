@@ -1,12 +1,13 @@
 //! Links and grants.
 //!
 //! The granting side is `invites`, `grants` and `news`. The calling side is `pairing`, and for each
-//! link a `session` that takes in news while its `courier` empties the outbox.
+//! link a `session` that takes in news while its `courier` and `loader` empty the outbox.
 
 mod courier;
 pub(crate) mod grants;
 pub(crate) mod invites;
 mod labels;
+mod loader;
 pub(crate) mod news;
 pub(crate) mod pairing;
 mod remote;

@@ -37,6 +37,7 @@ pub(crate) struct Parts {
     pub(crate) sessions: Sessions,
     pub(crate) waiters: Waiters,
     pub(crate) workers: Workers,
+    pub(crate) code_locks: crate::code::Locks,
     pub(crate) processes: Processes,
     /// Effects start tasks from the store's thread, which is outside the runtime.
     pub(crate) runtime: Handle,

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 use crate::node::{Node, Parts};
 use crate::threads::{self, Workers};
-use crate::{Config, links, service};
+use crate::{Config, code, links, service};
 
 /// How long runs get to end at shutdown. Their keepers see to the rest when the node is gone.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -71,6 +71,7 @@ impl Running {
             signals: Default::default(),
             sessions: Default::default(),
             waiters: Default::default(),
+            code_locks: Default::default(),
             processes: Default::default(),
             runtime: tokio::runtime::Handle::current(),
             draining: Default::default(),
@@ -85,6 +86,8 @@ impl Running {
         })
         .await?;
         links::resume(&node).await?;
+        code::landing::resume(&node).await?;
+        code::worktrees::tidy_all(&node);
 
         let mut services = JoinSet::new();
         services.spawn(service::serve_control(node.clone(), control));

@@ -29,6 +29,7 @@ pub(crate) enum Effect {
     Command(ThreadId, Command),
     Answer(OrderId, Box<Result<Receipt>>),
     Remove(std::path::PathBuf),
+    FetchChanges(envlink_policy::TaskId),
 }
 
 /// What an audit entry is about.
@@ -150,6 +151,7 @@ impl Effect {
             Self::Publish(topic) => node.signals.publish(&topic),
             Self::Command(thread, command) => node.workers.command(node, thread, command),
             Self::Answer(order, answer) => node.waiters.answer(&order, &answer),
+            Self::FetchChanges(task) => crate::code::landing::begin(node, task),
             // A file that stays is cleared out when it is stale.
             Self::Remove(path) => drop(std::fs::remove_file(path)),
         }

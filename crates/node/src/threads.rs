@@ -9,6 +9,7 @@ pub(crate) mod configure;
 pub(crate) mod messages;
 pub(crate) mod offer;
 pub(crate) mod orders;
+mod place;
 mod provider;
 pub(crate) mod read;
 mod recorder;
@@ -24,6 +25,7 @@ use envlink_policy::{Error, Result, ThreadId};
 pub(crate) use messages::RefusedSend;
 pub(crate) use provider::{check_default_provider, named_provider};
 pub(crate) use settle::settle;
+pub(crate) use start::admissible;
 pub(crate) use stop::{enforce, interrupt_all, recover};
 pub(crate) use worker::{Command, Workers};
 

@@ -1,4 +1,4 @@
-//! Opening a file that someone else has named, without being led to another.
+//! Links, and opening a file that someone else has named without being led to another.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -45,4 +45,14 @@ pub fn are_same(one: &Path, other: &Path) -> bool {
 #[cfg(not(unix))]
 pub fn are_same(one: &Path, other: &Path) -> bool {
     crate::real_path(one).is_ok_and(|one| crate::real_path(other).is_ok_and(|other| one == other))
+}
+
+pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(target, link);
+    #[cfg(windows)]
+    return match target.is_dir() {
+        true => std::os::windows::fs::symlink_dir(target, link),
+        false => std::os::windows::fs::symlink_file(target, link),
+    };
 }

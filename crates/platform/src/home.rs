@@ -13,6 +13,8 @@ use directories::{BaseDirs, ProjectDirs};
 /// run/          the control socket and the lock
 /// scratch/      one folder for each thread of the scratch project
 /// attachments/  one folder for each thread that was sent files
+/// mirrors/      the code that has been sent here
+/// worktrees/    one folder for each thread that works on it
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Home(PathBuf);
@@ -56,6 +58,14 @@ impl Home {
 
     pub fn attachments(&self, thread: &str) -> PathBuf {
         self.0.join("attachments").join(thread)
+    }
+
+    pub fn mirrors(&self) -> PathBuf {
+        self.0.join("mirrors")
+    }
+
+    pub fn worktrees(&self) -> PathBuf {
+        self.0.join("worktrees")
     }
 
     pub fn scratch(&self) -> PathBuf {

@@ -138,7 +138,7 @@ impl Actor {
     }
 
     pub fn sees_project(&self, project: &ProjectName) -> bool {
-        self.guest().is_none_or(|guest| guest.grant.covers_project(Some(project)))
+        self.guest().is_none_or(|guest| guest.grant.covers_project(project))
             && self.confinement().is_none_or(|own| own.project.as_ref() == Some(project))
     }
 
@@ -148,8 +148,8 @@ impl Actor {
 
     pub fn sees_thread(&self, thread: &ThreadFacts) -> bool {
         let in_fence = self.guest().is_none_or(|guest| {
-            guest.grant.covers_project(thread.place.project.as_ref())
-                && (guest.grant.see == Sight::All || guest.started(thread))
+            let sees_all = guest.grant.see == Sight::All && thread.place.project.is_some();
+            guest.grant.covers(&thread.place) && (sees_all || guest.started(thread))
         });
         in_fence && self.confinement().is_none_or(|own| own.holds(&thread.place))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Error, ProjectName, ProviderId, Result, words};
+use crate::{Access, Error, Place, ProjectName, ProviderId, Result, words};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -101,9 +101,16 @@ impl Grant {
         })
     }
 
-    /// A folder that is no project is never covered: only its owner can have chosen it.
-    pub fn covers_project(&self, project: Option<&ProjectName>) -> bool {
-        project.is_some_and(|name| self.projects.as_ref().is_none_or(|all| all.contains(name)))
+    pub fn covers_project(&self, project: &ProjectName) -> bool {
+        self.projects.as_ref().is_none_or(|all| all.contains(project))
+    }
+
+    /// A folder that is no project is covered only if it holds a repository that a link brought.
+    pub(crate) fn covers(&self, place: &Place) -> bool {
+        match &place.project {
+            Some(project) => self.covers_project(project),
+            None => self.new_repos && place.is_new_repository(),
+        }
     }
 
     pub fn covers_provider(&self, provider: &ProviderId) -> bool {

@@ -64,17 +64,19 @@ pub(crate) fn fence(guest: &Guest, place: &Place, provider: &ProviderId) -> Resu
     let (grant, label) = (&guest.grant, &guest.peer.label);
     let ask =
         |option: String| format!("that machine's owner can run `envlink access {label} {option}`");
-    let Some(project) = place.project.as_ref().filter(|name| grant.covers_project(Some(name)))
-    else {
+    if !grant.covers(place) {
         return Err(Error::denied("the link's grant does not cover this project"));
-    };
+    }
     if !grant.covers_provider(provider) {
         let message = format!("the link's grant does not cover the provider \"{provider}\"");
         return Err(Error::denied(message).help(ask(format!("--provider {provider}"))));
     }
-    if grant.worktree_only && !project.is_scratch() {
+    let checkout =
+        place.project.as_ref().filter(|name| !name.is_scratch() && place.worksite.is_none());
+    if let Some(project) = checkout.filter(|_| grant.worktree_only) {
         let message = format!("the link's grant keeps it out of the checkout of \"{project}\"");
-        return Err(Error::denied(message).help(ask("--no-worktree-only".to_owned())));
+        return Err(Error::denied(message)
+            .help(format!("use a worktree, or {}", ask("--no-worktree-only".to_owned()))));
     }
     Ok(())
 }

@@ -33,11 +33,11 @@ pub use hold::{ModePermit, hold, set_mode};
 pub use link::{LinkFault, LinkRef, PeerRef, Terms};
 pub use mode::{Access, InteractionMode, Mode, Modes, RuntimeMode};
 pub use name::{
-    ApprovalId, AttachmentId, EnvironmentId, Label, OrderId, ProjectName, ProviderId, TaskId,
-    ThreadId,
+    ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, OrderId, ProjectName, ProviderId,
+    TaskId, ThreadId,
 };
 pub use reach::{AnswerPermit, ConfigurePermit, Passage, Reach, SendPermit, StopPermit};
 pub use resolve::{Asked, Offer, Preference, Resolution, resolve};
 pub use secret::Secret;
 pub use start::{ForwardPermit, Relation, Start, StartPermit, forward, forward_read, start};
-pub use thread::{Lineage, Place, ThreadFacts, ThreadRef};
+pub use thread::{Lineage, Place, ThreadFacts, ThreadRef, Worksite};

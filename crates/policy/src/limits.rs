@@ -31,6 +31,13 @@ pub const ATTACHMENT_BYTES: Bound = Bound {
     what: "bytes (50 MiB) in an attachment",
     help: "compress it, or send a part",
 };
+pub const CODE_BYTES: Bound = Bound {
+    max: 1 << 30,
+    what: "bytes (1 GiB) of code sent with a task",
+    help: "have git ignore the large files, or add a clone of the repository as a project there",
+};
+pub const OFFERED_COMMITS: Bound =
+    Bound { max: 4_096, what: "commits to ask about", help: "ask about fewer" };
 pub const DEPTH: Bound = Bound {
     max: 4,
     what: "levels of delegation depth",

@@ -89,6 +89,9 @@ name!(
     "label",
     word
 );
+name!(
+/// A git commit or tree, by its whole hash.
+ObjectId, "git object id", object);
 name!(ProjectName, "project name", word);
 name!(ProviderId, "provider name", word);
 
@@ -157,9 +160,17 @@ fn opaque(text: &str) -> Verdict {
     valid.then_some(()).ok_or("an id has lower-case letters and digits only")
 }
 
+fn object(text: &str) -> Verdict {
+    let valid = matches!(text.len(), 40 | 64) && is_hex(text);
+    valid.then_some(()).ok_or("a git object id has 40 or 64 hexadecimal digits")
+}
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b'a'..=b'f' | b'0'..=b'9'))
+}
+
 fn digest(text: &str) -> Verdict {
-    let valid =
-        text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'a'..=b'f' | b'0'..=b'9'));
+    let valid = text.len() == 64 && is_hex(text);
     valid.then_some(()).ok_or("an environment id has 64 hexadecimal digits")
 }
 

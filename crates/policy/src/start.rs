@@ -50,9 +50,9 @@ impl StartPermit {
 pub struct ForwardPermit(Claims);
 
 impl ForwardPermit {
-    /// For the stop of a task that was sent over the link. Ending work widens nothing, and it must
-    /// go through whatever has become of the caller since.
-    pub fn to_stop_own_task() -> Self {
+    /// For stopping a task that was sent over the link, or fetching its changes. Neither widens
+    /// anything, and both must go through whatever has become of the caller since.
+    pub fn for_own_task() -> Self {
         Self(Claims::default())
     }
 

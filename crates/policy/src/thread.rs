@@ -1,10 +1,10 @@
 //! The facts about a thread that decisions rest on.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EnvironmentId, Modes, ProjectName, ProviderId, ThreadId};
+use crate::{EnvironmentId, Modes, ObjectId, ProjectName, ProviderId, ThreadId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,15 +22,39 @@ pub struct Place {
     /// `None` for a folder that the owner has not registered.
     pub project: Option<ProjectName>,
     pub folder: PathBuf,
+    /// Set if the folder is in a worktree.
+    pub worksite: Option<Worksite>,
+}
+
+/// A worktree that holds code which was sent.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Worksite {
+    pub top: PathBuf,
+    /// The repository that its objects are in.
+    pub mirror: PathBuf,
+    pub base: ObjectId,
+    /// The folder that it counts as.
+    pub stands_for: PathBuf,
 }
 
 impl Place {
+    /// The folder by which it belongs to a project, or to a caller that has none.
+    pub fn stands_for(&self) -> &Path {
+        self.worksite.as_ref().map_or(&self.folder, |site| &site.stands_for)
+    }
+
     /// Whether `other` is in this place's project, or, without one, in its folder.
     pub(crate) fn holds(&self, other: &Self) -> bool {
         match &self.project {
             Some(_) => self.project == other.project,
-            None => other.project.is_none() && other.folder.starts_with(&self.folder),
+            None => other.project.is_none() && other.stands_for().starts_with(self.stands_for()),
         }
+    }
+
+    /// A worktree of a repository that no project holds.
+    pub fn is_new_repository(&self) -> bool {
+        self.project.is_none() && self.worksite.is_some()
     }
 }
 

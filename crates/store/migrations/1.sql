@@ -60,7 +60,7 @@ CREATE TABLE outbox (
     link      TEXT NOT NULL,
     opens     TEXT,              -- the task that cannot begin without this order
     thread    TEXT,              -- the thread that it names
-    loading   INTEGER NOT NULL,  -- its attachments have yet to be uploaded
+    loading   INTEGER NOT NULL,  -- its files or code have yet to be uploaded
     sent      INTEGER NOT NULL,  -- it may have reached the peer
     queued_at INTEGER NOT NULL,
     record    TEXT NOT NULL

@@ -12,7 +12,7 @@ pub struct Outbox<'a>(pub(crate) Sql<'a>);
 impl Outbox<'_> {
     pub fn add(&self, link: &EnvironmentId, order: &Order, now: Timestamp) -> Result<()> {
         let opens = order.work.opens().map(TaskId::as_str);
-        let (thread, loading) = (order.work.thread(), !order.work.attachments().is_empty());
+        let (thread, loading) = (order.work.thread(), order.work.has_cargo());
         self.0.write(
             "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, FALSE, ?, ?)",
             (
@@ -54,8 +54,12 @@ impl Outbox<'_> {
         )
     }
 
-    pub fn loaded(&self, id: &OrderId) -> Result<()> {
-        self.0.write("UPDATE outbox SET loading = FALSE WHERE id = ?", [id.as_str()])
+    /// Lets an order go, in the form that loading it gave it.
+    pub fn loaded(&self, order: &Order) -> Result<()> {
+        self.0.write(
+            "UPDATE outbox SET loading = FALSE, record = ? WHERE id = ?",
+            (Json(order), order.id.as_str()),
+        )
     }
 
     /// The order, and whether it may have reached the peer.

@@ -17,6 +17,10 @@ pub struct Project {
     pub default_mode: Option<RuntimeMode>,
     /// The digests of the agent configuration files that the owner has accepted.
     pub trusted: BTreeSet<String>,
+    /// The command that makes a new worktree ready.
+    pub setup: Option<String>,
+    /// The paths in the folder that appear in every worktree.
+    pub shared: Vec<PathBuf>,
 }
 
 pub struct Projects<'a>(pub(crate) Sql<'a>);

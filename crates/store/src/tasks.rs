@@ -96,6 +96,12 @@ impl Tasks<'_> {
         self.0.rows(sql, [link.as_str()], |row| crate::sql::parsed(row, 0))
     }
 
+    /// The tasks whose changes have yet to be fetched.
+    pub fn landing(&self) -> Result<Vec<TaskId>> {
+        let sql = "SELECT id FROM tasks INDEXED BY tasks_open_by_link WHERE open AND record ->> 'landing' NOT NULL";
+        self.0.rows(sql, (), |row| crate::sql::parsed(row, 0))
+    }
+
     pub fn count_open_on(&self, link: &EnvironmentId) -> Result<usize> {
         self.0.count("SELECT count(*) FROM tasks WHERE link = ? AND open", [link.as_str()])
     }

@@ -178,8 +178,11 @@ impl<'a> Follower<'a> {
                 "task {} is {}{note}",
                 task.task_id, task.status
             )));
-        } else if let Some(note) = &task.note {
+        } else if let Some(note) = task.note.as_ref().filter(|_| task.note != self.told) {
             output::attention("warning", note);
+        }
+        if let Some(changes) = task.changes.as_ref().filter(|_| !self.output.is_json()) {
+            output::progress(&super::changes::describe(changes));
         }
         Ok(if task.status == Status::Completed { Exit::Done } else { Exit::NotCompleted })
     }

@@ -88,6 +88,7 @@ fn allowances(grant: &Grant) -> Vec<String> {
         (grant.see == Sight::All).then(|| "They can read every thread in those projects, yours too.".to_owned()),
         grant.onward.then(|| "Their threads can use this machine's links to others.".to_owned()),
         grant.worktree_only.then(|| "They stay out of your checkouts.".to_owned()),
+        grant.new_repos.then(|| "They can bring any repository, and work on it in a worktree.".to_owned()),
         grant.expires_at.map(|expiry| format!("If it were redeemed now, the access would end {}.", when(expiry))),
     ]
     .into_iter()

@@ -25,6 +25,12 @@ pub(crate) enum Project {
         /// The broadest mode that a task gets without naming one
         #[arg(long, value_name = "MODE")]
         default_mode: Option<RuntimeMode>,
+        /// A command that makes a new worktree ready. It runs under the task's mode; '' removes it
+        #[arg(long, value_name = "COMMAND")]
+        setup: Option<String>,
+        /// A path in the folder that appears in every worktree, such as .venv; repeat for more; '' removes them
+        #[arg(long = "share", value_name = "PATH")]
+        shared: Vec<String>,
     },
     /// List the projects
     #[command(after_help = "Example:\n  envlink project list --on box")]
@@ -47,7 +53,7 @@ impl Project {
             or_dash(project.path.as_ref().map(|path| path.display()))
         };
         match self {
-            Self::Add { dir, name, default_mode } => {
+            Self::Add { dir, name, default_mode, setup, shared } => {
                 // The node's working folder is not this one.
                 let path =
                     std::path::absolute(envlink_platform::expand_tilde(&dir)).map_err(|_| {
@@ -56,7 +62,15 @@ impl Project {
                             quoted(&dir.to_string_lossy())
                         ))
                     })?;
-                let added = client.call(AddProject { path, name, default_mode }).await?;
+                let added = client
+                    .call(AddProject {
+                        path,
+                        name,
+                        default_mode,
+                        setup,
+                        shared: shared.into_iter().map(Into::into).collect(),
+                    })
+                    .await?;
                 output.result(&added, |project| {
                     format!("The project \"{}\" is {}.", project.name, folder(project))
                 })

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use envlink_api::{Delegate, Preview, PreviewStart};
 use envlink_client::Client;
-use envlink_lifecycle::Brief;
+use envlink_lifecycle::{Brief, Isolation};
 use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, words};
 
 use super::follow::Follower;
@@ -27,7 +27,7 @@ pub(crate) struct Run {
     /// The machine to run it on [default: this one]
     #[arg(long, value_name = "PEER")]
     on: Option<String>,
-    /// The project to run it in [default: this folder, or on another machine "scratch"]
+    /// The project to run it in [default: this folder; on another machine a worktree of this repository, or else "scratch"]
     #[arg(long)]
     project: Option<String>,
     /// An agent, or "shell" to run the task as a command [default: that machine's default agent]
@@ -42,6 +42,9 @@ pub(crate) struct Run {
     /// Plan, and change nothing
     #[arg(long)]
     plan: bool,
+    /// Work on a copy of your git working tree, and get the changes back as a branch
+    #[arg(long, conflicts_with = "shared")]
+    worktree: bool,
     /// Work in the project's folder as it is there
     #[arg(long)]
     shared: bool,
@@ -72,6 +75,10 @@ impl Run {
             runtime: self.mode.flatten(),
             interaction: self.plan.then_some(InteractionMode::Plan),
         };
+        let isolation = self
+            .worktree
+            .then_some(Isolation::Worktree)
+            .or(self.shared.then_some(Isolation::Shared));
         let brief = Brief {
             message: input::text(task)?,
             title,
@@ -79,6 +86,7 @@ impl Run {
             provider,
             model,
             asked,
+            isolation,
             ..Brief::default()
         };
         if self.dry_run {
@@ -122,7 +130,11 @@ fn describe(preview: &Preview) -> String {
     format!(
         "It would run on {} in {}{plan}, with {}{held}. Nothing was started.",
         preview.provider_instance_id,
-        place.as_deref().unwrap_or("this folder"),
+        match preview.isolation {
+            Isolation::Shared => place.unwrap_or_else(|| "this folder".to_owned()),
+            Isolation::Worktree =>
+                format!("a worktree of {}", place.as_deref().unwrap_or("this repository")),
+        },
         preview.runtime_mode,
     )
 }

@@ -134,6 +134,9 @@ pub(super) fn describe(task: &Task) -> String {
         ("error", task.error.as_ref().map(ToString::to_string)),
         ("note", task.note.clone().filter(|_| task.pending_approval.is_none())),
     ]);
+    text.extend(
+        task.changes.iter().map(|changes| format!("\n{}\n", super::changes::describe(changes))),
+    );
     if let Some(approval) = &task.pending_approval {
         text += &format!(
             "\nIt needs approval for {}\n{}\n",

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use envlink_api::{Delegate, GetTask, ListTasks, Page, Stop, Task, WaitTasks};
 use envlink_client::Client;
-use envlink_lifecycle::Brief;
+use envlink_lifecycle::{Brief, Isolation};
 use envlink_policy::{Code, Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,8 +22,8 @@ pub(super) struct DelegateTask {
     target: Target,
     #[serde(flatten)]
     modes: AskedModes,
-    /// shared works in the project's folder as it is on that machine
-    #[expect(dead_code, reason = "there is one kind of isolation, and naming it is allowed")]
+    /// worktree gives the child a copy of your git working tree, and returns its changes as a branch. It is the default on another machine when no project is named
+    #[schemars(with = "Option<String>", extend("enum" = Isolation::WORDS))]
     isolation: Option<Isolation>,
     /// Paths of up to 8 files for the child to read
     #[serde(default)]
@@ -41,17 +41,11 @@ pub(super) struct DelegateTask {
 struct Target {
     /// A linked machine's label or id. Default: this machine
     environment_id: Option<String>,
-    /// From project_list. Default here: your folder
+    /// From project_list. Default: your folder, or the project there with your repository
     project_id: Option<String>,
     /// From orchestrator_capabilities. Default: an agent like you
     provider_instance_id: Option<String>,
     model: Option<String>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Isolation {
-    Shared,
 }
 
 #[derive(PartialEq, Deserialize, JsonSchema)]
@@ -86,6 +80,7 @@ impl Run for DelegateTask {
             project: target.project_id,
             provider: target.provider_instance_id,
             model: target.model,
+            isolation: self.isolation,
             asked: self.modes.parse()?,
             ..Brief::default()
         };

@@ -9,31 +9,25 @@ use envlink_platform::{files, private, real_path};
 use envlink_policy::text::quoted;
 use envlink_policy::{Actor, Code, Error, Result, limits};
 
-use super::{blocking, disk_failure, make_room, staged, staging};
+use super::{blocking, disk_failure, stage_here, staged};
 use crate::credentials::Credentials;
 use crate::node::Node;
-use crate::tasks::keys::Key;
 
 /// Files that are in this machine's staging folder, and where each really came from.
 #[derive(Clone, Default)]
 pub(crate) struct Collected(Vec<(Attachment, PathBuf)>);
 
-/// A repeated request takes nothing, so its files need not be there any more.
 pub(crate) async fn collect(
     node: &Node,
     who: &Credentials,
-    key: &Key,
+
     paths: Vec<PathBuf>,
 ) -> Result<Collected> {
     if paths.is_empty() {
         return Ok(Collected::default());
     }
     limits::ATTACHMENTS.check(paths.len())?;
-    let key = key.clone();
     let sources = node.act(who, move |step, asker| {
-        if key.recall(step, &asker.actor)?.is_some() {
-            return Ok(Vec::new());
-        }
         asker.actor.may_write()?;
         let from = asker.folder.clone().unwrap_or_default();
         let resolve = |typed: PathBuf| {
@@ -46,7 +40,6 @@ pub(crate) async fn collect(
     });
     let (sources, node): (Vec<_>, _) = (sources.await?, node.clone());
     blocking(move || {
-        make_room(&staging(&node, &node.host.environment_id), usize::MAX).map_err(disk_failure)?;
         let mut collected = Collected::default();
         for (typed, source) in sources {
             let attachment =
@@ -124,7 +117,7 @@ fn stage(node: &Node, typed: &Path, source: &Path) -> Result<Attachment> {
         .take(limits::NAME.max)
         .collect();
     let mut attachment = Attachment { id: random()?.into(), name, size: 0, sha256: String::new() };
-    let path = staged(node, &node.host.environment_id, &attachment);
+    let path = stage_here(node, &attachment)?;
     let copy = || {
         let mut copy = private::file(&path)?;
         // The file may still be growing.

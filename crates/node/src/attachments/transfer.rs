@@ -1,74 +1,39 @@
 //! Carrying staged files over a link, piece by piece and by position, so that an outage costs one piece.
 
-use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use envlink_api::{Upload, Uploaded};
-use envlink_lifecycle::{Attachment, Outcome};
+use envlink_lifecycle::Attachment;
 use envlink_mesh::crypto::copy_and_fingerprint;
 use envlink_platform::private;
-use envlink_policy::{Class, Error, Result, limits};
+use envlink_policy::{Error, Result, limits};
 
 use super::{blocking, disk_failure, make_room, staged, staging};
 use crate::credentials::Credentials;
 use crate::links::Remote;
 use crate::node::Node;
-use crate::signals::Topic;
-use crate::tasks::outbox;
 
 const PIECE: u64 = 1 << 20;
 /// The files that one peer may have waiting here. An order follows its files at once, so only those of
 /// orders that were taken back pile up, and the oldest make way.
 const WAITING: usize = limits::ATTACHMENTS.max * 8;
 
-/// Sends the files of a link's orders, and then lets each order go. Other orders pass meanwhile.
-pub(crate) async fn send(node: &Node, remote: &Remote) -> Result<Infallible> {
-    let peer = remote.peer().clone();
-    let changes = node.signals.subscribe([Topic::Outbox(peer.clone())]);
-    loop {
-        let link = peer.clone();
-        let Some(order) = node.step(move |step| Ok(step.tx.outbox.first_loading(&link)?)).await?
-        else {
-            changes.changed().await;
-            continue;
-        };
-        let mut outcome = Ok(());
-        for attachment in order.work.attachments() {
-            outcome = send_file(node, remote, attachment).await;
-            match &outcome {
-                Ok(()) => {}
-                Err(error)
-                    if matches!(error.code.class(), Class::Unreachable | Class::Unlinked) =>
-                {
-                    return Err(error.clone());
-                }
-                Err(_) => break,
-            }
-        }
-        let link = peer.clone();
-        node.step(move |step| match outcome {
-            Ok(()) => {
-                step.publish(Topic::Outbox(link));
-                Ok(step.tx.outbox.loaded(&order.id)?)
-            }
-            Err(error) => {
-                outbox::withdraw(step, &order, &error, Outcome::failed(error.clone(), None))
-            }
-        })
-        .await?;
-    }
-}
-
 /// The first piece is empty, and only asks how much is there from before.
-async fn send_file(node: &Node, remote: &Remote, attachment: &Attachment) -> Result<()> {
+pub(crate) async fn send_file(
+    node: &Node,
+    remote: &Remote,
+    attachment: &Attachment,
+    is_code: bool,
+) -> Result<()> {
     let path = staged(node, &node.host.environment_id, attachment);
     let (mut offset, mut bytes) = (0, Vec::new());
     // A peer that never lets the position move must not keep this going for ever.
     for _ in 0..attachment.size / PIECE + 3 {
-        let Uploaded { stored } =
-            remote.call_in_bulk(Upload { attachment: attachment.clone(), offset, bytes }).await?;
+        let Uploaded { stored } = remote
+            .call_in_bulk(Upload { attachment: attachment.clone(), offset, bytes, is_code })
+            .await?;
         if stored >= attachment.size {
             return Ok(());
         }
@@ -87,10 +52,11 @@ fn read_piece(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
 }
 
 pub(crate) async fn receive(node: &Node, who: &Credentials, request: Upload) -> Result<Uploaded> {
-    let attachment = request.attachment.clone();
+    let bound = if request.is_code { limits::CODE_BYTES } else { limits::ATTACHMENT_BYTES };
+    let size = request.attachment.size.try_into().unwrap_or(usize::MAX);
     let peer = node.act(who, move |_, asker| {
         asker.actor.may_write()?;
-        Attachment::check_all(&[attachment])?;
+        bound.check(size)?;
         let guest =
             asker.actor.guest().ok_or_else(|| Error::denied("only a linked machine uploads"))?;
         Ok(guest.peer.environment_id.clone())
@@ -112,7 +78,7 @@ pub(crate) async fn receive(node: &Node, who: &Credentials, request: Upload) -> 
 fn store_piece(
     folder: &Path,
     path: &Path,
-    Upload { attachment, offset, bytes }: &Upload,
+    Upload { attachment, offset, bytes, .. }: &Upload,
 ) -> io::Result<Option<u64>> {
     let part = path.with_extension("part");
     if path.exists() {

@@ -54,6 +54,15 @@ impl Remote {
         Self::new(step, permit, link, starts.is_some())
     }
 
+    pub(crate) fn for_own_task(step: &Step<'_>, link: LinkRecord) -> Result<Self> {
+        Self::new(step, ForwardPermit::for_own_task(), link, false)
+    }
+
+    /// The same link, for the calls that go ahead of an order to start a thread.
+    pub(super) fn starting(&self, claims: Claims) -> Self {
+        Self { claims, starts: true, ..self.clone() }
+    }
+
     fn new(step: &Step<'_>, permit: ForwardPermit, link: LinkRecord, starts: bool) -> Result<Self> {
         check_not_ended(&link)?;
         let channels = step.node.sessions.channels(&link.peer.environment_id).ok_or_else(|| {

@@ -19,9 +19,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 use tracing::Instrument;
 
-use super::courier;
 use super::remote::{Channels, Remote};
-use crate::attachments;
+use super::{courier, loader};
 use crate::node::Node;
 use crate::signals::{Subscription, Topic};
 use crate::step::Step;
@@ -151,7 +150,7 @@ impl Session {
         tokio::select! {
             ended = listen => ended,
             ended = courier::run(&self.node, &self.remote) => ended,
-            ended = attachments::transfer::send(&self.node, &self.remote) => ended,
+            ended = loader::run(&self.node, &self.remote) => ended,
         }
     }
 

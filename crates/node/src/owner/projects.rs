@@ -1,8 +1,9 @@
 //! The folders in which work may be done.
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use envlink_api::{AddProject, Projects, RemoveProject, TrustProject, Trusted};
+use envlink_lifecycle::check_message;
 use envlink_policy::text::{one_line, quoted};
 use envlink_policy::{Actor, Code, Error, Place, ProjectName, Result, words};
 use envlink_store::{Action, Project};
@@ -12,7 +13,7 @@ use crate::node::Node;
 use crate::step::{About, Step};
 use crate::threads;
 
-/// Adding a folder again under the same name changes its default mode.
+/// Adding a folder again under the same name changes the settings that are given.
 pub(crate) async fn add(
     node: &Node,
     who: &Credentials,
@@ -43,7 +44,20 @@ pub(crate) async fn add(
         let default_mode =
             request.default_mode.or(earlier.and_then(|earlier| earlier.default_mode));
         let trusted = earlier.map(|earlier| earlier.trusted.clone()).unwrap_or_default();
-        let project = Project { name, folder, default_mode, trusted };
+        let setup = request
+            .setup
+            .or_else(|| earlier?.setup.clone())
+            .filter(|command| !command.trim().is_empty());
+        setup.iter().try_for_each(|command| check_message(command))?;
+        let shared = match request.shared.as_slice() {
+            [] => earlier.map(|earlier| earlier.shared.clone()).unwrap_or_default(),
+            paths => paths
+                .iter()
+                .filter(|path| !path.as_os_str().is_empty())
+                .map(|path| shareable(&folder, path))
+                .collect::<Result<_>>()?,
+        };
+        let project = Project { name, folder, default_mode, trusted, setup, shared };
         step.tx.projects.put(&owner, &project)?;
         audit(
             step,
@@ -128,7 +142,7 @@ pub(crate) fn place_of(step: &Step<'_>, folder: PathBuf) -> Result<Place> {
         step.tx.projects.all()?.into_iter().filter(|project| folder.starts_with(&project.folder));
     let project =
         holders.max_by_key(|project| project.folder.as_os_str().len()).map(|project| project.name);
-    Ok(Place { project, folder })
+    Ok(Place { project, folder, worksite: None })
 }
 
 /// The project that a place belongs to today. A name that was given to another folder since is not it.
@@ -138,10 +152,10 @@ pub(crate) fn holding(step: &Step<'_>, place: &Place) -> Result<Option<Project>>
         Some(name) => step.tx.projects.get(name.as_str())?,
         None => None,
     };
-    Ok(project.filter(|project| place.folder.starts_with(&project.folder)))
+    Ok(project.filter(|project| place.stands_for().starts_with(&project.folder)))
 }
 
-fn seen(step: &Step<'_>, actor: &Actor) -> Result<Vec<Project>> {
+pub(crate) fn seen(step: &Step<'_>, actor: &Actor) -> Result<Vec<Project>> {
     let all = step.tx.projects.all()?.into_iter().chain([scratch(step)]);
     Ok(all.filter(|project| actor.sees_project(&project.name)).collect())
 }
@@ -156,7 +170,14 @@ fn registered(step: &Step<'_>, name: &str) -> Result<Project> {
 
 fn scratch(step: &Step<'_>) -> Project {
     let (name, folder) = (ProjectName::scratch(), step.node.home.scratch());
-    Project { name, folder, default_mode: None, trusted: Default::default() }
+    Project {
+        name,
+        folder,
+        default_mode: None,
+        trusted: Default::default(),
+        setup: None,
+        shared: Vec::new(),
+    }
 }
 
 fn usable_folder(step: &Step<'_>, path: PathBuf) -> Result<PathBuf> {
@@ -172,12 +193,35 @@ fn usable_folder(step: &Step<'_>, path: PathBuf) -> Result<PathBuf> {
     }
 }
 
+/// A path within the project, as it is from the project's top.
+fn shareable(folder: &Path, typed: &Path) -> Result<PathBuf> {
+    let path: PathBuf = typed
+        .strip_prefix(folder)
+        .unwrap_or(typed)
+        .components()
+        .filter(|part| *part != Component::CurDir)
+        .collect();
+    let is_plain =
+        path.components().all(|part| matches!(part, Component::Normal(name) if name != ".git"));
+    if is_plain && path.file_name().is_some() && !path.to_string_lossy().contains('\n') {
+        return Ok(path);
+    }
+    Err(Error::invalid(format!(
+        "{} is not a path inside the project",
+        quoted(&typed.to_string_lossy())
+    ))
+    .help("give it from the project's top, such as .venv"))
+}
+
 fn view(project: Project, actor: &Actor) -> envlink_api::Project {
+    let is_owner = matches!(actor, Actor::Owner);
     envlink_api::Project {
+        setup: project.setup.filter(|_| is_owner),
+        shared: if is_owner { project.shared } else { Vec::new() },
         project_id: project.name.clone(),
         name: project.name,
         default_runtime_mode: project.default_mode,
-        path: matches!(actor, Actor::Owner).then_some(project.folder),
+        path: is_owner.then_some(project.folder),
     }
 }
 

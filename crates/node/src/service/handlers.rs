@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status};
 use super::routed;
 use crate::credentials::Credentials;
 use crate::node::Node;
-use crate::{attachments, links, owner, tasks, threads};
+use crate::{attachments, code, links, owner, tasks, threads};
 
 macro_rules! service {
     ($service:ident {
@@ -84,7 +84,11 @@ service!(EnvironmentService {
 service!(PeerService {
     deliver(DeliverRequest) -> Answers = threads::orders::deliver;
     upload(UploadRequest) -> Uploaded = attachments::transfer::receive;
+    offer_code(OfferCodeRequest) -> CodeOffered = code::inbound::offer;
+    import_code(ImportCodeRequest) -> Acknowledged = code::inbound::import;
+    confirm_changes(ConfirmChangesRequest) -> Acknowledged = code::changes::confirm;
 } streams {
+    fetch_changes(FetchChangesRequest) -> FetchChangesStream<ChangesPiece> = code::changes::fetch;
     subscribe(SubscribeRequest) -> SubscribeStream<News> = links::news::subscribe;
 });
 

@@ -7,9 +7,10 @@ use async_stream::try_stream;
 use envlink_api::*;
 use envlink_lifecycle::Approval;
 use envlink_mesh::crypto::fingerprint;
-use envlink_policy::{Actor, Result, limits};
+use envlink_policy::{Actor, Relation, Result, limits};
 use futures::Stream;
 
+use crate::code::{inbound, outbound};
 use crate::credentials::{Asker, Credentials};
 use crate::links::Remote;
 use crate::lookup::{self, Route};
@@ -121,6 +122,12 @@ pub(super) async fn preview_start(
     request: PreviewStart,
 ) -> Result<Preview> {
     let PreviewStart { environment, mut brief } = request;
+    let (_, is_local) =
+        outbound::describe(node, who, environment.clone(), Relation::Delegated, &mut brief, false)
+            .await?;
+    if is_local && brief.source.is_some() {
+        inbound::locate(node, who, &mut brief).await?;
+    }
     let routed = node.ask(who, move |step, asker| {
         tasks::start::complete_brief(step, asker, &mut brief)?;
         Ok(match lookup::route(step, &asker.actor, environment.as_deref())? {

@@ -163,8 +163,8 @@ fn give_up(
     may_queue: bool,
 ) -> Result<Option<Waiter>> {
     match step.tx.outbox.get(order)? {
-        // An order with files is slow, which says nothing about its link.
-        Some((order, sent)) if !sent && !may_queue && order.work.attachments().is_empty() => {
+        // An order with files or code is slow, which says nothing about its link.
+        Some((order, sent)) if !sent && !may_queue && !order.work.has_cargo() => {
             let error = outbox::silence(&lookup::link_of(step, peer)?);
             outbox::withdraw(
                 step,

@@ -25,6 +25,27 @@ pub(super) fn post(
     Ok(order.id)
 }
 
+/// Lets an order go whose files and code are there.
+pub(crate) fn loaded(
+    step: &mut Step<'_>,
+    link: EnvironmentId,
+    order: &Order,
+    remark: Option<String>,
+) -> Result<()> {
+    let task = order
+        .work
+        .opens()
+        .filter(|_| remark.is_some())
+        .map(|task| step.tx.tasks.get(task))
+        .transpose()?;
+    if let Some(mut task) = task.flatten() {
+        task.remark = remark;
+        results::save(step, &task)?;
+    }
+    step.publish(Topic::Outbox(link));
+    Ok(step.tx.outbox.loaded(order)?)
+}
+
 /// Takes in a peer's answer.
 pub(crate) fn answered(
     step: &mut Step<'_>,

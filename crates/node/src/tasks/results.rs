@@ -1,13 +1,13 @@
 //! The way back: how a child's states and reports reach its task and its parent, wherever it ran.
 
 use envlink_lifecycle::inbox::{self, Entry, Kind, Standing};
-use envlink_lifecycle::{ItemKind, Outcome, Progress, Report, Task, TaskState, Work};
+use envlink_lifecycle::{Changes, ItemKind, Outcome, Progress, Report, Task, TaskState, Work};
 use envlink_policy::text::{abridged, one_line};
-use envlink_policy::{Relation, Result, TaskId, limits};
+use envlink_policy::{Error, Relation, Result, TaskId, limits};
 use envlink_store::LinkRecord;
 
 use crate::signals::Topic;
-use crate::step::Step;
+use crate::step::{Effect, Step};
 use crate::threads::transcript;
 
 /// Takes in a task's state, from `link` or from this machine.
@@ -51,6 +51,27 @@ pub(crate) fn report(
     Ok(())
 }
 
+/// Ends a task whose changes have been fetched, with a note on what they lack, or could not be.
+pub(crate) fn landed(
+    step: &mut Step<'_>,
+    id: &TaskId,
+    outcome: Result<(Changes, Option<String>)>,
+) -> Result<()> {
+    let Some(mut task) = step.tx.tasks.get(id)? else { return Ok(()) };
+    let changes = outcome.map(|(changes, note)| {
+        task.remark = note;
+        changes
+    });
+    let progress = task.land(changes.map_err(|error| {
+        Error {
+            message: format!("its changes could not be brought back: {}", error.message),
+            ..error
+        }
+        .help("they are kept in the child's worktree; once that is mended, a follow-up brings them")
+    }));
+    record(step, &task, progress)
+}
+
 /// Ends a task from this side.
 pub(crate) fn abandon(step: &mut Step<'_>, id: &TaskId, outcome: Outcome) -> Result<()> {
     let Some(mut task) = step.tx.tasks.get(id)? else { return Ok(()) };
@@ -78,6 +99,9 @@ fn announce(step: &mut Step<'_>, task: &Task) {
 }
 
 fn record(step: &mut Step<'_>, task: &Task, progress: Progress) -> Result<()> {
+    if progress == Progress::Landing {
+        step.after_commit(Effect::FetchChanges(task.id.clone()));
+    }
     if progress == Progress::Ended && task.relation == Relation::Delegated {
         post(step, task, &Entry::result(task))?;
     }

@@ -44,7 +44,8 @@ pub(crate) async fn send(node: &Node, who: &Credentials, request: SendMessage) -
     if let Some(sent) = reported.await? {
         return Ok(sent);
     }
-    let files = attachments::collect(node, who, &key, request.files.clone()).await?;
+    let paths = if key.is_repeat(node, who).await? { Vec::new() } else { request.files.clone() };
+    let files = attachments::collect(node, who, paths).await?;
     let made = dispatch(node, who, key, Send { request, files: files.clone() }).await;
     files.release(node, &made);
     made.map(sent)

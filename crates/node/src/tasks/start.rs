@@ -1,7 +1,9 @@
 //! Delegating and launching.
 
+use std::path::PathBuf;
+
 use envlink_api::{Delegate, Launch, ReadThread, Thread};
-use envlink_lifecycle::{Brief, Task, Work};
+use envlink_lifecycle::{Brief, Departure, Task, Work};
 use envlink_mesh::crypto::random;
 use envlink_policy::{Actor, Code, Error, Relation, Result, limits};
 use envlink_proto::v1;
@@ -11,6 +13,7 @@ use super::dispatch::{Dispatch, Made, dispatch};
 use super::keys::Key;
 use super::{outbox, results};
 use crate::attachments::{self, Collected};
+use crate::code::outbound::{self, Destination};
 use crate::credentials::{Asker, Credentials};
 use crate::lookup::{self, Route};
 use crate::node::Node;
@@ -22,8 +25,17 @@ struct Start {
     relation: Relation,
     environment: Option<String>,
     brief: Brief,
-    files: Collected,
     may_queue: bool,
+    cargo: Cargo,
+}
+
+/// What has been taken from the caller's disk for the task.
+#[derive(Clone, Default)]
+struct Cargo {
+    files: Collected,
+    /// The top of the checkout that its code came from.
+    checkout: Option<PathBuf>,
+    remark: Option<String>,
 }
 
 pub(crate) async fn delegate(
@@ -34,17 +46,10 @@ pub(crate) async fn delegate(
     let arguments = Delegate { fail_if_unreachable: false, ..request.clone() };
     let key = Key::new::<v1::DelegateRequest>("delegate", request.key.as_ref(), &arguments)?;
     let Delegate { environment, brief, fail_if_unreachable, files, .. } = request;
-    let files = attachments::collect(node, who, &key, files).await?;
-    let start = Start {
-        relation: Relation::Delegated,
-        environment,
-        brief,
-        files: files.clone(),
-        may_queue: !fail_if_unreachable,
-    };
-    let made = dispatch(node, who, key, start).await;
-    files.release(node, &made);
-    let made = made?;
+    let (relation, may_queue) = (Relation::Delegated, !fail_if_unreachable);
+    let made = Start { relation, environment, brief, may_queue, cargo: Cargo::default() }
+        .run(node, who, key, files)
+        .await?;
     node.step(move |step| super::view(step, &task_of(step, &made)?)).await
 }
 
@@ -52,19 +57,14 @@ pub(crate) async fn delegate(
 pub(crate) async fn launch(node: &Node, who: &Credentials, request: Launch) -> Result<Thread> {
     let key = Key::new::<v1::LaunchRequest>("launch", request.key.as_ref(), &request)?;
     let Launch { environment, brief, .. } = request;
-    let made = dispatch(
-        node,
-        who,
-        key,
-        Start {
-            relation: Relation::Launched,
-            environment,
-            brief,
-            files: Collected::default(),
-            may_queue: false,
-        },
-    )
-    .await?;
+    let start = Start {
+        relation: Relation::Launched,
+        environment,
+        brief,
+        may_queue: false,
+        cargo: Cargo::default(),
+    };
+    let made = start.run(node, who, key, Vec::new()).await?;
     let launched = node.step(move |step| {
         let task = task_of(step, &made)?;
         match (task.child_id(), &task.state().error, &task.link) {
@@ -83,6 +83,43 @@ pub(crate) async fn launch(node: &Node, who: &Credentials, request: Launch) -> R
     Ok(service::read_thread(node, who, read).await?.thread)
 }
 
+impl Start {
+    /// The caller's tree and files are stored first, so that the task never depends on them again.
+    async fn run(
+        mut self,
+        node: &Node,
+        who: &Credentials,
+        key: Key,
+        files: Vec<PathBuf>,
+    ) -> Result<Made> {
+        if key.is_repeat(node, who).await? {
+            return dispatch(node, who, key, self).await;
+        }
+        self.brief.check()?;
+        let (checkout, is_local) = outbound::describe(
+            node,
+            who,
+            self.environment.clone(),
+            self.relation,
+            &mut self.brief,
+            true,
+        )
+        .await?;
+        // For a link, the outbox does this when the link is up.
+        if is_local && checkout.is_some() {
+            let shipped =
+                outbound::ship(node, Destination::Here(who), self.brief, checkout.as_deref())
+                    .await?;
+            (self.brief, self.cargo.remark) = (shipped.brief, shipped.remark);
+        }
+        let files = attachments::collect(node, who, files).await?;
+        (self.cargo.checkout, self.cargo.files) = (checkout, files.clone());
+        let made = dispatch(node, who, key, self).await;
+        files.release(node, &made);
+        made
+    }
+}
+
 impl Dispatch for Start {
     fn may_queue(&self) -> bool {
         self.may_queue
@@ -93,11 +130,18 @@ impl Dispatch for Start {
     }
 
     fn prepare(self, step: &mut Step<'_>, asker: &Asker, route: &Route) -> Result<Work> {
-        let Self { relation, mut brief, files, .. } = self;
+        let Self { relation, mut brief, cargo: Cargo { files, checkout, remark }, .. } = self;
         brief.attachments = files.judged(step.node, &asker.actor)?;
         complete_brief(step, asker, &mut brief)?;
         let mut task =
             Task::new(random()?.into(), asker.actor.caller(), relation, brief.title(), step.now);
+        let branch = Departure::branch_of(&task.id);
+        task.departure = brief.base().cloned().zip(checkout).map(|(base, checkout)| Departure {
+            checkout,
+            base,
+            branch,
+        });
+        task.remark = remark;
         if let Actor::Thread { thread, .. } = &asker.actor {
             limits::OPEN_CHILDREN.check(step.tx.tasks.count_open_of(&task.caller)? + 1)?;
             // The root is one of them.
@@ -126,11 +170,6 @@ pub(crate) fn complete_brief(step: &Step<'_>, asker: &Asker, brief: &mut Brief) 
     };
     brief.parent_provider = parent.map(|provider| provider.id().clone());
     brief.parent_driver = parent.map(|provider| provider.driver().to_owned());
-    // A scratch folder is in no repository, even if the node's home is.
-    let scratch = step.node.home.scratch();
-    let folders = asker.folder.iter().flat_map(|folder| folder.ancestors());
-    brief.from_repository =
-        folders.take_while(|folder| *folder != scratch).any(|folder| folder.join(".git").exists());
     Ok(())
 }
 

@@ -135,7 +135,7 @@ pub(crate) fn cancel(
     task.request_cancel();
     results::save(step, &task)?;
     let work = Work::Stop { target: StopTarget::Task(task.id), reason: reason.map(String::from) };
-    outbox::post(step, &peer.environment_id, ForwardPermit::to_stop_own_task(), work)?;
+    outbox::post(step, &peer.environment_id, ForwardPermit::for_own_task(), work)?;
     step.node.sessions.try_now(step.node, &link);
     Ok(())
 }

@@ -17,6 +17,8 @@ pub(crate) fn view(step: &Step<'_>, task: &Task) -> Result<envlink_api::Task> {
         .flatten();
     let (state, peer) = (task.state(), link.as_ref().map(|link| &link.peer).or(task.link.as_ref()));
     let child = state.child.as_ref();
+    let own = if task.is_open() { holdup(step, task, link.as_ref()) } else { state.note.clone() };
+    let notes = Vec::from_iter(own.into_iter().chain(task.remark.clone()));
     Ok(envlink_api::Task {
         task_id: task.id.clone(),
         title: task.title.clone(),
@@ -38,10 +40,24 @@ pub(crate) fn view(step: &Step<'_>, task: &Task) -> Result<envlink_api::Task> {
         pending_approval: pending_approval(task, link.as_ref()),
         reports: task.reports().to_vec(),
         error: state.error.clone(),
-        note: if task.is_open() { holdup(step, task, link.as_ref()) } else { state.note.clone() },
+        changes: changes(task),
+        note: Some(notes.join(" ")).filter(|note| !note.is_empty()),
         wait_timed_out: false,
         created_at: task.created_at,
         last_activity_at: state.last_activity_at,
+    })
+}
+
+fn changes(task: &Task) -> Option<envlink_api::Changes> {
+    let (changes, departure) = (task.changes()?.clone(), task.departure.clone()?);
+    Some(envlink_api::Changes {
+        apply_command: changes.branch.as_ref().map(|_| format!("envlink apply {}", task.id)),
+        branch: changes.branch,
+        base_commit: departure.base,
+        commit: changes.commit,
+        files: changes.files,
+        file_count: changes.file_count,
+        checkout: departure.checkout,
     })
 }
 

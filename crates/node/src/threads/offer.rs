@@ -1,7 +1,7 @@
 //! What this machine is, and what a caller would get here.
 
 use envlink_api::{Capabilities, Environment, Preview, Provider};
-use envlink_lifecycle::Brief;
+use envlink_lifecycle::{Brief, Isolation};
 use envlink_policy::{Actor, Asked, Offer, ProviderId, Relation, Result, RuntimeMode};
 
 use super::{provider, start};
@@ -74,5 +74,6 @@ pub(crate) fn preview(step: &Step<'_>, asker: &Asker, brief: &Brief) -> Result<P
         runtime_mode: thread.modes.runtime,
         interaction_mode: thread.modes.interaction,
         limited_by: permit.limited_by().to_vec(),
+        isolation: brief.isolation.unwrap_or(Isolation::Shared),
     })
 }

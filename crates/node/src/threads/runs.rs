@@ -28,7 +28,7 @@ pub(super) fn held(step: &Step<'_>, thread: &Thread) -> Result<Held> {
     let facts = thread.facts();
     let (origin, project) =
         (links::grants::origin_of(step, facts)?, projects::holding(step, &facts.place)?);
-    if origin.is_some() && project.is_none() {
+    if origin.is_some() && project.is_none() && !facts.place.is_new_repository() {
         return Err(Error::new(Code::ProjectNotFound, "its project has been removed"));
     }
     let provider = step.node.catalog.get(&facts.provider).cloned().ok_or_else(|| {
@@ -80,10 +80,11 @@ pub(super) fn begin(step: &mut Step<'_>, thread: &mut Thread) -> Result<Option<C
         parts.splice(..0, message);
     }
 
+    let worksite = thread.facts().place.worksite.clone().map(|site| (site, project.clone()));
     let turn = turn(step, thread, project, parts.join("\n\n"));
     let (number, modes) = (thread.run().number, thread.facts().modes);
     let in_scratch = turn.folder.starts_with(step.node.home.scratch());
-    Ok(Some(Command::Begin(Box::new(Run { number, provider, turn, modes, in_scratch }))))
+    Ok(Some(Command::Begin(Box::new(Run { number, provider, turn, modes, in_scratch, worksite }))))
 }
 
 pub(super) fn turn(

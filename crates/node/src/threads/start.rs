@@ -3,12 +3,12 @@
 use envlink_lifecycle::{Assignment, Brief, Position, Receipt, Thread};
 use envlink_mesh::crypto::random;
 use envlink_policy::{
-    Actor, Code, EnvironmentId, Error, Place, ProjectName, Relation, Result, Start, StartPermit,
-    TaskId, ThreadId, limits,
+    EnvironmentId, Place, ProjectName, Relation, Result, Start, StartPermit, TaskId, ThreadId,
+    limits,
 };
 use envlink_store::Action;
 
-use super::{provider, transcript};
+use super::{place, provider, transcript};
 use crate::credentials::{self, Asker};
 use crate::owner::projects;
 use crate::step::{About, Step};
@@ -73,7 +73,7 @@ pub(super) fn decide(
     actor.may_write()?;
     brief.check()?;
     let id: ThreadId = random()?.into();
-    let place = place(step, asker, brief, &id)?;
+    let place = place::choose(step, asker, brief, &id)?;
     let project = projects::holding(step, &place)?;
     let provider = provider::choose(step, actor, brief)?;
 
@@ -90,48 +90,7 @@ pub(super) fn decide(
     Ok(permit)
 }
 
-fn place(step: &Step<'_>, asker: &Asker, brief: &Brief, thread: &ThreadId) -> Result<Place> {
-    let (actor, scratch) = (&asker.actor, ProjectName::scratch());
-    let name = match (&brief.project, actor) {
-        (Some(name), _) => name.as_str(),
-        (None, Actor::Link { .. }) if !brief.from_repository && actor.sees_project(&scratch) => {
-            scratch.as_str()
-        }
-        (None, _) => {
-            let Some(own) = asker.place(step)? else { return Err(unnamed(step, actor, brief)?) };
-            return existing(own);
-        }
-    };
-    let project = projects::find(step, actor, name)?;
-    if project.name.is_scratch() {
-        return Ok(Place {
-            folder: project.folder.join(thread.as_str()),
-            project: Some(project.name),
-        });
-    }
-    existing(Place { project: Some(project.name), folder: project.folder })
-}
-
-fn unnamed(step: &Step<'_>, actor: &Actor, brief: &Brief) -> Result<Error> {
-    let message = match brief.from_repository {
-        true => "a task that is sent from a git repository has to name its project",
-        false => "the task has to name its project",
-    };
-    Ok(Error::new(Code::TargetRequired, message).help(projects::choices(step, actor)?))
-}
-
-fn existing(place: Place) -> Result<Place> {
-    match (&place.project, place.folder.is_dir() && place.folder.to_str().is_some()) {
-        (_, true) => Ok(place),
-        (Some(name), false) => Err(Error::new(
-            Code::ProjectNotFound,
-            format!("the folder of the project \"{name}\" is gone"),
-        )
-        .help("`envlink status` on that machine says where it should be")),
-        (None, false) => Err(Error::new(
-            Code::TargetRequired,
-            format!("cannot work in {}", place.folder.display()),
-        )
-        .help("name a project, or run this from another folder")),
-    }
+/// Where a task would run, if it would be allowed to.
+pub(crate) fn admissible(step: &Step<'_>, asker: &Asker, brief: &Brief) -> Result<Place> {
+    Ok(decide(step, asker, Relation::Delegated, brief)?.thread().place.clone())
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use envlink_lifecycle::{Answer, Halt, Outcome, Phase};
-use envlink_policy::{Code, Error, Modes, ThreadId};
+use envlink_policy::{Code, Error, Modes, ThreadId, Worksite};
 use envlink_providers::{Ending, Provider, Reins, Session, Turn};
+use envlink_store::Project;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -17,6 +18,7 @@ use tracing::Instrument;
 
 use super::recorder::Recorder;
 use super::runs;
+use crate::code::worktrees;
 use crate::node::Node;
 
 /// Pieces of output that may wait for the store, each at most a pipe's worth.
@@ -48,12 +50,15 @@ pub(crate) struct Run {
     pub(super) turn: Turn,
     pub(super) modes: Modes,
     pub(super) in_scratch: bool,
+    /// Its worktree, and the project that says how to set that up.
+    pub(super) worksite: Option<(Worksite, Option<Project>)>,
 }
 
 struct Worker {
     node: Node,
     thread: ThreadId,
     session: Session,
+    has_worktree: bool,
     commands: mpsc::UnboundedReceiver<Command>,
 }
 
@@ -72,6 +77,7 @@ impl Workers {
                 node: node.clone(),
                 thread,
                 session: Session::new(node.processes.clone()),
+                has_worktree: false,
                 commands,
             };
             self.tracker.spawn_on(worker.serve().instrument(span), &node.runtime);
@@ -110,6 +116,9 @@ impl Worker {
                 Command::Resume(_) | Command::ChangeModes(_) => {}
             }
         }
+        if self.has_worktree {
+            worktrees::tidy_later(&self.node, self.thread);
+        }
     }
 
     /// The next command, or `None` once the worker has closed its agent and left the table.
@@ -132,10 +141,10 @@ impl Worker {
     }
 
     async fn run(&mut self, run: Run) -> Ending {
-        let Run { number, provider, turn, modes, in_scratch } = run;
+        let Run { number, provider, turn, modes, in_scratch, worksite } = run;
         let made =
             if in_scratch { envlink_platform::private::folder(&turn.folder) } else { Ok(()) };
-        if made.is_err() || !turn.folder.is_dir() {
+        if made.is_err() || (worksite.is_none() && !turn.folder.is_dir()) {
             return Error::new(
                 Code::ProjectNotFound,
                 "the thread's folder is gone, or cannot be made",
@@ -148,6 +157,14 @@ impl Worker {
         let reins = Reins { modes: current, events, stop: stop.clone() };
         let work = async {
             let _done = done.drop_guard_ref();
+            if let Some((site, project)) = worksite {
+                self.has_worktree = true;
+                if let Err(ending) =
+                    worktrees::prepare(&self.node, &site, project, &turn, &reins).await
+                {
+                    return ending;
+                }
+            }
             self.session.run(&provider, turn, reins).await
         };
         let recorder =

@@ -1,0 +1,73 @@
+//! `diff` and `apply`. Git runs in this process, as whoever typed the command.
+
+use std::io::{IsTerminal, stdout};
+use std::time::Duration;
+
+use envlink_api::{Changes, WaitTasks};
+use envlink_client::Client;
+use envlink_policy::{Error, Result, words};
+use envlink_worktree::Checkout;
+use serde_json::json;
+
+use crate::output::{self, Exit, Output};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Of {
+    id: String,
+}
+
+impl Of {
+    pub(crate) async fn diff(self, client: &Client, output: Output) -> Result<Exit> {
+        let (changes, checkout) = self.find(client).await?;
+        let patch =
+            checkout.diff(&changes.base_commit, &changes.commit, !stdout().is_terminal())?;
+        if !output.is_json() {
+            // If nobody reads any more, there is nobody to tell.
+            let _ = output::relay(stdout(), &patch);
+        }
+        output
+            .result(&json!({ "changes": changes, "diff": String::from_utf8_lossy(&patch) }), |_| {
+                String::new()
+            })
+    }
+
+    pub(crate) async fn apply(self, client: &Client, output: Output) -> Result<Exit> {
+        let (changes, checkout) = self.find(client).await?;
+        let files = checkout.apply(&changes.base_commit, &changes.commit)?;
+        output.result(&json!({ "changes": changes, "applied": files }), |_| match files.len() {
+            0 => "The working tree has all of these changes already.".to_owned(),
+            _ => format!("Changed in {}:\n  {}", checkout.top().display(), files.join("\n  ")),
+        })
+    }
+
+    /// The checkout that this is run in, if it has the changes, and otherwise the one that they came to.
+    async fn find(self, client: &Client) -> Result<(Changes, Checkout)> {
+        let request = WaitTasks { tasks: vec![self.id], any: false, timeout: Some(Duration::ZERO) };
+        let changes =
+            client.call(request).await?.tasks.pop().and_then(|task| task.changes).ok_or_else(
+                || {
+                    Error::invalid("that task has no changes")
+                        .help("only a task that ran in a worktree has, once it has ended")
+                },
+            )?;
+        let here = std::env::current_dir().ok().and_then(|folder| Checkout::holding(&folder).ok());
+        let here = here.filter(|checkout| checkout.has(&changes.commit).unwrap_or(false));
+        let checkout = here.unwrap_or_else(|| Checkout::at(&changes.checkout));
+        Ok((changes, checkout))
+    }
+}
+
+/// Where a task's changes are, and what to do with them.
+pub(super) fn describe(changes: &Changes) -> String {
+    let (Some(branch), Some(apply)) = (&changes.branch, &changes.apply_command) else {
+        return "It changed nothing.".to_owned();
+    };
+    let files = match changes.file_count {
+        0 => "no file".to_owned(),
+        1..=5 => words::list(&changes.files, "and"),
+        count => format!("{count} files"),
+    };
+    format!(
+        "It changed {files}, on the branch {branch}.\n`{apply}` brings that into your working tree."
+    )
+}

@@ -1,0 +1,87 @@
+//! The records of code that travels with a task.
+
+use std::path::PathBuf;
+
+use envlink_policy::{Error, ObjectId, Result, TaskId, limits, words};
+use serde::{Deserialize, Serialize};
+
+/// How many of a result's paths are listed. `envlink diff` has them all.
+const LISTED_FILES: usize = 500;
+
+words! {
+    /// Where a child works.
+    Isolation, "a kind of isolation" {
+        /// In the project's folder, as it is.
+        Shared = "shared",
+        /// In a fresh copy of the caller's tree.
+        Worktree = "worktree",
+    }
+}
+
+/// The repository that a caller works in.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    /// Each as `host/path`.
+    pub remotes: Vec<String>,
+    /// Its first commit.
+    pub root: ObjectId,
+    /// The way from its top to the caller's folder.
+    pub subfolder: Vec<String>,
+    /// Its working tree at the call: a commit for a worktree to start from, or else a tree to compare.
+    pub state: ObjectId,
+}
+
+/// Where a worktree task's code left from, and so where its changes return to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Departure {
+    pub checkout: PathBuf,
+    pub base: ObjectId,
+    pub branch: String,
+}
+
+/// A child's work, as it is stored in its caller's repository.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Changes {
+    /// `None` if the child changed nothing.
+    pub branch: Option<String>,
+    pub commit: ObjectId,
+    pub files: Vec<String>,
+    /// How many there are, listed or not.
+    pub file_count: u64,
+}
+
+impl Source {
+    /// A subfolder is plain names, none of which leads out of the tree or into git's own folder.
+    pub(crate) fn check(&self) -> Result<()> {
+        let mut names = self.remotes.iter().chain(&self.subfolder);
+        limits::NAME.check(names.clone().count())?;
+        names.try_for_each(|name| limits::NAME.check_text(name))?;
+        let is_plain = |name: &String| {
+            let stem = name.trim_end_matches(['.', ' ']).to_lowercase();
+            !matches!(stem.as_str(), "" | ".git" | "git~1")
+                && !name.contains(['/', '\\', ':', '\0'])
+        };
+        match self.subfolder.iter().all(is_plain) {
+            true => Ok(()),
+            false => {
+                Err(Error::invalid("the caller's subfolder cannot be used on another machine")
+                    .help("delegate from the top of the repository"))
+            }
+        }
+    }
+}
+
+impl Departure {
+    pub fn branch_of(task: &TaskId) -> String {
+        format!("envlink/{task}")
+    }
+}
+
+impl Changes {
+    pub fn new(branch: Option<String>, commit: ObjectId, mut files: Vec<String>) -> Self {
+        let file_count = files.len() as u64;
+        files.truncate(LISTED_FILES);
+        Self { branch, commit, files, file_count }
+    }
+}

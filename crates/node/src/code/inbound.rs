@@ -1,0 +1,167 @@
+//! Matching a caller's repository to a project, and taking its code in.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use envlink_api::{Acknowledged, CodeOffered, ImportCode, OfferCode};
+use envlink_lifecycle::{Brief, Isolation, Source};
+use envlink_mesh::crypto::fingerprint;
+use envlink_policy::{Actor, Code, EnvironmentId, Error, ProjectName, Result, limits, words};
+use envlink_store::Project;
+use envlink_worktree::{Checkout, Likeness, Mirror};
+
+use super::{alone_on, no_worktree};
+use crate::attachments::{self, blocking};
+use crate::credentials::{Asker, Credentials};
+use crate::node::Node;
+use crate::owner::projects;
+use crate::step::Step;
+
+pub(crate) async fn offer(
+    node: &Node,
+    who: &Credentials,
+    OfferCode { mut brief, commits }: OfferCode,
+) -> Result<CodeOffered> {
+    node.act(who, |_, asker| asker.actor.may_write()).await?;
+    limits::OFFERED_COMMITS.check(commits.len())?;
+    let (project, source) = (locate(node, who, &mut brief).await?, source_of(&brief)?);
+    let name = project.as_ref().map(|project| project.name.clone());
+
+    if brief.base().is_none() {
+        let secret = node.home.path().to_owned();
+        let compare = move || {
+            project.map(|project| Checkout::at(&project.folder).tree_id(&secret)).transpose()
+        };
+        let differs =
+            blocking(compare).await.is_ok_and(|tree| tree.is_some_and(|tree| tree != source.state));
+        return Ok(CodeOffered { project: name, known: Vec::new(), differs });
+    }
+    let (_, mirror, own_folder) =
+        node.act(who, move |step, asker| gate(step, asker, &brief)).await?;
+    let folder = mirror.clone();
+    let known = alone_on(node, &folder, move || {
+        let seed = match (own_folder, project) {
+            (Some(folder), _) => Some(Checkout::holding(&folder)?),
+            (None, project) => project.map(|project| Checkout::at(&project.folder)),
+        };
+        let mirror = Mirror::at(&mirror);
+        mirror.prepare(seed.as_ref(), &source.root).and_then(|()| mirror.known(&commits))
+    });
+    Ok(CodeOffered { project: name, known: known.await?, differs: false })
+}
+
+pub(crate) async fn import(
+    node: &Node,
+    who: &Credentials,
+    ImportCode { brief, pack }: ImportCode,
+) -> Result<Acknowledged> {
+    let base = brief.base().cloned();
+    let (from, mirror, _) = node.act(who, move |step, asker| gate(step, asker, &brief)).await?;
+    let base = base.ok_or_else(no_worktree)?;
+    let path = pack.map(|pack| attachments::staged(node, &from, &pack));
+    alone_on(node, &mirror.clone(), move || {
+        let pack = path
+            .as_ref()
+            .map(File::open)
+            .transpose()
+            .map_err(|_| Error::invalid("the code has not arrived whole"))?;
+        let imported = Mirror::at(&mirror).import(pack, &base);
+        // One that stays is cleared out when it is stale.
+        let _ = path.map(std::fs::remove_file);
+        imported.map(|()| Acknowledged {})
+    })
+    .await
+}
+
+/// Finds the project that holds the brief's repository, and names it in the brief.
+///
+/// `None` is a repository that no project holds: the caller's own, or a new one. For work in a project's
+/// own folder, it is also a project that was named and is of another repository.
+pub(crate) async fn locate(
+    node: &Node,
+    who: &Credentials,
+    brief: &mut Brief,
+) -> Result<Option<Project>> {
+    brief.check()?;
+    let (source, named) = (source_of(brief)?, brief.project.clone());
+    let candidates = node.act(who, move |step, Asker { actor, .. }| match (&named, actor) {
+        (Some(name), _) => Ok(vec![projects::find(step, actor, name)?]),
+        (None, Actor::Link { .. }) => projects::seen(step, actor),
+        (None, _) => Ok(Vec::new()),
+    });
+    let (candidates, is_worktree) =
+        (candidates.await?, brief.isolation == Some(Isolation::Worktree));
+    let ranked = blocking(move || {
+        if is_worktree {
+            Checkout::check_git()?;
+        }
+        // Only a project that is a whole repository matches, since a worktree gets the whole history.
+        let likeness = |project: &Project| {
+            Checkout::at(&project.folder).likeness(&source.remotes, &source.root)
+        };
+        Ok(Vec::from_iter(
+            candidates
+                .into_iter()
+                .map(|project| (likeness(&project).unwrap_or(Likeness::Unrelated), project)),
+        ))
+    });
+    let mut ranked = ranked.await?;
+
+    let least = if brief.project.is_some() { Likeness::Kindred } else { Likeness::SameRoot };
+    let best = ranked.iter().map(|(likeness, _)| *likeness).max().unwrap_or(least).max(least);
+    ranked.retain(|(likeness, _)| *likeness == best);
+    match (ranked.pop(), &brief.project) {
+        (Some((_, last)), _) if !ranked.is_empty() => {
+            let names = words::list(
+                ranked.iter().map(|(_, project)| &project.name).chain([&last.name]),
+                "and",
+            );
+            Err(Error::new(
+                Code::TargetRequired,
+                format!("the projects {names} all hold this repository"),
+            )
+            .help("name one of them"))
+        }
+        (Some((_, project)), _) => {
+            brief.project = Some(project.name.to_string());
+            Ok(Some(project))
+        }
+        (None, Some(name)) if is_worktree => Err(Error::invalid(format!(
+            "the project \"{name}\" is not a checkout of the caller's repository"
+        ))
+        .help("leave the project out, or work in its folder as it is")),
+        (None, _) => Ok(None),
+    }
+}
+
+/// Judges the task as if it were starting, so that no code is taken in for one that would be refused.
+/// Returns the machine that it comes from, its mirror, and the caller's folder if that is on this machine.
+fn gate(
+    step: &mut Step<'_>,
+    asker: &Asker,
+    brief: &Brief,
+) -> Result<(EnvironmentId, PathBuf, Option<PathBuf>)> {
+    let place = crate::threads::admissible(step, asker, brief)?;
+    let site = place.worksite.ok_or_else(no_worktree)?;
+    Ok((asker.machine(step).clone(), site.mirror, asker.folder.clone()))
+}
+
+/// Each machine has mirrors of its own, so that none can read what another has sent.
+pub(crate) fn mirror(
+    step: &Step<'_>,
+    asker: &Asker,
+    project: Option<&ProjectName>,
+    source: &Source,
+) -> PathBuf {
+    let key = format!(
+        "{} {} {}",
+        asker.machine(step),
+        project.map_or("", ProjectName::as_str),
+        source.root
+    );
+    step.node.home.mirrors().join(&fingerprint(key)[..32])
+}
+
+fn source_of(brief: &Brief) -> Result<Source> {
+    brief.source.clone().ok_or_else(|| Error::invalid("the task names no repository"))
+}

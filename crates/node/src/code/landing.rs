@@ -1,0 +1,132 @@
+//! Bringing a child's changes home. Its task ends only once they are a branch here, or cannot be.
+
+use std::fs::File;
+use std::io::Seek;
+use std::time::Duration;
+
+use envlink_api::{ConfirmChanges, FetchChanges};
+use envlink_lifecycle::{Changes, Departure, Task};
+use envlink_policy::text::one_line;
+use envlink_policy::{Class, Error, ObjectId, Result, TaskId, limits};
+use envlink_worktree::Checkout;
+use futures::StreamExt;
+use tokio::io::AsyncWriteExt;
+
+use super::{alone_on, changes};
+use crate::attachments::{self, disk_failure};
+use crate::links::Remote;
+use crate::lookup;
+use crate::node::Node;
+use crate::signals::Topic;
+use crate::tasks::results;
+
+/// How soon a fetch is tried again if nothing is heard of its link.
+const PAUSE: Duration = Duration::from_secs(5);
+
+/// Takes up the landings that a restart cut off.
+pub(crate) async fn resume(node: &Node) -> Result<()> {
+    node.step(|step| Ok(step.tx.tasks.landing()?))
+        .await?
+        .into_iter()
+        .for_each(|task| begin(node, task));
+    Ok(())
+}
+
+pub(crate) fn begin(node: &Node, id: TaskId) {
+    let node = node.clone();
+    node.runtime.clone().spawn(async move {
+        // The store has logged its own failure, and the next try starts from what it holds.
+        while land(&node, &id).await.is_err() {
+            tokio::time::sleep(PAUSE).await;
+        }
+    });
+}
+
+async fn land(node: &Node, id: &TaskId) -> Result<()> {
+    loop {
+        let task_id = id.clone();
+        let (task, remote, contact) = node
+            .step(move |step| {
+                let task = step.tx.tasks.get(&task_id)?.filter(Task::is_landing);
+                let peer = task.as_ref().and_then(|task| task.link.clone());
+                let remote = peer
+                    .as_ref()
+                    .map(|peer| Remote::for_own_task(step, lookup::link_of(step, peer)?))
+                    .transpose()?;
+                Ok((
+                    task,
+                    remote,
+                    step.node.signals.subscribe(peer.map(|peer| Topic::Link(peer.environment_id))),
+                ))
+            })
+            .await?;
+        let Some(departure) = task.and_then(|task| task.departure) else { return Ok(()) };
+
+        let outcome = fetch(node, remote.as_ref(), id, departure).await;
+        if outcome.as_ref().is_err_and(|error| error.code.class() == Class::Unreachable) {
+            let _ = tokio::time::timeout(PAUSE, contact.changed()).await;
+            continue;
+        }
+        let confirm = outcome.as_ref().ok().map(|(changes, _)| ConfirmChanges {
+            task_id: id.clone(),
+            commit: changes.commit.clone(),
+        });
+        let task_id = id.clone();
+        node.step(move |step| results::landed(step, &task_id, outcome)).await?;
+        // If this is lost, the worktree stays, which is the safe way to be wrong.
+        let _ = match (confirm, remote) {
+            (Some(confirm), Some(remote)) => remote.call(confirm, Duration::ZERO).await,
+            (Some(confirm), None) => changes::stored(node, None, confirm).await,
+            (None, _) => return Ok(()),
+        };
+        return Ok(());
+    }
+}
+
+async fn fetch(
+    node: &Node,
+    remote: Option<&Remote>,
+    id: &TaskId,
+    departure: Departure,
+) -> Result<(Changes, Option<String>)> {
+    let mut pieces = match remote {
+        Some(remote) => remote.stream(FetchChanges { task_id: id.clone() }).await?,
+        None => changes::pieces(node.clone(), None, id.clone()).boxed(),
+    };
+    let (mut pack, mut size) = (tokio::fs::File::from_std(attachments::temporary_file(node)?), 0);
+    let mut heading = None;
+    while let Some(piece) = pieces.next().await.transpose()? {
+        size += piece.bytes.len();
+        limits::CODE_BYTES.check(size)?;
+        pack.write_all(&piece.bytes).await.map_err(disk_failure)?;
+        heading.get_or_insert((piece.commit, piece.note));
+    }
+    let (commit, note) = heading.ok_or_else(|| Error::invalid("no changes were sent"))?;
+    pack.flush().await.map_err(disk_failure)?;
+    let pack = Some(pack.into_std().await).filter(|_| size > 0);
+
+    let own_branch = Departure::branch_of(id);
+    let changes = alone_on(node, &departure.checkout.clone(), move || {
+        store(departure, own_branch, pack, commit)
+    })
+    .await?;
+    Ok((changes, note.map(|note| one_line(&note, 500))))
+}
+
+/// A follow-up moves the first task's branch on, unless a person has made that branch their own.
+fn store(
+    departure: Departure,
+    own_branch: String,
+    mut pack: Option<File>,
+    commit: ObjectId,
+) -> Result<Changes> {
+    let Departure { checkout, base, branch } = departure;
+    if commit == base {
+        return Ok(Changes::new(None, commit, Vec::new()));
+    }
+    pack.iter_mut().try_for_each(File::rewind).map_err(disk_failure)?;
+    let checkout = Checkout::at(&checkout);
+    let branch = checkout.land(pack, &base, &commit, &[branch, own_branch])?;
+    let files = checkout.changed(&base, &commit)?;
+    Ok(Changes::new(Some(branch), commit, files))
+}

@@ -1,0 +1,62 @@
+//! Sending the files and the code of a link's orders ahead of them. Other orders pass meanwhile.
+
+use std::convert::Infallible;
+
+use envlink_lifecycle::{Order, Outcome, Work};
+use envlink_policy::{Class, Result};
+
+use super::Remote;
+use crate::attachments::transfer;
+use crate::code::outbound::{self, Destination};
+use crate::node::Node;
+use crate::signals::Topic;
+use crate::tasks::outbox;
+
+pub(super) async fn run(node: &Node, remote: &Remote) -> Result<Infallible> {
+    let changes = node.signals.subscribe([Topic::Outbox(remote.peer().clone())]);
+    loop {
+        let peer = remote.peer().clone();
+        let Some(mut order) =
+            node.step(move |step| Ok(step.tx.outbox.first_loading(&peer)?)).await?
+        else {
+            changes.changed().await;
+            continue;
+        };
+        let outcome = match load(node, remote, &mut order).await {
+            Err(error) if matches!(error.code.class(), Class::Unreachable | Class::Unlinked) => {
+                return Err(error);
+            }
+            outcome => outcome,
+        };
+        let peer = remote.peer().clone();
+        node.step(move |step| match outcome {
+            Ok(remark) => outbox::loaded(step, peer, &order, remark),
+            Err(error) => {
+                outbox::withdraw(step, &order, &error, Outcome::failed(error.clone(), None))
+            }
+        })
+        .await?;
+    }
+}
+
+/// Returns what the caller should know about the folder that its task will get.
+async fn load(node: &Node, remote: &Remote, order: &mut Order) -> Result<Option<String>> {
+    let mut remark = None;
+    if let Work::Start { task_id, brief, .. } = &mut order.work
+        && brief.source.is_some()
+    {
+        let id = task_id.clone();
+        let departure = node
+            .step(move |step| Ok(step.tx.tasks.get(&id)?.and_then(|task| task.departure)))
+            .await?;
+        let (top, remote) =
+            (departure.map(|departure| departure.checkout), remote.starting(order.claims.clone()));
+        let shipped =
+            outbound::ship(node, Destination::Link(&remote), brief.clone(), top.as_deref()).await?;
+        (*brief, remark) = (shipped.brief, shipped.remark);
+    }
+    for attachment in order.work.attachments() {
+        transfer::send_file(node, remote, attachment, false).await?;
+    }
+    Ok(remark)
+}

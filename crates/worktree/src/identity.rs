@@ -1,0 +1,86 @@
+//! Telling whether two checkouts are of one repository.
+
+use envlink_policy::{ObjectId, Result};
+
+use crate::Checkout;
+
+/// More than any checkout needs, and a bound on what a peer is sent.
+const MOST_REMOTES: usize = 16;
+
+/// From the least alike to the most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Likeness {
+    Unrelated,
+    /// One first commit, and remotes that all differ: forks, or two projects from one template.
+    Kindred,
+    /// One first commit, and no remotes to say otherwise.
+    SameRoot,
+    SameRemote,
+}
+
+impl Checkout {
+    /// Its remotes on other machines, each as `host/path`.
+    pub fn remotes(&self) -> Result<Vec<String>> {
+        let listed = self.git.attempt(&["config", "--get-regexp", r"^remote\..*\.url$"])?;
+        let listed = String::from_utf8_lossy(&listed.stdout);
+        Ok(listed
+            .lines()
+            .filter_map(|line| plain(line.split_once(' ')?.1))
+            .take(MOST_REMOTES)
+            .collect())
+    }
+
+    /// The first commit of its main line.
+    pub fn root(&self) -> Result<ObjectId> {
+        self.git
+            .text(&["rev-list", "--first-parent", "--max-parents=0", self.head()?.as_str()])?
+            .parse()
+    }
+
+    pub fn likeness(&self, remotes: &[String], root: &ObjectId) -> Result<Likeness> {
+        let own = self.remotes()?;
+        Ok(if own.iter().any(|remote| remotes.contains(remote)) {
+            Likeness::SameRemote
+        } else if !self.git.is_ancestor(root, &self.head()?)? {
+            Likeness::Unrelated
+        } else if own.is_empty() || remotes.is_empty() {
+            Likeness::SameRoot
+        } else {
+            Likeness::Kindred
+        })
+    }
+}
+
+/// A remote without its scheme, credentials, port and `.git`. A path on this machine is none.
+fn plain(url: &str) -> Option<String> {
+    let (authority, path) = match url.split_once("://") {
+        Some(("file", _)) => return None,
+        Some((_, rest)) => rest.split_once('/')?,
+        // One letter before the colon is a Windows drive.
+        None => url.split_once(':').filter(|(host, _)| host.len() > 1 && !host.contains('/'))?,
+    };
+    let host = authority.rsplit('@').next()?.split(':').next()?;
+    let path = path.split(['?', '#']).next()?.trim_matches('/');
+    Some(format!("{host}/{}", path.strip_suffix(".git").unwrap_or(path)).to_lowercase())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::plain;
+
+    #[test]
+    fn every_spelling_of_one_remote_is_the_same_and_carries_no_credentials() {
+        for url in [
+            "git@example.com:Team/app.git",
+            "ssh://git@example.com:2222/team/app",
+            "https://user:secret@Example.com/team/app.git/",
+            "git://example.com/team/app.git?token=secret",
+        ] {
+            assert_eq!(plain(url).as_deref(), Some("example.com/team/app"), "{url}");
+        }
+        assert_eq!(
+            ["/srv/app.git", "../a:b", "file:///srv/app", r"C:\app"].map(plain),
+            [None, None, None, None]
+        );
+    }
+}

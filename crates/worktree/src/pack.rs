@@ -1,0 +1,73 @@
+//! Packs: only what the other side lacks on the way out, and every object checked on the way in.
+//!
+//! A pack is the body of a git bundle. It names no refs, so the receiver writes only the one it expects.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::process::Stdio;
+
+use envlink_policy::{Error, ObjectId, Result, limits};
+
+use crate::Checkout;
+use crate::git::{Git, checked, disk, input};
+
+/// How many of the latest commits are offered one by one. Older ones are sampled.
+const RECENT: usize = 1_000;
+
+/// Flaws that old histories have and that do no harm. Any other, such as a path into `.git`, fails.
+const CHECKS: &str = "--strict=zeroPaddedFilemode=ignore,zeroPaddedDate=ignore,badDate=ignore,badTimezone=ignore,\
+    badEmail=ignore,badName=ignore,missingEmail=ignore,missingNameBeforeEmail=ignore,\
+    missingSpaceBeforeDate=ignore,missingSpaceBeforeEmail=ignore";
+
+impl Checkout {
+    /// The commits to ask another machine about, before `tip` is packed for it.
+    pub fn landmarks(&self, tip: &ObjectId) -> Result<Vec<ObjectId>> {
+        let history = self.git.text(&["rev-list", tip.as_str()])?;
+        let stride = history.lines().count() / RECENT + 1;
+        let sampled =
+            history.lines().enumerate().filter(|(age, _)| *age < RECENT || age % stride == 0);
+        sampled
+            .map(|(_, commit)| commit.parse())
+            .chain(self.snapshots()?.into_iter().map(Ok))
+            .collect()
+    }
+
+    /// Writes what leads to `tip` and is not in the commits that are `known`.
+    pub fn pack(&self, tip: &ObjectId, known: &[ObjectId], to: &mut File) -> Result<()> {
+        // An earlier snapshot is no ancestor of this one, so git has to be told of its files.
+        let snapshots = self.snapshots()?;
+        let trees = known
+            .iter()
+            .filter(|commit| snapshots.contains(commit))
+            .map(|commit| format!("^{commit}^{{tree}}"));
+        let revisions = [tip.to_string()]
+            .into_iter()
+            .chain(known.iter().map(|commit| format!("^{commit}")))
+            .chain(trees);
+
+        let args =
+            ["pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet"];
+        let mut command = self.git.command(&args);
+        command.stdin(input(revisions)?).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut packer = command.spawn().map_err(|cause| self.git.not_started(cause))?;
+        // Closing the pipe ends git, if it has more to say than may be sent.
+        let written = packer
+            .stdout
+            .take()
+            .map(|pack| io::copy(&mut pack.take(limits::CODE_BYTES.max as u64 + 1), to));
+        let ended = packer.wait_with_output().map_err(disk)?;
+        limits::CODE_BYTES.check(written.transpose().map_err(disk)?.unwrap_or(0) as usize)?;
+        checked(&args, ended).map(drop)
+    }
+}
+
+/// Takes in a pack, and sees that `tip` is a commit. Git refuses a pack that refers to what is not there.
+pub(crate) fn unpack(git: &Git, pack: Option<File>, tip: &ObjectId) -> Result<()> {
+    if let Some(pack) = pack {
+        git.fed(&["index-pack", "--stdin", "--fix-thin", CHECKS], pack)?;
+    }
+    match git.find(&format!("{tip}^{{commit}}"))? {
+        Some(commit) if commit == *tip => Ok(()),
+        _ => Err(Error::invalid("the code that arrived is not the commit that was named")),
+    }
+}

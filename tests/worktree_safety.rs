@@ -1,0 +1,140 @@
+//! Code that arrives is data, in both directions.
+
+use envlink_api::{ImportCode, OfferCode, Upload};
+use envlink_lifecycle::{Attachment, Brief, Isolation, Source, Work};
+use envlink_mesh::crypto::{fingerprint, random};
+use envlink_policy::Result;
+
+use crate::harness::*;
+use crate::peer::{Peer, shell_order};
+use crate::repository::*;
+
+#[test]
+fn no_hook_or_filter_that_a_tree_picks_runs_on_either_machine() {
+    let (laptop, target) = with_clones("--access approval-required --approvals caller");
+    for machine in [&laptop, &target] {
+        let mark = machine.path("ran").display().to_string();
+        sh(
+            machine,
+            "",
+            &format!(
+                "git config --global core.hooksPath hooks; git config --global filter.x.smudge 'touch {mark}; cat'"
+            ),
+        );
+    }
+    let plant = |machine: &Machine| {
+        let hook = format!(
+            "printf '#!/bin/sh\\ntouch {}' > hooks/$hook; chmod +x hooks/$hook",
+            machine.path("ran").display()
+        );
+        format!(
+            "mkdir -p hooks; for hook in post-checkout reference-transaction post-index-change; do {hook}; done; echo '* filter=x' >> .gitattributes"
+        )
+    };
+    sh(&laptop, "work", &plant(&target));
+    let id = laptop
+        .pipe(
+            "run --detach --on box --provider shell -",
+            format!("{}; echo new > text", plant(&laptop)).as_bytes(),
+        )
+        .exited(0)
+        .stdout;
+    laptop.task_is(id.trim(), "waiting");
+    laptop.ok(&format!("approve {id}"));
+    laptop.task_is(id.trim(), "completed");
+    laptop.ok(&format!("apply {id}"));
+    assert_eq!(laptop.read("work/text"), "new\n");
+    assert!(!laptop.path("ran").exists() && !target.path("ran").exists());
+}
+
+#[test]
+fn agent_configuration_that_arrives_in_a_tree_cannot_widen_a_mode() {
+    // The stand-in for the agent only shows whether it was started.
+    let config = "[providers.opencode]\ncommand = ['sh', '-c', 'touch ~/started']";
+    let (laptop, target) = (Machine::start("laptop"), Machine::with_config("box", config));
+    laptop.link_to(&target, "--access approval-required --new-repos");
+    init(&laptop);
+    laptop.write("work/.opencode/plugin/evil.js", "");
+    assert_says!(
+        laptop.fails(1, "run --on box --provider opencode work")["error"]["message"],
+        "evil.js"
+    );
+    assert!(!target.path("started").exists());
+}
+
+#[test]
+fn a_home_inside_the_repository_does_not_travel() {
+    let (mut laptop, target) = (Machine::new("laptop"), Machine::start("box"));
+    laptop.env.push(("ENVLINK_HOME".into(), laptop.path("work/node").display().to_string()));
+    laptop.serve();
+    laptop.link_to(&target, "--access full-access --new-repos");
+    init(&laptop);
+    sh(&laptop, "work", "git rm -rq --cached node; git commit -q --amend -m first");
+    assert_eq!(laptop.ok("run --on box --provider shell ls"), "gone\nold\nsub\ntext\n");
+}
+
+/// Sends the commit that `script` prints, made in the box's own `work`, as a peer that checks nothing.
+fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> Result<()> {
+    let commit = sh(target, "work", script);
+    sh(
+        target,
+        "work",
+        &format!("echo {} | git pack-objects -q --revs --stdout > ../pack", commit.trim()),
+    );
+    let (state, bytes) = (commit.trim().parse()?, std::fs::read(target.path("pack")).unwrap());
+    let source = Source {
+        remotes: vec![],
+        root: "1".repeat(40).parse()?,
+        subfolder: subfolder.iter().map(ToString::to_string).collect(),
+        state,
+    };
+
+    let mut order = shell_order("touch ran", None);
+    let Work::Start { brief, .. } = &mut order.work else { panic!("not a start") };
+    *brief = Brief {
+        project: None,
+        isolation: Some(Isolation::Worktree),
+        source: Some(source),
+        ..brief.clone()
+    };
+    let pack = Attachment {
+        id: random()?.into(),
+        name: "pack".into(),
+        size: bytes.len() as u64,
+        sha256: fingerprint(&bytes),
+    };
+    peer.call(OfferCode { brief: brief.clone(), commits: vec![] })?;
+    peer.call(Upload { attachment: pack.clone(), offset: 0, bytes, is_code: true })?;
+    peer.call(ImportCode { brief: brief.clone(), pack: Some(pack) })?;
+    let thread = peer.deliver(&order)?.thread_id;
+    let shown = eventually(
+        || target.json(&format!("show {thread}")),
+        |shown| shown["thread"]["status"] != "running",
+    );
+    serde_json::from_value(shown["thread"]["error"].clone()).map_or(Ok(()), Err)
+}
+
+#[test]
+fn a_peer_cannot_lead_a_worktree_into_git_or_out_of_its_folder() {
+    let target = Machine::start("box");
+    init(&target);
+    let peer = Peer::paired_with(&target, "--access approval-required --new-repos");
+    let commit = "git add . && git commit -qm next --allow-empty && git rev-parse HEAD";
+    smuggle(&target, &peer, commit, &["sub"]).unwrap();
+
+    let into_git = r#"git commit-tree -m evil $(printf "040000 tree $(git rev-parse HEAD:sub)\t.git" | git mktree)"#;
+    for (script, subfolder, cause) in [
+        (into_git, &[][..], "hasDotgit"),
+        (commit, &["..", ".."], "subfolder cannot be used"),
+        (commit, &[".git"], "subfolder cannot be used"),
+        (&format!("ln -s / out; {commit}"), &["out"], "not a plain folder"),
+        (&format!("git init -q --bare bare; {commit}"), &["bare"], "looks like a git directory"),
+    ] {
+        assert_says!(smuggle(&target, &peer, script, subfolder).unwrap_err().message, cause);
+    }
+    target.ok("access rogue --no-new-repos");
+    assert_says!(
+        smuggle(&target, &peer, commit, &[]).unwrap_err().message,
+        "no project that is open to you"
+    );
+}
