@@ -14,7 +14,7 @@ const CONFINED: &[(&str, &[&str])] = &[
     ("agent-client-protocol", &["providers"]),
     ("prost", &["api", "node"]),
     ("tonic", &["api", "client", "mesh", "node"]),
-    ("tokio", &["envlink", "mcp", "mesh", "node", "platform", "providers", "store"]),
+    ("tokio", &["client", "envlink", "mcp", "mesh", "node", "platform", "providers", "store"]),
 ];
 
 #[test]

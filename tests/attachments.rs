@@ -187,3 +187,14 @@ fn the_receiver_checks_the_hash_the_size_and_whose_file_it_is() {
     assert_eq!([deliver(&other), deliver(&peer)], [Err(Code::InvalidRequest), Ok(())]);
     assert_eq!(target.await_file("app/got"), "good\n");
 }
+
+#[test]
+fn an_attachment_that_cannot_be_stored_holds_up_no_other_order() {
+    let (laptop, _target) = linked("--access full-access");
+    laptop.write("work/file", "");
+    let task = laptop.json(&format!(
+        "run --attach file {ON_BOX} 'rm -r $ENVLINK_ATTACHMENTS; touch $ENVLINK_ATTACHMENTS'"
+    ));
+    assert_has!(laptop.fails(3, &format!("send {} true --attach file", text(&task["taskId"]))), { "code": "thread_not_sendable" });
+    laptop.ok(&format!("run {ON_BOX} true"));
+}

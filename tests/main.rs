@@ -23,6 +23,7 @@ mod delegating;
 mod delivery;
 mod hosting;
 mod identity;
+mod onward;
 mod pairing;
 mod races;
 mod reaching;

@@ -158,6 +158,7 @@ fn the_demo_tells_the_whole_story_and_cleans_up() {
     for line in [
         "laptop$ ssh box envlink invite --access approval-required | envlink link -",
         "box$ envlink approve",
+        " an uncommitted edit\n+and-a-line-from-box",
         "Hello from a file that only box has.",
         "error: the link to \"box\" was approved with approval-required access",
     ] {

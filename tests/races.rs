@@ -124,15 +124,16 @@ fn a_thread_that_is_raised_during_a_switch_of_provider_is_not_switched() {
 }
 
 #[test]
-fn a_message_for_a_task_that_ends_while_it_is_on_its_way_opens_a_task_of_its_own() {
-    let (laptop, mut target) = linked("--access full-access");
-    let first = laptop.detach(&format!("{ON_BOX} '{UNTIL_GO}'"));
-    let send = |laptop: &Machine| assert_has!(laptop.json(&format!("send {first} 'echo second'")), { "taskId": first });
-    in_flight(&laptop, &mut target, send, "status");
+fn a_message_for_a_task_that_ends_while_it_is_on_its_way_gets_a_task_of_its_own() {
+    for (change, status) in [("status", "running"), ("access laptop read-only", "failed")] {
+        let (laptop, _parent, mut target, worker) = parent_and_box();
+        let first = laptop.detach("--on box first");
+        let _turn = worker.turn("first");
+        let send = |laptop: &Machine| assert_has!(laptop.json(&format!("send {first} second")), { "taskId": first });
+        in_flight(&laptop, &mut target, send, change);
 
-    let tasks = eventually(
-        || laptop.json("tasks")["tasks"].take(),
-        |tasks| tasks[0]["status"] == "completed",
-    );
-    assert_has!(tasks, [{ "summary": "second\n" }, { "taskId": first, "status": "interrupted" }]);
+        laptop.task_is(&first, "interrupted");
+        let latest = || laptop.json("tasks")["tasks"][0].take();
+        eventually(latest, |task| task["title"] == "second" && task["status"] == status);
+    }
 }

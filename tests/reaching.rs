@@ -283,12 +283,17 @@ fn an_ancestor_stops_its_descendants_whatever_the_modes_and_a_child_does_not_sto
         let (_, narrow) = family.child(&parent, "narrow", json!({ "runtimeMode": "auto" }));
         child.tools().ok("delegate_task", json!({ "task": "below" }));
         let grandchild = family.worker.turn("below");
+        // The same again, one generation further down and through a thread on the parent's machine.
+        parent.tools().ok("delegate_task", json!({ "task": "between" }));
+        let (_, far_child) = family.child(&family.parent_agent.turn("between"), "far", json!({}));
+        far_child.tools().ok("delegate_task", json!({ "task": "deepest" }));
+        let deepest = family.worker.turn("deepest");
         for other in [&parent, &child] {
             narrow.tools().refused("thread_interrupt", json!({ "threadId": other.thread() }));
         }
 
         family.home.ok(&format!("mode {} approval-required", family.parent_task));
-        for descendant in [&grandchild, &child] {
+        for descendant in [&deepest, &grandchild, &child] {
             let interrupt =
                 json!({ "threadId": descendant.thread(), "environmentId": family.environment() });
             assert_has!(parent.tools().ok("thread_interrupt", interrupt), { "threadId": descendant.thread() });

@@ -163,3 +163,17 @@ fn wait_any_returns_with_the_first_task_to_end() {
     );
     assert_has!(laptop.fails(1, &format!("wait {slow} --timeout 10ms"))["tasks"], [{ "waitTimedOut": true }]);
 }
+
+#[test]
+fn a_command_that_is_queued_behind_another_takes_nothing_from_its_result() {
+    let (laptop, target) = linked("--access full-access");
+    let first = laptop.detach(&format!("{ON_BOX} '{UNTIL_GO}; echo first; exit 7'"));
+    let second = laptop.json(&format!("send {first} 'echo second'"))["taskId"].take();
+    let thread = laptop.task_is(text(&second), "queued")["childThreadId"].take();
+    target.ok(&format!("send {} 'echo of the owner'", text(&thread)));
+    target.write("app/go", "");
+
+    assert_eq!(laptop.ok(&format!("show {} --follow", text(&second))), "second\n");
+    assert_has!(laptop.task_is(&first, "failed"), { "summary": "first\n", "exitCode": 7 });
+    assert_has!(laptop.task_is(text(&second), "completed"), { "summary": "second\n" });
+}

@@ -154,3 +154,46 @@ fn a_result_that_came_while_the_parents_node_was_down_wakes_it_on_return() {
     woken.reply("got it");
     assert_has!(laptop.task_is(&id, "completed"), { "summary": "got it" });
 }
+
+#[test]
+fn a_wake_that_fails_is_not_repeated_however_full_the_inbox() {
+    let (machine, agent) = with_agent("box", "");
+    let id = machine.detach("--mode full-access lead");
+    let parent = agent.turn("lead");
+    let long = json!({ "task": "seq 10000", "target": { "providerInstanceId": "shell" } });
+    let children = [(); 12].map(|()| parent.tools().ok("delegate_task", long.clone()));
+    children.iter().for_each(|child| drop(machine.task_is(text(&child["taskId"]), "completed")));
+    parent.reply("waiting");
+    agent.turn("notification").fail(429, "You have exhausted your daily quota");
+    machine.task_is(&id, "failed");
+    assert_has!(machine.json(&format!("show {}", parent.thread()))["thread"], { "status": "failed" });
+
+    machine.ok(&format!("send {id} again"));
+    let batch = agent.turn("again");
+    batch.reply("more?");
+    let results = [batch, agent.turn("notification")]
+        .map(|turn| turn.prompt.matches("ended: completed").count());
+    assert_eq!(results.iter().sum::<usize>(), 12);
+}
+
+#[test]
+fn a_failure_is_told_at_once_though_the_child_has_children_at_work() {
+    here_and_across("auto", |family, parent| {
+        let (task, child) = family.child(&parent, "middle", json!({}));
+        child.tools().ok("delegate_task", json!({ "task": "bottom" }));
+        child.fail(429, "You have exhausted your daily quota");
+        assert_has!(family.home.task_is(text(&task["taskId"]), "failed")["error"], { "code": "provider_quota" });
+    });
+}
+
+#[test]
+fn linking_again_repeats_no_report() {
+    let (laptop, target) = linked("--access full-access");
+    let report =
+        format!(r#"run {ON_BOX} "envlink tool thread_report '{{\"message\": \"once\"}}'""#);
+    let task = laptop.json(&report);
+    laptop.ok("unlink box");
+    laptop.link_to(&target, "--access full-access");
+    laptop.ok(&format!("run {ON_BOX} true"));
+    assert_has!(laptop.json(&format!("show {}", text(&task["taskId"])))["reports"], [{ "text": "once" }]);
+}

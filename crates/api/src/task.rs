@@ -81,4 +81,4 @@ answers! {
     Tasks = v1::Tasks { tasks: Vec<Task>, next_cursor: Option<String> }
 }
 
-fields!(Report = v1::Report { text, at });
+fields!(Report = v1::Report { number, text, at });

@@ -3,14 +3,19 @@
 //! This crate is internal to envlink and has no stable API.
 
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use envlink_api::status::Failure;
-use envlink_api::{Call, Caller, Headers, Replies};
+use envlink_api::{Call, Caller, GetEnvironment, Headers, Replies};
 use envlink_platform::{Home, socket};
 use envlink_policy::{Code, Error, Result};
 use futures::StreamExt;
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Channel, Endpoint};
+
+/// Ten seconds in all.
+const RESTART_TRIES: u32 = 50;
+const RESTART_PAUSE: Duration = Duration::from_millis(200);
 
 /// It connects on its first call, and again after the node has restarted.
 #[derive(Clone)]
@@ -55,6 +60,17 @@ impl Client {
     ) -> Result<Replies<T, Error>> {
         let (replies, client) = (self.call(request).await?, self.clone());
         Ok(replies.map(move |reply| reply.map_err(|failure| client.error(failure))).boxed())
+    }
+
+    /// If `error` says that the node has gone, waits a little for it to be restarted.
+    pub async fn comes_back_after(&self, error: &Error) -> bool {
+        for _ in (0..RESTART_TRIES).filter(|_| error.code == Code::NodeUnreachable) {
+            tokio::time::sleep(RESTART_PAUSE).await;
+            if self.call(GetEnvironment { environment: None }).await.is_ok() {
+                return true;
+            }
+        }
+        false
     }
 
     fn error(&self, failure: Failure) -> Error {

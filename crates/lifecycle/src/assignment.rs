@@ -15,6 +15,10 @@ pub struct Assignment {
     pub thread_id: ThreadId,
     /// What its caller was last told.
     pub state: TaskState,
+    /// The positions of the first and the latest message that belong to it.
+    messages: (Position, Position),
+    /// How many reports it has had.
+    pub reports: u64,
     /// The stop that it is under, and the run that this cut off.
     halted: Option<(Halt, u32)>,
 }
@@ -28,8 +32,35 @@ impl Assignment {
         message: Position,
         now: Timestamp,
     ) -> Self {
-        let state = TaskState { first_position: message, ..TaskState::queued(now) };
-        Self { from, task_id, thread_id, state, halted: None }
+        let (state, messages) = (TaskState::queued(now), (message, message));
+        Self { from, task_id, thread_id, state, messages, reports: 0, halted: None }
+    }
+
+    pub fn join(&mut self, message: Position) {
+        self.messages.1 = message;
+    }
+
+    /// Whether its first message still waits behind other work of the thread's.
+    pub fn is_behind(&self, thread: &Thread) -> bool {
+        thread.is_queued(self.messages.0)
+    }
+
+    /// Ends it with the run that has just ended, if no later run may speak for it: a failure is not to
+    /// be covered by a wake or by someone else's message, nor a command's result by the next command.
+    ///
+    /// Call it before the thread's next run is lined up. Returns whether it ended.
+    pub fn end_with_run(&mut self, thread: &Thread) -> bool {
+        let is_due = self.takes_messages() && !thread.is_queued(self.messages.1);
+        let Some(outcome) = thread.run().outcome().filter(|_| is_due) else { return false };
+        let ends = matches!(outcome.status, Status::Failed | Status::Interrupted)
+            || (thread.facts().provider.is_shell() && thread.has_queue());
+        if ends {
+            self.state.end(outcome.clone());
+            (self.state.child, self.state.last_activity_at) =
+                (Some(Child::of(thread)), thread.last_activity_at);
+            self.state.revision += 1;
+        }
+        ends
     }
 
     /// Whether a further message to the thread would be part of this task.
@@ -57,6 +88,7 @@ impl Assignment {
         match (self.outcome(thread, below), &self.halted) {
             (Some(outcome), _) => state.end(outcome),
             (None, Some(_)) => state.status = Status::CancelRequested,
+            (None, None) if self.is_behind(thread) => state.status = Status::Queued,
             (None, None) => {
                 state.pending_approval =
                     thread.run().approval().or(below.approval.as_ref()).cloned();

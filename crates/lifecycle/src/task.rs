@@ -29,8 +29,8 @@ pub struct Task {
     cancel_requested: bool,
     /// The latest few.
     reports: Vec<Report>,
-    /// A report came that no wait has returned yet.
-    pub has_news: bool,
+    /// The latest report that a wait has returned to its caller.
+    pub heard: u64,
     /// What its caller should know about the folder that it got.
     pub remark: Option<String>,
     /// Set if its child works in a worktree.
@@ -54,7 +54,8 @@ pub struct TaskState {
     pub error: Option<Error>,
     pub note: Option<String>,
     pub last_activity_at: Timestamp,
-    /// The task's part of the child's transcript. The end is known once the task has ended.
+    /// The task's part of the child's transcript. The beginning is 0 until its turn has come, and
+    /// the end is known once it has ended.
     pub first_position: Position,
     pub last_position: Option<Position>,
 }
@@ -73,6 +74,8 @@ pub struct Child {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
+    /// Counted from 1 in each task, so that one that comes again is known.
+    pub number: u64,
     pub text: String,
     pub at: Timestamp,
 }
@@ -106,7 +109,7 @@ impl Task {
             state: TaskState::queued(now),
             cancel_requested: false,
             reports: Vec::new(),
-            has_news: false,
+            heard: 0,
             remark: None,
             departure: None,
             landing: None,
@@ -166,9 +169,9 @@ impl Task {
         self.state.pending_approval.as_ref().filter(|_| self.status() == Status::Waiting)
     }
 
-    /// Whether a wait for it is over: it has ended, reported, or needs a person.
-    pub fn needs_attention(&self) -> bool {
-        !self.is_open() || self.has_news || self.pending_approval().is_some()
+    /// Whether a wait for it is over: it has ended, needs a person, or has a report after `heard`.
+    pub fn needs_attention(&self, heard: u64) -> bool {
+        !self.is_open() || self.latest_report() > heard || self.pending_approval().is_some()
     }
 
     /// Takes in a state. One that is old, that follows the end, or that names another child than
@@ -242,13 +245,24 @@ impl Task {
         self.cancel_requested = true;
     }
 
-    pub fn add_report(&mut self, Report { text, at }: &Report) {
+    pub fn latest_report(&self) -> u64 {
+        self.reports.last().map_or(0, |report| report.number)
+    }
+
+    /// Returns whether the report is new.
+    pub fn add_report(&mut self, Report { number, text, at }: &Report) -> bool {
+        if *number <= self.latest_report() {
+            return false;
+        }
         if self.reports.len() >= limits::REPORTS_PER_RUN.max {
             self.reports.remove(0);
         }
-        self.reports
-            .push(Report { text: abridged(text, limits::SUMMARY, TaskState::MORE), at: *at });
-        self.has_news = true;
+        self.reports.push(Report {
+            number: *number,
+            text: abridged(text, limits::SUMMARY, TaskState::MORE),
+            at: *at,
+        });
+        true
     }
 }
 

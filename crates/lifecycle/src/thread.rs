@@ -96,6 +96,10 @@ impl Thread {
         matches!(self.run.phase, Phase::Running | Phase::Waiting(_) | Phase::Approved)
     }
 
+    pub(crate) fn has_queue(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
     pub fn is_queued(&self, message: Position) -> bool {
         self.queue.contains(&message)
     }

@@ -59,9 +59,13 @@ pub(crate) fn hand_to(
             return Err(Error::invalid("an attachment has not arrived whole").help("send it again"));
         }
         let path = folder.join(attachment.file_name(position, index));
-        private::folder(&folder)
-            .and_then(|()| private::link(&source, &path))
-            .map_err(disk_failure)?;
+        // This refuses one order. As a failure of the node it would hold up every order behind it.
+        let refusal = |cause| Error {
+            code: Code::ThreadNotSendable,
+            retryable: false,
+            ..disk_failure(cause)
+        };
+        private::folder(&folder).and_then(|()| private::link(&source, &path)).map_err(refusal)?;
         paths.push(path);
     }
     Ok(paths)

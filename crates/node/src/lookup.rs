@@ -8,7 +8,7 @@ mod work;
 
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, Result};
-pub(crate) use kin::{reach, reach_task};
+pub(crate) use kin::{may_read, reach, reach_task};
 pub(crate) use peers::{Route, grant, link, link_of, route};
 pub(crate) use work::{no_task, target, task, task_or_child, thread};
 

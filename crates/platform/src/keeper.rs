@@ -72,6 +72,11 @@ pub fn run_if_asked() {
     std::process::exit(status);
 }
 
+/// Ends what is left of the tree of a keeper that was itself killed, as far as it can still be found.
+pub fn end_orphans_of(keeper: u32) {
+    system::end_orphans_of(keeper);
+}
+
 /// Passes this process's input on to `command`, and calls `cut` when it ends.
 fn watch_lifeline(command: Option<ChildStdin>, cut: impl FnOnce() + Send + 'static) {
     // The writer has its own thread, so that a command that has stopped reading cannot hide the end

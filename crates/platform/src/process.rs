@@ -1,4 +1,4 @@
-//! Who started a process.
+//! Who started a process, and where it stands.
 
 use std::io;
 use std::path::PathBuf;
@@ -36,14 +36,9 @@ enum Parent {
 
 #[cfg(target_os = "linux")]
 fn parent(pid: u32) -> Parent {
-    // The name in the second field may hold anything, so the rest is counted from its end.
-    let parent = std::fs::read(format!("/proc/{pid}/stat")).ok().and_then(|stat| {
-        let rest = stat.rsplit(|byte| *byte == b')').next()?;
-        str::from_utf8(rest).ok()?.split_whitespace().nth(1)?.parse().ok()
-    });
     // Where /proc is mounted with `hidepid`, every chain ends at another user's process.
     let others_are_hidden = || std::fs::File::open("/proc/1/stat").is_err();
-    match parent {
+    match stat_field(pid, 1) {
         Some(0) => Parent::None,
         Some(parent) => Parent::Is(parent),
         None if others_are_hidden() => Parent::None,
@@ -82,18 +77,46 @@ pub(crate) fn descendants() -> Vec<u32> {
 }
 
 #[cfg(target_os = "linux")]
-fn all() -> Vec<u32> {
+pub(crate) fn all() -> Vec<u32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
 #[cfg(all(unix, not(target_os = "linux")))]
-fn all() -> Vec<u32> {
+pub(crate) fn all() -> Vec<u32> {
     use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
     let mut system = System::new();
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing());
     system.processes().keys().map(|pid| pid.as_u32()).collect()
+}
+
+#[cfg(target_os = "linux")]
+pub(crate) fn session_of(process: rustix::process::Pid) -> Option<u32> {
+    stat_field(process.as_raw_pid().cast_unsigned(), 3)
+}
+
+#[cfg(all(unix, not(target_os = "linux")))]
+pub(crate) fn session_of(process: rustix::process::Pid) -> Option<u32> {
+    Some(rustix::process::getsid(Some(process)).ok()?.as_raw_pid().cast_unsigned())
+}
+
+/// A number from `/proc/PID/stat`. The name there may hold anything, so fields count from its end.
+#[cfg(target_os = "linux")]
+fn stat_field(pid: u32, index: usize) -> Option<u32> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let rest = stat.rsplit(|byte| *byte == b')').next()?;
+    str::from_utf8(rest).ok()?.split_whitespace().nth(index)?.parse().ok()
+}
+
+/// Whether reading the terminal would work, instead of stopping this process as a background job.
+pub fn has_the_terminal() -> bool {
+    #[cfg(unix)]
+    return rustix::termios::tcgetpgrp(io::stdin())
+        .ok()
+        .is_none_or(|group| group == rustix::process::getpgrp());
+    #[cfg(not(unix))]
+    return true;
 }
 
 #[cfg(all(test, unix))]

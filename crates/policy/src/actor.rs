@@ -41,6 +41,9 @@ pub struct Claims {
     pub interaction: InteractionMode,
     pub thread_id: Option<ThreadId>,
     pub depth: u32,
+    /// The machines that the caller's work came through, nearest first.
+    pub path: Vec<EnvironmentId>,
+    pub ancestors: Vec<ThreadRef>,
 }
 
 /// The machine that decides.
@@ -147,19 +150,48 @@ impl Actor {
     }
 
     pub fn sees_thread(&self, thread: &ThreadFacts) -> bool {
-        let in_fence = self.guest().is_none_or(|guest| {
-            let sees_all = guest.grant.see == Sight::All && thread.place.project.is_some();
-            guest.grant.covers(&thread.place) && (sees_all || guest.started(thread))
-        });
-        in_fence && self.confinement().is_none_or(|own| own.holds(&thread.place))
+        self.fence_holds(thread) && self.confinement().is_none_or(|own| own.holds(&thread.place))
+    }
+
+    /// Whether `thread` is inside the fence of the link that binds this actor, if one does.
+    pub(crate) fn fence_holds(&self, thread: &ThreadFacts) -> bool {
+        self.guest().is_none_or(|guest| {
+            // What a peer may see is not for that peer's own guests to see.
+            let sees_all = guest.grant.see == Sight::All
+                && self.path().is_empty()
+                && thread.place.project.is_some();
+            guest.grant.covers(&thread.place) && (sees_all || self.shares_origin(thread))
+        })
+    }
+
+    /// Whether `thread` came over this actor's link, and through the same machines before it.
+    pub(crate) fn shares_origin(&self, thread: &ThreadFacts) -> bool {
+        let link = self.guest().map(|guest| &guest.peer.environment_id);
+        thread.lineage.link_origin.as_ref() == link && thread.lineage.path.starts_with(self.path())
+    }
+
+    /// The machines that its work came through before the link that binds it.
+    pub(crate) fn path(&self) -> &[EnvironmentId] {
+        match self {
+            Self::Owner | Self::Client { .. } => &[],
+            Self::Thread { thread, .. } => &thread.lineage.path,
+            Self::Link { claims, .. } => &claims.path,
+        }
+    }
+
+    pub fn is_ancestor_of(&self, host: &Host, thread: &ThreadFacts) -> bool {
+        self.thread_ref(host).is_some_and(|asking| thread.lineage.ancestors.contains(&asking))
     }
 
     /// A caller attaches only what it could read without asking. `file` has its links resolved, and
-    /// `received` is the folder of the caller's own attachments.
-    pub fn may_attach(&self, file: &Path, received: Option<&Path>) -> Result<()> {
+    /// `received` is the folder of the caller's own attachments, and `home` is the node's.
+    pub fn may_attach(&self, file: &Path, received: Option<&Path>, home: &Path) -> Result<()> {
         let Some(own) = self.confinement() else { return Ok(()) };
         let is_plain = !file.components().any(|part| part == Component::ParentDir);
-        let folders = [Some(own.folder.as_path()), received];
+        // A folder that holds the node's home does not thereby hold other threads' files.
+        let is_the_nodes =
+            file.starts_with(home) && (own.folder == home || !own.folder.starts_with(home));
+        let folders = [Some(own.folder.as_path()).filter(|_| !is_the_nodes), received];
         if is_plain && folders.into_iter().flatten().any(|folder| file.starts_with(folder)) {
             return Ok(());
         }
@@ -193,6 +225,14 @@ impl Actor {
                 interaction: thread.modes.interaction,
                 thread_id: Some(thread.id.clone()),
                 depth: thread.lineage.depth,
+                path: thread
+                    .lineage
+                    .link_origin
+                    .iter()
+                    .chain(&thread.lineage.path)
+                    .cloned()
+                    .collect(),
+                ancestors: thread.lineage.ancestors.clone(),
             },
             Self::Link { claims, .. } => claims.clone(),
         };
@@ -206,13 +246,14 @@ impl Actor {
 impl Default for Claims {
     fn default() -> Self {
         let (ceilings, interaction) = (Ceilings::default(), InteractionMode::Default);
-        Self { ceilings, interaction, thread_id: None, depth: 0 }
-    }
-}
-
-impl Guest {
-    pub(crate) fn started(&self, thread: &ThreadFacts) -> bool {
-        thread.lineage.link_origin.as_ref() == Some(&self.peer.environment_id)
+        Self {
+            ceilings,
+            interaction,
+            thread_id: None,
+            depth: 0,
+            path: Vec::new(),
+            ancestors: Vec::new(),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::text::quoted;
 use crate::{
     Actor, Answerer, Caller, Code, Error, Host, InteractionMode, Offer, Result, RuntimeMode,
-    ThreadFacts, ThreadRef, escalation,
+    Source, ThreadFacts, ThreadRef, escalation,
 };
 
 /// A caller reaching for a thread on this machine.
@@ -101,7 +101,9 @@ impl Reach<'_> {
             Actor::Link { guest, claims } if claims.thread_id.is_none() => {
                 self.read()?;
                 self.actor.may_write()?;
-                if guest.started(self.target) && guest.grant.approvals == Answerer::Caller {
+                if self.actor.shares_origin(self.target)
+                    && guest.grant.approvals == Answerer::Caller
+                {
                     return Ok(AnswerPermit(()));
                 }
                 Err(Error::denied("only that machine's owner may answer its approvals").help(format!(
@@ -116,15 +118,16 @@ impl Reach<'_> {
     /// The rule for every change: the target's modes lie within the caller's.
     fn change(&self, act: &str) -> Result<()> {
         self.actor.may_write()?;
-        if self.actor.guest().is_some_and(|guest| !guest.started(self.target)) {
+        if self.actor.guest().is_some() && !self.actor.shares_origin(self.target) {
             return Err(Error::denied(format!(
                 "a link cannot {act} a thread that it did not start"
             )));
         }
         let claims = self.actor.claims();
-        let exceeded = claims.ceilings.below(self.runs_in());
-        // A parent keeps its hold on a child after it is narrowed itself.
-        if !exceeded.is_empty() && !self.is_parent() {
+        let mut exceeded = claims.ceilings.below(self.runs_in());
+        // A parent keeps its hold on a child after it is narrowed itself. Links' ceilings still bind.
+        exceeded.retain(|limit| limit.source != Source::ParentThread || !self.is_parent());
+        if !exceeded.is_empty() {
             return Err(escalation::of_reach(act, self.runs_in(), exceeded));
         }
         if claims.interaction == InteractionMode::Plan
@@ -151,7 +154,7 @@ impl Reach<'_> {
     /// Whether the target is the caller's own work, which stays in sight wherever it runs. A link's
     /// fence makes no such exception.
     fn is_kin(&self) -> bool {
-        self.actor.guest().is_none() && (self.holds_task || self.is_ancestor)
+        self.actor.fence_holds(self.target) && (self.holds_task || self.is_ancestor)
     }
 
     fn targets_starter(&self) -> bool {

@@ -65,7 +65,9 @@ impl ForwardPermit {
 pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPermit> {
     let Start { id, relation, asked, place, project_default, offer } = request;
     actor.may_write()?;
-    if actor.confinement().is_some_and(|own| !own.holds(&place)) {
+    if actor.confinement().is_some_and(|own| {
+        !own.holds(&place) && (own.project.is_none() || own.project != place.project)
+    }) {
         return Err(Error::denied(
             "below full-access, a caller starts work only in its own project",
         )
@@ -74,12 +76,19 @@ pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPerm
     if let Some(guest) = actor.guest() {
         hold::fence(guest, &place, &offer.provider)?;
     }
-    let depth = actor.claims().depth.saturating_add(1);
-    limits::DEPTH.check(depth as usize)?;
+    let Claims { depth, mut ancestors, .. } = actor.claims();
+    let depth = depth.saturating_add(1);
+    limits::DEPTH.check((depth as usize).max(ancestors.len()).max(actor.path().len()))?;
     let Resolution { modes, limited_by } = actor.resolve(host, asked, project_default, offer)?;
 
     let starter = actor.thread_ref(host);
+    match relation {
+        Relation::Delegated => drop(ancestors.splice(..0, starter.clone())),
+        Relation::Launched => ancestors.clear(),
+    }
     let lineage = Lineage {
+        path: actor.path().to_vec(),
+        ancestors,
         delegated_from: starter.clone().filter(|_| relation == Relation::Delegated),
         launched_by: starter.filter(|_| relation == Relation::Launched),
         link_origin: actor.guest().map(|guest| guest.peer.environment_id.clone()),

@@ -47,8 +47,9 @@ impl Place {
     /// Whether `other` is in this place's project, or, without one, in its folder.
     pub(crate) fn holds(&self, other: &Self) -> bool {
         match &self.project {
-            Some(_) => self.project == other.project,
-            None => other.project.is_none() && other.stands_for().starts_with(self.stands_for()),
+            Some(project) if !project.is_scratch() => self.project == other.project,
+            // Scratch folders have nothing to do with each other.
+            _ => self.project == other.project && other.stands_for().starts_with(self.stands_for()),
         }
     }
 
@@ -67,6 +68,10 @@ pub struct Lineage {
     pub launched_by: Option<ThreadRef>,
     /// The link whose fence and ceiling bind this thread, through delegations and launches alike.
     pub link_origin: Option<EnvironmentId>,
+    /// The machines that the work came through before that link, nearest first, on that peer's word.
+    pub path: Vec<EnvironmentId>,
+    /// The parent, its parent and so on, on whichever machines.
+    pub ancestors: Vec<ThreadRef>,
     /// The first thread on this machine of the chain that led here.
     pub root: ThreadId,
     /// The length of that chain, counted across links. A thread that a person started has 1.

@@ -79,7 +79,11 @@ impl Processes {
 impl Tree {
     /// Resolves, with the command's exit status, once no process of the tree is left.
     pub(crate) async fn ended(&mut self) -> Option<i32> {
-        self.keeper.wait().await.ok()?.code()
+        let code = self.keeper.wait().await.ok()?.code();
+        if code.is_none() {
+            keeper::end_orphans_of(self.pid);
+        }
+        code
     }
 }
 

@@ -33,7 +33,7 @@ impl Inbox<'_> {
     }
 
     /// Hands the oldest entries, up to about `bytes` of them, to the run that is beginning. The rest
-    /// fall due, so that they follow.
+    /// follow if that run completes.
     pub fn receive(&self, thread: &ThreadId, bytes: usize) -> Result<Vec<Entry>> {
         let found: Vec<(i64, Entry)> = self.0.rows_within(
             "SELECT seq, task, kind, text FROM inbox WHERE thread = ? ORDER BY seq",
@@ -47,7 +47,7 @@ impl Inbox<'_> {
         )?;
         if let Some((last, _)) = found.last() {
             self.0.write(
-                "UPDATE inbox SET standing = iif(seq <= ?, 'received', 'due') WHERE thread = ?",
+                "UPDATE inbox SET standing = iif(seq <= ?, 'received', 'parked') WHERE thread = ?",
                 (last, thread.as_str()),
             )?;
         }
@@ -60,12 +60,13 @@ impl Inbox<'_> {
         self.0.write(sql, [thread.as_str(), task.as_str()])
     }
 
-    /// The run that received them has completed.
+    /// The run that received them has completed. What did not fit into it falls due.
     pub fn spend_received(&self, thread: &ThreadId) -> Result<()> {
         self.0.write(
             "DELETE FROM inbox WHERE thread = ? AND standing = 'received'",
             [thread.as_str()],
-        )
+        )?;
+        self.0.write("UPDATE inbox SET standing = 'due' WHERE thread = ?", [thread.as_str()])
     }
 
     pub fn park(&self, thread: &ThreadId, from: Standing) -> Result<()> {

@@ -69,10 +69,39 @@ async fn play(
         .finish(Exit::Refused)
         .await?;
 
+    let branch = send_code(stage, laptop, target).await?;
+
     stage.narrate("box has a record of everything, and can end the link at any time.");
     target.enter(&["audit"]).finish(Exit::Done).await?;
     target.enter(&["revoke", "laptop"]).finish(Exit::Done).await?;
-    Ok(json!({ "output": printed }))
+    Ok(json!({ "output": printed, "branch": branch }))
+}
+
+/// Returns the branch that came back.
+async fn send_code(
+    stage: Stage<'_>,
+    laptop: &mut Machine<'_>,
+    target: &Machine<'_>,
+) -> Result<String> {
+    stage.narrate("Code travels too. laptop has a git repository that box has never seen, with an uncommitted edit.");
+    laptop.enter_repository("plan.txt").await?;
+    std::fs::write(laptop.working_folder().join("plan.txt"), "an uncommitted edit\n")
+        .map_err(failed)?;
+    target.enter(&["access", "laptop", "full-access", "--new-repos"]).finish(Exit::Done).await?;
+    // Like any caller, the demo goes on once laptop has heard of the change.
+    laptop.await_access("full-access").await?;
+
+    let script = "cat plan.txt; echo and-a-line-from-box >> plan.txt";
+    let mut command = laptop.enter(&["run", "--on", "box", "--provider", "shell", script]);
+    let told = command.read_until("on the branch ").await?;
+    let branch = told.rsplit(' ').next().unwrap_or_default().trim_end_matches('.').to_owned();
+    command.finish(Exit::Done).await?;
+    let diff =
+        laptop.enter(&["diff", branch.trim_start_matches("envlink/")]).finish(Exit::Done).await?;
+    if !diff.contains("\n an uncommitted edit") {
+        return Err(failed("the edit did not travel"));
+    }
+    Ok(branch)
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {

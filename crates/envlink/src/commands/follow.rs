@@ -1,7 +1,6 @@
 //! Streaming a task to the terminal until it ends.
 
 use std::io::{stderr, stdout};
-use std::time::Duration;
 
 use envlink_api::{AnswerApproval, FollowTask, Stop, Task, TaskProgress};
 use envlink_client::Client;
@@ -9,15 +8,10 @@ use envlink_lifecycle::{Item, ItemKind, Position, Status};
 use envlink_platform::signal::Interrupts;
 use envlink_policy::{Code, Error, Result};
 use futures::StreamExt;
-use tokio::time::Instant;
 
 use super::approvals;
 use super::prompt::Prompt;
 use crate::output::{self, Exit, Output};
-
-/// How long a node that has gone away gets to come back, as it does when it is restarted.
-const NODE_PATIENCE: Duration = Duration::from_secs(10);
-const NODE_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Follower<'a> {
     client: &'a Client,
@@ -51,24 +45,23 @@ impl<'a> Follower<'a> {
     }
 
     pub(super) async fn follow(mut self) -> Result<Exit> {
-        let mut last_heard = Instant::now();
-        while let Err(error) = self.listen(&mut last_heard).await {
-            if error.code != Code::NodeUnreachable {
-                return Err(error);
+        while let Err(error) = self.listen().await {
+            match self.client.comes_back_after(&error).await {
+                true => {}
+                false if error.code == Code::NodeUnreachable => {
+                    let id = &self.task.task_id;
+                    return Err(error.help(format!(
+                        "start it with `envlink serve`, then `envlink show {id} --follow` goes on"
+                    )));
+                }
+                false => return Err(error),
             }
-            if last_heard.elapsed() > NODE_PATIENCE {
-                let id = &self.task.task_id;
-                return Err(error.help(format!(
-                    "start it with `envlink serve`, then `envlink show {id} --follow` goes on"
-                )));
-            }
-            tokio::time::sleep(NODE_PAUSE).await;
         }
         self.conclude()
     }
 
     /// Returns when there is nothing more to wait for.
-    async fn listen(&mut self, last_heard: &mut Instant) -> Result<()> {
+    async fn listen(&mut self) -> Result<()> {
         let (task, without_output) = (self.task.task_id.to_string(), self.output.is_json());
         let mut stream = self
             .client
@@ -77,7 +70,6 @@ impl<'a> Follower<'a> {
         loop {
             tokio::select! {
                 progress = stream.next() => {
-                    *last_heard = Instant::now();
                     let Some(TaskProgress { task, items }) = progress.transpose()? else { return Ok(()) };
                     // With nobody reading, as after `| head`, the task is left to run.
                     if items.iter().try_for_each(|item| self.show(item)).is_err() {

@@ -4,6 +4,7 @@ use std::io::{IsTerminal, Write, stderr, stdin};
 use std::time::Duration;
 
 use envlink_lifecycle::Approval;
+use envlink_platform::process::has_the_terminal;
 use envlink_policy::ApprovalId;
 use tokio::sync::mpsc;
 
@@ -22,7 +23,8 @@ impl Prompt {
     /// Puts the question, or returns false if it cannot be answered here.
     pub(super) async fn ask(&mut self, approval: &Approval) -> bool {
         self.withdraw();
-        if !(approval.answerable && stdin().is_terminal() && stderr().is_terminal()) {
+        let is_interactive = stdin().is_terminal() && stderr().is_terminal() && has_the_terminal();
+        if !(approval.answerable && is_interactive) {
             return false;
         }
         let lines = self.lines.get_or_insert_with(|| {
@@ -68,6 +70,12 @@ impl Prompt {
             if let Some(approval) = self.open.take() {
                 return (approval, allow);
             }
+        }
+        if let Some(id) = self.open.take() {
+            self.lines = None;
+            crate::output::progress(&format!(
+                "\nIt still waits for `envlink approve {id}` or `envlink deny {id}`."
+            ));
         }
         std::future::pending().await
     }

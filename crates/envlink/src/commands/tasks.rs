@@ -1,8 +1,8 @@
 //! `tasks`, `wait` and `stop`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use envlink_api::{ListTasks, Task, WaitTasks};
+use envlink_api::{GetEnvironment, ListTasks, Task, WaitTasks};
 use envlink_client::Client;
 use envlink_lifecycle::Status;
 use envlink_policy::{Result, duration};
@@ -78,9 +78,18 @@ impl Tasks {
 
 impl Wait {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let waited = client
-            .call(WaitTasks { tasks: self.ids, any: self.any, timeout: self.timeout })
-            .await?;
+        let began = Instant::now();
+        // A node that is not running now is an error. One that goes away during the wait may come back.
+        client.call(GetEnvironment { environment: None }).await?;
+        let waited = loop {
+            let timeout = self.timeout.map(|timeout| {
+                timeout.saturating_sub(began.elapsed()).max(Duration::from_nanos(1))
+            });
+            match client.call(WaitTasks { tasks: self.ids.clone(), any: self.any, timeout }).await {
+                Err(error) if client.comes_back_after(&error).await => {}
+                answer => break answer?,
+            }
+        };
         output.result(&waited, |waited| {
             waited.tasks.iter().map(describe).collect::<Vec<_>>().join("\n")
         })?;
@@ -105,7 +114,7 @@ impl Stop {
             }),
             (None, task) => output.result(&task, |task| {
                 let line = |task: &Task| {
-                    let note = task.note.as_ref().filter(|_| !task.status.is_final());
+                    let note = task.note.as_ref().filter(|_| task.status != Status::Cancelled);
                     format!(
                         "Task {} is {}.\n{}",
                         task.task_id,

@@ -137,7 +137,9 @@ impl Send {
 impl Mode {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
         output.result(&client.call(SetMode { target: self.id, mode: self.mode }).await?, |thread| {
-            format!("Thread {} now runs in {}.", thread.thread_id, thread.runtime_mode)
+            let note =
+                thread.note.as_deref().filter(|_| !thread.status.is_final()).unwrap_or_default();
+            format!("Thread {} now runs in {}.\n{note}", thread.thread_id, thread.runtime_mode)
         })
     }
 }

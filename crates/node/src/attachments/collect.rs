@@ -82,7 +82,7 @@ impl Collected {
 
 fn check(node: &Node, actor: &Actor, source: &Path) -> Result<()> {
     let own = actor.caller().thread_id().map(|thread| node.home.attachments(thread.as_str()));
-    actor.may_attach(source, own.as_deref())?;
+    actor.may_attach(source, own.as_deref(), node.home.path())?;
     // The config can hold providers' keys. A secret is known under any other name too.
     let state = std::fs::read_dir(node.home.state()).into_iter().flatten().flatten();
     let mut secrets = state.map(|entry| entry.path()).chain([node.home.config()]);

@@ -3,6 +3,7 @@
 use envlink_lifecycle::Task;
 use envlink_policy::{Actor, Caller, Reach, Result, StopPermit, ThreadFacts};
 
+use crate::owner::projects;
 use crate::step::Step;
 
 /// How `actor` stands to a thread on this machine.
@@ -12,7 +13,7 @@ pub(crate) fn reach<'a>(
     target: &'a ThreadFacts,
 ) -> Result<Reach<'a>> {
     let holds_task = step.tx.tasks.latest_for(&actor.caller(), None, &target.id)?.is_some();
-    let is_ancestor = is_ancestor(step, actor, target)?;
+    let is_ancestor = actor.is_ancestor_of(&step.node.host, target);
     Ok(Reach { actor, host: &step.node.host, target, holds_task, is_ancestor })
 }
 
@@ -26,20 +27,14 @@ pub(crate) fn reach_task(
         (Caller::Thread(id), Actor::Thread { .. }) => step.tx.threads.get(id)?,
         _ => None,
     };
-    let above = caller.map(|caller| is_ancestor(step, actor, caller.facts())).transpose()?;
-    Ok(actor.reach_task(&task.caller, above == Some(true)))
+    let above = caller.is_some_and(|caller| actor.is_ancestor_of(&step.node.host, caller.facts()));
+    Ok(actor.reach_task(&task.caller, above))
 }
 
-/// Follows the parents of `thread` as far as this machine knows them.
-fn is_ancestor(step: &Step<'_>, actor: &Actor, thread: &ThreadFacts) -> Result<bool> {
-    let host = &step.node.host;
-    let Some(asking) = actor.thread_ref(host) else { return Ok(false) };
-    let mut parent = thread.lineage.delegated_from.clone();
-    while let Some(next) = parent.take_if(|parent| *parent != asking) {
-        if next.environment_id == host.environment_id {
-            let thread = step.tx.threads.get(&next.thread_id)?;
-            parent = thread.and_then(|thread| thread.facts().lineage.delegated_from.clone());
-        }
-    }
-    Ok(parent.is_some())
+pub(crate) fn may_read(step: &Step<'_>, actor: &Actor, thread: &ThreadFacts) -> Result<bool> {
+    // A grant names projects, and a name that was removed or given to another folder covers nothing.
+    let is_orphan = actor.guest().is_some()
+        && thread.place.project.is_some()
+        && projects::holding(step, &thread.place)?.is_none();
+    Ok(!is_orphan && (actor.sees_thread(thread) || reach(step, actor, thread)?.read().is_ok()))
 }

@@ -27,6 +27,8 @@ pub(crate) fn route(step: &Step<'_>, actor: &Actor, environment: Option<&str>) -
         {
             Ok(Route::Here)
         }
+        // The advice lists this machine's links, which are none of a guest's business.
+        Err(error) if actor.guest().is_some() => Err(Error { help: None, ..error }),
         other => other.map(|link| Route::Link(link.into())),
     }
 }

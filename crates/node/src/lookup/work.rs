@@ -4,7 +4,7 @@ use envlink_lifecycle::{Task, Thread};
 use envlink_policy::text::quoted;
 use envlink_policy::{Actor, Code, Error, Result, ThreadId};
 
-use super::{Route, link_of, prefix, reach, reach_task, route, unique};
+use super::{Route, link_of, may_read, prefix, reach_task, route, unique};
 use crate::step::Step;
 
 /// A thread on some machine, as a caller named it.
@@ -101,7 +101,7 @@ pub(crate) fn thread(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Thre
 fn threads(step: &Step<'_>, actor: &Actor, id: &str) -> Result<Vec<Thread>> {
     let mut seen = Vec::new();
     for thread in step.tx.threads.with_prefix(id)? {
-        if reach(step, actor, thread.facts())?.read().is_ok() {
+        if may_read(step, actor, thread.facts())? {
             seen.push(thread);
         }
     }

@@ -42,7 +42,7 @@ async fn query<C: Call>(
     request: C,
     answer: fn(&Step<'_>, &Asker, C) -> Result<C::Reply>,
 ) -> Result<C::Reply> {
-    let routed = node.ask(who, move |step, asker| {
+    let routed = node.act(who, move |step, asker| {
         Ok(match lookup::route(step, &asker.actor, environment.as_deref())? {
             Route::Here => Routed::Answered(answer(step, asker, request)?),
             Route::Link(link) => {
@@ -60,7 +60,7 @@ async fn locate(
     environment: Option<String>,
     typed: String,
 ) -> Result<(Option<Remote>, String)> {
-    node.ask(who, move |step, asker| {
+    node.act(who, move |step, asker| {
         let target = lookup::target(step, &asker.actor, environment.as_deref(), &typed)?;
         let thread = target.thread()?;
         match target.route(step)? {

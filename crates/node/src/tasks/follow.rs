@@ -66,6 +66,8 @@ pub(crate) fn follow(
                 Err(error) => ended.note = Some(format!("Not all of its output could be fetched: {}", error.message)),
             }
         }
+        // The caller has it now, whether or not the note of that can be written.
+        let _ = node.ask(&who, move |step, asker| read::mark_seen(step, &asker.actor, read::load(step, &id)?)).await;
         yield TaskProgress { task: Some(ended), items: Vec::new() };
     }
 }
@@ -73,7 +75,7 @@ pub(crate) fn follow(
 impl Output {
     fn open(&mut self, node: &Node, who: &Credentials, task: &Task) {
         let state = task.state();
-        let Some(child) = task.child_id().filter(|_| task.is_accepted()) else { return };
+        let Some(child) = task.child_id().filter(|_| state.first_position > 0) else { return };
         self.after = self.after.max(state.first_position.saturating_sub(1));
         // A task that was ended from this side has no last position, and no link to ask.
         let is_read = !task.is_open() && state.last_position.is_none_or(|last| last <= self.after);

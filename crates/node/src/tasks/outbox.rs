@@ -117,6 +117,10 @@ pub(crate) fn withdraw(
     }
     remove(step, order)?;
     let (awaited, opened) = (step.node.waiters.is_awaited(&order.id), order.work.opens());
+    // A message that was to join a task has none of its own yet, and its sender must learn of its fate.
+    if let Some(task) = results::opened_by(step, &order.work)?.filter(|_| !awaited) {
+        results::save(step, &task)?;
+    }
     let task = opened.map(|task| step.tx.tasks.get(task)).transpose()?.flatten();
     let keeps_task = task.as_ref().is_some_and(|task| !awaited || task.is_accepted());
     match task {

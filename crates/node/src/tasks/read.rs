@@ -38,22 +38,30 @@ pub(crate) async fn list(node: &Node, who: &Credentials, request: ListTasks) -> 
 pub(crate) async fn wait(node: &Node, who: &Credentials, request: WaitTasks) -> Result<Tasks> {
     let WaitTasks { tasks: typed, any, timeout } = request;
     let ids = node.ask(who, move |step, asker| {
-        typed.iter().map(|typed| Ok(lookup::task_or_child(step, &asker.actor, typed)?.id)).collect()
+        let start = |typed: &String| {
+            let task = lookup::task_or_child(step, &asker.actor, typed)?;
+            // Someone else's task has news for this caller only from now on.
+            let heard =
+                if task.caller == asker.actor.caller() { task.heard } else { task.latest_report() };
+            Ok((task.id, heard))
+        };
+        typed.iter().map(start).collect()
     });
     let tasks = wait_for(node, who, ids.await?, any, timeout, Task::needs_attention).await?;
     Ok(Tasks { tasks, next_cursor: None })
 }
 
 /// Waits until all or any of the tasks are `ready`, and hands them to the caller as they are then.
+/// Each comes with the latest report that is no news to the caller.
 pub(super) async fn wait_for(
     node: &Node,
     who: &Credentials,
-    ids: Vec<TaskId>,
+    ids: Vec<(TaskId, u64)>,
     any: bool,
     timeout: Option<Duration>,
-    ready: fn(&Task) -> bool,
+    ready: fn(&Task, u64) -> bool,
 ) -> Result<Vec<envlink_api::Task>> {
-    let changes = node.signals.subscribe(ids.iter().cloned().map(Topic::Task));
+    let changes = node.signals.subscribe(ids.iter().map(|(id, _)| Topic::Task(id.clone())));
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let mut awaited = ids.clone();
     let timed_out = loop {
@@ -67,10 +75,10 @@ pub(super) async fn wait_for(
     };
     let waited_in_vain = timed_out && timeout.is_some_and(|timeout| !timeout.is_zero());
     node.ask(who, move |step, asker| {
-        let hand_over = |id| {
+        let hand_over = |(id, heard): &(TaskId, u64)| {
             let task = load(step, id)?;
             let shown = envlink_api::Task {
-                wait_timed_out: waited_in_vain && !ready(&task),
+                wait_timed_out: waited_in_vain && !ready(&task, *heard),
                 ..view(step, &task)?
             };
             mark_seen(step, &asker.actor, task).map(|()| shown)
@@ -83,12 +91,12 @@ pub(super) async fn wait_for(
 /// When all are awaited, one that is not ready settles it, so a long list is not read at every change.
 fn still_awaited(
     step: &Step<'_>,
-    mut ids: Vec<TaskId>,
+    mut ids: Vec<(TaskId, u64)>,
     any: bool,
-    ready: fn(&Task) -> bool,
-) -> Result<Vec<TaskId>> {
+    ready: fn(&Task, u64) -> bool,
+) -> Result<Vec<(TaskId, u64)>> {
     for index in (0..ids.len()).rev() {
-        match (ready(&load(step, &ids[index])?), any) {
+        match (ready(&load(step, &ids[index].0)?, ids[index].1), any) {
             (true, true) => return Ok(Vec::new()),
             (true, false) => ids.truncate(index),
             (false, false) => break,
@@ -99,14 +107,15 @@ fn still_awaited(
 }
 
 /// What a task's own caller has been handed needs no wake, provided that its run completes.
-fn mark_seen(step: &Step<'_>, actor: &Actor, mut task: Task) -> Result<()> {
+pub(super) fn mark_seen(step: &Step<'_>, actor: &Actor, mut task: Task) -> Result<()> {
     if task.caller != actor.caller() {
         return Ok(());
     }
     if let Actor::Thread { thread, live: true, .. } = actor {
         step.tx.inbox.receive_task(&thread.id, &task.id)?;
     }
-    if std::mem::take(&mut task.has_news) {
+    if task.heard < task.latest_report() {
+        task.heard = task.latest_report();
         step.tx.tasks.put(&task)?;
     }
     Ok(())

@@ -1,7 +1,9 @@
 //! The way back: how a child's states and reports reach its task and its parent, wherever it ran.
 
 use envlink_lifecycle::inbox::{self, Entry, Kind, Standing};
-use envlink_lifecycle::{Changes, ItemKind, Outcome, Progress, Report, Task, TaskState, Work};
+use envlink_lifecycle::{
+    Changes, ItemKind, Letter, Outcome, Progress, Report, Task, TaskState, Work,
+};
 use envlink_policy::text::{abridged, one_line};
 use envlink_policy::{Error, Relation, Result, TaskId, limits};
 use envlink_store::LinkRecord;
@@ -39,11 +41,14 @@ pub(crate) fn report(
 ) -> Result<()> {
     let Some(mut task) = given_to(step, link, id)? else { return Ok(()) };
     let text = abridged(&report.text, limits::MESSAGE.max, TaskState::MORE);
-    task.add_report(report);
+    if !task.add_report(report) {
+        return Ok(());
+    }
     save(step, &task)?;
     let Some(parent) = task.caller.thread_id() else { return Ok(()) };
     if step.tx.inbox.count(parent, id, Kind::Report)? < inbox::REPORTS_PER_TASK
         && let Some(parent) = step.tx.threads.get(parent)?
+        && !parent.facts().provider.is_shell()
     {
         transcript::add_from(step, &parent, ItemKind::Report, &text, task.child_id())?;
         post(step, &task, &Entry::report(&task, &text))?;
@@ -127,7 +132,15 @@ fn given_to(step: &Step<'_>, link: Option<&LinkRecord>, id: &TaskId) -> Result<O
     }
     // A message was meant to join a task that had ended by the time it arrived, and opened this one.
     let order = speaker.map(|peer| step.tx.outbox.opening(peer, id)).transpose()?.flatten();
-    let Some(Work::Send(letter)) = order.map(|order| order.work) else { return Ok(None) };
-    let earlier = letter.hold.map(|hold| step.tx.tasks.get(&hold.task_id)).transpose()?.flatten();
-    Ok(earlier.map(|earlier| earlier.follow_up(id.clone(), &letter.message, step.now)))
+    Ok(order.map(|order| opened_by(step, &order.work)).transpose()?.flatten())
+}
+
+/// The task that a message opens if it cannot join the one that it was meant for, unless that exists.
+pub(super) fn opened_by(step: &Step<'_>, work: &Work) -> Result<Option<Task>> {
+    let Work::Send(Letter { hold: Some(hold), message, .. }) = work else { return Ok(None) };
+    if step.tx.tasks.get(&hold.next_task_id)?.is_some() {
+        return Ok(None);
+    }
+    let earlier = step.tx.tasks.get(&hold.task_id)?;
+    Ok(earlier.map(|earlier| earlier.follow_up(hold.next_task_id.clone(), message, step.now)))
 }

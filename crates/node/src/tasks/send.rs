@@ -115,7 +115,10 @@ impl Dispatch for Send {
         });
         let mut hold = None;
         if let Some(latest) = latest.transpose()? {
-            let join = latest.is_open() && latest.status() != Status::CancelRequested;
+            // Each command has a result of its own.
+            let is_shell =
+                latest.state().child.as_ref().is_some_and(|child| child.provider.is_shell());
+            let join = latest.is_open() && latest.status() != Status::CancelRequested && !is_shell;
             let next = latest.follow_up(random()?.into(), &message, step.now);
             if !join {
                 if next.caller.thread_id().is_some() {

@@ -27,15 +27,26 @@ pub(crate) async fn stop(node: &Node, who: &Credentials, request: Stop) -> Resul
         node.act(who, move |step, asker| stop_by_task(step, asker, &first_key, &first)).await?;
     let environment = request.environment.clone();
     let thread = match by_task {
-        Some(ByTask { id, was_named, is_reachable }) => {
+        Some(ByTask { id, was_named, is_reachable, follow_up }) => {
             let timeout = Some(if is_reachable { limits::LINK_PATIENCE } else { Duration::ZERO });
             let task =
-                read::wait_for(node, who, vec![id.clone()], false, timeout, |task| !task.is_open())
-                    .await?
-                    .pop();
+                read::wait_for(node, who, vec![(id.clone(), 0)], false, timeout, |task, _| {
+                    !task.is_open()
+                })
+                .await?
+                .pop();
             if was_named || !is_reachable {
+                let note = follow_up.map(|next| {
+                    format!(
+                        "It had ended already. Its thread is at work on task {next}, which goes on."
+                    )
+                });
                 return Ok(Stopped {
-                    task: task.map(|task| envlink_api::Task { wait_timed_out: false, ..task }),
+                    task: task.map(|task| envlink_api::Task {
+                        wait_timed_out: false,
+                        note: note.or(task.note),
+                        ..task
+                    }),
                     thread: None,
                 });
             }
@@ -68,6 +79,8 @@ struct ByTask {
     was_named: bool,
     /// A confirmation can be expected soon.
     is_reachable: bool,
+    /// A later task of the same thread that is still open.
+    follow_up: Option<TaskId>,
 }
 
 /// Stops the target through the caller's task for it, if there is one. That is never refused, and it
@@ -90,7 +103,14 @@ fn stop_by_task(
         Ok(Route::Link(link)) => links::trouble(&link, step.now).is_none(),
         Err(_) => false,
     };
-    let stopped = ByTask { id: task.id.clone(), was_named: target.named_task, is_reachable };
+    let link = task.link.as_ref().map(|peer| &peer.environment_id);
+    let latest = task
+        .child_id()
+        .filter(|_| !task.is_open())
+        .map(|child| step.tx.tasks.latest_for(&task.caller, link, child));
+    let follow_up = latest.transpose()?.flatten().filter(Task::is_open).map(|next| next.id);
+    let stopped =
+        ByTask { follow_up, id: task.id.clone(), was_named: target.named_task, is_reachable };
 
     // A task that has ended is left alone, though its thread may be at work for someone else.
     if key.recall(step, actor)?.is_none() && (task.is_open() || !target.named_task) {

@@ -207,7 +207,7 @@ pub(crate) fn watch(
         let changes = node.signals.subscribe([Topic::Approvals]);
         let mut told = None;
         loop {
-            let open = node.ask(&who, |step, asker| {
+            let open = node.act(&who, |step, asker| {
                 asker.actor.owner("list approvals")?;
                 pending(step, &asker.actor)
             }).await?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use envlink_api::{ConfigureThread, Continuity, SetMode};
-use envlink_lifecycle::Thread;
+use envlink_lifecycle::{Phase, Thread};
 use envlink_policy::{Actor, ConfigurePermit, Error, Reach, Result, limits};
 use envlink_proto::v1;
 use envlink_providers::{Provider, Session};
@@ -58,7 +58,12 @@ pub(crate) async fn set_mode(
             ));
         }
         super::save(step, &mut thread, None)?;
-        read::view(step, &thread)
+        let view = read::view(step, &thread)?;
+        let goes_on = thread.facts().provider.is_shell() && thread.run().phase == Phase::Running;
+        let note = goes_on.then(|| {
+            "The command that is already running goes on; `envlink stop` ends it.".to_owned()
+        });
+        Ok(envlink_api::Thread { note: note.or(view.note), ..view })
     })
     .await
 }

@@ -91,7 +91,11 @@ pub(super) fn send(
     )?;
 
     let task_id = match hold.zip(held) {
-        Some((hold, held)) if hold.join && held.takes_messages() => Some(hold.task_id),
+        Some((hold, mut held)) if hold.join && held.takes_messages() => {
+            held.join(position);
+            step.tx.assignments.put(&held)?;
+            Some(hold.task_id)
+        }
         Some((hold, _)) => start::assign(step, from, &hold.next_task_id, &thread_id, position)
             .map(|()| Some(hold.next_task_id))?,
         None => None,
@@ -116,18 +120,21 @@ pub(crate) fn report(step: &mut Step<'_>, actor: &Actor, text: &str) -> Result<(
     let caller = actor.caller();
     let assignment =
         caller.thread_id().map(|id| step.tx.assignments.latest_of(id)).transpose()?.flatten();
-    let Some(Assignment { from, task_id, thread_id, .. }) = assignment else {
+    let Some(mut assignment) = assignment else {
         return Err(Error::denied(
             "only a thread that was delegated or launched has someone to report to",
         )
         .help("tell your user directly"));
     };
+    assignment.reports += 1;
+    step.tx.assignments.put(&assignment)?;
+    let Assignment { from, task_id, thread_id, reports: number, .. } = assignment;
     let mut thread = super::load(step, &thread_id)?;
     thread.count_report()?;
     transcript::add_from(step, &thread, ItemKind::Report, text, Some(&thread_id))?;
     super::save(step, &mut thread, None)?;
 
-    let report = Report { text: text.to_owned(), at: step.now };
+    let report = Report { number, text: text.to_owned(), at: step.now };
     if from == step.node.host.environment_id {
         return results::report(step, None, &task_id, &report);
     }

@@ -39,9 +39,7 @@ pub(crate) fn list(
     let fetch = |before, limit| step.tx.threads.page(own, before, limit);
     let (threads, next_cursor) = page::read(&request.page, fetch, |thread| {
         let in_project = project.is_none() || project == thread.facts().place.project;
-        let seen = in_project
-            && (actor.sees_thread(thread.facts())
-                || lookup::reach(step, actor, thread.facts())?.read().is_ok());
+        let seen = in_project && lookup::may_read(step, actor, thread.facts())?;
         seen.then(|| view(step, &thread)).transpose()
     })?;
     Ok(Threads { threads, next_cursor })

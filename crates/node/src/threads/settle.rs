@@ -24,14 +24,23 @@ pub(crate) fn settle(step: &mut Step<'_>) -> Result<()> {
 
 fn advance(step: &mut Step<'_>, id: &ThreadId) -> Result<()> {
     let mut thread = super::load(step, id)?;
+    let mut open = step.tx.assignments.open_of(id)?;
+    for ended in open.extract_if(.., |assignment| assignment.end_with_run(&thread)) {
+        tell_caller(step, &thread, ended)?;
+    }
     thread.line_up(step.tx.inbox.has_due(id)?);
     step.tx.threads.put(&thread)?;
     step.publish(Topic::Thread(id.clone()));
     step.publish(Topic::Approvals);
 
     let below = below(step, &thread)?;
-    for mut assignment in step.tx.assignments.open_of(id)? {
-        if assignment.observe(&thread, &below) {
+    for mut assignment in open {
+        let begins = assignment.state.first_position == 0 && !assignment.is_behind(&thread);
+        if begins {
+            assignment.state.first_position = step.tx.items.last_position(id)? + 1;
+            assignment.state.revision += 1;
+        }
+        if assignment.observe(&thread, &below) || begins {
             tell_caller(step, &thread, assignment)?;
         }
     }
@@ -41,7 +50,9 @@ fn advance(step: &mut Step<'_>, id: &ThreadId) -> Result<()> {
 fn tell_caller(step: &mut Step<'_>, thread: &Thread, mut assignment: Assignment) -> Result<()> {
     let state = &mut assignment.state;
     if state.status.is_final() {
-        state.summary = transcript::summary(step, thread, state.first_position)?;
+        let before = state.first_position.checked_sub(1);
+        state.summary =
+            before.map(|before| transcript::summary(step, thread, before)).transpose()?.flatten();
         state.last_position = Some(step.tx.items.last_position(thread.id())?);
         tracing::info!(task = %assignment.task_id, thread = %thread.id(), status = %state.status, "ended");
     }

@@ -10,7 +10,7 @@ use envlink_store::Action;
 
 use super::{runs, settle, transcript};
 use crate::step::{About, Step};
-use crate::{lookup, tasks};
+use crate::{links, lookup, tasks};
 
 pub(super) fn stop(
     step: &mut Step<'_>,
@@ -82,6 +82,7 @@ pub(crate) fn enforce(step: &mut Step<'_>, peer: Option<&EnvironmentId>) -> Resu
         if origin.is_none() || peer.is_some_and(|peer| origin != Some(peer)) {
             continue;
         }
+        recall_onward(step, &thread)?;
         let cause = match runs::held(step, &thread) {
             Ok(held) if held.permit.mode() == mode => continue,
             Ok(_) => Halt::forced(
@@ -94,6 +95,21 @@ pub(crate) fn enforce(step: &mut Step<'_>, peer: Option<&EnvironmentId>) -> Resu
             }
         };
         halt(step, thread, &cause)?;
+    }
+    Ok(())
+}
+
+/// Stops what a link's thread has delegated or launched on other machines, if the grant no longer covers it.
+fn recall_onward(step: &mut Step<'_>, thread: &Thread) -> Result<()> {
+    let origin = links::grants::origin_of(step, thread.facts()).ok().flatten();
+    let ceiling =
+        origin.filter(|guest| guest.grant.onward).and_then(|guest| guest.grant.access.mode());
+    let reason = "the link that it came over no longer covers it";
+    for task in step.tx.tasks.open_of(&Caller::Thread(thread.id().clone()))? {
+        let modes = task.state().child.as_ref().map_or(thread.facts().modes, |child| child.modes);
+        if task.link.is_some() && ceiling < Some(modes.runtime) {
+            tasks::stop::cancel(step, task, &Halt::forced(reason.into(), None), Some(reason))?;
+        }
     }
     Ok(())
 }

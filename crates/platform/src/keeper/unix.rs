@@ -56,6 +56,16 @@ pub(super) fn keep(mut command: Command) -> io::Result<i32> {
     Ok(tree.status.unwrap_or(128 + Signal::KILL.as_raw()))
 }
 
+/// The keeper led a session, whose id stays taken for as long as any process is in it.
+pub(super) fn end_orphans_of(keeper: u32) {
+    let pid = |raw: u32| Pid::from_raw(raw.try_into().ok()?);
+    let all = crate::process::all().into_iter().filter_map(pid);
+    for orphan in all.filter(|process| crate::process::session_of(*process) == Some(keeper)) {
+        // It may have exited by now.
+        let _ = process::kill_process(orphan, Signal::KILL);
+    }
+}
+
 /// Collects the command and every orphan that is handed to the keeper.
 fn reap(command: Pid, events: &Sender<Event>) {
     loop {

@@ -25,3 +25,6 @@ pub(super) fn keep(mut command: Command) -> io::Result<i32> {
     });
     Ok(child.wait()?.code().unwrap_or(1))
 }
+
+/// The job object has done it.
+pub(super) fn end_orphans_of(_keeper: u32) {}

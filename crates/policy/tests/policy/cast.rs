@@ -21,6 +21,8 @@ pub(crate) fn facts(id: &str, runtime: RuntimeMode) -> ThreadFacts {
         delegated_from: None,
         launched_by: None,
         link_origin: None,
+        path: vec![],
+        ancestors: vec![],
         root: id.clone(),
         depth: 1,
     };

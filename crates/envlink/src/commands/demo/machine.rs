@@ -27,6 +27,8 @@ pub(super) struct Machine<'a> {
     stage: Stage<'a>,
     label: &'static str,
     node: Option<Child>,
+    /// Where in its folder commands are typed.
+    subfolder: &'static str,
 }
 
 /// A command that has been started.
@@ -48,13 +50,55 @@ impl Stage<'_> {
 
 impl<'a> Machine<'a> {
     pub(super) fn new(stage: Stage<'a>, label: &'static str) -> Result<Self> {
-        let machine = Self { stage, label, node: None };
+        let machine = Self { stage, label, node: None, subfolder: "" };
         std::fs::create_dir(machine.folder()).map_err(failed)?;
         Ok(machine)
     }
 
     pub(super) fn folder(&self) -> PathBuf {
         self.stage.folder.join(self.label)
+    }
+
+    pub(super) fn working_folder(&self) -> PathBuf {
+        self.folder().join(self.subfolder)
+    }
+
+    /// Makes a git repository with one empty file committed, and types the next commands in it.
+    pub(super) async fn enter_repository(&mut self, file: &str) -> Result<()> {
+        self.subfolder = "notes";
+        std::fs::create_dir(self.working_folder())
+            .and_then(|()| std::fs::write(self.working_folder().join(file), ""))
+            .map_err(failed)?;
+        let settings = [
+            "user.name=demo",
+            "user.email=demo@invalid",
+            "commit.gpgSign=false",
+            "core.hooksPath=/dev/null",
+        ];
+        for words in [&["init"][..], &["add", "--force", file], &["commit", "--message=first"]] {
+            let mut git = Command::new("git");
+            git.args(settings.iter().flat_map(|setting| ["-c", setting]))
+                .args(words)
+                .env_remove("GIT_DIR")
+                .env_remove("GIT_INDEX_FILE");
+            let ended = within(self.settle_in(&mut git).output()).await?;
+            if !ended.status.success() {
+                return Err(failed(format_args!(
+                    "git said: {}",
+                    String::from_utf8_lossy(&ended.stderr).trim()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn await_access(&self, access: &str) -> Result<()> {
+        for _ in 0..100 {
+            if self.start(&["links"]).keep_output().finish(Exit::Done).await?.contains(access) {
+                return Ok(());
+            }
+        }
+        Err(failed("the change of access did not arrive"))
     }
 
     /// Returns once the node listens. It runs under a keeper, so it ends however the demo does.
@@ -113,7 +157,7 @@ impl<'a> Machine<'a> {
 
     fn settle_in<'c>(&self, command: &'c mut Command) -> &'c mut Command {
         command
-            .current_dir(self.folder())
+            .current_dir(self.working_folder())
             .env(HOME_VARIABLE, self.folder().join("home"))
             .env_remove(CREDENTIAL_VARIABLE)
     }
