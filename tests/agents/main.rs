@@ -18,3 +18,4 @@ mod continuity;
 mod delegation;
 mod modes;
 mod secrets;
+mod sent;
