@@ -182,6 +182,18 @@ fn four_children_at_once_give_four_branches_and_their_parent_is_told_of_them() {
 }
 
 #[test]
+fn a_child_in_a_worktree_delegates_into_another_and_takes_its_changes_in() {
+    let (laptop, _target) = with_clones("--access full-access");
+    sh(&laptop, "work", "git branch envlink");
+    let script =
+        "touch middle; id=$(envlink run --detach --worktree --provider shell 'mv middle bottom')
+                  envlink wait $id && envlink apply $id";
+    let task = delegate(&laptop, ACROSS, script);
+    let branch = format!("envlink-{}", text(&task["taskId"]));
+    assert_has!(task, { "status": "completed", "changes": { "branch": branch, "files": ["bottom"] } });
+}
+
+#[test]
 fn a_plan_leaves_no_branch() {
     let (machine, agent) = with_agent("box", "");
     init(&machine);

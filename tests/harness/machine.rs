@@ -112,7 +112,15 @@ impl Machine {
 
     /// A program in an environment that holds nothing of the person who runs the tests.
     pub(crate) fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let path = format!("{}:/usr/bin:/bin", Path::new(ENVLINK).parent().unwrap().display());
+        let inherited = std::env::var_os("PATH").unwrap_or_default();
+        let git = std::env::split_paths(&inherited)
+            .find(|folder| folder.join("git").exists())
+            .expect("git is installed");
+        let path = format!(
+            "{}:/usr/bin:/bin:{}",
+            Path::new(ENVLINK).parent().unwrap().display(),
+            git.display()
+        );
         let mut command = Command::new(program);
         command
             .env_clear()

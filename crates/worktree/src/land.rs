@@ -21,7 +21,11 @@ impl Checkout {
             return Err(Error::invalid("the changes do not descend from the code that was sent"));
         }
         let checkouts = self.git.text(&["worktree", "list", "--porcelain"])?;
-        for branch in branches {
+        // Git cannot have both a branch `envlink` and branches under that name.
+        let is_taken = self.git.find("refs/heads/envlink")?.is_some();
+        for branch in
+            branches.iter().map(|name| if is_taken { name.replace('/', "-") } else { name.clone() })
+        {
             let name = format!("refs/heads/{branch}");
             let old = self.git.find(&name)?;
             let is_checked_out =
@@ -36,7 +40,7 @@ impl Checkout {
                     old.as_ref().map_or("", ObjectId::as_str),
                 ])?),
             }
-            return Ok(branch.clone());
+            return Ok(branch);
         }
         Err(Error::invalid("the task's branch is checked out, or has commits of its own"))
     }

@@ -71,7 +71,7 @@ impl Worktree {
         // The owner's own settings may name a hooks folder inside the tree, or convert line ends.
         git.bytes(&["config", "core.hooksPath", ".git/hooks"])?;
         git.bytes(&["config", "core.autocrlf", "false"])?;
-        git.bytes(&["checkout", "--quiet", "-b", "envlink", start.as_str()])?;
+        git.bytes(&["checkout", "--quiet", "-b", "delegated", start.as_str()])?;
         [HARVESTED, STORED].iter().try_for_each(|name| git.set_ref(name, &start))?;
         fs::rename(draft.path(), top).map_err(disk)
     }
@@ -141,10 +141,9 @@ impl Worktree {
         Ok(Harvest { commit, nested: staged.nested_repository()? })
     }
 
-    /// Packs a harvest for a caller that has the base.
+    /// Packs a harvest for a caller that has the base. It may have deleted any earlier harvest.
     pub fn pack(&self, commit: &ObjectId, to: &mut File) -> Result<()> {
-        let known = [Some(self.base.clone()), self.checkout.git.find(STORED)?];
-        self.checkout.pack(commit, &Vec::from_iter(known.into_iter().flatten()), to)
+        self.checkout.pack(commit, std::slice::from_ref(&self.base), to)
     }
 
     pub fn mark_stored(&self, commit: &ObjectId) -> Result<()> {

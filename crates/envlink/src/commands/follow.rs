@@ -23,6 +23,8 @@ pub(super) struct Follower<'a> {
     /// The output so far ends in the middle of a line.
     mid_line: bool,
     interrupts: Option<Interrupts>,
+    /// Ctrl-C was pressed, so the thread's note of the stop is no news.
+    is_stopping: bool,
     prompt: Prompt,
 }
 
@@ -36,6 +38,7 @@ impl<'a> Follower<'a> {
             after: 0,
             mid_line: false,
             interrupts: None,
+            is_stopping: false,
             prompt: Prompt::default(),
         }
     }
@@ -98,6 +101,7 @@ impl<'a> Follower<'a> {
     /// Returns whether the stop was confirmed, so that the rest of the output is worth waiting for.
     async fn stop(&mut self) -> Result<bool> {
         self.say("Stopping the task.");
+        self.is_stopping = true;
         let request = Stop {
             environment: None,
             target: self.task.task_id.to_string(),
@@ -121,6 +125,7 @@ impl<'a> Follower<'a> {
                     output::relay(stdout(), &item.content)
                 };
             }
+            ItemKind::Note if self.is_stopping => {}
             ItemKind::Tool | ItemKind::Report | ItemKind::RefusedSend | ItemKind::Note => {
                 self.say(&format!("[{}] {}", item.kind, item.text()));
             }
