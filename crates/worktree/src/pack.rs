@@ -47,7 +47,9 @@ impl Checkout {
 
         let args =
             ["pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet"];
-        let mut command = self.git.command(&args);
+        // Looking for deltas among large files takes minutes, and seldom finds any.
+        let git = self.git.clone().setting("core.bigFileThreshold=4m".into());
+        let mut command = git.command(&args);
         command.stdin(input(revisions)?).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut packer = command.spawn().map_err(|cause| self.git.not_started(cause))?;
         // Closing the pipe ends git, if it has more to say than may be sent.

@@ -86,6 +86,9 @@ fn holdup(step: &Step<'_>, task: &Task, link: Option<&LinkRecord>) -> Option<Str
                 error.message, link.last_reached_at
             ));
         }
+        if !task.is_accepted() && task.departure.is_some() {
+            return Some(format!("Its code is on its way to \"{}\".", link.peer.label));
+        }
         if !task.is_accepted() {
             return Some(format!(
                 "\"{}\" has not answered yet. The task is stored, and is sent until it does.",
