@@ -58,7 +58,10 @@ impl Checkout {
             .take()
             .map(|pack| io::copy(&mut pack.take(limits::CODE_BYTES.max as u64 + 1), to));
         let ended = packer.wait_with_output().map_err(disk)?;
-        limits::CODE_BYTES.check(written.transpose().map_err(disk)?.unwrap_or(0) as usize)?;
+        let size = written.transpose().map_err(disk)?.unwrap_or(0) as usize;
+        // The pack was cut off at the limit, so its real size is not known.
+        let message = "the code to send is over the limit of 1 GiB".to_owned();
+        limits::CODE_BYTES.check(size).map_err(|error| Error { message, ..error })?;
         checked(&args, ended).map(drop)
     }
 }

@@ -26,6 +26,7 @@ pub(super) async fn run(node: &Node, remote: &Remote) -> Result<Infallible> {
             Err(error) if matches!(error.code.class(), Class::Unreachable | Class::Unlinked) => {
                 return Err(error);
             }
+            Err(error) if error.link.is_none() => Err(remote.link.reference().kept_back(error)),
             outcome => outcome,
         };
         let peer = remote.peer().clone();
