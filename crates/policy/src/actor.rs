@@ -179,6 +179,12 @@ impl Actor {
         }
     }
 
+    /// The thread that delegated or launched this actor, if `typed` is its whole id.
+    pub fn starter_named(&self, typed: &str) -> Option<&ThreadRef> {
+        let Self::Thread { thread, .. } = self else { return None };
+        thread.lineage.starter().filter(|starter| starter.thread_id.as_str() == typed.trim())
+    }
+
     pub fn is_ancestor_of(&self, host: &Host, thread: &ThreadFacts) -> bool {
         self.thread_ref(host).is_some_and(|asking| thread.lineage.ancestors.contains(&asking))
     }

@@ -1,7 +1,7 @@
 //! Tasks: callers' records of the work that they handed out.
 
 use envlink_lifecycle::Task;
-use envlink_policy::{Caller, EnvironmentId, Relation, TaskId, ThreadId};
+use envlink_policy::{Caller, EnvironmentId, TaskId, ThreadId};
 
 use crate::sql::{Json, Sql, starting_with};
 use crate::{Cursor, Result};
@@ -20,7 +20,7 @@ impl Tasks<'_> {
             (
                 task.id.as_str(),
                 Json(&task.caller),
-                task.relation == Relation::Delegated,
+                task.is_delegated(),
                 task.link.as_ref().map(|peer| peer.environment_id.as_str()),
                 task.child_id().map(ThreadId::as_str),
                 task.root.as_ref().map(ThreadId::as_str),

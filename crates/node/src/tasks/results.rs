@@ -5,7 +5,7 @@ use envlink_lifecycle::{
     Changes, ItemKind, Letter, Outcome, Progress, Report, Task, TaskState, Work,
 };
 use envlink_policy::text::{abridged, one_line};
-use envlink_policy::{Error, Relation, Result, TaskId, limits};
+use envlink_policy::{Error, Result, TaskId, limits};
 use envlink_store::LinkRecord;
 
 use crate::signals::Topic;
@@ -107,7 +107,7 @@ fn record(step: &mut Step<'_>, task: &Task, progress: Progress) -> Result<()> {
     if progress == Progress::Landing {
         step.after_commit(Effect::FetchChanges(task.id.clone()));
     }
-    if progress == Progress::Ended && task.relation == Relation::Delegated {
+    if progress == Progress::Ended && task.is_delegated() {
         post(step, task, &Entry::result(task))?;
     }
     if progress == Progress::None { Ok(()) } else { save(step, task) }

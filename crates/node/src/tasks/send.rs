@@ -67,11 +67,8 @@ fn report_once(step: &mut Step<'_>, actor: &Actor, key: &Key, text: &str) -> Res
 }
 
 fn names_remote_starter(step: &Step<'_>, actor: &Actor, typed: &str) -> bool {
-    let Actor::Thread { thread, .. } = actor else { return false };
-    thread.lineage.starter().is_some_and(|starter| {
-        starter.environment_id != step.node.host.environment_id
-            && starter.thread_id.as_str() == typed.trim()
-    })
+    let here = &step.node.host.environment_id;
+    actor.starter_named(typed).is_some_and(|starter| starter.environment_id != *here)
 }
 
 impl Dispatch for Send {

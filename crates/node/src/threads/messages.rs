@@ -145,11 +145,8 @@ pub(crate) fn report(step: &mut Step<'_>, actor: &Actor, text: &str) -> Result<(
 
 /// The thread on this machine that started the caller, if `typed` is its id.
 pub(crate) fn local_starter(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Option<Thread>> {
-    let Actor::Thread { thread, .. } = actor else { return Ok(None) };
-    let starter = thread.lineage.starter().filter(|starter| {
-        starter.environment_id == step.node.host.environment_id
-            && starter.thread_id.as_str() == typed.trim()
-    });
+    let here = &step.node.host.environment_id;
+    let starter = actor.starter_named(typed).filter(|starter| starter.environment_id == *here);
     Ok(starter.map(|starter| step.tx.threads.get(&starter.thread_id)).transpose()?.flatten())
 }
 
