@@ -1,0 +1,1 @@
+//! The console in the browser. Internal to envlink, with no stable API.
