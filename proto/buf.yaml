@@ -1,0 +1,9 @@
+version: v2
+lint:
+  use:
+    - STANDARD
+  # An RPC answers with the thing itself, as in Google's API design guide: every call that yields a
+  # task yields the one `Task`, which is also the JSON that users see. Requests keep the standard names.
+  except:
+    - RPC_REQUEST_RESPONSE_UNIQUE
+    - RPC_RESPONSE_STANDARD_NAME
