@@ -1,7 +1,7 @@
 //! A peer that speaks the protocol directly, and so checks nothing before it sends.
 
 use envlink_api::status::Failure;
-use envlink_api::{Call, Deliver, Headers};
+use envlink_api::{Call, Deliver, Greeting, Headers, Part, Subscribe};
 use envlink_lifecycle::{Brief, Order, Receipt, Work};
 use envlink_mesh::crypto::random;
 use envlink_mesh::oauth::{self, Issued, PairingError};
@@ -55,7 +55,9 @@ impl Peer {
     }
 
     pub(crate) fn deliver(&self, order: &Order) -> Result<Receipt, Error> {
-        self.call(Deliver { orders: vec![order.clone()] })?.answers.remove(0)
+        self.call(Deliver { orders: vec![Part::Known(order.clone())], cursor: 0 })?
+            .answers
+            .remove(0)
     }
 
     pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
@@ -68,6 +70,11 @@ pub(crate) fn refusal(failure: Failure) -> Error {
         Failure::Refused(error) => error,
         other => panic!("the call was not answered: {other:?}"),
     }
+}
+
+/// The request for the event stream of a peer that waits for nothing.
+pub(crate) fn subscription() -> Subscribe {
+    Subscribe { cursor: 0, greeting: Greeting::new(None), open_tasks: Vec::new() }
 }
 
 pub(crate) fn order(work: Work) -> Order {

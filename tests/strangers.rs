@@ -7,7 +7,7 @@ use futures::StreamExt;
 use prost::Message;
 
 use crate::harness::*;
-use crate::peer::{Peer, order, refusal, shell_order};
+use crate::peer::{Peer, order, refusal, shell_order, subscription};
 
 /// Makes every call that the peer port serves, about `thread`, and returns the name and the error of
 /// each.
@@ -76,7 +76,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
             })
             .err(),
         ),
-        ("Subscribe", first(peer, peer.call(Subscribe { cursor: 0 }))),
+        ("Subscribe", first(peer, peer.call(subscription()))),
         (
             "Upload",
             peer.call(Upload { attachment, offset: 0, bytes: vec![], is_code: false }).err(),
@@ -156,7 +156,7 @@ fn a_key_without_its_token_gets_nothing() {
 #[test]
 fn a_revoked_link_gets_nothing_on_the_connection_that_it_still_has() {
     let (target, guest, thread) = box_with_guest();
-    let news = guest.call(Subscribe { cursor: 0 }).unwrap().map(Result::err).boxed();
+    let news = guest.call(subscription()).unwrap().map(Result::err).boxed();
     let follow = FollowThread {
         environment: None,
         thread: thread.clone(),
@@ -256,7 +256,7 @@ fn a_peer_cannot_reach_another_links_work() {
     ] {
         assert_eq!(peer.deliver(&order(work)).unwrap_err().code, code);
     }
-    let news = peer.block_on(peer.call(Subscribe { cursor: 0 }).unwrap().next()).unwrap().unwrap();
+    let news = peer.block_on(peer.call(subscription()).unwrap().next()).unwrap().unwrap();
     assert_eq!(news.events, []);
     laptop.task_is(id, "running");
 }

@@ -1,16 +1,17 @@
 //! Orders going over a link, and the news that comes back.
 
 use envlink_lifecycle::{
-    Attachment, Brief, Child, Hold, Letter, Order, Receipt, Report, StopTarget, TaskState, Work,
+    Attachment, Brief, Child, Feature, Hold, Letter, Order, Receipt, Report, StopTarget, TaskState,
+    Work,
 };
 use envlink_policy::{ObjectId, ProjectName, Relation, Result, TaskId, Terms};
 use envlink_proto::v1::{self, answer, order};
 
-use crate::Wire;
 use crate::wire::malformed;
+use crate::{Greeting, Part, Wire};
 
 messages! {
-    Deliver = v1::DeliverRequest { orders: Vec<Order> }
+    Deliver = v1::DeliverRequest { orders: Vec<Part<Order>>, cursor: u64 }
     Answers = v1::Answers { answers: Vec<Result<Receipt>> }
 
     Upload = v1::UploadRequest { attachment: Attachment, offset: u64, bytes: Vec<u8>, is_code: bool }
@@ -24,21 +25,21 @@ messages! {
     ConfirmChanges = v1::ConfirmChangesRequest { task_id: TaskId, commit: ObjectId }
     Acknowledged = v1::Acknowledged {}
 
-    Subscribe = v1::SubscribeRequest { cursor: u64 }
-    News = v1::News { terms: Option<Terms>, events: Vec<Event> }
+    Subscribe = v1::SubscribeRequest { cursor: u64, greeting: Greeting, open_tasks: Vec<OpenTask> }
+    OpenTask = v1::OpenTask { task_id: TaskId, revision: u64 }
+    News = v1::News { opening: Option<Opening>, terms: Option<Terms>, events: Vec<Event> }
+    Opening = v1::Opening { greeting: Greeting, cursor: u64, unknown_tasks: Vec<TaskId> }
     Event = v1::Event {
         cursor: u64,
         task_id: TaskId,
-        state: Option<TaskState>,
+        state: Option<Part<TaskState>>,
         report: Option<Report>,
     }
 }
 
-fields!(Order = v1::Order { id, claims, work });
 fields!(Letter = v1::Letter { thread, message, mode, hold, attachments });
 fields!(Attachment = v1::Attachment { id, name, size, sha256 });
 fields!(Hold = v1::Hold { task_id, join, next_task_id });
-fields!(Receipt = v1::Receipt { thread_id, delivery, task_id, state });
 fields!(Child = v1::Child { thread_id, project, provider, model, modes, limited_by });
 fields!(
     TaskState = v1::TaskState {
@@ -55,6 +56,41 @@ fields!(
         last_position
     }
 );
+
+impl Wire<v1::Order> for Order {
+    fn encode(self) -> v1::Order {
+        let Self { id, claims, work } = self;
+        let needs = work.needs().map(|feature| feature.to_string()).collect();
+        v1::Order { id: id.encode(), claims: claims.encode(), work: work.encode(), needs }
+    }
+
+    fn decode(v1::Order { id, claims, work, needs }: v1::Order) -> Result<Self> {
+        needs.iter().try_for_each(|feature| feature.parse::<Feature>().map(drop))?;
+        Ok(Self { id: Wire::decode(id)?, claims: Wire::decode(claims)?, work: Wire::decode(work)? })
+    }
+}
+
+/// The state is only an early copy of an event, so one that cannot be read is left to the event.
+impl Wire<v1::Receipt> for Receipt {
+    fn encode(self) -> v1::Receipt {
+        let Self { thread_id, delivery, task_id, state } = self;
+        v1::Receipt {
+            thread_id: thread_id.encode(),
+            delivery: delivery.encode(),
+            task_id: task_id.encode(),
+            state: state.encode(),
+        }
+    }
+
+    fn decode(v1::Receipt { thread_id, delivery, task_id, state }: v1::Receipt) -> Result<Self> {
+        Ok(Self {
+            thread_id: Wire::decode(thread_id)?,
+            delivery: Wire::decode(delivery)?,
+            task_id: Wire::decode(task_id)?,
+            state: Wire::decode(state).unwrap_or(None),
+        })
+    }
+}
 
 impl Wire<order::Work> for Work {
     fn encode(self) -> order::Work {

@@ -73,6 +73,18 @@ impl Assignment {
         self.halted.get_or_insert((halt, thread.run().number));
     }
 
+    /// Its caller waits for it, and has the state `seen`. If that is one which this record never had,
+    /// the record is an older copy, and its revision moves past the caller's. Returns whether it did.
+    pub fn overtake(&mut self, seen: u64) -> bool {
+        let own = self.state.revision;
+        let is_behind = own < seen || (own == seen && self.state.status.is_final());
+        if is_behind {
+            // No task has had that many states, and the count must have room to go on.
+            self.state.revision = seen.min(u32::MAX.into()) + 1;
+        }
+        is_behind
+    }
+
     /// Brings the state up to date with the thread. Returns whether anything changed.
     ///
     /// The thread's next run, if one is due, must have been lined up first: a task ends when its

@@ -28,7 +28,8 @@ pub use attachment::Attachment;
 pub use code::{Changes, Departure, Isolation, Source};
 pub use item::{Item, ItemKind, Position};
 pub use order::{
-    Brief, Delivery, Hold, Letter, Order, Receipt, SendMode, StopTarget, Work, check_message,
+    Brief, Delivery, Feature, Hold, Letter, Order, Receipt, SendMode, StopTarget, Work,
+    check_message,
 };
 pub use run::{Halt, Outcome, Phase, Run};
 pub use status::Status;

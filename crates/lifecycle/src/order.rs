@@ -98,6 +98,14 @@ words! {
     }
 }
 
+words! {
+    /// What an order can rely on that a node of another version may lack.
+    Feature, "a feature" {
+        Attachments = "attachments",
+        Code = "code",
+    }
+}
+
 /// The answer to an order that was carried out.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -140,8 +148,16 @@ impl Work {
 
     /// Whether files or code have to go ahead of it.
     pub fn has_cargo(&self) -> bool {
-        !self.attachments().is_empty()
-            || matches!(self, Self::Start { brief, .. } if brief.source.is_some())
+        !self.attachments().is_empty() || self.has_code()
+    }
+
+    pub fn needs(&self) -> impl Iterator<Item = Feature> + use<> {
+        let attachments = (!self.attachments().is_empty()).then_some(Feature::Attachments);
+        attachments.into_iter().chain(self.has_code().then_some(Feature::Code))
+    }
+
+    fn has_code(&self) -> bool {
+        matches!(self, Self::Start { brief, .. } if brief.source.is_some())
     }
 
     /// The thread that it names. Orders for one thread never overtake each other.

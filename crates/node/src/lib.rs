@@ -15,6 +15,7 @@ mod lookup;
 mod node;
 mod owner;
 mod page;
+mod restore;
 mod service;
 mod signals;
 mod startup;

@@ -1,16 +1,19 @@
 //! Links and grants.
 //!
-//! The granting side is `invites`, `grants` and `news`. The calling side is `pairing`, and for each
-//! link a `session` that takes in news while its `courier` and `loader` empty the outbox.
+//! The granting side is `invites`, `grants`, `news` and `resync`. The calling side is `pairing`, and
+//! for each link a `session`, whose `intake` takes in news while its `courier` and `loader` empty the
+//! outbox.
 
-mod courier;
+pub(crate) mod courier;
 pub(crate) mod grants;
+pub(crate) mod intake;
 pub(crate) mod invites;
 mod labels;
 mod loader;
 pub(crate) mod news;
 pub(crate) mod pairing;
 mod remote;
+mod resync;
 mod session;
 
 use std::time::Duration;
@@ -20,6 +23,7 @@ use envlink_policy::{Actor, Code, Error, LinkFault, Result, forward_read};
 use envlink_store::{Contact, LinkRecord};
 use jiff::Timestamp;
 pub(crate) use remote::{Remote, permit_write, received_approval};
+pub(crate) use resync::Unconfirmed;
 pub(crate) use session::{Sessions, resume};
 
 use crate::credentials::Credentials;

@@ -1,8 +1,9 @@
-//! What a running node's parts share, and the three ways into a transaction.
+//! What a running node's parts share, and the ways into a transaction.
 
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use envlink_mesh::Identity;
 use envlink_platform::Home;
@@ -14,11 +15,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Config;
 use crate::credentials::{Asker, Credentials};
-use crate::links::Sessions;
+use crate::links::{Sessions, Unconfirmed};
 use crate::signals::Signals;
 use crate::step::Step;
 use crate::tasks::Waiters;
 use crate::threads::Workers;
+
+/// How soon a step is tried again after the store refused it.
+const STORE_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Node(pub(crate) Arc<Parts>);
@@ -35,6 +39,7 @@ pub(crate) struct Parts {
     pub(crate) store: Store,
     pub(crate) signals: Signals,
     pub(crate) sessions: Sessions,
+    pub(crate) unconfirmed: Unconfirmed,
     pub(crate) waiters: Waiters,
     pub(crate) workers: Workers,
     pub(crate) code_locks: crate::code::Locks,
@@ -57,6 +62,16 @@ impl Node {
             value
         };
         self.store.transact(move |tx| Step::take(&node, tx, work), committed).await
+    }
+
+    /// A step that nobody would ask for again. It is tried until the store takes it, or the node drains.
+    pub(crate) async fn insist(
+        &self,
+        work: impl FnOnce(&mut Step<'_>) -> Result<()> + Clone + Send + 'static,
+    ) {
+        while self.step(work.clone()).await.is_err() && !self.draining.is_cancelled() {
+            tokio::time::sleep(STORE_PAUSE).await;
+        }
     }
 
     /// A step that reads for a caller, whose credentials are checked in that same step.

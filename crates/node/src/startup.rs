@@ -10,12 +10,14 @@ use envlink_mesh::{Identity, Listener};
 use envlink_platform::{Home, private, socket};
 use envlink_policy::{Error, Host, Label, Result};
 use envlink_providers::Catalog;
-use envlink_store::Store;
+use envlink_store::{Store, StoreError};
 use tokio::task::JoinSet;
 
+use crate::links::Unconfirmed;
 use crate::node::{Node, Parts};
+use crate::step::Step;
 use crate::threads::{self, Workers};
-use crate::{Config, code, links, service};
+use crate::{Config, code, links, restore, service};
 
 /// How long runs get to end at shutdown. Their keepers see to the rest when the node is gone.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -31,60 +33,18 @@ pub struct Running {
 
 impl Running {
     /// Sets up whatever `home` lacks, takes up the work that is stored there, and serves.
-    pub async fn start(home: &Home, mut config: Config) -> Result<Self> {
-        let unusable = |cause: io::Error| {
-            Error::invalid(format!(
-                "cannot use {} as the node's home: {cause}",
-                home.path().display()
-            ))
-            .help("choose another folder with --home")
-        };
-        let (home, lock) = claim(home).map_err(unusable)?;
+    pub async fn start(home: &Home, config: Config) -> Result<Self> {
+        let (home, lock) = claim(home).map_err(|cause| unusable(home, &cause))?;
         let lock = lock.ok_or_else(|| {
             Error::invalid(format!("a node is already running in {}", home.path().display()))
                 .help("`envlink status` shows it; for a second node, choose another --home")
         })?;
-        let catalog = Catalog::new(std::mem::take(&mut config.providers), &home)?;
-        threads::check_default_provider(&catalog, config.default_provider.as_ref())?;
-
-        let identity = Identity::load_or_create(&home.state())?;
-        // SQLite gives its journal the permissions of this file.
-        private::file(&home.store()).map_err(unusable)?;
-        let store = Store::open(&home.store())?;
-        let peers = listen(&identity, &store, config.listen.0).await?;
-
-        let host = Host {
-            environment_id: identity.id().clone(),
-            label: config.label.clone().unwrap_or_else(host_name),
-            max_runtime_mode: config.max_runtime_mode,
-        };
-        let node = Node(Arc::new(Parts {
-            host,
-            listening: peers.address().map_err(unusable)?,
-            workers: Workers::new(config.max_running),
-            program: std::env::current_exe().map_err(unusable)?,
-            home,
-            config,
-            identity,
-            catalog,
-            store,
-            signals: Default::default(),
-            sessions: Default::default(),
-            waiters: Default::default(),
-            code_locks: Default::default(),
-            processes: Default::default(),
-            runtime: tokio::runtime::Handle::current(),
-            draining: Default::default(),
-        }));
+        let (node, peers) = assemble(home, config).await?;
 
         // Bound before any run begins, since a run may call its node at once.
-        let control = socket::Listener::bind(&node.home).map_err(unusable)?;
-        let port = node.listening.port();
-        node.step(move |step| {
-            step.tx.set_last_port(port)?;
-            threads::recover(step)
-        })
-        .await?;
+        let control =
+            socket::Listener::bind(&node.home).map_err(|cause| unusable(&node.home, &cause))?;
+        node.step(recover).await?;
         links::resume(&node).await?;
         code::landing::resume(&node).await?;
         code::worktrees::tidy_all(&node);
@@ -93,6 +53,7 @@ impl Running {
         services.spawn(service::serve_control(node.clone(), control));
         services.spawn(service::serve_peers(node.clone(), peers));
         services.spawn(links::grants::end_expired(node.clone()));
+        services.spawn(Unconfirmed::outwait(node.clone()));
         Ok(Self { node, services, _lock: lock })
     }
 
@@ -116,7 +77,67 @@ impl Running {
             tokio::time::sleep(FAREWELL).await;
         }
         self.services.shutdown().await;
+        restore::leave(&self.node).await;
     }
+}
+
+/// A node that does nothing yet, and the port that it will serve.
+pub(crate) async fn assemble(home: Home, mut config: Config) -> Result<(Node, Listener)> {
+    let catalog = Catalog::new(std::mem::take(&mut config.providers), &home)?;
+    threads::check_default_provider(&catalog, config.default_provider.as_ref())?;
+
+    let identity = Identity::load_or_create(&home.state())?;
+    let store = open_store(&home)?;
+    let peers = listen(&identity, &store, config.listen.0).await?;
+
+    let host = Host {
+        environment_id: identity.id().clone(),
+        label: config.label.clone().unwrap_or_else(host_name),
+        max_runtime_mode: config.max_runtime_mode,
+    };
+    let node = Node(Arc::new(Parts {
+        host,
+        listening: peers.address().map_err(|cause| unusable(&home, &cause))?,
+        workers: Workers::new(config.max_running),
+        program: std::env::current_exe().map_err(|cause| unusable(&home, &cause))?,
+        home,
+        config,
+        identity,
+        catalog,
+        store,
+        signals: Default::default(),
+        sessions: Default::default(),
+        unconfirmed: Default::default(),
+        waiters: Default::default(),
+        code_locks: Default::default(),
+        processes: Default::default(),
+        runtime: tokio::runtime::Handle::current(),
+        draining: Default::default(),
+    }));
+    Ok((node, peers))
+}
+
+/// The first step: puts right what the end of the last life left, and admits the first runs.
+pub(crate) fn recover(step: &mut Step<'_>) -> Result<()> {
+    step.tx.settings.set_last_port(step.node.listening.port())?;
+    Unconfirmed::gather(step)?;
+    restore::notice(step)?;
+    threads::recover(step)
+}
+
+fn open_store(home: &Home) -> Result<Store> {
+    let path = home.store();
+    if restore::has_been_used(home) && path.metadata().is_ok_and(|file| file.len() == 0) {
+        return Err(StoreError::Damaged("it is empty".into()).into());
+    }
+    // SQLite gives its journal the permissions of this file.
+    private::file(&path).map_err(|cause| unusable(home, &cause))?;
+    Ok(Store::open(&path)?)
+}
+
+fn unusable(home: &Home, cause: &io::Error) -> Error {
+    Error::invalid(format!("cannot use {} as the node's home: {cause}", home.path().display()))
+        .help("choose another folder with --home")
 }
 
 /// Makes the home's folders, and takes its lock unless another node has it.
@@ -137,7 +158,7 @@ fn claim(home: &Home) -> io::Result<(Home, Option<File>)> {
 /// Port 0 is any free port, and that of the last start if possible, since links hold that one.
 async fn listen(identity: &Identity, store: &Store, address: SocketAddr) -> Result<Listener> {
     if address.port() == 0
-        && let Some(port) = store.transact(|tx| Ok(tx.last_port()?), |port| port).await?
+        && let Some(port) = store.transact(|tx| Ok(tx.settings.last_port()?), |port| port).await?
         && let Ok(listener) = Listener::bind(identity, (address.ip(), port).into()).await
     {
         return Ok(listener);

@@ -24,7 +24,7 @@ use envlink_lifecycle::{Effect, Thread};
 use envlink_policy::{Error, Result, ThreadId};
 pub(crate) use messages::RefusedSend;
 pub(crate) use provider::{check_default_provider, named_provider};
-pub(crate) use settle::settle;
+pub(crate) use settle::{admit_runs, settle};
 pub(crate) use start::admissible;
 pub(crate) use stop::{enforce, interrupt_all, recover};
 pub(crate) use worker::{Command, Workers};

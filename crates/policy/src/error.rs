@@ -51,6 +51,12 @@ impl Error {
         Self::new(Code::CapabilityDenied, message)
     }
 
+    /// What a peer is told of a request that this version cannot honour in full.
+    pub fn incompatible() -> Self {
+        Self::new(Code::LinkIncompatible, "this version of envlink does not understand the request")
+            .help("upgrade envlink on both machines")
+    }
+
     #[must_use]
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }

@@ -13,8 +13,9 @@ CREATE TABLE projects (
 
 -- One label for a machine, whichever way it is linked.
 CREATE TABLE peers (
-    id    TEXT PRIMARY KEY,
-    label TEXT NOT NULL UNIQUE COLLATE NOCASE
+    id          TEXT PRIMARY KEY,
+    label       TEXT NOT NULL UNIQUE COLLATE NOCASE,
+    restored_at TEXT  -- the latest restore that it has told of
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE links (

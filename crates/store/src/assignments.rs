@@ -4,7 +4,7 @@ use envlink_lifecycle::{Assignment, Receipt};
 use envlink_policy::{EnvironmentId, Error, OrderId, TaskId, ThreadId};
 
 use crate::Result;
-use crate::sql::{Json, Sql};
+use crate::sql::{Json, Sql, parsed};
 
 pub struct Assignments<'a>(pub(crate) Sql<'a>);
 
@@ -49,6 +49,16 @@ impl Assignments<'_> {
 
     pub fn count_open_from(&self, from: &EnvironmentId) -> Result<usize> {
         self.0.count("SELECT count(*) FROM assignments WHERE caller = ? AND open", [from.as_str()])
+    }
+
+    /// The open tasks of every machine but `here`.
+    pub fn open_from_peers(&self, here: &EnvironmentId) -> Result<Vec<(EnvironmentId, TaskId)>> {
+        self.0.rows(
+            "SELECT caller, task FROM assignments INDEXED BY assignments_open_by_caller
+             WHERE open AND caller != ?",
+            [here.as_str()],
+            |row| Ok((parsed(row, 0)?, parsed(row, 1)?)),
+        )
     }
 
     /// How this order was answered before, if it has come before.

@@ -39,6 +39,7 @@ words! {
         Approved = "approved",
         Denied = "denied",
         Refused = "refused",
+        Restored = "restored",
     }
 }
 

@@ -13,8 +13,8 @@ pub enum StoreError {
     Io(#[from] std::io::Error),
     #[error("the store has format {0}")]
     TooNew(u32),
-    #[error("the file is another program's")]
-    Foreign,
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
     #[error("the store is closed")]
     Closed,
 }
@@ -31,9 +31,9 @@ impl From<StoreError> for Error {
             (StoreError::TooNew(_), _) => {
                 ("was written by a newer version of envlink", "upgrade envlink")
             }
-            (StoreError::Foreign, _)
+            (StoreError::Damaged(_), _)
             | (_, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) => {
-                ("is damaged", "restore state/store.db in the node's home from a backup")
+                ("is damaged", "restore the node's home from a backup")
             }
             (_, Some(ErrorCode::DiskFull)) => {
                 ("is on a full disk", "free some space and try again")

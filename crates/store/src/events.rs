@@ -44,9 +44,22 @@ impl Events<'_> {
         )
     }
 
-    /// The cursor of the newest event for `peer`.
-    pub fn latest(&self, peer: &EnvironmentId) -> Result<u64> {
-        let latest = self.0.value("SELECT max(seq) FROM events WHERE peer = ?", [peer.as_str()]);
+    /// Has a task's state told again, unless it is still to come after `cursor`.
+    pub fn repeat_after(&self, cursor: u64, peer: &EnvironmentId, task: &TaskId) -> Result<()> {
+        let sql = "SELECT seq FROM events WHERE peer = ? AND task = ? AND report IS NULL";
+        let place: Option<i64> = self.0.value(sql, [peer.as_str(), task.as_str()])?;
+        if place > Some(signed(cursor)) { Ok(()) } else { self.add(peer, task, None) }
+    }
+
+    /// The peer has stored the events up to `cursor`.
+    pub fn forget_through(&self, peer: &EnvironmentId, cursor: u64) -> Result<()> {
+        let sql = "DELETE FROM events WHERE peer = ? AND seq <= ?";
+        self.0.write(sql, (peer.as_str(), signed(cursor)))
+    }
+
+    /// The highest cursor that was ever given out, to any peer.
+    pub fn latest(&self) -> Result<u64> {
+        let latest = self.0.value("SELECT seq FROM sqlite_sequence WHERE name = 'events'", ());
         Ok(latest?.map_or(0, i64::unsigned_abs))
     }
 }

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use rusqlite::Connection;
+use rusqlite::config::DbConfig;
 use rusqlite_migration::{M, Migrations};
 
-use crate::{Result, StoreError};
+use crate::{Result, StoreError, seal};
 
 /// A store's format is the number of these that it has had. Add to the end; never edit one.
 const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("../migrations/1.sql"))];
@@ -16,15 +17,11 @@ const APPLICATION_ID: u32 = 0x656e_766c;
 pub(crate) fn open(path: &Path) -> Result<Connection> {
     let mut connection = Connection::open(path)?;
 
-    // Only read until the file is known to be ours and not from the future.
-    let header = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
-    let (owner, format) = (header("application_id")?, header("user_version")?);
-    if owner != APPLICATION_ID && (owner, format) != (0, 0) {
-        return Err(StoreError::Foreign);
-    }
-    if format as usize > MIGRATIONS.len() {
-        return Err(StoreError::TooNew(format));
-    }
+    // Closing would move the journal that a crash left into the file, which is not to be touched yet.
+    let has_journal = Path::new(&format!("{}-wal", path.display())).exists();
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_journal)?;
+    let is_new = inspect(&connection, path)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
 
     // FULL makes a commit survive a power cut, which is what an acknowledgement promises.
     connection.execute_batch(
@@ -35,12 +32,33 @@ pub(crate) fn open(path: &Path) -> Result<Connection> {
          PRAGMA temp_store = MEMORY;
          PRAGMA journal_size_limit = 16777216;",
     )?;
-    if owner == 0 {
+    if is_new {
         connection.pragma_update(None, "application_id", APPLICATION_ID)?;
     }
     Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
     connection.set_prepared_statement_cache_capacity(128);
     Ok(connection)
+}
+
+/// Only reads. Refuses a file that is not ours, from the future, or damaged; says whether it is empty.
+fn inspect(connection: &Connection, path: &Path) -> Result<bool> {
+    let header = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+    let (owner, format) = (header("application_id")?, header("user_version")?);
+    let is_new = (owner, format, header("schema_version")?) == (0, 0, 0);
+    if owner != APPLICATION_ID && !is_new {
+        return Err(StoreError::Damaged("it is another program's file".into()));
+    }
+    if format as usize > MIGRATIONS.len() {
+        return Err(StoreError::TooNew(format));
+    }
+    if !seal::is_intact(path) {
+        let verdict: String =
+            connection.query_row("PRAGMA quick_check(1)", (), |row| row.get(0))?;
+        if verdict != "ok" {
+            return Err(StoreError::Damaged(verdict));
+        }
+    }
+    Ok(is_new)
 }
 
 #[cfg(test)]

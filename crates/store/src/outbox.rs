@@ -9,6 +9,14 @@ use crate::sql::{Json, Sql, json, size};
 
 pub struct Outbox<'a>(pub(crate) Sql<'a>);
 
+/// An order on its way out.
+#[derive(Debug, Clone)]
+pub struct Parcel {
+    pub order: Order,
+    /// An earlier copy may have reached the peer.
+    pub is_repeat: bool,
+}
+
 impl Outbox<'_> {
     pub fn add(&self, link: &EnvironmentId, order: &Order, now: Timestamp) -> Result<()> {
         let opens = order.work.opens().map(TaskId::as_str);
@@ -29,22 +37,23 @@ impl Outbox<'_> {
 
     /// The oldest orders, up to `count` and about `bytes` of them. They count as sent from now on.
     /// One whose files are still loading stays, and so do later ones for its thread.
-    pub fn take(&self, link: &EnvironmentId, count: u32, bytes: usize) -> Result<Vec<Order>> {
-        let orders: Vec<Order> = self.0.rows_within(
-            "SELECT record FROM outbox AS this WHERE link = ?1 AND NOT loading AND NOT EXISTS
+    pub fn take(&self, link: &EnvironmentId, count: u32, bytes: usize) -> Result<Vec<Parcel>> {
+        let parcels = self.0.rows_within(
+            "SELECT record, sent FROM outbox AS this WHERE link = ?1 AND NOT loading AND NOT EXISTS
                  (SELECT 1 FROM outbox WHERE link = ?1 AND loading AND seq < this.seq AND thread = this.thread)
              ORDER BY seq LIMIT ?2",
             (link.as_str(), count),
             bytes,
-            |row| Ok((json(row, 0)?, size(row, 0)?)),
+            |row| Ok((Parcel { order: json(row, 0)?, is_repeat: row.get(1)? }, size(row, 0)?)),
         )?;
-        for order in &orders {
-            self.0.write(
-                "UPDATE outbox SET sent = TRUE WHERE id = ? AND NOT sent",
-                [order.id.as_str()],
-            )?;
+        for Parcel { order, .. } in parcels.iter().filter(|parcel| !parcel.is_repeat) {
+            self.0.write("UPDATE outbox SET sent = TRUE WHERE id = ?", [order.id.as_str()])?;
         }
-        Ok(orders)
+        Ok(parcels)
+    }
+
+    pub fn mark_all_sent(&self) -> Result<()> {
+        self.0.write("UPDATE outbox SET sent = TRUE", ())
     }
 
     pub fn first_loading(&self, link: &EnvironmentId) -> Result<Option<Order>> {

@@ -74,7 +74,7 @@ impl Peers<'_> {
     pub fn name(&self, peer: &PeerRef) -> Result<()> {
         let params = [peer.environment_id.as_str(), peer.label.as_str()];
         self.0.write(
-            "INSERT INTO peers VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET label = ?2",
+            "INSERT INTO peers VALUES (?1, ?2, NULL) ON CONFLICT (id) DO UPDATE SET label = ?2",
             params,
         )?;
         self.0.write(
@@ -85,6 +85,16 @@ impl Peers<'_> {
             "UPDATE grants SET record = json_set(record, '$.peer.label', ?2) WHERE peer = ?1",
             params,
         )
+    }
+
+    /// Notes that a machine says it was restored at `time`. Returns whether that is news.
+    pub fn note_restore(&self, id: &EnvironmentId, time: Timestamp) -> Result<bool> {
+        let known = self.0.record("SELECT restored_at FROM peers WHERE id = ?", [id.as_str()])?;
+        if known == Some(time) {
+            return Ok(false);
+        }
+        let sql = "UPDATE peers SET restored_at = ? WHERE id = ?";
+        self.0.write(sql, (Json(time), id.as_str())).map(|()| true)
     }
 
     pub fn link(&self, id: &EnvironmentId) -> Result<Option<LinkRecord>> {

@@ -96,6 +96,19 @@ impl Tasks<'_> {
         self.0.rows(sql, [link.as_str()], |row| crate::sql::parsed(row, 0))
     }
 
+    /// The tasks that `link` may have and has not been heard to end, each with its state's revision.
+    /// A message that was to join a task may have opened one that is known only to the outbox.
+    pub fn awaited_on(&self, link: &EnvironmentId) -> Result<Vec<(TaskId, u64)>> {
+        self.0.rows(
+            "SELECT id, record ->> '$.state.revision' FROM tasks
+             WHERE link = ?1 AND open AND record ->> 'landing' IS NULL
+             UNION ALL SELECT opens, 0 FROM outbox WHERE link = ?1 AND sent AND opens NOT NULL
+                 AND NOT EXISTS (SELECT 1 FROM tasks WHERE tasks.id = opens)",
+            [link.as_str()],
+            |row| Ok((crate::sql::parsed(row, 0)?, row.get::<_, f64>(1)? as u64)),
+        )
+    }
+
     /// The tasks whose changes have yet to be fetched.
     pub fn landing(&self) -> Result<Vec<TaskId>> {
         let sql = "SELECT id FROM tasks INDEXED BY tasks_open_by_link WHERE open AND record ->> 'landing' NOT NULL";

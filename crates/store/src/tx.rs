@@ -14,6 +14,7 @@ use crate::outbox::Outbox;
 use crate::peers::Peers;
 use crate::projects::Projects;
 use crate::requests::Requests;
+use crate::settings::Settings;
 use crate::sql::Sql;
 use crate::tasks::Tasks;
 use crate::threads::Threads;
@@ -30,6 +31,7 @@ pub struct Tx<'a> {
     pub peers: Peers<'a>,
     pub projects: Projects<'a>,
     pub requests: Requests<'a>,
+    pub settings: Settings<'a>,
     pub tasks: Tasks<'a>,
     pub threads: Threads<'a>,
 }
@@ -49,6 +51,7 @@ impl<'a> Tx<'a> {
             peers: Peers(sql),
             projects: Projects(sql),
             requests: Requests(sql),
+            settings: Settings(sql),
             tasks: Tasks(sql),
             threads: Threads(sql),
         }
@@ -69,15 +72,6 @@ impl<'a> Tx<'a> {
         }
         self.sql.write("RELEASE attempt", ())?;
         outcome
-    }
-
-    /// The port that the node last listened on.
-    pub fn last_port(&self) -> Result<Option<u16>> {
-        self.sql.value("SELECT value FROM settings WHERE name = 'port'", ())
-    }
-
-    pub fn set_last_port(&self, port: u16) -> Result<()> {
-        self.sql.write("REPLACE INTO settings VALUES ('port', ?)", [port])
     }
 
     pub(crate) fn is_open(&self) -> bool {

@@ -87,10 +87,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(&folder.path().join("store.db")).unwrap();
         let write = |port, verdict: Result<(), Error>| {
-            store.transact(move |tx| Ok(tx.set_last_port(port)?).and(verdict), |()| ())
+            store.transact(move |tx| Ok(tx.settings.set_last_port(port)?).and(verdict), |()| ())
         };
         let (kept, undone) = tokio::join!(write(1, Ok(())), write(2, Err(Error::invalid("no"))));
         assert_eq!((kept, undone), (Ok(()), Err(Error::invalid("no"))));
-        assert_eq!(store.transact(|tx| Ok(tx.last_port()?), |port| port).await, Ok(Some(1)));
+        assert_eq!(
+            store.transact(|tx| Ok(tx.settings.last_port()?), |port| port).await,
+            Ok(Some(1))
+        );
     }
 }

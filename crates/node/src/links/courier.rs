@@ -1,44 +1,96 @@
 //! Emptying a link's outbox.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
-use envlink_api::Deliver;
-use envlink_policy::Result;
+use envlink_api::{Deliver, Part};
+use envlink_lifecycle::Order;
+use envlink_policy::{Code, Error, PeerRef, Result};
+use envlink_store::Parcel;
+use tokio::sync::watch;
 
 use super::remote::{Remote, SLOW_LINE};
 use crate::node::Node;
 use crate::signals::Topic;
-use crate::{lookup, tasks, threads};
+use crate::step::Step;
+use crate::tasks::outbox;
+use crate::{lookup, threads};
 
 const BATCH_BYTES: usize = 1 << 20;
+/// How long the word that events have been stored waits for an order to ride with.
+const CONFIRMATION_PAUSE: Duration = Duration::from_secs(2);
 
 /// Sends one batch at a time, so that orders are carried out in the sequence in which they were given.
 /// An order leaves the outbox only in the commit that takes in its answer.
-pub(super) async fn run(node: &Node, remote: &Remote) -> Result<Infallible> {
+///
+/// `heard` is the cursor of the latest event that is stored here, which the peer may then forget.
+pub(super) async fn run(
+    node: &Node,
+    remote: &Remote,
+    mut heard: watch::Receiver<u64>,
+) -> Result<Infallible> {
     let peer = &remote.link.peer;
     let changes = node.signals.subscribe([Topic::Outbox(peer.environment_id.clone())]);
+    let mut cursor = 0;
     loop {
-        let id = peer.environment_id.clone();
-        let take = move |step: &mut crate::step::Step<'_>| {
-            Ok(step.tx.outbox.take(&id, threads::orders::BATCH, BATCH_BYTES)?)
-        };
-        let orders = node.step(take).await?;
-        if orders.is_empty() {
-            changes.changed().await;
-            continue;
+        let to = peer.clone();
+        let parcels = node.step(move |step| take(step, &to)).await?;
+        if parcels.is_empty() {
+            let unconfirmed = async {
+                // The session outlives its courier, so this does not fail.
+                let _ = heard.wait_for(|heard| *heard != cursor).await;
+                tokio::time::sleep(CONFIRMATION_PAUSE).await;
+            };
+            tokio::select! {
+                () = changes.changed() => continue,
+                () = unconfirmed => {}
+            }
         }
 
-        let answers = remote.call(Deliver { orders: orders.clone() }, SLOW_LINE).await?.answers;
-        if answers.len() != orders.len() {
-            return Err(remote.incompatible());
+        cursor = *heard.borrow();
+        let orders = parcels.iter().map(|parcel| Part::Known(parcel.order.clone())).collect();
+        let (reply, peer) =
+            (remote.call(Deliver { orders, cursor }, SLOW_LINE).await, peer.clone());
+        match reply {
+            Ok(reply) if reply.answers.len() == parcels.len() => {
+                let orders = parcels.into_iter().map(|parcel| parcel.order);
+                let answered = orders.zip(reply.answers).collect();
+                node.step(move |step| take_answers(step, &peer, answered)).await?;
+            }
+            Ok(_) => return Err(remote.incompatible()),
+            Err(error) if error.code == Code::OrchestrationError => {
+                node.step(move |step| not_stored(step, parcels, error)).await??;
+            }
+            Err(error) => return Err(error),
         }
-        let peer = peer.clone();
-        node.step(move |step| {
-            let link = lookup::link_of(step, &peer)?;
-            let mut answered = orders.iter().zip(answers);
-            answered
-                .try_for_each(|(order, answer)| tasks::outbox::answered(step, &link, order, answer))
-        })
-        .await?;
     }
+}
+
+pub(crate) fn take(step: &Step<'_>, peer: &PeerRef) -> Result<Vec<Parcel>> {
+    Ok(step.tx.outbox.take(&peer.environment_id, threads::orders::BATCH, BATCH_BYTES)?)
+}
+
+pub(crate) fn take_answers(
+    step: &mut Step<'_>,
+    peer: &PeerRef,
+    answered: Vec<(Order, Result<envlink_lifecycle::Receipt>)>,
+) -> Result<()> {
+    let link = lookup::link_of(step, peer)?;
+    answered
+        .into_iter()
+        .try_for_each(|(order, answer)| outbox::answered(step, &link, &order, answer))
+}
+
+/// The peer's store took none of the batch. A caller that is still waiting is told so, if no earlier
+/// copy of its order can have been taken. The inner error is there if any order has to be sent again.
+fn not_stored(step: &mut Step<'_>, parcels: Vec<Parcel>, error: Error) -> Result<Result<()>> {
+    let mut outcome = Ok(());
+    for Parcel { order, is_repeat } in parcels {
+        if is_repeat || !step.node.waiters.is_awaited(&order.id) {
+            outcome = Err(error.clone());
+        } else {
+            outbox::fail(step, &order, &error)?;
+        }
+    }
+    Ok(outcome)
 }

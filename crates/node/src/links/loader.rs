@@ -2,7 +2,8 @@
 
 use std::convert::Infallible;
 
-use envlink_lifecycle::{Order, Outcome, Work};
+use envlink_api::Agreement;
+use envlink_lifecycle::{Order, Work};
 use envlink_policy::{Class, Result};
 
 use super::Remote;
@@ -12,7 +13,7 @@ use crate::node::Node;
 use crate::signals::Topic;
 use crate::tasks::outbox;
 
-pub(super) async fn run(node: &Node, remote: &Remote) -> Result<Infallible> {
+pub(super) async fn run(node: &Node, remote: &Remote, agreement: &Agreement) -> Result<Infallible> {
     let changes = node.signals.subscribe([Topic::Outbox(remote.peer().clone())]);
     loop {
         let peer = remote.peer().clone();
@@ -22,7 +23,11 @@ pub(super) async fn run(node: &Node, remote: &Remote) -> Result<Infallible> {
             changes.changed().await;
             continue;
         };
-        let outcome = match load(node, remote, &mut order).await {
+        let loaded = match order.work.needs().all(|need| agreement.features.contains(&need)) {
+            true => load(node, remote, &mut order).await,
+            false => Err(remote.incompatible()),
+        };
+        let outcome = match loaded {
             Err(error) if matches!(error.code.class(), Class::Unreachable | Class::Unlinked) => {
                 return Err(error);
             }
@@ -32,9 +37,7 @@ pub(super) async fn run(node: &Node, remote: &Remote) -> Result<Infallible> {
         let peer = remote.peer().clone();
         node.step(move |step| match outcome {
             Ok(remark) => outbox::loaded(step, peer, &order, remark),
-            Err(error) => {
-                outbox::withdraw(step, &order, &error, Outcome::failed(error.clone(), None))
-            }
+            Err(error) => outbox::fail(step, &order, &error),
         })
         .await?;
     }

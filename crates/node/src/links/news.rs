@@ -1,14 +1,15 @@
 //! The event stream that a peer holds on this machine.
 
 use async_stream::try_stream;
-use envlink_api::{Event, News, Subscribe};
-use envlink_policy::{Actor, Error, Result};
+use envlink_api::{Event, News, Opening, Part, Subscribe};
+use envlink_policy::{Actor, Error, Guest, Result, Terms, limits};
 use futures::Stream;
 
-use super::grants;
+use super::{grants, resync};
 use crate::credentials::Credentials;
 use crate::node::Node;
 use crate::signals::Topic;
+use crate::step::Step;
 
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -19,38 +20,51 @@ pub(crate) fn subscribe(
     request: Subscribe,
 ) -> impl Stream<Item = Result<News>> {
     try_stream! {
-        let (changes, mut cursor) = node.ask(&who, move |step, asker| {
-            let peer = &guest(&asker.actor)?.peer.environment_id;
-            let changes = step.node.signals.subscribe([Topic::Events(peer.clone()), Topic::Grants]);
-            // A cursor from the future means that this store was restored from a copy. States are
-            // whole and may be repeated, so starting over is safe, and waiting would be for ever.
-            let known = request.cursor <= step.tx.events.latest(peer)?;
-            Ok((changes, if known { request.cursor } else { 0 }))
+        let (changes, opening) = node.ask(&who, move |step, asker| {
+            let guest = guest(&asker.actor)?;
+            let topics = [Topic::Events(guest.peer.environment_id.clone()), Topic::Grants];
+            Ok((step.node.signals.subscribe(topics), open(step, guest, &request)?))
         }).await?;
 
-        let mut told = None;
+        let (mut cursor, mut opening, mut told) = (opening.cursor, Some(opening), None);
         loop {
-            let (terms, events) = node.ask(&who, move |step, asker| {
-                let guest = guest(&asker.actor)?;
-                let events = step.tx.events.after(&guest.peer.environment_id, cursor, BATCH_BYTES)?;
-                Ok((grants::terms(step, guest.peer.label.clone(), guest.grant.clone()), events))
-            }).await?;
-
+            let (terms, events) = node.ask(&who, move |step, asker| after(step, guest(&asker.actor)?, cursor)).await?;
             let terms = Some(terms).filter(|terms| told.replace(terms.clone()).as_ref() != Some(terms));
             if terms.is_none() && events.is_empty() {
                 changes.changed().await;
                 continue;
             }
             cursor = events.last().map_or(cursor, |event| event.cursor);
-            yield News { terms, events: events.into_iter().map(event).collect() };
+            yield News { opening: opening.take(), terms, events };
         }
     }
 }
 
-fn guest(actor: &Actor) -> Result<&envlink_policy::Guest> {
+pub(crate) fn open(step: &mut Step<'_>, guest: &Guest, request: &Subscribe) -> Result<Opening> {
+    request.greeting.agree().ok_or_else(Error::incompatible)?;
+    // A message that was to join a task may stand for a second one.
+    limits::OPEN_TASKS_PER_LINK.check(request.open_tasks.len() / 2)?;
+    resync::notice(step, &guest.peer, &request.greeting, false)?;
+
+    // A cursor from the future means that this store is a copy. States are whole and reports are
+    // numbered, so starting over is safe, and waiting would be for ever.
+    let cursor = if request.cursor <= step.tx.events.latest()? { request.cursor } else { 0 };
+    let unknown_tasks =
+        resync::reconcile(step, &guest.peer.environment_id, cursor, &request.open_tasks)?;
+    Ok(Opening { greeting: resync::greeting(step)?, cursor, unknown_tasks })
+}
+
+/// The terms as they stand, and the next batch of events.
+pub(crate) fn after(step: &Step<'_>, guest: &Guest, cursor: u64) -> Result<(Terms, Vec<Event>)> {
+    let events = step.tx.events.after(&guest.peer.environment_id, cursor, BATCH_BYTES)?;
+    let terms = grants::terms(step, guest.peer.label.clone(), guest.grant.clone());
+    Ok((terms, events.into_iter().map(event).collect()))
+}
+
+fn guest(actor: &Actor) -> Result<&Guest> {
     actor.guest().ok_or_else(|| Error::denied("only a linked machine has an event stream"))
 }
 
 fn event(envlink_store::Event { cursor, task_id, state, report }: envlink_store::Event) -> Event {
-    Event { cursor, task_id, state, report }
+    Event { cursor, task_id, state: state.map(Part::Known), report }
 }

@@ -6,7 +6,7 @@ use envlink_mesh::{Address, Dialer, Invite};
 use envlink_policy::{Code, Error, LinkFault, Result, limits, words};
 use envlink_store::{Action, Contact, LinkRecord};
 
-use super::{labels, session};
+use super::{intake, labels};
 use crate::credentials::Credentials;
 use crate::lookup;
 use crate::node::Node;
@@ -90,7 +90,7 @@ pub(crate) async fn unlink(
     let link = node.act(who, move |step, asker| {
         asker.actor.owner("give up links")?;
         let link = lookup::link(step, &request.peer)?;
-        session::abandon_work(step, &link, &link.reference().fault(&LinkFault::Unlinked))?;
+        intake::abandon_work(step, &link, &link.reference().fault(&LinkFault::Unlinked))?;
         step.tx.peers.remove_link(&link.peer.environment_id)?;
         let message = format!("gave up the link to \"{}\"", link.peer.label);
         step.audit(&asker.actor, Action::Unlinked, About::peer(&link.peer), message)?;

@@ -1,4 +1,4 @@
-//! Keeping a link's event stream open, and taking in what it carries.
+//! Keeping a link's event stream open.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -6,25 +6,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use envlink_api::{News, Subscribe};
-use envlink_lifecycle::Halt;
+use envlink_api::News;
 use envlink_mesh::{Address, Dialer};
 use envlink_policy::{Claims, Class, EnvironmentId, Error, Result};
 use envlink_store::{Contact, LinkRecord};
 use futures::StreamExt;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 use tracing::Instrument;
 
 use super::remote::{Channels, Remote};
-use super::{courier, loader};
+use super::{courier, intake, loader};
 use crate::node::Node;
 use crate::signals::{Subscription, Topic};
 use crate::step::Step;
-use crate::tasks::{self, results};
 
 /// With jitter a pause is up to twice this, which is how late a result can be after an outage.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
@@ -121,7 +119,7 @@ impl Session {
                 return;
             }
             // If the store fails too, it has logged that, and the next attempt records both.
-            let _ = self.update(move |step, link| lose(step, link, error)).await;
+            let _ = self.update(move |step, link| intake::lose(step, link, error)).await;
             if began.elapsed() > LONGEST_PAUSE * 4 {
                 pauses = schedule.build();
             }
@@ -132,37 +130,42 @@ impl Session {
 
     /// Runs for as long as the connection does.
     async fn connect(&mut self) -> Result<Infallible> {
-        self.remote.link = self.update(|_, link| Ok(link.clone())).await?;
-        let subscribe = Subscribe { cursor: self.remote.link.cursor };
+        let ask = |step: &mut Step<'_>, link: &mut LinkRecord| {
+            Ok((link.clone(), intake::request(step, link)?))
+        };
+        let (link, subscribe) = self.update(ask).await?;
+        self.remote.link = link;
         let mut stream = self.remote.call(subscribe, Duration::ZERO).await?;
-        let mut take_next = async || match stream.next().await {
-            Some(Ok(news)) => self.update(move |step, link| take_in(step, link, news)).await,
-            Some(Err(failure)) => Err(self.remote.error(failure)),
+        let mut next = async || match stream.next().await {
+            Some(news) => news.map_err(|failure| self.remote.error(failure)),
             None => Err(self.remote.unreachable("it closed the connection")),
         };
         // Nothing counts as sent before the peer has answered, so that it can still be taken back.
-        take_next().await?;
+        let first = next().await?;
+        let agreement = first.opening.as_ref().and_then(|opening| opening.greeting.agree());
+        let agreement = agreement.ok_or_else(|| self.remote.incompatible())?;
+        let heard = watch::Sender::new(self.take_in(first).await?);
         let listen = async {
             loop {
-                take_next().await?;
+                heard.send_replace(self.take_in(next().await?).await?);
             }
         };
         tokio::select! {
             ended = listen => ended,
-            ended = courier::run(&self.node, &self.remote) => ended,
-            ended = loader::run(&self.node, &self.remote) => ended,
+            ended = courier::run(&self.node, &self.remote, heard.subscribe()) => ended,
+            ended = loader::run(&self.node, &self.remote, &agreement) => ended,
         }
+    }
+
+    /// Returns the cursor that is stored then.
+    async fn take_in(&self, news: News) -> Result<u64> {
+        self.update(|step, link| intake::take_in(step, link, news).map(|()| link.cursor)).await
     }
 
     async fn end(&self, error: Error) -> Result<()> {
         let _turn = self.node.sessions.pairing.lock().await;
         tracing::info!(reason = %error.code, "the link has ended");
-        self.update(move |step, link| {
-            abandon_work(step, link, &error)?;
-            change_contact(step, link, Contact::Ended(error));
-            Ok(())
-        })
-        .await
+        self.update(move |step, link| intake::end(step, link, error)).await
     }
 
     /// A step on this session's link, which is written back if it was changed.
@@ -185,59 +188,4 @@ impl Session {
             })
             .await
     }
-}
-
-/// The cursor moves in the same commit as what it stands for, so no event is lost or taken twice.
-fn take_in(step: &mut Step<'_>, link: &mut LinkRecord, news: News) -> Result<()> {
-    if link.contact != Contact::Reached {
-        tracing::info!(link = %link.peer.label, "the link is up");
-        change_contact(step, link, Contact::Reached);
-    }
-    link.last_reached_at = step.now;
-    if let Some(terms) = news.terms {
-        link.terms = terms;
-        step.publish(Topic::Link(link.peer.environment_id.clone()));
-        step.publish(Topic::Approvals);
-    }
-    for event in news.events {
-        link.cursor = event.cursor;
-        if let Some(report) = &event.report {
-            results::report(step, Some(link), &event.task_id, report)?;
-        }
-        if let Some(state) = event.state {
-            results::update(step, Some(link), &event.task_id, state)?;
-        }
-    }
-    Ok(())
-}
-
-fn lose(step: &mut Step<'_>, link: &mut LinkRecord, error: Error) -> Result<()> {
-    if !matches!(link.contact, Contact::Lost(_)) {
-        tracing::info!("{}", error.message);
-    }
-    tasks::outbox::expire_unsent(step, link, &error)?;
-    change_contact(step, link, Contact::Lost(error));
-    Ok(())
-}
-
-fn change_contact(step: &mut Step<'_>, link: &mut LinkRecord, contact: Contact) {
-    if link.contact == Contact::Reached {
-        link.last_reached_at = step.now;
-    }
-    link.contact = contact;
-    step.publish(Topic::Link(link.peer.environment_id.clone()));
-}
-
-/// Ends the link's open tasks as interrupted, and empties its outbox.
-pub(super) fn abandon_work(step: &mut Step<'_>, link: &LinkRecord, error: &Error) -> Result<()> {
-    let (peer, halt) =
-        (&link.peer.environment_id, Halt::forced(error.message.clone(), Some(error.clone())));
-    while let Some(order) = step.tx.outbox.first(peer)? {
-        tasks::outbox::withdraw(step, &order, error, halt.clone().into())?;
-    }
-    for task in step.tx.tasks.open_on(peer)? {
-        results::abandon(step, &task, halt.clone().into())?;
-    }
-    step.publish(Topic::Link(peer.clone()));
-    Ok(())
 }

@@ -7,7 +7,7 @@ use envlink_policy::{Actor, Result};
 use crate::credentials::Credentials;
 use crate::node::Node;
 use crate::step::Step;
-use crate::{VERSION, links, threads};
+use crate::{VERSION, links, restore, threads};
 
 pub(crate) async fn get(node: &Node, who: &Credentials, _: GetStatus) -> Result<NodeStatus> {
     links::retry_lost(node).await?;
@@ -47,6 +47,8 @@ fn warnings(step: &Step<'_>, providers: &[Provider], links: &[Link]) -> Result<V
             help: error.help.clone(),
         })
         .collect();
+
+    warnings.extend(restore::warning(step)?);
 
     let installed = step.node.catalog.iter().filter(|provider| provider.check_available().is_ok());
     let caveat = |message| Warning { code: "provider_caveat".into(), message, help: None };

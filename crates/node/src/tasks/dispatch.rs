@@ -165,13 +165,7 @@ fn give_up(
     match step.tx.outbox.get(order)? {
         // An order with files or code is slow, which says nothing about its link.
         Some((order, sent)) if !sent && !may_queue && !order.work.has_cargo() => {
-            let error = outbox::silence(&lookup::link_of(step, peer)?);
-            outbox::withdraw(
-                step,
-                &order,
-                &error,
-                envlink_lifecycle::Outcome::failed(error.clone(), None),
-            )?;
+            outbox::fail(step, &order, &outbox::silence(&lookup::link_of(step, peer)?))?;
             Ok(Some(waiter))
         }
         Some(_) => Ok(None),

@@ -99,7 +99,12 @@ fn refused(step: &mut Step<'_>, link: &LinkRecord, order: &Order, error: Error) 
             Halt::forced(error.message.clone(), Some(error.clone())).into(),
         )?;
     }
-    withdraw(step, order, &error, Outcome::failed(error.clone(), None))
+    fail(step, order, &error)
+}
+
+/// Withdraws an order, and fails its task if it leaves one.
+pub(crate) fn fail(step: &mut Step<'_>, order: &Order, error: &Error) -> Result<()> {
+    withdraw(step, order, error, Outcome::failed(error.clone(), None))
 }
 
 /// Removes an order that will not be carried out.
@@ -154,8 +159,7 @@ pub(crate) fn expire_unsent(step: &mut Step<'_>, link: &LinkRecord, cause: &Erro
             duration::rough(limits::UNSENT_LIFE),
             cause.message
         );
-        let error = Error { message, ..cause.clone() };
-        withdraw(step, &order, &error, Outcome::failed(error.clone(), None))?;
+        fail(step, &order, &Error { message, ..cause.clone() })?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use envlink_lifecycle::inbox::{self, Entry, Kind, Standing};
 use envlink_lifecycle::{
-    Changes, ItemKind, Letter, Outcome, Progress, Report, Task, TaskState, Work,
+    Changes, Halt, ItemKind, Letter, Outcome, Progress, Report, Task, TaskState, Work,
 };
 use envlink_policy::text::{abridged, one_line};
 use envlink_policy::{Error, Result, TaskId, limits};
@@ -30,6 +30,31 @@ pub(crate) fn update(
     }
     let progress = task.update(state);
     record(step, &task, progress)
+}
+
+/// `link` has sent a state that this version cannot read. The task stays open, since nothing is known
+/// of its end, and the state comes again when the link next opens.
+pub(crate) fn unreadable(step: &mut Step<'_>, link: &LinkRecord, id: &TaskId) -> Result<()> {
+    let Some(mut task) = given_to(step, Some(link), id)?.filter(Task::is_open) else {
+        return Ok(());
+    };
+    let label = &link.peer.label;
+    task.remark = Some(format!(
+        "\"{label}\" sent a state of it that this version cannot read; upgrade envlink here."
+    ));
+    save(step, &task)
+}
+
+/// `link` has no record of a task that it once accepted.
+pub(crate) fn forgotten(step: &mut Step<'_>, link: &LinkRecord, id: &TaskId) -> Result<()> {
+    if given_to(step, Some(link), id)?.is_none_or(|task| !task.is_accepted()) {
+        return Ok(());
+    }
+    let note = format!(
+        "\"{}\" has no record of it, as after a restore from a copy: it may have run, and is not sent again",
+        link.peer.label
+    );
+    abandon(step, id, Halt::forced(note, None).into())
 }
 
 /// Takes in a report, from `link` or from this machine.

@@ -31,7 +31,7 @@ impl Waiters {
     }
 
     /// Whether every call for this order is still waiting, so that none has been told of a task.
-    pub(super) fn is_awaited(&self, order: &OrderId) -> bool {
+    pub(crate) fn is_awaited(&self, order: &OrderId) -> bool {
         self.0.lock().get(order).is_some_and(|senders| is_awaited(senders))
     }
 

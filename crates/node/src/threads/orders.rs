@@ -1,6 +1,6 @@
 //! Carrying out orders, whether they came from this machine or over a link.
 
-use envlink_api::{Answers, Deliver};
+use envlink_api::{Answers, Deliver, Part};
 use envlink_lifecycle::{Order, Receipt, Work};
 use envlink_policy::{Actor, Code, EnvironmentId, Error, Guest, Result};
 
@@ -48,19 +48,20 @@ pub(crate) async fn deliver(node: &Node, who: &Credentials, request: Deliver) ->
                 format!("the limit is {BATCH} orders in one call"),
             ));
         }
-        let mut answers: Vec<_> = (request.orders.into_iter())
-            .map(|order| answer(step, guest, order))
-            .collect::<Result<_>>()?;
+        let peer = &guest.peer.environment_id;
+        step.tx.events.forget_through(peer, request.cursor)?;
+        let answers = request.orders.into_iter().map(|order| match order {
+            Part::Known(order) => answer(step, guest, order),
+            Part::Unknown => Ok(Err(Error::incompatible())),
+        });
+        let answers: Vec<_> = answers.collect::<Result<_>>()?;
 
         super::settle(step)?;
-        for receipt in answers.iter_mut().flatten() {
-            let task = receipt
-                .task_id
-                .as_ref()
-                .map(|task| step.tx.assignments.get(&guest.peer.environment_id, task));
-            receipt.state = task.transpose()?.flatten().map(|assignment| assignment.state);
-        }
-        Ok(Answers { answers })
+        let answers = answers.into_iter().map(|answer| match answer {
+            Ok(receipt) => with_state(step, peer, receipt),
+            refusal => Ok(refusal),
+        });
+        Ok(Answers { answers: answers.collect::<Result<_>>()? })
     })
     .await
 }
@@ -79,4 +80,16 @@ fn answer(step: &mut Step<'_>, guest: &Guest, order: Order) -> Result<Result<Rec
     let answer = step.attempt(&asker, |step, asker| carry_out(step, asker, peer, order.work))?;
     step.tx.assignments.put_answer(peer, &order.id, &answer)?;
     Ok(answer)
+}
+
+/// A receipt outlives its task, so that an order which comes again after pruning is still known.
+fn with_state(step: &Step<'_>, peer: &EnvironmentId, receipt: Receipt) -> Result<Result<Receipt>> {
+    let Some(task) = &receipt.task_id else { return Ok(Ok(receipt)) };
+    Ok(match step.tx.assignments.get(peer, task)? {
+        Some(assignment) => Ok(Receipt { state: Some(assignment.state), ..receipt }),
+        None => Err(Error::new(
+            Code::TaskNotFound,
+            "this was carried out before, and its record has been pruned since",
+        )),
+    })
 }

@@ -65,11 +65,14 @@ fn tell_caller(step: &mut Step<'_>, thread: &Thread, mut assignment: Assignment)
     Ok(())
 }
 
-pub(super) fn admit_runs(step: &mut Step<'_>) -> Result<()> {
+pub(crate) fn admit_runs(step: &mut Step<'_>) -> Result<()> {
     let room = step.node.config.max_running.get() as usize;
     while !step.node.draining.is_cancelled() && step.tx.threads.running()? < room {
         let mut lanes = Vec::new();
         for head in step.tx.threads.heads()? {
+            if head.origin.as_ref().is_some_and(|peer| step.node.unconfirmed.holds_back(peer)) {
+                continue;
+            }
             let grant = head.origin.map(|peer| step.tx.peers.grant(&peer)).transpose()?.flatten();
             let limit = grant.and_then(|record| record.grant.max_running);
             lanes.push(Lane {

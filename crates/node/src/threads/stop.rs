@@ -51,7 +51,16 @@ pub(crate) fn note(actor: &Actor, reason: Option<&str>) -> String {
 }
 
 /// Stops a thread and everything that it delegated, on every machine.
-pub(crate) fn halt(step: &mut Step<'_>, mut thread: Thread, halt: &Halt) -> Result<()> {
+pub(crate) fn halt(step: &mut Step<'_>, thread: Thread, halt: &Halt) -> Result<()> {
+    let parent = Caller::Thread(thread.id().clone());
+    halt_alone(step, thread, halt)?;
+    for task in step.tx.tasks.children_of(&parent)? {
+        tasks::stop::cancel(step, task, halt, Some("its parent was stopped"))?;
+    }
+    Ok(())
+}
+
+fn halt_alone(step: &mut Step<'_>, mut thread: Thread, halt: &Halt) -> Result<()> {
     let below = settle::below(step, &thread)?;
     if !thread.status(&below).is_final() && !matches!(thread.run().phase, Phase::Stopping(_)) {
         transcript::note(step, &thread, halt.note())?;
@@ -62,12 +71,7 @@ pub(crate) fn halt(step: &mut Step<'_>, mut thread: Thread, halt: &Halt) -> Resu
     }
     let effect = thread.stop(halt.clone(), &below);
     step.tx.inbox.park(thread.id(), Standing::Due)?;
-    super::save(step, &mut thread, effect)?;
-
-    for task in step.tx.tasks.children_of(&Caller::Thread(thread.id().clone()))? {
-        tasks::stop::cancel(step, task, halt, Some("its parent was stopped"))?;
-    }
-    Ok(())
+    super::save(step, &mut thread, effect)
 }
 
 /// Interrupts the work of one link, or of all, that today's grants and projects no longer cover.
@@ -125,6 +129,18 @@ pub(crate) fn interrupt_all(step: &mut Step<'_>) -> Result<usize> {
         super::save(step, &mut thread, effect)?;
     }
     Ok(count)
+}
+
+/// At a start from a copy of the home. What it shows as still to do may have been done since, so no
+/// queued run begins and no result wakes anyone. Work on other machines goes on.
+pub(crate) fn distrust_all(step: &mut Step<'_>) -> Result<()> {
+    let note =
+        "it was interrupted, because its node was restored from a copy: it may have run already";
+    let cause = Halt::forced(note.into(), None);
+    for id in step.tx.threads.unsettled()? {
+        halt_alone(step, super::load(step, &id)?, &cause)?;
+    }
+    Ok(())
 }
 
 /// At start. The processes of the last life ended with it, so its runs are over; queued ones go on.

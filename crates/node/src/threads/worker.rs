@@ -4,7 +4,6 @@
 use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
 
 use envlink_lifecycle::{Answer, Halt, Outcome, Phase};
 use envlink_policy::{Code, Error, Modes, ThreadId, Worksite};
@@ -23,8 +22,6 @@ use crate::node::Node;
 
 /// Pieces of output that may wait for the store, each at most a pipe's worth.
 const EVENTS: usize = 8;
-/// How soon the end of a run is written again after the store refused it.
-const STORE_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Workers {
     /// Commands come from commits, a few to a run, so these queues need no bound of their own.
@@ -187,23 +184,18 @@ impl Worker {
             Ending::Failed { error, exit_code } => Outcome::failed(error, exit_code),
             Ending::Stopped => Halt::forced("its provider stopped".into(), None).into(),
         });
-        loop {
-            let (id, outcome) = (self.thread.clone(), outcome.clone());
-            let written = self.node.step(move |step| {
-                let thread = super::load(step, &id)?;
-                let outcome = match &thread.run().phase {
-                    _ if thread.run().number != number => None,
-                    // The stop is still in the queue, and ends the run once the process is gone.
-                    Phase::Stopping(_) if has_process => None,
-                    Phase::Stopping(halt) => Some(halt.clone().into()),
-                    _ => outcome,
-                };
-                outcome.map_or(Ok(()), |outcome| runs::end(step, thread, outcome))
-            });
-            if written.await.is_ok() || self.node.draining.is_cancelled() {
-                return;
-            }
-            tokio::time::sleep(STORE_PAUSE).await;
-        }
+        let id = self.thread.clone();
+        let written = self.node.insist(move |step| {
+            let thread = super::load(step, &id)?;
+            let outcome = match &thread.run().phase {
+                _ if thread.run().number != number => None,
+                // The stop is still in the queue, and ends the run once the process is gone.
+                Phase::Stopping(_) if has_process => None,
+                Phase::Stopping(halt) => Some(halt.clone().into()),
+                _ => outcome,
+            };
+            outcome.map_or(Ok(()), |outcome| runs::end(step, thread, outcome))
+        });
+        written.await;
     }
 }

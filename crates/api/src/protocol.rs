@@ -1,0 +1,83 @@
+//! What two nodes agree on when a link opens, and what becomes of the parts that one cannot read.
+
+use envlink_lifecycle::Feature;
+use envlink_policy::Result;
+use envlink_proto::v1;
+use jiff::Timestamp;
+
+use crate::Wire;
+
+/// The versions of the peer protocol that this node speaks. A version is added only for a change that
+/// an older node must not overlook. Anything else is a [`Feature`], or a field that can be ignored.
+const OLDEST: u32 = 1;
+const NEWEST: u32 = 1;
+
+messages! {
+    Greeting = v1::Greeting {
+        oldest_protocol: u32,
+        newest_protocol: u32,
+        features: Vec<String>,
+        restored_at: Option<Timestamp>,
+    }
+}
+
+/// What both ends of a link understand.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Agreement {
+    pub protocol: u32,
+    pub features: Vec<Feature>,
+}
+
+impl Greeting {
+    pub fn new(restored_at: Option<Timestamp>) -> Self {
+        let features = Feature::ALL.iter().map(Feature::to_string).collect();
+        Self { oldest_protocol: OLDEST, newest_protocol: NEWEST, features, restored_at }
+    }
+
+    /// `None` if the node that sent this has no version in common with this one.
+    pub fn agree(&self) -> Option<Agreement> {
+        let protocol = self.newest_protocol.min(NEWEST);
+        let features = self.features.iter().filter_map(|name| name.parse().ok());
+        (protocol >= self.oldest_protocol.max(OLDEST))
+            .then(|| Agreement { protocol, features: features.collect() })
+    }
+}
+
+/// One of several things in a message. If it is unknown, it is never acted on, and the others still are.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Part<T> {
+    Known(T),
+    Unknown,
+}
+
+impl<W: Default, T: Wire<W>> Wire<W> for Part<T> {
+    fn encode(self) -> W {
+        match self {
+            Self::Known(value) => value.encode(),
+            Self::Unknown => W::default(),
+        }
+    }
+
+    fn decode(wire: W) -> Result<Self> {
+        Ok(T::decode(wire).map_or(Self::Unknown, Self::Known))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_nodes_agree_on_the_newest_version_and_the_features_that_both_have() {
+        let from = |oldest_protocol, newest_protocol| Greeting {
+            oldest_protocol,
+            newest_protocol,
+            features: vec!["telepathy".into(), "code".into()],
+            restored_at: None,
+        };
+        let agreed = Agreement { protocol: NEWEST, features: vec![Feature::Code] };
+        assert_eq!(from(OLDEST, NEWEST + 5).agree(), Some(agreed));
+        assert_eq!(from(NEWEST + 1, NEWEST + 5).agree(), None);
+        assert_eq!(from(0, OLDEST - 1).agree(), None);
+    }
+}
