@@ -82,6 +82,7 @@ answers! {
         delegated_from: Option<ThreadRef>,
         launched_by: Option<ThreadRef>,
         link_origin: Option<PeerRef>,
+        claimed_path: Vec<PeerRef>,
         pending_approval: Option<Approval>,
         error: Option<Error>,
         note: Option<String>,

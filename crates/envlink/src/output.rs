@@ -3,13 +3,14 @@
 //! Results go to standard output, as text or as exactly one JSON value. Progress goes to standard
 //! error. Text from elsewhere is made printable on the way, so that it cannot act on a terminal.
 
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
-use envlink_policy::text::printable;
+use envlink_policy::text::{is_hidden, printable};
 use envlink_policy::{Class, Error, Result};
 use serde::Serialize;
+use serde_json::ser::{Formatter, Serializer};
 
 const ERROR: Style = AnsiColor::Red.on_default().bold();
 const HELP: Style = AnsiColor::Cyan.on_default().bold();
@@ -64,12 +65,12 @@ impl Output {
 pub(crate) fn line(text: &str) {
     if !text.is_empty() {
         // Here and below: if nobody reads the stream any more, there is nobody to tell.
-        let _ = writeln!(std::io::stdout(), "{}", printable(text.trim_end_matches('\n')));
+        let _ = writeln!(io::stdout(), "{}", printable(text.trim_end_matches('\n')));
     }
 }
 
 pub(crate) fn progress(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", printable(text));
+    let _ = writeln!(io::stderr(), "{}", printable(text));
 }
 
 /// Progress that the reader has to act on.
@@ -91,7 +92,7 @@ fn labelled(style: Style, label: &str, text: &str) {
 }
 
 /// Passes a child's output on: byte for byte to a pipe or a file, and as plain text to a terminal.
-pub(crate) fn relay(mut stream: impl Write + IsTerminal, bytes: &[u8]) -> std::io::Result<()> {
+pub(crate) fn relay(mut stream: impl Write + IsTerminal, bytes: &[u8]) -> io::Result<()> {
     if stream.is_terminal() {
         let text = String::from_utf8_lossy(bytes);
         // A carriage return stays, for progress bars. It reaches no further than its own line.
@@ -106,8 +107,27 @@ pub(crate) fn relay(mut stream: impl Write + IsTerminal, bytes: &[u8]) -> std::i
 }
 
 fn print_json(value: &impl Serialize) {
-    let mut stdout = std::io::BufWriter::new(std::io::stdout().lock());
-    let _ = serde_json::to_writer(&mut stdout, value).map(|()| writeln!(stdout));
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    let written = value.serialize(&mut Serializer::with_formatter(&mut stdout, Inert));
+    let _ = written.map(|()| writeln!(stdout));
+}
+
+/// JSON escapes only some of the characters that act on a terminal. This writes the others so too.
+struct Inert;
+
+impl Formatter for Inert {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        to: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        for piece in text.split_inclusive(is_hidden) {
+            let plain = piece.trim_end_matches(is_hidden);
+            to.write_all(plain.as_bytes())?;
+            piece[plain.len()..].encode_utf16().try_for_each(|unit| write!(to, "\\u{unit:04x}"))?;
+        }
+        Ok(())
+    }
 }
 
 impl From<Class> for Exit {

@@ -21,6 +21,14 @@ pub struct Approval {
     pub opened_at: Timestamp,
 }
 
+impl Approval {
+    /// Whether the two are one question, seen by different ways. An id alone would not do: a peer can
+    /// repeat one that it has seen, with other words.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.approval_id == other.approval_id && self.detail == other.detail
+    }
+}
+
 words! {
     ApprovalKind, "a kind of approval" {
         Command = "command",

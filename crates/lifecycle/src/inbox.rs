@@ -39,6 +39,9 @@ words! {
 pub const BATCH: usize = 200_000;
 /// Unspent reports kept of one task. Later ones are still in the task and the child's transcript.
 pub const REPORTS_PER_TASK: usize = 64;
+/// Stands for those later ones.
+pub const MORE_REPORTS: &str =
+    "[... further reports are left out here; thread_read gives them ...]";
 
 impl Entry {
     pub fn result(task: &Task) -> Self {

@@ -3,7 +3,7 @@
 use envlink_policy::text::abridged;
 use envlink_policy::{
     Caller, Error, InteractionMode, Limit, Modes, PeerRef, ProjectName, ProviderId, Relation,
-    TaskId, ThreadId, limits,
+    TaskId, ThreadId, ThreadRef, limits,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -22,9 +22,11 @@ pub struct Task {
     pub title: String,
     /// `None` for work on this machine.
     pub link: Option<PeerRef>,
-    /// The root whose count of threads this task adds to. A follow-up adds to none.
-    pub root: Option<ThreadId>,
+    /// The root whose count of threads its child on another machine adds to. A follow-up adds to none.
+    pub root: Option<ThreadRef>,
     pub created_at: Timestamp,
+    /// When this machine learned of its end, by this machine's clock.
+    ended_at: Option<Timestamp>,
     state: TaskState,
     cancel_requested: bool,
     /// The latest few.
@@ -106,6 +108,7 @@ impl Task {
             link: None,
             root: None,
             created_at: now,
+            ended_at: None,
             state: TaskState::queued(now),
             cancel_requested: false,
             reports: Vec::new(),
@@ -151,6 +154,10 @@ impl Task {
         !self.state.status.is_final()
     }
 
+    pub fn ended_at(&self) -> Option<Timestamp> {
+        self.ended_at
+    }
+
     /// Whether the machine that does it has taken it on.
     pub fn is_accepted(&self) -> bool {
         self.state.revision > 0
@@ -176,7 +183,7 @@ impl Task {
 
     /// Takes in a state. One that is old, that follows the end, or that names another child than
     /// before changes nothing.
-    pub fn update(&mut self, state: TaskState) -> Progress {
+    pub fn update(&mut self, state: TaskState, now: Timestamp) -> Progress {
         let child = state.child.as_ref().map(|child| &child.thread_id);
         let same_child =
             child.is_some() && self.child_id().is_none_or(|known| Some(known) == child);
@@ -201,7 +208,12 @@ impl Task {
             return Progress::Landing;
         }
         self.state = state;
-        if self.is_open() { Progress::Moved } else { Progress::Ended }
+        if self.is_open() { Progress::Moved } else { self.ended(now) }
+    }
+
+    fn ended(&mut self, now: Timestamp) -> Progress {
+        self.ended_at = Some(now);
+        Progress::Ended
     }
 
     pub fn is_landing(&self) -> bool {
@@ -213,7 +225,7 @@ impl Task {
     }
 
     /// Ends it with its changes. Without them it has not done its job, whatever its child said.
-    pub fn land(&mut self, changes: Result<Changes, Error>) -> Progress {
+    pub fn land(&mut self, changes: Result<Changes, Error>, now: Timestamp) -> Progress {
         let Some(state) = self.landing.take() else { return Progress::None };
         self.state = *state;
         match changes {
@@ -227,7 +239,7 @@ impl Task {
             }
             Err(error) => self.remark = Some(error.to_string()),
         }
-        Progress::Ended
+        self.ended(now)
     }
 
     /// Ends it from this side, because it cannot be delivered or its link is gone.
@@ -238,7 +250,7 @@ impl Task {
         self.state.summary = self.landing.take().and_then(|state| state.summary);
         self.state.end(outcome);
         self.state.last_activity_at = now;
-        Progress::Ended
+        self.ended(now)
     }
 
     pub fn request_cancel(&mut self) {

@@ -135,8 +135,8 @@ fn a_task_ignores_states_that_are_old_late_or_about_another_child() {
 
     let mut task = Task::new([2; 10].into(), Caller::Owner, Relation::Delegated, "t".into(), NOW);
     let late = TaskState { revision: 99, ..running.clone() };
-    let progress =
-        [running.clone(), running, stranger, ended, late].map(|state| task.update(state));
+    let progress = [running.clone(), running, stranger, ended, late]
+        .map(|state| task.update(state, Timestamp::UNIX_EPOCH));
     use Progress::*;
     assert_eq!(progress, [Moved, None, None, Ended, None]);
     assert_eq!(task.status(), Status::Completed);

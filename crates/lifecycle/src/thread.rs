@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use envlink_policy::{
     AnswerPermit, ConfigurePermit, Limit, ModePermit, ProviderId, Result, Secret, SendPermit,
-    StartPermit, ThreadFacts, ThreadId, limits,
+    StartPermit, ThreadFacts, ThreadId, ThreadRef, limits,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -102,6 +102,15 @@ impl Thread {
 
     pub fn is_queued(&self, message: Position) -> bool {
         self.queue.contains(&message)
+    }
+
+    /// Whether its run is part of work that has begun: it was approved, or a thread here started it.
+    /// Finishing trees before beginning more keeps the number of processes that only wait small.
+    pub fn goes_first(&self) -> bool {
+        let lineage = &self.facts.lineage;
+        let from_peer =
+            |starter: &ThreadRef| Some(&starter.environment_id) == lineage.link_origin.as_ref();
+        self.run.is_under_way() || lineage.starter().is_some_and(|starter| !from_peer(starter))
     }
 
     /// A shell's input is a command, so nothing but a message can start its next run.

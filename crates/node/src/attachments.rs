@@ -35,7 +35,7 @@ pub(crate) fn staged(node: &Node, machine: &EnvironmentId, attachment: &Attachme
 /// The path at which to stage a file of this machine's own.
 pub(crate) fn stage_here(node: &Node, attachment: &Attachment) -> Result<PathBuf> {
     let here = &node.host.environment_id;
-    make_room(&staging(node, here), usize::MAX).map_err(disk_failure)?;
+    make_room(&staging(node, here), usize::MAX, u64::MAX).map_err(disk_failure)?;
     Ok(staged(node, here, attachment))
 }
 
@@ -78,18 +78,24 @@ pub(crate) fn discard(step: &mut Step<'_>, from: &EnvironmentId, attachments: &[
     }
 }
 
-/// Makes a staging folder, and clears out what is stale and all but the newest `keep` files.
-fn make_room(folder: &std::path::Path, keep: usize) -> io::Result<()> {
+/// Makes a staging folder, and clears out what is stale and all but the newest `count` files, or as many
+/// of them as fit in `bytes`.
+fn make_room(folder: &std::path::Path, count: usize, bytes: u64) -> io::Result<()> {
     private::folder(folder)?;
-    let age = |entry: &fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-    let mut files: Vec<_> = fs::read_dir(folder)?
-        .flatten()
-        .map(|entry| (age(&entry).unwrap_or_default(), entry.path()))
-        .collect();
+    let facts = |entry: fs::DirEntry| {
+        let file = entry.metadata().ok()?;
+        Some((file.modified().ok()?.elapsed().unwrap_or_default(), file.len(), entry.path()))
+    };
+    let mut files: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(facts).collect();
     files.sort();
-    let surplus = files.iter().enumerate().filter(|(rank, (age, _))| *rank >= keep || *age > STALE);
-    // Another call may have removed it first.
-    surplus.for_each(|(_, (_, path))| drop(fs::remove_file(path)));
+    let mut total = 0;
+    for (rank, (age, size, path)) in files.into_iter().enumerate() {
+        total += size;
+        if rank >= count || total > bytes || age > STALE {
+            // Another call may have removed it first.
+            let _ = fs::remove_file(path);
+        }
+    }
     Ok(())
 }
 

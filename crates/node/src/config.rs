@@ -14,6 +14,8 @@ use envlink_policy::{Error, Label, ProviderId, Result, RuntimeMode, duration, wo
 use envlink_providers::Settings;
 use serde::{Deserialize, Deserializer};
 
+use crate::Retention;
+
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -29,6 +31,9 @@ pub struct Config {
     /// How long a worktree whose changes are stored is kept for a follow-up.
     #[serde(deserialize_with = "duration")]
     pub worktree_idle: Duration,
+    /// How long threads and tasks are kept once they are over.
+    pub keep_history: Retention,
+    pub keep_audit: Retention,
     pub providers: BTreeMap<ProviderId, Settings>,
 }
 
@@ -47,6 +52,8 @@ impl Default for Config {
             default_provider: None,
             agent_idle: Duration::from_mins(5),
             worktree_idle: Duration::from_hours(1),
+            keep_history: Retention::days(90),
+            keep_audit: Retention::days(365),
             providers: BTreeMap::new(),
         }
     }

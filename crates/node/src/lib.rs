@@ -6,6 +6,7 @@
 //!
 //! This crate is internal to envlink and has no stable API.
 
+mod approvals;
 mod attachments;
 mod code;
 mod config;
@@ -15,6 +16,7 @@ mod lookup;
 mod node;
 mod owner;
 mod page;
+mod pruning;
 mod restore;
 mod service;
 mod signals;
@@ -24,6 +26,7 @@ mod tasks;
 mod threads;
 
 pub use config::{Config, Listen};
+pub use pruning::Retention;
 pub use startup::Running;
 
 /// The variable in which a thread's processes find the credential that makes them that thread.

@@ -12,6 +12,7 @@ mod labels;
 mod loader;
 pub(crate) mod news;
 pub(crate) mod pairing;
+pub(crate) mod received;
 mod remote;
 mod resync;
 mod session;
@@ -22,7 +23,7 @@ use envlink_api::{Link, LinkStatus, Links, ListLinks};
 use envlink_policy::{Actor, Code, Error, LinkFault, Result, forward_read};
 use envlink_store::{Contact, LinkRecord};
 use jiff::Timestamp;
-pub(crate) use remote::{Remote, permit_write, received_approval};
+pub(crate) use remote::{Remote, permit_write};
 pub(crate) use resync::Unconfirmed;
 pub(crate) use session::{Sessions, resume};
 

@@ -17,7 +17,7 @@ use crate::links::Unconfirmed;
 use crate::node::{Node, Parts};
 use crate::step::Step;
 use crate::threads::{self, Workers};
-use crate::{Config, code, links, restore, service};
+use crate::{Config, code, links, pruning, restore, service};
 
 /// How long runs get to end at shutdown. Their keepers see to the rest when the node is gone.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -53,6 +53,7 @@ impl Running {
         services.spawn(service::serve_control(node.clone(), control));
         services.spawn(service::serve_peers(node.clone(), peers));
         services.spawn(links::grants::end_expired(node.clone()));
+        services.spawn(pruning::run(node.clone()));
         services.spawn(Unconfirmed::outwait(node.clone()));
         Ok(Self { node, services, _lock: lock })
     }

@@ -57,7 +57,11 @@ impl Home {
     }
 
     pub fn attachments(&self, thread: &str) -> PathBuf {
-        self.0.join("attachments").join(thread)
+        self.all_attachments().join(thread)
+    }
+
+    pub fn all_attachments(&self) -> PathBuf {
+        self.0.join("attachments")
     }
 
     pub fn mirrors(&self) -> PathBuf {

@@ -42,8 +42,10 @@ pub struct Claims {
     pub thread_id: Option<ThreadId>,
     pub depth: u32,
     /// The machines that the caller's work came through, nearest first.
-    pub path: Vec<EnvironmentId>,
+    pub path: Vec<PeerRef>,
     pub ancestors: Vec<ThreadRef>,
+    /// The thread at the top of the caller's tree.
+    pub root: Option<ThreadId>,
 }
 
 /// The machine that decides.
@@ -167,11 +169,26 @@ impl Actor {
     /// Whether `thread` came over this actor's link, and through the same machines before it.
     pub(crate) fn shares_origin(&self, thread: &ThreadFacts) -> bool {
         let link = self.guest().map(|guest| &guest.peer.environment_id);
-        thread.lineage.link_origin.as_ref() == link && thread.lineage.path.starts_with(self.path())
+        let (own, its) = (self.path(), &thread.lineage.path);
+        thread.lineage.link_origin.as_ref() == link
+            && own.len() <= its.len()
+            && own.iter().zip(its).all(|(own, its)| own.environment_id == its.environment_id)
+    }
+
+    /// The top of the tree that this actor's new threads count toward. A peer can name only its own.
+    pub fn root(&self) -> Option<ThreadRef> {
+        match self {
+            Self::Owner | Self::Client { .. } => None,
+            Self::Thread { thread, .. } => Some(thread.lineage.root.clone()),
+            Self::Link { guest, claims } => Some(ThreadRef {
+                environment_id: guest.peer.environment_id.clone(),
+                thread_id: claims.root.clone().or(claims.thread_id.clone())?,
+            }),
+        }
     }
 
     /// The machines that its work came through before the link that binds it.
-    pub(crate) fn path(&self) -> &[EnvironmentId] {
+    pub(crate) fn path(&self) -> &[PeerRef] {
         match self {
             Self::Owner | Self::Client { .. } => &[],
             Self::Thread { thread, .. } => &thread.lineage.path,
@@ -226,18 +243,14 @@ impl Actor {
                 ceilings: free.ceilings.and(Source::ClientApproval, access.mode()),
                 ..free
             },
-            Self::Thread { thread, .. } => Claims {
+            Self::Thread { thread, origin, .. } => Claims {
                 ceilings: free.ceilings.and(Source::ParentThread, thread.modes.runtime),
                 interaction: thread.modes.interaction,
                 thread_id: Some(thread.id.clone()),
                 depth: thread.lineage.depth,
-                path: thread
-                    .lineage
-                    .link_origin
-                    .iter()
-                    .chain(&thread.lineage.path)
-                    .cloned()
+                path: (origin.iter().map(|guest| &guest.peer).chain(&thread.lineage.path).cloned())
                     .collect(),
+                root: Some(thread.lineage.root.thread_id.clone()),
                 ancestors: thread.lineage.ancestors.clone(),
             },
             Self::Link { claims, .. } => claims.clone(),
@@ -259,6 +272,7 @@ impl Default for Claims {
             depth: 0,
             path: Vec::new(),
             ancestors: Vec::new(),
+            root: None,
         }
     }
 }
@@ -279,10 +293,14 @@ impl fmt::Display for Actor {
             Self::Owner => f.write_str("the owner"),
             Self::Client { id, .. } => write!(f, "client \"{}\"", id.name),
             Self::Thread { thread, .. } => write!(f, "thread {}", thread.id),
-            Self::Link { guest, claims } => match &claims.thread_id {
-                Some(thread) => write!(f, "thread {thread} on \"{}\"", guest.peer.label),
-                None => write!(f, "\"{}\"", guest.peer.label),
-            },
+            Self::Link { guest, claims } => {
+                claims.thread_id.iter().try_for_each(|thread| write!(f, "thread {thread} on "))?;
+                write!(f, "\"{}\"", guest.peer.label)?;
+                let source = claims.path.last();
+                source
+                    .iter()
+                    .try_for_each(|source| write!(f, " (for \"{}\", it says)", source.label))
+            }
         }
     }
 }

@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::escalation::Via;
 use crate::text::{one_line, printable};
-use crate::{Access, Code, EnvironmentId, Error, Grant, Label, Mode, RuntimeMode, escalation};
+use crate::{
+    Access, Code, EnvironmentId, Error, Grant, Label, Mode, RuntimeMode, Source, escalation,
+};
 
 /// Another machine, by this machine's name for it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +55,7 @@ pub enum LinkFault {
 /// A peer's words are as long as it likes. These bound what is kept of them.
 const PEER_MESSAGE: usize = 2_000;
 const PEER_STDERR: usize = 8_000;
+const PEER_LIMITS: usize = Source::ALL.len() * Mode::ALL.len();
 
 impl LinkRef {
     pub fn fault(&self, fault: &LinkFault) -> Error {
@@ -109,8 +113,11 @@ impl LinkRef {
         // The far side knows the access better than this side, which may not have heard of a change.
         let link = Self { access: self.access_in(&error), ..self.clone() };
         match (error.code, error.requested.and_then(Mode::runtime)) {
-            (Code::RuntimeModeEscalationDenied, Some(mode)) if !error.limits.is_empty() => {
-                escalation::of_start(mode, error.limits, Some((&link, terms))).link(link)
+            (Code::RuntimeModeEscalationDenied, Some(mode))
+                if (1..=PEER_LIMITS).contains(&error.limits.len()) =>
+            {
+                let via = Via { from: None, to: Some((&link, terms)) };
+                escalation::of_start(mode, error.limits, via).link(link)
             }
             (Code::CapabilityDenied, _) if link.access == Access::ReadOnly => link.read_only(terms),
             _ => self.relayed(error),
@@ -135,6 +142,7 @@ impl LinkRef {
             help: error.help.as_deref().map(|help| one_line(help, PEER_MESSAGE)),
             retryable: error.code.is_retryable(),
             stderr: error.stderr.map(tail),
+            limits: error.limits.into_iter().take(PEER_LIMITS).collect(),
             ..error
         }
         .link(link)

@@ -2,8 +2,8 @@
 
 use crate::text::quoted;
 use crate::{
-    Actor, Answerer, Caller, Code, Error, Host, InteractionMode, Offer, Result, RuntimeMode,
-    Source, ThreadFacts, ThreadRef, escalation,
+    Actor, Answerer, Caller, Code, Error, ForwardPermit, Host, InteractionMode, LinkRef, Offer,
+    Result, RuntimeMode, Source, ThreadFacts, ThreadRef, escalation, forward_read, limits,
 };
 
 /// A caller reaching for a thread on this machine.
@@ -113,6 +113,16 @@ impl Reach<'_> {
             }
             actor => actor.owner("answer approvals").map(|_| AnswerPermit(())),
         }
+    }
+
+    /// Passes a peer's answer on over `link`, where a task of the target's waits for it. The next machine
+    /// hears whose answer it is, and takes it only for work that came from there.
+    pub fn pass_answer(&self, link: &LinkRef) -> Result<ForwardPermit> {
+        self.answer()?;
+        let mut claims = forward_read(self.actor, link)?.into_claims();
+        claims.path.splice(..0, self.actor.guest().map(|guest| guest.peer.clone()));
+        limits::DEPTH.check(claims.path.len())?;
+        Ok(ForwardPermit(claims))
     }
 
     /// The rule for every change: the target's modes lie within the caller's.

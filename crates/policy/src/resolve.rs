@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::escalation::Via;
 use crate::words::list;
 use crate::{
     Ceilings, Code, Error, InteractionMode, Limit, Mode, Modes, ProviderId, Result, RuntimeMode,
@@ -74,7 +75,7 @@ pub(crate) fn within(
     if let Some(mode) = asked.runtime {
         let exceeded = ceilings.below(mode);
         if !exceeded.is_empty() {
-            return Err(escalation::of_start(mode, exceeded, None));
+            return Err(escalation::of_start(mode, exceeded, Via::default()));
         }
     }
     if asked.interaction.is_some_and(|mode| mode > interaction) {

@@ -1,10 +1,11 @@
 //! Whether a caller may start a thread here, or send a request over a link.
 
+use crate::escalation::Via;
 use crate::resolve::within;
 use crate::{
     Access, Actor, Asked, Claims, Code, Error, Host, Limit, Lineage, LinkRef, Offer, Place,
-    Preference, Resolution, Result, RuntimeMode, Source, Terms, ThreadFacts, ThreadId, hold,
-    limits, resolve, words,
+    Preference, Resolution, Result, RuntimeMode, Source, Terms, ThreadFacts, ThreadId, ThreadRef,
+    hold, limits, resolve, words,
 };
 
 words! {
@@ -47,7 +48,7 @@ impl StartPermit {
 
 /// Permission to put a request on a link, with the claims that must go with it.
 #[derive(Debug)]
-pub struct ForwardPermit(Claims);
+pub struct ForwardPermit(pub(crate) Claims);
 
 impl ForwardPermit {
     /// For stopping a task that was sent over the link, or fetching its changes. Neither widens
@@ -92,10 +93,10 @@ pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPerm
         delegated_from: starter.clone().filter(|_| relation == Relation::Delegated),
         launched_by: starter.filter(|_| relation == Relation::Launched),
         link_origin: actor.guest().map(|guest| guest.peer.environment_id.clone()),
-        root: match actor {
-            Actor::Thread { thread, .. } => thread.lineage.root.clone(),
-            _ => id.clone(),
-        },
+        root: actor.root().unwrap_or_else(|| ThreadRef {
+            environment_id: host.environment_id.clone(),
+            thread_id: id.clone(),
+        }),
         depth,
     };
     let provider = offer.provider.clone();
@@ -118,7 +119,8 @@ impl Actor {
             (None, Self::Owner) => Some(Preference::Supervised),
             (None, _) => None,
         };
-        resolve(asked, &ceilings, interaction, default, offer)
+        let via = Via { from: self.guest(), to: None };
+        resolve(asked, &ceilings, interaction, default, offer).map_err(|error| via.reword(error))
     }
 }
 
@@ -145,7 +147,8 @@ pub fn forward(
         limits::DEPTH
             .check(claims.depth as usize + 1)
             .and_then(|()| within(asked, &ceilings, claims.interaction))
-            .map_err(|error| link.refused_start(terms, error))?;
+            .map_err(|error| link.refused_start(terms, error))
+            .map_err(|error| Via { from: actor.guest(), to: Some((link, terms)) }.reword(error))?;
     }
     Ok(ForwardPermit(claims))
 }

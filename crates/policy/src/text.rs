@@ -58,7 +58,8 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
     }
 }
 
-pub(crate) fn is_hidden(c: char) -> bool {
+/// Whether a character could move a cursor, reorder text or hide it.
+pub fn is_hidden(c: char) -> bool {
     c.is_control()
         || matches!(c,
             '\u{ad}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{feff}' | '\u{ffa0}'

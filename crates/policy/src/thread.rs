@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EnvironmentId, Modes, ObjectId, ProjectName, ProviderId, ThreadId};
+use crate::{EnvironmentId, Modes, ObjectId, PeerRef, ProjectName, ProviderId, ThreadId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,11 +69,12 @@ pub struct Lineage {
     /// The link whose fence and ceiling bind this thread, through delegations and launches alike.
     pub link_origin: Option<EnvironmentId>,
     /// The machines that the work came through before that link, nearest first, on that peer's word.
-    pub path: Vec<EnvironmentId>,
+    pub path: Vec<PeerRef>,
     /// The parent, its parent and so on, on whichever machines.
     pub ancestors: Vec<ThreadRef>,
-    /// The first thread on this machine of the chain that led here.
-    pub root: ThreadId,
+    /// The first thread of the chain that led here. One on another machine is filed under the peer that
+    /// named it.
+    pub root: ThreadRef,
     /// The length of that chain, counted across links. A thread that a person started has 1.
     pub depth: u32,
 }

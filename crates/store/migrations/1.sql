@@ -74,6 +74,7 @@ CREATE TABLE requests (
     caller   TEXT NOT NULL,
     key      TEXT NOT NULL,
     order_id TEXT,
+    made_at  INTEGER NOT NULL,
     record   TEXT NOT NULL,
     PRIMARY KEY (caller, key)
 ) STRICT, WITHOUT ROWID;
@@ -97,8 +98,12 @@ CREATE TABLE threads (
     origin TEXT NOT NULL,  -- the link that it came from, or ''
     room   TEXT,           -- 'wants', 'takes' or 'yields' while it is not settled
     ticket INTEGER,        -- its place in the queue, while it wants room
+    root   TEXT,           -- the thread at the top of its tree, unless that is itself
+    mirror TEXT,           -- the folder that its worktree's objects are in
     record TEXT NOT NULL
 ) STRICT;
+CREATE INDEX threads_by_root ON threads (root) WHERE root IS NOT NULL;
+CREATE INDEX threads_by_mirror ON threads (mirror) WHERE mirror IS NOT NULL;
 CREATE INDEX threads_by_origin ON threads (origin);
 CREATE INDEX threads_by_room ON threads (room, origin, ticket) WHERE room IS NOT NULL;
 CREATE INDEX threads_by_ticket ON threads (ticket) WHERE ticket IS NOT NULL;
@@ -126,7 +131,7 @@ CREATE TABLE assignments (
 CREATE INDEX assignments_by_thread ON assignments (thread);
 CREATE INDEX assignments_open_by_caller ON assignments (caller) WHERE open;
 
--- How a repeated order is recognised.
+-- How a repeated order is recognised. These are never pruned.
 CREATE TABLE receipts (
     peer     TEXT NOT NULL,
     order_id TEXT NOT NULL,
@@ -135,7 +140,8 @@ CREATE TABLE receipts (
 ) STRICT, WITHOUT ROWID;
 
 -- What each peer has to be told. `seq` is its cursor, so no value is ever used twice. A row without
--- a report stands for the task's present state, and only the latest such row is kept.
+-- a report stands for the task's present state, and only the latest such row is kept. A row goes when
+-- its peer says that it has stored it.
 CREATE TABLE events (
     seq    INTEGER PRIMARY KEY AUTOINCREMENT,
     peer   TEXT NOT NULL,

@@ -94,7 +94,7 @@ impl Items<'_> {
         Ok(items)
     }
 
-    /// The first piece of output after a position, and its length.
+    /// The first piece of output or tool call after a position, and its length.
     pub fn next_output(
         &self,
         thread: &ThreadId,
@@ -102,7 +102,7 @@ impl Items<'_> {
     ) -> Result<Option<(Position, u64)>> {
         let found = self.0.rows(
             "SELECT position, length(content) FROM items
-             WHERE thread = ? AND position > ? AND kind = 'reply' ORDER BY position LIMIT 1",
+             WHERE thread = ? AND position > ? AND kind IN ('reply', 'tool') ORDER BY position LIMIT 1",
             (thread.as_str(), signed(after)),
             |row| Ok((row.get::<_, i64>(0)?.unsigned_abs(), row.get::<_, i64>(1)?.unsigned_abs())),
         );

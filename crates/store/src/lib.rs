@@ -7,8 +7,11 @@
 
 mod assignments;
 mod audit;
+#[cfg(feature = "crash-on-cue")]
+mod crash;
 mod error;
 mod events;
+mod history;
 mod inbox;
 mod invites;
 mod items;

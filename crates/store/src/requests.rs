@@ -29,7 +29,7 @@ impl Requests<'_> {
 
     pub fn put(&self, caller: &Caller, key: &str, request: &Request) -> Result<()> {
         self.0.write(
-            "REPLACE INTO requests VALUES (?, ?, ?, ?)",
+            "REPLACE INTO requests VALUES (?, ?, ?, unixepoch(), ?)",
             (Json(caller), key, request.order_id.as_ref().map(OrderId::as_str), Json(request)),
         )
     }

@@ -23,7 +23,7 @@ impl Tasks<'_> {
                 task.is_delegated(),
                 task.link.as_ref().map(|peer| peer.environment_id.as_str()),
                 task.child_id().map(ThreadId::as_str),
-                task.root.as_ref().map(ThreadId::as_str),
+                task.root.as_ref().map(Json),
                 task.is_open(),
                 task.pending_approval().is_some(),
                 Json(task),
@@ -117,10 +117,6 @@ impl Tasks<'_> {
 
     pub fn count_open_on(&self, link: &EnvironmentId) -> Result<usize> {
         self.0.count("SELECT count(*) FROM tasks WHERE link = ? AND open", [link.as_str()])
-    }
-
-    pub fn count_under(&self, root: &ThreadId) -> Result<usize> {
-        self.0.count("SELECT count(*) FROM tasks WHERE root = ?", [root.as_str()])
     }
 
     /// The tasks over links that wait for a person.

@@ -1,7 +1,7 @@
 //! Threads, and the queue of their runs.
 
 use envlink_lifecycle::{Phase, Thread};
-use envlink_policy::{Caller, EnvironmentId, ThreadId};
+use envlink_policy::{Caller, EnvironmentId, ThreadFacts, ThreadId, ThreadRef};
 
 use crate::sql::{Json, Sql, parsed, starting_with};
 use crate::tasks::Tasks;
@@ -39,14 +39,33 @@ impl Threads<'_> {
         };
         let origin =
             thread.facts().lineage.link_origin.as_ref().map_or(HERE, EnvironmentId::as_str);
-        // A run that was approved has begun already, so it goes before those that have not.
-        let begun = thread.run().is_under_way();
+        let ThreadFacts { id, place, lineage, .. } = thread.facts();
+        let root = Some(&lineage.root).filter(|root| root.thread_id != *id);
+        let mirror = place.worksite.as_ref().map(|site| site.mirror.to_string_lossy());
         self.0.write(
             "INSERT INTO threads VALUES (NULL, ?1, ?2, ?3, CASE WHEN ?3 = 'wants' THEN CASE WHEN ?5 THEN 0 ELSE
-                 (SELECT coalesce(max(ticket), 0) + 1 FROM threads WHERE ticket NOT NULL) END END, ?4)
+                 (SELECT coalesce(max(ticket), 0) + 1 FROM threads WHERE ticket NOT NULL) END END, ?6, ?7, ?4)
              ON CONFLICT (id) DO UPDATE SET room = ?3, record = ?4,
                  ticket = CASE WHEN ?3 = 'wants' THEN coalesce(ticket, excluded.ticket) END",
-            (thread.id().as_str(), origin, room, Json(thread), begun),
+            (id.as_str(), origin, room, Json(thread), thread.goes_first(), root.map(Json), mirror),
+        )
+    }
+
+    /// How many threads `root` has below it that this machine knows of: its own, and those on its links.
+    pub fn count_under(&self, root: &ThreadRef) -> Result<usize> {
+        self.0.count(
+            "SELECT (SELECT count(*) FROM threads WHERE root = ?1) + (SELECT count(*) FROM tasks WHERE root = ?1)",
+            [Json(root)],
+        )
+    }
+
+    /// How many open tasks came from `starter`, a thread under `root`.
+    pub fn count_open_from(&self, starter: &ThreadRef, root: &ThreadRef) -> Result<usize> {
+        self.0.count(
+            "SELECT count(*) FROM threads JOIN assignments ON thread = threads.id
+             WHERE root = ?1 AND +open AND ?2 IN (threads.record -> '$.facts.lineage.delegatedFrom',
+                                                  threads.record -> '$.facts.lineage.launchedBy')",
+            (Json(root), Json(starter)),
         )
     }
 

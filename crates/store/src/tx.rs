@@ -7,6 +7,7 @@ use crate::Result;
 use crate::assignments::Assignments;
 use crate::audit::Audit;
 use crate::events::Events;
+use crate::history::History;
 use crate::inbox::Inbox;
 use crate::invites::Invites;
 use crate::items::Items;
@@ -24,6 +25,7 @@ pub struct Tx<'a> {
     pub assignments: Assignments<'a>,
     pub audit: Audit<'a>,
     pub events: Events<'a>,
+    pub history: History<'a>,
     pub inbox: Inbox<'a>,
     pub invites: Invites<'a>,
     pub items: Items<'a>,
@@ -44,6 +46,7 @@ impl<'a> Tx<'a> {
             assignments: Assignments(sql),
             audit: Audit(sql),
             events: Events(sql),
+            history: History(sql),
             inbox: Inbox(sql),
             invites: Invites(sql),
             items: Items(sql),
@@ -82,8 +85,14 @@ impl<'a> Tx<'a> {
         Ok(self.sql.0.prepare_cached("BEGIN")?.execute(()).map(drop)?)
     }
 
+    #[cfg(not(feature = "crash-on-cue"))]
     pub(crate) fn commit(&self) -> Result<()> {
         self.sql.write("COMMIT", ())
+    }
+
+    #[cfg(feature = "crash-on-cue")]
+    pub(crate) fn commit(&self) -> Result<()> {
+        crate::crash::around(self.sql.0, || self.sql.write("COMMIT", ()))
     }
 
     /// Undoes the transaction, if one is still open.

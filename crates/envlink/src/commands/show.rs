@@ -8,7 +8,7 @@ use futures::StreamExt;
 
 use super::follow::Follower;
 use super::tasks;
-use super::threads::modes;
+use super::threads::{modes, origin};
 use crate::output::{self, Exit, Output};
 use crate::table::fields;
 
@@ -95,7 +95,7 @@ impl Printer {
             ("provider", Some(thread.provider_instance_id.to_string())),
             ("model", thread.model.clone()),
             ("mode", Some(modes(thread))),
-            ("from", thread.link_origin.as_ref().map(|peer| peer.label.to_string())),
+            ("from", origin(thread)),
             ("started by", starter.map(|starter| format!("thread {}", starter.thread_id))),
         ]);
         if self.is_on {

@@ -75,7 +75,7 @@ impl Threads {
                     modes(thread),
                     thread.provider_instance_id.to_string(),
                     or_dash(thread.project_id.as_ref()),
-                    or_dash(thread.link_origin.as_ref().map(|peer| &peer.label)),
+                    or_dash(origin(thread)),
                     thread.title.clone(),
                 ]
             });
@@ -149,4 +149,14 @@ pub(super) fn modes(thread: &Thread) -> String {
         InteractionMode::Plan => format!("{}, plan", thread.runtime_mode),
         InteractionMode::Default => thread.runtime_mode.to_string(),
     }
+}
+
+/// The link that a thread came over, and where that peer says it had the work from.
+pub(super) fn origin(thread: &Thread) -> Option<String> {
+    let peer = &thread.link_origin.as_ref()?.label;
+    let path: Vec<_> = thread.claimed_path.iter().map(|hop| hop.label.as_str()).collect();
+    Some(match path.is_empty() {
+        true => peer.to_string(),
+        false => format!("{peer} (from {}, {peer} says)", path.join(", from ")),
+    })
 }

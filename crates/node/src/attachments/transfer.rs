@@ -19,6 +19,7 @@ const PIECE: u64 = 1 << 20;
 /// The files that one peer may have waiting here. An order follows its files at once, so only those of
 /// orders that were taken back pile up, and the oldest make way.
 const WAITING: usize = limits::ATTACHMENTS.max * 8;
+const WAITING_BYTES: u64 = limits::CODE_BYTES.max as u64 * 2;
 
 /// The first piece is empty, and only asks how much is there from before.
 pub(crate) async fn send_file(
@@ -84,9 +85,7 @@ fn store_piece(
     if path.exists() {
         return Ok(Some(attachment.size));
     }
-    if !part.exists() {
-        make_room(folder, WAITING - 1)?;
-    }
+    make_room(folder, WAITING - usize::from(!part.exists()), WAITING_BYTES)?;
     let mut file = private::file(&part)?;
     // A call that its sender gave up on may still be writing.
     file.lock()?;

@@ -9,13 +9,18 @@ use envlink_mesh::crypto::fingerprint;
 use envlink_policy::{Actor, Code, EnvironmentId, Error, ProjectName, Result, limits, words};
 use envlink_store::Project;
 use envlink_worktree::{Checkout, Likeness, Mirror};
+use jiff::Timestamp;
 
 use super::{alone_on, no_worktree};
 use crate::attachments::{self, blocking};
 use crate::credentials::{Asker, Credentials};
 use crate::node::Node;
 use crate::owner::projects;
+use crate::pruning;
 use crate::step::Step;
+
+/// A file in each mirror, written when code is on its way for a thread that does not exist yet.
+const LAST_OFFER: &str = "last-offer";
 
 pub(crate) async fn offer(
     node: &Node,
@@ -44,8 +49,10 @@ pub(crate) async fn offer(
             (Some(folder), _) => Some(Checkout::holding(&folder)?),
             (None, project) => project.map(|project| Checkout::at(&project.folder)),
         };
-        let mirror = Mirror::at(&mirror);
-        mirror.prepare(seed.as_ref(), &source.root).and_then(|()| mirror.known(&commits))
+        let (last_offer, mirror) = (mirror.join(LAST_OFFER), Mirror::at(&mirror));
+        mirror.prepare(seed.as_ref(), &source.root)?;
+        std::fs::write(last_offer, "\n").map_err(attachments::disk_failure)?;
+        mirror.known(&commits)
     });
     Ok(CodeOffered { project: name, known: known.await?, differs: false })
 }
@@ -160,6 +167,21 @@ pub(crate) fn mirror(
         source.root
     );
     step.node.home.mirrors().join(&fingerprint(key)[..32])
+}
+
+/// Removes a mirror that no thread rests on, and that has not been offered code since `time`.
+pub(crate) async fn remove_unused_mirror(
+    node: &Node,
+    mirror: PathBuf,
+    time: Timestamp,
+) -> Result<()> {
+    let (_turn, folder) = (node.code_locks.on(&mirror).await, mirror.clone());
+    let is_used = node.step(move |step| Ok(step.tx.history.uses_mirror(&folder)?)).await?;
+    let last_offer = mirror.join(LAST_OFFER);
+    if !is_used && (pruning::is_older(&last_offer, time) || !last_offer.exists()) {
+        pruning::remove(mirror).await?;
+    }
+    Ok(())
 }
 
 fn source_of(brief: &Brief) -> Result<Source> {

@@ -5,15 +5,15 @@ use std::time::Duration;
 use envlink_api::status::Failure;
 use envlink_api::{Call, Headers, Replies, Thread, Transcript};
 use envlink_lifecycle::Approval;
-use envlink_policy::text::one_line;
 use envlink_policy::{
-    Actor, Answerer, Asked, Claims, Class, Code, EnvironmentId, Error, ForwardPermit, LinkFault,
-    Result, forward, forward_read,
+    Actor, Asked, Claims, Class, Code, EnvironmentId, Error, ForwardPermit, LinkFault, Result,
+    forward, forward_read,
 };
 use envlink_store::{Contact, LinkRecord};
 use futures::StreamExt;
 use tonic::transport::Channel;
 
+use super::received;
 use crate::step::Step;
 
 /// How long a peer gets to answer, besides any wait that it was asked for.
@@ -55,7 +55,15 @@ impl Remote {
     }
 
     pub(crate) fn for_own_task(step: &Step<'_>, link: LinkRecord) -> Result<Self> {
-        Self::new(step, ForwardPermit::for_own_task(), link, false)
+        Self::with_permit(step, ForwardPermit::for_own_task(), link)
+    }
+
+    pub(crate) fn with_permit(
+        step: &Step<'_>,
+        permit: ForwardPermit,
+        link: LinkRecord,
+    ) -> Result<Self> {
+        Self::new(step, permit, link, false)
     }
 
     /// The same link, for the calls that go ahead of an order to start a thread.
@@ -138,28 +146,12 @@ impl Remote {
     }
 
     pub(crate) fn thread(&self, thread: Thread) -> Thread {
-        Thread {
-            environment_id: self.link.peer.environment_id.clone(),
-            pending_approval: thread.pending_approval.map(|approval| self.approval(approval)),
-            error: thread.error.map(|error| self.link.reference().relayed(error)),
-            note: thread.note.map(|note| one_line(&note, 2_000)),
-            ..thread
-        }
+        received::thread(&self.link, thread)
     }
 
     pub(crate) fn approval(&self, approval: Approval) -> Approval {
-        received_approval(&self.link, approval)
+        received::approval(&self.link, approval)
     }
-}
-
-/// An approval that came over `link`, as it stands for this machine.
-pub(crate) fn received_approval(link: &LinkRecord, approval: Approval) -> Approval {
-    if approval.environment_id != link.peer.environment_id {
-        // It is further down the path, and its label is only the peer's word.
-        return Approval { answerable: false, ..approval };
-    }
-    let answerable = link.terms.grant.approvals == Answerer::Caller;
-    Approval { label: link.peer.label.clone(), answerable, ..approval }
 }
 
 /// Holds a request that writes against what the far machine last said that it allows.

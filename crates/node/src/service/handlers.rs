@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status};
 use super::routed;
 use crate::credentials::Credentials;
 use crate::node::Node;
-use crate::{attachments, code, links, owner, tasks, threads};
+use crate::{approvals, attachments, code, links, owner, tasks, threads};
 
 macro_rules! service {
     ($service:ident {
@@ -64,7 +64,7 @@ service!(ControlService {
     wait_tasks(WaitTasksRequest) -> Tasks = tasks::read::wait;
 } streams {
     follow_task(FollowTaskRequest) -> FollowTaskStream<TaskProgress> = tasks::follow::follow;
-    watch_approvals(WatchApprovalsRequest) -> WatchApprovalsStream<Approvals> = threads::approvals::watch;
+    watch_approvals(WatchApprovalsRequest) -> WatchApprovalsStream<Approvals> = approvals::watch;
 });
 
 service!(EnvironmentService {
@@ -76,7 +76,7 @@ service!(EnvironmentService {
     read_thread(ReadThreadRequest) -> Transcript = routed::read_thread;
     wait_thread(WaitThreadRequest) -> Waited = routed::wait_thread;
     configure_thread(ConfigureThreadRequest) -> Thread = routed::configure_thread;
-    answer_approval(AnswerApprovalRequest) -> Approval = routed::answer_approval;
+    answer_approval(AnswerApprovalRequest) -> Approval = approvals::answer;
 } streams {
     follow_thread(FollowThreadRequest) -> FollowThreadStream<Transcript> = routed::follow_thread;
 });

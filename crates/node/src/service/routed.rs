@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use async_stream::try_stream;
 use envlink_api::*;
-use envlink_lifecycle::Approval;
 use envlink_mesh::crypto::fingerprint;
-use envlink_policy::{Actor, Relation, Result, limits};
+use envlink_policy::{Relation, Result, limits};
 use futures::Stream;
 
 use crate::code::{inbound, outbound};
@@ -16,7 +15,7 @@ use crate::links::Remote;
 use crate::lookup::{self, Route};
 use crate::node::Node;
 use crate::step::Step;
-use crate::threads::{approvals, configure, offer, read};
+use crate::threads::{configure, offer, read};
 use crate::{owner, tasks};
 
 /// A request after its step on this machine.
@@ -34,23 +33,35 @@ impl<C: Call> Routed<C> {
     }
 }
 
-/// Routes a read by the environment that it names.
+type Answer<C> = fn(&Step<'_>, &Asker, C) -> Result<<C as Call>::Reply>;
+
 async fn query<C: Call>(
     node: &Node,
     who: &Credentials,
     environment: Option<String>,
     request: C,
-    answer: fn(&Step<'_>, &Asker, C) -> Result<C::Reply>,
+    answer: Answer<C>,
 ) -> Result<C::Reply> {
-    let routed = node.act(who, move |step, asker| {
+    route(node, who, environment, request, answer).await?.reply().await
+}
+
+/// Routes a read by the environment that it names.
+async fn route<C: Call>(
+    node: &Node,
+    who: &Credentials,
+    environment: Option<String>,
+    request: C,
+    answer: Answer<C>,
+) -> Result<Routed<C>> {
+    node.act(who, move |step, asker| {
         Ok(match lookup::route(step, &asker.actor, environment.as_deref())? {
             Route::Here => Routed::Answered(answer(step, asker, request)?),
             Route::Link(link) => {
                 Routed::Forward(Remote::to_read(step, &asker.actor, *link)?.into(), request)
             }
         })
-    });
-    routed.await?.reply().await
+    })
+    .await
 }
 
 /// Finds a thread's machine, and its id as far as this machine knows it.
@@ -113,7 +124,14 @@ pub(super) async fn list_threads(
     who: &Credentials,
     mut request: ListThreads,
 ) -> Result<Threads> {
-    query(node, who, request.environment.take(), request, read::list).await
+    match route(node, who, request.environment.take(), request, read::list).await? {
+        Routed::Answered(threads) => Ok(threads),
+        Routed::Forward(remote, request) => {
+            let Threads { threads, next_cursor } = remote.call(request, Duration::ZERO).await?;
+            let threads = threads.into_iter().map(|thread| remote.thread(thread)).collect();
+            Ok(Threads { threads, next_cursor })
+        }
+    }
 }
 
 pub(super) async fn preview_start(
@@ -213,30 +231,4 @@ pub(super) async fn configure_thread(
             Ok(remote.thread(remote.call(request, limits::TOOL_WAIT).await?))
         }
     }
-}
-
-pub(super) async fn answer_approval(
-    node: &Node,
-    who: &Credentials,
-    request: AnswerApproval,
-) -> Result<Approval> {
-    let routed = node.act(who, move |step, Asker { actor, .. }| {
-        if !matches!(actor, Actor::Link { .. }) {
-            actor.owner("answer approvals")?;
-        }
-        let (approval, route) = approvals::find(step, actor, &request.approval)?;
-        let request = AnswerApproval { approval: approval.approval_id.to_string(), ..request };
-        let Route::Link(link) = route else {
-            return approvals::answer(step, actor, &approval, request).map(|()| (None, approval));
-        };
-        approvals::check_answerable(&approval, &link)?;
-        Ok((Some((Remote::to_write(step, actor, *link, None)?, request)), approval))
-    });
-    let (forward, approval) = routed.await?;
-    if let Some((remote, request)) = forward {
-        let allowed = request.allow;
-        remote.call(request, Duration::ZERO).await?;
-        approvals::answered_elsewhere(node, approval.clone(), allowed).await?;
-    }
-    Ok(approval)
 }

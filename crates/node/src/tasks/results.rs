@@ -1,13 +1,16 @@
 //! The way back: how a child's states and reports reach its task and its parent, wherever it ran.
 
+use std::cmp::Ordering;
+
 use envlink_lifecycle::inbox::{self, Entry, Kind, Standing};
 use envlink_lifecycle::{
     Changes, Halt, ItemKind, Letter, Outcome, Progress, Report, Task, TaskState, Work,
 };
-use envlink_policy::text::{abridged, one_line};
+use envlink_policy::text::abridged;
 use envlink_policy::{Error, Result, TaskId, limits};
 use envlink_store::LinkRecord;
 
+use crate::links::received;
 use crate::signals::Topic;
 use crate::step::{Effect, Step};
 use crate::threads::transcript;
@@ -17,18 +20,14 @@ pub(crate) fn update(
     step: &mut Step<'_>,
     link: Option<&LinkRecord>,
     id: &TaskId,
-    mut state: TaskState,
+    state: TaskState,
 ) -> Result<()> {
     let Some(mut task) = given_to(step, link, id)? else { return Ok(()) };
-    if let Some(link) = link {
-        state.error = state.error.map(|error| link.reference().relayed(error));
-        state.note = state
-            .note
-            .map(|note| format!("on \"{}\", {}", link.peer.label, one_line(&note, 2_000)));
-        state.summary =
-            state.summary.map(|summary| abridged(&summary, limits::SUMMARY, TaskState::MORE));
-    }
-    let progress = task.update(state);
+    let state = match link {
+        Some(link) => received::state(link, state),
+        None => state,
+    };
+    let progress = task.update(state, step.now);
     record(step, &task, progress)
 }
 
@@ -65,16 +64,18 @@ pub(crate) fn report(
     report: &Report,
 ) -> Result<()> {
     let Some(mut task) = given_to(step, link, id)? else { return Ok(()) };
-    let text = abridged(&report.text, limits::MESSAGE.max, TaskState::MORE);
     if !task.add_report(report) {
         return Ok(());
     }
     save(step, &task)?;
     let Some(parent) = task.caller.thread_id() else { return Ok(()) };
-    if step.tx.inbox.count(parent, id, Kind::Report)? < inbox::REPORTS_PER_TASK
-        && let Some(parent) = step.tx.threads.get(parent)?
-        && !parent.facts().provider.is_shell()
-    {
+    let text = match step.tx.inbox.count(parent, id, Kind::Report)?.cmp(&inbox::REPORTS_PER_TASK) {
+        Ordering::Less => abridged(&report.text, limits::MESSAGE.max, TaskState::MORE),
+        Ordering::Equal => inbox::MORE_REPORTS.to_owned(),
+        Ordering::Greater => return Ok(()),
+    };
+    let parent = step.tx.threads.get(parent)?;
+    if let Some(parent) = parent.filter(|parent| !parent.facts().provider.is_shell()) {
         transcript::add_from(step, &parent, ItemKind::Report, &text, task.child_id())?;
         post(step, &task, &Entry::report(&task, &text))?;
     }
@@ -92,13 +93,14 @@ pub(crate) fn landed(
         task.remark = note;
         changes
     });
-    let progress = task.land(changes.map_err(|error| {
+    let changes = changes.map_err(|error| {
         Error {
             message: format!("its changes could not be brought back: {}", error.message),
             ..error
         }
         .help("they are kept in the child's worktree; once that is mended, a follow-up brings them")
-    }));
+    });
+    let progress = task.land(changes, step.now);
     record(step, &task, progress)
 }
 

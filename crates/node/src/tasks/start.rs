@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use envlink_api::{Delegate, Launch, ReadThread, Thread};
 use envlink_lifecycle::{Brief, Departure, Task, Work};
 use envlink_mesh::crypto::random;
-use envlink_policy::{Actor, Code, Error, Relation, Result, limits};
+use envlink_policy::{Actor, Code, Error, Relation, Result};
 use envlink_proto::v1;
 use envlink_store::Action;
 
@@ -17,8 +17,8 @@ use crate::code::outbound::{self, Destination};
 use crate::credentials::{Asker, Credentials};
 use crate::lookup::{self, Route};
 use crate::node::Node;
-use crate::service;
 use crate::step::{About, Step};
+use crate::{service, threads};
 
 #[derive(Clone)]
 struct Start {
@@ -142,18 +142,15 @@ impl Dispatch for Start {
             branch,
         });
         task.remark = remark;
-        if let Actor::Thread { thread, .. } = &asker.actor {
-            limits::OPEN_CHILDREN.check(step.tx.tasks.count_open_of(&task.caller)? + 1)?;
-            // The root is one of them.
-            limits::THREADS_UNDER_ROOT
-                .check(step.tx.tasks.count_under(&thread.lineage.root)? + 2)?;
-            task.root = Some(thread.lineage.root.clone());
+        let root = asker.actor.root();
+        if let Some(root) = &root {
+            threads::check_tree(step, root, step.tx.tasks.count_open_of(&task.caller)?)?;
         }
         if let Route::Link(link) = route {
             let message =
                 format!("{relation} task {} to \"{}\": {}", task.id, link.peer.label, task.title);
             step.audit(&asker.actor, Action::Delegated, About::peer(&link.peer), message)?;
-            task.link = Some(link.peer.clone());
+            (task.link, task.root) = (Some(link.peer.clone()), root);
         }
         results::save(step, &task)?;
         Ok(Work::Start { relation, task_id: task.id, brief })

@@ -65,7 +65,7 @@ fn changes(task: &Task) -> Option<envlink_api::Changes> {
 pub(crate) fn pending_approval(task: &Task, link: Option<&LinkRecord>) -> Option<Approval> {
     let approval = task.pending_approval()?.clone();
     Some(match link {
-        Some(link) => links::received_approval(link, approval),
+        Some(link) => links::received::approval(link, approval),
         None => approval,
     })
 }

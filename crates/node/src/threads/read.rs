@@ -154,6 +154,7 @@ pub(super) fn view(step: &Step<'_>, thread: &Thread) -> Result<envlink_api::Thre
         delegated_from: facts.lineage.delegated_from.clone(),
         launched_by: facts.lineage.launched_by.clone(),
         link_origin: link_origin.transpose()?,
+        claimed_path: facts.lineage.path.clone(),
         pending_approval: thread.run().approval().cloned(),
         error: outcome.and_then(|outcome| outcome.error.clone()),
         note: outcome.and_then(|outcome| outcome.note.clone()),

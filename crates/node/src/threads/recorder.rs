@@ -1,7 +1,7 @@
 //! Writing down what a provider does during a run, and passing the node's word back to it.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use envlink_lifecycle::{Answer, ItemKind, Position};
 use envlink_policy::text::one_line;
@@ -20,6 +20,12 @@ use crate::step::Step;
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// Small pieces of output that arrive together are stored as one item of up to this size.
 const ITEM_BYTES: usize = 64 << 10;
+
+/// Past the limit on output, a run leaves the store alone for this many times as long as it has used it.
+/// Its pipe fills meanwhile, so a command that prints without end slows only itself.
+const FLOOD_PAUSE: u32 = 4;
+/// A stop is not heard during that pause.
+const LONGEST_FLOOD_PAUSE: Duration = Duration::from_millis(250);
 
 type Reply = oneshot::Sender<providers::Answer>;
 
@@ -40,7 +46,7 @@ pub(super) struct Recorder {
 struct Log {
     thread: ThreadId,
     run: u32,
-    /// The bytes of output that are stored.
+    /// The bytes of output and of tool calls that are stored.
     kept: u64,
     /// The last position of the head, which always stays.
     head: Position,
@@ -115,8 +121,11 @@ impl Recorder {
             }
         }
         if !events.is_empty() {
-            let mut log = self.log.clone();
+            let (mut log, began) = (self.log.clone(), Instant::now());
             self.log = self.node.step(move |step| log.write(step, events).map(|()| log)).await?;
+            if self.log.gap.is_some() {
+                tokio::time::sleep((began.elapsed() * FLOOD_PAUSE).min(LONGEST_FLOOD_PAUSE)).await;
+            }
         }
         Ok(())
     }
@@ -157,14 +166,12 @@ impl Log {
         let mut changed = step.now >= thread.last_activity_at + HEARTBEAT;
         for event in events {
             match event {
-                Event::Output(stream, bytes) => self.output(step, stream, &bytes)?,
-                Event::Tool(text) => drop(transcript::add_from(
-                    step,
-                    &thread,
-                    ItemKind::Tool,
-                    &one_line(&text, 2_000),
-                    None,
-                )?),
+                Event::Output(stream, bytes) => {
+                    self.keep(step, ItemKind::Reply, &bytes, stream == Stream::Stderr)?
+                }
+                Event::Tool(text) => {
+                    self.keep(step, ItemKind::Tool, one_line(&text, 2_000).as_bytes(), false)?
+                }
                 Event::Note(text) => transcript::note(step, &thread, &text)?,
                 Event::Handover(reply) => drop(reply.send(transcript::handover(step, &thread)?)),
                 Event::Conversation(id) => {
@@ -177,15 +184,15 @@ impl Log {
         if changed { super::save(step, &mut thread, None) } else { Ok(()) }
     }
 
-    fn output(&mut self, step: &Step<'_>, stream: Stream, content: &[u8]) -> Result<()> {
+    fn keep(
+        &mut self,
+        step: &Step<'_>,
+        kind: ItemKind,
+        content: &[u8],
+        stderr: bool,
+    ) -> Result<()> {
         let (items, thread) = (&step.tx.items, &self.thread);
-        let item = NewItem {
-            run: self.run,
-            kind: ItemKind::Reply,
-            content,
-            stderr: stream == Stream::Stderr,
-            sender: None,
-        };
+        let item = NewItem { run: self.run, kind, content, stderr, sender: None };
         let position = items.append(thread, item)?;
         self.kept += content.len() as u64;
         if self.gap.is_none() && self.kept <= limits::RUN_OUTPUT_BYTES / 2 {

@@ -3,8 +3,8 @@
 use envlink_lifecycle::{Assignment, Brief, Position, Receipt, Thread};
 use envlink_mesh::crypto::random;
 use envlink_policy::{
-    EnvironmentId, Place, ProjectName, Relation, Result, Start, StartPermit, TaskId, ThreadId,
-    limits,
+    Actor, EnvironmentId, Place, ProjectName, Relation, Result, Start, StartPermit, TaskId,
+    ThreadId, ThreadRef, limits,
 };
 use envlink_store::Action;
 
@@ -23,6 +23,11 @@ pub(super) fn start(
 ) -> Result<Receipt> {
     let (permit, actor) = (decide(step, asker, relation, brief)?, &asker.actor);
     let facts = permit.thread();
+    // A caller here has been held to these already, by its tasks on every machine.
+    if let (Actor::Link { .. }, Some(starter)) = (actor, facts.lineage.starter()) {
+        let root = &facts.lineage.root;
+        check_tree(step, root, step.tx.threads.count_open_from(starter, root)?)?;
+    }
     let mut thread =
         Thread::new(&permit, brief.title(), credentials::issue(step.node, &facts.id)?, step.now);
     thread.model.clone_from(&brief.model);
@@ -45,6 +50,13 @@ pub(super) fn start(
     step.audit(actor, Action::Started, About::thread(&facts.id), what)?;
     tracing::info!(task = %task_id, thread = %facts.id, by = %actor, mode = %facts.modes.runtime, "accepted");
     Ok(Receipt { thread_id: facts.id.clone(), delivery: None, task_id: Some(task_id), state: None })
+}
+
+/// Refuses one more thread under `root`, for a caller with this many open children.
+pub(crate) fn check_tree(step: &Step<'_>, root: &ThreadRef, open_children: usize) -> Result<()> {
+    limits::OPEN_CHILDREN.check(open_children + 1)?;
+    // The root is one of them.
+    limits::THREADS_UNDER_ROOT.check(step.tx.threads.count_under(root)? + 2)
 }
 
 /// Takes on a task for a thread.

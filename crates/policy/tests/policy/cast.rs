@@ -23,7 +23,7 @@ pub(crate) fn facts(id: &str, runtime: RuntimeMode) -> ThreadFacts {
         link_origin: None,
         path: vec![],
         ancestors: vec![],
-        root: id.clone(),
+        root: ThreadRef { environment_id: [2; 32].into(), thread_id: id.clone() },
         depth: 1,
     };
     let modes = Modes { runtime, interaction: InteractionMode::Default };

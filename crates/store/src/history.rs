@@ -1,0 +1,89 @@
+//! Finding and removing what is old.
+
+use envlink_lifecycle::{Task, Thread};
+use envlink_policy::{Caller, ThreadId};
+use jiff::Timestamp;
+
+use crate::sql::{Json, Sql};
+use crate::{AuditEntry, Cursor, Result};
+
+/// How many rows one transaction looks at, so that pruning holds nothing else up for long.
+const BATCH: u32 = 64;
+
+pub struct History<'a>(pub(crate) Sql<'a>);
+
+impl History<'_> {
+    /// The next threads, oldest first.
+    pub fn threads_after(&self, cursor: Cursor) -> Result<Vec<(Cursor, Thread)>> {
+        let sql = "SELECT seq, record FROM threads WHERE seq > ? ORDER BY seq LIMIT ?";
+        self.0.page(sql, (cursor, BATCH))
+    }
+
+    /// The next tasks, oldest first.
+    pub fn tasks_after(&self, cursor: Cursor) -> Result<Vec<(Cursor, Task)>> {
+        let sql = "SELECT seq, record FROM tasks WHERE seq > ? ORDER BY seq LIMIT ?";
+        self.0.page(sql, (cursor, BATCH))
+    }
+
+    /// Whether anything still turns on a thread: a run, an open task of its own or for it, news of it
+    /// that a peer has yet to store, or a thread here that it started, which may share its folder.
+    pub fn is_needed(&self, thread: &ThreadId, now: Timestamp) -> Result<bool> {
+        let needed = self.0.value(
+            "SELECT EXISTS (SELECT 1 FROM threads WHERE id = ?1 AND room NOT NULL)
+                 OR EXISTS (SELECT 1 FROM assignments WHERE thread = ?1 AND +open)
+                 OR EXISTS (SELECT 1 FROM tasks JOIN threads ON threads.id = child
+                            WHERE caller = ?2 AND +link IS NULL)",
+            (thread.as_str(), Json(Caller::Thread(thread.clone()))),
+        )?;
+        let listeners: Vec<crate::GrantRecord> = self.0.records(
+            "SELECT grants.record FROM assignments JOIN grants ON grants.peer = caller WHERE thread = ?
+             AND EXISTS (SELECT 1 FROM events WHERE peer = caller AND task = assignments.task AND report IS NULL)",
+            [thread.as_str()],
+        )?;
+        let may_listen =
+            |record: &crate::GrantRecord| !record.revoked && !record.grant.has_expired(now);
+        Ok(needed == Some(true) || listeners.iter().any(may_listen))
+    }
+
+    /// Removes a thread, its transcript, its inbox and the tasks that it gave and was given. The
+    /// receipts of the orders that brought them stay, so that none is ever carried out again.
+    pub fn remove_thread(&self, thread: &ThreadId) -> Result<()> {
+        self.0
+            .write("DELETE FROM tasks WHERE caller = ?", [Json(Caller::Thread(thread.clone()))])?;
+        let statements = [
+            "DELETE FROM events WHERE (peer, task) IN (SELECT caller, task FROM assignments WHERE thread = ?)",
+            "DELETE FROM assignments WHERE thread = ?",
+            "DELETE FROM items WHERE thread = ?",
+            "DELETE FROM inbox WHERE thread = ?",
+            "DELETE FROM threads WHERE id = ?",
+        ];
+        statements.into_iter().try_for_each(|sql| self.0.write(sql, [thread.as_str()]))
+    }
+
+    /// Forgets some of the request keys from before `time` whose work is gone. Returns whether it did.
+    pub fn remove_keys_before(&self, time: Timestamp) -> Result<bool> {
+        self.0.write(
+            "DELETE FROM requests WHERE (caller, key) IN (
+                 SELECT caller, key FROM requests WHERE made_at < ? AND order_id IS NULL
+                 AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = requests.record ->> 'taskId') LIMIT ?)",
+            (time.as_second(), BATCH),
+        )?;
+        Ok(self.0.0.changes() > 0)
+    }
+
+    /// Removes some of the audit entries from before `time`. Returns whether it did.
+    pub fn remove_audit_before(&self, time: Timestamp) -> Result<bool> {
+        let oldest: Vec<(Cursor, AuditEntry)> =
+            self.0.page("SELECT seq, record FROM audit ORDER BY seq LIMIT ?", [BATCH])?;
+        let Some((last, _)) = oldest.iter().take_while(|(_, entry)| entry.at < time).last() else {
+            return Ok(false);
+        };
+        self.0.write("DELETE FROM audit WHERE seq <= ?", [last]).map(|()| true)
+    }
+
+    /// Whether any thread's worktree rests on the mirror in this folder.
+    pub fn uses_mirror(&self, mirror: &std::path::Path) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM threads WHERE mirror = ?)";
+        Ok(self.0.value(sql, [mirror.to_string_lossy()])? == Some(true))
+    }
+}
