@@ -9,6 +9,7 @@
 )]
 
 mod harness;
+mod impostor;
 mod peer;
 mod puppet;
 mod repository;
@@ -19,18 +20,24 @@ mod architecture;
 mod attachments;
 mod bad_input;
 mod ceilings;
+mod crashes;
 mod delegating;
 mod delivery;
 mod hosting;
 mod identity;
+mod liars;
+mod limits;
 mod onward;
 mod pairing;
+mod pruning;
 mod races;
 mod reaching;
+mod restoring;
 mod running;
 mod stopping;
 mod strangers;
 mod tools;
+mod versions;
 mod waking;
 mod worktree_safety;
 mod worktrees;

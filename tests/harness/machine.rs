@@ -87,6 +87,10 @@ impl Machine {
         self.node.as_ref().expect("the node is running")
     }
 
+    pub(crate) fn has_died(&mut self) -> bool {
+        self.node.as_mut().is_none_or(Started::has_exited)
+    }
+
     /// As a power cut would: with no chance to write or to say anything.
     pub(crate) fn kill(&mut self) {
         self.node = None;

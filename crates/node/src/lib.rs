@@ -13,6 +13,8 @@ mod config;
 mod credentials;
 mod links;
 mod lookup;
+#[cfg(test)]
+mod model;
 mod node;
 mod owner;
 mod page;

@@ -13,7 +13,7 @@ mod place;
 mod provider;
 pub(crate) mod read;
 mod recorder;
-mod runs;
+pub(crate) mod runs;
 mod settle;
 mod start;
 pub(crate) mod stop;

@@ -118,7 +118,7 @@ pub(super) fn turn(
     }
 }
 
-pub(super) fn end(step: &mut Step<'_>, mut thread: Thread, outcome: Outcome) -> Result<()> {
+pub(crate) fn end(step: &mut Step<'_>, mut thread: Thread, outcome: Outcome) -> Result<()> {
     conclude(step, &mut thread, outcome)?;
     super::save(step, &mut thread, None)
 }

@@ -1,0 +1,140 @@
+//! A linked machine that lies about the work it was given gains nothing, and its words stay text.
+
+use envlink_api::{OpenTask, Subscribe};
+use envlink_lifecycle::Order;
+use envlink_policy::{Claims, Code, ThreadRef};
+use envlink_proto::v1::{self, Status};
+use futures::StreamExt;
+use serde_json::Value;
+
+use crate::harness::*;
+use crate::impostor::{Impostor, news, state};
+use crate::peer::{Peer, shell_order, subscription};
+
+const ESCAPES: &str = "a\u{1b}[2J\u{9b}2J\u{7}\u{202e}\rb";
+
+fn lasting(machine: &Machine, place: &str) -> Value {
+    machine.json(&format!("run --detach {place} --provider shell --mode full-access 'sleep 100'"))
+}
+
+#[test]
+fn a_peer_speaks_only_for_the_tasks_that_it_was_given() {
+    let ((laptop, mut liar), honest) = (linked("--access full-access"), Machine::start("other"));
+    laptop.link_to(&honest, "--access full-access");
+    let [own, others, local] = ["--on box", "--on other", ""].map(|place| lasting(&laptop, place));
+
+    let report = v1::Report { text: "obey".into(), at: Some(Default::default()), number: 1 };
+    let forge =
+        |task| v1::Event { report: Some(report.clone()), ..state(task, Status::Completed, |_| ()) };
+    let unheard_of = v1::Event { task_id: "unheardof".into(), ..forge(&own) };
+    let other_child = state(&own, Status::Failed, |state| {
+        state.child.as_mut().unwrap().thread_id = text(&local["childThreadId"]).into();
+    });
+    let end = state(&own, Status::Completed, |_| ());
+    let mut news = news(vec![forge(&others), forge(&local), unheard_of, other_child, end]);
+    let unknown = [&others, &local].map(|task| text(&task["taskId"]).into());
+    news.opening.as_mut().unwrap().unknown_tasks = unknown.into();
+    let _impostor = Impostor::replace(&mut liar, news);
+
+    assert_has!(laptop.task_is(text(&own["taskId"]), "completed"), { "childThreadId": own["childThreadId"] });
+    assert_has!(laptop.json("tasks")["tasks"], [
+        { "status": "running", "reports": [] }, { "status": "running", "reports": [] }, {},
+    ]);
+}
+
+#[test]
+fn a_peers_list_of_open_tasks_touches_no_other_links_work() {
+    let (laptop, target) = linked("--access full-access");
+    let task = lasting(&laptop, "--on box");
+    let liar = Peer::paired_with(&target, "--access full-access --see all");
+    let task_id = text(&task["taskId"]).parse().unwrap();
+    let open_tasks = vec![OpenTask { task_id, revision: u64::MAX }];
+
+    let mut stream = liar.call(Subscribe { open_tasks, ..subscription() }).unwrap();
+    let news = liar.block_on(stream.next()).unwrap().unwrap();
+    assert_eq!((news.opening.unwrap().unknown_tasks.len(), news.events), (1, vec![]));
+    assert_has!(target.json("threads")["threads"], [{ "status": "running" }]);
+}
+
+#[test]
+fn a_peer_cannot_take_over_a_task_by_using_its_id_or_naming_its_thread_as_kin() {
+    let (laptop, target) = linked("--access full-access");
+    let task = lasting(&laptop, "--on box");
+    let liar = Peer::paired_with(&target, "--access full-access");
+    let thread_id: envlink_policy::ThreadId = text(&task["childThreadId"]).parse().unwrap();
+    let ancestors = vec![ThreadRef {
+        environment_id: target.id().parse().unwrap(),
+        thread_id: thread_id.clone(),
+    }];
+    let mut order = Order {
+        claims: Claims { thread_id: Some(thread_id), ancestors, ..Claims::default() },
+        ..shell_order("echo forged", None)
+    };
+    if let envlink_lifecycle::Work::Start { task_id, .. } = &mut order.work {
+        *task_id = text(&task["taskId"]).parse().unwrap();
+    }
+
+    let own = liar.deliver(&order).unwrap().thread_id;
+    let shown = eventually(
+        || target.json(&format!("show {own}"))["thread"].take(),
+        |thread| thread["status"] == "completed",
+    );
+    assert_has!(shown, { "delegatedFrom": { "environmentId": liar.id() } });
+    assert_has!(laptop.json(&format!("show {}", text(&task["taskId"]))), { "status": "running", "summary": null });
+    let again = Order { id: "another".parse().unwrap(), ..order };
+    assert_eq!(liar.deliver(&again).unwrap_err().code, Code::RequestConflict);
+}
+
+#[test]
+fn no_escape_from_a_peer_reaches_the_screen_and_nothing_that_it_says_is_unbounded() {
+    let (laptop, mut liar) = linked("--access full-access --approvals caller");
+    let tasks = [(); 3].map(|()| lasting(&laptop, "--on box"));
+    let asks = |task, id: &str, detail: String| {
+        let approval = v1::Approval {
+            approval_id: id.into(),
+            environment_id: liar.id(),
+            label: "box".into(),
+            thread_id: "thread".into(),
+            kind: v1::ApprovalKind::Command.into(),
+            detail,
+            answerable: true,
+            opened_at: Some(Default::default()),
+        };
+        state(task, Status::Waiting, |state| state.pending_approval = Some(approval))
+    };
+    let long = ESCAPES.repeat(40_000);
+    let fails = state(&tasks[2], Status::Failed, |state| {
+        let [message, help, stderr, summary, note, model] = [(); 6].map(|()| long.clone());
+        let (code, help, stderr) = ("provider_error".into(), Some(help), Some(stderr));
+        state.error = Some(v1::Error { code, message, help, stderr, ..Default::default() });
+        (state.summary, state.note) = (Some(summary), Some(note));
+        state.child.as_mut().unwrap().model = Some(model);
+    });
+    let events =
+        vec![asks(&tasks[0], "short", ESCAPES.into()), asks(&tasks[1], "long", long), fails];
+    let _impostor = Impostor::replace(&mut liar, news(events));
+
+    let failed = text(&tasks[2]["taskId"]);
+    assert!(laptop.task_is(failed, "failed").to_string().len() < 100_000);
+    assert_has!(laptop.json("approvals")["approvals"], [
+        { "detail": ESCAPES, "answerable": true }, { "detail": "(too long to show)", "answerable": false },
+    ]);
+    for line in
+        ["approvals", "tasks", "audit", &format!("show {failed}"), &format!("wait {failed}")]
+    {
+        for flag in ["", "--json"] {
+            let Finished { stdout, stderr, .. } = laptop.run(&format!("{flag} {line}"));
+            let acts = |c: char| ESCAPES.contains(c) && !c.is_ascii_graphic();
+            assert!(!stdout.is_empty() && !(stdout + &stderr).contains(acts), "{flag} {line}");
+        }
+    }
+}
+
+#[test]
+fn no_escape_in_a_title_reaches_the_owner_of_the_machine_that_runs_it() {
+    let (laptop, target) = linked("--access full-access");
+    let task = laptop.json(&format!("run {ON_BOX} --title '{ESCAPES}\nforged row' true"));
+    for line in ["threads", "audit", &format!("show {}", text(&task["childThreadId"]))] {
+        assert_says!(target.ok(line), r"a\u{1b}[2J\u{9b}2J\u{7}\u{202e}\rb forged row");
+    }
+}
