@@ -10,6 +10,7 @@ const CONFINED: &[(&str, &[&str])] = &[
     ("rusqlite", &["store"]),
     ("rustls", &["mesh"]),
     ("oauth2", &["mesh"]),
+    ("iroh", &["mesh"]),
     ("rmcp", &["mcp"]),
     ("agent-client-protocol", &["providers"]),
     ("prost", &["api", "node"]),

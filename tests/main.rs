@@ -8,6 +8,7 @@
     reason = "a test fails by panicking"
 )]
 
+mod cable;
 mod harness;
 mod impostor;
 mod peer;
@@ -15,18 +16,21 @@ mod puppet;
 mod repository;
 
 mod access;
+mod addresses;
 mod approvals;
 mod architecture;
 mod attachments;
 mod bad_input;
 mod ceilings;
 mod crashes;
+mod crowds;
 mod delegating;
 mod delivery;
 mod hosting;
 mod identity;
 mod liars;
 mod limits;
+mod mutual;
 mod onward;
 mod pairing;
 mod pruning;

@@ -4,7 +4,7 @@ use envlink_api::status::Failure;
 use envlink_api::{Call, Deliver, Greeting, Headers, Part, Subscribe};
 use envlink_lifecycle::{Brief, Order, Receipt, Work};
 use envlink_mesh::crypto::random;
-use envlink_mesh::oauth::{self, Issued, PairingError};
+use envlink_mesh::oauth::{self, Introduction, Issued, LinkBack, PairingError};
 use envlink_mesh::{Dialer, Identity, Invite};
 use envlink_policy::{Asked, Claims, Error, Relation, RuntimeMode, Secret};
 use tokio::runtime::Runtime;
@@ -41,8 +41,17 @@ impl Peer {
     }
 
     pub(crate) fn redeem(&self, invite: &str) -> Result<Issued, PairingError> {
+        self.redeem_with(invite, None)
+    }
+
+    pub(crate) fn redeem_with(
+        &self,
+        invite: &str,
+        link_back: Option<LinkBack>,
+    ) -> Result<Issued, PairingError> {
         let (code, label) = (Invite::find(invite).unwrap().code, "rogue".parse().unwrap());
-        self.block_on(oauth::redeem(self.channel.clone(), self.identity.id(), &label, &code))
+        let introduction = Introduction { label, link_back };
+        self.block_on(oauth::redeem(self.channel.clone(), self.identity.id(), &introduction, &code))
     }
 
     pub(crate) fn id(&self) -> String {
@@ -74,7 +83,12 @@ pub(crate) fn refusal(failure: Failure) -> Error {
 
 /// The request for the event stream of a peer that waits for nothing.
 pub(crate) fn subscription() -> Subscribe {
-    Subscribe { cursor: 0, greeting: Greeting::new(None), open_tasks: Vec::new() }
+    Subscribe {
+        cursor: 0,
+        greeting: Greeting::new(None),
+        open_tasks: Vec::new(),
+        addresses: Vec::new(),
+    }
 }
 
 pub(crate) fn order(work: Work) -> Order {

@@ -21,6 +21,8 @@ pub(crate) struct Machine {
     pub(crate) address: String,
     /// Added to the environment of the node and of every command.
     pub(crate) env: Vec<(String, String)>,
+    /// A program and its arguments that start the node, in a network namespace for example.
+    pub(crate) launcher: Vec<String>,
 }
 
 impl Machine {
@@ -48,6 +50,7 @@ impl Machine {
             label: label.into(),
             address: format!("{}:0", own_loopback()),
             env: Vec::new(),
+            launcher: Vec::new(),
         }
     }
 
@@ -72,8 +75,9 @@ impl Machine {
 
     /// Starts the node, at the address that it had before.
     pub(crate) fn serve(&mut self) {
-        let mut node =
-            self.spawn(&format!("serve --json --label {} --listen {}", self.label, self.address));
+        let serve = [ENVLINK, "serve", "--json", "--label", &self.label, "--listen", &self.address];
+        let words: Vec<_> = self.launcher.iter().map(String::as_str).chain(serve).collect();
+        let mut node = Started::new(self.program(words[0]).args(&words[1..]), b"");
         let (_, started, log) = eventually(
             || (node.has_exited(), node.stdout(), node.stderr()),
             |(has_exited, line, _)| *has_exited || line.ends_with('\n'),

@@ -54,7 +54,8 @@ calls! {
         RemoveProject => remove_project -> one Project;
         TrustProject => trust_project -> one Trusted;
         CreateInvite => create_invite -> one Invitation;
-        RedeemInvite => redeem_invite -> one Link;
+        RedeemInvite => redeem_invite -> one Linked;
+        Ping => ping -> one Pinged;
         ListLinks => list_links -> one Links;
         ChangeGrant => change_grant -> one GrantChanged;
         RevokeGrant => revoke_grant -> one PeerGrant;

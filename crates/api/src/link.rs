@@ -13,12 +13,16 @@ messages! {
         grant: GrantChange,
         addresses: Vec<String>,
         valid_for: Option<Duration>,
+        mutual: bool,
     }
     RedeemInvite = v1::RedeemInviteRequest {
         invite: Secret,
         label: Option<Label>,
         addresses: Vec<String>,
+        grant: Option<GrantChange>,
+        own_addresses: Vec<String>,
     }
+    Ping = v1::PingRequest { peer: String }
     ListLinks = v1::ListLinksRequest {}
     ChangeGrant = v1::ChangeGrantRequest { peer: String, change: GrantChange }
     RevokeGrant = v1::RevokeGrantRequest { peer: String }
@@ -30,8 +34,16 @@ answers! {
         invite: Secret,
         expires_at: Timestamp,
         addresses: Vec<String>,
+        mutual: bool,
         grant: Grant,
         caveats: Vec<String>,
+    }
+
+    Linked = v1::Linked {
+        #[serde(flatten)]
+        link: Link,
+        grant: Option<PeerGrant>,
+        note: Option<String>,
     }
 
     Links = v1::Links { environment_id: EnvironmentId, links: Vec<Link>, grants: Vec<PeerGrant> }
@@ -42,11 +54,29 @@ answers! {
         access: Access,
         status: LinkStatus,
         addresses: Vec<String>,
+        route: Option<LinkRoute>,
         approvals: Answerer,
         max_runtime_mode: Option<RuntimeMode>,
         expires_at: Option<Timestamp>,
         last_reached_at: Timestamp,
         last_error: Option<Error>,
+    }
+
+    LinkRoute = v1::LinkRoute { kind: RouteKind, via: String }
+
+    Pinged = v1::Pinged {
+        environment_id: EnvironmentId,
+        label: Label,
+        routes: Vec<Probe>,
+        error: Option<Error>,
+    }
+
+    Probe = v1::Probe {
+        address: String,
+        in_use: bool,
+        route: Option<LinkRoute>,
+        round_trip_ms: Option<f64>,
+        failure: Option<String>,
     }
 
     PeerGrant = v1::PeerGrant {
@@ -56,6 +86,7 @@ answers! {
         #[serde(flatten)]
         grant: Grant,
         paired_at: Timestamp,
+        used: bool,
     }
 
     GrantChanged = v1::GrantChanged {
@@ -84,7 +115,16 @@ words! {
     }
 }
 
+words! {
+    RouteKind, "a kind of route" {
+        Direct = "direct",
+        Punched = "punched",
+        Relayed = "relayed",
+    }
+}
+
 enums! {
+    RouteKind { Direct, Punched, Relayed }
     LinkStatus { Reachable, Unreachable, Revoked, Expired }
     GrantStatus { Active, Revoked, Expired }
 }

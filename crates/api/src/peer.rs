@@ -25,9 +25,19 @@ messages! {
     ConfirmChanges = v1::ConfirmChangesRequest { task_id: TaskId, commit: ObjectId }
     Acknowledged = v1::Acknowledged {}
 
-    Subscribe = v1::SubscribeRequest { cursor: u64, greeting: Greeting, open_tasks: Vec<OpenTask> }
+    Subscribe = v1::SubscribeRequest {
+        cursor: u64,
+        greeting: Greeting,
+        open_tasks: Vec<OpenTask>,
+        addresses: Vec<String>,
+    }
     OpenTask = v1::OpenTask { task_id: TaskId, revision: u64 }
-    News = v1::News { opening: Option<Opening>, terms: Option<Terms>, events: Vec<Event> }
+    News = v1::News {
+        opening: Option<Opening>,
+        terms: Option<Terms>,
+        addresses: Vec<String>,
+        events: Vec<Event>,
+    }
     Opening = v1::Opening { greeting: Greeting, cursor: u64, unknown_tasks: Vec<TaskId> }
     Event = v1::Event {
         cursor: u64,

@@ -121,6 +121,7 @@ macro_rules! conversions {
 
 conversions! {
     bool => bool: |same| same, Ok;
+    f64 => f64: |same| same, Ok;
     i32 => i32: |same| same, Ok;
     u32 => u32: |same| same, Ok;
     u64 => u64: |same| same, Ok;

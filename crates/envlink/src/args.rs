@@ -63,6 +63,8 @@ pub(crate) enum Command {
     /// List the machines that this one may call, and those that may call it
     #[command(after_help = "Example:\n  envlink links")]
     Links,
+    /// Try each way to a linked machine, and show its round trip or why it failed
+    Ping(crate::commands::ping::Ping),
     /// Change what a machine may do here
     Access(links::Access),
     /// End a machine's access here, and stop its work

@@ -9,6 +9,7 @@ pub(crate) mod invite;
 pub(crate) mod links;
 pub(crate) mod mcp;
 mod pages;
+pub(crate) mod ping;
 pub(crate) mod project;
 mod prompt;
 pub(crate) mod run;
@@ -43,6 +44,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Invite(command) => command.run(&client()?, output).await,
         Command::Link(command) => command.run(&client()?, output).await,
         Command::Links => links::list(&client()?, output).await,
+        Command::Ping(command) => command.run(&client()?, output).await,
         Command::Access(command) => command.run(&client()?, output).await,
         Command::Revoke(peer) => peer.revoke(&client()?, output).await,
         Command::Unlink(peer) => peer.unlink(&client()?, output).await,

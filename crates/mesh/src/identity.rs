@@ -27,19 +27,23 @@ impl Identity {
     /// Loads the identity in `folder`, first making the key or the certificate if it is missing.
     pub fn load_or_create(folder: &Path) -> Result<Self> {
         let (key_path, certificate_path) = (folder.join(KEY), folder.join(CERTIFICATE));
-        let key_pem = read_or_create(&key_path, || {
+        let new_key = || {
             if certificate_path.exists() {
                 return Err(unusable(&key_path, "it is missing, though its certificate is there"));
             }
             let key = KeyPair::generate_for(&rcgen::PKCS_ED25519);
             key.map(|key| key.serialize_pem()).map_err(|cause| unusable(&key_path, cause))
-        })?;
+        };
+        let key_pem = read_or_create(&key_path, new_key, |cause| unusable(&key_path, cause))?;
         let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes())
             .map_err(|_| unusable(&key_path, "it holds no unencrypted private key in PEM"))?;
         let unsupported = |_| unusable(&key_path, "TLS 1.3 cannot sign with that kind of key");
 
-        let certificate_pem =
-            read_or_create(&certificate_path, || self_signed(&key).map_err(unsupported))?;
+        let certificate_pem = read_or_create(
+            &certificate_path,
+            || self_signed(&key).map_err(unsupported),
+            |cause| unusable(&certificate_path, cause),
+        )?;
         let chain: Vec<_> =
             CertificateDer::pem_slice_iter(certificate_pem.as_bytes()).flatten().collect();
         let id = chain.first().and_then(|certificate| tls::id_of(certificate).ok());
@@ -56,8 +60,12 @@ impl Identity {
     }
 }
 
-fn read_or_create(path: &Path, create: impl FnOnce() -> Result<String>) -> Result<String> {
-    let failed = |cause: std::io::Error| unusable(path, cause);
+/// The text of a private file, which is made if it is missing.
+pub(crate) fn read_or_create(
+    path: &Path,
+    create: impl FnOnce() -> Result<String>,
+    failed: impl Fn(std::io::Error) -> Error,
+) -> Result<String> {
     match std::fs::read_to_string(path) {
         Ok(text) => private::existing(path).map(|()| text).map_err(failed),
         Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -3,7 +3,7 @@
 //! It is `envlink1` and then, in lower-case base 32:
 //!
 //! ```text
-//! length (2 bytes) | key hash (32) | code (16) | addresses, joined by commas | checksum (4)
+//! length (2 bytes) | key hash (32) | code (16) | flags (1) | addresses, joined by commas | checksum (4)
 //! ```
 //!
 //! Letters and digits are all that survives every chat window, so they are all that it uses, and
@@ -18,6 +18,8 @@ use crate::crypto::{random, sha256};
 const PREFIX: &str = "envlink1";
 const CODE: usize = 16;
 const CHECKSUM: usize = 4;
+/// The one flag. A reader skips those that it does not know.
+const MUTUAL: u8 = 1;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Invite {
@@ -26,6 +28,8 @@ pub struct Invite {
     /// A single-use OAuth authorization code.
     pub code: Secret,
     pub addresses: Vec<Address>,
+    /// Its maker will take a link back.
+    pub mutual: bool,
 }
 
 /// Why some text is not an invite, from the least telling to the most.
@@ -38,18 +42,23 @@ enum Flaw {
 
 impl Invite {
     /// An invite with a fresh code.
-    pub fn new(environment_id: EnvironmentId, addresses: Vec<Address>) -> Result<Self> {
-        Ok(Self { environment_id, code: HEXLOWER.encode(&random::<CODE>()?).into(), addresses })
+    pub fn new(
+        environment_id: EnvironmentId,
+        addresses: Vec<Address>,
+        mutual: bool,
+    ) -> Result<Self> {
+        let code = HEXLOWER.encode(&random::<CODE>()?).into();
+        Ok(Self { environment_id, code, addresses, mutual })
     }
 
     pub fn to_line(&self) -> Result<Secret> {
         let unwritable = || Error::new(Code::OrchestrationError, "the invite cannot be written");
         let hex = format!("{}{}", self.environment_id, self.code.expose());
-        let addresses: Vec<&str> = self.addresses.iter().map(Address::as_str).collect();
 
         let mut bytes = vec![0, 0];
         bytes.extend(HEXLOWER.decode(hex.as_bytes()).map_err(|_| unwritable())?);
-        bytes.extend(addresses.join(",").bytes());
+        bytes.push(if self.mutual { MUTUAL } else { 0 });
+        bytes.extend(Address::texts(&self.addresses).join(",").bytes());
         let length = u16::try_from(bytes.len() + CHECKSUM).map_err(|_| unwritable())?;
         bytes[..2].copy_from_slice(&length.to_be_bytes());
         bytes.extend(&sha256(&bytes)[..CHECKSUM]);
@@ -96,13 +105,13 @@ impl Invite {
             let (body, checksum) = bytes.split_last_chunk::<CHECKSUM>()?;
             sha256(body).starts_with(checksum).then_some(())?;
             let (key_hash, rest) = body.get(2..)?.split_first_chunk::<32>()?;
-            let (code, addresses) = rest.split_first_chunk::<CODE>()?;
-            // A later version may add kinds of address. Those that are understood still work.
-            let addresses = str::from_utf8(addresses).ok()?.split(',').flat_map(str::parse);
+            let (code, rest) = rest.split_first_chunk::<CODE>()?;
+            let (flags, addresses) = rest.split_first()?;
             Some(Self {
                 environment_id: (*key_hash).into(),
                 code: HEXLOWER.encode(code).into(),
-                addresses: addresses.take(Address::MOST).collect(),
+                addresses: Address::understood(str::from_utf8(addresses).ok()?.split(',')),
+                mutual: flags & MUTUAL != 0,
             })
         };
         parse().ok_or(Flaw::Mistyped)
@@ -114,12 +123,11 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::address::tests::{seeded, typed};
 
     fn invite() -> (Invite, String) {
         let addresses = ["192.0.2.7:7341", "[2001:db8::1]:9", "box.example:7341"];
-        let invite =
-            Invite::new([7; 32].into(), addresses.iter().flat_map(|a| a.parse()).collect())
-                .unwrap();
+        let invite = Invite::new([7; 32].into(), Address::understood(addresses), false).unwrap();
         let line = invite.to_line().unwrap().expose().to_owned();
         (invite, line)
     }
@@ -164,6 +172,31 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_invite_is_found_whole_among_other_words(
+            key: [u8; 32],
+            addresses in prop::collection::vec(typed(), 0..=Address::MOST),
+            mutual: bool,
+            before in ".{0,20}",
+            after in ".{0,20}",
+        ) {
+            let invite = Invite::new(key.into(), Address::understood(addresses), mutual).unwrap();
+            let text = format!("{before}{}{after}", invite.to_line().unwrap().expose());
+            prop_assert_eq!(Invite::find(&text), Ok(invite));
+        }
+
+        /// The checksum is no secret, so the parser also meets bodies that it did not write.
+        #[test]
+        fn any_body_with_a_right_checksum_is_read_without_a_panic(body in prop::collection::vec(0..128u8, 0..200)) {
+            let mut bytes = u16::try_from(2 + body.len() + CHECKSUM).unwrap().to_be_bytes().to_vec();
+            bytes.extend(&body);
+            bytes.extend(&sha256(&bytes)[..CHECKSUM]);
+            let found = Invite::find(&format!("{PREFIX}{}", BASE32_NOPAD.encode(&bytes)));
+            prop_assert_eq!(found.is_ok(), body.len() > 32 + CODE);
+        }
+
         #[test]
         fn arbitrary_text_is_refused_without_a_panic(text in "envlink1a{0,4}[a-z2-7]{0,120}.{0,20}") {
             prop_assert_eq!(Invite::find(&text).unwrap_err().code, Code::InvalidRequest);

@@ -1,49 +1,64 @@
-//! Accepting peers' connections.
+//! Accepting peers' connections, on the peer port and through the relay.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_policy::EnvironmentId;
 use futures::Stream;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{AbortHandle, JoinSet};
+use socket2::SockRef;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 
-use crate::{Identity, Tagged, tls};
+use crate::admitted::Admitted;
+use crate::gate::{Gate, Source, Visit};
+use crate::line::Carrier;
+use crate::{Identity, Relay, Tagged, tls};
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
-/// Past this many handshakes the oldest is dropped, so silent connections cannot keep a peer out.
-const MOST_HANDSHAKES: usize = 128;
 /// How long to leave the socket alone after the system had no file to give it.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Connections that the system holds until they are accepted: room for every peer to return at once.
+const BACKLOG: u32 = 1_024;
 
 pub struct Listener {
     socket: TcpListener,
+    relay: Option<Relay>,
     acceptor: TlsAcceptor,
+    gate: Gate,
     handshakes: JoinSet<io::Result<PeerStream>>,
-    oldest_first: Vec<AbortHandle>,
 }
 
-/// The key that the other end of a connection proved it holds. Every request carries it as an
-/// extension.
-#[derive(Debug, Clone)]
-pub struct PeerKey(pub EnvironmentId);
-
 /// A connection whose handshake is done.
-pub type PeerStream = Tagged<TlsStream<TcpStream>, PeerKey>;
+pub type PeerStream = Tagged<Admitted, Arc<Visit>>;
 
 impl Listener {
     pub async fn bind(identity: &Identity, address: SocketAddr) -> io::Result<Self> {
         let acceptor = Arc::new(tls::server(identity).map_err(io::Error::other)?).into();
-        let socket = TcpListener::bind(address).await?;
-        Ok(Self { socket, acceptor, handshakes: JoinSet::new(), oldest_first: Vec::new() })
+        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        if address.is_ipv6() {
+            // `[::]` takes IPv4 too, which is not the default everywhere.
+            SockRef::from(&socket).set_only_v6(false)?;
+        }
+        // On Windows this would let another program take the port. Elsewhere a restart needs it.
+        socket.set_reuseaddr(cfg!(not(windows)))?;
+        socket.bind(address)?;
+        let (socket, gate) = (socket.listen(BACKLOG)?, Gate::default());
+        Ok(Self { socket, relay: None, acceptor, gate, handshakes: JoinSet::new() })
+    }
+
+    /// Takes the connections that come through `relay` as well.
+    pub fn through(self, relay: Option<Relay>) -> Self {
+        Self { relay, ..self }
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
+    }
+
+    pub fn gate(&self) -> Gate {
+        self.gate.clone()
     }
 
     pub fn incoming(self) -> impl Stream<Item = io::Result<PeerStream>> {
@@ -54,14 +69,19 @@ impl Listener {
 
     async fn next(&mut self) -> PeerStream {
         loop {
+            let relay = self.relay.clone();
             tokio::select! {
-                Some(done) = self.handshakes.join_next() => match done {
-                    Ok(Ok(stream)) => return stream,
-                    Ok(Err(cause)) => tracing::debug!(%cause, "a handshake failed"),
-                    Err(_) => tracing::debug!("a handshake was dropped to make room"),
+                Some(done) = self.handshakes.join_next() => match done.unwrap_or_else(|cause| Err(cause.into())) {
+                    Ok(stream) => return stream,
+                    Err(cause) => tracing::debug!(%cause, "a handshake failed"),
                 },
+                Some(carrier) = async { relay?.accept().await } => self.begin(Source::Relay, carrier),
                 accepted = self.socket.accept() => match accepted {
-                    Ok((stream, _)) => self.begin_handshake(stream),
+                    Ok((stream, from)) => self.begin(from.ip().into(), async {
+                        // Without this, every call waits 40 ms for a delayed acknowledgement.
+                        stream.set_nodelay(true)?;
+                        Ok(Box::new(stream) as Carrier)
+                    }),
                     Err(cause) => {
                         tracing::warn!(%cause, "a connection could not be accepted");
                         tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -71,22 +91,25 @@ impl Listener {
         }
     }
 
-    fn begin_handshake(&mut self, stream: TcpStream) {
-        self.oldest_first.retain(|handshake| !handshake.is_finished());
-        if self.oldest_first.len() >= MOST_HANDSHAKES {
-            self.oldest_first.remove(0).abort();
-        }
-        let handshake = handshake(self.acceptor.clone(), stream);
-        self.oldest_first.push(self.handshakes.spawn(handshake));
+    fn begin(
+        &mut self,
+        source: Source,
+        carrier: impl Future<Output = io::Result<Carrier>> + Send + 'static,
+    ) {
+        let (acceptor, gate) = (self.acceptor.clone(), self.gate.clone());
+        let visit = gate.arrive(source);
+        self.handshakes.spawn(async move {
+            let unless_done = visit.over.clone().drop_guard();
+            let handshake = async { acceptor.accept(carrier.await?).await };
+            let stream = tokio::select! {
+                stream = tokio::time::timeout(HANDSHAKE_PATIENCE, handshake) => stream??,
+                () = visit.over.cancelled() => return Err(io::Error::other("it had to make room")),
+            };
+            let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+            let certificate = certificate.ok_or_else(|| io::Error::other("no certificate"))?;
+            gate.identify(&visit, tls::id_of(certificate).map_err(io::Error::other)?);
+            unless_done.disarm();
+            Ok(Tagged { stream: Admitted::new(Box::new(stream), gate, visit.clone()), tag: visit })
+        });
     }
-}
-
-async fn handshake(acceptor: TlsAcceptor, stream: TcpStream) -> io::Result<PeerStream> {
-    // Without this, every call waits 40 ms for a delayed acknowledgement.
-    stream.set_nodelay(true)?;
-    let stream = tokio::time::timeout(HANDSHAKE_PATIENCE, acceptor.accept(stream)).await??;
-    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let certificate = certificate.ok_or_else(|| io::Error::other("no certificate"))?;
-    let peer = PeerKey(tls::id_of(certificate).map_err(io::Error::other)?);
-    Ok(Tagged { stream, tag: peer })
 }

@@ -3,6 +3,9 @@
 //! An invite carries an authorization code (RFC 6749). The client authenticates with its TLS key, and
 //! the token that it gets is bound to that key (RFC 8705). The token's scope is the access. Giving a
 //! link up revokes its token (RFC 7009).
+//!
+//! With a mutual invite, the token request may carry a token for the other direction. So each side
+//! stores both directions in one commit.
 
 mod client;
 mod server;
@@ -14,6 +17,23 @@ pub use server::{Issuer, router};
 
 const TOKEN_PATH: &str = "/oauth/token";
 const REVOCATION_PATH: &str = "/oauth/revoke";
+
+/// What a machine says of itself when it redeems a code.
+#[derive(Debug, Clone)]
+pub struct Introduction {
+    /// What it suggests that it be called.
+    pub label: Label,
+    pub link_back: Option<LinkBack>,
+}
+
+/// A link to the machine that redeems an invite, for the machine that made it: the parameter
+/// `link_back`, as JSON.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LinkBack {
+    pub token: Secret,
+    pub terms: Terms,
+    pub addresses: Vec<String>,
+}
 
 /// What a redeemed code gives.
 #[derive(Debug, Clone)]

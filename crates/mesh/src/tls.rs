@@ -26,6 +26,9 @@ pub(crate) const SERVER_NAME: &str = "envlink";
 pub(crate) const WRONG_KEY: Error =
     Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure);
 
+/// What it ends in when the server is the client itself.
+pub(crate) const OWN_KEY: Error = Error::InvalidCertificate(CertificateError::InvalidPurpose);
+
 pub(crate) fn provider() -> CryptoProvider {
     rustls::crypto::aws_lc_rs::default_provider()
 }
@@ -40,7 +43,7 @@ pub(crate) fn client(identity: &Identity, pinned: EnvironmentId) -> Result<Clien
     let mut config = ClientConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&TLS13])?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(KeyVerifier::new(Some(pinned))))
+        .with_custom_certificate_verifier(Arc::new(KeyVerifier::new(identity, Some(pinned))))
         .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key.clone())));
     config.alpn_protocols = vec![b"h2".to_vec()];
     config.enable_sni = false;
@@ -53,7 +56,7 @@ pub(crate) fn client(identity: &Identity, pinned: EnvironmentId) -> Result<Clien
 pub(crate) fn server(identity: &Identity) -> Result<ServerConfig, Error> {
     let mut config = ServerConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&TLS13])?
-        .with_client_cert_verifier(Arc::new(KeyVerifier::new(None)))
+        .with_client_cert_verifier(Arc::new(KeyVerifier::new(identity, None)))
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key.clone())));
     config.alpn_protocols = vec![b"h2".to_vec()];
     // A resumed session would skip the verifier.
@@ -64,13 +67,18 @@ pub(crate) fn server(identity: &Identity) -> Result<ServerConfig, Error> {
 
 #[derive(Debug)]
 struct KeyVerifier {
+    own: EnvironmentId,
     pinned: Option<EnvironmentId>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl KeyVerifier {
-    fn new(pinned: Option<EnvironmentId>) -> Self {
-        Self { pinned, algorithms: provider().signature_verification_algorithms }
+    fn new(identity: &Identity, pinned: Option<EnvironmentId>) -> Self {
+        Self {
+            own: identity.id().clone(),
+            pinned,
+            algorithms: provider().signature_verification_algorithms,
+        }
     }
 }
 
@@ -111,8 +119,11 @@ impl ServerCertVerifier for KeyVerifier {
         _ocsp: &[u8],
         _now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let is_pinned = Some(id_of(certificate)?) == self.pinned;
-        is_pinned.then(ServerCertVerified::assertion).ok_or(WRONG_KEY)
+        match id_of(certificate)? {
+            id if Some(&id) == self.pinned.as_ref() => Ok(ServerCertVerified::assertion()),
+            id if id == self.own => Err(OWN_KEY),
+            _ => Err(WRONG_KEY),
+        }
     }
 
     proof_of_possession!();

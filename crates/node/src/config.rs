@@ -22,6 +22,8 @@ pub struct Config {
     /// By default, the host name.
     pub label: Option<Label>,
     pub listen: Listen,
+    /// Without one, the node contacts nobody but its peers.
+    pub relay: Option<envlink_mesh::RelaySettings>,
     pub max_runtime_mode: Option<RuntimeMode>,
     pub max_running: NonZeroU32,
     pub default_provider: Option<ProviderId>,
@@ -47,6 +49,7 @@ impl Default for Config {
         Self {
             label: None,
             listen: Listen((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
+            relay: None,
             max_runtime_mode: None,
             max_running: NonZeroU32::MIN.saturating_add(7),
             default_provider: None,

@@ -9,7 +9,6 @@ use envlink_policy::{
     Actor, Claims, ClientId, Code, EnvironmentId, Error, Guest, LinkRef, Place, Result, Secret,
     ThreadId,
 };
-use envlink_store::GrantRecord;
 
 use crate::node::Node;
 use crate::step::Step;
@@ -120,15 +119,10 @@ pub(crate) fn issue(node: &Node, thread: &ThreadId) -> Result<Secret> {
 }
 
 fn check_token(step: &Step<'_>, key: &EnvironmentId, token: Option<&Secret>) -> Result<Guest> {
-    let holds = |record: &GrantRecord| {
-        token.is_some_and(|token| fingerprint(token.expose()) == record.token_hash)
-    };
-    let Some(record) = step.tx.peers.grant(key)?.filter(holds) else {
+    let record = token.map(|token| links::tokens::holder(step, key, token)).transpose()?;
+    let Some(record) = record.flatten() else {
         return Err(Error::new(Code::LinkRevoked, "there is no link with this key and token"));
     };
-    if !record.token_used {
-        step.tx.peers.put_grant(&GrantRecord { token_used: true, ..record.clone() })?;
-    }
     links::grants::in_force(record, step.now)
 }
 

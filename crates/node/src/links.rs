@@ -1,31 +1,38 @@
 //! Links and grants.
 //!
-//! The granting side is `invites`, `grants`, `news` and `resync`. The calling side is `pairing`, and
-//! for each link a `session`, whose `intake` takes in news while its `courier` and `loader` empty the
-//! outbox.
+//! The granting side is `invites`, `tokens`, `grants`, `news` and `resync`. The calling side is
+//! `pairing`, and for each link a `session`, whose `intake` takes in news while its `courier` and
+//! `loader` empty the outbox. `reconnect` keeps the sessions going. `mutual` and `addresses` belong to
+//! both sides.
 
+pub(crate) mod addresses;
 pub(crate) mod courier;
 pub(crate) mod grants;
 pub(crate) mod intake;
 pub(crate) mod invites;
 mod labels;
 mod loader;
+mod mutual;
 pub(crate) mod news;
 pub(crate) mod pairing;
+pub(crate) mod ping;
 pub(crate) mod received;
+mod reconnect;
 mod remote;
 mod resync;
 mod session;
+pub(crate) mod tokens;
 
 use std::time::Duration;
 
-use envlink_api::{Link, LinkStatus, Links, ListLinks};
+use envlink_api::{Link, LinkRoute, LinkStatus, Links, ListLinks, RouteKind};
+use envlink_mesh::{Address, Route};
 use envlink_policy::{Actor, Code, Error, LinkFault, Result, forward_read};
 use envlink_store::{Contact, LinkRecord};
 use jiff::Timestamp;
+pub(crate) use reconnect::{Sessions, resume};
 pub(crate) use remote::{Remote, permit_write};
 pub(crate) use resync::Unconfirmed;
-pub(crate) use session::{Sessions, resume};
 
 use crate::credentials::Credentials;
 use crate::node::Node;
@@ -70,11 +77,11 @@ pub(crate) async fn retry_lost(node: &Node) -> Result<()> {
 pub(crate) fn views(step: &Step<'_>, actor: &Actor) -> Result<Vec<Link>> {
     let links = step.tx.peers.links()?.into_iter();
     let usable = links.filter(|link| forward_read(actor, &link.reference()).is_ok());
-    Ok(usable.map(|link| view(link, step.now)).collect())
+    Ok(usable.map(|link| view(step, link)).collect())
 }
 
-pub(crate) fn view(link: LinkRecord, now: Timestamp) -> Link {
-    let last_error = trouble(&link, now);
+pub(crate) fn view(step: &Step<'_>, link: LinkRecord) -> Link {
+    let (last_error, route) = (trouble(&link, step.now), route(step, &link));
     let status = match last_error.as_ref().map(|error| error.code) {
         None => LinkStatus::Reachable,
         Some(Code::LinkRevoked) => LinkStatus::Revoked,
@@ -87,12 +94,27 @@ pub(crate) fn view(link: LinkRecord, now: Timestamp) -> Link {
         access: link.terms.grant.access,
         status,
         addresses: link.addresses,
+        route: route.map(route_view),
         approvals: link.terms.grant.approvals,
         max_runtime_mode: link.terms.max_runtime_mode,
         expires_at: link.terms.grant.expires_at,
-        last_reached_at: if last_error.is_none() { now } else { link.last_reached_at },
+        last_reached_at: if last_error.is_none() { step.now } else { link.last_reached_at },
         last_error,
     }
+}
+
+/// The way that the link takes, if it is up.
+fn route(step: &Step<'_>, link: &LinkRecord) -> Option<Route> {
+    step.node.sessions.route(&link.peer.environment_id).filter(|_| link.contact == Contact::Reached)
+}
+
+fn route_view(route: Route) -> LinkRoute {
+    let (kind, via) = match (route.address, route.punched) {
+        (_, Some(socket)) => (RouteKind::Punched, socket.to_string()),
+        (Address::Relay { url, .. }, None) => (RouteKind::Relayed, url.to_string()),
+        (direct, None) => (RouteKind::Direct, direct.to_string()),
+    };
+    LinkRoute { kind, via }
 }
 
 /// Why the link cannot be used at this moment, if it cannot.

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_mesh::Identity;
+use envlink_mesh::{Gate, Identity, Relay};
 use envlink_platform::Home;
 use envlink_policy::{Host, Result};
 use envlink_providers::{Catalog, Processes};
@@ -35,6 +35,10 @@ pub(crate) struct Parts {
     pub(crate) config: Config,
     pub(crate) identity: Identity,
     pub(crate) listening: SocketAddr,
+    pub(crate) relay: Option<Relay>,
+    pub(crate) own_addresses: crate::links::addresses::OwnAddresses,
+    pub(crate) gate: Gate,
+    pub(crate) pairing_turns: crate::links::pairing::Turns,
     pub(crate) catalog: Catalog,
     pub(crate) store: Store,
     pub(crate) signals: Signals,
@@ -80,6 +84,10 @@ impl Node {
         who: &Credentials,
         work: impl FnOnce(&mut Step<'_>, &Asker) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let _turn = match who {
+            Credentials::Peer { key, .. } => self.gate.turn(key).await,
+            Credentials::Local { .. } => None,
+        };
         let who = who.clone();
         self.step(move |step| {
             let asker = who.check(step)?;

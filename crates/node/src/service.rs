@@ -11,6 +11,7 @@ use envlink_platform::socket;
 use envlink_proto::v1::control_service_server::ControlServiceServer;
 use envlink_proto::v1::environment_service_server::EnvironmentServiceServer;
 use envlink_proto::v1::peer_service_server::PeerServiceServer;
+use futures::TryStreamExt;
 pub(crate) use routed::{follow_thread, read_thread, wait_thread};
 use tonic::service::Routes;
 use tonic::transport::Server;
@@ -46,13 +47,17 @@ pub(crate) async fn serve_control(node: Node, listener: socket::Listener) {
 pub(crate) async fn serve_peers(node: Node, listener: Listener) {
     let peer = PeerServiceServer::new(node.clone()).max_decoding_message_size(LARGEST_MESSAGE);
     let grpc = Routes::new(peer).add_service(EnvironmentServiceServer::new(node.clone()));
-    let routes = Routes::from(grpc.into_axum_router().merge(oauth::router(node)));
+    let routes =
+        Routes::from(node.gate.guard(grpc.into_axum_router().merge(oauth::router(node.clone()))));
+    let incoming = listener.incoming().inspect_ok(|stream| {
+        stream.tag.key().into_iter().for_each(|peer| node.sessions.heard_from(peer));
+    });
     let served = Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
         .http2_keepalive_timeout(Some(KEEPALIVE))
         .max_concurrent_streams(PEER_STREAMS)
         .add_routes(routes)
-        .serve_with_incoming(listener.incoming());
+        .serve_with_incoming(incoming);
     if let Err(cause) = served.await {
         tracing::error!(%cause, "the peer port stopped");
     }

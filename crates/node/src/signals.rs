@@ -21,6 +21,10 @@ pub(crate) enum Topic {
     Events(EnvironmentId),
     /// Any grant.
     Grants,
+    /// This machine's own addresses.
+    Addresses,
+    /// A peer has opened its event stream.
+    Subscribed(EnvironmentId),
 }
 
 type Listeners = Arc<Mutex<HashMap<Topic, Vec<Arc<Notify>>>>>;

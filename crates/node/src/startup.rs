@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_mesh::{Identity, Listener};
+use envlink_mesh::{Identity, Listener, Relay};
 use envlink_platform::{Home, private, socket};
 use envlink_policy::{Error, Host, Label, Result};
 use envlink_providers::Catalog;
@@ -45,6 +45,7 @@ impl Running {
         let control =
             socket::Listener::bind(&node.home).map_err(|cause| unusable(&node.home, &cause))?;
         node.step(recover).await?;
+        links::addresses::look(&node);
         links::resume(&node).await?;
         code::landing::resume(&node).await?;
         code::worktrees::tidy_all(&node);
@@ -55,6 +56,7 @@ impl Running {
         services.spawn(links::grants::end_expired(node.clone()));
         services.spawn(pruning::run(node.clone()));
         services.spawn(Unconfirmed::outwait(node.clone()));
+        services.spawn(links::addresses::watch(node.clone()));
         Ok(Self { node, services, _lock: lock })
     }
 
@@ -79,6 +81,9 @@ impl Running {
         }
         self.services.shutdown().await;
         restore::leave(&self.node).await;
+        if let Some(relay) = &self.node.relay {
+            relay.leave().await;
+        }
     }
 }
 
@@ -90,6 +95,11 @@ pub(crate) async fn assemble(home: Home, mut config: Config) -> Result<(Node, Li
     let identity = Identity::load_or_create(&home.state())?;
     let store = open_store(&home)?;
     let peers = listen(&identity, &store, config.listen.0).await?;
+    let relay = match &config.relay {
+        Some(settings) => Some(Relay::join(settings, &home).await?),
+        None => None,
+    };
+    let peers = peers.through(relay.clone());
 
     let host = Host {
         environment_id: identity.id().clone(),
@@ -99,6 +109,10 @@ pub(crate) async fn assemble(home: Home, mut config: Config) -> Result<(Node, Li
     let node = Node(Arc::new(Parts {
         host,
         listening: peers.address().map_err(|cause| unusable(&home, &cause))?,
+        gate: peers.gate(),
+        relay,
+        own_addresses: Default::default(),
+        pairing_turns: Default::default(),
         workers: Workers::new(config.max_running),
         program: std::env::current_exe().map_err(|cause| unusable(&home, &cause))?,
         home,
@@ -121,6 +135,7 @@ pub(crate) async fn assemble(home: Home, mut config: Config) -> Result<(Node, Li
 /// The first step: puts right what the end of the last life left, and admits the first runs.
 pub(crate) fn recover(step: &mut Step<'_>) -> Result<()> {
     step.tx.settings.set_last_port(step.node.listening.port())?;
+    links::grants::admit_all(step)?;
     Unconfirmed::gather(step)?;
     restore::notice(step)?;
     threads::recover(step)

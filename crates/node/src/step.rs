@@ -30,6 +30,9 @@ pub(crate) enum Effect {
     Answer(OrderId, Box<Result<Receipt>>),
     Remove(std::path::PathBuf),
     FetchChanges(envlink_policy::TaskId),
+    Connect(Box<envlink_store::LinkRecord>),
+    /// Whether the gate is to treat a key as a guest's.
+    Admit(envlink_policy::EnvironmentId, bool),
 }
 
 /// What an audit entry is about.
@@ -152,6 +155,12 @@ impl Effect {
             Self::Command(thread, command) => node.workers.command(node, thread, command),
             Self::Answer(order, answer) => node.waiters.answer(&order, &answer),
             Self::FetchChanges(task) => crate::code::landing::begin(node, task),
+            Self::Connect(link) => {
+                if let Err(error) = node.sessions.start(node, *link) {
+                    tracing::error!("a link could not be connected: {error}");
+                }
+            }
+            Self::Admit(key, is_guest) => node.gate.set_guest(key, is_guest),
             // A file that stays is cleared out when it is stale.
             Self::Remove(path) => drop(std::fs::remove_file(path)),
         }

@@ -17,6 +17,12 @@ pub struct InviteRecord {
     /// How long the grant lasts from the moment of pairing.
     pub grant_life: Option<Duration>,
     pub expires_at: Timestamp,
+    /// The addresses, if the owner chose them.
+    #[serde(default)]
+    pub addresses: Vec<String>,
+    /// Whoever redeems it may give this machine a link back.
+    #[serde(default)]
+    pub mutual: bool,
     pub redemption: Option<Redemption>,
     /// A refusal of it is in the audit log. Later ones stay out, or anyone could fill the log.
     pub refusal_logged: bool,

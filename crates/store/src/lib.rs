@@ -34,7 +34,7 @@ pub use events::Event;
 pub use invites::{InviteRecord, Redemption};
 pub use items::{NewItem, Window};
 pub use outbox::Parcel;
-pub use peers::{Contact, GrantRecord, LinkRecord};
+pub use peers::{Contact, GrantRecord, LinkRecord, OfferedLink};
 pub use projects::Project;
 pub use requests::Request;
 pub use seal::seal;

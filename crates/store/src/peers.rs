@@ -13,6 +13,9 @@ use crate::sql::{Json, Sql, parsed};
 pub struct LinkRecord {
     pub peer: PeerRef,
     pub addresses: Vec<String>,
+    /// The owner chose the addresses, so the peer's word does not change them.
+    #[serde(default)]
+    pub addresses_fixed: bool,
     pub token: Secret,
     pub terms: Terms,
     /// The last of the peer's events that was taken in.
@@ -43,8 +46,26 @@ pub struct GrantRecord {
     pub token_hash: String,
     /// The token has been used, so the answer that carried it was not lost.
     pub token_used: bool,
+    /// The tokens that it replaces, which hold until it is used.
+    #[serde(default)]
+    pub earlier_token_hashes: Vec<String>,
     pub revoked: bool,
     pub paired_at: Timestamp,
+    /// Where the owner told the peer to reach this machine. Empty is wherever it is.
+    #[serde(default)]
+    pub addresses: Vec<String>,
+    /// The link back of a mutual pairing, until the token is used.
+    #[serde(default)]
+    pub offered_link: Option<OfferedLink>,
+}
+
+/// What a link is made from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OfferedLink {
+    pub token: Secret,
+    pub terms: Terms,
+    pub addresses: Vec<String>,
 }
 
 impl LinkRecord {

@@ -1,4 +1,4 @@
-//! The options of a grant, which `invite` and `access` share.
+//! The options of a grant, which `invite`, `link` and `access` share.
 
 use std::num::NonZeroU32;
 use std::time::Duration;

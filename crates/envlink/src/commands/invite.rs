@@ -6,6 +6,7 @@ use envlink_api::{CreateInvite, Invitation};
 use envlink_client::Client;
 use envlink_policy::{Access, Answerer, Grant, Result, Sight, duration, words};
 
+use super::links::brief;
 use crate::args::grant::GrantOptions;
 use crate::output::{self, Exit, Output};
 use crate::table::when;
@@ -18,40 +19,46 @@ pub(crate) struct Invite {
     /// The most that it may do: read-only, approval-required, auto-accept-edits, auto or full-access
     #[arg(long)]
     access: Access,
-    /// Where it can reach this machine; repeat for more [default: this machine's addresses]
+    /// Where it can reach this machine; repeat for more [default: this machine's addresses, as they change]
     #[arg(long = "address", value_name = "HOST:PORT")]
     addresses: Vec<String>,
     /// How long the invite can be redeemed, up to 7d [default: 15m]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     valid_for: Option<Duration>,
+    /// Also take a link back, if the other machine's owner gives one with `envlink link --grant`
+    #[arg(long)]
+    mutual: bool,
     #[command(flatten)]
     options: GrantOptions,
 }
 
 impl Invite {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let Self { access, addresses, valid_for, options } = self;
+        let Self { access, addresses, valid_for, mutual, options } = self;
         let invitation = client
-            .call(CreateInvite { grant: options.with(Some(access)), addresses, valid_for })
+            .call(CreateInvite { grant: options.with(Some(access)), addresses, valid_for, mutual })
             .await?;
         output::progress(&explain(&invitation));
         output.result(&invitation, |invitation| invitation.invite.expose().to_owned())
     }
 }
 
-fn explain(Invitation { expires_at, addresses, grant, caveats, .. }: &Invitation) -> String {
+fn explain(
+    Invitation { expires_at, addresses, mutual, grant, caveats, .. }: &Invitation,
+) -> String {
     let points = allowances(grant).into_iter().chain(caveats.iter().cloned());
+    let back = if *mutual { ", with --grant ACCESS to let this machine in there too" } else { "" };
     format!(
-        "Whoever redeems this invite gets {} access to this machine, at {}:\n{}It works once and expires {}. On the other machine, pass it to `envlink link`.",
+        "Whoever redeems this invite gets {} access to this machine, at {}:\n{}It works once and expires {}. On the other machine, pass it to `envlink link`{back}.",
         grant.access,
-        words::list(addresses, "or"),
+        words::list(addresses.iter().map(|address| brief(address)), "or"),
         points.map(|point| format!("  - {point}\n")).collect::<String>(),
         when(*expires_at),
     )
 }
 
 /// What a grant allows, in plain words.
-fn allowances(grant: &Grant) -> Vec<String> {
+pub(super) fn allowances(grant: &Grant) -> Vec<String> {
     let may = match grant.access {
         Access::ReadOnly => "They can look, and start or change nothing.",
         Access::ApprovalRequired => {

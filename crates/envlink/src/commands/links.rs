@@ -1,16 +1,21 @@
 //! `link`, `links`, `access`, `revoke` and `unlink`.
 
-use envlink_api::{ChangeGrant, DeleteLink, Links, ListLinks, RedeemInvite, RevokeGrant};
+use envlink_api::{
+    ChangeGrant, DeleteLink, GrantStatus, Linked, Links, ListLinks, RedeemInvite, RevokeGrant,
+};
 use envlink_client::Client;
-use envlink_policy::{Answerer, Label, Result};
+use envlink_policy::{Answerer, Error, GrantChange, Label, Result};
 
+use super::invite::allowances;
 use crate::args::grant::GrantOptions;
 use crate::input;
 use crate::output::{self, Exit, Output};
-use crate::table::{table, when};
+use crate::table::{or_dash, table, when};
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  ssh box envlink invite --access auto | envlink link -")]
+#[command(
+    after_help = "Examples:\n  ssh box envlink invite --access auto | envlink link -\n  ssh box envlink invite --access auto --mutual | envlink link - --grant read-only"
+)]
 pub(crate) struct Link {
     /// The line that `envlink invite` printed, or - to read it from standard input
     #[arg(required = true)]
@@ -21,6 +26,14 @@ pub(crate) struct Link {
     /// Where to reach it, in place of the invite's addresses; repeat for more
     #[arg(long = "address", value_name = "HOST:PORT")]
     addresses: Vec<String>,
+    /// With a mutual invite: also let that machine in here, with this access
+    #[arg(long, value_name = "ACCESS")]
+    grant: Option<envlink_policy::Access>,
+    /// With --grant: where it can reach this machine; repeat for more [default: this machine's addresses, as they change]
+    #[arg(long = "own-address", value_name = "HOST:PORT")]
+    own_addresses: Vec<String>,
+    #[command(flatten)]
+    options: GrantOptions,
 }
 
 #[derive(Debug, clap::Args)]
@@ -42,11 +55,21 @@ pub(crate) struct Peer {
 
 impl Link {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let invite = input::invite(&self.invite)?.into();
-        let link = client
-            .call(RedeemInvite { invite, label: self.label, addresses: self.addresses })
-            .await?;
-        output.result(&link, |link| {
+        let Self { invite, label, addresses, grant, own_addresses, options } = self;
+        let change = options.with(grant);
+        if grant.is_none() && (change != GrantChange::default() || !own_addresses.is_empty()) {
+            return Err(Error::invalid(
+                "these options are about that machine's access here, and it is given none",
+            )
+            .help(
+                "add --grant ACCESS; what this machine may do there is set by `envlink invite`",
+            ));
+        }
+        let (invite, grant) = (input::invite(&invite)?.into(), grant.map(|_| change));
+        let linked =
+            client.call(RedeemInvite { invite, label, addresses, grant, own_addresses }).await?;
+        linked.note.iter().for_each(|note| output::attention("note", note));
+        output.result(&linked, |Linked { link, grant, .. }| {
             let approvals = match (link.access, link.approvals) {
                 (envlink_policy::Access::ReadOnly | envlink_policy::Access::FullAccess, _) => {
                     String::new()
@@ -54,7 +77,13 @@ impl Link {
                 (_, Answerer::Caller) => " You answer its approvals here.".to_owned(),
                 (_, Answerer::Here) => format!(" Its approvals are answered on {}.", link.label),
             };
-            format!("Linked to \"{}\" with {} access.{approvals}", link.label, link.access)
+            let mut text =
+                format!("Linked to \"{}\" with {} access.{approvals}\n", link.label, link.access);
+            if let Some(given) = grant {
+                text += &format!("\"{}\" has {} access here:\n", given.label, given.grant.access);
+                text.extend(allowances(&given.grant).iter().map(|point| format!("  - {point}\n")));
+            }
+            text
         })
     }
 }
@@ -103,7 +132,10 @@ pub(super) async fn list(client: &Client, output: Output) -> Result<Exit> {
             [
                 grant.label.to_string(),
                 grant.environment_id.short().into(),
-                grant.status.to_string(),
+                match grant.status {
+                    GrantStatus::Active if !grant.used => "not used yet".into(),
+                    status => status.to_string(),
+                },
                 grant.grant.to_string(),
             ]
         });
@@ -128,9 +160,15 @@ pub(super) fn link_table(links: &[envlink_api::Link]) -> String {
             link.status.to_string(),
             format!("{}{expiry}", link.access),
             when(link.last_reached_at),
-            link.addresses.join(", "),
+            or_dash(link.route.as_ref().map(|route| format!("{} via {}", route.kind, route.via))),
+            link.addresses.iter().map(|address| brief(address)).collect::<Vec<_>>().join(", "),
         ]
     });
     let empty = "No links to other machines. `envlink link` makes one from an invite.\n";
-    table(["LINK TO", "ID", "STATUS", "ACCESS", "REACHED", "ADDRESSES"], rows, empty)
+    table(["LINK TO", "ID", "STATUS", "ACCESS", "REACHED", "ROUTE", "ADDRESSES"], rows, empty)
+}
+
+/// An address on a relay, without its long key.
+pub(super) fn brief(address: &str) -> &str {
+    address.split_once('@').map_or(address, |(_, url)| url)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use envlink_policy::{EnvironmentId, Label, LinkFault, Secret};
+use envlink_policy::{EnvironmentId, LinkFault, Secret};
 use http_body_util::{BodyExt, Full, Limited};
 use oauth2::basic::{
     BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse,
@@ -16,7 +16,7 @@ use oauth2::{
 use tonic::transport::Channel;
 use tower::ServiceExt;
 
-use super::{Issued, REVOCATION_PATH, Rejection, TOKEN_PATH, Welcome};
+use super::{Introduction, Issued, REVOCATION_PATH, Rejection, TOKEN_PATH, Welcome};
 use crate::fault_of;
 
 /// The channel decides where a request goes. This only completes its URL.
@@ -47,25 +47,30 @@ type Client = oauth2::Client<
     EndpointSet,
 >;
 
-/// Exchanges an invite's code for a token, suggesting `label` as this machine's name.
+/// Exchanges an invite's code for a token.
 pub async fn redeem(
     channel: Channel,
     own_id: &EnvironmentId,
-    label: &Label,
+    introduction: &Introduction,
     code: &Secret,
 ) -> Result<Issued, PairingError> {
-    let response = client(own_id)?
+    let client = client(own_id)?;
+    let mut request = client
         .exchange_code(AuthorizationCode::new(code.expose().to_owned()))
-        .add_extra_param("label", label.as_str())
-        .request_async(&|request| send(channel.clone(), request))
-        .await
-        .map_err(|error| match error {
+        .add_extra_param("label", introduction.label.as_str());
+    if let Some(link_back) = &introduction.link_back {
+        let json = serde_json::to_string(link_back).map_err(|_| INCOMPATIBLE)?;
+        request = request.add_extra_param("link_back", json);
+    }
+    let response = request.request_async(&|request| send(channel.clone(), request)).await.map_err(
+        |error| match error {
             RequestTokenError::ServerResponse(response) => {
                 let reason = response.error_description().and_then(|reason| reason.parse().ok());
                 reason.map_or(INCOMPATIBLE, PairingError::Rejected)
             }
             other => failure(other),
-        })?;
+        },
+    )?;
     let token = response.access_token().secret().clone().into();
     Ok(Issued { token, welcome: response.extra_fields().clone() })
 }

@@ -10,11 +10,11 @@ use envlink_policy::{Access, EnvironmentId, Label, Result, Secret};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Issued, REVOCATION_PATH, Rejection, TOKEN_PATH, Welcome};
+use super::{Introduction, Issued, REVOCATION_PATH, Rejection, TOKEN_PATH, Welcome};
 use crate::PeerKey;
 
-/// Anyone may reach these endpoints, and an honest request is a few hundred bytes.
-const LARGEST_REQUEST: usize = 4 << 10;
+/// Anyone may reach these endpoints, and the longest honest request is a few thousand bytes.
+const LARGEST_REQUEST: usize = 32 << 10;
 
 /// What keeps the invites and grants. `peer` is always the key that TLS proved.
 pub trait Issuer: Clone + Send + Sync + 'static {
@@ -22,7 +22,7 @@ pub trait Issuer: Clone + Send + Sync + 'static {
         &self,
         peer: EnvironmentId,
         code: Secret,
-        label: Label,
+        introduction: Introduction,
     ) -> impl Future<Output = Result<Result<Issued, Rejection>>> + Send;
 
     /// A token that is not `peer`'s is ignored, and that is no error.
@@ -45,6 +45,7 @@ struct TokenRequest {
     code: Secret,
     #[serde(default)]
     label: String,
+    link_back: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -72,7 +73,11 @@ async fn token<I: Issuer>(
     if request.client_id != peer.as_str() {
         return refusal("invalid_client", "the client id is the hash of the TLS key");
     }
-    match issuer.redeem(peer, request.code, Label::suggest(&request.label)).await {
+    let Ok(link_back) = request.link_back.as_deref().map(serde_json::from_str).transpose() else {
+        return refusal("invalid_request", "link_back cannot be read");
+    };
+    let introduction = Introduction { label: Label::suggest(&request.label), link_back };
+    match issuer.redeem(peer, request.code, introduction).await {
         Ok(Ok(Issued { token, welcome })) => {
             let scope = welcome.terms.grant.access;
             let body = TokenResponse { access_token: token, token_type: "Bearer", scope, welcome };

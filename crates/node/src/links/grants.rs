@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use crate::credentials::Credentials;
 use crate::node::Node;
 use crate::signals::Topic;
-use crate::step::{About, Step};
+use crate::step::{About, Effect, Step};
 use crate::{lookup, owner, threads};
 
 /// A timer stands still while the machine sleeps, so a long one is set again this often.
@@ -67,7 +67,19 @@ pub(crate) async fn revoke(
 pub(super) fn save(step: &mut Step<'_>, record: &GrantRecord) -> Result<()> {
     step.tx.peers.put_grant(record)?;
     step.publish(Topic::Grants);
+    admit(step, record);
     threads::enforce(step, Some(&record.peer.environment_id))
+}
+
+/// Tells the gate of every stored grant.
+pub(crate) fn admit_all(step: &mut Step<'_>) -> Result<()> {
+    step.tx.peers.grants()?.iter().for_each(|record| admit(step, record));
+    Ok(())
+}
+
+fn admit(step: &mut Step<'_>, record: &GrantRecord) {
+    let is_guest = status(record, step.now) == GrantStatus::Active;
+    step.after_commit(Effect::Admit(record.peer.environment_id.clone(), is_guest));
 }
 
 /// Stops a link's work and closes its streams when its grant expires. Its requests are refused from
@@ -145,6 +157,7 @@ pub(super) fn view(record: GrantRecord, now: Timestamp) -> PeerGrant {
         label: record.peer.label,
         grant: record.grant,
         paired_at: record.paired_at,
+        used: record.token_used,
     }
 }
 

@@ -5,7 +5,7 @@ use envlink_lifecycle::Halt;
 use envlink_policy::{Caller, Error, Result, Terms};
 use envlink_store::{Contact, LinkRecord};
 
-use super::resync;
+use super::{addresses, resync};
 use crate::signals::Topic;
 use crate::step::Step;
 use crate::tasks::{self, results};
@@ -17,6 +17,7 @@ pub(crate) fn request(step: &Step<'_>, link: &LinkRecord) -> Result<Subscribe> {
     Ok(Subscribe {
         cursor: link.cursor,
         greeting: resync::greeting(step)?,
+        addresses: addresses::told_to(step, peer)?,
         open_tasks: open_tasks.map(|(task_id, revision)| OpenTask { task_id, revision }).collect(),
     })
 }
@@ -34,6 +35,7 @@ pub(crate) fn take_in(step: &mut Step<'_>, link: &mut LinkRecord, news: News) ->
     if let Some(terms) = news.terms {
         change_terms(step, link, terms)?;
     }
+    addresses::learn(step, link, &news.addresses);
     for event in news.events {
         link.cursor = event.cursor;
         if let Some(report) = &event.report {

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use envlink_api::{CreateInvite, Invitation};
 use envlink_mesh::crypto::{fingerprint, new_secret};
-use envlink_mesh::oauth::{Issued, Issuer, Rejection, Welcome};
-use envlink_mesh::{Address, Invite};
+use envlink_mesh::oauth::{Introduction, Issued, Issuer, Rejection, Welcome};
+use envlink_mesh::{Address, Invite, Relay};
 use envlink_policy::{
-    Code, EnvironmentId, Error, Grant, GrantChange, Label, Result, Secret, duration, limits,
+    Code, EnvironmentId, Error, Grant, GrantChange, Result, Secret, duration, limits,
 };
 use envlink_store::{Action, GrantRecord, InviteRecord, Redemption};
 
-use super::{grants, labels};
+use super::{addresses, grants, labels, mutual, tokens};
 use crate::credentials::Credentials;
 use crate::node::Node;
 use crate::step::{About, Step};
@@ -24,11 +24,9 @@ pub(crate) async fn create(
     who: &Credentials,
     request: CreateInvite,
 ) -> Result<Invitation> {
-    let addresses = match Address::parse_all(&request.addresses)? {
-        none if none.is_empty() => Address::reaching(node.listening),
-        given => given,
-    };
-    let invite = Invite::new(node.host.environment_id.clone(), addresses)?;
+    let chosen = Address::parse_all(&request.addresses)?;
+    let addresses = if chosen.is_empty() { addresses::look(node) } else { chosen.clone() };
+    let invite = Invite::new(node.host.environment_id.clone(), addresses, request.mutual)?;
     node.act(who, move |step, asker| {
         asker.actor.owner("invite other machines")?;
         let life = request.valid_for.unwrap_or(limits::INVITE_LIFE);
@@ -53,6 +51,8 @@ pub(crate) async fn create(
             grant: grant.clone(),
             grant_life,
             expires_at,
+            addresses: Address::texts(&chosen),
+            mutual: invite.mutual,
             redemption: None,
             refusal_logged: false,
         };
@@ -62,7 +62,7 @@ pub(crate) async fn create(
             &asker.actor,
             Action::Invited,
             About::default(),
-            format!("made an invite for {grant}"),
+            format!("made {} invite for {grant}", if invite.mutual { "a mutual" } else { "an" }),
         )?;
 
         let mut caveats = caveats(step, &grant);
@@ -70,8 +70,11 @@ pub(crate) async fn create(
             caveats
                 .push("Its only address is on loopback, so it works on this machine alone.".into());
         }
-        let addresses = invite.addresses.iter().map(Address::to_string).collect();
-        Ok(Invitation { invite: invite.to_line()?, expires_at, addresses, grant, caveats })
+        if let Some(trouble) = step.node.relay.as_ref().and_then(Relay::trouble) {
+            caveats.push(format!("At the moment {}.", trouble.message));
+        }
+        let (addresses, mutual) = (Address::texts(&invite.addresses), invite.mutual);
+        Ok(Invitation { invite: invite.to_line()?, expires_at, addresses, mutual, grant, caveats })
     })
     .await
 }
@@ -89,8 +92,9 @@ impl Issuer for Node {
         &self,
         peer: EnvironmentId,
         code: Secret,
-        label: Label,
+        introduction: Introduction,
     ) -> Result<Result<Issued, Rejection>> {
+        let _turn = self.gate.turn(&peer).await;
         self.step(move |step| {
             let Some(invite) = step.tx.invites.get(&fingerprint(code.expose()))? else {
                 return Ok(Err(Rejection::Unknown));
@@ -100,7 +104,7 @@ impl Issuer for Node {
                 Some(_) if unanswered.is_none() => Rejection::Used,
                 _ if invite.expires_at <= step.now => Rejection::Expired,
                 _ if peer == step.node.host.environment_id => Rejection::Unknown,
-                _ => return issue(step, invite, &peer, &label, unanswered).map(Ok),
+                _ => return issue(step, invite, &peer, introduction, unanswered).map(Ok),
             };
             if !invite.refusal_logged {
                 step.tx.invites.put(&InviteRecord { refusal_logged: true, ..invite })?;
@@ -122,11 +126,10 @@ impl Issuer for Node {
     }
 
     async fn revoke(&self, peer: EnvironmentId, token: Secret) -> Result<()> {
+        let _turn = self.gate.turn(&peer).await;
         self.step(move |step| {
-            let held = |record: &GrantRecord| {
-                !record.revoked && record.token_hash == fingerprint(token.expose())
-            };
-            let Some(record) = step.tx.peers.grant(&peer)?.filter(held) else { return Ok(()) };
+            let record = tokens::holder(step, &peer, &token)?;
+            let Some(record) = record.filter(|record| !record.revoked) else { return Ok(()) };
             let (who, about) = (format!("\"{}\"", record.peer.label), About::peer(&record.peer));
             step.record(
                 who,
@@ -162,31 +165,28 @@ fn issue(
     step: &mut Step<'_>,
     invite: InviteRecord,
     id: &EnvironmentId,
-    label: &Label,
+    introduction: Introduction,
     unanswered: Option<GrantRecord>,
 ) -> Result<Issued> {
-    let token = new_secret()?;
-    let token_hash = fingerprint(token.expose());
-    let record = match unanswered {
-        Some(record) => GrantRecord { token_hash: token_hash.clone(), ..record },
+    let (peer, grant) = match unanswered {
+        Some(record) => (record.peer, record.grant),
         None => {
             let life = GrantChange { expires_in: Some(invite.grant_life), ..Default::default() };
-            let (peer, grant) =
-                (labels::adopt(step, id, label)?, invite.grant.clone().changed(life, step.now)?);
+            let peer = labels::adopt(step, id, &introduction.label)?;
+            let grant = invite.grant.clone().changed(life, step.now)?;
             let (who, what) =
                 (format!("\"{}\"", peer.label), format!("redeemed an invite for {grant}"));
             step.record(who, Action::Paired, About::peer(&peer), what, None)?;
-            GrantRecord {
-                peer,
-                grant,
-                token_hash: token_hash.clone(),
-                token_used: false,
-                revoked: false,
-                paired_at: step.now,
-            }
+            (peer, grant)
         }
     };
-    let redemption = Some(Redemption { by: id.clone(), token_hash });
+    let token = new_secret()?;
+    let record = GrantRecord {
+        addresses: invite.addresses.clone(),
+        offered_link: introduction.link_back.filter(|_| invite.mutual).map(mutual::keep_aside),
+        ..tokens::new_grant(step, peer, grant, &token)?
+    };
+    let redemption = Some(Redemption { by: id.clone(), token_hash: record.token_hash.clone() });
     step.tx.invites.put(&InviteRecord { redemption, ..invite })?;
     grants::save(step, &record)?;
     let terms = grants::terms(step, record.peer.label, record.grant);

@@ -5,7 +5,7 @@ use envlink_api::{Event, News, Opening, Part, Subscribe};
 use envlink_policy::{Actor, Error, Guest, Result, Terms, limits};
 use futures::Stream;
 
-use super::{grants, resync};
+use super::{addresses, grants, mutual, resync};
 use crate::credentials::Credentials;
 use crate::node::Node;
 use crate::signals::Topic;
@@ -22,20 +22,25 @@ pub(crate) fn subscribe(
     try_stream! {
         let (changes, opening) = node.ask(&who, move |step, asker| {
             let guest = guest(&asker.actor)?;
-            let topics = [Topic::Events(guest.peer.environment_id.clone()), Topic::Grants];
+            let topics = [Topic::Events(guest.peer.environment_id.clone()), Topic::Grants, Topic::Addresses];
             Ok((step.node.signals.subscribe(topics), open(step, guest, &request)?))
         }).await?;
 
-        let (mut cursor, mut opening, mut told) = (opening.cursor, Some(opening), None);
+        let (mut cursor, mut opening) = (opening.cursor, Some(opening));
+        let (mut told_terms, mut told_addresses) = (None, None);
         loop {
-            let (terms, events) = node.ask(&who, move |step, asker| after(step, guest(&asker.actor)?, cursor)).await?;
-            let terms = Some(terms).filter(|terms| told.replace(terms.clone()).as_ref() != Some(terms));
-            if terms.is_none() && events.is_empty() {
+            let ((terms, events), addresses) = node.ask(&who, move |step, asker| {
+                let guest = guest(&asker.actor)?;
+                Ok((after(step, guest, cursor)?, addresses::told_to(step, &guest.peer.environment_id)?))
+            }).await?;
+            let terms = if_new(terms, &mut told_terms);
+            let addresses = if_new(addresses, &mut told_addresses).unwrap_or_default();
+            if terms.is_none() && addresses.is_empty() && events.is_empty() {
                 changes.changed().await;
                 continue;
             }
             cursor = events.last().map_or(cursor, |event| event.cursor);
-            yield News { opening: opening.take(), terms, events };
+            yield News { opening: opening.take(), terms, addresses, events };
         }
     }
 }
@@ -45,6 +50,7 @@ pub(crate) fn open(step: &mut Step<'_>, guest: &Guest, request: &Subscribe) -> R
     // A message that was to join a task may stand for a second one.
     limits::OPEN_TASKS_PER_LINK.check(request.open_tasks.len() / 2)?;
     resync::notice(step, &guest.peer, &request.greeting, false)?;
+    mutual::subscribed(step, &guest.peer.environment_id, &request.addresses)?;
 
     // A cursor from the future means that this store is a copy. States are whole and reports are
     // numbered, so starting over is safe, and waiting would be for ever.
@@ -59,6 +65,10 @@ pub(crate) fn after(step: &Step<'_>, guest: &Guest, cursor: u64) -> Result<(Term
     let events = step.tx.events.after(&guest.peer.environment_id, cursor, BATCH_BYTES)?;
     let terms = grants::terms(step, guest.peer.label.clone(), guest.grant.clone());
     Ok((terms, events.into_iter().map(event).collect()))
+}
+
+fn if_new<T: Clone + PartialEq>(value: T, told: &mut Option<T>) -> Option<T> {
+    Some(value).filter(|value| told.replace(value.clone()).as_ref() != Some(value))
 }
 
 fn guest(actor: &Actor) -> Result<&Guest> {

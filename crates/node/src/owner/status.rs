@@ -1,7 +1,7 @@
 //! The node at a glance, with whatever needs its owner's attention.
 
 use envlink_api::{GetStatus, Link, NodeStatus, Provider, Warning};
-use envlink_mesh::Address;
+use envlink_mesh::{Address, Relay};
 use envlink_policy::{Actor, Result};
 
 use crate::credentials::Credentials;
@@ -11,7 +11,7 @@ use crate::{VERSION, links, restore, threads};
 
 pub(crate) async fn get(node: &Node, who: &Credentials, _: GetStatus) -> Result<NodeStatus> {
     links::retry_lost(node).await?;
-    let addresses = Address::reaching(node.listening).iter().map(Address::to_string).collect();
+    let addresses = Address::texts(&links::addresses::look(node));
     node.ask(who, move |step, asker| {
         let (host, actor) = (&step.node.host, &asker.actor);
         let (providers, links) =
@@ -49,6 +49,12 @@ fn warnings(step: &Step<'_>, providers: &[Provider], links: &[Link]) -> Result<V
         .collect();
 
     warnings.extend(restore::warning(step)?);
+    let relay = step.node.relay.as_ref().and_then(Relay::trouble);
+    warnings.extend(relay.map(|error| Warning {
+        code: "relay_unreachable".into(),
+        message: error.message,
+        help: error.help,
+    }));
 
     let installed = step.node.catalog.iter().filter(|provider| provider.check_available().is_ok());
     let caveat = |message| Warning { code: "provider_caveat".into(), message, help: None };

@@ -48,9 +48,10 @@ service!(ControlService {
     remove_project(RemoveProjectRequest) -> Project = owner::projects::remove;
     trust_project(TrustProjectRequest) -> Trusted = owner::projects::trust;
     create_invite(CreateInviteRequest) -> Invitation = links::invites::create;
-    redeem_invite(RedeemInviteRequest) -> Link = links::pairing::link;
+    redeem_invite(RedeemInviteRequest) -> Linked = links::pairing::link;
     delete_link(DeleteLinkRequest) -> Unlinked = links::pairing::unlink;
     list_links(ListLinksRequest) -> Links = links::list;
+    ping(PingRequest) -> Pinged = links::ping::ping;
     change_grant(ChangeGrantRequest) -> GrantChanged = links::grants::change;
     revoke_grant(RevokeGrantRequest) -> PeerGrant = links::grants::revoke;
     delegate(DelegateRequest) -> Task = tasks::start::delegate;

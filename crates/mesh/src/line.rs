@@ -1,0 +1,95 @@
+//! HTTP/2 over a connection to a peer, and the way that this takes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use envlink_policy::LinkFault;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::client::TlsStream;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::relay::Tunnel;
+use crate::{Address, KEEPALIVE};
+
+#[derive(Clone)]
+pub struct Line {
+    pub channel: Channel,
+    latest: Arc<Mutex<Option<Way>>>,
+}
+
+/// How a connection travels at this moment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Route {
+    /// The address that was dialled.
+    pub address: Address,
+    /// For an address on a relay: where packets now go instead, through the routers' own ports.
+    pub punched: Option<SocketAddr>,
+}
+
+/// What TLS runs over: a TCP connection, or a stream that a relay helped to make.
+pub(crate) type Carrier = Box<dyn Duplex>;
+
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub(crate) struct Connection {
+    pub(crate) stream: TlsStream<Carrier>,
+    pub(crate) way: Way,
+}
+
+pub(crate) struct Way {
+    pub(crate) address: Address,
+    pub(crate) tunnel: Option<Tunnel>,
+}
+
+/// Carries a fault through the layers of tonic, to be found again by [`fault_of`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?}")]
+struct DialError(LinkFault);
+
+impl Line {
+    /// Calls `connect` whenever a request finds no connection open.
+    pub(crate) fn new<F>(mut connect: impl FnMut() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<Connection, LinkFault>> + Send + 'static,
+    {
+        let latest = Arc::<Mutex<Option<Way>>>::default();
+        let shared = latest.clone();
+        let connector = tower::service_fn(move |_| {
+            let (connecting, latest) = (connect(), shared.clone());
+            *latest.lock() = None;
+            async move {
+                let Connection { stream, way } = connecting.await.map_err(DialError)?;
+                *latest.lock() = Some(way);
+                Ok::<_, DialError>(TokioIo::new(stream))
+            }
+        });
+        // The scheme is `http` because the connector, and not tonic, does the TLS.
+        let channel = Endpoint::from_static("http://envlink")
+            .http2_keep_alive_interval(KEEPALIVE)
+            .keep_alive_timeout(KEEPALIVE)
+            .keep_alive_while_idle(true)
+            // A reader that stalls holds one stream's window, and leaves the connection to the rest.
+            .initial_stream_window_size(1 << 20)
+            .initial_connection_window_size(1 << 30)
+            .connect_with_connector_lazy(connector);
+        Self { channel, latest }
+    }
+
+    /// That of the latest connection, which may have been lost since.
+    pub fn route(&self) -> Option<Route> {
+        self.latest.lock().as_ref().map(|Way { address, tunnel }| Route {
+            address: address.clone(),
+            punched: tunnel.as_ref().and_then(Tunnel::punched),
+        })
+    }
+}
+
+/// What a failure of a [`Line`]'s channel means for the link.
+pub fn fault_of(error: &(dyn std::error::Error + 'static)) -> LinkFault {
+    std::iter::successors(Some(error), |error| error.source())
+        .find_map(|error| error.downcast_ref().map(|DialError(fault)| fault.clone()))
+        .unwrap_or_else(|| LinkFault::Unreachable { cause: "the connection was lost".into() })
+}

@@ -1,0 +1,73 @@
+//! Why an address did not lead to a peer.
+
+use std::io::{self, ErrorKind};
+
+use envlink_policy::LinkFault;
+
+use crate::{Address, tls};
+
+/// Each reads as the rest of a sentence that begins with the address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Miss {
+    #[error("refused the connection")]
+    Refused,
+    #[error("did not answer")]
+    Silent,
+    #[error("has no route")]
+    NoRoute,
+    #[error("could not be found")]
+    UnknownName,
+    #[error("is blocked on this machine")]
+    Blocked,
+    #[error("closed the connection")]
+    Closed,
+    #[error("is not an envlink node")]
+    NotANode,
+    #[error("holds another key")]
+    AnotherKey,
+    /// Two machines often have the same address, on a container bridge for example.
+    #[error("leads back to this machine")]
+    OwnKey,
+    #[error("was not tried, because this machine's config names no relay")]
+    NoRelay,
+    #[error("is out of reach, because this machine is not connected to that relay")]
+    RelayDown,
+    #[error("could not be dialled")]
+    Other,
+}
+
+impl Miss {
+    /// What it means for a link that every one of its addresses missed.
+    pub fn fault<'a>(misses: impl IntoIterator<Item = (&'a Address, Self)>) -> LinkFault {
+        let mut causes = Vec::new();
+        for (address, miss) in misses {
+            if miss == Self::AnotherKey {
+                return LinkFault::IdentityMismatch { address: address.brief() };
+            }
+            causes.push(format!("{} {miss}", address.brief()));
+        }
+        let cause =
+            if causes.is_empty() { "no address is known".into() } else { causes.join(", ") };
+        LinkFault::Unreachable { cause }
+    }
+}
+
+impl From<io::Error> for Miss {
+    fn from(error: io::Error) -> Self {
+        use ErrorKind::*;
+        let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
+        match error.kind() {
+            _ if tls_error == Some(&tls::WRONG_KEY) => Self::AnotherKey,
+            _ if tls_error == Some(&tls::OWN_KEY) => Self::OwnKey,
+            ConnectionRefused => Self::Refused,
+            TimedOut => Self::Silent,
+            HostUnreachable | NetworkUnreachable | NetworkDown | AddrNotAvailable => Self::NoRoute,
+            InvalidData => Self::NotANode,
+            UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe | NotConnected => {
+                Self::Closed
+            }
+            PermissionDenied => Self::Blocked,
+            _ => Self::Other,
+        }
+    }
+}

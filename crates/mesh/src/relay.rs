@@ -1,0 +1,30 @@
+//! Reaching a peer behind NAT, through a relay that the owner has named.
+//!
+//! The relay and the path around it only carry bytes. The same pinned TLS runs inside, so the key by
+//! which a relay knows a node proves nothing here.
+
+#[cfg_attr(not(feature = "relay"), path = "relay/absent.rs")]
+mod engine;
+
+use std::path::PathBuf;
+
+pub use engine::Relay;
+pub(crate) use engine::Tunnel;
+use envlink_policy::Secret;
+use serde::Deserialize;
+
+use crate::RelayUrl;
+
+/// `[relay]` in the config.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table; write [relay] on a line of its own, and url = \"https://HOST\" below it"
+)]
+pub struct RelaySettings {
+    pub url: RelayUrl,
+    /// For a relay that takes only those who know it. No other relay is shown it.
+    pub token: Option<Secret>,
+    /// A file of certificates in PEM to trust for relays, besides the public authorities.
+    pub ca_file: Option<PathBuf>,
+}

@@ -1,0 +1,175 @@
+//! The only code that knows iroh.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use data_encoding::HEXLOWER;
+use envlink_platform::Home;
+use envlink_policy::{Code, Error, Result};
+use iroh::dns::DnsResolver;
+use iroh::endpoint::{PortmapperConfig, QuicTransportConfig, WeakConnectionHandle, presets};
+use iroh::tls::CaTlsConfig;
+use iroh::{
+    Endpoint, EndpointAddr, NetReportConfig, PublicKey, RelayConfig, RelayMode, SecretKey,
+    TransportAddr, Watcher,
+};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::RelaySettings;
+use crate::crypto::random;
+use crate::identity::read_or_create;
+use crate::line::Carrier;
+use crate::{Address, Miss, RelayUrl};
+
+/// Pinned TLS on the one stream of a QUIC connection.
+const PROTOCOL: &[u8] = b"envlink/1";
+/// Apart from the node's own key, which may be of a kind that iroh cannot use.
+const KEY: &str = "relay.key";
+/// How long peers get to hear that this node is going.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// This node's place on its relay.
+#[derive(Clone)]
+pub struct Relay {
+    endpoint: Endpoint,
+    url: RelayUrl,
+}
+
+/// A connection that was made through a relay. Holding this does not keep it open.
+pub(crate) struct Tunnel(WeakConnectionHandle);
+
+impl Relay {
+    /// Does not wait for the relay, which is tried for as long as the node runs.
+    pub async fn join(settings: &RelaySettings, home: &Home) -> Result<Self> {
+        let url = settings.url.clone();
+        let unusable = || Error::invalid(format!("the relay {url} cannot be used"));
+        let mut relay = RelayConfig::from(iroh_url(&url).ok_or_else(unusable)?);
+        if let Some(token) = &settings.token {
+            relay = relay.with_auth_token(token.expose());
+        }
+        let authorities = match &settings.ca_file {
+            Some(file) => authorities(&home.path().join(envlink_platform::expand_tilde(file)))?,
+            None => Vec::new(),
+        };
+        let transport = QuicTransportConfig::builder()
+            .max_concurrent_bidi_streams(1u8.into())
+            .max_concurrent_uni_streams(0u8.into())
+            .datagram_receive_buffer_size(None);
+        let mut probes = NetReportConfig::default();
+        probes.captive_portal_check = false;
+
+        // Left to itself, iroh would publish this node in its makers' directory, ask the router for
+        // a port, and turn to public name servers when the machine's own give no answer.
+        let endpoint = Endpoint::builder(presets::Minimal)
+            .portmapper_config(PortmapperConfig::Disabled)
+            .dns_resolver(DnsResolver::builder().with_system_defaults().disable_fallback().build())
+            .net_report_config(probes)
+            .relay_mode(RelayMode::Custom(relay.into()))
+            .ca_tls_config(CaTlsConfig::embedded().with_extra_roots(authorities))
+            .secret_key(key(&home.state().join(KEY))?)
+            .alpns(vec![PROTOCOL.to_vec()])
+            .transport_config(transport.build())
+            .bind()
+            .await
+            .map_err(|cause| unusable().help(format!("its socket could not be opened: {cause}")))?;
+        Ok(Self { endpoint, url })
+    }
+
+    pub fn address(&self) -> Address {
+        Address::Relay { key: *self.endpoint.id().as_bytes(), url: self.url.clone() }
+    }
+
+    /// Why nobody can reach this node through its relay at the moment, if that is so.
+    pub fn trouble(&self) -> Option<Error> {
+        let (statuses, url) = (self.endpoint.home_relay_status().get(), &self.url);
+        let (message, help) = match statuses.first() {
+            Some(status) if status.is_connected() => return None,
+            Some(status) if status.auth_denied_reason().is_some() => (
+                format!("the relay {url} does not let this machine in"),
+                "check `token` under [relay] in config.toml",
+            ),
+            _ => (
+                format!("this machine is not connected to the relay {url}"),
+                "check that the relay runs, and that its certificate is from a public authority or from one in `ca_file`",
+            ),
+        };
+        Some(Error::new(Code::LinkUnreachable, message).help(help))
+    }
+
+    pub async fn leave(&self) {
+        let _ = tokio::time::timeout(FAREWELL, self.endpoint.close()).await;
+    }
+
+    /// Whether `address` is on this node's own relay, and that is out of reach.
+    pub(crate) fn is_cut_off_from(&self, address: &Address) -> bool {
+        matches!(address, Address::Relay { url, .. } if *url == self.url)
+            && self.trouble().is_some()
+    }
+
+    pub(crate) async fn dial(
+        &self,
+        key: &[u8; 32],
+        url: &RelayUrl,
+    ) -> Result<(Carrier, Tunnel), Miss> {
+        let key = PublicKey::from_bytes(key).map_err(|_| Miss::NotANode)?;
+        let place = EndpointAddr::new(key).with_relay_url(iroh_url(url).ok_or(Miss::UnknownName)?);
+        let connection = self.endpoint.connect(place, PROTOCOL).await.map_err(|cause| {
+            tracing::debug!(%cause, "no connection was made through the relay");
+            Miss::Other
+        })?;
+        let (sending, receiving) = connection.open_bi().await.map_err(|_| Miss::Closed)?;
+        Ok((Box::new(tokio::io::join(receiving, sending)), Tunnel(connection.weak_handle())))
+    }
+
+    /// The next caller, as the rest of the work of connecting it. `None` after [`Self::leave`].
+    pub(crate) async fn accept(&self) -> Option<impl Future<Output = io::Result<Carrier>> + use<>> {
+        let incoming = self.endpoint.accept().await?;
+        Some(async move {
+            let connection = incoming.await.map_err(io::Error::other)?;
+            let (sending, receiving) = connection.accept_bi().await?;
+            // The next stream would be allowed once this one ends, and nobody would count it.
+            connection.set_max_concurrent_bi_streams(0u8.into());
+            Ok(Box::new(tokio::io::join(receiving, sending)) as Carrier)
+        })
+    }
+}
+
+impl Tunnel {
+    pub(crate) fn punched(&self) -> Option<SocketAddr> {
+        let connection = self.0.upgrade()?;
+        let paths = connection.paths();
+        match paths.iter().find(|path| path.is_selected())?.remote_addr() {
+            TransportAddr::Ip(address) => Some(*address),
+            _ => None,
+        }
+    }
+}
+
+fn iroh_url(url: &RelayUrl) -> Option<iroh::RelayUrl> {
+    url.to_string().parse().ok()
+}
+
+fn key(path: &Path) -> Result<SecretKey> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        Error::invalid(format!("cannot use {}: {cause}", path.display()))
+            .help("restore it from a backup, or remove it to get a new address on the relay")
+    };
+    let create = || Ok(HEXLOWER.encode(&random::<32>()?));
+    let text = read_or_create(path, create, |cause| unusable(&cause))?;
+    let bytes =
+        HEXLOWER.decode(text.trim().as_bytes()).ok().and_then(|bytes| bytes.try_into().ok());
+    bytes.map(|bytes| SecretKey::from_bytes(&bytes)).ok_or_else(|| unusable(&"it holds no key"))
+}
+
+fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        Error::invalid(format!("cannot use {} for the relay: {cause}", path.display()))
+            .help("mend `ca_file` under [relay] in config.toml")
+    };
+    let pem = std::fs::read(path).map_err(|cause| unusable(&cause))?;
+    let found: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
+    if found.is_empty() { Err(unusable(&"it holds no certificate in PEM")) } else { Ok(found) }
+}
