@@ -57,6 +57,11 @@ impl Started {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    #[allow(dead_code, reason = "for the suites that have commands of their own")]
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     pub(crate) fn has_exited(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }

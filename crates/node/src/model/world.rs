@@ -68,6 +68,7 @@ impl World {
         let link = LinkRecord {
             peer: peer(&self.host),
             addresses: Vec::new(),
+            addresses_fixed: false,
             token: TOKEN.to_owned().into(),
             terms: Terms {
                 grant: grant.clone(),
@@ -85,6 +86,9 @@ impl World {
             token_used: true,
             revoked: false,
             paired_at: now,
+            earlier_token_hashes: Vec::new(),
+            addresses: Vec::new(),
+            offered_link: None,
         };
         self.on(&self.caller, move |step| {
             Ok(step.tx.peers.name(&link.peer).and_then(|()| step.tx.peers.put_link(&link))?)
@@ -198,7 +202,12 @@ impl World {
         let opening = self.as_guest(move |step, guest| news::open(step, guest, &request));
         let Some(opening) = self.unless_ended(opening) else { return };
         self.stream = Some(opening.cursor);
-        self.take_in(News { opening: Some(opening), terms: None, events: Vec::new() });
+        self.take_in(News {
+            opening: Some(opening),
+            terms: None,
+            addresses: Vec::new(),
+            events: Vec::new(),
+        });
     }
 
     fn listen(&mut self) {
@@ -206,7 +215,7 @@ impl World {
         let batch = self.as_guest(move |step, guest| news::after(step, guest, cursor));
         let Some((terms, events)) = self.unless_ended(batch) else { return };
         self.stream = Some(events.last().map_or(cursor, |event| event.cursor));
-        self.take_in(News { opening: None, terms: Some(terms), events });
+        self.take_in(News { opening: None, terms: Some(terms), addresses: Vec::new(), events });
     }
 
     /// The link is left as not yet reached, so that no call waits for the moves that answer it.

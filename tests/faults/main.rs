@@ -1,0 +1,13 @@
+//! Real nodes on a failing network and on failing disks. `tests/faults/run` runs this.
+
+#![cfg(test)]
+
+#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[path = "../harness/mod.rs"]
+mod harness;
+#[allow(dead_code, reason = "the network tests use the rest")]
+#[path = "../network/internet.rs"]
+mod internet;
+
+mod disks;
+mod soak;
