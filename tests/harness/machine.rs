@@ -192,7 +192,7 @@ impl Machine {
     /// Waits until this machine's only link has `field` at `value`, and returns it.
     #[track_caller]
     pub(crate) fn link_has(&self, field: &str, value: &str) -> Value {
-        eventually(|| self.json("links")["links"][0].take(), |link| link[field] == value)
+        eventually(|| self.json("links")["links"][0].clone(), |link| link[field] == value)
     }
 
     /// Waits until a command has written a whole line to a file, and returns what the file holds.

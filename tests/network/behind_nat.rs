@@ -40,7 +40,7 @@ fn relay_warning(machine: &Machine) -> Value {
 
 #[track_caller]
 fn route_is(machine: &Machine, kind: &str) -> Value {
-    eventually(|| machine.json("links")["links"][0].take(), |link| link["route"]["kind"] == kind)
+    eventually(|| machine.json("links")["links"][0].clone(), |link| link["route"]["kind"] == kind)
 }
 
 #[test]
@@ -96,14 +96,26 @@ fn a_task_survives_a_restart_of_the_relay() {
 }
 
 #[test]
-fn a_node_that_restarts_is_found_on_the_relay_again() {
-    for nat in [Nat::Strict, Nat::Friendly] {
-        let Homes { laptop, mut target, relay: _relay, .. } = linked_both_ways(nat);
-        target.shut_down();
-        let id = laptop.detach(&format!("{ON_BOX} 'echo back'"));
-        target.serve();
-        assert_has!(laptop.task_is(&id, "completed"), { "summary": "back\n" });
-    }
+fn a_node_that_is_shut_down_is_found_on_the_relay_again() {
+    let Homes { laptop, mut target, relay: _relay, .. } = linked_both_ways(Nat::Friendly);
+    target.shut_down();
+    let id = laptop.detach(&format!("{ON_BOX} 'echo back'"));
+    target.serve();
+    assert_has!(laptop.task_is(&id, "completed"), { "summary": "back\n" });
+}
+
+/// No reset comes through a relay, so each of the link's two connections has to time out by itself. The
+/// slow output makes the one that carries it the later by some seconds.
+#[test]
+fn after_a_node_is_killed_the_output_comes_as_soon_as_the_link_is_back() {
+    let Homes { laptop, mut target, relay: _relay, .. } = linked_both_ways(Nat::Strict);
+    let run = laptop
+        .spawn(&format!("run {ON_BOX} 'for i in 1 2 3 4; do sleep 1; echo $i; done; {UNTIL_GO}'"));
+    run.until("4\n");
+    target.kill();
+    drop(run);
+    target.serve();
+    assert_eq!(laptop.ok(&format!("run {ON_BOX} 'echo back'")), "back\n");
 }
 
 #[test]
@@ -160,4 +172,20 @@ fn a_relay_that_cannot_be_used_is_a_warning_and_nobody_else_is_asked() {
         "is not connected to the relay"
     );
     assert_eq!(home.contacted(), ["198.51.100.1"]);
+}
+
+#[test]
+fn no_level_of_logging_shows_the_relays_token_or_the_key_for_it() {
+    let internet = Internet::new();
+    let (relay, (host, _)) = (Relay::on(&internet), internet.host());
+    let mut machine = host.node("box", EVERYWHERE, &relay.config());
+    machine.shut_down();
+    machine.env.push(("RUST_LOG".into(), "trace".into()));
+    machine.serve();
+    joined(&machine);
+    let log = machine.shut_down();
+    assert_says!(log, "relay.test");
+    for secret in [TOKEN, &machine.read("home/state/relay.key")] {
+        assert_eq!(log.lines().find(|line| line.contains(secret)), None);
+    }
 }

@@ -90,10 +90,7 @@ impl Sessions {
     }
 
     pub(super) fn channels(&self, peer: &EnvironmentId) -> Option<Channels> {
-        self.with(peer, |handle| Channels {
-            facts: handle.facts.channel.clone(),
-            bulk: handle.bulk.clone(),
-        })
+        self.with(peer, Handle::channels)
     }
 
     pub(super) fn route(&self, peer: &EnvironmentId) -> Option<Route> {
@@ -123,8 +120,23 @@ impl Sessions {
         self.0.lock().values().for_each(|handle| handle.hurry.notify_one());
     }
 
+    /// What broke one of a link's connections has most likely broken the other, which may take much
+    /// longer to find that out. Calls that are under way keep the old one.
+    fn renew_bulk(&self, peer: &EnvironmentId) -> Option<Channels> {
+        let mut running = self.0.lock();
+        let handle = running.get_mut(peer)?;
+        handle.bulk = handle.dialer.channel();
+        Some(handle.channels())
+    }
+
     fn with<T>(&self, peer: &EnvironmentId, work: impl FnOnce(&Handle) -> T) -> Option<T> {
         self.0.lock().get(peer).map(work)
+    }
+}
+
+impl Handle {
+    fn channels(&self) -> Channels {
+        Channels { facts: self.facts.channel.clone(), bulk: self.bulk.clone() }
     }
 }
 
@@ -135,6 +147,9 @@ async fn keep_connected(mut session: Session, mut pauses: Pauses) {
         let Err(error) = session.connect().await;
         if error.code.class() == Class::Unlinked && session.end(error.clone()).await.is_ok() {
             return;
+        }
+        if let Some(channels) = session.node.sessions.renew_bulk(session.remote.peer()) {
+            session.remote.channels = channels;
         }
         // If the store fails too, it has logged that, and the next attempt records both.
         let _ = session.lost(error).await;
