@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
+use aws_lc_rs::signature::Ed25519KeyPair;
 use envlink_platform::private;
 use envlink_policy::{EnvironmentId, Error, Result};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
@@ -16,6 +17,7 @@ use crate::tls;
 
 const KEY: &str = "node.key";
 const CERTIFICATE: &str = "node.crt";
+const LOST: &str = "it is missing, though its certificate is there";
 
 #[derive(Clone)]
 pub struct Identity {
@@ -27,23 +29,48 @@ impl Identity {
     /// Loads the identity in `folder`, first making the key or the certificate if it is missing.
     pub fn load_or_create(folder: &Path) -> Result<Self> {
         let (key_path, certificate_path) = (folder.join(KEY), folder.join(CERTIFICATE));
-        let new_key = || {
+        let create_key = || {
             if certificate_path.exists() {
-                return Err(unusable(&key_path, "it is missing, though its certificate is there"));
+                return Err(unusable(&key_path, LOST));
             }
-            let key = KeyPair::generate_for(&rcgen::PKCS_ED25519);
-            key.map(|key| key.serialize_pem()).map_err(|cause| unusable(&key_path, cause))
+            new_key().ok_or_else(|| unusable(&key_path, "no key could be made"))
         };
-        let key_pem = read_or_create(&key_path, new_key, |cause| unusable(&key_path, cause))?;
+        let key_pem = read_or_create(&key_path, create_key, |cause| unusable(&key_path, cause))?;
+        Self::from_pem(folder, &key_pem, |self_signed| {
+            read_or_create(&certificate_path, self_signed, |cause| {
+                unusable(&certificate_path, cause)
+            })
+        })
+    }
+
+    /// The id that [`Self::load_or_create`] would give, if there is a key. Nothing is written.
+    pub fn id_in(folder: &Path) -> Result<Option<EnvironmentId>> {
+        let read = |name| match std::fs::read_to_string(folder.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            other => other.map(Some).map_err(|cause| unusable(&folder.join(name), cause)),
+        };
+        match (read(KEY)?, read(CERTIFICATE)?) {
+            (None, None) => Ok(None),
+            (None, Some(_)) => Err(unusable(&folder.join(KEY), LOST)),
+            (Some(key), certificate) => {
+                Self::from_pem(folder, &key, |self_signed| certificate.map_or_else(self_signed, Ok))
+                    .map(|identity| Some(identity.id))
+            }
+        }
+    }
+
+    /// `certificate` is handed the way to make one.
+    fn from_pem(
+        folder: &Path,
+        key_pem: &str,
+        certificate: impl FnOnce(&dyn Fn() -> Result<String>) -> Result<String>,
+    ) -> Result<Self> {
+        let (key_path, certificate_path) = (folder.join(KEY), folder.join(CERTIFICATE));
         let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes())
             .map_err(|_| unusable(&key_path, "it holds no unencrypted private key in PEM"))?;
         let unsupported = |_| unusable(&key_path, "TLS 1.3 cannot sign with that kind of key");
 
-        let certificate_pem = read_or_create(
-            &certificate_path,
-            || self_signed(&key).map_err(unsupported),
-            |cause| unusable(&certificate_path, cause),
-        )?;
+        let certificate_pem = certificate(&|| self_signed(&key).map_err(unsupported))?;
         let chain: Vec<_> =
             CertificateDer::pem_slice_iter(certificate_pem.as_bytes()).flatten().collect();
         let id = chain.first().and_then(|certificate| tls::id_of(certificate).ok());
@@ -74,6 +101,12 @@ pub(crate) fn read_or_create(
         }
         Err(error) => Err(failed(error)),
     }
+}
+
+/// In the first version of PKCS #8, since OpenSSL 3.0 cannot read the second.
+fn new_key() -> Option<String> {
+    let document = Ed25519KeyPair::generate().ok()?.to_pkcs8v1().ok()?;
+    KeyPair::try_from(document.as_ref()).ok().map(|key| key.serialize_pem())
 }
 
 /// Peers check the key alone, so the certificate's name and dates mean nothing.
