@@ -56,3 +56,16 @@ pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
         false => std::os::windows::fs::symlink_file(target, link),
     };
 }
+
+/// The bytes that this user can still write to the disk that holds `path`, where that is known.
+pub fn free_space(path: &Path) -> Option<u64> {
+    #[cfg(unix)]
+    return rustix::fs::statvfs(path).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+    #[cfg(not(unix))]
+    return sysinfo::Disks::new_with_refreshed_list()
+        .ok()?
+        .iter()
+        .filter(|disk| path.starts_with(disk.mount_point()))
+        .max_by_key(|disk| disk.mount_point().as_os_str().len())
+        .map(sysinfo::Disk::available_space);
+}

@@ -9,6 +9,7 @@ use directories::{BaseDirs, ProjectDirs};
 ///
 /// ```text
 /// config.toml   optional
+/// node.log      the log of a service whose manager keeps none
 /// state/        the key, the certificate and the store: apart from any work, for the OS user alone
 /// run/          the control socket and the lock
 /// scratch/      one folder for each thread of the scratch project
@@ -20,9 +21,12 @@ use directories::{BaseDirs, ProjectDirs};
 pub struct Home(PathBuf);
 
 impl Home {
+    pub(crate) const LOG: &str = "node.log";
+
     /// The home at `folder`, which need not exist yet.
     pub fn at(folder: &Path) -> io::Result<Self> {
-        std::path::absolute(expand_tilde(folder)).map(Self)
+        // Without a last slash, so that a home has one spelling.
+        std::path::absolute(expand_tilde(folder)).map(|path| Self(path.components().collect()))
     }
 
     /// The platform's usual folder for a program's data.
@@ -38,6 +42,10 @@ impl Home {
 
     pub fn config(&self) -> PathBuf {
         self.0.join("config.toml")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join(Self::LOG)
     }
 
     pub fn state(&self) -> PathBuf {

@@ -72,6 +72,13 @@ pub fn run_if_asked() {
     std::process::exit(status);
 }
 
+/// Makes the processes that this one starts end with it, on a system that can promise that.
+pub fn take_children_along() -> io::Result<()> {
+    #[cfg(windows)]
+    system::enter_job()?;
+    Ok(())
+}
+
 /// Ends what is left of the tree of a keeper that was itself killed, as far as it can still be found.
 pub fn end_orphans_of(keeper: u32) {
     system::end_orphans_of(keeper);

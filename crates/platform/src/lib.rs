@@ -1,5 +1,5 @@
-//! What differs between Linux, macOS and Windows: private files, the local socket, the shell, and
-//! how a tree of processes is found and ended.
+//! What differs between Linux, macOS and Windows: private files, the local socket, the shell, the
+//! service manager, and how a tree of processes is found and ended.
 //!
 //! This crate is internal to envlink and has no stable API.
 
@@ -8,6 +8,7 @@ mod home;
 pub mod keeper;
 pub mod private;
 pub mod process;
+pub mod service;
 pub mod shell;
 pub mod signal;
 pub mod socket;

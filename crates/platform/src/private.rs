@@ -59,6 +59,25 @@ pub fn existing(path: &Path) -> io::Result<()> {
     restrict(path, 0o600)
 }
 
+pub fn others_may_open(path: &Path) -> bool {
+    has_any_of(path, 0o077)
+}
+
+pub fn others_may_write(path: &Path) -> bool {
+    // Not the group: many systems give each user their own, and let it write by default.
+    has_any_of(path, 0o002)
+}
+
+#[cfg(unix)]
+fn has_any_of(path: &Path, bits: u32) -> bool {
+    fs::metadata(path).is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & bits != 0)
+}
+
+#[cfg(not(unix))]
+fn has_any_of(_path: &Path, _bits: u32) -> bool {
+    false
+}
+
 #[cfg(unix)]
 fn restrict(path: &Path, mode: u32) -> io::Result<()> {
     use std::os::unix::fs::PermissionsExt;

@@ -30,7 +30,6 @@ pub(crate) fn own_program() -> io::Result<PathBuf> {
 enum Parent {
     Is(u32),
     None,
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux can tell"))]
     Gone,
 }
 
@@ -50,11 +49,29 @@ fn parent(pid: u32) -> Parent {
 fn parent(pid: u32) -> Parent {
     use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-    let (pid, mut system) = (Pid::from_u32(pid), System::new());
-    let only = ProcessesToUpdate::Some(&[pid]);
-    system.refresh_processes_specifics(only, true, ProcessRefreshKind::nothing());
-    let parent = system.process(pid).and_then(sysinfo::Process::parent);
-    parent.map_or(Parent::None, |parent| Parent::Is(parent.as_u32()))
+    let Ok(mut system) = System::new() else { return Parent::Gone };
+    let mut look = |pid| {
+        let only = ProcessesToUpdate::Some(&[pid]);
+        system.refresh_processes_specifics(only, true, ProcessRefreshKind::nothing());
+        system.process(pid).map(|process| (process.parent(), process.start_time()))
+    };
+    let Some((Some(parent), born)) = look(Pid::from_u32(pid)) else { return Parent::None };
+    match look(parent) {
+        // Windows keeps the id of a parent that has exited, and gives that id to later processes.
+        Some((_, parent_born)) if parent_born > born && born != 0 => Parent::None,
+        _ => Parent::Is(parent.as_u32()),
+    }
+}
+
+/// The security identifier of the user whose process this is.
+#[cfg(windows)]
+pub(crate) fn own_user() -> Option<String> {
+    use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
+
+    let (pid, mut system) = (sysinfo::Pid::from_u32(std::process::id()), System::new().ok()?);
+    let user = ProcessRefreshKind::nothing().with_user(UpdateKind::Always);
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, user);
+    system.process(pid)?.user_id().map(|user| user.to_string())
 }
 
 /// Every living process below this one.
@@ -86,7 +103,7 @@ pub(crate) fn all() -> Vec<u32> {
 pub(crate) fn all() -> Vec<u32> {
     use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
-    let mut system = System::new();
+    let Ok(mut system) = System::new() else { return Vec::new() };
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing());
     system.processes().keys().map(|pid| pid.as_u32()).collect()
 }

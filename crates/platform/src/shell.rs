@@ -26,6 +26,15 @@ pub fn command(script: &str) -> Vec<String> {
     ["powershell.exe", "-NoProfile", "-NonInteractive", "-Command", script].map(String::from).into()
 }
 
+/// `path` as one word of a command that a person is to paste.
+pub fn quote(path: &std::path::Path) -> String {
+    let text = path.to_string_lossy();
+    if text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        return text.into_owned();
+    }
+    format!("'{}'", text.replace('\'', if cfg!(windows) { "''" } else { r"'\''" }))
+}
+
 #[cfg(all(test, unix))]
 mod tests {
     #[test]

@@ -19,11 +19,12 @@ pub fn termination() -> io::Result<impl Future<Output = ()>> {
 /// Listens from the moment it is called, and resolves on Ctrl-C or a service manager's stop.
 #[cfg(windows)]
 pub fn termination() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::windows::{ctrl_c, ctrl_shutdown};
-    let (mut interrupt, mut terminate) = (ctrl_c()?, ctrl_shutdown()?);
+    use tokio::signal::windows::{ctrl_c, ctrl_close, ctrl_shutdown};
+    let (mut interrupt, mut close, mut terminate) = (ctrl_c()?, ctrl_close()?, ctrl_shutdown()?);
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
+            _ = close.recv() => {}
             _ = terminate.recv() => {}
         }
     })

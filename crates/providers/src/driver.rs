@@ -170,10 +170,9 @@ impl Site<'_> {
     fn provide(&self, name: &str, content: &str) -> io::Result<PathBuf> {
         let folder = self.provider.home.run().join("agents");
         envlink_platform::private::folder(&folder)?;
-        let mut draft = tempfile::Builder::new();
+        let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
         #[cfg(unix)]
-        draft.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let mut draft = draft.tempfile_in(&folder)?;
+        draft.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
         draft.write_all(content.as_bytes())?;
         let path = folder.join(name);
         draft.into_temp_path().persist(&path)?;

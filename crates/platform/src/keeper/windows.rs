@@ -11,11 +11,7 @@ use win32job::{ExtendedLimitInfo, Job};
 const TO_LEAVE: Duration = Duration::from_secs(1);
 
 pub(super) fn keep(mut command: Command) -> io::Result<i32> {
-    let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
-    job.assign_current_process()?;
-    // The keeper is in the job too. Closing the handle before it exits would lose its status.
-    job.into_handle();
-
+    enter_job()?;
     let mut child = command.spawn()?;
     let input = child.stdin.take();
     let patience = if input.is_some() { TO_LEAVE } else { Duration::ZERO };
@@ -24,6 +20,14 @@ pub(super) fn keep(mut command: Command) -> io::Result<i32> {
         std::process::exit(1);
     });
     Ok(child.wait()?.code().unwrap_or(1))
+}
+
+pub(super) fn enter_job() -> io::Result<()> {
+    let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
+    job.assign_current_process()?;
+    // This process is in the job too. Closing the handle before it exits would lose its status.
+    job.into_handle();
+    Ok(())
 }
 
 /// The job object has done it.

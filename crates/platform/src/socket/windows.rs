@@ -14,7 +14,11 @@ pub struct Listener(interprocess::local_socket::tokio::Listener);
 
 impl Listener {
     pub fn bind(home: &Home) -> io::Result<Self> {
-        let owner_only = SecurityDescriptor::deserialize(widestring::u16cstr!("D:P(A;;GA;;;OW)"))?;
+        // By name, since what an elevated process makes is owned by the administrators instead.
+        let user = crate::process::own_user()
+            .ok_or_else(|| io::Error::other("this process's user cannot be found"))?;
+        let access = widestring::U16CString::from_str_truncate(format!("D:P(A;;GA;;;{user})"));
+        let owner_only = SecurityDescriptor::deserialize(&access)?;
         let options = ListenerOptions::new().name(name(home)?).security_descriptor(owner_only);
         options.create_tokio().map(Self)
     }

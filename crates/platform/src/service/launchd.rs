@@ -1,0 +1,115 @@
+//! A launchd agent.
+//!
+//! One in the user's background session outlives a logout, and can be installed over ssh. One in the
+//! desktop session does neither, and has the keychain.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{EndsAtLogout, Life, Manager, Service, keep, run, user_id, xml};
+use crate::{Home, shell};
+
+const LABEL: &str = "envlink";
+const DESKTOP: &str = "<string>Aqua</string>";
+/// A little longer than launchd gives the node to leave.
+const LEAVE_LOOKS: u32 = 100;
+const LEAVE_PAUSE: Duration = Duration::from_millis(250);
+
+pub(super) struct Launchd(PathBuf);
+
+impl Launchd {
+    pub(super) fn of(user: &Path) -> Self {
+        Self(user.join(format!("Library/LaunchAgents/{LABEL}.plist")))
+    }
+
+    fn domain(&self) -> io::Result<String> {
+        let on_desktop = std::fs::read_to_string(&self.0)?.contains(DESKTOP);
+        Ok(format!("{}/{}", if on_desktop { "gui" } else { "user" }, user_id()))
+    }
+}
+
+impl Manager for Launchd {
+    fn name(&self) -> &'static str {
+        "launchd"
+    }
+
+    fn file(&self) -> &Path {
+        &self.0
+    }
+
+    fn definition(&self, service: &Service) -> String {
+        let (program, path) = (xml(&service.program), xml(&service.path));
+        let home = self.mention_of(&service.home);
+        let log = xml(&format!("{}/{}", service.home, Home::LOG));
+        let session = match service.life {
+            Life::BeyondLogout => "<string>Background</string>",
+            Life::WhileLoggedIn => DESKTOP,
+        };
+        format!(
+            r#"<?xml version="1.0" encoding="UTF-8"?>
+<!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">
+<plist version="1.0">
+<dict>
+  <key>Label</key><string>{LABEL}</string>
+  <key>ProgramArguments</key>
+  <array>
+    <string>{program}</string>
+    <string>serve</string>
+  </array>
+  <key>EnvironmentVariables</key>
+  <dict>
+    {home}
+    <key>PATH</key><string>{path}</string>
+  </dict>
+  <key>LimitLoadToSessionType</key>{session}
+  <key>RunAtLoad</key><true/>
+  <key>KeepAlive</key><dict><key>SuccessfulExit</key><false/></dict>
+  <key>ExitTimeOut</key><integer>20</integer>
+  <!-- Otherwise its builds are throttled, and may have only 256 files open. -->
+  <key>ProcessType</key><string>Interactive</string>
+  <key>SoftResourceLimits</key><dict><key>NumberOfFiles</key><integer>8192</integer></dict>
+  <key>StandardErrorPath</key><string>{log}</string>
+</dict>
+</plist>
+"#
+        )
+    }
+
+    fn mention_of(&self, home: &str) -> String {
+        format!("<key>ENVLINK_HOME</key><string>{}</string>", xml(home))
+    }
+
+    fn register(&self, service: &Service) -> io::Result<Option<EndsAtLogout>> {
+        keep(&self.0, self.definition(service).as_bytes())?;
+        run("launchctl", &["enable", &format!("{}/{LABEL}", self.domain()?)])?;
+        let fix = || EndsAtLogout("install it without --while-logged-in".to_owned());
+        Ok((service.life == Life::WhileLoggedIn).then(fix))
+    }
+
+    fn start(&self) -> io::Result<()> {
+        run("launchctl", &["bootstrap", &self.domain()?, &self.0.to_string_lossy()]).map(drop)
+    }
+
+    fn stop(&self) -> io::Result<()> {
+        let service = format!("{}/{LABEL}", self.domain()?);
+        let is_loaded = || run("launchctl", &["print", &service]).is_ok();
+        // It also fails if the service is not loaded, or has not yet left.
+        let stopped = run("launchctl", &["bootout", &service]);
+        for _ in 0..LEAVE_LOOKS {
+            if !is_loaded() {
+                return Ok(());
+            }
+            std::thread::sleep(LEAVE_PAUSE);
+        }
+        stopped.map(drop)
+    }
+
+    fn unregister(&self) -> io::Result<()> {
+        std::fs::remove_file(&self.0)
+    }
+
+    fn log_command(&self, home: &Home) -> String {
+        format!("tail {}", shell::quote(&home.log()))
+    }
+}
