@@ -52,6 +52,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
         ),
         ("ConfigureThread", peer.call(configure).err()),
         ("Deliver", peer.deliver(&shell_order("touch ran", None)).err()),
+        ("Diagnose", peer.call(Diagnose { environment: environment() }).err()),
         ("FollowThread", first(peer, peer.call(follow))),
         ("GetCapabilities", peer.call(GetCapabilities { environment: environment() }).err()),
         ("GetEnvironment", peer.call(GetEnvironment { environment: environment() }).err()),

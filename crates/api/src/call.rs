@@ -75,6 +75,7 @@ calls! {
     EnvironmentServiceClient {
         GetEnvironment => get_environment -> one Environment;
         GetCapabilities => get_capabilities -> one Capabilities;
+        Diagnose => diagnose -> one Diagnosis;
         ListProjects => list_projects -> one Projects;
         PreviewStart => preview_start -> one Preview;
         ListThreads => list_threads -> one Threads;

@@ -9,6 +9,7 @@
 mod wire;
 
 mod call;
+mod doctor;
 mod environment;
 mod headers;
 mod link;
@@ -21,6 +22,7 @@ mod task;
 mod thread;
 
 pub use call::{Call, LARGEST_MESSAGE, Replies};
+pub use doctor::*;
 pub use environment::*;
 pub use headers::Headers;
 pub use link::*;

@@ -1,5 +1,7 @@
 //! `config.toml`. Every key is optional, and one that cannot be read stops the node.
 
+mod mistakes;
+
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
@@ -9,9 +11,9 @@ use std::time::Duration;
 
 use envlink_mesh::DEFAULT_PORT;
 use envlink_platform::Home;
-use envlink_policy::text::{decode, one_line, quoted};
+use envlink_policy::text::{decode, quoted};
 use envlink_policy::{Error, Label, ProviderId, Result, RuntimeMode, duration, words};
-use envlink_providers::Settings;
+use envlink_providers::{Catalog, Misfit, Settings};
 use serde::{Deserialize, Deserializer};
 
 use crate::Retention;
@@ -37,11 +39,22 @@ pub struct Config {
     pub keep_history: Retention,
     pub keep_audit: Retention,
     pub providers: BTreeMap<ProviderId, Settings>,
+    pub log_format: LogFormat,
+    /// What all this was read from, by which a later change is noticed.
+    #[serde(skip)]
+    pub text: String,
+}
+
+words! {
+    LogFormat, "a log format" {
+        Text = "text",
+        /// One object to a line.
+        Json = "json",
+    }
 }
 
 /// Where to take peers' connections: `HOST:PORT`, or either alone.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Listen(pub SocketAddr);
 
 impl Default for Config {
@@ -58,6 +71,8 @@ impl Default for Config {
             keep_history: Retention::days(90),
             keep_audit: Retention::days(365),
             providers: BTreeMap::new(),
+            log_format: LogFormat::Text,
+            text: String::new(),
         }
     }
 }
@@ -65,49 +80,58 @@ impl Default for Config {
 impl Config {
     pub fn load(home: &Home) -> Result<Self> {
         let path = home.config();
-        let failed = |cause| Error::invalid(format!("cannot read {}: {cause}", path.display()));
+        let failed = |cause| {
+            Error::invalid(format!("cannot read {}: {cause}", path.display()))
+                .help("make it a file of UTF-8 text that this user can read")
+        };
         let bytes = match std::fs::read(&path) {
             // A link to nowhere may have held a ceiling.
             Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Vec::new(),
             other => other.map_err(|error| failed(error.to_string()))?,
         };
         let text = decode(&bytes).ok_or_else(|| failed("it is not UTF-8 text".into()))?;
-        Self::parse(&text).map_err(|error| Error {
+        Self::parse(&text, home).map_err(|error| Error {
             message: format!("{}, {}", path.display(), error.message),
             ..error
         })
     }
 
-    fn parse(text: &str) -> Result<Self> {
-        toml::from_str(text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let line = before.matches('\n').count() + 1;
-            let (problem, help) = explain(error.message());
-            let help = help.unwrap_or_else(|| "mend that line and start the node again".into());
-            Error::invalid(format!("line {line}: {}", one_line(&problem, 300))).help(help)
-        })
+    fn parse(text: &str, home: &Home) -> Result<Self> {
+        let config: Self =
+            toml::from_str(text).map_err(|error| mistakes::unreadable(text, &error))?;
+        for (id, settings) in &config.providers {
+            settings.check(id).map_err(|Misfit { key, error }| {
+                mistakes::misfit(text, &["providers", id.as_str(), key], *error)
+            })?;
+        }
+        let default_provider = (config.default_provider.as_ref())
+            .map(|typed| config.agent_named(typed, home))
+            .transpose()
+            .map_err(|error| mistakes::misfit(text, &["default_provider"], error))?;
+        Ok(Self { default_provider, text: text.to_owned(), ..config })
     }
-}
 
-/// Parts what is wrong from the advice, in a message from the parser or from one of our own types.
-fn explain(message: &str) -> (String, Option<String>) {
-    if message.starts_with("unknown field") {
-        let mut names = message.split('`').skip(1).step_by(2);
-        let key = names.next().unwrap_or_default();
-        let help = match words::nearest(names.clone(), key) {
-            Some(nearest) => format!("did you mean {nearest}?"),
-            None => format!("the keys that can stand there are {}", words::list(names, "and")),
-        };
-        return (format!("{} is not a known key", quoted(key)), Some(help));
-    }
-    match message.split_once("; ") {
-        Some((problem, help)) => (problem.to_owned(), Some(help.to_owned())),
-        None => (message.replace("a nonzero u32", "a whole number above zero"), None),
+    fn agent_named(&self, typed: &ProviderId, home: &Home) -> Result<ProviderId> {
+        let catalog = Catalog::new(self.providers.clone(), home)?;
+        let agents = catalog.iter().map(|provider| provider.id()).filter(|id| !id.is_shell());
+        let names: Vec<&str> = agents.map(ProviderId::as_str).collect();
+        if names.contains(&typed.as_str()) {
+            return Ok(typed.clone());
+        }
+        names[words::position("an agent", &names, typed.as_str())?].parse()
     }
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    duration::parse(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    duration::parse(&as_typed(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+/// A value with or without its quotes, so that its own type gets to say what is wrong with it.
+fn as_typed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    })
 }
 
 impl FromStr for Listen {
@@ -126,17 +150,19 @@ impl FromStr for Listen {
     }
 }
 
-impl TryFrom<String> for Listen {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
+impl<'de> Deserialize<'de> for Listen {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        as_typed(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse(text: &str) -> Result<Config> {
+        Config::parse(text, &Home::at("home".as_ref()).unwrap())
+    }
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
@@ -145,21 +171,67 @@ mod tests {
         let little = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
         for bytes in [text.into(), marked.into_bytes(), little, big] {
-            let config = Config::parse(&decode(&bytes).unwrap()).unwrap();
+            let config = parse(&decode(&bytes).unwrap()).unwrap();
             assert_eq!(config.max_runtime_mode, Some(RuntimeMode::AutoAcceptEdits));
         }
     }
 
     #[test]
-    fn a_mistyped_ceiling_is_an_error_with_its_line_and_the_nearest_word() {
-        let complaint = |text| Config::parse(text).unwrap_err().to_string();
-        assert_eq!(
-            complaint("label = 'box'\nmax_runtime_mod = 'auto'"),
-            r#"line 2: "max_runtime_mod" is not a known key; did you mean max_runtime_mode?"#
-        );
-        assert!(
-            complaint("\n\nmax_runtime_mode = 'autto'")
-                .starts_with(r#"line 3: "autto" is not a runtime mode; did you mean auto?"#)
-        );
+    fn a_value_reads_the_same_however_it_was_typed() {
+        let config = parse(
+            "listen = 7000\nmax_runtime_mode = 'full_access'\ndefault_provider = 'Claude'\n\
+             [providers.pi]\nstart_timeout = 90\n[providers.codex]\nstart_timeout = '1m30s'",
+        )
+        .unwrap();
+        assert_eq!(config.listen.0.to_string(), "0.0.0.0:7000");
+        assert_eq!(config.max_runtime_mode, Some(RuntimeMode::FullAccess));
+        assert_eq!(config.default_provider.unwrap().as_str(), "claude");
+        let timeouts: Vec<_> = config.providers.values().map(|table| table.start_timeout).collect();
+        assert_eq!(timeouts, [Some(Duration::from_secs(90)); 2]);
+    }
+
+    #[test]
+    fn a_mistake_is_an_error_with_its_line_and_what_was_meant() {
+        for (mistake, complaint) in [
+            (
+                "max_runtime_mod = 'auto'",
+                r#"2: "max_runtime_mod" is not a known key; did you mean max_runtime_mode?"#,
+            ),
+            (
+                "maxRuntimeMode = 'auto'",
+                r#"2: "maxRuntimeMode" is not a known key; did you mean max_runtime_mode?"#,
+            ),
+            (
+                "max_runtime_mode = 'autto'",
+                r#"2: "autto" is not a runtime mode; did you mean auto?"#,
+            ),
+            ("max_runtime_mode = “auto”", "use straight quotes"),
+            ("max_runtime_mode: auto", "write `key = \"value\"`"),
+            ("max_running = 0", "2: found integer `0`, expected a whole number above zero"),
+            ("agent_idle = 300", r#"2: "300" is not a length of time"#),
+            ("default_provider = 'cluade'", r#"2: "cluade" is not an agent; did you mean claude?"#),
+            ("default_provider = 'shell'", r#"2: "shell" is not an agent"#),
+            (
+                "[providers.pi]\nmax_runtime_mode = 'auto'",
+                r#"3: "max_runtime_mode" is not a key of that table; move it above"#,
+            ),
+            (
+                "[providers.work]\n\ndriver = 'cluade'",
+                r#"4: in [providers.work], "cluade" is not a driver; did you mean claude?"#,
+            ),
+            (
+                "[providers.cluade]",
+                "2: in [providers.cluade], `driver` is missing; did you mean claude?",
+            ),
+            (
+                "[providers.pi]\nenv = {}\nmodes = ['auto']",
+                "4: in [providers.pi], `modes` must list",
+            ),
+            ("[providers.pi]\nstart_timeout = 0", r#"3: "0s" is not a length of time"#),
+            ("[providers.pi]\ncommand = [\"C:\\Users\\pi\"]", "in single quotes"),
+        ] {
+            let said = parse(&format!("label = 'box'\r\n{mistake}")).unwrap_err().to_string();
+            assert!(said.starts_with("line ") && said.contains(complaint), "{mistake}: {said}");
+        }
     }
 }

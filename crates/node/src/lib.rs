@@ -11,7 +11,9 @@ mod attachments;
 mod code;
 mod config;
 mod credentials;
+mod doctor;
 mod links;
+mod log;
 mod lookup;
 #[cfg(test)]
 mod model;
@@ -27,7 +29,8 @@ mod step;
 mod tasks;
 mod threads;
 
-pub use config::{Config, Listen};
+pub use config::{Config, Listen, LogFormat};
+pub use doctor::examine_stopped;
 pub use pruning::Retention;
 pub use startup::Running;
 

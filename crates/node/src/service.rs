@@ -1,5 +1,6 @@
 //! The gRPC services, and the two sockets that they are served on.
 
+mod conventions;
 mod handlers;
 mod routed;
 
@@ -28,6 +29,10 @@ pub(crate) async fn serve_control(node: Node, listener: socket::Listener) {
     let control =
         ControlServiceServer::new(node.clone()).max_decoding_message_size(LARGEST_MESSAGE);
     let routes = Routes::new(control).add_service(EnvironmentServiceServer::new(node.clone()));
+    let routes = match conventions::add(routes, &node).await {
+        Ok(routes) => routes,
+        Err(cause) => return tracing::error!(%cause, "the protos cannot be described"),
+    };
     let incoming = async_stream::stream! {
         loop {
             match listener.accept().await {

@@ -88,9 +88,8 @@ impl Running {
 }
 
 /// A node that does nothing yet, and the port that it will serve.
-pub(crate) async fn assemble(home: Home, mut config: Config) -> Result<(Node, Listener)> {
-    let catalog = Catalog::new(std::mem::take(&mut config.providers), &home)?;
-    threads::check_default_provider(&catalog, config.default_provider.as_ref())?;
+pub(crate) async fn assemble(home: Home, config: Config) -> Result<(Node, Listener)> {
+    let catalog = Catalog::new(config.providers.clone(), &home)?;
 
     let identity = Identity::load_or_create(&home.state())?;
     let store = open_store(&home)?;
@@ -179,16 +178,18 @@ async fn listen(identity: &Identity, store: &Store, address: SocketAddr) -> Resu
     {
         return Ok(listener);
     }
-    Listener::bind(identity, address).await.map_err(|error| {
-        let cause = match error.kind() {
-            ErrorKind::AddrInUse => "the port is already in use".to_owned(),
-            ErrorKind::AddrNotAvailable => "this machine does not have that address".to_owned(),
-            ErrorKind::PermissionDenied => "this user may not use that port".to_owned(),
-            _ => error.to_string(),
-        };
-        Error::invalid(format!("cannot listen on {address}: {cause}"))
-            .help("choose another address with --listen HOST:PORT")
-    })
+    Listener::bind(identity, address).await.map_err(|error| cannot_listen(address, &error))
+}
+
+pub(crate) fn cannot_listen(address: SocketAddr, error: &io::Error) -> Error {
+    let cause = match error.kind() {
+        ErrorKind::AddrInUse => "the port is already in use".to_owned(),
+        ErrorKind::AddrNotAvailable => "this machine does not have that address".to_owned(),
+        ErrorKind::PermissionDenied => "this user may not use that port".to_owned(),
+        _ => error.to_string(),
+    };
+    Error::invalid(format!("cannot listen on {address}: {cause}"))
+        .help("choose another address with `listen` in the config, or `serve --listen HOST:PORT`")
 }
 
 fn host_name() -> Label {

@@ -28,6 +28,7 @@ pub(crate) enum Effect {
     Publish(Topic),
     Command(ThreadId, Command),
     Answer(OrderId, Box<Result<Receipt>>),
+    Log(crate::log::Line),
     Remove(std::path::PathBuf),
     FetchChanges(envlink_policy::TaskId),
     Connect(Box<envlink_store::LinkRecord>),
@@ -161,6 +162,7 @@ impl Effect {
                 }
             }
             Self::Admit(key, is_guest) => node.gate.set_guest(key, is_guest),
+            Self::Log(line) => line.write(),
             // A file that stays is cleared out when it is stale.
             Self::Remove(path) => drop(std::fs::remove_file(path)),
         }

@@ -98,7 +98,7 @@ impl SearchPath {
         env::join_paths(beside.into_iter().chain(self.folders())).unwrap_or_default()
     }
 
-    fn find(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
+    pub(crate) fn find(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
         which::which_in(program, env::join_paths(self.folders()).ok(), "").ok()
     }
 

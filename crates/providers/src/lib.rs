@@ -24,6 +24,7 @@ mod reply;
 mod session;
 mod settings;
 mod shell;
+mod trial;
 mod trust;
 mod turn;
 
@@ -31,5 +32,5 @@ pub use catalog::Catalog;
 pub use process::Processes;
 pub use provider::Provider;
 pub use session::Session;
-pub use settings::Settings;
+pub use settings::{Misfit, Settings};
 pub use turn::{Answer, Ending, Event, Question, QuestionKind, Reins, Stream, ToolServer, Turn};

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::discovery::SearchPath;
 use crate::driver::{Driver, Posture};
 use crate::folder::Folder;
-use crate::{Settings, shell, trust};
+use crate::{Settings, shell, trial, trust};
 
 /// The modes in which the node's key must not be readable unasked.
 const NARROW: [RuntimeMode; 2] = [RuntimeMode::ApprovalRequired, RuntimeMode::AutoAcceptEdits];
@@ -26,12 +26,14 @@ pub struct Provider {
     pub(crate) home: Home,
     /// What its latest session advertised.
     pub(crate) models: Mutex<Vec<String>>,
+    pub(crate) latest_trial: trial::Latest,
 }
 
 impl Provider {
     pub(crate) fn new(id: ProviderId, settings: Settings, home: &Home) -> Result<Self> {
-        let driver = settings.check(&id)?;
-        Ok(Self { id, settings, driver, home: home.clone(), models: Mutex::default() })
+        let driver = settings.checked_driver(&id).map_err(|misfit| *misfit.error)?;
+        let (models, latest_trial) = Default::default();
+        Ok(Self { id, settings, driver, home: home.clone(), models, latest_trial })
     }
 
     pub fn id(&self) -> &ProviderId {
@@ -63,6 +65,12 @@ impl Provider {
     pub fn check_available(&self) -> Result<()> {
         let Some(driver) = self.driver else { return Ok(()) };
         SearchPath::of(&self.settings).locate(&self.id, driver, &self.settings).map(drop)
+    }
+
+    /// Whether the agent itself is installed, for a provider that is not available.
+    pub fn lacks_only_its_adapter(&self) -> bool {
+        let agent = self.driver.and_then(|driver| driver.adapts);
+        agent.is_some_and(|agent| SearchPath::of(&self.settings).find(agent).is_some())
     }
 
     /// Refuses, before a thread is made, a start that is sure to fail.

@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use envlink_platform::expand_tilde;
-use envlink_policy::{Error, ProviderId, Result, RuntimeMode, words};
-use serde::Deserialize;
+use envlink_policy::{Error, ProviderId, Result, RuntimeMode, duration, words};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use crate::driver::{self, Driver};
 
 /// Agents start in a few seconds, even on a busy machine.
-const START_TIMEOUT: u32 = 30;
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,70 +28,89 @@ pub struct Settings {
     pub modes: Option<Vec<RuntimeMode>>,
     /// Offers links the two narrowest modes although the agent can read the node's key in them.
     pub unconfined_reads: bool,
-    /// The seconds that the agent gets to start and open its conversation.
-    pub start_timeout: Option<u32>,
+    /// How long the agent gets to start and open its conversation.
+    #[serde(deserialize_with = "start_timeout")]
+    pub start_timeout: Option<Duration>,
+}
+
+/// A setting that makes no sense for its provider.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Misfit {
+    pub key: &'static str,
+    pub error: Box<Error>,
 }
 
 impl Settings {
-    /// The driver of the provider `id`, or none for the shell. Settings that make no sense for it
-    /// are refused.
-    pub(crate) fn check(&self, id: &ProviderId) -> Result<Option<&'static Driver>> {
+    pub fn check(&self, id: &ProviderId) -> Result<(), Misfit> {
+        self.checked_driver(id).map(drop)
+    }
+
+    /// The driver of the provider `id`, or none for the shell.
+    pub(crate) fn checked_driver(
+        &self,
+        id: &ProviderId,
+    ) -> Result<Option<&'static Driver>, Misfit> {
         let driver =
             if id.is_shell() { self.check_shell() } else { self.check_agent(id).map(Some) };
-        self.check_env().and(driver).map_err(|error| Error {
-            message: format!("in [providers.{id}], {}", error.message),
-            ..error
+        self.check_env().and(driver).map_err(|mut misfit| {
+            misfit.error.message = format!("in [providers.{id}], {}", misfit.error.message);
+            misfit
         })
     }
 
-    fn check_shell(&self) -> Result<Option<&'static Driver>> {
-        if *self == (Self { env: self.env.clone(), ..Self::default() }) {
-            return Ok(None);
+    fn check_shell(&self) -> Result<Option<&'static Driver>, Misfit> {
+        let others = [
+            ("driver", self.driver.is_some()),
+            ("command", self.command.is_some()),
+            ("modes", self.modes.is_some()),
+            ("unconfined_reads", self.unconfined_reads),
+            ("start_timeout", self.start_timeout.is_some()),
+        ];
+        match others.into_iter().find(|(_, is_set)| *is_set) {
+            Some((key, _)) => {
+                Err(misfit(key, "cannot be set", "remove it: the shell takes only `env`"))
+            }
+            None => Ok(None),
         }
-        Err(Error::invalid("only `env` can be set").help("remove the other keys"))
     }
 
-    fn check_agent(&self, id: &ProviderId) -> Result<&'static Driver> {
-        let driver = match &self.driver {
-            Some(name) => driver::named(name)?,
-            None => driver::named(id.as_str())
-                .map_err(|error| Error { message: "`driver` is missing".to_owned(), ..error })?,
-        };
+    fn check_agent(&self, id: &ProviderId) -> Result<&'static Driver, Misfit> {
+        let driver = driver::named(self.driver.as_deref().unwrap_or(id.as_str()));
+        let driver = driver.map_err(|error| match self.driver {
+            Some(_) => Misfit { key: "driver", error: error.into() },
+            None => misfit("driver", "is missing", &error.help.unwrap_or_default()),
+        })?;
         let command = self.command(driver);
         let Some(program) = command.first().filter(|program| !program.as_os_str().is_empty())
         else {
-            return Err(Error::invalid("`command` names no program")
-                .help(r#"add the agent's, such as `command = ["my-agent", "--acp"]`"#));
+            let help = r#"add the agent's, such as `command = ["my-agent", "--acp"]`"#;
+            return Err(misfit("command", "names no program", help));
         };
         // Agents start in the thread's folder, which must not get to say what the program is.
         if program.is_relative() && program.components().count() > 1 {
-            return Err(Error::invalid("`command` begins with a relative path")
-                .help("give the program's name alone, or its whole path"));
+            let help = "give the program's name alone, or its whole path";
+            return Err(misfit("command", "begins with a relative path", help));
         }
         let is_kept = |modes: &Vec<RuntimeMode>| {
             !modes.is_empty() && modes.iter().all(|mode| driver.modes.contains(mode))
         };
         if !self.modes.as_ref().is_none_or(is_kept) {
-            let message = format!("`modes` must list modes that {} can keep", driver.name);
-            return Err(Error::invalid(message)
-                .help(format!("choose among {}", words::list(driver.modes, "and"))));
-        }
-        if self.start_timeout == Some(0) {
-            return Err(Error::invalid("`start_timeout` leaves no time to start")
-                .help(format!("give a number of seconds, or leave it out for {START_TIMEOUT}")));
+            let fault = format!("must list modes that {} can keep", driver.name);
+            let help = format!("choose among {}", words::list(driver.modes, "and"));
+            return Err(misfit("modes", &fault, &help));
         }
         Ok(driver)
     }
 
-    fn check_env(&self) -> Result<()> {
+    fn check_env(&self) -> Result<(), Misfit> {
         let is_valid = |(name, value): (&String, &String)| {
             !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
         };
         if self.env.iter().all(is_valid) {
             return Ok(());
         }
-        Err(Error::invalid("`env` holds something that is not a variable")
-            .help(r#"write it as `env = { NAME = "value" }`"#))
+        let help = r#"write it as `env = { NAME = "value" }`"#;
+        Err(misfit("env", "holds something that is not a variable", help))
     }
 
     /// The program and its arguments, with a leading `~` read as the user's home folder.
@@ -103,7 +123,7 @@ impl Settings {
 
     /// `env`, with a leading `~` in a value read as the user's home folder.
     pub(crate) fn expanded_env(&self) -> impl Iterator<Item = (&str, OsString)> {
-        self.env.iter().map(|(name, value)| (name.as_str(), expand_tilde(value.as_ref()).into()))
+        self.env.iter().map(|(name, value)| (name.as_str(), expand_variable(name, value)))
     }
 
     /// The value that the provider's processes would inherit for a variable.
@@ -113,19 +133,50 @@ impl Settings {
     }
 
     pub(crate) fn start_timeout(&self) -> Duration {
-        Duration::from_secs(self.start_timeout.unwrap_or(START_TIMEOUT).into())
+        self.start_timeout.unwrap_or(START_TIMEOUT)
     }
+}
+
+fn misfit(key: &'static str, fault: &str, help: &str) -> Misfit {
+    Misfit { key, error: Error::invalid(format!("`{key}` {fault}")).help(help).into() }
+}
+
+/// A length of time like every other in the config, or a number of seconds.
+fn start_timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let typed = match Value::deserialize(deserializer)? {
+        Value::String(text) => text,
+        Value::Number(seconds) => format!("{seconds}s"),
+        other => other.to_string(),
+    };
+    duration::parse(&typed).map(Some).map_err(serde::de::Error::custom)
+}
+
+/// In a list of folders, such as PATH, each may begin with `~`.
+fn expand_variable(name: &str, value: &str) -> OsString {
+    let folders = std::env::split_paths(value).map(|folder| expand_tilde(&folder));
+    let list = std::env::join_paths(folders).ok().filter(|_| name.to_uppercase().ends_with("PATH"));
+    list.unwrap_or_else(|| expand_tilde(value.as_ref()).into())
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
     fn driver_of(id: &str, table: Value) -> Result<Option<&'static str>> {
         let settings: Settings = serde_json::from_value(table).unwrap();
-        Ok(settings.check(&id.parse().unwrap())?.map(|driver| driver.name))
+        let driver =
+            settings.checked_driver(&id.parse().unwrap()).map_err(|misfit| *misfit.error)?;
+        Ok(driver.map(|driver| driver.name))
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn every_folder_of_a_search_path_may_begin_with_a_tilde() {
+        let home = envlink_platform::user_home().unwrap().display().to_string();
+        assert_eq!(expand_variable("PATH", "~/a:/b:~/c"), *format!("{home}/a:/b:{home}/c"));
+        assert_eq!(expand_variable("REMOTE", "box:~/c"), "box:~/c");
     }
 
     #[test]
@@ -145,9 +196,8 @@ mod tests {
             ("pi", json!({"command": ["./pi-acp"]}), "`command` begins with a relative path"),
             ("pi", json!({"modes": ["auto"]}), "`modes` must list modes that pi can keep"),
             ("pi", json!({"modes": []}), "`modes` must list modes that pi can keep"),
-            ("pi", json!({"start_timeout": 0}), "`start_timeout` leaves no time to start"),
             ("pi", json!({"env": {"A=": ""}}), "`env` holds something that is not a variable"),
-            ("shell", json!({"command": ["zsh"]}), "only `env` can be set"),
+            ("shell", json!({"command": ["zsh"]}), "`command` cannot be set"),
         ] {
             let error = driver_of(id, table).unwrap_err();
             assert_eq!(error.message, format!("in [providers.{id}], {fault}"));

@@ -7,6 +7,7 @@
 
 mod assignments;
 mod audit;
+mod check;
 #[cfg(feature = "crash-on-cue")]
 mod crash;
 mod error;
@@ -29,6 +30,7 @@ mod tx;
 mod writer;
 
 pub use audit::{Action, AuditEntry};
+pub use check::check;
 pub use error::StoreError;
 pub use events::Event;
 pub use invites::{InviteRecord, Redemption};

@@ -20,7 +20,7 @@ pub(crate) fn open(path: &Path) -> Result<Connection> {
     // Closing would move the journal that a crash left into the file, which is not to be touched yet.
     let has_journal = Path::new(&format!("{}-wal", path.display())).exists();
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_journal)?;
-    let is_new = inspect(&connection, path)?;
+    let is_new = inspect(&connection, !seal::is_intact(path))?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
 
     // FULL makes a commit survive a power cut, which is what an acknowledgement promises.
@@ -41,7 +41,7 @@ pub(crate) fn open(path: &Path) -> Result<Connection> {
 }
 
 /// Only reads. Refuses a file that is not ours, from the future, or damaged; says whether it is empty.
-fn inspect(connection: &Connection, path: &Path) -> Result<bool> {
+pub(crate) fn inspect(connection: &Connection, every_page: bool) -> Result<bool> {
     let header = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
     let (owner, format) = (header("application_id")?, header("user_version")?);
     let is_new = (owner, format, header("schema_version")?) == (0, 0, 0);
@@ -51,7 +51,7 @@ fn inspect(connection: &Connection, path: &Path) -> Result<bool> {
     if format as usize > MIGRATIONS.len() {
         return Err(StoreError::TooNew(format));
     }
-    if !seal::is_intact(path) {
+    if every_page {
         let verdict: String =
             connection.query_row("PRAGMA quick_check(1)", (), |row| row.get(0))?;
         if verdict != "ok" {

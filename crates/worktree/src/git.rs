@@ -8,6 +8,9 @@ use std::process::{Command, Output, Stdio};
 use envlink_policy::text::one_line;
 use envlink_policy::{Error, ObjectId, Result};
 
+/// The first version that can merge without a working tree.
+pub const GIT_TO_APPLY: (u32, u32) = (2, 38);
+
 const SETTINGS: &[&str] = &[
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
@@ -156,6 +159,13 @@ impl Git {
             _ => disk(cause),
         }
     }
+}
+
+/// The major and minor version of the machine's git, if it has one.
+pub fn git_version() -> Option<(u32, u32)> {
+    let said = Git::at(&std::env::temp_dir()).text(&["--version"]).ok()?;
+    let mut numbers = said.strip_prefix("git version ")?.split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
 /// Lines for git's standard input. They are in a file, so that neither side waits for the other.

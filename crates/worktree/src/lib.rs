@@ -19,6 +19,7 @@ mod snapshot;
 mod worktree;
 
 pub use checkout::Checkout;
+pub use git::{GIT_TO_APPLY, git_version};
 pub use identity::Likeness;
 pub use mirror::Mirror;
 pub use worktree::{Harvest, Worktree};

@@ -71,6 +71,7 @@ service!(ControlService {
 service!(EnvironmentService {
     get_environment(GetEnvironmentRequest) -> Environment = routed::get_environment;
     get_capabilities(GetCapabilitiesRequest) -> Capabilities = routed::get_capabilities;
+    diagnose(DiagnoseRequest) -> Diagnosis = crate::doctor::diagnose;
     list_projects(ListProjectsRequest) -> Projects = routed::list_projects;
     preview_start(PreviewStartRequest) -> Preview = routed::preview_start;
     list_threads(ListThreadsRequest) -> Threads = routed::list_threads;

@@ -134,6 +134,9 @@ fn record(step: &mut Step<'_>, task: &Task, progress: Progress) -> Result<()> {
     if progress == Progress::Landing {
         step.after_commit(Effect::FetchChanges(task.id.clone()));
     }
+    if progress == Progress::Ended {
+        crate::log::given(step, task, "result");
+    }
     if progress == Progress::Ended && task.is_delegated() {
         post(step, task, &Entry::result(task))?;
     }

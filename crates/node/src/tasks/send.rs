@@ -122,6 +122,7 @@ impl Dispatch for Send {
                     limits::OPEN_CHILDREN.check(step.tx.tasks.count_open_of(&next.caller)? + 1)?;
                 }
                 results::save(step, &next)?;
+                crate::log::given(step, &next, "delegated");
             }
             hold = Some(Hold { task_id: latest.id, join, next_task_id: next.id });
         }

@@ -153,6 +153,7 @@ impl Dispatch for Start {
             (task.link, task.root) = (Some(link.peer.clone()), root);
         }
         results::save(step, &task)?;
+        crate::log::given(step, &task, relation.as_str());
         Ok(Work::Start { relation, task_id: task.id, brief })
     }
 }

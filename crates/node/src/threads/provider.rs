@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use envlink_lifecycle::Brief;
 use envlink_policy::text::quoted;
-use envlink_policy::{Actor, Code, Error, ProviderId, Result, words};
-use envlink_providers::{Catalog, Provider};
+use envlink_policy::{Actor, Code, Error, Result, words};
+use envlink_providers::Provider;
 
 use crate::step::Step;
 
@@ -49,18 +49,4 @@ pub(super) fn seen<'a>(
     actor: &'a Actor,
 ) -> impl Iterator<Item = &'a Arc<Provider>> {
     step.node.catalog.iter().filter(|provider| actor.sees_provider(provider.id()))
-}
-
-pub(crate) fn check_default_provider(
-    catalog: &Catalog,
-    default: Option<&ProviderId>,
-) -> Result<()> {
-    let agents = || catalog.iter().map(|provider| provider.id()).filter(|id| !id.is_shell());
-    match default {
-        Some(default) if agents().all(|agent| agent != default) => Err(Error::invalid(format!(
-            "default_provider in the config is \"{default}\", which is not an agent"
-        ))
-        .help(format!("use {}", words::list(agents(), "or")))),
-        _ => Ok(()),
-    }
 }

@@ -40,7 +40,11 @@ fn advance(step: &mut Step<'_>, id: &ThreadId) -> Result<()> {
             assignment.state.first_position = step.tx.items.last_position(id)? + 1;
             assignment.state.revision += 1;
         }
+        let was = assignment.state.status;
         if assignment.observe(&thread, &below) || begins {
+            if assignment.state.status != was && !assignment.state.status.is_final() {
+                crate::log::taken(step, &assignment, "changed")?;
+            }
             tell_caller(step, &thread, assignment)?;
         }
     }
@@ -54,7 +58,7 @@ fn tell_caller(step: &mut Step<'_>, thread: &Thread, mut assignment: Assignment)
         state.summary =
             before.map(|before| transcript::summary(step, thread, before)).transpose()?.flatten();
         state.last_position = Some(step.tx.items.last_position(thread.id())?);
-        tracing::info!(task = %assignment.task_id, thread = %thread.id(), status = %state.status, "ended");
+        crate::log::taken(step, &assignment, "ended")?;
     }
     step.tx.assignments.put(&assignment)?;
     if assignment.from == step.node.host.environment_id {

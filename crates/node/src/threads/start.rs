@@ -48,7 +48,6 @@ pub(super) fn start(
         facts.provider, facts.modes.runtime, thread.title
     );
     step.audit(actor, Action::Started, About::thread(&facts.id), what)?;
-    tracing::info!(task = %task_id, thread = %facts.id, by = %actor, mode = %facts.modes.runtime, "accepted");
     Ok(Receipt { thread_id: facts.id.clone(), delivery: None, task_id: Some(task_id), state: None })
 }
 
@@ -61,7 +60,7 @@ pub(crate) fn check_tree(step: &Step<'_>, root: &ThreadRef, open_children: usize
 
 /// Takes on a task for a thread.
 pub(super) fn assign(
-    step: &Step<'_>,
+    step: &mut Step<'_>,
     from: &EnvironmentId,
     task: &TaskId,
     thread: &ThreadId,
@@ -71,6 +70,7 @@ pub(super) fn assign(
         limits::OPEN_TASKS_PER_LINK.check(step.tx.assignments.count_open_from(from)? + 1)?;
     }
     let assignment = Assignment::new(from.clone(), task.clone(), thread.clone(), message, step.now);
+    crate::log::taken(step, &assignment, "accepted")?;
     Ok(step.tx.assignments.put(&assignment)?)
 }
 

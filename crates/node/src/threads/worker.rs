@@ -69,7 +69,7 @@ impl Workers {
         let mut queues = self.queues.lock();
         let queue = queues.entry(thread.clone()).or_insert_with(|| {
             let (queue, commands) = mpsc::unbounded_channel();
-            let span = tracing::info_span!("thread", id = %thread);
+            let span = tracing::error_span!("thread", %thread);
             let worker = Worker {
                 node: node.clone(),
                 thread,

@@ -1,0 +1,71 @@
+//! Whether this machine can be reached, and whether it reaches its links.
+
+use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
+
+use envlink_api::{Finding, GetEnvironment};
+use envlink_mesh::Address;
+use envlink_policy::text::one_line;
+use envlink_policy::{Actor, Result, duration, words};
+use envlink_store::LinkRecord;
+use jiff::Timestamp;
+
+use crate::links::{self, Remote};
+use crate::node::Node;
+use crate::startup::cannot_listen;
+
+/// Long enough to get to the other machine over a weekend.
+const ENDS_SOON: Duration = Duration::from_hours(72);
+
+/// Whether a node could start on `address`.
+pub(super) fn free_address(address: SocketAddr) -> Finding {
+    match TcpListener::bind(address) {
+        Ok(_) => Finding::ok("listen", format!("{address} is free")),
+        Err(error) => Finding::failed("listen", "listen_failed", cannot_listen(address, &error)),
+    }
+}
+
+pub(super) fn listener(node: &Node) -> Finding {
+    let (bound, addresses) = (node.listening, Address::reaching(node.listening));
+    let widen = format!("set `listen = \"0.0.0.0:{}\"` in the config, and restart", bound.port());
+    if TcpListener::bind((bound.ip(), 0)).is_err() {
+        let message = format!("the node is on {bound}, which this machine no longer has");
+        return Finding::problem("listen", "listen_failed", message, widen);
+    }
+    if addresses.iter().all(Address::is_loopback) {
+        let message = format!("on {bound}, only this machine can connect");
+        let help = if bound.ip().is_loopback() { widen } else { "connect it to a network".into() };
+        return Finding::warning("listen", "listen_loopback", message, help);
+    }
+    Finding::ok("listen", format!("others can connect at {}", words::list(addresses, "or")))
+}
+
+/// Calls every link, since what was last known of it may be what the owner doubts.
+pub(super) async fn links(node: &Node) -> Result<Vec<Finding>> {
+    links::retry_lost(node).await?;
+    let remotes = node.step(|step| {
+        let reach = |link: LinkRecord| (Remote::to_read(step, &Actor::Owner, link.clone()), link);
+        Ok(step.tx.peers.links()?.into_iter().map(reach).collect::<Vec<_>>())
+    });
+    let findings = remotes.await?.into_iter().map(async |(remote, link)| {
+        let finding = call(remote, &link).await;
+        let failed =
+            |error: envlink_policy::Error| Finding::failed("link", error.code.as_str(), error);
+        finding.unwrap_or_else(failed).about(&link.peer.label)
+    });
+    Ok(futures::future::join_all(findings).await)
+}
+
+async fn call(remote: Result<Remote>, link: &LinkRecord) -> Result<Finding> {
+    let peer = remote?.call(GetEnvironment { environment: None }, Duration::ZERO).await?;
+    let (label, terms) = (&link.peer.label, &link.terms);
+    let left =
+        terms.grant.expires_at.map(|end| Timestamp::now().duration_until(end).unsigned_abs());
+    if let Some(left) = left.filter(|left| *left < ENDS_SOON) {
+        let message = format!("it answers, and expires in {}", duration::rough(left));
+        let help = format!("on {label} run `envlink access {} --expires 30d`", terms.known_as);
+        return Ok(Finding::warning("link", "link_expiring", message, help));
+    }
+    let (version, access) = (one_line(&peer.version, 64), terms.grant.access);
+    Ok(Finding::ok("link", format!("it answers, runs envlink {version}, and grants {access}")))
+}

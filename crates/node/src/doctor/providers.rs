@@ -1,0 +1,107 @@
+//! Each provider: whether it is installed, whether it starts, and which modes it offers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use envlink_api::Finding;
+use envlink_platform::Home;
+use envlink_policy::text::one_line;
+use envlink_policy::{Actor, Asked, Code, Error, Offer, words};
+use envlink_providers::{Catalog, Provider, ToolServer};
+
+use crate::node::Node;
+use crate::{Config, HOME_VARIABLE};
+
+const CHECK: &str = "provider";
+/// How long a peer gets to try its agents. One of them gets half of this, unless its owner says more.
+pub(super) const PATIENCE: Duration = Duration::from_mins(1);
+
+pub(super) async fn all(node: &Node, actor: &Actor) -> Vec<Finding> {
+    let seen = || node.catalog.iter().filter(|provider| actor.sees_provider(provider.id()));
+    let findings = seen().map(async |provider| {
+        let finding = match provider.check_available() {
+            Ok(()) => examine(node, actor, provider).await,
+            Err(error) => absent(&node.config, provider, error, matches!(actor, Actor::Owner)),
+        };
+        finding.about(provider.id())
+    });
+    let mut findings = futures::future::join_all(findings).await;
+    findings.extend(no_agent(seen()));
+    findings
+}
+
+/// For a node that is not running, whose environment is not this one, so that a trial would say little.
+pub(super) fn installed(config: &Config, home: &Home) -> Vec<Finding> {
+    let Ok(catalog) = Catalog::new(config.providers.clone(), home) else { return Vec::new() };
+    let findings = catalog.iter().map(|provider| {
+        let finding = match provider.check_available() {
+            Ok(()) => offers("is installed", &provider.offer(false)),
+            Err(error) => absent(config, provider, error, true),
+        };
+        finding.about(provider.id())
+    });
+    findings.chain(no_agent(catalog.iter())).collect()
+}
+
+async fn examine(node: &Node, actor: &Actor, provider: &Arc<Provider>) -> Finding {
+    let offer = provider.offer(actor.guest().is_some());
+    // Whoever may start nothing gets nothing started.
+    if actor.may_write().is_err() {
+        return offers("is installed", &offer);
+    }
+    if let Err(error) = actor.resolve(&node.host, Asked::default(), None, &offer) {
+        let help = [provider.caveats(), error.help.into_iter().collect()].concat().join("; ");
+        return Finding::warning(CHECK, error.code.as_str(), error.message, help);
+    }
+    let home = (HOME_VARIABLE.to_owned(), node.home.path().display().to_string());
+    let tools = ToolServer { program: node.program.clone(), env: vec![home] };
+    match provider.try_out(&node.processes, tools).await {
+        Ok(()) => offers("starts", &offer),
+        Err(error) => failed_trial(error),
+    }
+}
+
+fn offers(state: &str, offer: &Offer) -> Finding {
+    let modes = offer.runtime_modes.iter().map(|mode| mode.as_str());
+    let modes = words::list(modes.chain(offer.plan.then_some("plan")), "and");
+    Finding::ok(CHECK, format!("it {state}, and offers {modes}"))
+}
+
+fn failed_trial(mut error: Error) -> Finding {
+    if let Some(last) = error.stderr.as_deref().and_then(|stderr| stderr.trim_end().lines().last())
+    {
+        error.message += &format!(" (its last words: {})", one_line(last, 300));
+    }
+    error.help.get_or_insert_with(|| "run it in a terminal to see why, or install it again".into());
+    Finding::failed(CHECK, error.code.as_str(), error)
+}
+
+/// Nobody has all five agents. One is missed only if the config names it, or half of it is there.
+fn absent(config: &Config, provider: &Provider, mut error: Error, is_owner: bool) -> Finding {
+    let id = provider.id();
+    let is_named =
+        config.providers.contains_key(id) || config.default_provider.as_ref() == Some(id);
+    if !is_owner {
+        // Where an agent was looked for is the owner's business.
+        error.message = format!("the provider \"{id}\" is not installed");
+    }
+    let (code, help) = (error.code.as_str(), error.help.unwrap_or_default());
+    if is_named {
+        Finding::problem(CHECK, code, error.message, help)
+    } else if provider.lacks_only_its_adapter() {
+        Finding::warning(CHECK, code, "it is installed, and its ACP adapter is not".into(), help)
+    } else {
+        Finding { help: Some(help), ..Finding::ok(CHECK, "it is not installed") }
+    }
+}
+
+fn no_agent<'a>(providers: impl Iterator<Item = &'a Arc<Provider>>) -> Option<Finding> {
+    let agents: Vec<_> = providers.filter(|provider| !provider.id().is_shell()).collect();
+    let is_bare = !agents.is_empty() && agents.iter().all(|agent| agent.check_available().is_err());
+    is_bare.then(|| {
+        let message = "no coding agent is installed, so only commands can be run".to_owned();
+        let help = "install one as shown above; if one is there, run `envlink service install` \
+                    from a shell that finds it";
+        Finding::warning(CHECK, Code::ProviderUnavailable.as_str(), message, help)
+    })
+}

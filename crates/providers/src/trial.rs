@@ -1,0 +1,88 @@
+//! Starting a provider only to see that it starts. No prompt is sent, so no quota is spent.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use envlink_platform::private;
+use envlink_policy::{Code, Error, InteractionMode, Modes, Result, RuntimeMode};
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::agent::{Agent, Setup};
+use crate::driver::Posture;
+use crate::{Ending, Processes, Provider, Reins, ToolServer, Turn, shell};
+
+/// When a provider's latest trial ended, and how. It is locked while one is under way.
+pub(crate) type Latest = Arc<Mutex<Option<(Instant, Result<()>)>>>;
+
+/// No thread has this id, so whatever the agent asks of its node is refused.
+const THREAD: &str = "trial";
+
+impl Provider {
+    /// Callers who ask during a trial share its outcome, so however many ask, one process runs.
+    pub async fn try_out(self: &Arc<Self>, processes: &Processes, tools: ToolServer) -> Result<()> {
+        let asked = Instant::now();
+        let mut latest = Arc::clone(&self.latest_trial).lock_owned().await;
+        if let Some((_, outcome)) = latest.as_ref().filter(|(ended, _)| *ended >= asked) {
+            return outcome.clone();
+        }
+        // A task of its own, so that a caller who leaves does not free the lock early.
+        let (provider, processes) = (Arc::clone(self), processes.clone());
+        let trial = tokio::spawn(async move {
+            let outcome = start_and_close(provider, &processes, tools).await;
+            *latest = Some((Instant::now(), outcome.clone()));
+            outcome
+        });
+        trial.await.map_err(not_tried)?
+    }
+}
+
+async fn start_and_close(
+    provider: Arc<Provider>,
+    processes: &Processes,
+    tools: ToolServer,
+) -> Result<()> {
+    // Always the same folder, since agents keep records for each one that they have seen.
+    let folder = provider.home.scratch().join(THREAD);
+    private::folder(&folder).map_err(not_tried)?;
+    let turn = Turn {
+        thread: THREAD.parse()?,
+        folder,
+        prompt: "exit 0".to_owned(),
+        model: None,
+        conversation: None,
+        for_guest: false,
+        trusted: Default::default(),
+        tools,
+    };
+    let stop = CancellationToken::new();
+    let ending = match provider.driver {
+        Some(driver) => {
+            let modes = Modes { runtime: RuntimeMode::ApprovalRequired, ..FREE };
+            provider.check_folder(driver, &turn.folder, modes, &turn.trusted)?;
+            let setup = Setup { provider, driver, posture: Posture::Asking, turn };
+            match Agent::start(setup, processes, &stop).await {
+                Ok(agent) => {
+                    agent.close().await;
+                    return Ok(());
+                }
+                Err(ending) => ending,
+            }
+        }
+        None => {
+            let reins = Reins { modes: watch::channel(FREE).1, events: mpsc::channel(1).0, stop };
+            shell::run(&provider, processes, &turn, &reins).await
+        }
+    };
+    match ending {
+        Ending::Failed { error, .. } => Err(error),
+        Ending::Completed { .. } | Ending::Stopped => Ok(()),
+    }
+}
+
+const FREE: Modes =
+    Modes { runtime: RuntimeMode::FullAccess, interaction: InteractionMode::Default };
+
+fn not_tried(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::ProviderError, format!("the provider could not be tried: {cause}"))
+}
