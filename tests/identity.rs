@@ -112,3 +112,25 @@ fn the_script_replaces_an_identity_only_when_told_to_and_keeps_the_old_key() {
 fn use_key(machine: &Machine, arguments: &[&str]) -> Finished {
     Started::new(machine.program("sh").arg(SCRIPT).args(arguments), b"").finish()
 }
+
+#[test]
+fn a_leaked_key_is_replaced_as_the_manual_says() {
+    let (mut laptop, target) = linked("--access full-access");
+    target.link_to(&laptop, "--access full-access");
+    let leaked = laptop.id();
+
+    target.ok("revoke laptop");
+    target.ok("unlink laptop");
+    laptop.shut_down();
+    for file in ["node.key", "node.crt"] {
+        std::fs::remove_file(laptop.path("home/state").join(file)).unwrap();
+    }
+    laptop.serve();
+    assert_ne!(laptop.id(), leaked);
+    assert_eq!(each(&laptop.json("project list")["projects"], "name"), ["app", "scratch"]);
+
+    laptop.link_to(&target, "--access full-access");
+    let back = target.link_to(&laptop, "--access full-access");
+    laptop.ok(&format!("run {ON_BOX} true"));
+    target.ok(&format!("run --on {} --provider shell true", text(&back["label"])));
+}

@@ -9,11 +9,13 @@ use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use envlink_policy::Error;
 use envlink_policy::text::one_line;
+use serde_json::json;
 
 use crate::commands::{
-    approvals, audit, changes, invite, links, mcp, project, run, serve, show, tasks, threads,
+    approvals, audit, changes, doctor, invite, links, mcp, project, reference, run, serve, service,
+    show, tasks, threads,
 };
-use crate::output::{Exit, Output};
+use crate::output::{self, Exit, Output};
 
 /// Link machines, and delegate tasks between them within the access that each owner approved.
 #[derive(Debug, Parser)]
@@ -23,8 +25,8 @@ use crate::output::{Exit, Output};
     max_term_width = 100,
     after_help = "\
 Example:
-  box$    envlink serve
-  laptop$ envlink serve
+  box$    envlink service install
+  laptop$ envlink service install
   laptop$ ssh box envlink invite --access full-access | envlink link -
   laptop$ envlink run --on box --project scratch --provider shell 'uname -a'
 
@@ -49,6 +51,11 @@ pub(crate) enum Command {
     Demo,
     /// Run this machine's node
     Serve(serve::Serve),
+    /// Leave the node running, as a service of this user's
+    #[command(subcommand)]
+    Service(service::Service),
+    /// Check this machine or a linked one, and say how to mend what is wrong
+    Doctor(doctor::Doctor),
     /// Show this node, its providers, links and warnings
     #[command(after_help = "Example:\n  envlink status")]
     Status,
@@ -110,6 +117,11 @@ pub(crate) enum Command {
     Mcp(mcp::Mcp),
     /// Call one of the MCP tools, and print its result
     Tool(mcp::Tool),
+
+    /// Print a script that completes these commands in a shell
+    Completions(reference::Completions),
+    /// Write a man page for each command
+    Man(reference::Man),
 }
 
 impl Args {
@@ -122,6 +134,16 @@ impl Args {
             match (own, problem.use_stderr()) {
                 (Some(error), _) => Output::new(json).error(error),
                 (None, true) if json => Output::new(json).error(&usage_error(&problem)),
+                (None, false) if json => {
+                    let shown = match problem.kind() {
+                        ErrorKind::DisplayVersion => {
+                            json!({ "version": env!("CARGO_PKG_VERSION") })
+                        }
+                        _ => json!({ "help": problem.render().to_string() }),
+                    };
+                    output::print_json(&shown);
+                    Exit::Done
+                }
                 (None, is_mistake) => {
                     // If the stream is closed, there is nobody to tell.
                     let _ = problem.print();

@@ -4,6 +4,7 @@ pub(crate) mod approvals;
 pub(crate) mod audit;
 pub(crate) mod changes;
 mod demo;
+pub(crate) mod doctor;
 mod follow;
 pub(crate) mod invite;
 pub(crate) mod links;
@@ -12,8 +13,10 @@ mod pages;
 pub(crate) mod ping;
 pub(crate) mod project;
 mod prompt;
+pub(crate) mod reference;
 pub(crate) mod run;
 pub(crate) mod serve;
+pub(crate) mod service;
 pub(crate) mod show;
 mod status;
 pub(crate) mod tasks;
@@ -39,6 +42,8 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
     match args.command {
         Command::Demo => demo::run(output).await,
         Command::Serve(command) => command.run(&home()?, output).await,
+        Command::Service(command) => command.run(home()?, client()?, output).await,
+        Command::Doctor(command) => command.run(&home()?, &client()?, output).await,
         Command::Status => status::run(&client()?, output).await,
         Command::Project(command) => command.run(&client()?, output).await,
         Command::Invite(command) => command.run(&client()?, output).await,
@@ -64,6 +69,8 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Audit(command) => command.run(&client()?, output).await,
         Command::Mcp(command) => command.run(home()?, caller()).await,
         Command::Tool(command) => command.run(&client()?, output).await,
+        Command::Completions(command) => command.run(output),
+        Command::Man(command) => command.run(output),
     }
 }
 

@@ -106,7 +106,7 @@ pub(crate) fn relay(mut stream: impl Write + IsTerminal, bytes: &[u8]) -> io::Re
     stream.flush()
 }
 
-fn print_json(value: &impl Serialize) {
+pub(crate) fn print_json(value: &impl Serialize) {
     let mut stdout = io::BufWriter::new(io::stdout().lock());
     let written = value.serialize(&mut Serializer::with_formatter(&mut stdout, Inert));
     let _ = written.map(|()| writeln!(stdout));

@@ -1,12 +1,9 @@
 //! `serve`.
 
-use std::io::IsTerminal;
-
-use envlink_node::{Config, Listen, Running};
+use envlink_node::{Config, Listen, LogFormat, Running};
 use envlink_platform::{Home, signal};
 use envlink_policy::{Code, Error, Label, Result};
 use serde_json::json;
-use tracing_subscriber::EnvFilter;
 
 use crate::output::{Exit, Output};
 
@@ -21,25 +18,20 @@ pub(crate) struct Serve {
     /// Where to take connections from other machines [default: 0.0.0.0:7341]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<Listen>,
+    /// How to write the log on standard error: text or json [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
 }
 
 impl Serve {
     pub(crate) async fn run(self, home: &Home, output: Output) -> Result<Exit> {
-        let filter = EnvFilter::try_from_default_env()
-            .unwrap_or_else(|_| EnvFilter::new("warn,envlink=info"));
-        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-        // A log that can no longer be written is no reason to stop serving.
-        logs.log_internal_errors(false)
-            .with_ansi(std::io::stderr().is_terminal())
-            .with_writer(std::io::stderr)
-            .init();
-
         let config = Config::load(home)?;
         let config = Config {
             label: self.label.or(config.label),
             listen: self.listen.unwrap_or(config.listen),
             ..config
         };
+        crate::log::begin(self.log_format.unwrap_or(config.log_format));
         let asked_to_end = signal::termination().map_err(|cause| {
             Error::new(Code::OrchestrationError, format!("cannot listen for signals: {cause}"))
         })?;

@@ -72,7 +72,7 @@ impl Sessions {
         let (facts, bulk) = (dialer.line(), dialer.channel());
         let channels = Channels { facts: facts.channel.clone(), bulk: bulk.clone() };
 
-        let span = tracing::info_span!(parent: None, "link", label = %link.peer.label);
+        let span = tracing::error_span!(parent: None, "link", link = %link.peer.label);
         let remote = Remote { link, channels, claims: Claims::default(), starts: false };
         let pauses = Pauses::new(FIRST_PAUSE, LONGEST_PAUSE);
         let (session, hurry) = (Session { node: node.clone(), remote }, pauses.hurry.clone());

@@ -1,0 +1,265 @@
+//! `service`: leaving the node to the system's service manager.
+
+mod supervise;
+
+use std::io;
+use std::time::Duration;
+
+use envlink_api::{Environment, GetEnvironment, Verdict};
+use envlink_client::Client;
+use envlink_node::Config;
+use envlink_platform::service::{self, EndsAtLogout, Life, Manager};
+use envlink_platform::{Home, private};
+use envlink_policy::text::one_line;
+use envlink_policy::{Code, Error, Result, words};
+use serde_json::json;
+
+use crate::output::{self, Exit, Output};
+
+/// Longer than a node takes to drain, or to take up its stored work.
+const PATIENCE: Duration = Duration::from_secs(20);
+const PAUSE: Duration = Duration::from_millis(50);
+/// How the names of variables end that agents need, and that a service does not inherit.
+const LEFT_BEHIND: &[&str] = &["_API_KEY", "_AUTH_TOKEN", "_OAUTH_TOKEN", "HTTPS_PROXY"];
+
+#[derive(Debug, clap::Subcommand)]
+#[command(after_help = "Example:\n  envlink service install")]
+pub(crate) enum Service {
+    /// Start the node, and have it started again after every failure and reboot
+    #[command(
+        after_help = "Example:\n  envlink service install\n\nThe node gets this shell's PATH. Run this again when that has changed."
+    )]
+    Install {
+        /// Tie it to your login, which on macOS lets agents use the keychain
+        #[arg(long)]
+        while_logged_in: bool,
+        /// Print the service's definition, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Start it anew, to take up a changed config or a new version
+    #[command(
+        after_help = "Example:\n  envlink service restart\n\nRuns under way end as interrupted."
+    )]
+    Restart,
+    /// Stop it, and start it no more. Its key, links and records stay
+    #[command(after_help = "Example:\n  envlink service uninstall")]
+    Uninstall,
+    /// Run `serve` as a service manager would, for Windows' Task Scheduler
+    #[command(hide = true, after_help = "Example:\n  envlink service supervise --path 'C:\\bin'")]
+    Supervise {
+        /// The node's PATH
+        #[arg(long)]
+        path: String,
+    },
+}
+
+/// A home, and the manager that does or may run its node.
+struct Installation {
+    manager: Box<dyn Manager>,
+    home: Home,
+    client: Client,
+}
+
+impl Service {
+    pub(crate) async fn run(self, home: Home, client: Client, output: Output) -> Result<Exit> {
+        let installation = || Installation::of(&home, client);
+        match self {
+            Self::Install { while_logged_in, dry_run } => {
+                let life = if while_logged_in { Life::WhileLoggedIn } else { Life::BeyondLogout };
+                installation()?.install(life, dry_run, output).await
+            }
+            Self::Restart => installation()?.restart(output).await,
+            Self::Uninstall => installation()?.uninstall(output).await,
+            Self::Supervise { path } => supervise::run(&home, &path).map_err(failed),
+        }
+    }
+}
+
+/// How to get a node running in `home`.
+pub(super) fn how_to_start(home: &Home) -> String {
+    match service::manager().filter(|manager| manager.serves(home).is_ok_and(|it| it == Some(true)))
+    {
+        Some(manager) => {
+            format!(
+                "run `envlink service restart`; `{}` shows why it stopped",
+                manager.log_command(home)
+            )
+        }
+        None => "start it with `envlink service install`, or `envlink serve`".to_owned(),
+    }
+}
+
+impl Installation {
+    fn of(home: &Home, client: Client) -> Result<Self> {
+        let manager = service::manager().ok_or_else(|| {
+            Error::invalid("this machine has no systemd, launchd or Task Scheduler on the PATH")
+                .help("have `envlink serve` run by whatever keeps programs running here")
+        })?;
+        Ok(Self { manager, home: home.clone(), client })
+    }
+
+    async fn install(&self, life: Life, dry_run: bool, output: Output) -> Result<Exit> {
+        let (manager, file) = (self.manager.name(), self.manager.file());
+        let service = service::Service::for_home(&self.home, life).map_err(failed)?;
+        if dry_run {
+            let definition = self.manager.definition(&service);
+            let shown = json!({ "manager": manager, "file": file, "definition": definition });
+            return output.result(&shown, |_| definition.clone());
+        }
+
+        let was_installed = self.is_installed()?;
+        self.make_way(was_installed).await?;
+        if !self.home.path().exists() {
+            // The log of its first start goes there.
+            private::folder(self.home.path()).map_err(failed)?;
+        }
+        let ends_at_logout = self.manager.register(&service).map_err(|cause| {
+            if !was_installed {
+                // The manager did not take it, and it must not pass for installed.
+                let _ = std::fs::remove_file(file);
+            }
+            failed(cause)
+        })?;
+        let node = self.start().await?;
+
+        self.warn(life, ends_at_logout.as_ref());
+        let log = self.manager.log_command(&self.home);
+        let installed = json!({
+            "environmentId": node.environment_id, "label": node.label, "manager": manager,
+            "file": file, "outlivesLogout": ends_at_logout.is_none(), "logCommand": log,
+        });
+        output.result(&installed, |_| {
+            let life = ends_at_logout.map_or("also after you log out", |_| "until you log out");
+            format!(
+                "\"{}\" is running, and {manager} keeps it running, {life}. Its log: {log}\n\
+                 Next: `envlink doctor` checks this machine, `envlink invite` lets another in, \
+                 and `envlink link` takes another's invite.",
+                node.label
+            )
+        })
+    }
+
+    async fn restart(&self, output: Output) -> Result<Exit> {
+        if !self.is_installed()? {
+            return Err(
+                Error::invalid("no service is installed").help("run `envlink service install`")
+            );
+        }
+        self.make_way(true).await?;
+        let node = self.start().await?;
+        output.result(&node, |node| {
+            format!("\"{}\" is running envlink {}.", node.label, node.version)
+        })
+    }
+
+    async fn uninstall(&self, output: Output) -> Result<Exit> {
+        let removed = self.is_installed()?;
+        if removed {
+            self.manager.stop().and_then(|()| self.manager.unregister()).map_err(failed)?;
+        }
+        output.result(&json!({ "removed": removed, "home": self.home.path() }), |_| match removed {
+            true => format!(
+                "The service is removed. The node's key, links and records stay in {}.",
+                self.home.path().display()
+            ),
+            false => "No service is installed.".to_owned(),
+        })
+    }
+
+    /// Refuses a service that is another home's, or was written by hand.
+    fn is_installed(&self) -> Result<bool> {
+        match self.manager.serves(&self.home).map_err(failed)? {
+            Some(false) => Err(Error::invalid(format!(
+                "{} was not installed for the node in {}",
+                self.manager.file().display(),
+                self.home.path().display()
+            ))
+            .help("give the --home that it names; if you wrote it, stop and remove it yourself")),
+            ours => Ok(ours.is_some()),
+        }
+    }
+
+    /// Stops the service, and refuses a home in which a node would not start.
+    async fn make_way(&self, is_installed: bool) -> Result<()> {
+        // First, so that a slip in the config does not cost a node that runs.
+        Config::load(&self.home)?;
+        if is_installed {
+            self.manager.stop().map_err(failed)?;
+            self.until(|node| node.is_none().then_some(())).await;
+        }
+        if self.node().await.is_some() {
+            let message = format!("a node is already running in {}", self.home.path().display());
+            return Err(Error::invalid(message).help("end its `envlink serve`, and run this again"));
+        }
+        let findings = envlink_node::examine_stopped(&self.home).findings.into_iter();
+        // A node starts without its agents, and closes its own files to others.
+        let mut fatal = findings.filter(|finding| {
+            finding.verdict == Verdict::Problem
+                && finding.check != "provider"
+                && finding.code.as_deref() != Some("key_exposed")
+        });
+        fatal.next().map_or(Ok(()), |finding| {
+            Err(Error { help: finding.help, ..Error::invalid(finding.message) })
+        })
+    }
+
+    async fn start(&self) -> Result<Environment> {
+        self.manager.start().map_err(failed)?;
+        self.until(|node| node).await.ok_or_else(|| {
+            Error::new(
+                Code::NodeUnreachable,
+                "the service was started, and its node does not answer",
+            )
+            .help(format!("`{}` shows why", self.manager.log_command(&self.home)))
+        })
+    }
+
+    async fn node(&self) -> Option<Environment> {
+        self.client.call(GetEnvironment { environment: None }).await.ok()
+    }
+
+    async fn until<T>(&self, wanted: impl Fn(Option<Environment>) -> Option<T>) -> Option<T> {
+        let looking = async {
+            loop {
+                match wanted(self.node().await) {
+                    Some(found) => return found,
+                    None => tokio::time::sleep(PAUSE).await,
+                }
+            }
+        };
+        tokio::time::timeout(PATIENCE, looking).await.ok()
+    }
+
+    fn warn(&self, life: Life, ends_at_logout: Option<&EndsAtLogout>) {
+        let is_meant_to_stay = life == Life::BeyondLogout;
+        if let Some(EndsAtLogout(fix)) = ends_at_logout.filter(|_| is_meant_to_stay) {
+            output::attention("warning", &format!("the node will end when you log out; {fix}"));
+        }
+        if is_meant_to_stay && self.manager.name() == "launchd" {
+            let note = "an agent whose login is in the keychain, as Claude Code's is, may not reach \
+                        it from a background service; if so, install again with --while-logged-in";
+            output::attention("note", note);
+        }
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let names: Vec<_> = names
+            .filter(|name| LEFT_BEHIND.iter().any(|end| name.to_uppercase().ends_with(end)))
+            .collect();
+        if !names.is_empty() {
+            let note = format!(
+                "the service does not get {} from this shell; what an agent needs goes in `env` \
+                 under its [providers.NAME] in {}",
+                words::list(names, "or"),
+                self.home.config().display()
+            );
+            output::attention("note", &note);
+        }
+    }
+}
+
+fn failed(cause: io::Error) -> Error {
+    Error::invalid(one_line(&cause.to_string(), 500)).help(
+        "run this in a login of your own, and not through su or sudo; \
+         without a service manager, use `envlink serve`",
+    )
+}
