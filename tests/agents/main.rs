@@ -16,6 +16,7 @@ mod model;
 mod configuration;
 mod continuity;
 mod delegation;
+mod doctor;
 mod modes;
 mod secrets;
 mod sent;

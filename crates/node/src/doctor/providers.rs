@@ -8,17 +8,22 @@ use envlink_platform::Home;
 use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Asked, Code, Error, Offer, words};
 use envlink_providers::{Catalog, Provider, ToolServer};
+use tokio::sync::Semaphore;
 
 use crate::node::Node;
 use crate::{Config, HOME_VARIABLE};
 
 const CHECK: &str = "provider";
-/// How long a peer gets to try its agents. One of them gets half of this, unless its owner says more.
-pub(super) const PATIENCE: Duration = Duration::from_mins(1);
+/// An agent takes a core and hundreds of megabytes to start, and a crowd of them would time out.
+const AT_ONCE: usize = 2;
+/// How long a peer gets to try its agents: enough for all five to hang.
+pub(super) const PATIENCE: Duration = Duration::from_mins(2);
 
 pub(super) async fn all(node: &Node, actor: &Actor) -> Vec<Finding> {
     let seen = || node.catalog.iter().filter(|provider| actor.sees_provider(provider.id()));
+    let turns = Semaphore::new(AT_ONCE);
     let findings = seen().map(async |provider| {
+        let _turn = turns.acquire().await;
         let finding = match provider.check_available() {
             Ok(()) => examine(node, actor, provider).await,
             Err(error) => absent(&node.config, provider, error, matches!(actor, Actor::Owner)),
