@@ -109,6 +109,15 @@ fn a_link_is_called_and_not_taken_on_trust() {
     assert_has!(laptop.fails(4, "doctor --on box"), { "code": "link_unreachable" });
 }
 
+#[cfg(feature = "relay")]
+#[test]
+fn a_relay_that_does_not_answer_is_a_problem() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let config = format!("[relay]\nurl = 'http://{}'", silent.local_addr().unwrap());
+    let findings = doctor(&Machine::with_config("box", &config), 1, "");
+    assert_has!(about(&findings, "relay"), { "code": "relay_unreachable" });
+}
+
 #[test]
 fn a_node_that_cannot_start_is_examined_all_the_same() {
     let (mut machine, other) = (Machine::start("box"), Machine::start("other"));

@@ -71,6 +71,7 @@ async fn examine(node: &Node, who: &Credentials) -> Result<Vec<Finding>> {
                 files::store(home),
                 network::listener(node),
             ]);
+            findings.extend(network::relay(node));
         }
         findings.push(git());
         findings

@@ -24,11 +24,8 @@ pub(super) fn unreadable(text: &str, error: &toml::de::Error) -> Error {
     let message = error.message();
     let error = match message.split_once("; ") {
         _ if message.starts_with("unknown field") => unknown_key(message),
-        Some((problem, help)) => Error::invalid(problem).help(help),
-        None => {
-            let plain = |message: String, (from, to): &(&str, &str)| message.replace(from, to);
-            Error::invalid(PLAIN_WORDS.iter().fold(message.to_owned(), plain)).help(advice(line))
-        }
+        Some((problem, help)) => Error::invalid(plain(problem)).help(help),
+        None => Error::invalid(plain(message)).help(advice(line)),
     };
     on_line(number, error)
 }
@@ -67,6 +64,13 @@ fn names_in(message: &str) -> (&str, Vec<&str>) {
 fn is_top_level(key: &str) -> bool {
     let refusal = toml::from_str::<super::Config>("'?' = 0").err();
     refusal.is_some_and(|refusal| names_in(refusal.message()).1.contains(&key))
+}
+
+fn plain(message: &str) -> String {
+    if !message.starts_with("invalid ") {
+        return message.to_owned();
+    }
+    PLAIN_WORDS.iter().fold(message.to_owned(), |message, (from, to)| message.replace(from, to))
 }
 
 fn advice(line: &str) -> &'static str {

@@ -32,12 +32,20 @@ pub(super) fn listener(node: &Node) -> Finding {
         let message = format!("the node is on {bound}, which this machine no longer has");
         return Finding::problem("listen", "listen_failed", message, widen);
     }
-    if addresses.iter().all(Address::is_loopback) {
+    if addresses.iter().all(Address::is_loopback) && node.relay.is_none() {
         let message = format!("on {bound}, only this machine can connect");
         let help = if bound.ip().is_loopback() { widen } else { "connect it to a network".into() };
         return Finding::warning("listen", "listen_loopback", message, help);
     }
-    Finding::ok("listen", format!("others can connect at {}", words::list(addresses, "or")))
+    Finding::ok("listen", format!("it takes connections at {}", words::list(addresses, "and")))
+}
+
+pub(super) fn relay(node: &Node) -> Option<Finding> {
+    let (relay, settings) = node.relay.as_ref().zip(node.config.relay.as_ref())?;
+    Some(match relay.trouble() {
+        Some(error) => Finding::failed("relay", "relay_unreachable", error),
+        None => Finding::ok("relay", format!("it is connected to {}", settings.url)),
+    })
 }
 
 /// Calls every link, since what was last known of it may be what the owner doubts.
