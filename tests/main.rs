@@ -44,6 +44,7 @@ mod restoring;
 mod running;
 mod service;
 mod stopping;
+mod stored;
 mod strangers;
 mod tools;
 mod versions;
