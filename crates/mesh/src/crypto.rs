@@ -1,6 +1,6 @@
 //! Randomness and hashing, from the library that also does the TLS.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
 use data_encoding::HEXLOWER;
@@ -23,13 +23,12 @@ pub fn fingerprint(text: impl AsRef<[u8]>) -> String {
     HEXLOWER.encode(&sha256(text.as_ref()))
 }
 
-/// Copies a stream, and returns its length and its [`fingerprint`].
-pub fn copy_and_fingerprint(from: impl Read, to: &mut impl Write) -> io::Result<(u64, String)> {
+/// The length of a stream, and its [`fingerprint`].
+pub fn measure(from: impl Read) -> io::Result<(u64, String)> {
     let (mut from, mut hash, mut length) =
         (BufReader::with_capacity(1 << 16, from), Context::new(&SHA256), 0);
     while let piece @ [_, ..] = from.fill_buf()? {
         hash.update(piece);
-        to.write_all(piece)?;
         let read = piece.len();
         from.consume(read);
         length += read as u64;

@@ -8,13 +8,15 @@ pub(crate) mod transfer;
 
 use std::fs;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use collect::{Collected, collect};
 use envlink_lifecycle::{Attachment, Position};
+use envlink_mesh::crypto::{measure, random};
 use envlink_platform::private;
-use envlink_policy::{Code, EnvironmentId, Error, Result, ThreadId, limits};
+use envlink_policy::{AttachmentId, Code, EnvironmentId, Error, Result, ThreadId, limits};
+use tempfile::TempPath;
 
 use crate::node::Node;
 use crate::step::{Effect, Step};
@@ -32,11 +34,20 @@ pub(crate) fn staged(node: &Node, machine: &EnvironmentId, attachment: &Attachme
     staging(node, machine).join(attachment.id.as_str())
 }
 
-/// The path at which to stage a file of this machine's own.
-pub(crate) fn stage_here(node: &Node, attachment: &Attachment) -> Result<PathBuf> {
-    let here = &node.host.environment_id;
-    make_room(&staging(node, here), usize::MAX, u64::MAX).map_err(disk_failure)?;
-    Ok(staged(node, here, attachment))
+/// Stages a file of this machine's own, which `fill` writes. It is removed when its path is dropped.
+pub(crate) fn stage(
+    node: &Node,
+    name: String,
+    fill: impl FnOnce(&mut fs::File) -> Result<()>,
+) -> Result<(Attachment, TempPath)> {
+    let (folder, id) = (staging(node, &node.host.environment_id), AttachmentId::from(random()?));
+    make_room(&folder, usize::MAX, u64::MAX).map_err(disk_failure)?;
+    let path = TempPath::try_from_path(folder.join(id.as_str())).map_err(disk_failure)?;
+    let mut file = private::file(&path).map_err(disk_failure)?;
+    fill(&mut file)?;
+    file.sync_all().and_then(|()| private::sync_folder_of(&path)).map_err(disk_failure)?;
+    let (size, sha256) = fs::File::open(&path).and_then(measure).map_err(disk_failure)?;
+    Ok((Attachment { id, name, size, sha256 }, path))
 }
 
 /// A file with no name, on the home's disk: the system's temporary folder may be in memory.
@@ -80,7 +91,7 @@ pub(crate) fn discard(step: &mut Step<'_>, from: &EnvironmentId, attachments: &[
 
 /// Makes a staging folder, and clears out what is stale and all but the newest `count` files, or as many
 /// of them as fit in `bytes`.
-fn make_room(folder: &std::path::Path, count: usize, bytes: u64) -> io::Result<()> {
+fn make_room(folder: &Path, count: usize, bytes: u64) -> io::Result<()> {
     private::folder(folder)?;
     let facts = |entry: fs::DirEntry| {
         let file = entry.metadata().ok()?;

@@ -4,12 +4,12 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use envlink_lifecycle::Attachment;
-use envlink_mesh::crypto::{copy_and_fingerprint, random};
-use envlink_platform::{files, private, real_path};
+use envlink_platform::{files, real_path};
 use envlink_policy::text::quoted;
 use envlink_policy::{Actor, Code, Error, Result, limits};
+use tempfile::TempPath;
 
-use super::{blocking, disk_failure, stage_here, staged};
+use super::{blocking, disk_failure, stage, staged};
 use crate::credentials::Credentials;
 use crate::node::Node;
 
@@ -20,7 +20,6 @@ pub(crate) struct Collected(Vec<(Attachment, PathBuf)>);
 pub(crate) async fn collect(
     node: &Node,
     who: &Credentials,
-
     paths: Vec<PathBuf>,
 ) -> Result<Collected> {
     if paths.is_empty() {
@@ -40,13 +39,15 @@ pub(crate) async fn collect(
     });
     let (sources, node): (Vec<_>, _) = (sources.await?, node.clone());
     blocking(move || {
-        let mut collected = Collected::default();
-        for (typed, source) in sources {
-            let attachment =
-                stage(&node, &typed, &source).inspect_err(|_| collected.remove(&node))?;
-            collected.0.push((attachment, source));
-        }
-        Ok(collected)
+        let copy =
+            |(typed, source): (PathBuf, PathBuf)| Ok((copy(&node, &typed, &source)?, source));
+        let copies: Vec<_> = sources.into_iter().map(copy).collect::<Result<_>>()?;
+        // From here on they may be an order's, and have to outlast a caller that hangs up.
+        let keep = |((attachment, mut path), source): ((_, TempPath), _)| {
+            path.disable_cleanup(true);
+            (attachment, source)
+        };
+        Ok(Collected(copies.into_iter().map(keep).collect()))
     })
     .await
 }
@@ -67,13 +68,7 @@ impl Collected {
             Ok(made) => made.order_id.is_some(),
             Err(error) => error.code == Code::OrchestrationError,
         };
-        if !is_needed {
-            self.remove(node);
-        }
-    }
-
-    fn remove(&self, node: &Node) {
-        for (attachment, _) in &self.0 {
+        for (attachment, _) in self.0.iter().filter(|_| !is_needed) {
             // It may be with its thread already. One that stays is cleared out when it is stale.
             let _ = std::fs::remove_file(staged(node, &node.host.environment_id, attachment));
         }
@@ -94,7 +89,7 @@ fn check(node: &Node, actor: &Actor, source: &Path) -> Result<()> {
     Ok(())
 }
 
-fn stage(node: &Node, typed: &Path, source: &Path) -> Result<Attachment> {
+fn copy(node: &Node, typed: &Path, source: &Path) -> Result<(Attachment, TempPath)> {
     let shown = quoted(&typed.to_string_lossy());
     let file = files::open_exactly(source).map_err(|cause| {
         Error::invalid(format!("cannot attach {shown}: {cause}"))
@@ -109,26 +104,10 @@ fn stage(node: &Node, typed: &Path, source: &Path) -> Result<Attachment> {
     };
     check_size(file.metadata().map_err(disk_failure)?.len())?;
 
-    let name = typed
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .chars()
-        .take(limits::NAME.max)
-        .collect();
-    let mut attachment = Attachment { id: random()?.into(), name, size: 0, sha256: String::new() };
-    let path = stage_here(node, &attachment)?;
-    let copy = || {
-        let mut copy = private::file(&path)?;
+    let name = typed.file_name().unwrap_or_default().to_string_lossy();
+    stage(node, name.chars().take(limits::NAME.max).collect(), |copy| {
         // The file may still be growing.
-        let copied =
-            copy_and_fingerprint(file.take(limits::ATTACHMENT_BYTES.max as u64 + 1), &mut copy)?;
-        copy.sync_all().and_then(|()| private::sync_folder_of(&path)).map(|()| copied)
-    };
-    let copied = copy()
-        .map_err(disk_failure)
-        .and_then(|(size, sha256)| check_size(size).map(|()| (size, sha256)));
-    (attachment.size, attachment.sha256) =
-        copied.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
-    Ok(attachment)
+        let mut most = file.take(limits::ATTACHMENT_BYTES.max as u64 + 1);
+        check_size(std::io::copy(&mut most, copy).map_err(disk_failure)?)
+    })
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use envlink_api::{Upload, Uploaded};
 use envlink_lifecycle::Attachment;
-use envlink_mesh::crypto::copy_and_fingerprint;
+use envlink_mesh::crypto::measure;
 use envlink_platform::private;
 use envlink_policy::{Error, Result, limits};
 
@@ -99,9 +99,7 @@ fn store_piece(
     }
     file.sync_all()?;
     drop(file);
-    if copy_and_fingerprint(File::open(&part)?, &mut io::sink())?
-        != (attachment.size, attachment.sha256.clone())
-    {
+    if measure(File::open(&part)?)? != (attachment.size, attachment.sha256.clone()) {
         return fs::remove_file(&part).map(|()| None);
     }
     fs::rename(&part, path)?;

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use envlink_api::{Acknowledged, CodeOffered, ImportCode, OfferCode};
 use envlink_lifecycle::{Attachment, Brief, Isolation, Source};
-use envlink_mesh::crypto::{copy_and_fingerprint, random};
-use envlink_platform::private;
-use envlink_policy::{Actor, Error, ObjectId, Relation, Result};
+use envlink_policy::{Actor, ObjectId, Relation, Result};
 use envlink_worktree::Checkout;
+use tempfile::TempPath;
 
 use super::inbound;
-use crate::attachments::{self, blocking, disk_failure};
+use crate::attachments::{self, blocking};
 use crate::credentials::Credentials;
 use crate::links::Remote;
 use crate::lookup::{self, Route};
@@ -133,21 +132,15 @@ pub(crate) async fn ship(
 
     if let Some((base, checkout)) = parcel {
         known.retain(|commit| commits.contains(commit));
-        let pack = if known.contains(&base) {
-            None
-        } else {
-            Some(pack(node, checkout, base, known).await?)
+        let (pack, _file) = match known.contains(&base) {
+            true => (None, None),
+            false => Some(pack(node, checkout, base, known).await?).unzip(),
         };
-        let import = ImportCode { brief: brief.clone(), pack: pack.clone() };
-        let imported = match to {
-            Destination::Here(who) => inbound::import(node, who, import).await,
-            Destination::Link(remote) => upload(node, remote, import).await,
+        let import = ImportCode { brief: brief.clone(), pack };
+        match to {
+            Destination::Here(who) => inbound::import(node, who, import).await?,
+            Destination::Link(remote) => upload(node, remote, import).await?,
         };
-        // One that stays is cleared out when it is stale.
-        let _ = pack.map(|pack| {
-            std::fs::remove_file(attachments::staged(node, &node.host.environment_id, &pack))
-        });
-        imported?;
     }
     let remark = "The project's folder differs from your working tree, and the task sees the folder as it is. \
                   With a worktree it would see your tree.";
@@ -167,27 +160,10 @@ async fn pack(
     checkout: Checkout,
     base: ObjectId,
     known: Vec<ObjectId>,
-) -> Result<Attachment> {
+) -> Result<(Attachment, TempPath)> {
     let node = node.clone();
-    blocking(move || {
-        let mut pack = Attachment {
-            id: random()?.into(),
-            name: "pack".into(),
-            size: 0,
-            sha256: String::new(),
-        };
-        let path = attachments::stage_here(&node, &pack)?;
-        let written = checkout
-            .pack(&base, &known, &mut private::file(&path).map_err(disk_failure)?)
-            .and_then(|()| {
-                std::fs::File::open(&path)
-                    .and_then(|file| copy_and_fingerprint(file, &mut std::io::sink()))
-                    .map_err(disk_failure)
-            });
-        (pack.size, pack.sha256) =
-            written.inspect_err(|_: &Error| drop(std::fs::remove_file(&path)))?;
-        tracing::info!(bytes = pack.size, "packed the code for a task");
-        Ok(pack)
-    })
-    .await
+    let fill = move |file: &mut _| checkout.pack(&base, &known, file);
+    let (pack, path) = blocking(move || attachments::stage(&node, "pack".into(), fill)).await?;
+    tracing::info!(bytes = pack.size, "packed the code for a task");
+    Ok((pack, path))
 }
