@@ -22,12 +22,11 @@ impl Catalog {
         built_in.retain(|id| !configured.contains_key(id));
 
         let unconfigured = built_in.into_iter().map(|id| (id, Settings::default()));
-        configured
-            .into_iter()
-            .chain(unconfigured)
-            .map(|(id, settings)| Provider::new(id, settings, home).map(Arc::new))
-            .collect::<Result<_>>()
-            .map(Self)
+        let providers = configured.into_iter().chain(unconfigured);
+        let providers = providers.map(|(id, settings)| Provider::new(id, settings, home));
+        #[cfg(feature = "nothing")]
+        let providers = providers.chain([crate::nothing::provider(home)]);
+        providers.map(|provider| provider.map(Arc::new)).collect::<Result<_>>().map(Self)
     }
 
     pub fn get(&self, id: &ProviderId) -> Option<&Arc<Provider>> {

@@ -18,6 +18,8 @@ mod exchange;
 mod failure;
 mod folder;
 mod judge;
+#[cfg(feature = "nothing")]
+mod nothing;
 mod process;
 mod provider;
 mod reply;

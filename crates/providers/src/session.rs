@@ -25,6 +25,10 @@ impl Session {
 
     /// Runs one turn to its end. The future must be polled to completion: stop it with the reins.
     pub async fn run(&mut self, provider: &Arc<Provider>, mut turn: Turn, reins: Reins) -> Ending {
+        #[cfg(feature = "nothing")]
+        if provider.id.as_str() == crate::nothing::NAME {
+            return Ending::Completed { exit_code: None };
+        }
         let Some(driver) = provider.driver else {
             self.close().await;
             return shell::run(provider, &self.processes, &turn, &reins).await;

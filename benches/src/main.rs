@@ -1,0 +1,37 @@
+//! Measures envlink and its peers on loopback, in turns within one run. `benches/run` builds and starts it.
+
+mod a2a;
+mod cases;
+mod measure;
+mod node;
+mod process;
+mod ssh;
+
+use std::path::PathBuf;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// What every case needs.
+struct Bench {
+    /// A release build with the provider `nothing`.
+    envlink: PathBuf,
+    folder: tempfile::TempDir,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result {
+    let mut arguments = std::env::args().skip(1);
+    let envlink =
+        std::path::absolute(arguments.next().ok_or("usage: envlink-bench ENVLINK CASE...")?)?;
+    for case in arguments {
+        let bench = Bench { envlink: envlink.clone(), folder: tempfile::tempdir()? };
+        match case.as_str() {
+            "delegation" => cases::delegation(&bench).await?,
+            "commands" => cases::commands(&bench).await?,
+            "memory" => cases::memory(&bench).await?,
+            "scale" => cases::scale(&bench).await?,
+            _ => return Err(format!("there is no case {case:?}").into()),
+        }
+    }
+    Ok(())
+}

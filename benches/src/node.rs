@@ -1,0 +1,85 @@
+//! envlink's nodes, and the calls that are timed on them.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+
+use envlink_api::{Caller, Delegate, Task, WaitTasks};
+use envlink_client::Client;
+use envlink_lifecycle::{Brief, Status};
+use envlink_platform::Home;
+
+use crate::process::{Server, output};
+use crate::{Bench, Result};
+
+pub(crate) struct Node {
+    pub(crate) client: Client,
+    envlink: PathBuf,
+    home: PathBuf,
+    pub(crate) server: Option<Server>,
+}
+
+/// "laptop", and the "box" that it is linked to with full access. `name` keeps pairs apart.
+pub(crate) fn linked(bench: &Bench, name: &str) -> Result<(Node, Node)> {
+    let (laptop, target) = (Node::new(bench, name, "laptop")?, Node::new(bench, name, "box")?);
+    let project = bench.folder.path().join(name).join("app");
+    fs::create_dir(&project)?;
+    output(target.command().args(["project", "add"]).arg(project))?;
+    let invite = output(target.command().args(["invite", "--access", "full-access"]))?;
+    output(laptop.command().args(["link", &invite]))?;
+    Ok((laptop, target))
+}
+
+impl Node {
+    fn new(bench: &Bench, pair: &str, label: &str) -> Result<Self> {
+        let home = bench.folder.path().join(pair).join(label);
+        fs::create_dir_all(&home)?;
+        fs::write(home.join("config.toml"), format!("label = '{label}'\nlisten = '127.0.0.1:0'"))?;
+        let client = Client::new(Home::at(&home)?, Caller::default());
+        let mut node = Self { client, envlink: bench.envlink.clone(), home, server: None };
+        node.serve()?;
+        Ok(node)
+    }
+
+    /// Returns once the node takes calls. It logs what it usually does, to a file.
+    pub(crate) fn serve(&mut self) -> Result {
+        let log = File::create(self.home.join("node.log"))?;
+        let mut server = Server::start(self.command().args(["serve", "--json"]).stderr(log))?;
+        if !server.first_line()?.contains("listen") {
+            return Err(format!("the node in {} did not start", self.home.display()).into());
+        }
+        self.server = Some(server);
+        Ok(())
+    }
+
+    pub(crate) fn memory(&self, field: &str) -> Result<f64> {
+        self.server.as_ref().ok_or("the node is down")?.memory(field)
+    }
+
+    /// `envlink` for this node, outside any repository and with no agent to be found.
+    pub(crate) fn command(&self) -> Command {
+        let mut command = Command::new(&self.envlink);
+        command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", &self.home);
+        command.env("ENVLINK_HOME", &self.home).current_dir(&self.home);
+        command
+    }
+}
+
+pub(crate) async fn delegate(client: &Client, provider: &str, message: &str) -> Result<Task> {
+    let (project, provider) = (Some("app".into()), Some(provider.into()));
+    let brief = Brief { message: message.into(), project, provider, ..Brief::default() };
+    let environment = Some("box".into());
+    let request =
+        Delegate { environment, brief, key: None, fail_if_unreachable: false, files: Vec::new() };
+    Ok(client.call(request).await?)
+}
+
+/// From the call to the result, stored and returned.
+pub(crate) async fn round_trip(client: &Client, message: &str) -> Result<Task> {
+    let mut task = delegate(client, "nothing", message).await?;
+    if !task.status.is_final() {
+        let wait = WaitTasks { tasks: vec![task.task_id.to_string()], any: false, timeout: None };
+        task = client.call(wait).await?.tasks.pop().ok_or("the task is gone")?;
+    }
+    if task.status == Status::Completed { Ok(task) } else { Err(format!("{task:?}").into()) }
+}

@@ -1,0 +1,63 @@
+//! An OpenSSH server with keys of its own, and a master connection to it.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::process::{Server, output};
+use crate::{Bench, Result};
+
+pub(crate) struct Ssh {
+    config: PathBuf,
+    /// The master goes before its server.
+    _processes: [Server; 2],
+}
+
+impl Ssh {
+    pub(crate) fn start(bench: &Bench) -> Result<Self> {
+        let folder = bench.folder.path();
+        for key in ["host", "user"] {
+            output(
+                Command::new("ssh-keygen")
+                    .args(["-q", "-t", "ed25519", "-N", "", "-f"])
+                    .arg(folder.join(key)),
+            )?;
+        }
+        let (port, at) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(), folder.display());
+        // With a home of its own, the shell reads none of the user's start-up files.
+        let server = format!(
+            "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\n\
+             AuthenticationMethods publickey\nStrictModes no\nPidFile none\nPermitUserRC no\nSetEnv HOME={at}\n"
+        );
+        let client = format!(
+            "HostName 127.0.0.1\nPort {port}\nIdentityFile {at}/user\nIdentitiesOnly yes\nIdentityAgent none\n\
+             UserKnownHostsFile {at}/known\nStrictHostKeyChecking accept-new\nBatchMode yes\nLogLevel error\n\
+             ConnectionAttempts 10\nControlPath {at}/master\n"
+        );
+        let config = folder.join("ssh_config");
+        fs::write(folder.join("sshd_config"), server)?;
+        fs::write(&config, client)?;
+
+        let server = Server::start(
+            Command::new("/usr/sbin/sshd").args(["-D", "-f"]).arg(folder.join("sshd_config")),
+        )?;
+        let master =
+            Server::start(Command::new("ssh").arg("-F").arg(&config).args(["-M", "-N", "box"]))?;
+        let is_up = |_| {
+            std::thread::sleep(Duration::from_millis(100));
+            folder.join("master").exists()
+        };
+        match (0..150).any(is_up) {
+            true => Ok(Self { config, _processes: [master, server] }),
+            false => Err("ssh did not connect".into()),
+        }
+    }
+
+    pub(crate) fn command(&self, line: &str) -> Command {
+        let mut command = Command::new("ssh");
+        command.arg("-F").arg(&self.config).args(["box", line]);
+        command
+    }
+}
