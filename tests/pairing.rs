@@ -100,11 +100,15 @@ fn a_used_invite_works_for_nobody_and_leaves_the_link_alone() {
 fn of_two_machines_that_redeem_one_invite_at_once_one_is_linked() {
     let (one, other, target) =
         (Machine::start("one"), Machine::start("other"), Machine::start("box"));
-    let link = format!("link {}", target.invite("--access auto"));
-    let mut statuses = [one.spawn(&link), other.spawn(&link)].map(|link| link.finish().status);
-    statuses.sort();
-    assert_eq!(statuses, [Some(0), Some(3)]);
-    assert_eq!(list(&target.json("links")["grants"]).len(), 1);
+    let link = format!("link {} --grant auto", target.invite("--access auto --mutual"));
+    let mut ends = [&one, &other].map(|it| (it, it.spawn(&link))).map(|(it, link)| (it, link.finish()));
+    ends.sort_by_key(|(_, end)| end.status);
+    let [(winner, won), (loser, lost)] = ends;
+    won.exited(0);
+    assert_says!(lost.exited(3).stderr, "this invite has already been used");
+    assert_has!(loser.json("links"), { "links": [], "grants": [] });
+    let only = json!([{ "environmentId": winner.id() }]);
+    assert_has!(target.json("links"), { "links": only, "grants": only });
 }
 
 #[test]
