@@ -159,10 +159,14 @@ fn nothing_is_installed_where_it_would_not_run() {
 }
 
 #[test]
-fn a_running_service_is_left_alone_for_a_mistyped_config_or_another_home() {
+fn a_running_service_is_left_alone_for_a_mistyped_config_another_home_or_its_own_task() {
     let machine = Managed::by(SYSTEMD);
     machine.ok("service install");
     machine.calls();
+    for action in ["install", "restart", "uninstall"] {
+        let task = format!("run --provider shell --mode full-access '{ENVLINK} service {action}'");
+        assert_says!(machine.run(&task).exited(1).stderr, "cannot stop its own node");
+    }
     machine.configure("max_runtime_mode = 'atuo'");
     for action in ["install", "restart"] {
         assert_says!(machine.fails(2, &format!("service {action}"))["message"], "line 1");

@@ -5,7 +5,7 @@ mod supervise;
 use std::io;
 use std::time::Duration;
 
-use envlink_api::{Environment, GetEnvironment, Verdict};
+use envlink_api::{Environment, GetCapabilities, GetEnvironment, Verdict};
 use envlink_client::Client;
 use envlink_node::Config;
 use envlink_platform::service::{self, EndsAtLogout, Life, Manager};
@@ -156,7 +156,8 @@ impl Installation {
     async fn uninstall(&self, output: Output) -> Result<Exit> {
         let removed = self.is_installed()?;
         if removed {
-            self.manager.stop().and_then(|()| self.manager.unregister()).map_err(failed)?;
+            self.stop().await?;
+            self.manager.unregister().map_err(failed)?;
         }
         output.result(&json!({ "removed": removed, "home": self.home.path() }), |_| match removed {
             true => format!(
@@ -185,7 +186,7 @@ impl Installation {
         // First, so that a slip in the config does not cost a node that runs.
         Config::load(&self.home)?;
         if is_installed {
-            self.manager.stop().map_err(failed)?;
+            self.stop().await?;
             self.until(|node| node.is_none().then_some(())).await;
         }
         if self.node().await.is_some() {
@@ -202,6 +203,16 @@ impl Installation {
         fatal.next().map_or(Ok(()), |finding| {
             Err(Error { help: finding.help, ..Error::invalid(finding.message) })
         })
+    }
+
+    async fn stop(&self) -> Result<()> {
+        let caller = self.client.call(GetCapabilities { environment: None }).await;
+        if caller.is_ok_and(|caller| caller.parent_thread_id.is_some()) {
+            let message =
+                "a task cannot stop its own node: it would end too, and leave the node down";
+            return Err(Error::denied(message).help("run this in a terminal, or over ssh"));
+        }
+        self.manager.stop().map_err(failed)
     }
 
     async fn start(&self) -> Result<Environment> {
