@@ -128,3 +128,8 @@ enums! {
     LinkStatus { Reachable, Unreachable, Revoked, Expired }
     GrantStatus { Active, Revoked, Expired }
 }
+
+/// An address as it is shown: one on a relay, without its long key.
+pub fn brief_address(address: &str) -> &str {
+    address.split_once('@').map_or(address, |(_, url)| url)
+}

@@ -7,6 +7,7 @@
 //! This crate is internal to envlink and has no stable API.
 
 mod actor;
+mod allowance;
 mod ceiling;
 pub mod duration;
 mod error;

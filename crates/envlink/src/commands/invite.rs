@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use envlink_api::{CreateInvite, Invitation};
+use envlink_api::{CreateInvite, Invitation, brief_address};
 use envlink_client::Client;
-use envlink_policy::{Access, Answerer, Grant, Result, Sight, duration, words};
+use envlink_policy::{Access, Grant, Result, duration, words};
 
-use super::links::brief;
 use crate::args::grant::GrantOptions;
 use crate::output::{self, Exit, Output};
 use crate::table::when;
@@ -51,7 +50,7 @@ fn explain(
     format!(
         "Whoever redeems this invite gets {} access to this machine, at {}:\n{}It works once and expires {}. On the other machine, pass it to `envlink link`{back}.",
         grant.access,
-        words::list(addresses.iter().map(|address| brief(address)), "or"),
+        words::list(addresses.iter().map(|address| brief_address(address)), "or"),
         points.map(|point| format!("  - {point}\n")).collect::<String>(),
         when(*expires_at),
     )
@@ -59,46 +58,6 @@ fn explain(
 
 /// What a grant allows, in plain words.
 pub(super) fn allowances(grant: &Grant) -> Vec<String> {
-    let may = match grant.access {
-        Access::ReadOnly => "They can look, and start or change nothing.",
-        Access::ApprovalRequired => {
-            "Their tasks read files in their folder. Edits and commands wait for approval."
-        }
-        Access::AutoAcceptEdits => {
-            "Their tasks read and edit files in their folder. Commands wait for approval."
-        }
-        Access::Auto => {
-            "Their tasks edit files, and run the commands that the agent's own reviewer passes, as your user."
-        }
-        Access::FullAccess => {
-            "Their tasks run any command without asking, and can do whatever your user can."
-        }
-    };
-    let projects = grant
-        .projects
-        .as_ref()
-        .map_or("all, present and future".into(), |names| words::list(names, "and"));
-    let providers =
-        grant.providers.as_ref().map_or("all".into(), |names| words::list(names, "and"));
-    let starts = grant.access != Access::ReadOnly;
-    let approvals = match grant.approvals {
-        Answerer::Here => "Only you answer their approvals, on this machine.",
-        Answerer::Caller => {
-            "They answer their own approvals, so that person can approve anything, any command included."
-        }
-    };
-    [
-        Some(may.to_owned()),
-        Some(format!("Projects: {projects}.")),
-        starts.then(|| format!("Providers: {providers}. Agents run on this machine's accounts, so you pay for them.")),
-        (starts && grant.access != Access::FullAccess).then(|| approvals.to_owned()),
-        (grant.see == Sight::All).then(|| "They can read every thread in those projects, yours too.".to_owned()),
-        grant.onward.then(|| "Their threads can use this machine's links to others.".to_owned()),
-        grant.worktree_only.then(|| "They stay out of your checkouts.".to_owned()),
-        grant.new_repos.then(|| "They can bring any repository, and work on it in a worktree.".to_owned()),
-        grant.expires_at.map(|expiry| format!("If it were redeemed now, the access would end {}.", when(expiry))),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    let end = |expiry| format!("If it were redeemed now, the access would end {}.", when(expiry));
+    grant.allowances().into_iter().chain(grant.expires_at.map(end)).collect()
 }

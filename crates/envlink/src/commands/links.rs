@@ -2,6 +2,7 @@
 
 use envlink_api::{
     ChangeGrant, DeleteLink, GrantStatus, Linked, Links, ListLinks, RedeemInvite, RevokeGrant,
+    brief_address,
 };
 use envlink_client::Client;
 use envlink_policy::{Answerer, Error, GrantChange, Label, Result};
@@ -161,14 +162,13 @@ pub(super) fn link_table(links: &[envlink_api::Link]) -> String {
             format!("{}{expiry}", link.access),
             when(link.last_reached_at),
             or_dash(link.route.as_ref().map(|route| format!("{} via {}", route.kind, route.via))),
-            link.addresses.iter().map(|address| brief(address)).collect::<Vec<_>>().join(", "),
+            link.addresses
+                .iter()
+                .map(|address| brief_address(address))
+                .collect::<Vec<_>>()
+                .join(", "),
         ]
     });
     let empty = "No links to other machines. `envlink link` makes one from an invite.\n";
     table(["LINK TO", "ID", "STATUS", "ACCESS", "REACHED", "ROUTE", "ADDRESSES"], rows, empty)
-}
-
-/// An address on a relay, without its long key.
-pub(super) fn brief(address: &str) -> &str {
-    address.split_once('@').map_or(address, |(_, url)| url)
 }

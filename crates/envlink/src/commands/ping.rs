@@ -1,10 +1,9 @@
 //! `ping`.
 
-use envlink_api::Probe;
+use envlink_api::{Probe, brief_address};
 use envlink_client::Client;
 use envlink_policy::Result;
 
-use super::links::brief;
 use crate::output::{self, Exit, Output};
 use crate::table::{or_dash, table};
 
@@ -29,7 +28,7 @@ impl Ping {
 }
 
 fn row(probe: &Probe) -> [String; 3] {
-    let address = brief(&probe.address);
+    let address = brief_address(&probe.address);
     let route = probe.route.as_ref().map(|route| match route.via == address {
         true => route.kind.to_string(),
         false => format!("{} via {}", route.kind, route.via),
