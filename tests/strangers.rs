@@ -79,6 +79,19 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
         ),
         ("Subscribe", first(peer, peer.call(subscription()))),
         (
+            "ReadThreadEnd",
+            peer.call(ReadThreadEnd {
+                environment: None,
+                thread: thread(),
+                through_position: None,
+            })
+            .err(),
+        ),
+        (
+            "WatchThreads",
+            first(peer, peer.call(WatchThreads { environment: None, page: Page::default() })),
+        ),
+        (
             "Upload",
             peer.call(Upload { attachment, offset: 0, bytes: vec![], is_code: false }).err(),
         ),
@@ -102,7 +115,7 @@ fn assert_gets_nothing(peer: &Peer, target: &Machine, thread: &str) {
     let services = files
         .iter()
         .flat_map(|file| &file.service)
-        .filter(|service| service.name() != "ControlService");
+        .filter(|service| !["ControlService", "OverviewService"].contains(&service.name()));
     let mut served: Vec<_> = services
         .flat_map(|service| &service.method)
         .map(|method| (method.name(), Some(Code::LinkRevoked)))
@@ -178,6 +191,8 @@ fn a_revoked_link_gets_nothing_on_the_connection_that_it_still_has() {
 fn the_control_service_is_not_on_the_peer_port() {
     let (_target, guest, _) = box_with_guest();
     let headers = Headers::peer(&guest.token, Claims::default());
+    let overview = guest.block_on(WatchOverview {}.send(guest.channel.clone(), headers.clone()));
+    assert!(matches!(overview, Err(status::Failure::Unreadable)));
     let answer = guest.block_on(GetStatus {}.send(guest.channel.clone(), headers));
     assert!(matches!(answer, Err(status::Failure::Unreadable)), "{answer:?}");
 }

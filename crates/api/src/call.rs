@@ -3,6 +3,7 @@
 use envlink_lifecycle::Approval;
 use envlink_proto::v1::control_service_client::ControlServiceClient;
 use envlink_proto::v1::environment_service_client::EnvironmentServiceClient;
+use envlink_proto::v1::overview_service_client::OverviewServiceClient;
 use envlink_proto::v1::peer_service_client::PeerServiceClient;
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -80,10 +81,18 @@ calls! {
         PreviewStart => preview_start -> one Preview;
         ListThreads => list_threads -> one Threads;
         ReadThread => read_thread -> one Transcript;
+        WatchThreads => watch_threads -> many Threads;
+        ReadThreadEnd => read_thread_end -> one Transcript;
         FollowThread => follow_thread -> many Transcript;
         WaitThread => wait_thread -> one Waited;
         ConfigureThread => configure_thread -> one Thread;
         AnswerApproval => answer_approval -> one Approval;
+    }
+    OverviewServiceClient {
+        WatchOverview => watch_overview -> many Overview;
+        GetThreadTasks => get_thread_tasks -> one ThreadTasks;
+        ListRemoteTasks => list_remote_tasks -> one RemoteTasks;
+        SearchAudit => search_audit -> one AuditLog;
     }
     PeerServiceClient {
         Deliver => deliver -> one Answers;

@@ -28,6 +28,12 @@ messages! {
         after_position: Position,
         limit: Option<u32>,
     }
+    WatchThreads = v1::WatchThreadsRequest { environment: Option<String>, page: Page }
+    ReadThreadEnd = v1::ReadThreadEndRequest {
+        environment: Option<String>,
+        thread: String,
+        through_position: Option<Position>,
+    }
     FollowThread = v1::FollowThreadRequest {
         environment: Option<String>,
         thread: String,

@@ -142,15 +142,19 @@ pub(crate) fn watch(
         loop {
             let open = node.act(&who, |step, asker| {
                 asker.actor.owner("list approvals")?;
-                pending(step, &asker.actor)
+                list(step, &asker.actor)
             }).await?;
-            let open = Approvals { approvals: open.into_iter().map(|open| open.approval).collect() };
+            let open = Approvals { approvals: open };
             if told.replace(open.clone()).as_ref() != Some(&open) {
                 yield open;
             }
             changes.changed().await;
         }
     }
+}
+
+pub(crate) fn list(step: &Step<'_>, actor: &Actor) -> Result<Vec<Approval>> {
+    Ok(pending(step, actor)?.into_iter().map(|open| open.approval).collect())
 }
 
 /// The open approvals that `actor` may know of, oldest first.

@@ -3,6 +3,7 @@
 mod conventions;
 mod handlers;
 mod routed;
+mod watched;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use envlink_mesh::{KEEPALIVE, Listener, Tagged, oauth};
 use envlink_platform::socket;
 use envlink_proto::v1::control_service_server::ControlServiceServer;
 use envlink_proto::v1::environment_service_server::EnvironmentServiceServer;
+use envlink_proto::v1::overview_service_server::OverviewServiceServer;
 use envlink_proto::v1::peer_service_server::PeerServiceServer;
 use futures::TryStreamExt;
 pub(crate) use routed::{follow_thread, read_thread, wait_thread};
@@ -29,6 +31,7 @@ pub(crate) async fn serve_control(node: Node, listener: socket::Listener) {
     let control =
         ControlServiceServer::new(node.clone()).max_decoding_message_size(LARGEST_MESSAGE);
     let routes = Routes::new(control).add_service(EnvironmentServiceServer::new(node.clone()));
+    let routes = routes.add_service(OverviewServiceServer::new(node.clone()));
     let routes = match conventions::add(routes, &node).await {
         Ok(routes) => routes,
         Err(cause) => return tracing::error!(%cause, "the protos cannot be described"),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use envlink_policy::{EnvironmentId, TaskId, ThreadId};
 use parking_lot::Mutex;
@@ -25,7 +26,11 @@ pub(crate) enum Topic {
     Addresses,
     /// A peer has opened its event stream.
     Subscribed(EnvironmentId),
+    Audit,
 }
+
+/// Less than a person notices.
+const BURST: Duration = Duration::from_millis(100);
 
 type Listeners = Arc<Mutex<HashMap<Topic, Vec<Arc<Notify>>>>>;
 
@@ -58,6 +63,12 @@ impl Subscription {
     /// Resolves if anything has changed since the last call. Many changes count as one.
     pub(crate) async fn changed(&self) {
         self.bell.notified().await;
+    }
+
+    /// As [`Self::changed`], a moment later, so that a busy node has a costly read to do only so often.
+    pub(crate) async fn settled(&self) {
+        self.changed().await;
+        tokio::time::sleep(BURST).await;
     }
 }
 

@@ -1,5 +1,6 @@
 //! One transaction, and what it leaves to be done once it is committed.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use envlink_lifecycle::Receipt;
@@ -21,6 +22,7 @@ pub(crate) struct Step<'a> {
     /// A note for a thread that is to outlast the refusal of a send to it.
     pub(crate) refused_send: Option<threads::RefusedSend>,
     effects: Vec<Effect>,
+    audited: Cell<bool>,
 }
 
 /// Nothing outside the store learns of a step before its commit.
@@ -50,10 +52,20 @@ impl<'a> Step<'a> {
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<(T, Vec<Effect>)> {
         let (stirred, effects) = (BTreeSet::new(), Vec::new());
-        let mut step =
-            Self { node, tx, now: Timestamp::now(), stirred, refused_send: None, effects };
+        let mut step = Self {
+            node,
+            tx,
+            now: Timestamp::now(),
+            stirred,
+            refused_send: None,
+            effects,
+            audited: Cell::new(false),
+        };
         let value = work(&mut step)?;
         threads::settle(&mut step)?;
+        if step.audited.get() {
+            step.publish(Topic::Audit);
+        }
         Ok((value, step.effects))
     }
 
@@ -127,6 +139,7 @@ impl<'a> Step<'a> {
         code: Option<Code>,
     ) -> Result<()> {
         let (peer, thread_id) = (about.peer.cloned(), about.thread.cloned());
+        self.audited.set(true);
         Ok(self.tx.audit.add(&AuditEntry {
             at: self.now,
             action,

@@ -18,6 +18,7 @@ mod invites;
 mod items;
 mod open;
 mod outbox;
+mod overview;
 mod peers;
 mod projects;
 mod requests;

@@ -150,7 +150,7 @@ pub(super) fn check_names(step: &Step<'_>, change: &GrantChange) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn view(record: GrantRecord, now: Timestamp) -> PeerGrant {
+pub(crate) fn view(record: GrantRecord, now: Timestamp) -> PeerGrant {
     PeerGrant {
         status: status(&record, now),
         environment_id: record.peer.environment_id,

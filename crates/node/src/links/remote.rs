@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use envlink_api::status::Failure;
-use envlink_api::{Call, Headers, Replies, Thread, Transcript};
+use envlink_api::{Call, Headers, Replies, Thread, Threads, Transcript};
 use envlink_lifecycle::Approval;
 use envlink_policy::{
     Actor, Asked, Claims, Class, Code, EnvironmentId, Error, ForwardPermit, LinkFault, Result,
@@ -143,6 +143,10 @@ impl Remote {
 
     pub(crate) fn transcript(&self, transcript: Transcript) -> Transcript {
         Transcript { thread: self.thread(transcript.thread), ..transcript }
+    }
+
+    pub(crate) fn threads(&self, list: Threads) -> Threads {
+        Threads { threads: list.threads.into_iter().map(|one| self.thread(one)).collect(), ..list }
     }
 
     pub(crate) fn thread(&self, thread: Thread) -> Thread {

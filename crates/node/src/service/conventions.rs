@@ -1,7 +1,9 @@
 //! The standard gRPC services: health and reflection. They are for the control socket alone, since
 //! they check no credentials.
 
-use envlink_proto::v1::{control_service_server, environment_service_server};
+use envlink_proto::v1::{
+    control_service_server, environment_service_server, overview_service_server,
+};
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::pb::health_server;
@@ -9,8 +11,11 @@ use tonic_reflection::server::{Builder, Error};
 
 use crate::node::Node;
 
-const SERVED: [&str; 2] =
-    [control_service_server::SERVICE_NAME, environment_service_server::SERVICE_NAME];
+const SERVED: [&str; 3] = [
+    control_service_server::SERVICE_NAME,
+    environment_service_server::SERVICE_NAME,
+    overview_service_server::SERVICE_NAME,
+];
 
 pub(super) async fn add(routes: Routes, node: &Node) -> Result<Routes, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();

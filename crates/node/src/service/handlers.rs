@@ -5,11 +5,12 @@ use envlink_policy::Result;
 use envlink_proto::v1;
 use envlink_proto::v1::control_service_server::ControlService;
 use envlink_proto::v1::environment_service_server::EnvironmentService;
+use envlink_proto::v1::overview_service_server::OverviewService;
 use envlink_proto::v1::peer_service_server::PeerService;
 use futures::StreamExt;
 use tonic::{Request, Response, Status};
 
-use super::routed;
+use super::{routed, watched};
 use crate::credentials::Credentials;
 use crate::node::Node;
 use crate::{approvals, attachments, code, links, owner, tasks, threads};
@@ -76,11 +77,21 @@ service!(EnvironmentService {
     preview_start(PreviewStartRequest) -> Preview = routed::preview_start;
     list_threads(ListThreadsRequest) -> Threads = routed::list_threads;
     read_thread(ReadThreadRequest) -> Transcript = routed::read_thread;
+    read_thread_end(ReadThreadEndRequest) -> Transcript = watched::read_thread_end;
     wait_thread(WaitThreadRequest) -> Waited = routed::wait_thread;
     configure_thread(ConfigureThreadRequest) -> Thread = routed::configure_thread;
     answer_approval(AnswerApprovalRequest) -> Approval = approvals::answer;
 } streams {
+    watch_threads(WatchThreadsRequest) -> WatchThreadsStream<Threads> = watched::watch_threads;
     follow_thread(FollowThreadRequest) -> FollowThreadStream<Transcript> = routed::follow_thread;
+});
+
+service!(OverviewService {
+    get_thread_tasks(GetThreadTasksRequest) -> ThreadTasks = owner::overview::thread_tasks;
+    list_remote_tasks(ListRemoteTasksRequest) -> RemoteTasks = owner::overview::remote_tasks;
+    search_audit(SearchAuditRequest) -> AuditLog = owner::search::audit;
+} streams {
+    watch_overview(WatchOverviewRequest) -> WatchOverviewStream<Overview> = owner::overview::watch;
 });
 
 service!(PeerService {

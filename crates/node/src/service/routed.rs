@@ -65,7 +65,7 @@ async fn route<C: Call>(
 }
 
 /// Finds a thread's machine, and its id as far as this machine knows it.
-async fn locate(
+pub(super) async fn locate(
     node: &Node,
     who: &Credentials,
     environment: Option<String>,

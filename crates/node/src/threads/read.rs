@@ -118,7 +118,7 @@ async fn watch(node: &Node, who: &Credentials, typed: String) -> Result<(String,
     .await
 }
 
-fn transcript(
+pub(crate) fn transcript(
     step: &Step<'_>,
     thread: &Thread,
     items: Vec<Item>,

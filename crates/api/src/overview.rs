@@ -1,0 +1,30 @@
+//! What the owner looks at: the machine as a whole, and the tasks around a thread.
+
+use envlink_lifecycle::Approval;
+use envlink_policy::{EnvironmentId, ThreadId, ThreadRef};
+use envlink_proto::v1;
+
+use crate::{Environment, Link, Page, PeerGrant, Task};
+
+messages! {
+    WatchOverview = v1::WatchOverviewRequest {}
+    Overview = v1::Overview {
+        environment: Environment,
+        links: Vec<Link>,
+        grants: Vec<PeerGrant>,
+        approvals: Vec<Approval>,
+        approval_count: u64,
+    }
+
+    GetThreadTasks = v1::GetThreadTasksRequest { thread: ThreadRef }
+    ThreadTasks = v1::ThreadTasks { given: Option<Task>, delegated: Vec<Task> }
+
+    ListRemoteTasks = v1::ListRemoteTasksRequest {
+        except_environment_ids: Vec<EnvironmentId>,
+        page: Page,
+    }
+    RemoteTasks = v1::RemoteTasks { tasks: Vec<RemoteTask>, next_cursor: Option<String> }
+    RemoteTask = v1::RemoteTask { task: Task, parent_thread_id: Option<ThreadId> }
+
+    SearchAudit = v1::SearchAuditRequest { actions: Vec<String>, text: String, page: Page }
+}
