@@ -15,7 +15,10 @@ const CONFINED: &[(&str, &[&str])] = &[
     ("agent-client-protocol", &["providers"]),
     ("prost", &["api", "node"]),
     ("tonic", &["api", "client", "mesh", "node"]),
-    ("tokio", &["client", "envlink", "mcp", "mesh", "node", "platform", "providers", "store"]),
+    (
+        "tokio",
+        &["client", "console", "envlink", "mcp", "mesh", "node", "platform", "providers", "store"],
+    ),
 ];
 
 #[test]

@@ -22,6 +22,8 @@ mod architecture;
 mod attachments;
 mod bad_input;
 mod ceilings;
+mod console_guards;
+mod console_views;
 mod crashes;
 mod crowds;
 mod delegating;

@@ -1,12 +1,14 @@
 //! Machines to test with: each is a real node in a temporary folder, on loopback.
 
 mod command;
+mod console;
 mod machine;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub(crate) use command::{Finished, Started};
+pub(crate) use console::{Console, Session};
 pub(crate) use machine::{ENVLINK, Machine};
 use serde_json::Value;
 

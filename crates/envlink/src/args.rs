@@ -12,8 +12,8 @@ use envlink_policy::text::one_line;
 use serde_json::json;
 
 use crate::commands::{
-    approvals, audit, changes, doctor, invite, links, mcp, project, reference, run, serve, service,
-    show, tasks, threads,
+    approvals, audit, changes, console, doctor, invite, links, mcp, project, reference, run, serve,
+    service, show, tasks, threads,
 };
 use crate::output::{self, Exit, Output};
 
@@ -112,6 +112,8 @@ pub(crate) enum Command {
     Deny(approvals::Deny),
     /// Show pairings, access changes, starts, approvals and refusals
     Audit(audit::Audit),
+    /// Watch and steer all of it in a browser
+    Console(console::Console),
 
     /// Serve the tools to an agent, by MCP over standard input and output
     Mcp(mcp::Mcp),

@@ -3,6 +3,7 @@
 pub(crate) mod approvals;
 pub(crate) mod audit;
 pub(crate) mod changes;
+pub(crate) mod console;
 mod demo;
 pub(crate) mod doctor;
 mod follow;
@@ -67,6 +68,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Approve(command) => command.run(&client()?, output).await,
         Command::Deny(command) => command.run(&client()?, output).await,
         Command::Audit(command) => command.run(&client()?, output).await,
+        Command::Console(command) => command.run(home()?, caller(), output).await,
         Command::Mcp(command) => command.run(home()?, caller()).await,
         Command::Tool(command) => command.run(&client()?, output).await,
         Command::Completions(command) => command.run(output),

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal to envlink and has no stable API.
 
+pub mod browser;
 pub mod files;
 mod home;
 pub mod keeper;

@@ -1,0 +1,129 @@
+// Forms. `data-action` names what one asks for, and `data-preview` the fields that shape its page.
+
+import { byId, parse, toast } from "./screen.js";
+import { request } from "./session.js";
+
+/** @typedef {{toast: string | null, outcome: string | null, go: string | null}} Done */
+
+const TYPING_MILLISECONDS = 200;
+
+/**
+ * Unsent messages, which outlast a look at another page.
+ * @type {Map<string, string>}
+ */
+const drafts = new Map();
+let typingTimer = 0;
+
+/** @param {() => void} refresh Has the view drawn anew, for the address as it is. */
+export function attend(refresh) {
+  document.addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (event.target instanceof HTMLFormElement) submit(event.target, event.submitter, refresh);
+  });
+  document.addEventListener("input", ({ target }) => {
+    clearTimeout(typingTimer);
+    if (target instanceof HTMLTextAreaElement) drafts.set(draftKey(target), target.value);
+    if (target instanceof HTMLSelectElement) preview(target, refresh);
+    if (!(target instanceof HTMLInputElement)) return;
+    if (["checkbox", "radio"].includes(target.type)) preview(target, refresh);
+    else typingTimer = setTimeout(() => preview(target, refresh), TYPING_MILLISECONDS);
+  });
+  document.addEventListener("keydown", (event) => {
+    const sends = event.key === "Enter" && (event.ctrlKey || event.metaKey);
+    if (sends && event.target instanceof HTMLTextAreaElement) event.target.form?.requestSubmit();
+    if (event.key === "Escape") closeConfirmations(null);
+  });
+  document.addEventListener("click", ({ target }) => {
+    if (!(target instanceof Element)) return;
+    closeConfirmations(target);
+    const source = target.closest("[data-copy]")?.getAttribute("data-copy");
+    if (source) copy(byId(source));
+  });
+}
+
+export function restoreDrafts() {
+  for (const area of document.querySelectorAll("textarea")) {
+    area.value = drafts.get(draftKey(area)) ?? "";
+  }
+}
+
+/** @param {HTMLTextAreaElement} area */
+function draftKey(area) {
+  return `${area.name} ${area.form && new FormData(area.form).get("target")}`;
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {HTMLElement | null} button
+ * @param {() => void} refresh
+ */
+async function submit(form, button, refresh) {
+  if (!form.dataset.action || form.getAttribute("aria-busy")) return;
+  const outcome = form.querySelector(".outcome");
+  const body = new URLSearchParams(fields(form, button));
+  form.setAttribute("aria-busy", "true");
+  outcome?.replaceChildren();
+  try {
+    const answer = await request(`/do/${form.dataset.action}`, { method: "POST", body });
+    if (answer.status === 413) return toast("That is far too long to send.");
+    /** @type {Done} */
+    const done = await answer.json();
+    const isShown = done.outcome !== null && outcome?.isConnected;
+    if (isShown) {
+      outcome.replaceChildren(parse(done.outcome ?? ""));
+      outcome.scrollIntoView({ block: "nearest" });
+    } else if (done.toast) toast(done.toast);
+    if (!answer.ok) return;
+    for (const area of form.querySelectorAll("textarea")) {
+      drafts.delete(draftKey(area));
+      area.value = "";
+    }
+    closeConfirmations(null);
+    if (done.go) location.hash = done.go;
+    else refresh();
+  } catch {
+    toast("The console did not answer, so this may not have been done.");
+  } finally {
+    form.removeAttribute("aria-busy");
+  }
+}
+
+/**
+ * Puts the form's choices in the address, for the server to draw what follows from them.
+ * @param {HTMLInputElement | HTMLSelectElement} changed
+ * @param {() => void} refresh
+ */
+function preview({ form, name }, refresh) {
+  const names = form?.dataset.preview?.split(" ") ?? [];
+  if (!form?.isConnected || !names.includes(name)) return;
+  const chosen = fields(form, null).filter(([own = "", value]) => value && names.includes(own));
+  history.replaceState(null, "", `${location.hash.split("?")[0]}?${new URLSearchParams(chosen)}`);
+  refresh();
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {HTMLElement | null} button
+ * @returns {string[][]}
+ */
+function fields(form, button) {
+  return [...new FormData(form, button)].map(([name, value]) => [name, String(value)]);
+}
+
+/** @param {Element | null} except Leaves open the one that holds this. */
+function closeConfirmations(except) {
+  for (const details of document.querySelectorAll("details.confirm[open]")) {
+    if (details.contains(except)) continue;
+    if (details.contains(document.activeElement)) details.querySelector("summary")?.focus();
+    details.removeAttribute("open");
+  }
+}
+
+/** @param {Element} source */
+async function copy(source) {
+  getSelection()?.selectAllChildren(source);
+  await navigator.clipboard.writeText(source.textContent ?? "").then(
+    () => toast("Copied."),
+    () => toast("The browser would not copy it. It is selected, for you to copy."),
+  );
+}

@@ -1,0 +1,115 @@
+//! What waits for a person.
+
+use envlink_api::{GetThreadTasks, Overview};
+use envlink_lifecycle::{Approval, ApprovalKind};
+use envlink_policy::ThreadRef;
+use envlink_policy::text::{one_line, printable};
+use futures::future::join_all;
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use super::work::{self, Work};
+use super::{Visit, tree};
+use crate::icons::Icon;
+use crate::parts;
+
+/// Each takes a call or two to describe. The rest move up as these are answered.
+const SHOWN: usize = 20;
+
+pub(super) async fn cards(visit: &Visit<'_>) -> Markup {
+    let Overview { approvals, approval_count, .. } = visit.overview;
+    let shown = &approvals[..approvals.len().min(SHOWN)];
+    let rest = approval_count.saturating_sub(shown.len() as u64);
+    let askers = join_all(shown.iter().map(|approval| asker(visit, approval))).await;
+    html! {
+        @for (approval, asker) in shown.iter().zip(askers) { (card(approval, asker.as_ref())) }
+        @if rest > 0 { p.hint { "And " (rest) " more behind these." } }
+    }
+}
+
+/// The thread that asks, if this machine has a task for it or a way to it.
+async fn asker(visit: &Visit<'_>, approval: &Approval) -> Option<Work> {
+    let (environment_id, thread_id) = (approval.environment_id.clone(), approval.thread_id.clone());
+    let thread = ThreadRef { environment_id, thread_id };
+    if let Ok(asker) = tree::describe(visit, &thread).await {
+        return Some(asker);
+    }
+    let task = visit.call(GetThreadTasks { thread }).await.ok()?.given?;
+    Some(Work::of_task(visit, task))
+}
+
+pub(super) fn card(approval: &Approval, asker: Option<&Work>) -> Markup {
+    let Approval { approval_id: id, label, kind, detail, .. } = approval;
+    html! {
+        article.card.approval id={ "approval-" (id) } {
+            header {
+                (Icon::Shield)
+                h2 { (wish(*kind)) " on " (label) }
+                (parts::time(approval.opened_at))
+            }
+            p.facts {
+                @if let Some(asker) = asker {
+                    a href=(asker.address()) { (asker.title) }
+                    span { (work::place(asker.project.as_ref())) }
+                    @if let Some(provider) = &asker.provider { span { (provider) } }
+                } @else {
+                    span { "thread " (approval.thread_id) }
+                }
+            }
+            @if *kind == ApprovalKind::Edit {
+                (parts::diff(detail.split('\n')))
+            } @else {
+                // A browser drops a line break that opens a `pre`.
+                pre.detail { span { (printable(detail)) } }
+            }
+            @if approval.answerable { (answers(approval)) } @else {
+                p.elsewhere {
+                    (Icon::Lock)
+                    span {
+                        "This is answered on " b { (label) } ": in its console, or with "
+                        code { "envlink approve " (id) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn answers(approval: &Approval) -> Markup {
+    html! {
+        form.answers data-action="answer" {
+            (parts::hidden("approval", &approval.approval_id))
+            // Enter in the reason presses a form's first button, which therefore denies.
+            div.refusal {
+                input type="text" name="reason" aria-label="Reason for a denial" autocomplete="off"
+                    placeholder="Reason, if you deny";
+                button.button name="verdict" value="deny" { "Deny" }
+            }
+            div.buttons {
+                @if approval.kind == ApprovalKind::Command {
+                    button.button name="verdict" value="allow-for-thread"
+                        title="This exact command needs no further approval in this thread" {
+                        "Always in this thread"
+                    }
+                }
+                button.button.primary name="verdict" value="allow" { (Icon::Check) "Approve" }
+            }
+            (parts::outcome())
+        }
+    }
+}
+
+/// What the browser's notification says.
+pub(super) fn notification(approval: &Approval) -> Value {
+    let title = format!("{} on {}", wish(approval.kind), approval.label);
+    json!({ "id": approval.approval_id, "title": title, "body": one_line(&approval.detail, 120) })
+}
+
+fn wish(kind: ApprovalKind) -> &'static str {
+    match kind {
+        ApprovalKind::Command => "Run a command",
+        ApprovalKind::Edit => "Make an edit",
+        ApprovalKind::Read => "Read a file",
+        ApprovalKind::Other => "Use a tool",
+    }
+}

@@ -1,0 +1,104 @@
+//! What a thread changed, as a diff. Git runs in this process, as it does for `envlink diff`.
+
+use envlink_api::Changes;
+use envlink_policy::text::printable;
+use envlink_policy::{Code, Error, Result};
+use envlink_worktree::Checkout;
+use maud::{Markup, html};
+
+use super::Visit;
+use super::work::Work;
+use crate::icons::Icon;
+use crate::parts::{self, Tone};
+
+/// About ten thousand lines, past which a browser is slow and a reader is better off elsewhere.
+const SHOWN_BYTES: usize = 400 << 10;
+const FILE: &str = "diff --git ";
+
+pub(super) async fn of(visit: &Visit<'_>, work: &Work, changes: Option<&Changes>) -> Markup {
+    let Some(changes) = changes else { return none(visit, work) };
+    let (Some(branch), Some(apply)) = (&changes.branch, &changes.apply_command) else {
+        return parts::empty(
+            Icon::File,
+            "It changed nothing",
+            html! { p { "Its worktree is as it found it." } },
+        );
+    };
+    let patch = match patch(changes.clone()).await {
+        Ok(patch) => patch,
+        Err(error) => return parts::error(&error),
+    };
+    let (shown, rest) = patch.split_at(patch.floor_char_boundary(SHOWN_BYTES));
+    let lines = Vec::from_iter(shown.split_terminator('\n'));
+    html! {
+        p.hint {
+            code { (apply) } " brings these into your working tree. They are on the branch "
+            code { (branch) } "."
+        }
+        @for lines in lines.chunk_by(|_, next| !next.starts_with(FILE)) { (file(lines)) }
+        @if !rest.is_empty() {
+            (parts::callout(Tone::Attention, html! {
+                p { (rest.len()) " more bytes are left out here. " code { "envlink diff " (work.target()) } " shows them all." }
+            }))
+        }
+    }
+}
+
+async fn patch(changes: Changes) -> Result<String> {
+    let diff =
+        move || Checkout::at(&changes.checkout).diff(&changes.base_commit, &changes.commit, false);
+    let patch = tokio::task::spawn_blocking(diff).await;
+    let patch =
+        patch.map_err(|_| Error::new(Code::OrchestrationError, "git could not be run"))??;
+    Ok(String::from_utf8_lossy(&patch).into_owned())
+}
+
+fn file(lines: &[&str]) -> Markup {
+    let body = lines.iter().position(|line| line.starts_with("@@")).unwrap_or(lines.len());
+    let (heading, hunks) = lines.split_at(body);
+    let count = |sign| hunks.iter().filter(|line| line.starts_with(sign)).count();
+    // What the name and the counts do not say: a new mode, a move, or that the file is binary.
+    let is_news =
+        |line: &&str| ![FILE, "index ", "--- ", "+++ "].iter().any(|known| line.starts_with(known));
+    html! {
+        details.card.file open {
+            summary {
+                (Icon::File) b { (printable(name(heading.first().unwrap_or(&"")))) }
+                span.added { "+" (count('+')) } span.removed { "−" (count('-')) }
+            }
+            (parts::diff(heading.iter().copied().filter(is_news).chain(hunks.iter().copied())))
+        }
+    }
+}
+
+/// The path in git's heading, or both of its paths if they differ.
+fn name(heading: &str) -> &str {
+    let paths = heading.trim_start_matches(FILE);
+    let halves = paths.split_at_checked(paths.len() / 2);
+    let old = halves.and_then(|(old, new)| {
+        old.strip_prefix("a/").filter(|old| new.strip_prefix(" b/") == Some(old))
+    });
+    old.unwrap_or(paths)
+}
+
+fn none(visit: &Visit<'_>, work: &Work) -> Markup {
+    let advice = match work.origin.as_ref().filter(|origin| *origin != visit.here()) {
+        Some(origin) => format!(
+            "This work came from {0}. If it runs in a worktree, its changes go back there, and the console on {0} shows them.",
+            visit.name(origin)
+        ),
+        None => "A task that runs in a worktree has a diff once it has ended. Any other works in the project's folder itself.".to_owned(),
+    };
+    parts::empty(Icon::File, "No changes to show", html! { p { (advice) } })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::name;
+
+    #[test]
+    fn a_file_is_named_once_unless_it_moved() {
+        assert_eq!(name("diff --git a/my b/notes.md b/my b/notes.md"), "my b/notes.md");
+        assert_eq!(name("diff --git a/old b/new"), "a/old b/new");
+    }
+}

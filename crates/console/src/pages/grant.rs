@@ -1,0 +1,198 @@
+//! The fields of a grant, which an invite and a change of access share.
+
+use envlink_api::{GetCapabilities, ListProjects};
+use envlink_policy::text::quoted;
+use envlink_policy::{Access, Answerer, Error, Grant, GrantChange, Result, Sight, duration};
+use jiff::Timestamp;
+use maud::{Markup, html};
+
+use super::Visit;
+use crate::fields::Fields;
+use crate::parts::{self, Choice};
+
+/// The fields whose change has the consequences worded anew.
+pub(super) const FIELDS: &str = "access all-projects project all-providers provider approvals see \
+                                 onward worktree-only new-repos max-running expires";
+
+/// A form shows every option, so a box that is not ticked turns one off.
+pub(crate) fn read(form: &Fields) -> Result<GrantChange> {
+    let count = |typed: &str| {
+        typed.parse().map_err(|_| {
+            Error::invalid(format!("{} is not a number of runs", quoted(typed)))
+                .help("give a number above zero, or leave it empty")
+        })
+    };
+    let life = |typed: &str| {
+        (!typed.eq_ignore_ascii_case("never")).then(|| duration::parse(typed)).transpose()
+    };
+    Ok(GrantChange {
+        access: Some(form.required("access")?.parse()?),
+        projects: Some((!form.has("all-projects")).then(|| form.list("project")).transpose()?),
+        providers: Some((!form.has("all-providers")).then(|| form.list("provider")).transpose()?),
+        approvals: Some(form.parsed("approvals")?.unwrap_or(Answerer::Here)),
+        see: Some(form.parsed("see")?.unwrap_or(Sight::Own)),
+        max_running: Some(form.get("max-running").map(count).transpose()?),
+        expires_in: form.get("expires").map(life).transpose()?,
+        onward: Some(form.has("onward")),
+        worktree_only: Some(form.has("worktree-only")),
+        new_repos: Some(form.has("new-repos")),
+    })
+}
+
+/// A grant as the form has it now.
+pub(super) struct Editor<'a> {
+    pub(super) grant: Grant,
+    typed: &'a Fields,
+    mistake: Option<Error>,
+    projects: Vec<String>,
+    providers: Vec<String>,
+}
+
+impl<'a> Editor<'a> {
+    pub(super) async fn new(visit: &Visit<'a>, saved: Grant) -> Result<Self> {
+        let (projects, capabilities) = tokio::try_join!(
+            visit.call(ListProjects { environment: None }),
+            visit.call(GetCapabilities { environment: None }),
+        )?;
+        let projects = projects.projects.into_iter().map(|project| project.name);
+        let providers = capabilities.providers.into_iter().filter(|provider| provider.available);
+        let providers = providers.map(|provider| provider.provider_instance_id);
+        let (projects, providers) =
+            (names(projects, &saved.projects), names(providers, &saved.providers));
+
+        let typed = visit.query;
+        let edited =
+            typed.has("access").then(|| saved.clone().changed(read(typed)?, Timestamp::now()));
+        let (grant, mistake) = match edited.transpose() {
+            Ok(edited) => (edited.unwrap_or(saved), None),
+            // Only what is typed can be mistaken, and the form must not lose the rest over it.
+            Err(error) => {
+                let ticked = read(&typed.without(&["max-running", "expires"]))?;
+                (saved.changed(ticked, Timestamp::now())?, Some(error))
+            }
+        };
+        Ok(Self { grant, typed, mistake, projects, providers })
+    }
+
+    pub(super) fn fields(&self) -> Markup {
+        let grant = &self.grant;
+        let switches = [
+            (
+                "approvals",
+                "caller",
+                "They answer their own approvals",
+                "That person can then approve anything.",
+                grant.approvals == Answerer::Caller,
+            ),
+            (
+                "see",
+                "all",
+                "They can read every thread",
+                "Yours too, in the projects that are open to them.",
+                grant.see == Sight::All,
+            ),
+            (
+                "onward",
+                "on",
+                "They can go onward",
+                "Their threads may use this machine's own links.",
+                grant.onward,
+            ),
+            (
+                "worktree-only",
+                "on",
+                "They work in worktrees only",
+                "They stay out of your checkouts.",
+                grant.worktree_only,
+            ),
+            (
+                "new-repos",
+                "on",
+                "They can bring new repositories",
+                "Such a task runs in a worktree.",
+                grant.new_repos,
+            ),
+        ];
+        let most = grant.max_running.map(|most| most.to_string());
+        html! {
+            fieldset {
+                legend { "Access" }
+                div.choices {
+                    @for &access in Access::ALL {
+                        (Choice { field: "access", value: access.as_str(), name: access.as_str(), meaning: access.allowance(), chosen: access == grant.access }.radio())
+                    }
+                }
+            }
+            div.columns {
+                (selection("Projects", "project", &self.projects, &grant.projects))
+                (selection("Providers", "provider", &self.providers, &grant.providers))
+            }
+            fieldset {
+                legend { "Options" }
+                div.switches {
+                    @for (field, value, name, meaning, chosen) in switches { (Choice { field, value, name, meaning, chosen }.checkbox()) }
+                }
+            }
+            div.columns {
+                label.field {
+                    span { "Runs at once" }
+                    input type="text" inputmode="numeric" name="max-running" autocomplete="off" placeholder="No limit of their own"
+                        value=[self.typed.get("max-running").or(most.as_deref())];
+                }
+                label.field {
+                    span { "Access ends after " small { "12h, 30d or never" } }
+                    input type="text" name="expires" autocomplete="off" value=[self.typed.get("expires")]
+                        placeholder=(if grant.expires_at.is_some() { "As it is" } else { "never" });
+                }
+            }
+        }
+    }
+
+    pub(super) fn consequences(&self) -> Markup {
+        let life = self.typed.get("expires").and_then(|typed| duration::parse(typed).ok());
+        html! {
+            h3 { "What they may do here" }
+            ul.points {
+                @for point in self.grant.allowances() { li { (point) } }
+                li {
+                    @match (life, self.grant.expires_at) {
+                        (Some(life), _) => { "The access ends after " (duration::rough(life)) "." }
+                        (None, Some(expiry)) => { "The end of the access: " (parts::time(expiry)) "." }
+                        (None, None) => "The access lasts until you revoke it.",
+                    }
+                }
+            }
+            @if let Some(mistake) = &self.mistake { (parts::error(mistake)) }
+        }
+    }
+}
+
+/// Those that there are, and those that the grant names though they have gone.
+fn names<T: ToString>(present: impl Iterator<Item = T>, granted: &Option<Vec<T>>) -> Vec<String> {
+    let granted = granted.iter().flatten().map(T::to_string);
+    let mut names = Vec::from_iter(present.map(|name| name.to_string()).chain(granted));
+    names.sort();
+    names.dedup();
+    names
+}
+
+fn selection<T: ToString>(
+    legend: &str,
+    field: &str,
+    names: &[String],
+    chosen: &Option<Vec<T>>,
+) -> Markup {
+    html! {
+        fieldset {
+            legend { (legend) }
+            div.switches {
+                (Choice { field: &format!("all-{field}s"), value: "on", name: "All, present and future", meaning: "", chosen: chosen.is_none() }.checkbox())
+                @if let Some(chosen) = chosen {
+                    @for name in names {
+                        (Choice { field, value: name, name, meaning: "", chosen: chosen.iter().any(|own| own.to_string() == *name) }.checkbox())
+                    }
+                }
+            }
+        }
+    }
+}

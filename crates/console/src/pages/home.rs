@@ -1,0 +1,49 @@
+//! Everything at a glance, with what waits for a person first.
+
+use envlink_policy::Result;
+use maud::html;
+
+use super::{Page, Visit, approvals, machines, threads, tree};
+use crate::icons::Icon;
+
+/// How many of each machine's threads it shows.
+const LATEST: u32 = 8;
+
+pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
+    let waiting = visit.overview.approval_count;
+    let sources = tree::Source::all(visit);
+    let (cards, listing) =
+        tokio::join!(approvals::cards(visit), tree::gather(visit, sources, LATEST));
+    let listing = listing?;
+    let body = html! {
+        section id="approvals" aria-labelledby="approvals-heading" {
+            header.section {
+                h1 id="approvals-heading" {
+                    "Approvals" @if waiting > 0 { " " span.count { (waiting) } }
+                }
+                button.button.quiet type="button" id="notify" data-keep hidden aria-pressed="false" {
+                    (Icon::Bell) span { "Notify me" }
+                }
+            }
+            @if waiting == 0 {
+                div.card.calm {
+                    (Icon::Check)
+                    p {
+                        b { "Nothing waits for you." }
+                        " When a thread needs a yes, here or on a linked machine, it asks in this place."
+                    }
+                }
+            }
+            (cards)
+        }
+        section id="threads" {
+            header.section { h2 { "Threads" } a href="#/threads" { "All threads" } }
+            (threads::list(visit, &listing))
+        }
+        section id="machines" {
+            header.section { h2 { "Machines" } a href="#/machines" { "Manage" } }
+            (machines::map(visit.overview))
+        }
+    };
+    Ok(Page { title: "Overview".into(), body })
+}

@@ -1,0 +1,117 @@
+//! One peer: what this machine may do there, and what it may do here.
+
+use envlink_api::{GrantStatus, Link, LinkStatus, PeerGrant, brief_address};
+use envlink_policy::text::printable;
+use envlink_policy::{Answerer, Code, EnvironmentId, Error, Result};
+use maud::{Markup, html};
+
+use super::{Page, Visit, grant, machines};
+use crate::fields::address;
+use crate::parts::{self, Tone};
+
+pub(super) async fn page(visit: &Visit<'_>, id: &EnvironmentId) -> Result<Page> {
+    let (link, name) = (visit.link(id), visit.name(id));
+    let granted = visit.overview.grants.iter().find(|grant| grant.environment_id == *id);
+    if link.is_none() && granted.is_none() {
+        return Err(Error::new(
+            Code::LinkNotFound,
+            "there is no link with that machine, either way",
+        ));
+    }
+    let body = html! {
+        header.page { (parts::back("#/machines", "Machines")) h1 { (name) } p { code.id { (id) } } }
+        @if let Some(link) = link { (outward(link)) }
+        @if let Some(granted) = granted { (inward(visit, granted).await?) }
+    };
+    Ok(Page { title: name, body })
+}
+
+fn outward(link: &Link) -> Markup {
+    let (label, machine) = (&link.label, [("machine", Some(link.environment_id.as_str()))]);
+    let consequence = format!(
+        "This machine could no longer send tasks to {label} or read its threads, and its work there would be stopped. Linking again takes a new invite."
+    );
+    html! {
+        section id="link" {
+            header.section {
+                h2 { "What you may do on " (label) }
+                a href=(address("/threads", machine)) { "Its threads" }
+            }
+            @if let Some(error) = &link.last_error { (parts::error(error)) }
+            div.card.padded {
+                dl.properties {
+                    div { dt { "Status" } dd { (parts::badge(machines::link_tone(link.status), link.status)) } }
+                    div { dt { "Access" } dd { (parts::mode(link.access)) } }
+                    @if let Some(ceiling) = link.max_runtime_mode { div { dt { "Its own ceiling" } dd { (parts::mode(ceiling)) } } }
+                    div { dt { "Approvals" } dd {
+                        @if link.approvals == Answerer::Caller { "answered here or there" } @else { "answered on " (label) }
+                    } }
+                    @if link.status != LinkStatus::Reachable { div { dt { "Last reached" } dd { (parts::time(link.last_reached_at)) } } }
+                    @if let Some(expiry) = link.expires_at { div { dt { "Ends" } dd { (parts::time(expiry)) } } }
+                    @if let Some(route) = &link.route {
+                        div { dt { "Route" } dd { (route.kind) " " small { "via " (printable(&route.via)) } } }
+                    }
+                    div { dt { "Addresses" } dd { @for address in &link.addresses { code.id { (printable(brief_address(address))) } " " } } }
+                }
+            }
+            (ending("unlink", &link.environment_id, "Give up the link", &consequence))
+        }
+    }
+}
+
+async fn inward(visit: &Visit<'_>, granted: &PeerGrant) -> Result<Markup> {
+    let PeerGrant { environment_id: id, label, status, grant: before, paired_at, .. } = granted;
+    let consequence = format!(
+        "All the work of {label} here would be stopped at once, and it could no longer call this machine. Its threads and the audit log stay. Letting it in again takes a new invite."
+    );
+    let editor = grant::Editor::new(visit, before.clone()).await?;
+    let is_narrower = editor.grant.access < before.access;
+    Ok(html! {
+        section id="grant" {
+            header.section {
+                h2 { "What " (label) " may do here " (parts::badge(machines::grant_tone(*status), status)) }
+                small { "paired " (parts::time(*paired_at)) }
+            }
+            @if *status == GrantStatus::Revoked {
+                div.card.padded { p { "Nothing. It had " (before) ". " a href="#/machines/invite" { "A new invite" } " lets it in again." } }
+            } @else {
+                form.split id="access" data-action="access" data-preview=(grant::FIELDS) {
+                    (parts::hidden("machine", id))
+                    div.card.form { (editor.fields()) }
+                    aside.card.form {
+                        (editor.consequences())
+                        @if is_narrower {
+                            (parts::callout(Tone::Attention, html! { p {
+                                "This is less than the " (before.access) " access that it has now. Its work above "
+                                (editor.grant.access) " is interrupted as soon as you save."
+                            } }))
+                        } @else {
+                            p.hint { "A change takes effect at once. Work that it no longer covers is interrupted." }
+                        }
+                        button.button.primary id="submit" { "Save access" }
+                        (parts::outcome())
+                    }
+                }
+                (ending("revoke", id, "Revoke access", &consequence))
+            }
+        }
+    })
+}
+
+/// Something that cannot be undone, and so takes two presses.
+fn ending(action: &str, machine: &EnvironmentId, name: &str, consequence: &str) -> Markup {
+    html! {
+        div.card.ending id=(action) {
+            p { b { (name) } (consequence) }
+            details.confirm {
+                summary.button { (name) "…" }
+                form.card data-action=(action) {
+                    (parts::hidden("machine", machine))
+                    p { "This cannot be undone." }
+                    button.button.danger { "Yes, " (action) }
+                    (parts::outcome())
+                }
+            }
+        }
+    }
+}

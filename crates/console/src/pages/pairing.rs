@@ -1,0 +1,115 @@
+//! Creating an invite, and redeeming one.
+
+use envlink_api::{Invitation, brief_address};
+use envlink_policy::{Access, Grant, Result, words};
+use maud::{Markup, html};
+
+use super::{Page, Visit, grant};
+use crate::parts::{self, Choice, Tone};
+
+pub(super) async fn invite(visit: &Visit<'_>) -> Result<Page> {
+    let editor = grant::Editor::new(visit, Grant::new(Access::ApprovalRequired)).await?;
+    let body = html! {
+        header.page {
+            (parts::back("#/machines", "Machines"))
+            h1 { "Create an invite" }
+            p { "Whoever redeems it can send tasks to " (visit.overview.environment.label) ", within what you choose here." }
+        }
+        form.split id="invite" data-action="invite" data-preview={ "mutual " (grant::FIELDS) } {
+            div.card.form {
+                (editor.fields())
+                div.columns {
+                    label.field {
+                        span { "The invite is good for " small { "up to 7d" } }
+                        input type="text" name="valid-for" autocomplete="off" placeholder="15m";
+                    }
+                    (addresses("addresses", "Addresses", "This machine's own"))
+                }
+                (Choice {
+                    field: "mutual",
+                    value: "on",
+                    name: "Take a link back",
+                    meaning: "If their owner gives one while redeeming this, you can send tasks there too.",
+                    chosen: visit.query.has("mutual"),
+                }.checkbox())
+            }
+            aside.card.form {
+                (editor.consequences())
+                button.button.primary id="submit" { "Create the invite" }
+                (parts::outcome())
+            }
+        }
+    };
+    Ok(Page { title: "Create an invite".into(), body })
+}
+
+pub(crate) fn invitation(invitation: &Invitation) -> Markup {
+    html! {
+        div.invitation {
+            h3 { "Your invite for " (invitation.grant.access) " access" }
+            pre id="invite-line" { (invitation.invite.expose()) }
+            button.button type="button" data-copy="invite-line" { "Copy" }
+            p.hint {
+                "It works once, and expires " (parts::time(invitation.expires_at)) ". Paste it into the other machine's console, or into "
+                code { "envlink link" } ". That machine has to reach " (words::list(invitation.addresses.iter().map(|address| brief_address(address)), "or")) "."
+            }
+            @for caveat in &invitation.caveats { (parts::callout(Tone::Attention, html! { p { (parts::prose(caveat)) } })) }
+        }
+    }
+}
+
+pub(super) async fn link(visit: &Visit<'_>) -> Result<Page> {
+    let editor = grant::Editor::new(visit, Grant::new(Access::ReadOnly)).await?;
+    let grants = visit.query.has("back");
+    let back = Choice {
+        field: "back",
+        value: "on",
+        name: "Also let that machine in here",
+        meaning: "Only if its invite takes a link back.",
+        chosen: grants,
+    };
+    let body = html! {
+        header.page {
+            (parts::back("#/machines", "Machines"))
+            h1 { "Redeem an invite" }
+            p { "It comes from the other machine's console, or from " code { "envlink invite" } " there." }
+        }
+        form.split id="link" data-action="link" data-preview={ "back " (grant::FIELDS) } {
+            div.card.form {
+                label.field {
+                    span { "Invite" }
+                    textarea.mono name="invite" rows="4" required spellcheck="false" autocomplete="off"
+                        placeholder="envlink1…" data-autofocus {}
+                }
+                div.columns {
+                    label.field {
+                        span { "Call it " small { "optional" } }
+                        input type="text" name="label" autocomplete="off" placeholder="The name that it suggests";
+                    }
+                    (addresses("addresses", "Its addresses", "Those in the invite"))
+                }
+                (back.checkbox())
+                @if grants {
+                    (editor.fields())
+                    (addresses("own-addresses", "This machine's addresses", "Its own"))
+                }
+            }
+            aside.card.form {
+                p { "You can then send tasks to that machine, within what its owner chose." }
+                @if grants { (editor.consequences()) } @else { p.hint { "It gets no access to this one." } }
+                button.button.primary id="submit" { "Link" }
+                (parts::outcome())
+            }
+        }
+    };
+    Ok(Page { title: "Redeem an invite".into(), body })
+}
+
+fn addresses(field: &str, name: &str, usual: &str) -> Markup {
+    html! {
+        label.field {
+            span { (name) " " small { "host:port, optional" } }
+            input type="text" name=(field) autocomplete="off" spellcheck="false" placeholder=(usual);
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The form for a new task. Each mode that it offers is one that the node has said it would grant.
+
+use std::path::Path;
+
+use envlink_api::{GetCapabilities, ListProjects, Preview, PreviewStart, Project, Provider};
+use envlink_client::Client;
+use envlink_lifecycle::{Brief, Isolation};
+use envlink_policy::{Asked, EnvironmentId, InteractionMode, Result, RuntimeMode};
+use futures::future::join_all;
+use maud::{Markup, html};
+
+use super::{Page, Visit, work};
+use crate::Clients;
+use crate::fields::Fields;
+use crate::parts::{self, Choice};
+
+/// What a machine says to the choices that have been made.
+struct Offer {
+    projects: Vec<Project>,
+    providers: Vec<Provider>,
+    /// The choices, without those that are not on offer there.
+    brief: Brief,
+    /// What happens if no mode is named.
+    inherited: Result<Preview>,
+    modes: Vec<RuntimeMode>,
+    plan: bool,
+}
+
+/// The form's choices, as a brief without its text.
+pub(crate) fn read(form: &Fields) -> Result<Brief> {
+    let interaction = form.has("plan").then_some(InteractionMode::Plan);
+    let runtime = form.get("mode").map(RuntimeMode::or_inherit).transpose()?.flatten();
+    Ok(Brief {
+        project: form.text("project"),
+        provider: form.text("provider"),
+        model: form.text("model"),
+        asked: Asked { runtime, interaction },
+        isolation: form.has("worktree").then_some(Isolation::Worktree),
+        ..Brief::default()
+    })
+}
+
+pub(crate) fn client_for<'a>(clients: &'a Clients, brief: &Brief) -> &'a Client {
+    let needs_folder = brief.project.is_none() || brief.isolation.is_some();
+    if needs_folder { &clients.in_folder } else { &clients.plain }
+}
+
+pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
+    let machine = visit.query.parsed("machine")?.unwrap_or_else(|| visit.here().clone());
+    let offer = visit.ask(&machine, offer(visit, &machine)).await;
+    let can_start =
+        offer.as_ref().is_ok_and(|offer| offer.inherited.is_ok() || !offer.modes.is_empty());
+    let is_shell =
+        offer.as_ref().is_ok_and(|offer| offer.brief.provider.as_deref() == Some("shell"));
+    let body = html! {
+        header.page { (parts::back("#/threads", "Threads")) h1 { "New task" } }
+        form.card.form.narrow id="start" data-action="start" data-preview="machine project provider worktree mode plan" {
+            label.field {
+                span { @if is_shell { "Command" } @else { "Task" } }
+                textarea.mono[is_shell] name="task" rows="4" required data-autofocus
+                    placeholder=(if is_shell { "cargo test" } else { "Make the flaky upload test pass" }) {}
+            }
+            div.columns {
+                label.field id="machine" {
+                    span { "Machine" }
+                    select name="machine" {
+                        @for other in visit.machines() {
+                            option value=(other) selected[*other == machine] { (visit.name(other)) }
+                        }
+                    }
+                }
+                @if let Ok(offer) = &offer { (places(offer, machine == *visit.here())) }
+            }
+            @match &offer {
+                Ok(offer) => { (modes(offer)) (options(visit, offer, is_shell)) }
+                Err(error) => (parts::error(error)),
+            }
+            footer id="footer" {
+                @if let Ok(Offer { inherited: Ok(preview), .. }) = &offer { p.hint { (whereabouts(visit, preview)) } }
+                button.button.primary id="submit" disabled[!can_start] { "Start the task" }
+                (parts::outcome())
+            }
+        }
+    };
+    Ok(Page { title: "New task".into(), body })
+}
+
+async fn offer(visit: &Visit<'_>, machine: &EnvironmentId) -> Result<Offer> {
+    let environment = || Some(machine.to_string());
+    let (projects, capabilities) = tokio::try_join!(
+        visit.call(ListProjects { environment: environment() }),
+        visit.call(GetCapabilities { environment: environment() }),
+    )?;
+    let (projects, mut providers) = (projects.projects, capabilities.providers);
+    providers.retain(|provider| provider.available);
+
+    let mut brief = Brief { message: "a task".into(), ..read(visit.query)? };
+    brief.project.take_if(|name| projects.iter().all(|project| project.name.as_str() != name));
+    brief
+        .provider
+        .take_if(|name| providers.iter().all(|own| own.provider_instance_id.as_str() != name));
+    if providers.iter().all(|provider| provider.provider_instance_id.is_shell()) {
+        brief.provider = providers.first().map(|shell| shell.provider_instance_id.to_string());
+    }
+
+    let client = client_for(visit.clients, &brief);
+    let preview = |runtime, interaction| {
+        let brief = Brief { asked: Asked { runtime, interaction }, ..brief.clone() };
+        client.call(PreviewStart { environment: environment(), brief })
+    };
+    let (inherited, planned, named) = tokio::join!(
+        preview(None, None),
+        preview(None, Some(InteractionMode::Plan)),
+        join_all(RuntimeMode::ALL.iter().map(|mode| preview(Some(*mode), None))),
+    );
+    let modes = named.into_iter().flatten().map(|preview| preview.runtime_mode).collect();
+    Ok(Offer { projects, providers, brief, inherited, modes, plan: planned.is_ok() })
+}
+
+fn places(Offer { projects, providers, brief, .. }: &Offer, is_here: bool) -> Markup {
+    let has_agent = providers.iter().any(|provider| !provider.provider_instance_id.is_shell());
+    let option = |name: &str, chosen: &Option<String>| {
+        html! { option value=(name) selected[chosen.as_deref() == Some(name)] { (name) } }
+    };
+    html! {
+        label.field id="project" {
+            span { "Project" }
+            select name="project" {
+                option value="" selected[brief.project.is_none()] { @if is_here { "This folder" } @else { "Automatic" } }
+                @for project in projects { (option(project.name.as_str(), &brief.project)) }
+            }
+        }
+        label.field id="provider" {
+            span { "Provider" }
+            select name="provider" {
+                @if has_agent { option value="" selected[brief.provider.is_none()] { "Default agent" } }
+                @for provider in providers { (option(provider.provider_instance_id.as_str(), &brief.provider)) }
+            }
+        }
+    }
+}
+
+fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
+    // A choice that is no longer on offer steps down, since inheriting could be a step up.
+    let chosen = brief
+        .asked
+        .runtime
+        .and_then(|asked| modes.iter().copied().filter(|mode| *mode <= asked).max());
+    let meaning = |mode| match mode {
+        RuntimeMode::ApprovalRequired => "Edits and commands ask a person.",
+        RuntimeMode::AutoAcceptEdits => "Edits in its folder run. Commands ask a person.",
+        RuntimeMode::Auto => "Edits run, and the agent's own reviewer decides about commands.",
+        RuntimeMode::FullAccess => "Everything runs without asking.",
+    };
+    let usual = |preview: &Preview| match preview.limited_by.as_slice() {
+        [] => format!("That is {} here.", preview.runtime_mode),
+        limits => format!("That is {} here, {}.", preview.runtime_mode, work::held_by(limits)),
+    };
+    html! {
+        fieldset id="modes" {
+            legend { "Mode" }
+            @if let Err(error) = inherited { (parts::error(error)) }
+            div.choices {
+                @if let Ok(preview) = inherited {
+                    (Choice { field: "mode", value: "inherit", name: "Inherit", meaning: &usual(preview), chosen: chosen.is_none() }.radio())
+                }
+                @for &mode in modes {
+                    (Choice { field: "mode", value: mode.as_str(), name: mode.as_str(), meaning: meaning(mode), chosen: chosen == Some(mode) }.radio())
+                }
+            }
+        }
+    }
+}
+
+fn options(visit: &Visit<'_>, Offer { brief, plan, .. }: &Offer, is_shell: bool) -> Markup {
+    html! {
+        div.switches id="switches" {
+            @if *plan {
+                (Choice { field: "plan", value: "on", name: "Plan only", meaning: "It changes nothing.", chosen: brief.asked.interaction.is_some() }.checkbox())
+            }
+            @if let Some(folder) = visit.clients.folder.as_ref().filter(|folder| is_in_repository(folder)) {
+                @let meaning = format!("It works on a copy of the repository at {}, and its changes come back as a branch.", folder.display());
+                (Choice { field: "worktree", value: "on", name: "In a worktree", meaning: &meaning, chosen: brief.isolation.is_some() }.checkbox())
+            }
+        }
+        div.columns id="names" {
+            label.field { span { "Title " small { "optional" } } input type="text" name="title" autocomplete="off" placeholder="Its first line"; }
+            @if !is_shell {
+                label.field { span { "Model " small { "optional" } } input type="text" name="model" placeholder="The agent's default"; }
+            }
+        }
+    }
+}
+
+fn is_in_repository(folder: &Path) -> bool {
+    folder.ancestors().any(|folder| folder.join(".git").exists())
+}
+
+fn whereabouts(visit: &Visit<'_>, preview: &Preview) -> String {
+    let folder = visit
+        .clients
+        .folder
+        .as_ref()
+        .map_or("this folder".into(), |folder| folder.to_string_lossy());
+    let place = match (preview.isolation, &preview.project_id) {
+        (Isolation::Worktree, _) => format!("a worktree of {folder}"),
+        (Isolation::Shared, Some(project)) => format!("the project {project}"),
+        (Isolation::Shared, None) => folder.into_owned(),
+    };
+    format!("It will run in {place}, on the provider {}.", preview.provider_instance_id)
+}

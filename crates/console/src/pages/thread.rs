@@ -1,0 +1,240 @@
+//! One thread: what it is, what it has said, and the ways to answer or stop it.
+
+use std::time::Duration;
+
+use envlink_api::{
+    FollowThread, GetTask, GetThreadTasks, ReadThreadEnd, Task, ThreadTasks, Transcript,
+};
+use envlink_lifecycle::{Approval, Position, Status};
+use envlink_policy::text::{one_line, printable, quoted};
+use envlink_policy::{Error, ProviderId, Result, ThreadRef};
+use futures::StreamExt;
+use maud::{Markup, html};
+
+use super::work::{self, Work};
+use super::{Page, Visit, approvals, changes, threads, transcript};
+use crate::icons::Icon;
+use crate::parts::{self, Tone};
+
+/// How soon output is asked for again after its stream broke, if nothing else happens.
+const PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tab {
+    Transcript,
+    Changes,
+}
+
+/// The task's thread, or the task alone until it has one.
+pub(super) async fn of_task(visit: &Visit<'_>, id: &str) -> Result<Page> {
+    let task = visit.call(GetTask { task: id.to_owned() }).await?;
+    let child = task.child_thread_id.clone();
+    let work = Work::of_task(visit, task);
+    match child {
+        Some(thread_id) => {
+            page(visit, ThreadRef { environment_id: work.machine, thread_id }, Tab::Transcript)
+                .await
+        }
+        None => {
+            Ok(Page { body: html! { (heading(visit, &work)) (ending(&work)) }, title: work.title })
+        }
+    }
+}
+
+pub(super) async fn page(visit: &Visit<'_>, thread: ThreadRef, tab: Tab) -> Result<Page> {
+    let through = visit.query.get("through").map(position).transpose()?;
+    let ThreadTasks { given, delegated } =
+        visit.call(GetThreadTasks { thread: thread.clone() }).await?;
+    let request = ReadThreadEnd {
+        environment: Some(thread.environment_id.to_string()),
+        thread: thread.thread_id.to_string(),
+        through_position: through,
+    };
+    let (work, said) = match (visit.ask(&thread.environment_id, visit.call(request)).await, &given)
+    {
+        (Ok(end), _) => {
+            if tab == Tab::Transcript && through.is_none() {
+                follow(visit, &thread, &end);
+            }
+            let work = Work::of_thread(visit, end.thread);
+            let said = transcript::page(&work, end.items, end.has_more);
+            (work, said)
+        }
+        (Err(error), Some(task)) => {
+            let mut work = Work::of_task(visit, task.clone());
+            // The note of an open task tells of the same trouble, and what it means for the task.
+            let note = work.note.take_if(|note| note.starts_with(&error.message));
+            (work, last_known(task, &note.unwrap_or(error.message)))
+        }
+        (Err(error), None) => return Err(error),
+    };
+
+    let asks = open_approval(visit, &thread, &work);
+    let children = Vec::from_iter(delegated.into_iter().map(|task| Work::of_task(visit, task)));
+    let changed = given.as_ref().and_then(|task| task.changes.as_ref());
+    let current = |own| (own == tab).then_some("page");
+    let body = html! {
+        (heading(visit, &work))
+        nav.tabs aria-label="Views of the thread" {
+            a href=(work.address()) aria-current=[current(Tab::Transcript)] { "Transcript" }
+            a href={ (work.address()) "/changes" } aria-current=[current(Tab::Changes)] {
+                "Changes" @if let Some(changes) = changed { span.count.plain { (changes.file_count) } }
+            }
+        }
+        @if tab == Tab::Changes {
+            (changes::of(visit, &work, changed).await)
+        } @else {
+            (said)
+            (ending(&work))
+            @if let Some(approval) = &asks { (approvals::card(approval, Some(&work))) }
+            (composer(&work))
+            @if !children.is_empty() {
+                section id="children" {
+                    header.section { h2 { "Its children" } }
+                    (threads::rows(visit, &children))
+                }
+            }
+        }
+    };
+    Ok(Page { title: work.title, body })
+}
+
+/// One on another machine can be answered from here only if this node has been told of it.
+fn open_approval(visit: &Visit<'_>, thread: &ThreadRef, work: &Work) -> Option<Approval> {
+    let is_its = |approval: &&Approval| {
+        approval.environment_id == thread.environment_id && approval.thread_id == thread.thread_id
+    };
+    let answerable = work.machine == *visit.here();
+    let told = visit.overview.approvals.iter().find(is_its).cloned();
+    told.or_else(|| work.approval.clone().map(|approval| Approval { answerable, ..approval }))
+}
+
+fn position(typed: &str) -> Result<Position> {
+    typed.parse().map_err(|_| Error::invalid(format!("{} is not a position", quoted(typed))))
+}
+
+/// Has the page drawn again when the thread goes on. Nothing more of its output is read than that takes.
+fn follow(visit: &Visit<'_>, thread: &ThreadRef, shown: &Transcript) {
+    let (client, status) = (visit.clients.plain.clone(), shown.thread.status);
+    let request = FollowThread {
+        environment: Some(thread.environment_id.to_string()),
+        thread: thread.thread_id.to_string(),
+        after_position: shown.next_position.unwrap_or(0),
+        through_position: None,
+    };
+    let goes_on = async move {
+        let mut transcripts = client.stream(request).await?;
+        while let Some(next) = transcripts.next().await.transpose()? {
+            if !next.items.is_empty() || next.thread.status != status {
+                return Result::<()>::Ok(());
+            }
+        }
+        // It has settled. A task or a message that takes it up again changes the overview.
+        futures::future::pending().await
+    };
+    visit.redraw_on(async {
+        if goes_on.await.is_err() {
+            tokio::time::sleep(PAUSE).await;
+        }
+    });
+}
+
+fn heading(visit: &Visit<'_>, work: &Work) -> Markup {
+    let starters = [("Delegated by", &work.parent), ("Launched by", &work.launcher)];
+    html! {
+        header.page.thread id="thread" {
+            (parts::back("#/threads", "Threads"))
+            div.line {
+                h1 { (work.title) }
+                (parts::status(work.status))
+                @if !work.status.is_final() && work.status != Status::CancelRequested { (stop(work)) }
+            }
+            dl.properties {
+                div { dt { "Machine" } dd { (work.machine_name) } }
+                @if let Some(provider) = &work.provider {
+                    div { dt { "Project" } dd { (work::place(work.project.as_ref())) } }
+                    div {
+                        dt { "Provider" }
+                        dd { (provider) @if let Some(model) = &work.model { " " small { (one_line(model, 80)) } } }
+                    }
+                }
+                div { dt { "Mode" } dd { (work.modes()) " " small { (work.reason()) } } }
+                @for (how, starter) in starters {
+                    @if let Some(ThreadRef { environment_id: machine, thread_id }) = starter {
+                        @let name = format!("a thread on {}", visit.name(machine));
+                        div { dt { (how) } dd {
+                            @if visit.knows_way_to(machine) { a href=(work::address(machine, thread_id)) { (name) } }
+                            @else { (name) }
+                        } }
+                    }
+                }
+                @if let Some(origin) = work.origin.as_ref().filter(|origin| *origin != visit.here()) {
+                    div { dt { "Came from" } dd { (visit.name(origin)) } }
+                }
+                div { dt { "Started" } dd { (parts::time(work.created_at)) } }
+                div { dt { "Id" } dd { code.id { (work.target()) } } }
+            }
+        }
+    }
+}
+
+fn stop(work: &Work) -> Markup {
+    html! {
+        details.confirm id="stop" {
+            summary.button { (Icon::Stop) "Stop" }
+            form.card data-action="stop" {
+                (parts::hidden("machine", &work.machine)) (parts::hidden("target", work.target()))
+                p { "This stops the thread and everything that it delegated, on every machine. A message takes it up again." }
+                button.button.danger { "Stop it and all below" }
+                (parts::outcome())
+            }
+        }
+    }
+}
+
+/// What the task here remembers, when the thread's machine cannot be asked.
+fn last_known(task: &Task, why: &str) -> Markup {
+    html! {
+        (parts::callout(Tone::Attention, html! {
+            p { strong { "The transcript cannot be fetched." } " " (parts::sentence(why)) }
+        }))
+        @if task.summary.is_some() || !task.reports.is_empty() {
+            ol.card.transcript {
+                @for report in &task.reports {
+                    li.is-report { b { "Report" } pre { (printable(&report.text)) } }
+                }
+                @if let Some(summary) = &task.summary {
+                    li.is-reply { b { "Its last words" } pre { (printable(summary)) } }
+                }
+            }
+        }
+    }
+}
+
+fn ending(work: &Work) -> Markup {
+    html! {
+        @if let Some(error) = &work.error { (parts::error(error)) }
+        @else if let Some(note) = &work.note { (parts::callout(Tone::Plain, html! { p { (parts::sentence(note)) } })) }
+    }
+}
+
+fn composer(work: &Work) -> Markup {
+    let is_shell = work.provider.as_ref().is_some_and(ProviderId::is_shell);
+    let prompt = if is_shell { "Run another command" } else { "Send a message" };
+    html! {
+        form.card.composer id="composer" data-action="send" {
+            (parts::hidden("machine", &work.machine)) (parts::hidden("target", work.target()))
+            textarea.mono[is_shell] name="message" rows="2" required aria-label=(prompt) placeholder=(prompt) {}
+            div.buttons {
+                small { kbd { "Ctrl" } " " kbd { "Enter" } " sends" }
+                button.button.primary id="send" { "Send" }
+                @if matches!(work.status, Status::Running | Status::Waiting) {
+                    button.button id="restart" name="mode" value="restart" title="Cuts the turn under way short" {
+                        "Interrupt and send"
+                    }
+                }
+            }
+            (parts::outcome())
+        }
+    }
+}

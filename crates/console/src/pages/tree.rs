@@ -1,0 +1,155 @@
+//! One page of the threads of several machines, with children under their parents.
+//!
+//! Each machine pages through its own list, so a page is the next few of each.
+
+use envlink_api::{ListRemoteTasks, Page, ReadThread, RemoteTask, Threads, WatchThreads};
+use envlink_lifecycle::Position;
+use envlink_policy::{EnvironmentId, Error, Result, ThreadRef};
+use futures::StreamExt;
+use futures::future::join_all;
+
+use super::Visit;
+use super::work::Work;
+
+/// How often to go up for parents that are on other pages. No tree is deeper.
+const GENERATIONS: usize = 4;
+
+/// Where some of a page comes from, and how far it has been read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Source {
+    /// `None` is this machine's tasks, which stand in for the threads that no machine can list.
+    pub(super) machine: Option<EnvironmentId>,
+    pub(super) cursor: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Listing {
+    pub(super) work: Vec<Work>,
+    /// The sources that have older threads.
+    pub(super) older: Vec<Source>,
+    /// Why some machines could not be asked.
+    pub(super) trouble: Vec<Error>,
+}
+
+impl Source {
+    pub(super) fn all(visit: &Visit<'_>) -> Vec<Self> {
+        let machines = visit.machines().cloned().map(Some).chain([None]);
+        machines.map(|machine| Self { machine, cursor: None }).collect()
+    }
+}
+
+pub(super) async fn gather(visit: &Visit<'_>, sources: Vec<Source>, limit: u32) -> Result<Listing> {
+    let page = |source: &Source| Page { cursor: source.cursor.clone(), limit: Some(limit) };
+    let machines = Vec::from_iter(
+        sources.iter().filter_map(|source| Some((source.machine.as_ref()?, page(source)))),
+    );
+    let answers = machines
+        .iter()
+        .map(|(machine, page)| visit.ask(machine, watch(visit, machine, page.clone())));
+    let answers = join_all(answers).await;
+
+    let mut listing = Listing::default();
+    let mut listed = Vec::from_iter(
+        visit
+            .machines()
+            .filter(|machine| visit.link(machine).is_none_or(|link| link.last_error.is_none()))
+            .cloned(),
+    );
+    for ((machine, _), answer) in machines.into_iter().zip(answers) {
+        match answer {
+            Ok(Threads { threads, next_cursor }) => {
+                listing.work.extend(
+                    threads
+                        .into_iter()
+                        .take(limit as usize)
+                        .map(|thread| Work::of_thread(visit, thread)),
+                );
+                listing.goes_on(Some(machine.clone()), next_cursor);
+            }
+            Err(error) => {
+                listed.retain(|other| other != machine);
+                listing.trouble.push(error);
+            }
+        }
+    }
+    if let Some(source) = sources.iter().find(|source| source.machine.is_none()) {
+        let request = ListRemoteTasks { except_environment_ids: listed, page: page(source) };
+        let known = visit.call(request).await?;
+        listing.work.extend(known.tasks.into_iter().map(|task| stand_in(visit, task)));
+        listing.goes_on(None, known.next_cursor);
+    }
+    add_parents(visit, &mut listing.work).await;
+    Ok(listing)
+}
+
+impl Listing {
+    fn goes_on(&mut self, machine: Option<EnvironmentId>, cursor: Option<String>) {
+        self.older.extend(cursor.map(|cursor| Source { machine, cursor: Some(cursor) }));
+    }
+}
+
+/// A machine's list as it is now. Its next change has the page drawn again.
+async fn watch(visit: &Visit<'_>, machine: &EnvironmentId, page: Page) -> Result<Threads> {
+    let request = WatchThreads { environment: Some(machine.to_string()), page };
+    let mut lists = visit.clients.plain.stream(request).await?;
+    let list = lists.next().await.transpose()?;
+    visit.redraw_on(async move { drop(lists.next().await) });
+    Ok(list.unwrap_or(Threads { threads: Vec::new(), next_cursor: None }))
+}
+
+fn stand_in(visit: &Visit<'_>, RemoteTask { task, parent_thread_id }: RemoteTask) -> Work {
+    let mut work = Work::of_task(visit, task);
+    work.parent = parent_thread_id
+        .map(|thread_id| ThreadRef { environment_id: visit.here().clone(), thread_id });
+    work
+}
+
+async fn add_parents(visit: &Visit<'_>, work: &mut Vec<Work>) {
+    let mut looked_at = 0;
+    for _ in 0..GENERATIONS {
+        let mut missing: Vec<ThreadRef> = Vec::new();
+        for child in &work[looked_at..] {
+            let Some(parent) = &child.parent else { continue };
+            // Asking for a thread that is not ours to see would be audited there as a refusal.
+            let is_ours = parent.environment_id == *visit.here()
+                || (parent.environment_id == child.machine
+                    && child.origin.as_ref() == Some(visit.here()));
+            if is_ours && !missing.contains(parent) && !work.iter().any(|known| known.is(parent)) {
+                missing.push(parent.clone());
+            }
+        }
+        looked_at = work.len();
+        let parents = join_all(missing.iter().map(|parent| describe(visit, parent))).await;
+        work.extend(parents.into_iter().flatten());
+    }
+}
+
+/// A thread without its transcript.
+pub(super) async fn describe(visit: &Visit<'_>, thread: &ThreadRef) -> Result<Work> {
+    let request = ReadThread {
+        environment: Some(thread.environment_id.to_string()),
+        thread: thread.thread_id.to_string(),
+        after_position: Position::MAX,
+        limit: None,
+    };
+    Ok(Work::of_thread(visit, visit.ask(&thread.environment_id, visit.call(request)).await?.thread))
+}
+
+/// Each with its depth: the newest root first, and children after their parent, oldest first.
+pub(super) fn arrange(work: &[Work]) -> Vec<(usize, &Work)> {
+    let is_child =
+        |child: &Work, of: &Work| child.parent.as_ref().is_some_and(|parent| of.is(parent));
+    // The lists come newest first, which has to hold among threads of one instant too.
+    let mut left = Vec::from_iter(work.iter().rev());
+    left.sort_by_key(|work| work.created_at);
+    let roots = left.extract_if(.., |child| !work.iter().any(|other| is_child(child, other)));
+    let mut stack = Vec::from_iter(roots.map(|root| (0, root)));
+    let mut rows = Vec::new();
+    // What is left when the stack is empty are threads that a peer claims to be their own ancestors.
+    while let Some((depth, next)) = stack.pop().or_else(|| left.pop().map(|looped| (0, looped))) {
+        rows.push((depth, next));
+        let children = Vec::from_iter(left.extract_if(.., |child| is_child(child, next)));
+        stack.extend(children.into_iter().rev().map(|child| (depth + 1, child)));
+    }
+    rows
+}

@@ -1,0 +1,163 @@
+//! A thread as the pages show it, whether its machine described it or only a task here did.
+
+use envlink_api::{Task, Thread};
+use envlink_lifecycle::{Approval, Status};
+use envlink_policy::text::one_line;
+use envlink_policy::{
+    EnvironmentId, Error, InteractionMode, Limit, ProjectName, ProviderId, RuntimeMode, Source,
+    TaskId, ThreadId, ThreadRef, limits, words,
+};
+use jiff::Timestamp;
+use maud::{Markup, html};
+
+use super::Visit;
+use crate::parts;
+
+pub(super) struct Work {
+    pub(super) id: Id,
+    pub(super) machine: EnvironmentId,
+    pub(super) machine_name: String,
+    pub(super) title: String,
+    pub(super) status: Status,
+    pub(super) project: Option<ProjectName>,
+    pub(super) provider: Option<ProviderId>,
+    pub(super) model: Option<String>,
+    pub(super) mode: Option<RuntimeMode>,
+    pub(super) plans: bool,
+    limited_by: Vec<Limit>,
+    pub(super) parent: Option<ThreadRef>,
+    pub(super) launcher: Option<ThreadRef>,
+    /// The machine whose link it came over.
+    pub(super) origin: Option<EnvironmentId>,
+    /// What its own run waits for.
+    pub(super) approval: Option<Approval>,
+    pub(super) error: Option<Error>,
+    pub(super) note: Option<String>,
+    pub(super) created_at: Timestamp,
+    pub(super) last_activity_at: Timestamp,
+}
+
+pub(super) enum Id {
+    Thread(ThreadId),
+    /// It has no thread, because no machine has accepted it.
+    Task(TaskId),
+}
+
+impl Work {
+    pub(super) fn of_thread(visit: &Visit<'_>, thread: Thread) -> Self {
+        Self {
+            id: Id::Thread(thread.thread_id),
+            machine_name: visit.name(&thread.environment_id),
+            machine: thread.environment_id,
+            title: one_line(&thread.title, limits::TITLE.max),
+            status: thread.status,
+            project: thread.project_id,
+            provider: Some(thread.provider_instance_id),
+            model: thread.model,
+            mode: Some(thread.runtime_mode),
+            plans: thread.interaction_mode == InteractionMode::Plan,
+            limited_by: thread.limited_by,
+            parent: thread.delegated_from,
+            launcher: thread.launched_by,
+            origin: thread.link_origin.map(|peer| peer.environment_id),
+            approval: thread.pending_approval,
+            error: thread.error,
+            note: thread.note,
+            created_at: thread.created_at,
+            last_activity_at: thread.last_activity_at,
+        }
+    }
+
+    pub(super) fn of_task(visit: &Visit<'_>, task: Task) -> Self {
+        let (machine, machine_name) = match task.remote_child {
+            Some(child) => (child.environment_id, child.label.to_string()),
+            None => (visit.here().clone(), visit.name(visit.here())),
+        };
+        Self {
+            id: task.child_thread_id.map_or(Id::Task(task.task_id), Id::Thread),
+            origin: Some(visit.here().clone()).filter(|here| *here != machine),
+            machine,
+            machine_name,
+            title: one_line(&task.title, limits::TITLE.max),
+            status: task.status,
+            project: task.project_id,
+            provider: task.provider_instance_id,
+            model: task.model,
+            mode: task.runtime_mode,
+            plans: task.interaction_mode == Some(InteractionMode::Plan),
+            limited_by: task.limited_by,
+            parent: None,
+            launcher: None,
+            approval: None,
+            error: task.error,
+            note: task.note,
+            created_at: task.created_at,
+            last_activity_at: task.last_activity_at,
+        }
+    }
+
+    pub(super) fn is(&self, thread: &ThreadRef) -> bool {
+        self.machine == thread.environment_id
+            && matches!(&self.id, Id::Thread(id) if *id == thread.thread_id)
+    }
+
+    /// What the node is to be told, to mean this.
+    pub(super) fn target(&self) -> &str {
+        match &self.id {
+            Id::Thread(id) => id.as_str(),
+            Id::Task(id) => id.as_str(),
+        }
+    }
+
+    pub(super) fn address(&self) -> String {
+        match &self.id {
+            Id::Thread(id) => address(&self.machine, id),
+            Id::Task(id) => format!("#/tasks/{id}"),
+        }
+    }
+
+    pub(super) fn modes(&self) -> Markup {
+        html! {
+            @if let Some(mode) = self.mode { (parts::mode(mode)) }
+            @if self.plans { " " (parts::mode(InteractionMode::Plan)) }
+        }
+    }
+
+    /// Why it has its mode.
+    pub(super) fn reason(&self) -> String {
+        match self.mode {
+            None => "no mode until it is accepted".to_owned(),
+            _ if !self.limited_by.is_empty() => held_by(&self.limited_by),
+            // Both leave no trace, so there is no telling them apart.
+            Some(RuntimeMode::ApprovalRequired)
+                if self.origin.is_none() && self.parent.is_none() =>
+            {
+                "the default, or chosen by name".to_owned()
+            }
+            Some(_) => "chosen by name".to_owned(),
+        }
+    }
+}
+
+pub(super) fn address(machine: &EnvironmentId, thread: &ThreadId) -> String {
+    format!("#/threads/{machine}/{thread}")
+}
+
+pub(super) fn place(project: Option<&ProjectName>) -> &str {
+    project.map_or("no project", ProjectName::as_str)
+}
+
+/// The limits that hold an inherited mode where it is. Only those at the narrowest level do.
+pub(super) fn held_by(limits: &[Limit]) -> String {
+    let narrowest = limits.iter().map(|limit| limit.mode).min();
+    let holding = limits.iter().filter(|limit| Some(limit.mode) == narrowest);
+    let sources = holding.map(|limit| match limit.source {
+        Source::LinkAccess => "the link's access",
+        Source::ParentThread => "its parent's mode",
+        Source::ClientApproval => "its client's access",
+        Source::EnvironmentPolicy => "the machine's ceiling",
+        Source::ProjectDefault => "the project's default",
+        Source::Provider => "what the provider offers",
+    });
+    format!("held by {}", words::list(sources, "and"))
+}

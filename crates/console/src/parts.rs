@@ -1,0 +1,183 @@
+//! The small things that every page is made of.
+//!
+//! The templates escape markup. Text from an agent or a peer also goes through [`printable`], so that
+//! it cannot hide a part of itself or turn its neighbours around.
+
+use std::fmt::Display;
+
+use envlink_lifecycle::Status;
+use envlink_policy::Error;
+use envlink_policy::text::printable;
+use jiff::Timestamp;
+use maud::{Markup, html};
+
+use crate::icons::Icon;
+
+/// What a colour says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tone {
+    Plain,
+    Busy,
+    Good,
+    Attention,
+    Bad,
+}
+
+impl maud::Render for Tone {
+    fn render_to(&self, buffer: &mut String) {
+        buffer.push_str(match self {
+            Self::Plain => "plain",
+            Self::Busy => "busy",
+            Self::Good => "good",
+            Self::Attention => "attention",
+            Self::Bad => "bad",
+        });
+    }
+}
+
+pub(crate) fn badge(tone: Tone, text: impl Display) -> Markup {
+    html! { span.badge.(tone) { (text.to_string().replace('_', " ")) } }
+}
+
+pub(crate) fn status(status: Status) -> Markup {
+    match status {
+        Status::Running => badge(Tone::Busy, status),
+        Status::Waiting | Status::Interrupted => badge(Tone::Attention, status),
+        Status::CancelRequested => badge(Tone::Attention, "stopping"),
+        Status::Completed => badge(Tone::Good, status),
+        Status::Failed => badge(Tone::Bad, status),
+        Status::Queued | Status::Idle | Status::Cancelled => badge(Tone::Plain, status),
+    }
+}
+
+/// A mode or an access.
+pub(crate) fn mode(mode: impl Display) -> Markup {
+    html! { span.mode data-mode=(mode.to_string()) { (mode.to_string()) } }
+}
+
+/// The page words it relative to now, and keeps that true.
+pub(crate) fn time(at: Timestamp) -> Markup {
+    html! { time datetime=(format!("{at:.0}")) { (format!("{at:.0}")) } }
+}
+
+/// One of the node's texts, in which a command stands between backticks.
+pub(crate) fn prose(text: &str) -> Markup {
+    html! {
+        @for (index, piece) in printable(text).split('`').enumerate() {
+            @if index % 2 == 1 { code { (piece) } } @else { (piece) }
+        }
+    }
+}
+
+/// As [`prose`], for a text that was written to follow "error:".
+pub(crate) fn sentence(text: &str) -> Markup {
+    let mut letters = text.chars();
+    let first = letters.next().into_iter().flat_map(char::to_uppercase);
+    let stop = (!text.ends_with(['.', '?', '!'])).then_some('.');
+    prose(&first.chain(letters).chain(stop).collect::<String>())
+}
+
+pub(crate) fn callout(tone: Tone, content: Markup) -> Markup {
+    let icon = if tone == Tone::Good { Icon::Check } else { Icon::Alert };
+    html! { div.callout.(tone) { (icon) div { (content) } } }
+}
+
+pub(crate) fn error(error: &Error) -> Markup {
+    let content = html! {
+        p { strong { (sentence(&error.message)) } }
+        // The node words its advice for the tools.
+        @if let Some(help) = &error.help { p { (sentence(&help.replace("runtimeMode", "the mode"))) } }
+        @if let Some(stderr) = &error.stderr { pre { (printable(stderr)) } }
+    };
+    callout(Tone::Bad, content)
+}
+
+/// What stands where a list would, and what to do about it.
+pub(crate) fn empty(icon: Icon, heading: &str, advice: Markup) -> Markup {
+    html! { div.card.empty { (icon) h2 { (heading) } (advice) } }
+}
+
+pub(crate) fn back(address: &str, name: &str) -> Markup {
+    html! { a.back href=(address) { (Icon::Back) (name) } }
+}
+
+pub(crate) fn hidden(name: &str, value: impl Display) -> Markup {
+    html! { input type="hidden" name=(name) value=(value.to_string()); }
+}
+
+/// Where the page puts the answer to the form that this stands in.
+pub(crate) fn outcome() -> Markup {
+    html! { div.outcome data-keep aria-live="polite" {} }
+}
+
+/// A radio button or a checkbox, with a name and a line that explains it.
+pub(crate) struct Choice<'a> {
+    pub(crate) field: &'a str,
+    pub(crate) value: &'a str,
+    pub(crate) name: &'a str,
+    pub(crate) meaning: &'a str,
+    pub(crate) chosen: bool,
+}
+
+impl Choice<'_> {
+    pub(crate) fn radio(self) -> Markup {
+        self.input("radio")
+    }
+
+    pub(crate) fn checkbox(self) -> Markup {
+        self.input("checkbox")
+    }
+
+    fn input(self, kind: &str) -> Markup {
+        html! {
+            label.choice id={ (self.field) ":" (self.value) } {
+                input type=(kind) name=(self.field) value=(self.value) checked[self.chosen];
+                span {
+                    b { (self.name) }
+                    @if !self.meaning.is_empty() { " " small { (self.meaning) } }
+                }
+            }
+        }
+    }
+}
+
+/// Links to the neighbours of a page of a list.
+pub(crate) fn pager(newest: Option<String>, older: Option<String>) -> Markup {
+    html! {
+        @if newest.is_some() || older.is_some() {
+            nav.pager aria-label="Pages" {
+                @if let Some(address) = newest { a.button href=(address) { "Newest" } }
+                @if let Some(address) = older { a.button rel="next" href=(address) { "Older" } }
+            }
+        }
+    }
+}
+
+/// A unified diff, with its lines coloured. Every character of it is shown.
+pub(crate) fn diff<'a>(lines: impl IntoIterator<Item = &'a str>) -> Markup {
+    let mut in_hunk = false;
+    let mut kind = |line: &str| {
+        in_hunk |= line.starts_with("@@");
+        match line.bytes().next().filter(|_| in_hunk) {
+            Some(b'+') => "added",
+            Some(b'-') => "removed",
+            Some(b'@') => "hunk",
+            Some(_) => "context",
+            None => "heading",
+        }
+    };
+    html! {
+        pre.diff { @for line in lines { span.(kind(line)) { (printable(line)) "\n" } } }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peers_error_is_text_even_between_backticks() {
+        let shown = sentence("run `<img src=x>` or <b>\u{202e}").into_string();
+        assert_eq!(shown, r"Run <code>&lt;img src=x&gt;</code> or &lt;b&gt;\u{202e}.");
+    }
+}

@@ -1,0 +1,75 @@
+//! `console`.
+
+use std::io::Write;
+use std::time::Duration;
+
+use envlink_api::Caller;
+use envlink_client::Client;
+use envlink_console::{Clients, Console as Server};
+use envlink_platform::{Home, browser, signal};
+use envlink_policy::{Code, Error, Result};
+use serde_json::json;
+use tempfile::TempPath;
+
+use crate::output::{self, Exit, Output};
+
+const BROWSER_START: Duration = Duration::from_mins(1);
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  envlink console\n\nIts link works once, and the session lasts until this command ends. BROWSER names the browser."
+)]
+pub(crate) struct Console {
+    /// Only print the link
+    #[arg(long)]
+    no_open: bool,
+}
+
+impl Console {
+    pub(crate) async fn run(self, home: Home, caller: Caller, output: Output) -> Result<Exit> {
+        let clients = Clients {
+            plain: Client::new(home.clone(), Caller { folder: None, ..caller.clone() }),
+            folder: caller.folder.clone(),
+            in_folder: Client::new(home.clone(), caller),
+        };
+        let server = Server::open(clients).await?;
+        let asked_to_end = signal::termination().map_err(|cause| {
+            Error::new(Code::OrchestrationError, format!("cannot listen for signals: {cause}"))
+        })?;
+
+        let link = server.link().expose();
+        output.result(&json!({ "url": link }), |_| link.to_owned())?;
+        output::progress("This link works once. Leave this running; Ctrl-C ends the session.");
+        match (!self.no_open).then(|| open(&home, &server)) {
+            Some(Ok(file)) => tidy_up(file),
+            Some(Err(cause)) => output::attention(
+                "note",
+                &format!("no browser was opened ({cause}), so open the link yourself"),
+            ),
+            None => {}
+        }
+        tokio::select! {
+            served = server.serve() => served?,
+            () = asked_to_end => {}
+        }
+        Ok(Exit::Done)
+    }
+}
+
+/// The file that the browser is given lies with the node's key, where no agent is let in.
+fn open(home: &Home, server: &Server) -> std::io::Result<TempPath> {
+    let mut file =
+        tempfile::Builder::new().prefix("console-").suffix(".html").tempfile_in(home.state())?;
+    file.write_all(server.doorway().as_bytes())?;
+    let path = file.into_temp_path();
+    browser::open(&path)?;
+    Ok(path)
+}
+
+/// Removes the file once any browser has had time to start, or when the command ends before that.
+fn tidy_up(file: TempPath) {
+    tokio::spawn(async move {
+        tokio::time::sleep(BROWSER_START).await;
+        drop(file);
+    });
+}

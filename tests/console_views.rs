@@ -1,0 +1,191 @@
+//! The console shows any amount of work a page at a time, and hears of changes without asking.
+
+use std::collections::BTreeSet;
+
+use envlink_api::{Page, WatchThreads};
+use envlink_lifecycle::{ItemKind, Thread};
+use envlink_store::{NewItem, Store, Tx};
+use futures::StreamExt;
+
+use crate::harness::*;
+use crate::peer::{Peer, shell_order};
+
+/// No view may be larger, however much there is.
+const LARGEST_VIEW: usize = 128 << 10;
+
+/// Writes to the store beside a thread that really ran, which is far quicker than running so much.
+fn seed(machine: &mut Machine, id: &str, write: fn(&Tx<'_>, Thread)) {
+    machine.shut_down();
+    let (store, id) =
+        (Store::open(&machine.path("home/state/store.db")).unwrap(), id.parse().unwrap());
+    let written = store.transact(
+        move |tx| {
+            write(tx, tx.threads.get(&id)?.unwrap());
+            Ok(())
+        },
+        |()| (),
+    );
+    tokio::runtime::Runtime::new().unwrap().block_on(written).unwrap();
+    machine.serve();
+}
+
+/// The numbers that follow `mark` in a view.
+fn numbers(html: &str, mark: &str) -> Vec<u32> {
+    let digits = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
+    html.split(mark).skip(1).filter_map(digits).collect()
+}
+
+/// The views from `address` on, each reached by the link of this relation in the one before.
+fn pages(session: &Session, address: &str, relation: &str) -> impl Iterator<Item = String> {
+    let link = format!("rel=\"{relation}\" href=\"#");
+    std::iter::successors(Some(session.html(address)), move |html| {
+        assert!(html.len() < LARGEST_VIEW, "{} bytes", html.len());
+        let (address, _) = html.split_once(&link)?.1.split_once('"')?;
+        Some(session.html(&address.replace("&amp;", "&")))
+    })
+}
+
+#[test]
+fn a_thread_of_50_000_items_opens_at_its_end_and_pages_back_to_its_beginning() {
+    let (laptop, mut target) = linked("--access full-access");
+    let task = laptop.json(&format!("run {ON_BOX} true"));
+    let thread = text(&task["childThreadId"]);
+    seed(&mut target, thread, |tx, thread| {
+        for number in 1..=50_000 {
+            let (content, kind) = (format!("line {number}\n"), ItemKind::Reply);
+            let item =
+                NewItem { run: 1, kind, content: content.as_bytes(), stderr: false, sender: None };
+            tx.items.append(thread.id(), item).unwrap();
+        }
+    });
+    laptop.link_has("status", "reachable");
+
+    let address = format!("/threads/{}/{thread}", target.id());
+    for session in [Session::on(&target), Session::on(&laptop)] {
+        let mut seen =
+            Vec::from_iter(pages(&session, &address, "prev").map(|html| numbers(&html, "line ")));
+        assert!(seen[0].ends_with(&[50_000]) && seen[0].len() < 2_000);
+        seen.reverse();
+        assert!(seen.concat().into_iter().eq(1..=50_000), "each line once, and in order");
+    }
+}
+
+#[test]
+fn a_list_of_10_000_threads_opens_at_the_newest_and_pages_through_them_all() {
+    let (laptop, mut target) = linked("--access full-access");
+    let task = laptop.json(&format!("run {ON_BOX} true"));
+    seed(&mut target, text(&task["childThreadId"]), |tx, thread| {
+        let (record, id) = (serde_json::to_string(&thread).unwrap(), thread.id().as_str());
+        for number in 1..=10_000 {
+            let mut copy: Thread =
+                serde_json::from_str(&record.replace(id, &format!("{number:020}"))).unwrap();
+            copy.title = format!("job {number}");
+            tx.threads.put(&copy).unwrap();
+        }
+    });
+    laptop.link_has("status", "reachable");
+
+    let session = Session::on(&laptop);
+    let seen =
+        Vec::from_iter(pages(&session, "/threads", "next").map(|html| numbers(&html, "job ")));
+    assert!(seen[0].iter().copied().eq((9_951..=10_000).rev()), "{:?}", seen[0]);
+    assert!(seen.iter().all(|page| page.len() <= 50));
+    assert_eq!((seen.concat().len(), BTreeSet::from_iter(seen.concat()).len()), (10_000, 10_000));
+    assert_eq!(numbers(&session.html("/"), "job ").len(), 8);
+}
+
+#[test]
+fn the_audit_filter_finds_an_entry_that_is_pages_back() {
+    let mut machine = Machine::start("laptop");
+    machine.invite("--access read-only");
+    let task = machine.json("run --provider shell --mode full-access true");
+    seed(&mut machine, text(&task["childThreadId"]), |tx, _| {
+        let (_, latest) = tx.audit.page(i64::MAX, 1).unwrap().remove(0);
+        (0..1_000).for_each(|_| tx.audit.add(&latest).unwrap());
+    });
+    let session = Session::on(&machine);
+    let finds = |query| session.html(&format!("/audit?{query}")).contains("made an invite");
+    assert_eq!(
+        [
+            "",
+            "kind=access",
+            "text=READ-ONLY+invite",
+            "kind=refusals&text=invite",
+            "text=invite+auto"
+        ]
+        .map(finds),
+        [false, true, true, false, false]
+    );
+}
+
+#[test]
+fn work_on_a_machine_that_is_down_is_shown_as_it_was_last_known() {
+    let (laptop, mut target) = linked("--access full-access");
+    let task = laptop.json(&format!("run {ON_BOX} --title earlier 'echo all done'"));
+    let address = format!("/threads/{}/{}", target.id(), text(&task["childThreadId"]));
+    let session = Session::on(&laptop);
+    let mut list = session.follow("/threads");
+    list.until("earlier");
+
+    target.kill();
+    list.until("last known");
+    laptop.detach(&format!("{ON_BOX} --title later true"));
+    let html = list.until("later")["html"].take();
+    assert_eq!(text(&html).matches("earlier").count(), 1);
+    assert_says!(html, "queued");
+    assert_says!(session.html(&address), "all done");
+}
+
+#[test]
+fn a_thread_that_another_machine_starts_appears_by_itself() {
+    let (laptop, target) = linked("--access read-only --see all");
+    let session = Session::on(&laptop);
+    let mut list = session.follow("/threads");
+    list.until("No threads yet");
+    target.ok("run --project app --provider shell --mode full-access --title theirs true");
+    list.until("theirs");
+}
+
+#[test]
+fn a_link_hears_nothing_of_threads_that_it_may_not_see() {
+    let target = Machine::start("box");
+    let peer = Peer::paired_with(&target, "--access approval-required");
+    let mut lists = peer.call(WatchThreads { environment: None, page: Page::default() }).unwrap();
+    let mut next = || peer.block_on(lists.next()).unwrap().map(|list| list.threads.len()).ok();
+    assert_eq!(next(), Some(0));
+    target.ok("run --project app --provider shell --mode full-access 'sleep 0.3'");
+    peer.deliver(&shell_order("true", None)).unwrap();
+    assert_eq!(next(), Some(1), "the first news is its own thread");
+    target.ok("revoke rogue");
+    eventually(next, Option::is_none);
+}
+
+#[test]
+fn an_address_that_leads_nowhere_says_so() {
+    let machine = Machine::start("laptop");
+    let (session, id) = (Session::on(&machine), machine.id());
+    for (address, words) in [
+        ("/nowhere".to_owned(), "no such page"),
+        ("/threads/box/1".to_owned(), "not a valid environment id"),
+        (format!("/threads/{id}/abc"), "no thread"),
+        (format!("/threads/{id}/abc?through=-1"), "not a position"),
+        ("/audit?after=x".to_owned(), "not a cursor"),
+        ("/machines/invite?access=auto&expires=soon".to_owned(), "not a length of time"),
+    ] {
+        assert_says!(session.html(&address), words);
+    }
+}
+
+#[test]
+fn more_approvals_than_fit_in_a_message_are_counted_and_lock_nobody_out() {
+    let target = Machine::start("box");
+    let peer = Peer::paired_with(&target, "--access approval-required");
+    let command = format!("echo {}", "é".repeat(60_000));
+    for _ in 0..80 {
+        peer.deliver(&shell_order(&command, None)).unwrap();
+    }
+    let session = Session::on(&target);
+    session.follow("/machines").until("(80) Machines");
+    assert_eq!(session.request("POST /do/revoke", &[], "machine=rogue").status, 200);
+    session.follow("/").until("Nothing waits for you");
+}
