@@ -1,0 +1,138 @@
+// The page stays true and usable while things happen to it.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { ON_BOX, press, Scene, shows, stop, UNTIL_GO } from "./harness.js";
+
+test("a node that is down is said to be, and the page carries on when it is back", async (t) => {
+  const scene = new Scene(t);
+  const laptop = await scene.machine("laptop");
+  const [server, page] = [await laptop.console(), await scene.page()];
+  await page.goto(server.url);
+  await page.getByRole("link", { name: "New task" }).click();
+  await page.locator("textarea").fill("half a thought");
+
+  await stop(laptop.node);
+  const notice = page.getByRole("heading", { name: "The node is not running" });
+  await notice.waitFor();
+  await laptop.serve();
+  await notice.waitFor({ state: "hidden" });
+  assert.equal(await page.locator("textarea").inputValue(), "half a thought");
+
+  await stop(server.process);
+  await page.getByRole("heading", { name: "The console has stopped" }).waitFor();
+});
+
+test("an approval is announced to someone who asked for that and is away", async (t) => {
+  const scene = new Scene(t);
+  const laptop = await scene.machine("laptop");
+  const page = await scene.console(laptop);
+  // A headless browser has no desktop to show one on, and never loses the focus.
+  await page.evaluate(() => {
+    window.shown = [];
+    document.hasFocus = () => false;
+    window.Notification = class extends EventTarget {
+      static permission = "granted";
+      static requestPermission = async () => "granted";
+      constructor(title, { body }) {
+        super();
+        window.shown.push(`${title}: ${body}`);
+      }
+    };
+  });
+  laptop.detach("--provider", "shell", "echo before");
+  await shows(page, ".approval", "echo before");
+  await press(page, "Notify me");
+  await page.getByRole("button", { name: "Notify me", pressed: true }).waitFor();
+  laptop.detach("--provider", "shell", "echo after");
+  await shows(page, ".approval", "echo after");
+  assert.deepEqual(await page.evaluate(() => window.shown), [
+    "Run a command on laptop: echo after",
+  ]);
+});
+
+test("a long transcript follows its end, and holds still for a reader who scrolls up", async (t) => {
+  const scene = new Scene(t);
+  const [laptop, box] = await scene.linked("--access full-access");
+  laptop.detach(...ON_BOX, "--title", "long", `seq 50000; ${UNTIL_GO}; seq 50001 100000`);
+  const page = await scene.console(laptop);
+  await page.locator(".threads a").click();
+  const transcript = page.locator("#transcript");
+  await shows(page, ".is-reply", /\b50000\b/);
+  assert.ok(await transcript.evaluate((list) => list.scrollTop > list.scrollHeight / 2));
+
+  await transcript.evaluate((list) => list.scrollTo(0, 500));
+  const before = await transcript.textContent();
+  box.write("app/go", "");
+  await shows(page, "#thread .badge", "completed");
+  assert.ok((await transcript.textContent()) === before);
+  await transcript.evaluate((list) => list.scrollTo(0, list.scrollHeight));
+  await shows(page, ".is-reply", /\b100000\b/);
+
+  await page.getByRole("link", { name: "Earlier" }).click();
+  await page.getByRole("link", { name: "Jump to the latest" }).waitFor();
+  assert.doesNotMatch(await page.locator(".is-reply").textContent(), /\b100000\b/);
+});
+
+test("no view is wider than a phone, and every control has a name", async (t) => {
+  const scene = new Scene(t);
+  const [laptop, other] = await Promise.all(
+    ["laptop", "b".repeat(64)].map((name) => scene.machine(name)),
+  );
+  laptop.linkTo(other, "--access approval-required --approvals caller");
+  other.linkTo(laptop, "--access auto-accept-edits");
+  const task = laptop.detach("--on", other.id, "--provider", "shell", `echo ${"x".repeat(300)}`);
+  const page = await scene.console(laptop, { viewport: { width: 360, height: 740 } });
+  const views = {
+    "/machines": "An arrow points",
+    "/machines/invite": "Whoever redeems",
+    "/machines/link": "Call it",
+    [`/machines/${other.id}`]: "Give up the link",
+    "/threads": "All machines",
+    "/threads/new": "Start the task",
+    [`/tasks/${task.taskId}`]: "Always in this thread",
+    "/audit": "Who did what",
+    "/": "Always in this thread",
+  };
+  for (const [address, words] of Object.entries(views)) {
+    await page.evaluate((address) => location.assign(`#${address}`), address);
+    await shows(page, "main", words);
+    assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= 360, address);
+    const unnamed = /- (button|link|textbox|searchbox|combobox|checkbox|radio)(?! ")/;
+    assert.doesNotMatch(await page.locator("body").ariaSnapshot(), unnamed, address);
+  }
+});
+
+test("the file that the browser is given leads into the console", async (t) => {
+  const scene = new Scene(t);
+  const laptop = await scene.machine("laptop");
+  laptop.sh("mkfifo opened; echo '#!/bin/sh\necho $1 > opened' > browser; chmod +x browser");
+  laptop.options.env.BROWSER = laptop.path("work/browser");
+  const [page] = await Promise.all([scene.page(), laptop.console()]);
+  await page.goto(`file://${laptop.sh("timeout 30 cat opened").trim()}`, { waitUntil: "commit" });
+  await shows(page, "h1", "Approvals");
+});
+
+test("hidden tabs leave connections for others, and one of them goes on counting", async (t) => {
+  const scene = new Scene(t);
+  const laptop = await scene.machine("laptop");
+  const first = await scene.console(laptop);
+  // A headless browser hides no tab.
+  const setHidden = (tab, value) =>
+    tab.evaluate((value) => {
+      Object.defineProperty(document, "hidden", { value, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange"));
+    }, value);
+  let tab = first;
+  for (let count = 1; count < 8; count++) {
+    await setHidden(tab, true);
+    tab = await first.context().newPage();
+    await tab.goto(first.url());
+    await shows(tab, "h1", "Approvals");
+  }
+  laptop.detach("--provider", "shell", "true");
+  await shows(first, "h1 .count", "1");
+  const [, second] = first.context().pages();
+  await setHidden(second, false);
+  await shows(second, "h1 .count", "1");
+});
