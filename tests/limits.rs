@@ -109,9 +109,12 @@ fn the_receiver_holds_a_peer_to_the_limits_on_a_tree() {
 #[test]
 fn the_receiver_holds_a_link_to_its_open_tasks_and_serves_others_meanwhile() {
     let (laptop, target) = linked("--access full-access");
-    let peer = Peer::paired_with(&target, "--access full-access --max-running 1");
-    deliver_all(&peer, (0..10_000).map(|_| shell_order("sleep 100", None)));
+    let peer = Peer::paired_with(&target, "--access full-access");
+    deliver_all(&peer, (0..10_000).map(|_| waiting(Claims::default())));
     assert_limit(peer.deliver(&shell_order("true", None)), "10000 open tasks");
+    let open =
+        eventually(|| list(&target.json("approvals")["approvals"]).len(), |open| *open >= 64);
+    assert!(open < 64 + 8, "the rest stay in the queue, and {open} do not");
     assert_eq!(laptop.ok(&format!("run {ON_BOX} 'echo served'")), "served\n");
 }
 

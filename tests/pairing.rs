@@ -101,7 +101,8 @@ fn of_two_machines_that_redeem_one_invite_at_once_one_is_linked() {
     let (one, other, target) =
         (Machine::start("one"), Machine::start("other"), Machine::start("box"));
     let link = format!("link {} --grant auto", target.invite("--access auto --mutual"));
-    let mut ends = [&one, &other].map(|it| (it, it.spawn(&link))).map(|(it, link)| (it, link.finish()));
+    let mut ends =
+        [&one, &other].map(|it| (it, it.spawn(&link))).map(|(it, link)| (it, link.finish()));
     ends.sort_by_key(|(_, end)| end.status);
     let [(winner, won), (loser, lost)] = ends;
     won.exited(0);

@@ -158,3 +158,18 @@ fn a_damaged_or_newer_store_is_refused_and_left_untouched() {
         assert!(std::fs::read(machine.path("home/state/store.db")).unwrap() == before, "{harm}");
     }
 }
+
+#[test]
+fn a_stop_does_not_overtake_a_task_whose_files_a_restored_caller_has_yet_to_send() {
+    let (mut laptop, mut target) = linked("--access full-access");
+    target.kill();
+    laptop.write("work/notes", &"text".repeat(1 << 20));
+    let id = laptop.detach(&format!("{ON_BOX} --attach notes 'sleep 100'"));
+    back_up(&laptop);
+    from_copy(&mut laptop);
+    laptop.run(&format!("stop {id}"));
+
+    target.serve();
+    laptop.task_is(&id, "cancelled");
+    assert_has!(target.json("threads")["threads"], [{ "status": "cancelled" }]);
+}

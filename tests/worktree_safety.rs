@@ -138,3 +138,40 @@ fn a_peer_cannot_lead_a_worktree_into_git_or_out_of_its_folder() {
         "no project that is open to you"
     );
 }
+
+#[test]
+fn a_caller_that_is_kept_to_a_part_of_a_repository_cannot_send_the_whole() {
+    let (laptop, target) = with_clones("--access full-access");
+    laptop.ok("project add sub");
+    let delegate = |access: &str| {
+        let mut server = laptop.command(&format!("mcp --access {access}"));
+        let tools = crate::puppet::Mcp::start(server.current_dir(laptop.path("work/sub")));
+        let target = serde_json::json!({ "environmentId": "box", "providerInstanceId": "shell" });
+        tools.call("delegate_task", serde_json::json!({ "task": "true", "target": target }))
+    };
+    assert_has!(delegate("auto").unwrap_err(), { "code": "capability_denied" });
+    assert!(!target.path("home/mirrors").exists());
+    delegate("full-access").unwrap();
+}
+
+#[test]
+fn a_small_pack_that_stands_for_millions_of_files_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let machine = Machine::new("box");
+    let script = "git init -q --bare .; id=$(git hash-object -w --stdin </dev/null); entry=\"100644 blob $id\"
+        for level in 1 2 3 4; do
+            id=$(for name in $(seq 100); do printf '%s\\t%s\\n' \"$entry\" $name; done | git mktree)
+            entry=\"040000 tree $id\"
+        done
+        commit=$(git -c user.name=a -c user.email=a@example.com commit-tree -m many $id)
+        echo $commit | git pack-objects -q --revs --stdout > pack; printf $commit";
+    let commit = sh(&machine, "work", script).parse().unwrap();
+
+    let mirror = envlink_worktree::Mirror::at(&folder.path().join("mirror"));
+    mirror.prepare(None, &commit).unwrap();
+    let pack = std::fs::File::open(machine.path("work/pack")).unwrap();
+    assert_says!(
+        mirror.import(Some(pack), &commit).unwrap_err().message,
+        "the limit is 1000000 files"
+    );
+}

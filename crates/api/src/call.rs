@@ -30,12 +30,12 @@ pub trait Call: Send + 'static {
 pub type Replies<T, E = Failure> = BoxStream<'static, Result<T, E>>;
 
 macro_rules! calls {
-    ($($client:ident { $($request:ident => $method:ident -> $shape:ident $reply:ty;)+ })+) => {$($(
+    ($($client:ident($largest:expr) { $($request:ident => $method:ident -> $shape:ident $reply:ty;)+ })+) => {$($(
         impl Call for $request {
             type Reply = calls!(@type $shape $reply);
 
             async fn send(self, channel: Channel, headers: Headers) -> Result<Self::Reply, Failure> {
-                let mut client = $client::new(channel).max_decoding_message_size(LARGEST_MESSAGE);
+                let mut client = $client::new(channel).max_decoding_message_size($largest);
                 let request = tonic::Request::from_parts(headers.0, Default::default(), self.encode());
                 calls!(@read $shape client.$method(request).await?.into_inner())
             }
@@ -48,7 +48,8 @@ macro_rules! calls {
 }
 
 calls! {
-    ControlServiceClient {
+    // A node is trusted by its own clients, and its list of approvals comes whole.
+    ControlServiceClient(usize::MAX) {
         GetStatus => get_status -> one NodeStatus;
         ListAudit => list_audit -> one AuditLog;
         AddProject => add_project -> one Project;
@@ -73,7 +74,7 @@ calls! {
         FollowTask => follow_task -> many TaskProgress;
         WatchApprovals => watch_approvals -> many Approvals;
     }
-    EnvironmentServiceClient {
+    EnvironmentServiceClient(LARGEST_MESSAGE) {
         GetEnvironment => get_environment -> one Environment;
         GetCapabilities => get_capabilities -> one Capabilities;
         Diagnose => diagnose -> one Diagnosis;
@@ -88,13 +89,13 @@ calls! {
         ConfigureThread => configure_thread -> one Thread;
         AnswerApproval => answer_approval -> one Approval;
     }
-    OverviewServiceClient {
+    OverviewServiceClient(LARGEST_MESSAGE) {
         WatchOverview => watch_overview -> many Overview;
         GetThreadTasks => get_thread_tasks -> one ThreadTasks;
         ListRemoteTasks => list_remote_tasks -> one RemoteTasks;
         SearchAudit => search_audit -> one AuditLog;
     }
-    PeerServiceClient {
+    PeerServiceClient(LARGEST_MESSAGE) {
         Deliver => deliver -> one Answers;
         Upload => upload -> one Uploaded;
         OfferCode => offer_code -> one CodeOffered;

@@ -22,10 +22,11 @@ pub struct Approval {
 }
 
 impl Approval {
-    /// Whether the two are one question, seen by different ways. An id alone would not do: a peer can
-    /// repeat one that it has seen, with other words.
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.approval_id == other.approval_id && self.detail == other.detail
+    /// What its id is the hash of. So an id stands for these words on every machine, and no peer can
+    /// show one question under the id of another.
+    pub fn essence(&self) -> String {
+        let Self { environment_id, thread_id, kind, detail, opened_at, .. } = self;
+        format!("{environment_id}\n{thread_id}\n{kind}\n{}\n{detail}", opened_at.as_nanosecond())
     }
 }
 

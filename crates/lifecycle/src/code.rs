@@ -5,9 +5,6 @@ use std::path::PathBuf;
 use envlink_policy::{Error, ObjectId, Result, TaskId, limits, words};
 use serde::{Deserialize, Serialize};
 
-/// How many of a result's paths are listed. `envlink diff` has them all.
-const LISTED_FILES: usize = 500;
-
 words! {
     /// Where a child works.
     Isolation, "a kind of isolation" {
@@ -79,9 +76,6 @@ impl Departure {
 }
 
 impl Changes {
-    pub fn new(branch: Option<String>, commit: ObjectId, mut files: Vec<String>) -> Self {
-        let file_count = files.len() as u64;
-        files.truncate(LISTED_FILES);
-        Self { branch, commit, files, file_count }
-    }
+    /// How many of a result's paths are listed. `envlink diff` has them all.
+    pub const LISTED_FILES: usize = 500;
 }

@@ -160,12 +160,13 @@ impl Work {
         matches!(self, Self::Start { brief, .. } if brief.source.is_some())
     }
 
-    /// The thread that it names. Orders for one thread never overtake each other.
-    pub fn thread(&self) -> Option<&str> {
+    /// The thread or task that it names. It never overtakes an earlier order for that one.
+    pub fn subject(&self) -> Option<&str> {
         match self {
             Self::Send(Letter { thread, .. })
             | Self::Stop { target: StopTarget::Thread(thread), .. } => Some(thread),
-            Self::Start { .. } | Self::Stop { .. } => None,
+            Self::Stop { target: StopTarget::Task(task), .. } => Some(task.as_str()),
+            Self::Start { .. } => None,
         }
     }
 

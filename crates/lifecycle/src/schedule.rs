@@ -2,12 +2,18 @@
 
 use std::num::NonZeroU32;
 
+/// With this many approvals open, an origin's further runs stay in the queue. Each may hold a process,
+/// and all are read for every listing.
+const MOST_ASKING: u32 = 64;
+
 /// The runs of one origin: a link, or this machine's own callers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lane<T> {
     /// Its runs that take room. One that waits for a person or for its own tasks takes none, so a
     /// tree of threads cannot deadlock.
     pub running: u32,
+    /// Its runs that wait for a person.
+    pub asking: u32,
     /// The grant's `max_running`.
     pub limit: Option<NonZeroU32>,
     /// When the oldest of its runs that want room joined the queue.
@@ -18,8 +24,9 @@ pub struct Lane<T> {
 
 /// The lane with the fewest runs goes first, so that one busy link cannot starve the others.
 pub fn next<T>(lanes: Vec<Lane<T>>) -> Option<T> {
-    let open =
-        lanes.into_iter().filter(|lane| lane.limit.is_none_or(|max| lane.running < max.get()));
+    let open = lanes.into_iter().filter(|lane| {
+        lane.asking < MOST_ASKING && lane.limit.is_none_or(|max| lane.running < max.get())
+    });
     open.min_by_key(|lane| (lane.running, lane.ticket)).map(|lane| lane.head)
 }
 
@@ -28,7 +35,7 @@ mod tests {
     use super::*;
 
     fn lane(head: &str, running: u32, limit: u32, ticket: i64) -> Lane<&str> {
-        Lane { running, limit: NonZeroU32::new(limit), ticket, head }
+        Lane { running, asking: 0, limit: NonZeroU32::new(limit), ticket, head }
     }
 
     #[test]
@@ -41,5 +48,7 @@ mod tests {
     fn a_link_at_its_own_limit_waits_and_holds_back_nobody() {
         assert_eq!(next(vec![lane("full", 1, 1, 1), lane("other", 4, 0, 9)]), Some("other"));
         assert_eq!(next(vec![lane("full", 1, 1, 1)]), None);
+        let asks = Lane { asking: MOST_ASKING, ..lane("asks", 0, 0, 1) };
+        assert_eq!(next(vec![asks, lane("other", 4, 0, 9)]), Some("other"));
     }
 }

@@ -31,6 +31,8 @@ pub struct Task {
     cancel_requested: bool,
     /// The latest few.
     reports: Vec<Report>,
+    /// How many have come after its end.
+    late_reports: usize,
     /// The latest report that a wait has returned to its caller.
     pub heard: u64,
     /// What its caller should know about the folder that it got.
@@ -112,6 +114,7 @@ impl Task {
             state: TaskState::queued(now),
             cancel_requested: false,
             reports: Vec::new(),
+            late_reports: 0,
             heard: 0,
             remark: None,
             departure: None,
@@ -261,11 +264,19 @@ impl Task {
         self.reports.last().map_or(0, |report| report.number)
     }
 
+    /// Whether a report may wake its caller now. A child that is given more to do after the task's end
+    /// may still report, but not without end, and not once the task has been given up.
+    pub fn lets_reports_wake(&self) -> bool {
+        let is_given_up = self.cancel_requested || self.state.status == Status::Interrupted;
+        !is_given_up && self.late_reports <= limits::REPORTS_PER_RUN.max
+    }
+
     /// Returns whether the report is new.
     pub fn add_report(&mut self, Report { number, text, at }: &Report) -> bool {
         if *number <= self.latest_report() {
             return false;
         }
+        self.late_reports += usize::from(!self.is_open());
         if self.reports.len() >= limits::REPORTS_PER_RUN.max {
             self.reports.remove(0);
         }

@@ -23,6 +23,12 @@ pub fn fingerprint(text: impl AsRef<[u8]>) -> String {
     HEXLOWER.encode(&sha256(text.as_ref()))
 }
 
+/// As much of the SHA-256 of `text` as makes an id.
+pub fn short_hash(text: impl AsRef<[u8]>) -> [u8; 10] {
+    let hash = sha256(text.as_ref());
+    std::array::from_fn(|index| hash[index])
+}
+
 /// The length of a stream, and its [`fingerprint`].
 pub fn measure(from: impl Read) -> io::Result<(u64, String)> {
     let (mut from, mut hash, mut length) =

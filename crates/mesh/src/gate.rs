@@ -34,7 +34,7 @@ struct Shared {
     /// The keys that hold a grant in force.
     guests: RwLock<HashSet<EnvironmentId>>,
     oldest_first: Mutex<Vec<Arc<Visit>>>,
-    strangers_turn: tokio::sync::Mutex<()>,
+    strangers_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// The key that the other end of a connection proved it holds. Every request that has passed
@@ -79,8 +79,12 @@ impl Gate {
 
     /// Held around work that guests queue for as well, so that all strangers together take one place
     /// in that queue. A guest does not wait.
-    pub async fn turn(&self, key: &EnvironmentId) -> Option<impl Sized + Send + use<'_>> {
-        if self.is_guest(key) { None } else { Some(self.0.strangers_turn.lock().await) }
+    pub async fn turn(&self, key: &EnvironmentId) -> Option<impl Sized + Send + use<>> {
+        if self.is_guest(key) {
+            None
+        } else {
+            Some(self.0.strangers_turn.clone().lock_owned().await)
+        }
     }
 
     /// Counts each request against its connection, and gives it its [`PeerKey`].

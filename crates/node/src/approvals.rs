@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_stream::try_stream;
 use envlink_api::{AnswerApproval, Approvals, WatchApprovals};
 use envlink_lifecycle::{Approval, Task};
+use envlink_mesh::crypto::short_hash;
 use envlink_policy::text::quoted;
 use envlink_policy::{Actor, Answerer, Code, Error, Result, ThreadFacts, limits};
 use envlink_store::{Action, LinkRecord};
@@ -27,6 +28,11 @@ struct Pending {
 struct Way {
     task: Task,
     link: LinkRecord,
+}
+
+/// Gives an approval the id that its content calls for, whatever it had.
+pub(crate) fn identified(approval: Approval) -> Approval {
+    Approval { approval_id: short_hash(approval.essence()).into(), ..approval }
 }
 
 /// Each machine on the path judges the answer by its own grant, and passes it to the next.
@@ -121,7 +127,7 @@ fn find(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Pending> {
     found.retain(|Pending { approval, .. }| {
         approval.approval_id.as_str().starts_with(&prefix)
             || approval.thread_id.as_str().starts_with(&prefix)
-            || of_tasks.iter().any(|of_task| of_task.is_same(approval))
+            || of_tasks.iter().any(|of_task| of_task.approval_id == approval.approval_id)
     });
     lookup::unique(found, typed)?.ok_or_else(|| {
         let message = format!("the approval {} is no longer open, or never was", quoted(typed));
@@ -171,8 +177,9 @@ fn pending(step: &Step<'_>, actor: &Actor) -> Result<Vec<Pending>> {
         let Some(peer) = task.link.as_ref().filter(|_| is_seen) else { continue };
         let link = lookup::link_of(step, peer)?;
         // Work that came back to this machine shows its approval twice, and the first is the real one.
-        let approval = tasks::pending_approval(&task, Some(&link))
-            .filter(|approval| all.iter().all(|known| !known.approval.is_same(approval)));
+        let approval = tasks::pending_approval(&task, Some(&link)).filter(|approval| {
+            all.iter().all(|known| known.approval.approval_id != approval.approval_id)
+        });
         all.extend(approval.map(|approval| Pending { approval, way: Some(Way { task, link }) }));
     }
     all.sort_by_key(|open| open.approval.opened_at);

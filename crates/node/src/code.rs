@@ -8,41 +8,11 @@ pub(crate) mod changes;
 pub(crate) mod inbound;
 pub(crate) mod landing;
 pub(crate) mod outbound;
+mod turns;
 pub(crate) mod worktrees;
 
-use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
-
-use envlink_policy::{Code, Error, Result};
-use tokio::sync::{Mutex, MutexGuard};
-
-/// Lets one thing at a time happen to a mirror, a worktree or a caller's branches. Folders share a few
-/// locks, so nobody holds two.
-#[derive(Default)]
-pub(crate) struct Locks {
-    locks: [Mutex<()>; 16],
-    hasher: RandomState,
-}
-
-impl Locks {
-    async fn on(&self, folder: &Path) -> MutexGuard<'_, ()> {
-        self.locks[self.hasher.hash_one(folder) as usize % self.locks.len()].lock().await
-    }
-}
-
-/// Runs git off the runtime's threads, alone on `folder`. It finishes even if its caller hangs up.
-async fn alone_on<T: Send + 'static>(
-    node: &crate::node::Node,
-    folder: &Path,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let (node, folder) = (node.clone(), folder.to_owned());
-    let done = tokio::spawn(async move {
-        let _turn = node.code_locks.on(&folder).await;
-        crate::attachments::blocking(work).await
-    });
-    done.await.map_err(|_| Error::new(Code::OrchestrationError, "git was interrupted"))?
-}
+use envlink_policy::Error;
+pub(crate) use turns::Turns;
 
 fn no_worktree() -> Error {
     Error::invalid("the task has no worktree")

@@ -55,6 +55,14 @@ impl Credentials {
         Ok(Self::Local { process, says })
     }
 
+    /// The key that a peer has proved it holds.
+    pub(crate) fn key(&self) -> Option<&EnvironmentId> {
+        match self {
+            Self::Peer { key, .. } => Some(key),
+            Self::Local { .. } => None,
+        }
+    }
+
     pub(crate) fn check(&self, step: &Step<'_>) -> Result<Asker> {
         match self {
             Self::Peer { key, token, claims } => {

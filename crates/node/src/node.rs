@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use envlink_mesh::{Gate, Identity, Relay};
 use envlink_platform::Home;
-use envlink_policy::{Host, Result};
+use envlink_policy::{EnvironmentId, Host, Result};
 use envlink_providers::{Catalog, Processes};
 use envlink_store::Store;
 use tokio::runtime::Handle;
@@ -46,7 +46,7 @@ pub(crate) struct Parts {
     pub(crate) unconfirmed: Unconfirmed,
     pub(crate) waiters: Waiters,
     pub(crate) workers: Workers,
-    pub(crate) code_locks: crate::code::Locks,
+    pub(crate) git: crate::code::Turns,
     pub(crate) processes: Processes,
     /// Effects start tasks from the store's thread, which is outside the runtime.
     pub(crate) runtime: Handle,
@@ -84,14 +84,28 @@ impl Node {
         who: &Credentials,
         work: impl FnOnce(&mut Step<'_>, &Asker) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let _turn = match who {
-            Credentials::Peer { key, .. } => self.gate.turn(key).await,
-            Credentials::Local { .. } => None,
-        };
-        let who = who.clone();
-        self.step(move |step| {
-            let asker = who.check(step)?;
+        let (credentials, key) = (who.clone(), who.key());
+        let checked = move |step: &mut Step<'_>| {
+            let asker = credentials.check(step)?;
             work(step, &asker).map_err(|error| asker.refusal(step, error))
+        };
+        self.step_in_turn(key, checked).await
+    }
+
+    /// A step for whoever has `key`. All strangers together have one in the store's queue, and hanging
+    /// up does not give its place back.
+    pub(crate) async fn step_in_turn<T: Send + 'static>(
+        &self,
+        key: Option<&EnvironmentId>,
+        work: impl FnOnce(&mut Step<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = match key {
+            Some(key) => self.gate.turn(key).await,
+            None => None,
+        };
+        self.step(move |step| {
+            let _turn = turn;
+            work(step)
         })
         .await
     }

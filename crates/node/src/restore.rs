@@ -1,6 +1,6 @@
 //! Knowing the node's home from a copy of it, and not repeating what may have been done since the copy.
 //!
-//! At every start and shutdown the node makes a new, empty file, the *witness*, and the store notes what
+//! At every start and shutdown, and every few minutes of work, the node makes a new, empty file, the *witness*, and the store notes what
 //! the file system alone knows of it. A copy of that file is another file. A snapshot of the whole disk
 //! passes for the original, and is left to the peers to notice: see `links::resync`.
 
@@ -20,6 +20,7 @@ use crate::node::Node;
 use crate::step::{About, Effect, Step};
 use crate::threads;
 
+const RENEWAL: Duration = Duration::from_mins(5);
 /// How long `status` warns after a restore.
 const WARNING: Duration = Duration::from_hours(24);
 const UNDONE: &str = "whatever was changed after the copy was made is undone, revocations too";
@@ -49,11 +50,26 @@ pub(crate) fn notice(step: &mut Step<'_>) -> Result<()> {
 }
 
 /// Makes every earlier copy of the home, or of the store alone, known for one.
-pub(crate) fn renew(step: &mut Step<'_>) -> Result<()> {
+fn renew(step: &mut Step<'_>) -> Result<()> {
     let (earlier, name) = (witnesses(&step.node.home), ThreadId::from(random()?));
     let witness = make(&folder(&step.node.home).join(name.as_str())).map_err(disk_failure)?;
     earlier.into_iter().for_each(|path| step.after_commit(Effect::Remove(path)));
     Ok(step.tx.settings.set_witness(&witness)?)
+}
+
+/// Keeps the witness new while the store changes, so that a copy of a running node is known too.
+pub(crate) async fn keep_fresh(node: Node) {
+    let mut witnessed = 0;
+    loop {
+        tokio::time::sleep(RENEWAL).await;
+        let renewed = node.step(move |step| {
+            if step.tx.changes() != witnessed {
+                renew(step)?;
+            }
+            Ok(step.tx.changes())
+        });
+        witnessed = renewed.await.unwrap_or(witnessed);
+    }
 }
 
 /// At shutdown. What fails here only makes the next start slower, or less sure.

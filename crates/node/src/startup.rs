@@ -55,6 +55,7 @@ impl Running {
         services.spawn(service::serve_peers(node.clone(), peers));
         services.spawn(links::grants::end_expired(node.clone()));
         services.spawn(pruning::run(node.clone()));
+        services.spawn(restore::keep_fresh(node.clone()));
         services.spawn(Unconfirmed::outwait(node.clone()));
         services.spawn(links::addresses::watch(node.clone()));
         Ok(Self { node, services, _lock: lock })
@@ -123,7 +124,7 @@ pub(crate) async fn assemble(home: Home, config: Config) -> Result<(Node, Listen
         sessions: Default::default(),
         unconfirmed: Default::default(),
         waiters: Default::default(),
-        code_locks: Default::default(),
+        git: Default::default(),
         processes: Default::default(),
         runtime: tokio::runtime::Handle::current(),
         draining: Default::default(),

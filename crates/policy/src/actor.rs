@@ -224,6 +224,20 @@ impl Actor {
         .help("name a file in your folder, or ask your user to send this one"))
     }
 
+    /// A worktree gets a whole repository, so a caller that is kept to its `project`, or to what a link
+    /// brought, sends only one that lies within that. `top` is the top of its checkout.
+    pub fn may_send_checkout(&self, top: &Path, project: Option<&Path>) -> Result<()> {
+        let Some(own) = self.confinement() else { return Ok(()) };
+        let fence = own.worksite.as_ref().map(|site| site.top.as_path()).or(project);
+        match fence.is_none_or(|fence| top.starts_with(fence)) {
+            true => Ok(()),
+            false => Err(Error::denied(
+                "the caller's project is only a part of its repository, and below full-access it cannot send the rest",
+            )
+            .help("work in a project's folder as it is, with shared isolation, or attach the files")),
+        }
+    }
+
     /// Below `full-access`, a thread or client sees and starts work only in its own project.
     pub(crate) fn confinement(&self) -> Option<&Place> {
         let place = match self {

@@ -36,6 +36,16 @@ pub const CODE_BYTES: Bound = Bound {
     what: "bytes (1 GiB) of code sent with a task",
     help: "have git ignore the large files, or add a clone of the repository as a project there",
 };
+pub const TREE_PATHS: Bound = Bound {
+    max: 1_000_000,
+    what: "files and folders in a tree that travels",
+    help: "work in the project's own folder",
+};
+pub const TREE_MIB: Bound = Bound {
+    max: 16 << 10,
+    what: "MiB (16 GiB) of files in a tree that travels",
+    help: "work in the project's own folder",
+};
 pub const OFFERED_COMMITS: Bound =
     Bound { max: 4_096, what: "commits to ask about", help: "ask about fewer" };
 pub const DEPTH: Bound = Bound {

@@ -95,6 +95,13 @@ ObjectId, "git object id", object);
 name!(ProjectName, "project name", word);
 name!(ProviderId, "provider name", word);
 
+impl ThreadId {
+    /// Whether it is as long as those that nodes make, and so not the beginning of another.
+    pub fn is_whole(&self) -> bool {
+        self.0.len() >= 20
+    }
+}
+
 impl From<[u8; 32]> for EnvironmentId {
     fn from(key_hash: [u8; 32]) -> Self {
         Self(hex(&key_hash))

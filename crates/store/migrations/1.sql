@@ -13,9 +13,9 @@ CREATE TABLE projects (
 
 -- One label for a machine, whichever way it is linked.
 CREATE TABLE peers (
-    id          TEXT PRIMARY KEY,
-    label       TEXT NOT NULL UNIQUE COLLATE NOCASE,
-    restored_at TEXT  -- the latest restore that it has told of
+    id      TEXT PRIMARY KEY,
+    label   TEXT NOT NULL UNIQUE COLLATE NOCASE,
+    restore TEXT  -- the latest that has been noticed
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE links (
@@ -60,7 +60,7 @@ CREATE TABLE outbox (
     id        TEXT NOT NULL UNIQUE,
     link      TEXT NOT NULL,
     opens     TEXT,              -- the task that cannot begin without this order
-    thread    TEXT,              -- the thread that it names
+    subject   TEXT,              -- the thread or task that it names
     loading   INTEGER NOT NULL,  -- its files or code have yet to be uploaded
     sent      INTEGER NOT NULL,  -- it may have reached the peer
     queued_at INTEGER NOT NULL,
@@ -96,7 +96,7 @@ CREATE TABLE threads (
     seq    INTEGER PRIMARY KEY,
     id     TEXT NOT NULL UNIQUE,
     origin TEXT NOT NULL,  -- the link that it came from, or ''
-    room   TEXT,           -- 'wants', 'takes' or 'yields' while it is not settled
+    room   TEXT,           -- 'wants', 'takes', 'asks' or 'yields' while it is not settled
     ticket INTEGER,        -- its place in the queue, while it wants room
     root   TEXT,           -- the thread at the top of its tree, unless that is itself
     mirror TEXT,           -- the folder that its worktree's objects are in

@@ -20,14 +20,14 @@ pub struct Parcel {
 impl Outbox<'_> {
     pub fn add(&self, link: &EnvironmentId, order: &Order, now: Timestamp) -> Result<()> {
         let opens = order.work.opens().map(TaskId::as_str);
-        let (thread, loading) = (order.work.thread(), order.work.has_cargo());
+        let (subject, loading) = (order.work.subject(), order.work.has_cargo());
         self.0.write(
             "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, FALSE, ?, ?)",
             (
                 order.id.as_str(),
                 link.as_str(),
                 opens,
-                thread,
+                subject,
                 loading,
                 now.as_second(),
                 Json(order),
@@ -36,11 +36,11 @@ impl Outbox<'_> {
     }
 
     /// The oldest orders, up to `count` and about `bytes` of them. They count as sent from now on.
-    /// One whose files are still loading stays, and so do later ones for its thread.
+    /// One whose files are still loading stays, and so do later ones for its thread or task.
     pub fn take(&self, link: &EnvironmentId, count: u32, bytes: usize) -> Result<Vec<Parcel>> {
         let parcels = self.0.rows_within(
             "SELECT record, sent FROM outbox AS this WHERE link = ?1 AND NOT loading AND NOT EXISTS
-                 (SELECT 1 FROM outbox WHERE link = ?1 AND loading AND seq < this.seq AND thread = this.thread)
+                 (SELECT 1 FROM outbox WHERE link = ?1 AND loading AND seq < this.seq AND this.subject IN (subject, opens))
              ORDER BY seq LIMIT ?2",
             (link.as_str(), count),
             bytes,
@@ -101,7 +101,7 @@ impl Outbox<'_> {
         child: Option<&ThreadId>,
     ) -> Result<Vec<Order>> {
         self.0.records(
-            "SELECT record FROM outbox WHERE link = ? AND NOT sent AND (opens = ? OR thread = ?) ORDER BY seq",
+            "SELECT record FROM outbox WHERE link = ? AND NOT sent AND (opens = ? OR subject = ?) ORDER BY seq",
             (link.as_str(), task.as_str(), child.map(ThreadId::as_str)),
         )
     }

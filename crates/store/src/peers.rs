@@ -68,6 +68,15 @@ pub struct OfferedLink {
     pub addresses: Vec<String>,
 }
 
+/// A peer's return from a copy of its home.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Restore {
+    /// The time that it gave, if it knew of one.
+    pub restored_at: Option<Timestamp>,
+    pub noticed_at: Timestamp,
+}
+
 impl LinkRecord {
     pub fn reference(&self) -> LinkRef {
         let PeerRef { environment_id, label } = self.peer.clone();
@@ -108,14 +117,13 @@ impl Peers<'_> {
         )
     }
 
-    /// Notes that a machine says it was restored at `time`. Returns whether that is news.
-    pub fn note_restore(&self, id: &EnvironmentId, time: Timestamp) -> Result<bool> {
-        let known = self.0.record("SELECT restored_at FROM peers WHERE id = ?", [id.as_str()])?;
-        if known == Some(time) {
-            return Ok(false);
-        }
-        let sql = "UPDATE peers SET restored_at = ? WHERE id = ?";
-        self.0.write(sql, (Json(time), id.as_str())).map(|()| true)
+    /// The latest restore of a machine that has been noticed.
+    pub fn last_restore(&self, id: &EnvironmentId) -> Result<Option<Restore>> {
+        self.0.record("SELECT restore FROM peers WHERE id = ?", [id.as_str()])
+    }
+
+    pub fn put_restore(&self, id: &EnvironmentId, restore: &Restore) -> Result<()> {
+        self.0.write("UPDATE peers SET restore = ? WHERE id = ?", (Json(restore), id.as_str()))
     }
 
     pub fn link(&self, id: &EnvironmentId) -> Result<Option<LinkRecord>> {

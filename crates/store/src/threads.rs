@@ -20,6 +20,8 @@ pub struct Head {
     pub thread: ThreadId,
     /// How many runs of that origin take room.
     pub running: u32,
+    /// How many wait for a person.
+    pub asking: u32,
 }
 
 impl Threads<'_> {
@@ -32,7 +34,7 @@ impl Threads<'_> {
         let has_open_tasks = Tasks(self.0).count_open_of(&Caller::Thread(thread.id().clone()))? > 0;
         let room = match thread.run().phase {
             Phase::Queued | Phase::Approved => Some("wants"),
-            Phase::Waiting(_) => Some("yields"),
+            Phase::Waiting(_) => Some("asks"),
             _ if has_open_tasks => Some("yields"),
             Phase::Running | Phase::Stopping(_) => Some("takes"),
             Phase::Ended(_) => None,
@@ -86,10 +88,7 @@ impl Threads<'_> {
 
     /// The threads whose run waits for a person.
     pub fn waiting(&self) -> Result<Vec<Thread>> {
-        let sql = "SELECT record FROM threads WHERE room = 'yields' ORDER BY +seq";
-        let mut threads: Vec<Thread> = self.0.records(sql, ())?;
-        threads.retain(|thread| thread.run().approval().is_some());
-        Ok(threads)
+        self.0.records("SELECT record FROM threads WHERE room = 'asks' ORDER BY +seq", ())
     }
 
     /// How many runs take room.
@@ -100,14 +99,16 @@ impl Threads<'_> {
     /// The head of each origin's queue. It costs one seek an origin, however long the queues are.
     pub fn heads(&self) -> Result<Vec<Head>> {
         let sql = "SELECT origin, ticket, id,
-                       (SELECT count(*) FROM threads WHERE room = 'takes' AND origin = head.origin)
+                       (SELECT count(*) FROM threads WHERE room = 'takes' AND origin = head.origin),
+                       (SELECT count(*) FROM threads WHERE room = 'asks' AND origin = head.origin)
                    FROM threads AS head WHERE room = 'wants' AND origin >= ? ORDER BY origin, ticket LIMIT 1";
         let (mut heads, mut from) = (Vec::new(), String::new());
         loop {
             let found = self.0.rows(sql, [&from], |row| {
                 let origin: String = row.get(0)?;
-                let (ticket, thread, running) = (row.get(1)?, parsed(row, 2)?, row.get(3)?);
-                Ok((Head { origin: origin.parse().ok(), ticket, thread, running }, origin))
+                let (ticket, thread, running, asking) =
+                    (row.get(1)?, parsed(row, 2)?, row.get(3)?, row.get(4)?);
+                Ok((Head { origin: origin.parse().ok(), ticket, thread, running, asking }, origin))
             });
             let Some((head, origin)) = found?.pop() else { return Ok(heads) };
             heads.push(head);

@@ -77,6 +77,11 @@ impl<'a> Tx<'a> {
         outcome
     }
 
+    /// How many rows have been written since the store was opened.
+    pub fn changes(&self) -> u64 {
+        self.sql.0.total_changes()
+    }
+
     pub(crate) fn is_open(&self) -> bool {
         !self.sql.0.is_autocommit()
     }

@@ -71,8 +71,21 @@ impl Checkout {
         ])
     }
 
-    /// Every path that is added, changed or removed from `base` to `commit`.
-    pub fn changed(&self, base: &ObjectId, commit: &ObjectId) -> Result<Vec<String>> {
-        self.git.paths(&["diff-tree", "-r", "-z", "--name-only", base.as_str(), commit.as_str()])
+    /// The first `most` paths that are added, changed or removed from `base` to `commit`, and the
+    /// number of all.
+    pub fn changed(
+        &self,
+        base: &ObjectId,
+        commit: &ObjectId,
+        most: usize,
+    ) -> Result<(Vec<String>, u64)> {
+        let (mut paths, mut count) = (Vec::new(), 0);
+        let args = ["diff-tree", "-r", "-z", "--name-only", base.as_str(), commit.as_str()];
+        self.git.entries(&args, |path| {
+            paths.extend((paths.len() < most).then(|| path.to_owned()));
+            count += 1;
+            Ok(())
+        })?;
+        Ok((paths, count))
     }
 }

@@ -1,7 +1,7 @@
 //! Running git so that nothing in a tree, and nothing in the environment, changes what it does.
 
 use std::ffi::OsString;
-use std::io::{self, Seek, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -34,6 +34,9 @@ const REDIRECTIONS: &[&str] = &[
     "GIT_NAMESPACE",
     "GIT_LITERAL_PATHSPECS",
 ];
+
+/// The longest path, and what a listing puts before it.
+const LONGEST_ENTRY: u64 = 4_096 + 128;
 
 /// Git, in one folder.
 #[derive(Debug, Clone)]
@@ -99,6 +102,30 @@ impl Git {
     /// The paths that it lists with `-z`.
     pub(crate) fn paths(&self, args: &[&str]) -> Result<Vec<String>> {
         Ok(self.text(args)?.split_terminator('\0').map(String::from).collect())
+    }
+
+    /// Hands `each` the entries that it lists with `-z`, and never holds them all. An error ends git.
+    pub(crate) fn entries(
+        &self,
+        args: &[&str],
+        mut each: impl FnMut(&str) -> Result<()>,
+    ) -> Result<()> {
+        let mut command = self.command(args);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut lister = command.spawn().map_err(|cause| self.not_started(cause))?;
+        let read = lister.stdout.take().into_iter().try_for_each(|listing| {
+            let (mut listing, mut entry) = (BufReader::new(listing), Vec::new());
+            while listing.by_ref().take(LONGEST_ENTRY).read_until(0, &mut entry).map_err(disk)? > 0
+            {
+                let too_long =
+                    || Error::invalid("the code has a path that is too long for any system");
+                each(&String::from_utf8_lossy(entry.strip_suffix(&[0]).ok_or_else(too_long)?))?;
+                entry.clear();
+            }
+            Ok(())
+        });
+        let ended = lister.wait_with_output().map_err(disk)?;
+        read.and_then(|()| checked(args, ended).map(drop))
     }
 
     pub(crate) fn fed(&self, args: &[&str], input: std::fs::File) -> Result<String> {

@@ -72,7 +72,18 @@ pub(crate) fn unpack(git: &Git, pack: Option<File>, tip: &ObjectId) -> Result<()
         git.fed(&["index-pack", "--stdin", "--fix-thin", CHECKS], pack)?;
     }
     match git.find(&format!("{tip}^{{commit}}"))? {
-        Some(commit) if commit == *tip => Ok(()),
+        Some(commit) if commit == *tip => check_size(git, tip),
         _ => Err(Error::invalid("the code that arrived is not the commit that was named")),
     }
+}
+
+/// Trees that repeat each other make a small pack stand for any amount of files.
+fn check_size(git: &Git, commit: &ObjectId) -> Result<()> {
+    let (mut paths, mut bytes) = (0, 0_usize);
+    git.entries(&["ls-tree", "-r", "-t", "-z", "--long", "--full-tree", commit.as_str()], |entry| {
+        // The mode, the kind, the id and then the size, which a folder does not have.
+        let size = entry.split_whitespace().nth(3).and_then(|size| size.parse().ok());
+        (paths, bytes) = (paths + 1, bytes.saturating_add(size.unwrap_or(0)));
+        limits::TREE_PATHS.check(paths).and_then(|()| limits::TREE_MIB.check(bytes >> 20))
+    })
 }

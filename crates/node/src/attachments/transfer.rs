@@ -23,12 +23,11 @@ const WAITING_BYTES: u64 = limits::CODE_BYTES.max as u64 * 2;
 
 /// The first piece is empty, and only asks how much is there from before.
 pub(crate) async fn send_file(
-    node: &Node,
     remote: &Remote,
     attachment: &Attachment,
+    path: &Path,
     is_code: bool,
 ) -> Result<()> {
-    let path = staged(node, &node.host.environment_id, attachment);
     let (mut offset, mut bytes) = (0, Vec::new());
     // A peer that never lets the position move must not keep this going for ever.
     for _ in 0..attachment.size / PIECE + 3 {
@@ -38,7 +37,7 @@ pub(crate) async fn send_file(
         if stored >= attachment.size {
             return Ok(());
         }
-        let path = path.clone();
+        let path = path.to_owned();
         (offset, bytes) =
             (stored, blocking(move || read_piece(&path, stored).map_err(disk_failure)).await?);
     }

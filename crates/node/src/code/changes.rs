@@ -11,7 +11,7 @@ use envlink_worktree::{Harvest, Worktree};
 use futures::Stream;
 use tokio::io::AsyncReadExt;
 
-use super::{alone_on, no_worktree, worktrees};
+use super::{no_worktree, worktrees};
 use crate::attachments::{self, disk_failure};
 use crate::credentials::Credentials;
 use crate::lookup;
@@ -46,9 +46,10 @@ pub(super) fn pieces(
     task: TaskId,
 ) -> impl Stream<Item = Result<ChangesPiece>> {
     try_stream! {
-        let (_, site) = site_of(&node, holder, task).await?;
+        let (_, site) = site_of(&node, holder.clone(), task).await?;
+        let turn = node.git.of(holder.as_ref(), Some(&site.top)).await;
         let mut pack = attachments::temporary_file(&node)?;
-        let (Harvest { commit, nested }, pack) = alone_on(&node, &site.top.clone(), move || {
+        let (Harvest { commit, nested }, pack) = turn.run(move || {
             let worktree = Worktree::at(&site);
             let harvest = worktree.harvest()?;
             if harvest.commit != site.base {
@@ -76,9 +77,9 @@ pub(super) async fn stored(
     holder: Holder,
     request: ConfirmChanges,
 ) -> Result<Acknowledged> {
-    let (thread, site) = site_of(node, holder, request.task_id).await?;
-    alone_on(node, &site.top.clone(), move || Worktree::at(&site).mark_stored(&request.commit))
-        .await?;
+    let (thread, site) = site_of(node, holder.clone(), request.task_id).await?;
+    let turn = node.git.of(holder.as_ref(), Some(&site.top)).await;
+    turn.run(move || Worktree::at(&site).mark_stored(&request.commit)).await?;
     worktrees::tidy_later(node, thread);
     Ok(Acknowledged {})
 }

@@ -11,8 +11,8 @@ use envlink_store::Project;
 use envlink_worktree::{Checkout, Likeness, Mirror};
 use jiff::Timestamp;
 
-use super::{alone_on, no_worktree};
-use crate::attachments::{self, blocking};
+use super::no_worktree;
+use crate::attachments;
 use crate::credentials::{Asker, Credentials};
 use crate::node::Node;
 use crate::owner::projects;
@@ -37,14 +37,13 @@ pub(crate) async fn offer(
         let compare = move || {
             project.map(|project| Checkout::at(&project.folder).tree_id(&secret)).transpose()
         };
-        let differs =
-            blocking(compare).await.is_ok_and(|tree| tree.is_some_and(|tree| tree != source.state));
+        let tree = node.git.of(Some(who), None).await.run(compare).await;
+        let differs = tree.is_ok_and(|tree| tree.is_some_and(|tree| tree != source.state));
         return Ok(CodeOffered { project: name, known: Vec::new(), differs });
     }
     let (_, mirror, own_folder) =
         node.act(who, move |step, asker| gate(step, asker, &brief)).await?;
-    let folder = mirror.clone();
-    let known = alone_on(node, &folder, move || {
+    let known = node.git.of(Some(who), Some(&mirror)).await.run(move || {
         let seed = match (own_folder, project) {
             (Some(folder), _) => Some(Checkout::holding(&folder)?),
             (None, project) => project.map(|project| Checkout::at(&project.folder)),
@@ -66,7 +65,8 @@ pub(crate) async fn import(
     let (from, mirror, _) = node.act(who, move |step, asker| gate(step, asker, &brief)).await?;
     let base = base.ok_or_else(no_worktree)?;
     let path = pack.map(|pack| attachments::staged(node, &from, &pack));
-    alone_on(node, &mirror.clone(), move || {
+    let turn = node.git.of(Some(who), Some(&mirror)).await;
+    turn.run(move || {
         let pack = path
             .as_ref()
             .map(File::open)
@@ -98,7 +98,7 @@ pub(crate) async fn locate(
     });
     let (candidates, is_worktree) =
         (candidates.await?, brief.isolation == Some(Isolation::Worktree));
-    let ranked = blocking(move || {
+    let ranked = node.git.of(Some(who), None).await.run(move || {
         if is_worktree {
             Checkout::check_git()?;
         }
@@ -175,7 +175,7 @@ pub(crate) async fn remove_unused_mirror(
     mirror: PathBuf,
     time: Timestamp,
 ) -> Result<()> {
-    let (_turn, folder) = (node.code_locks.on(&mirror).await, mirror.clone());
+    let (_turn, folder) = (node.git.on(&mirror).await, mirror.clone());
     let is_used = node.step(move |step| Ok(step.tx.history.uses_mirror(&folder)?)).await?;
     let last_offer = mirror.join(LAST_OFFER);
     if !is_used && (pruning::is_older(&last_offer, time) || !last_offer.exists()) {

@@ -12,7 +12,7 @@ use envlink_worktree::Checkout;
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
-use super::{alone_on, changes};
+use super::changes;
 use crate::attachments::{self, disk_failure};
 use crate::links::Remote;
 use crate::lookup;
@@ -106,10 +106,8 @@ async fn fetch(
     let pack = Some(pack.into_std().await).filter(|_| size > 0);
 
     let own_branch = Departure::branch_of(id);
-    let changes = alone_on(node, &departure.checkout.clone(), move || {
-        store(departure, own_branch, pack, commit)
-    })
-    .await?;
+    let turn = node.git.on(&departure.checkout).await;
+    let changes = turn.run(move || store(departure, own_branch, pack, commit)).await?;
     Ok((changes, note.map(|note| one_line(&note, 500))))
 }
 
@@ -122,11 +120,11 @@ fn store(
 ) -> Result<Changes> {
     let Departure { checkout, base, branch } = departure;
     if commit == base {
-        return Ok(Changes::new(None, commit, Vec::new()));
+        return Ok(Changes { branch: None, commit, files: Vec::new(), file_count: 0 });
     }
     pack.iter_mut().try_for_each(File::rewind).map_err(disk_failure)?;
     let checkout = Checkout::at(&checkout);
     let branch = checkout.land(pack, &base, &commit, &[branch, own_branch])?;
-    let files = checkout.changed(&base, &commit)?;
-    Ok(Changes::new(Some(branch), commit, files))
+    let (files, file_count) = checkout.changed(&base, &commit, Changes::LISTED_FILES)?;
+    Ok(Changes { branch: Some(branch), commit, files, file_count })
 }

@@ -15,6 +15,7 @@ use crate::credentials::Credentials;
 use crate::links::Remote;
 use crate::lookup::{self, Route};
 use crate::node::Node;
+use crate::owner::projects;
 
 /// How long git may take over a large repository on the other machine.
 pub(super) const GIT_PATIENCE: Duration = Duration::from_mins(15);
@@ -47,21 +48,21 @@ pub(crate) async fn describe(
     record: bool,
 ) -> Result<(Option<PathBuf>, bool)> {
     let context = node.act(who, move |step, asker| {
-        let is_local =
-            matches!(lookup::route(step, &asker.actor, environment.as_deref())?, Route::Here);
-        Ok((
-            asker.folder.clone().filter(|_| asker.actor.may_write().is_ok()),
-            is_local,
-            matches!(asker.actor, Actor::Link { .. }),
-        ))
+        let route = lookup::route(step, &asker.actor, environment.as_deref())?;
+        let project =
+            asker.place(step)?.map(|place| projects::holding(step, &place)).transpose()?;
+        let project = project.flatten().map(|project| project.folder);
+        Ok((asker.actor.clone(), asker.folder.clone(), project, matches!(route, Route::Here)))
     });
-    let (folder, is_local, is_guest) = context.await?;
-    if is_guest {
+    let (actor, folder, project, is_local) = context.await?;
+    if matches!(actor, Actor::Link { .. }) {
         return Ok((None, is_local));
     }
     brief.source = None;
     // A caller that may not write is refused when its request is judged.
-    let Some(folder) = folder else { return Ok((None, is_local)) };
+    let Some(folder) = folder.filter(|_| actor.may_write().is_ok()) else {
+        return Ok((None, is_local));
+    };
 
     // A thread's scratch folder is in no repository, even if the node's home is.
     let scratch = node.home.scratch();
@@ -88,6 +89,9 @@ pub(crate) async fn describe(
     let secret = node.home.path().to_owned();
     let described = blocking(move || {
         let checkout = Checkout::holding(&folder)?;
+        if isolation == Isolation::Worktree {
+            actor.may_send_checkout(checkout.top(), project.as_deref())?;
+        }
         let (remotes, root) = (checkout.remotes()?, checkout.root()?);
         let state = match isolation {
             Isolation::Worktree if record => checkout.snapshot(&secret)?,
@@ -132,26 +136,36 @@ pub(crate) async fn ship(
 
     if let Some((base, checkout)) = parcel {
         known.retain(|commit| commits.contains(commit));
-        let (pack, _file) = match known.contains(&base) {
-            true => (None, None),
-            false => Some(pack(node, checkout, base, known).await?).unzip(),
+        let packed = match known.contains(&base) {
+            true => None,
+            false => Some(pack(node, checkout, base, known).await?),
         };
-        let import = ImportCode { brief: brief.clone(), pack };
-        match to {
-            Destination::Here(who) => inbound::import(node, who, import).await?,
-            Destination::Link(remote) => upload(node, remote, import).await?,
-        };
+        import(node, to, brief.clone(), packed).await?;
     }
     let remark = "The project's folder differs from your working tree, and the task sees the folder as it is. \
                   With a worktree it would see your tree.";
     Ok(Shipped { brief, remark: differs.then(|| remark.to_owned()) })
 }
 
-async fn upload(node: &Node, remote: &Remote, import: ImportCode) -> Result<Acknowledged> {
-    if let Some(pack) = &import.pack {
-        attachments::transfer::send_file(node, remote, pack, true).await?;
+async fn import(
+    node: &Node,
+    to: Destination<'_>,
+    brief: Brief,
+    packed: Option<(Attachment, TempPath)>,
+) -> Result<Acknowledged> {
+    let (mut pack, path) = packed.unzip();
+    let remote = match to {
+        Destination::Here(who) => {
+            return inbound::import(node, who, ImportCode { brief, pack }).await;
+        }
+        Destination::Link(remote) => remote,
+    };
+    if let Some((pack, path)) = pack.as_mut().zip(path) {
+        // After an outage the same pack is made again, and by this name its upload goes on.
+        pack.id = pack.sha256.parse()?;
+        attachments::transfer::send_file(remote, pack, &path, true).await?;
     }
-    remote.call(import, GIT_PATIENCE).await
+    remote.call(ImportCode { brief, pack }, GIT_PATIENCE).await
 }
 
 /// Packs into this machine's staging folder.

@@ -10,8 +10,6 @@ use envlink_store::Project;
 use envlink_worktree::Worktree;
 use tokio::sync::mpsc;
 
-use super::alone_on;
-use crate::attachments::blocking;
 use crate::node::Node;
 
 /// How much of a setup command's output is kept in the transcript.
@@ -29,7 +27,7 @@ pub(crate) async fn prepare(
     let (owners, shared, setup) =
         project.map(|project| (project.folder, project.shared, project.setup)).unwrap_or_default();
     let opening = Arc::clone(&worktree);
-    let unshared = alone_on(node, &site.top, move || {
+    let unshared = node.git.on(&site.top).await.run(move || {
         opening.open().and_then(|()| opening.enter(&folder))?;
         let missing =
             shared.into_iter().map(|path| Ok((!opening.share(&owners, &path)?).then_some(path)));
@@ -127,7 +125,7 @@ async fn tidy(node: &Node, thread: ThreadId) -> Result<()> {
     });
     let Some(site) = site.await? else { return Ok(()) };
     // A run that begins after the check waits here for the removal, and makes the worktree again.
-    let _turn = node.code_locks.on(&site.top).await;
+    let turn = node.git.on(&site.top).await;
     let top = site.top.clone();
     let is_in_use = node.step(move |step| {
         let owner = top.file_name().and_then(|name| name.to_str()?.parse().ok());
@@ -145,5 +143,5 @@ async fn tidy(node: &Node, thread: ThreadId) -> Result<()> {
     if is_in_use.await? {
         return Ok(());
     }
-    blocking(move || Worktree::at(&site).remove_if_stored().map(drop)).await
+    turn.run(move || Worktree::at(&site).remove_if_stored().map(drop)).await
 }

@@ -94,8 +94,7 @@ impl Issuer for Node {
         code: Secret,
         introduction: Introduction,
     ) -> Result<Result<Issued, Rejection>> {
-        let _turn = self.gate.turn(&peer).await;
-        self.step(move |step| {
+        self.step_in_turn(Some(&peer.clone()), move |step| {
             let Some(invite) = step.tx.invites.get(&fingerprint(code.expose()))? else {
                 return Ok(Err(Rejection::Unknown));
             };
@@ -126,8 +125,7 @@ impl Issuer for Node {
     }
 
     async fn revoke(&self, peer: EnvironmentId, token: Secret) -> Result<()> {
-        let _turn = self.gate.turn(&peer).await;
-        self.step(move |step| {
+        self.step_in_turn(Some(&peer.clone()), move |step| {
             let record = tokens::holder(step, &peer, &token)?;
             let Some(record) = record.filter(|record| !record.revoked) else { return Ok(()) };
             let (who, about) = (format!("\"{}\"", record.peer.label), About::peer(&record.peer));

@@ -7,7 +7,7 @@ use envlink_lifecycle::{Order, Work};
 use envlink_policy::{Class, Result};
 
 use super::Remote;
-use crate::attachments::transfer;
+use crate::attachments::{staged, transfer};
 use crate::code::outbound::{self, Destination};
 use crate::node::Node;
 use crate::signals::Topic;
@@ -60,7 +60,8 @@ async fn load(node: &Node, remote: &Remote, order: &mut Order) -> Result<Option<
         (*brief, remark) = (shipped.brief, shipped.remark);
     }
     for attachment in order.work.attachments() {
-        transfer::send_file(node, remote, attachment, false).await?;
+        let path = staged(node, &node.host.environment_id, attachment);
+        transfer::send_file(remote, attachment, &path, false).await?;
     }
     Ok(remark)
 }

@@ -3,10 +3,34 @@
 use envlink_api::Thread;
 use envlink_lifecycle::{Approval, Child, TaskState};
 use envlink_policy::text::{abridged, one_line};
-use envlink_policy::{Answerer, Limit, Source, limits};
+use envlink_policy::{Answerer, Limit, Result, Source, ThreadId, limits};
 use envlink_store::LinkRecord;
 
+use crate::approvals::identified;
+use crate::step::Step;
+
 const NOTE: usize = 2_000;
+
+/// Whether a state passes something off under an id of this machine's, so that whoever types that id
+/// would reach the wrong thread, or approve the wrong command.
+pub(crate) fn borrows_an_id(step: &Step<'_>, state: &TaskState) -> Result<bool> {
+    if let Some(child) = &state.child
+        && is_taken(step, &child.thread_id)?
+    {
+        return Ok(true);
+    }
+    let Some(approval) = &state.pending_approval else { return Ok(false) };
+    // Work that has come back to this machine does ask here.
+    let asker = step.tx.threads.get(&approval.thread_id)?;
+    let real = asker.as_ref().and_then(|thread| thread.run().approval()).map(Approval::essence);
+    Ok(real != Some(approval.essence()) && is_taken(step, &approval.thread_id)?)
+}
+
+fn is_taken(step: &Step<'_>, id: &ThreadId) -> Result<bool> {
+    Ok(!id.is_whole()
+        || !step.tx.threads.with_prefix(id.as_str())?.is_empty()
+        || !step.tx.tasks.with_prefix(id.as_str())?.is_empty())
+}
 
 /// Its approval is left as the peer's word: who may answer it depends on the terms of the moment.
 pub(crate) fn state(link: &LinkRecord, state: TaskState) -> TaskState {
@@ -53,9 +77,9 @@ pub(crate) fn approval(link: &LinkRecord, approval: Approval) -> Approval {
 /// No honest node asks anything longer, and what cannot be shown whole cannot be approved from here.
 fn bounded(approval: Approval) -> Approval {
     if approval.detail.len() <= limits::APPROVAL_BYTES {
-        return approval;
+        return identified(approval);
     }
-    Approval { detail: "(too long to show)".into(), answerable: false, ..approval }
+    identified(Approval { detail: "(too long to show)".into(), answerable: false, ..approval })
 }
 
 fn model(model: Option<String>) -> Option<String> {

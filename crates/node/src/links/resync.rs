@@ -10,7 +10,7 @@ use std::time::Duration;
 use envlink_api::{Greeting, OpenTask};
 use envlink_lifecycle::{Assignment, Halt};
 use envlink_policy::{EnvironmentId, PeerRef, Result, TaskId};
-use envlink_store::Action;
+use envlink_store::{Action, Restore};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -22,6 +22,9 @@ use crate::threads;
 /// How long after a start a peer's queued work waits for the peer, which may know it to be done. A peer
 /// that is up reconnects well within this.
 const GRACE: Duration = Duration::from_secs(10);
+
+/// How long after one restore of a peer no other is recorded, or it could fill the audit log.
+const QUIET: Duration = Duration::from_hours(1);
 
 /// The tasks that were open at the start, of the peers that have not been heard from since.
 pub(crate) struct Unconfirmed {
@@ -116,8 +119,10 @@ pub(super) fn notice(
     has_lost: bool,
 ) -> Result<()> {
     let (id, label) = (&peer.environment_id, &peer.label);
+    let last = step.tx.peers.last_restore(id)?;
     let message = match greeting.restored_at {
-        Some(time) if step.tx.peers.note_restore(id, time)? => {
+        _ if last.as_ref().is_some_and(|last| step.now < last.noticed_at + QUIET) => return Ok(()),
+        Some(time) if last.is_none_or(|last| last.restored_at != Some(time)) => {
             format!("\"{label}\" says that it was restored from a copy at {time:.0}")
         }
         _ if has_lost => {
@@ -125,6 +130,9 @@ pub(super) fn notice(
         }
         _ => return Ok(()),
     };
+    step.tx
+        .peers
+        .put_restore(id, &Restore { restored_at: greeting.restored_at, noticed_at: step.now })?;
     tracing::warn!("{message}");
     step.record(format!("\"{label}\""), Action::Restored, About::peer(peer), message, None)
 }

@@ -24,6 +24,7 @@ pub(crate) fn update(
 ) -> Result<()> {
     let Some(mut task) = given_to(step, link, id)? else { return Ok(()) };
     let state = match link {
+        Some(_) if received::borrows_an_id(step, &state)? => return Ok(()),
         Some(link) => received::state(link, state),
         None => state,
     };
@@ -149,7 +150,8 @@ fn post(step: &Step<'_>, task: &Task, entry: &Entry) -> Result<()> {
     let Some(parent) = parent.filter(|parent| !parent.facts().provider.is_shell()) else {
         return Ok(());
     };
-    let standing = if parent.can_be_woken() { Standing::Due } else { Standing::Parked };
+    let wakes = parent.can_be_woken() && (entry.kind == Kind::Result || task.lets_reports_wake());
+    let standing = if wakes { Standing::Due } else { Standing::Parked };
     Ok(step.tx.inbox.add(parent.id(), entry, standing)?)
 }
 

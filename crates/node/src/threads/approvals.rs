@@ -2,13 +2,14 @@
 
 use envlink_api::AnswerApproval;
 use envlink_lifecycle::{Answer, Approval, ApprovalKind, ItemKind, Thread};
-use envlink_mesh::crypto::{fingerprint, random};
+use envlink_mesh::crypto::fingerprint;
 use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Answerer, Error, Result, ThreadId, limits};
 use envlink_providers::{Question, QuestionKind};
 use envlink_store::Action;
 
 use super::transcript;
+use crate::approvals::identified;
 use crate::step::{About, Step};
 use crate::{links, lookup};
 
@@ -43,8 +44,8 @@ pub(super) fn open(step: &mut Step<'_>, id: &ThreadId, question: Question) -> Re
         return Ok(Asked::AllowedBefore);
     }
     let text = format!("needs approval ({kind}): {}", question.detail);
-    let approval = Approval {
-        approval_id: random()?.into(),
+    let approval = identified(Approval {
+        approval_id: [0; 10].into(),
         environment_id: host.environment_id.clone(),
         label: host.label.clone(),
         thread_id: id.clone(),
@@ -52,7 +53,7 @@ pub(super) fn open(step: &mut Step<'_>, id: &ThreadId, question: Question) -> Re
         detail: question.detail,
         answerable: true,
         opened_at: step.now,
-    };
+    });
     if thread.ask(approval) {
         transcript::add_from(step, &thread, ItemKind::Approval, &text, None)?;
         super::save(step, &mut thread, None)?;

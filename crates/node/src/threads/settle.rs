@@ -81,6 +81,7 @@ pub(crate) fn admit_runs(step: &mut Step<'_>) -> Result<()> {
             let limit = grant.and_then(|record| record.grant.max_running);
             lanes.push(Lane {
                 running: head.running,
+                asking: head.asking,
                 limit,
                 ticket: head.ticket,
                 head: head.thread,

@@ -1,0 +1,100 @@
+//! Taking turns at git: one thing at a time in a folder, and a few at a time for a peer.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use envlink_policy::{EnvironmentId, Result};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::attachments::blocking;
+use crate::credentials::Credentials;
+
+/// How much git one peer can have at work here, however many calls it makes.
+const PER_PEER: usize = 4;
+
+#[derive(Default)]
+pub(crate) struct Turns(Mutex<HashMap<Queue, Weak<Semaphore>>>);
+
+#[derive(PartialEq, Eq, Hash)]
+enum Queue {
+    Folder(PathBuf),
+    Peer(EnvironmentId),
+}
+
+/// The right to run git. Waiting for it can be given up, and what runs under it always finishes.
+#[must_use]
+pub(crate) struct Turn(Vec<OwnedSemaphorePermit>);
+
+impl Turns {
+    /// For a mirror, a worktree or a caller's branches.
+    pub(crate) async fn on(&self, folder: &Path) -> Turn {
+        self.wait(Queue::Folder(folder.to_owned()), 1).await
+    }
+
+    /// For what `who` asks, in `folder` if it changes one.
+    pub(crate) async fn of(&self, who: Option<&Credentials>, folder: Option<&Path>) -> Turn {
+        let mut turn = match who.and_then(Credentials::key) {
+            Some(key) => self.wait(Queue::Peer(key.clone()), PER_PEER).await,
+            None => Turn(Vec::new()),
+        };
+        if let Some(folder) = folder {
+            turn.0.extend(self.on(folder).await.0);
+        }
+        turn
+    }
+
+    async fn wait(&self, queue: Queue, places: usize) -> Turn {
+        let semaphore = {
+            let mut queues = self.0.lock();
+            queues.retain(|_, semaphore| semaphore.strong_count() > 0);
+            let known = queues.get(&queue).and_then(Weak::upgrade);
+            let semaphore = known.unwrap_or_else(|| Arc::new(Semaphore::new(places)));
+            queues.insert(queue, Arc::downgrade(&semaphore));
+            semaphore
+        };
+        // Nothing closes it.
+        Turn(semaphore.acquire_owned().await.into_iter().collect())
+    }
+}
+
+impl Turn {
+    /// Runs git off the runtime's threads.
+    pub(crate) async fn run<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        blocking(move || {
+            let _turn = self;
+            work()
+        })
+        .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use envlink_policy::Claims;
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_busy_peer_or_folder_holds_up_only_itself() {
+        let peer = |key| Credentials::Peer {
+            key: [key; 32].into(),
+            token: None,
+            claims: Claims::default(),
+        };
+        let (turns, folder) = (Turns::default(), Path::new("mirror"));
+        let take = |key, folder| turns.of(Some(&peer(key)), folder).now_or_never();
+
+        let held = [take(1, Some(folder)), take(1, None), take(1, None), take(1, None)];
+        assert!(held.iter().all(Option::is_some));
+        assert!(take(1, None).is_none() && take(2, Some(folder)).is_none());
+        assert!(take(2, Some(Path::new("another"))).is_some());
+        drop(held);
+        assert!(take(1, Some(folder)).is_some());
+    }
+}
