@@ -189,3 +189,15 @@ fn more_approvals_than_fit_in_a_message_are_counted_and_lock_nobody_out() {
     assert_eq!(session.request("POST /do/revoke", &[], "machine=rogue").status, 200);
     session.follow("/").until("Nothing waits for you");
 }
+
+#[test]
+fn a_machine_that_has_gone_silent_does_not_keep_the_page_from_being_drawn() {
+    let (laptop, target) = linked("--access full-access");
+    laptop.ok(&format!("run {ON_BOX} --title earlier true"));
+    laptop.detach("--provider shell 'echo waiting here'");
+    target.node().signal(rustix::process::Signal::STOP);
+    let html = Session::on(&laptop).html("/");
+    for words in ["Run a command on laptop", "last known", "earlier"] {
+        assert_says!(html, words);
+    }
+}

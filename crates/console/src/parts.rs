@@ -110,35 +110,48 @@ pub(crate) fn outcome() -> Markup {
     html! { div.outcome data-keep aria-live="polite" {} }
 }
 
-/// A radio button or a checkbox, with a name and a line that explains it.
-pub(crate) struct Choice<'a> {
-    pub(crate) field: &'a str,
-    pub(crate) value: &'a str,
-    pub(crate) name: &'a str,
-    pub(crate) meaning: &'a str,
-    pub(crate) chosen: bool,
+/// One of several values of a field, with a name and a line that explains it.
+pub(crate) fn radio(field: &str, value: &str, chosen: bool, name: &str, meaning: &str) -> Markup {
+    choice("radio", field, value, chosen, described(name, meaning))
 }
 
-impl Choice<'_> {
-    pub(crate) fn radio(self) -> Markup {
-        self.input("radio")
-    }
+/// A field that is sent, with this value, only if it is ticked.
+pub(crate) fn checkbox(
+    field: &str,
+    value: &str,
+    chosen: bool,
+    name: &str,
+    meaning: &str,
+) -> Markup {
+    choice("checkbox", field, value, chosen, described(name, meaning))
+}
 
-    pub(crate) fn checkbox(self) -> Markup {
-        self.input("checkbox")
-    }
-
-    fn input(self, kind: &str) -> Markup {
-        html! {
-            label.choice id={ (self.field) ":" (self.value) } {
-                input type=(kind) name=(self.field) value=(self.value) checked[self.chosen];
-                span {
-                    b { (self.name) }
-                    @if !self.meaning.is_empty() { " " small { (self.meaning) } }
-                }
-            }
+fn choice(kind: &str, field: &str, value: &str, chosen: bool, words: Markup) -> Markup {
+    html! {
+        label.choice id={ (field) ":" (value) } {
+            input type=(kind) name=(field) value=(value) checked[chosen];
+            (words)
         }
     }
+}
+
+fn described(name: &str, meaning: &str) -> Markup {
+    html! { span { b { (name) } @if !meaning.is_empty() { " " small { (meaning) } } } }
+}
+
+/// A line of text that may be left empty, with what then applies.
+pub(crate) fn optional(field: &str, name: &str, hint: &str, usual: &str) -> Markup {
+    html! {
+        label.field {
+            span { (name) " " small { (hint) } }
+            input type="text" name=(field) autocomplete="off" spellcheck="false" placeholder=(usual);
+        }
+    }
+}
+
+/// One entry of a `dl.properties`.
+pub(crate) fn property(name: &str, value: impl maud::Render) -> Markup {
+    html! { div { dt { (name) } dd { (value) } } }
 }
 
 /// Links to the neighbours of a page of a list.

@@ -67,7 +67,9 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
         } @else if kind.or(text).is_some() {
             (parts::empty(Icon::List, "Nothing matches", html! { p { "Try fewer words, or another kind of entry." } }))
         } @else {
-            (parts::empty(Icon::List, "Nothing has happened yet", html! { p { "Pairings, changes of access, starts, approvals and refusals are written down here." } }))
+            (parts::empty(Icon::List, "Nothing has happened yet", html! {
+                p { "Pairings, changes of access, starts, approvals and refusals are written down here." }
+            }))
         }
         (parts::pager(newest, older))
     };
@@ -90,7 +92,8 @@ fn row(entry: &AuditEntry) -> Markup {
                     span { (printable(&entry.actor)) }
                     @if let Some(code) = entry.code { span { (code) } }
                     @if let Some(thread) = &entry.thread_id {
-                        a href=(address("/audit", [("text", Some(thread.as_str()))])) title="Only this thread's entries" { "thread " (thread) }
+                        a href=(address("/audit", [("text", Some(thread.as_str()))]))
+                            title="Only this thread's entries" { "thread " (thread) }
                     }
                 }
             }

@@ -38,7 +38,10 @@ pub(super) async fn of(visit: &Visit<'_>, work: &Work, changes: Option<&Changes>
         @for lines in lines.chunk_by(|_, next| !next.starts_with(FILE)) { (file(lines)) }
         @if !rest.is_empty() {
             (parts::callout(Tone::Attention, html! {
-                p { (rest.len()) " more bytes are left out here. " code { "envlink diff " (work.target()) } " shows them all." }
+                p {
+                    (rest.len()) " more bytes are left out here. "
+                    code { "envlink diff " (work.target()) } " shows them all."
+                }
             }))
         }
     }
@@ -84,10 +87,13 @@ fn name(heading: &str) -> &str {
 fn none(visit: &Visit<'_>, work: &Work) -> Markup {
     let advice = match work.origin.as_ref().filter(|origin| *origin != visit.here()) {
         Some(origin) => format!(
-            "This work came from {0}. If it runs in a worktree, its changes go back there, and the console on {0} shows them.",
+            "This work came from {0}. If it runs in a worktree, its changes go back there, \
+             and the console on {0} shows them.",
             visit.name(origin)
         ),
-        None => "A task that runs in a worktree has a diff once it has ended. Any other works in the project's folder itself.".to_owned(),
+        None => "A task that runs in a worktree has a diff once it has ended. \
+                 Any other works in the project's folder itself."
+            .to_owned(),
     };
     parts::empty(Icon::File, "No changes to show", html! { p { (advice) } })
 }

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 
 use super::Visit;
 use crate::fields::Fields;
-use crate::parts::{self, Choice};
+use crate::parts::{self, checkbox, radio};
 
 /// The fields whose change has the consequences worded anew.
 pub(super) const FIELDS: &str = "access all-projects project all-providers provider approvals see \
@@ -119,7 +119,8 @@ impl<'a> Editor<'a> {
                 legend { "Access" }
                 div.choices {
                     @for &access in Access::ALL {
-                        (Choice { field: "access", value: access.as_str(), name: access.as_str(), meaning: access.allowance(), chosen: access == grant.access }.radio())
+                        @let name = access.as_str();
+                        (radio("access", name, access == grant.access, name, access.allowance()))
                     }
                 }
             }
@@ -130,13 +131,16 @@ impl<'a> Editor<'a> {
             fieldset {
                 legend { "Options" }
                 div.switches {
-                    @for (field, value, name, meaning, chosen) in switches { (Choice { field, value, name, meaning, chosen }.checkbox()) }
+                    @for (field, value, name, meaning, chosen) in switches {
+                        (checkbox(field, value, chosen, name, meaning))
+                    }
                 }
             }
             div.columns {
                 label.field {
                     span { "Runs at once" }
-                    input type="text" inputmode="numeric" name="max-running" autocomplete="off" placeholder="No limit of their own"
+                    input type="text" inputmode="numeric" name="max-running" autocomplete="off"
+                        placeholder="No limit of their own"
                         value=[self.typed.get("max-running").or(most.as_deref())];
                 }
                 label.field {
@@ -186,10 +190,12 @@ fn selection<T: ToString>(
         fieldset {
             legend { (legend) }
             div.switches {
-                (Choice { field: &format!("all-{field}s"), value: "on", name: "All, present and future", meaning: "", chosen: chosen.is_none() }.checkbox())
+                @let all = format!("all-{field}s");
+                (checkbox(&all, "on", chosen.is_none(), "All, present and future", ""))
                 @if let Some(chosen) = chosen {
                     @for name in names {
-                        (Choice { field, value: name, name, meaning: "", chosen: chosen.iter().any(|own| own.to_string() == *name) }.checkbox())
+                        @let is_chosen = chosen.iter().any(|own| own.to_string() == *name);
+                        (checkbox(field, name, is_chosen, name, ""))
                     }
                 }
             }

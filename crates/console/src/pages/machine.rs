@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::{Page, Visit, grant, machines};
 use crate::fields::address;
-use crate::parts::{self, Tone};
+use crate::parts::{self, Tone, property};
 
 pub(super) async fn page(visit: &Visit<'_>, id: &EnvironmentId) -> Result<Page> {
     let (link, name) = (visit.link(id), visit.name(id));
@@ -29,7 +29,8 @@ pub(super) async fn page(visit: &Visit<'_>, id: &EnvironmentId) -> Result<Page> 
 fn outward(link: &Link) -> Markup {
     let (label, machine) = (&link.label, [("machine", Some(link.environment_id.as_str()))]);
     let consequence = format!(
-        "This machine could no longer send tasks to {label} or read its threads, and its work there would be stopped. Linking again takes a new invite."
+        "This machine could no longer send tasks to {label} or read its threads, and its work \
+         there would be stopped. Linking again takes a new invite."
     );
     html! {
         section id="link" {
@@ -38,23 +39,35 @@ fn outward(link: &Link) -> Markup {
                 a href=(address("/threads", machine)) { "Its threads" }
             }
             @if let Some(error) = &link.last_error { (parts::error(error)) }
-            div.card.padded {
-                dl.properties {
-                    div { dt { "Status" } dd { (parts::badge(machines::link_tone(link.status), link.status)) } }
-                    div { dt { "Access" } dd { (parts::mode(link.access)) } }
-                    @if let Some(ceiling) = link.max_runtime_mode { div { dt { "Its own ceiling" } dd { (parts::mode(ceiling)) } } }
-                    div { dt { "Approvals" } dd {
-                        @if link.approvals == Answerer::Caller { "answered here or there" } @else { "answered on " (label) }
-                    } }
-                    @if link.status != LinkStatus::Reachable { div { dt { "Last reached" } dd { (parts::time(link.last_reached_at)) } } }
-                    @if let Some(expiry) = link.expires_at { div { dt { "Ends" } dd { (parts::time(expiry)) } } }
-                    @if let Some(route) = &link.route {
-                        div { dt { "Route" } dd { (route.kind) " " small { "via " (printable(&route.via)) } } }
-                    }
-                    div { dt { "Addresses" } dd { @for address in &link.addresses { code.id { (printable(brief_address(address))) } " " } } }
-                }
-            }
+            div.card.padded { (properties(link)) }
             (ending("unlink", &link.environment_id, "Give up the link", &consequence))
+        }
+    }
+}
+
+fn properties(link: &Link) -> Markup {
+    let approvals = match link.approvals {
+        Answerer::Caller => "answered here or there".to_owned(),
+        Answerer::Here => format!("answered on {}", link.label),
+    };
+    html! {
+        dl.properties {
+            (property("Status", parts::badge(machines::link_tone(link.status), link.status)))
+            (property("Access", parts::mode(link.access)))
+            @if let Some(ceiling) = link.max_runtime_mode {
+                (property("Its own ceiling", parts::mode(ceiling)))
+            }
+            (property("Approvals", approvals))
+            @if link.status != LinkStatus::Reachable {
+                (property("Last reached", parts::time(link.last_reached_at)))
+            }
+            @if let Some(expiry) = link.expires_at { (property("Ends", parts::time(expiry))) }
+            @if let Some(route) = &link.route {
+                (property("Route", html! { (route.kind) " " small { "via " (printable(&route.via)) } }))
+            }
+            (property("Addresses", html! {
+                @for address in &link.addresses { code.id { (printable(brief_address(address))) } " " }
+            }))
         }
     }
 }
@@ -62,7 +75,8 @@ fn outward(link: &Link) -> Markup {
 async fn inward(visit: &Visit<'_>, granted: &PeerGrant) -> Result<Markup> {
     let PeerGrant { environment_id: id, label, status, grant: before, paired_at, .. } = granted;
     let consequence = format!(
-        "All the work of {label} here would be stopped at once, and it could no longer call this machine. Its threads and the audit log stay. Letting it in again takes a new invite."
+        "All the work of {label} here would be stopped at once, and it could no longer call \
+         this machine. Its threads and the audit log stay. Letting it in again takes a new invite."
     );
     let editor = grant::Editor::new(visit, before.clone()).await?;
     let is_narrower = editor.grant.access < before.access;
@@ -73,7 +87,10 @@ async fn inward(visit: &Visit<'_>, granted: &PeerGrant) -> Result<Markup> {
                 small { "paired " (parts::time(*paired_at)) }
             }
             @if *status == GrantStatus::Revoked {
-                div.card.padded { p { "Nothing. It had " (before) ". " a href="#/machines/invite" { "A new invite" } " lets it in again." } }
+                p.card.padded {
+                    "Nothing. It had " (before) ". "
+                    a href="#/machines/invite" { "A new invite" } " lets it in again."
+                }
             } @else {
                 form.split id="access" data-action="access" data-preview=(grant::FIELDS) {
                     (parts::hidden("machine", id))

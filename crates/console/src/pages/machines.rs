@@ -47,7 +47,10 @@ pub(super) fn map(overview: &Overview) -> Markup {
     html! {
         @if peers.is_empty() {
             (parts::empty(Icon::Machine, &format!("{} is on its own", here.label), html! {
-                p { "Create an invite on the machine that is to do the work, and redeem it on the one that hands the work out." }
+                p {
+                    "Create an invite on the machine that is to do the work, "
+                    "and redeem it on the one that hands the work out."
+                }
                 div.buttons {
                     a.button href="#/machines/invite" { "Let a machine in here" }
                     a.button href="#/machines/link" { "Link to another machine" }

@@ -5,7 +5,7 @@ use envlink_policy::{Access, Grant, Result, words};
 use maud::{Markup, html};
 
 use super::{Page, Visit, grant};
-use crate::parts::{self, Choice, Tone};
+use crate::parts::{self, Tone, checkbox, optional};
 
 pub(super) async fn invite(visit: &Visit<'_>) -> Result<Page> {
     let editor = grant::Editor::new(visit, Grant::new(Access::ApprovalRequired)).await?;
@@ -13,25 +13,20 @@ pub(super) async fn invite(visit: &Visit<'_>) -> Result<Page> {
         header.page {
             (parts::back("#/machines", "Machines"))
             h1 { "Create an invite" }
-            p { "Whoever redeems it can send tasks to " (visit.overview.environment.label) ", within what you choose here." }
+            p {
+                "Whoever redeems it can send tasks to " (visit.overview.environment.label)
+                ", within what you choose here."
+            }
         }
         form.split id="invite" data-action="invite" data-preview={ "mutual " (grant::FIELDS) } {
             div.card.form {
                 (editor.fields())
                 div.columns {
-                    label.field {
-                        span { "The invite is good for " small { "up to 7d" } }
-                        input type="text" name="valid-for" autocomplete="off" placeholder="15m";
-                    }
+                    (optional("valid-for", "The invite is good for", "up to 7d", "15m"))
                     (addresses("addresses", "Addresses", "This machine's own"))
                 }
-                (Choice {
-                    field: "mutual",
-                    value: "on",
-                    name: "Take a link back",
-                    meaning: "If their owner gives one while redeeming this, you can send tasks there too.",
-                    chosen: visit.query.has("mutual"),
-                }.checkbox())
+                (checkbox("mutual", "on", visit.query.has("mutual"), "Take a link back",
+                    "If their owner gives one while redeeming this, you can send tasks there too."))
             }
             aside.card.form {
                 (editor.consequences())
@@ -44,16 +39,20 @@ pub(super) async fn invite(visit: &Visit<'_>) -> Result<Page> {
 }
 
 pub(crate) fn invitation(invitation: &Invitation) -> Markup {
+    let addresses = invitation.addresses.iter().map(|address| brief_address(address));
     html! {
         div.invitation {
             h3 { "Your invite for " (invitation.grant.access) " access" }
             pre id="invite-line" { (invitation.invite.expose()) }
             button.button type="button" data-copy="invite-line" { "Copy" }
             p.hint {
-                "It works once, and expires " (parts::time(invitation.expires_at)) ". Paste it into the other machine's console, or into "
-                code { "envlink link" } ". That machine has to reach " (words::list(invitation.addresses.iter().map(|address| brief_address(address)), "or")) "."
+                "It works once, and expires " (parts::time(invitation.expires_at))
+                ". Paste it into the other machine's console, or into "
+                code { "envlink link" } ". That machine has to reach " (words::list(addresses, "or")) "."
             }
-            @for caveat in &invitation.caveats { (parts::callout(Tone::Attention, html! { p { (parts::prose(caveat)) } })) }
+            @for caveat in &invitation.caveats {
+                (parts::callout(Tone::Attention, html! { p { (parts::prose(caveat)) } }))
+            }
         }
     }
 }
@@ -61,13 +60,6 @@ pub(crate) fn invitation(invitation: &Invitation) -> Markup {
 pub(super) async fn link(visit: &Visit<'_>) -> Result<Page> {
     let editor = grant::Editor::new(visit, Grant::new(Access::ReadOnly)).await?;
     let grants = visit.query.has("back");
-    let back = Choice {
-        field: "back",
-        value: "on",
-        name: "Also let that machine in here",
-        meaning: "Only if its invite takes a link back.",
-        chosen: grants,
-    };
     let body = html! {
         header.page {
             (parts::back("#/machines", "Machines"))
@@ -82,13 +74,11 @@ pub(super) async fn link(visit: &Visit<'_>) -> Result<Page> {
                         placeholder="envlink1…" data-autofocus {}
                 }
                 div.columns {
-                    label.field {
-                        span { "Call it " small { "optional" } }
-                        input type="text" name="label" autocomplete="off" placeholder="The name that it suggests";
-                    }
+                    (optional("label", "Call it", "optional", "The name that it suggests"))
                     (addresses("addresses", "Its addresses", "Those in the invite"))
                 }
-                (back.checkbox())
+                (checkbox("back", "on", grants, "Also let that machine in here",
+                    "Only if its invite takes a link back."))
                 @if grants {
                     (editor.fields())
                     (addresses("own-addresses", "This machine's addresses", "Its own"))
@@ -106,10 +96,5 @@ pub(super) async fn link(visit: &Visit<'_>) -> Result<Page> {
 }
 
 fn addresses(field: &str, name: &str, usual: &str) -> Markup {
-    html! {
-        label.field {
-            span { (name) " " small { "host:port, optional" } }
-            input type="text" name=(field) autocomplete="off" spellcheck="false" placeholder=(usual);
-        }
-    }
+    optional(field, name, "host:port, optional", usual)
 }

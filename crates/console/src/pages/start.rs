@@ -12,7 +12,7 @@ use maud::{Markup, html};
 use super::{Page, Visit, work};
 use crate::Clients;
 use crate::fields::Fields;
-use crate::parts::{self, Choice};
+use crate::parts::{self, checkbox, optional, radio};
 
 /// What a machine says to the choices that have been made.
 struct Offer {
@@ -54,7 +54,8 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
         offer.as_ref().is_ok_and(|offer| offer.brief.provider.as_deref() == Some("shell"));
     let body = html! {
         header.page { (parts::back("#/threads", "Threads")) h1 { "New task" } }
-        form.card.form.narrow id="start" data-action="start" data-preview="machine project provider worktree mode plan" {
+        form.card.form.narrow id="start" data-action="start"
+            data-preview="machine project provider worktree mode plan" {
             label.field {
                 span { @if is_shell { "Command" } @else { "Task" } }
                 textarea.mono[is_shell] name="task" rows="4" required data-autofocus
@@ -126,7 +127,9 @@ fn places(Offer { projects, providers, brief, .. }: &Offer, is_here: bool) -> Ma
         label.field id="project" {
             span { "Project" }
             select name="project" {
-                option value="" selected[brief.project.is_none()] { @if is_here { "This folder" } @else { "Automatic" } }
+                option value="" selected[brief.project.is_none()] {
+                    @if is_here { "This folder" } @else { "Automatic" }
+                }
                 @for project in projects { (option(project.name.as_str(), &brief.project)) }
             }
         }
@@ -162,10 +165,10 @@ fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
             @if let Err(error) = inherited { (parts::error(error)) }
             div.choices {
                 @if let Ok(preview) = inherited {
-                    (Choice { field: "mode", value: "inherit", name: "Inherit", meaning: &usual(preview), chosen: chosen.is_none() }.radio())
+                    (radio("mode", "inherit", chosen.is_none(), "Inherit", &usual(preview)))
                 }
                 @for &mode in modes {
-                    (Choice { field: "mode", value: mode.as_str(), name: mode.as_str(), meaning: meaning(mode), chosen: chosen == Some(mode) }.radio())
+                    (radio("mode", mode.as_str(), chosen == Some(mode), mode.as_str(), meaning(mode)))
                 }
             }
         }
@@ -176,18 +179,20 @@ fn options(visit: &Visit<'_>, Offer { brief, plan, .. }: &Offer, is_shell: bool)
     html! {
         div.switches id="switches" {
             @if *plan {
-                (Choice { field: "plan", value: "on", name: "Plan only", meaning: "It changes nothing.", chosen: brief.asked.interaction.is_some() }.checkbox())
+                @let plans = brief.asked.interaction.is_some();
+                (checkbox("plan", "on", plans, "Plan only", "It changes nothing."))
             }
             @if let Some(folder) = visit.clients.folder.as_ref().filter(|folder| is_in_repository(folder)) {
-                @let meaning = format!("It works on a copy of the repository at {}, and its changes come back as a branch.", folder.display());
-                (Choice { field: "worktree", value: "on", name: "In a worktree", meaning: &meaning, chosen: brief.isolation.is_some() }.checkbox())
+                @let meaning = format!(
+                    "It works on a copy of the repository at {}, and its changes come back as a branch.",
+                    folder.display()
+                );
+                (checkbox("worktree", "on", brief.isolation.is_some(), "In a worktree", &meaning))
             }
         }
         div.columns id="names" {
-            label.field { span { "Title " small { "optional" } } input type="text" name="title" autocomplete="off" placeholder="Its first line"; }
-            @if !is_shell {
-                label.field { span { "Model " small { "optional" } } input type="text" name="model" placeholder="The agent's default"; }
-            }
+            (optional("title", "Title", "optional", "Its first line"))
+            @if !is_shell { (optional("model", "Model", "optional", "The agent's default")) }
         }
     }
 }

@@ -14,7 +14,7 @@ use maud::{Markup, html};
 use super::work::{self, Work};
 use super::{Page, Visit, approvals, changes, threads, transcript};
 use crate::icons::Icon;
-use crate::parts::{self, Tone};
+use crate::parts::{self, Tone, property};
 
 /// How soon output is asked for again after its stream broke, if nothing else happens.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -140,7 +140,6 @@ fn follow(visit: &Visit<'_>, thread: &ThreadRef, shown: &Transcript) {
 }
 
 fn heading(visit: &Visit<'_>, work: &Work) -> Markup {
-    let starters = [("Delegated by", &work.parent), ("Launched by", &work.launcher)];
     html! {
         header.page.thread id="thread" {
             (parts::back("#/threads", "Threads"))
@@ -149,31 +148,35 @@ fn heading(visit: &Visit<'_>, work: &Work) -> Markup {
                 (parts::status(work.status))
                 @if !work.status.is_final() && work.status != Status::CancelRequested { (stop(work)) }
             }
-            dl.properties {
-                div { dt { "Machine" } dd { (work.machine_name) } }
-                @if let Some(provider) = &work.provider {
-                    div { dt { "Project" } dd { (work::place(work.project.as_ref())) } }
-                    div {
-                        dt { "Provider" }
-                        dd { (provider) @if let Some(model) = &work.model { " " small { (one_line(model, 80)) } } }
-                    }
-                }
-                div { dt { "Mode" } dd { (work.modes()) " " small { (work.reason()) } } }
-                @for (how, starter) in starters {
-                    @if let Some(ThreadRef { environment_id: machine, thread_id }) = starter {
-                        @let name = format!("a thread on {}", visit.name(machine));
-                        div { dt { (how) } dd {
-                            @if visit.knows_way_to(machine) { a href=(work::address(machine, thread_id)) { (name) } }
-                            @else { (name) }
-                        } }
-                    }
-                }
-                @if let Some(origin) = work.origin.as_ref().filter(|origin| *origin != visit.here()) {
-                    div { dt { "Came from" } dd { (visit.name(origin)) } }
-                }
-                div { dt { "Started" } dd { (parts::time(work.created_at)) } }
-                div { dt { "Id" } dd { code.id { (work.target()) } } }
+            (properties(visit, work))
+        }
+    }
+}
+
+fn properties(visit: &Visit<'_>, work: &Work) -> Markup {
+    let starter = |ThreadRef { environment_id: machine, thread_id }: &ThreadRef| {
+        let name = format!("a thread on {}", visit.name(machine));
+        match visit.knows_way_to(machine) {
+            true => html! { a href=(work::address(machine, thread_id)) { (name) } },
+            false => html! { (name) },
+        }
+    };
+    let model = work.model.as_ref().map(|model| one_line(model, 80)).unwrap_or_default();
+    html! {
+        dl.properties {
+            (property("Machine", &work.machine_name))
+            @if let Some(provider) = &work.provider {
+                (property("Project", work::place(work.project.as_ref())))
+                (property("Provider", html! { (provider) " " small { (model) } }))
             }
+            (property("Mode", html! { (work.modes()) " " small { (work.reason()) } }))
+            @if let Some(parent) = &work.parent { (property("Delegated by", starter(parent))) }
+            @if let Some(launcher) = &work.launcher { (property("Launched by", starter(launcher))) }
+            @if let Some(origin) = work.origin.as_ref().filter(|origin| *origin != visit.here()) {
+                (property("Came from", visit.name(origin)))
+            }
+            (property("Started", parts::time(work.created_at)))
+            (property("Id", html! { code.id { (work.target()) } }))
         }
     }
 }
@@ -184,7 +187,10 @@ fn stop(work: &Work) -> Markup {
             summary.button { (Icon::Stop) "Stop" }
             form.card data-action="stop" {
                 (parts::hidden("machine", &work.machine)) (parts::hidden("target", work.target()))
-                p { "This stops the thread and everything that it delegated, on every machine. A message takes it up again." }
+                p {
+                    "This stops the thread and everything that it delegated, on every machine. "
+                    "A message takes it up again."
+                }
                 button.button.danger { "Stop it and all below" }
                 (parts::outcome())
             }

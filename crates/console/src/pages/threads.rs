@@ -77,7 +77,10 @@ pub(super) fn list(visit: &Visit<'_>, listing: &Listing) -> Markup {
         }
         @if listing.work.is_empty() {
             (parts::empty(Icon::Tree, "No threads yet", html! {
-                p { "A thread is one conversation with an agent, or one command. Start one here, with " code { "envlink run" } ", or from your own agent." }
+                p {
+                    "A thread is one conversation with an agent, or one command. "
+                    "Start one here, with " code { "envlink run" } ", or from your own agent."
+                }
                 a.button href="#/threads/new" { "Start a task" }
             }))
         } @else {

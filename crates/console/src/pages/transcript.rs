@@ -20,7 +20,7 @@ pub(super) fn page(work: &Work, items: Vec<Item>, has_later: bool) -> Markup {
                     a.button rel="prev" href={ (work.address()) "?through=" (first - 1) } { "Earlier" }
                 }
             }
-            @for item in Item::join_replies(items) { (entry(&item, is_shell)) }
+            @for item in Item::join_replies(items) { (entry(work, &item, is_shell)) }
             @if has_later {
                 li.more id="later" { a.button href=(work.address()) { "Jump to the latest" } }
             }
@@ -28,10 +28,10 @@ pub(super) fn page(work: &Work, items: Vec<Item>, has_later: bool) -> Markup {
     }
 }
 
-fn entry(item: &Item, is_shell: bool) -> Markup {
+fn entry(work: &Work, item: &Item, is_shell: bool) -> Markup {
+    let sender = item.sender_thread_id.as_ref().filter(|id| id.as_str() != work.target());
     let heading = match item.kind {
         ItemKind::Message if is_shell => Some("Command"),
-        ItemKind::Message if item.sender_thread_id.is_some() => Some("Message from a thread"),
         ItemKind::Message => Some("Message"),
         ItemKind::Notification => Some("Notification"),
         ItemKind::Report => Some("Report"),
@@ -50,7 +50,9 @@ fn entry(item: &Item, is_shell: bool) -> Markup {
     };
     html! {
         li.{ "is-" (item.kind) }.stderr[item.stderr] {
-            @if let Some(heading) = heading { b { (heading) } }
+            @if let Some(heading) = heading {
+                b { (heading) @if let Some(sender) = sender { " " small { "from thread " (sender) } } }
+            }
             @if let Some(icon) = icon { (icon) }
             pre { (text.trim_end_matches('\n')) }
         }
