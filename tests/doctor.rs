@@ -147,7 +147,7 @@ fn a_peer_is_told_only_what_its_grant_covers() {
         { "check": "grant" },
         { "check": "git" },
         { "check": "project", "subject": "app" },
-        { "check": "provider", "subject": "agent", "verdict": "ok" },
+        { "subject": "agent", "message": "it starts, and offers approval-required, auto-accept-edits, auto and plan" },
     ]);
     assert!(!findings.to_string().contains(target.path("").to_str().unwrap()), "{findings}");
     assert_eq!(target.read("started"), "");

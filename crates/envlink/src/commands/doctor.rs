@@ -78,7 +78,8 @@ fn text(diagnosis: &Diagnosis, peer: Option<&str>) -> String {
             1 => format!("1 {verdict}"),
             many => format!("{many} {verdict}s"),
         });
-    let place = peer.map(|peer| format!(" on {peer}, where any fix is to be made"));
+    let has_fix = diagnosis.findings.iter().any(|finding| finding.verdict != Verdict::Ok);
+    let place = peer.filter(|_| has_fix).map(|peer| format!(". Each fix is for {peer}'s owner"));
     format!("{text}\nFound {}{}.", counts.join(" and "), place.unwrap_or_default())
 }
 

@@ -49,7 +49,7 @@ pub(super) fn installed(config: &Config, home: &Home) -> Vec<Finding> {
 }
 
 async fn examine(node: &Node, actor: &Actor, provider: &Arc<Provider>) -> Finding {
-    let offer = provider.offer(actor.guest().is_some());
+    let mut offer = provider.offer(actor.guest().is_some());
     // Whoever may start nothing gets nothing started.
     if actor.may_write().is_err() {
         return offers("is installed", &offer);
@@ -58,6 +58,11 @@ async fn examine(node: &Node, actor: &Actor, provider: &Arc<Provider>) -> Findin
         let help = [provider.caveats(), error.help.into_iter().collect()].concat().join("; ");
         return Finding::warning(CHECK, error.code.as_str(), error.message, help);
     }
+    let whole = offer.clone();
+    offer.runtime_modes.retain(|mode| {
+        let asked = Asked { runtime: Some(*mode), interaction: None };
+        actor.resolve(&node.host, asked, None, &whole).is_ok()
+    });
     let home = (HOME_VARIABLE.to_owned(), node.home.path().display().to_string());
     let tools = ToolServer { program: node.program.clone(), env: vec![home] };
     match provider.try_out(&node.processes, tools).await {
