@@ -6,7 +6,7 @@ use std::time::Duration;
 use envlink_api::{Finding, GetEnvironment};
 use envlink_mesh::Address;
 use envlink_policy::text::one_line;
-use envlink_policy::{Actor, Result, duration, words};
+use envlink_policy::{Actor, Error, Result, duration, words};
 use envlink_store::LinkRecord;
 use jiff::Timestamp;
 
@@ -55,13 +55,13 @@ pub(super) async fn links(node: &Node) -> Result<Vec<Finding>> {
         let reach = |link: LinkRecord| (Remote::to_read(step, &Actor::Owner, link.clone()), link);
         Ok(step.tx.peers.links()?.into_iter().map(reach).collect::<Vec<_>>())
     });
-    let findings = remotes.await?.into_iter().map(async |(remote, link)| {
-        let finding = call(remote, &link).await;
-        let failed =
-            |error: envlink_policy::Error| Finding::failed("link", error.code.as_str(), error);
-        finding.unwrap_or_else(failed).about(&link.peer.label)
-    });
+    let findings = remotes.await?.into_iter().map(|(remote, link)| examine(remote, link));
     Ok(futures::future::join_all(findings).await)
+}
+
+async fn examine(remote: Result<Remote>, link: LinkRecord) -> Finding {
+    let failed = |error: Error| Finding::failed("link", error.code.as_str(), error);
+    call(remote, &link).await.unwrap_or_else(failed).about(&link.peer.label)
 }
 
 async fn call(remote: Result<Remote>, link: &LinkRecord) -> Result<Finding> {

@@ -22,14 +22,7 @@ pub(super) const PATIENCE: Duration = Duration::from_mins(2);
 pub(super) async fn all(node: &Node, actor: &Actor) -> Vec<Finding> {
     let seen = || node.catalog.iter().filter(|provider| actor.sees_provider(provider.id()));
     let turns = Semaphore::new(AT_ONCE);
-    let findings = seen().map(async |provider| {
-        let _turn = turns.acquire().await;
-        let finding = match provider.check_available() {
-            Ok(()) => examine(node, actor, provider).await,
-            Err(error) => absent(&node.config, provider, error, matches!(actor, Actor::Owner)),
-        };
-        finding.about(provider.id())
-    });
+    let findings = seen().map(|provider| in_turn(node, actor, provider, &turns));
     let mut findings = futures::future::join_all(findings).await;
     findings.extend(no_agent(seen()));
     findings
@@ -46,6 +39,20 @@ pub(super) fn installed(config: &Config, home: &Home) -> Vec<Finding> {
         finding.about(provider.id())
     });
     findings.chain(no_agent(catalog.iter())).collect()
+}
+
+async fn in_turn(
+    node: &Node,
+    actor: &Actor,
+    provider: &Arc<Provider>,
+    turns: &Semaphore,
+) -> Finding {
+    let _turn = turns.acquire().await;
+    let finding = match provider.check_available() {
+        Ok(()) => examine(node, actor, provider).await,
+        Err(error) => absent(&node.config, provider, error, matches!(actor, Actor::Owner)),
+    };
+    finding.about(provider.id())
 }
 
 async fn examine(node: &Node, actor: &Actor, provider: &Arc<Provider>) -> Finding {

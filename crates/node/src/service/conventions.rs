@@ -7,6 +7,7 @@ use envlink_proto::v1::{
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::pb::health_server;
+use tonic_health::server::HealthReporter;
 use tonic_reflection::server::{Builder, Error};
 
 use crate::node::Node;
@@ -19,22 +20,23 @@ const SERVED: [&str; 3] = [
 
 pub(super) async fn add(routes: Routes, node: &Node) -> Result<Routes, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    let report = async move |status| {
-        // The empty name stands for the server as a whole.
-        for service in SERVED.into_iter().chain([""]) {
-            reporter.set_service_status(service, status).await;
-        }
-    };
-    report(ServingStatus::Serving).await;
+    report(&reporter, ServingStatus::Serving).await;
     let draining = node.draining.clone();
     tokio::spawn(async move {
         draining.cancelled().await;
-        report(ServingStatus::NotServing).await;
+        report(&reporter, ServingStatus::NotServing).await;
     });
 
     // Clients are split between the two versions of reflection.
     let (current, older) = (reflection().build_v1()?, reflection().build_v1alpha()?);
     Ok(routes.add_service(health).add_service(current).add_service(older))
+}
+
+async fn report(reporter: &HealthReporter, status: ServingStatus) {
+    // The empty name stands for the server as a whole.
+    for service in SERVED.into_iter().chain([""]) {
+        reporter.set_service_status(service, status).await;
+    }
 }
 
 /// It lists what this socket serves, which is not all that the protos hold.
