@@ -5,8 +5,16 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::Value;
 
 use crate::harness::*;
-use crate::puppet::with_agent;
+use crate::puppet::{ALL_MODES, Puppet};
 use crate::repository::sh;
+
+/// A machine with a puppet in the place of each known agent, so that no real one is ever started.
+fn patient(label: &str, config: &str) -> (Machine, Puppet) {
+    let puppet = Puppet::new();
+    let known = ["claude", "codex", "gemini", "opencode", "pi"];
+    let tables = known.map(|name| puppet.provider(name, ALL_MODES)).concat();
+    (Machine::with_config(label, &format!("{config}\n{tables}")), puppet)
+}
 
 /// The findings of a `doctor` that exits with `status`. Each that is not well has a code and a fix.
 #[track_caller]
@@ -34,14 +42,14 @@ const BROKEN: &str = "[providers.broken]\ndriver = 'acp'\n\
 
 #[test]
 fn a_sound_machine_has_every_part_checked_and_no_agent_gets_a_prompt() {
-    let ((laptop, puppet), target) = (with_agent("laptop", ""), Machine::start("box"));
+    let ((laptop, puppet), target) = (patient("laptop", ""), Machine::start("box"));
     laptop.link_to(&target, "--access auto");
     let findings = doctor(&laptop, 0, "");
-    for part in ["node", "config", "key", "store", "git", "box", "app", "agent", "shell"] {
+    for part in ["node", "config", "key", "store", "git", "box", "app", "claude", "shell"] {
         assert_has!(about(&findings, part), { "verdict": "ok", "code": null });
     }
     assert_has!(about(&findings, "listen"), { "verdict": "warning", "code": "listen_loopback" });
-    assert_has!(about(&findings, "agent"), {
+    assert_has!(about(&findings, "claude"), {
         "message": "it starts, and offers approval-required, auto-accept-edits, auto, full-access and plan",
     });
     assert_eq!(puppet.prompts(), [""; 0]);
@@ -51,7 +59,7 @@ fn a_sound_machine_has_every_part_checked_and_no_agent_gets_a_prompt() {
 
 #[test]
 fn an_agent_that_is_missing_dies_or_is_logged_out_is_a_problem() {
-    let machine = Machine::with_config(
+    let (machine, _puppet) = patient(
         "box",
         &format!(
             "{BROKEN}[providers.absent]\ndriver = 'acp'\ncommand = ['no-such-agent']\n\
@@ -67,7 +75,7 @@ fn an_agent_that_is_missing_dies_or_is_logged_out_is_a_problem() {
 
 #[test]
 fn an_exposed_key_is_found_and_the_fix_that_is_printed_mends_it() {
-    let machine = Machine::start("box");
+    let (machine, _puppet) = patient("box", "");
     let key = machine.path("home/state/node.key");
     std::fs::set_permissions(&key, PermissionsExt::from_mode(0o644)).unwrap();
     let findings = doctor(&machine, 1, "");
@@ -79,7 +87,7 @@ fn an_exposed_key_is_found_and_the_fix_that_is_printed_mends_it() {
 
 #[test]
 fn what_would_trip_the_next_start_is_found_while_the_node_still_runs() {
-    let machine = Machine::start("box");
+    let (machine, _puppet) = patient("box", "");
     machine.configure("max_runtime_mode = 'auto'");
     assert_has!(about(&doctor(&machine, 0, ""), "config"), { "code": "config_changed" });
 
@@ -94,15 +102,15 @@ fn what_would_trip_the_next_start_is_found_while_the_node_still_runs() {
 
 #[test]
 fn a_config_under_another_name_is_pointed_out() {
-    let mut machine = Machine::new("box");
-    machine.write("home/config.toml.txt", "max_runtime_mode = 'auto'");
-    machine.serve();
+    let (machine, _puppet) = patient("box", "max_runtime_mode = 'auto'");
+    sh(&machine, "home", "mv config.toml config.toml.txt");
     assert_has!(about(&doctor(&machine, 0, ""), "config"), { "code": "config_misplaced" });
 }
 
 #[test]
 fn a_link_is_called_and_not_taken_on_trust() {
-    let (laptop, mut target) = linked("--access auto --expires 1d");
+    let ((laptop, _puppet), mut target) = (patient("laptop", ""), Machine::start("box"));
+    laptop.link_to(&target, "--access auto --expires 1d");
     assert_has!(about(&doctor(&laptop, 0, ""), "box"), { "code": "link_expiring" });
     target.kill();
     assert_has!(about(&doctor(&laptop, 1, ""), "box"), { "code": "link_unreachable" });
@@ -114,7 +122,8 @@ fn a_link_is_called_and_not_taken_on_trust() {
 fn a_relay_that_does_not_answer_is_a_problem() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let config = format!("[relay]\nurl = 'http://{}'", silent.local_addr().unwrap());
-    let findings = doctor(&Machine::with_config("box", &config), 1, "");
+    let (machine, _puppet) = patient("box", &config);
+    let findings = doctor(&machine, 1, "");
     assert_has!(about(&findings, "relay"), { "code": "relay_unreachable" });
 }
 
@@ -136,10 +145,10 @@ fn a_node_that_cannot_start_is_examined_all_the_same() {
 
 #[test]
 fn a_peer_is_told_only_what_its_grant_covers() {
-    let (laptop, (target, _puppet)) = (Machine::start("laptop"), with_agent("box", BROKEN));
+    let (laptop, (target, _puppet)) = (Machine::start("laptop"), patient("box", BROKEN));
     target.ok("project add . --name private");
     target.link_to(&laptop, "--access auto");
-    laptop.link_to(&target, "--access auto --project app --provider agent");
+    laptop.link_to(&target, "--access auto --project app --provider claude");
 
     let findings = Value::from(doctor(&laptop, 0, "--on box"));
     assert_has!(findings, [
@@ -147,7 +156,7 @@ fn a_peer_is_told_only_what_its_grant_covers() {
         { "check": "grant" },
         { "check": "git" },
         { "check": "project", "subject": "app" },
-        { "subject": "agent", "message": "it starts, and offers approval-required, auto-accept-edits, auto and plan" },
+        { "subject": "claude", "message": "it starts, and offers approval-required, auto-accept-edits, auto and plan" },
     ]);
     assert!(!findings.to_string().contains(target.path("").to_str().unwrap()), "{findings}");
     assert_eq!(target.read("started"), "");
@@ -155,7 +164,7 @@ fn a_peer_is_told_only_what_its_grant_covers() {
 
 #[test]
 fn a_read_only_link_starts_no_agent() {
-    let (laptop, target) = (Machine::start("laptop"), Machine::with_config("box", BROKEN));
+    let (laptop, (target, _puppet)) = (Machine::start("laptop"), patient("box", BROKEN));
     laptop.link_to(&target, "--access read-only");
     assert_says!(about(&doctor(&laptop, 0, "--on box"), "broken")["message"], "it is installed");
     assert_eq!(target.read("started"), "");
@@ -167,7 +176,7 @@ fn a_read_only_link_starts_no_agent() {
 
 #[test]
 fn a_thread_is_not_told_the_owners_business() {
-    let machine = Machine::start("box");
+    let (machine, _puppet) = patient("box", "");
     let said =
         machine.ok("run --project app --provider shell --mode full-access 'envlink doctor --json'");
     let diagnosis: Value = serde_json::from_str(&said).unwrap();

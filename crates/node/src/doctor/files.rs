@@ -29,20 +29,25 @@ pub(super) fn config(
         let help = format!("run `chmod go-w {}`", shell::quote(&path));
         return Finding::warning("config", "config_exposed", message, help);
     }
+    if !path.exists()
+        && let Some(stray) = look_alike(home)
+    {
+        let message = format!("{} is not read, so nothing in it holds", stray.display());
+        return Finding::warning(
+            "config",
+            "config_misplaced",
+            message,
+            format!("move it to {shown}"),
+        );
+    }
     if in_use.is_some_and(|in_use| in_use.text != on_disk.text) {
         let message = format!("{shown} has changed since the node read it");
         let help = "run `envlink service restart`, or start `envlink serve` again";
         return Finding::warning("config", "config_changed", message, help);
     }
-    if path.exists() {
-        return Finding::ok("config", format!("{shown} is valid"));
-    }
-    match look_alike(home) {
-        Some(stray) => {
-            let message = format!("{} is not read, so nothing in it holds", stray.display());
-            Finding::warning("config", "config_misplaced", message, format!("move it to {shown}"))
-        }
-        None => Finding::ok("config", format!("there is no {shown}, so the defaults hold")),
+    match path.exists() {
+        true => Finding::ok("config", format!("{shown} is valid")),
+        false => Finding::ok("config", format!("there is no {shown}, so the defaults hold")),
     }
 }
 
