@@ -17,7 +17,10 @@ pub(crate) enum Topic {
     Approvals,
     /// A link's contact, after every attempt to make it.
     Link(EnvironmentId),
+    /// A link's orders that can go.
     Outbox(EnvironmentId),
+    /// Those whose files or code have to go first.
+    Cargo(EnvironmentId),
     /// What a peer has to be told about its tasks.
     Events(EnvironmentId),
     /// Any grant.

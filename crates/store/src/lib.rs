@@ -36,7 +36,6 @@ pub use error::StoreError;
 pub use events::Event;
 pub use invites::{InviteRecord, Redemption};
 pub use items::{NewItem, Window};
-pub use outbox::Parcel;
 pub use peers::{Contact, GrantRecord, LinkRecord, OfferedLink, Restore};
 pub use projects::Project;
 pub use requests::Request;

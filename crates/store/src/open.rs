@@ -30,7 +30,8 @@ pub(crate) fn open(path: &Path) -> Result<Connection> {
          PRAGMA fullfsync = ON;
          PRAGMA foreign_keys = ON;
          PRAGMA temp_store = MEMORY;
-         PRAGMA journal_size_limit = 16777216;",
+         PRAGMA wal_autocheckpoint = 4000;
+         PRAGMA journal_size_limit = 20000000;",
     )?;
     if is_new {
         connection.pragma_update(None, "application_id", APPLICATION_ID)?;

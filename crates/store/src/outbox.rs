@@ -5,30 +5,30 @@ use envlink_policy::{EnvironmentId, OrderId, TaskId, ThreadId};
 use jiff::Timestamp;
 
 use crate::Result;
-use crate::sql::{Json, Sql, json, size};
+use crate::sql::{Json, Sql, json, parsed, size};
 
 pub struct Outbox<'a>(pub(crate) Sql<'a>);
 
-/// An order on its way out.
-#[derive(Debug, Clone)]
-pub struct Parcel {
-    pub order: Order,
-    /// An earlier copy may have reached the peer.
-    pub is_repeat: bool,
-}
-
 impl Outbox<'_> {
-    pub fn add(&self, link: &EnvironmentId, order: &Order, now: Timestamp) -> Result<()> {
+    /// With `sent`, it counts as sent from the start.
+    pub fn add(
+        &self,
+        link: &EnvironmentId,
+        order: &Order,
+        sent: bool,
+        now: Timestamp,
+    ) -> Result<()> {
         let opens = order.work.opens().map(TaskId::as_str);
         let (subject, loading) = (order.work.subject(), order.work.has_cargo());
         self.0.write(
-            "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, FALSE, ?, ?)",
+            "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 order.id.as_str(),
                 link.as_str(),
                 opens,
                 subject,
                 loading,
+                sent,
                 now.as_second(),
                 Json(order),
             ),
@@ -37,19 +37,33 @@ impl Outbox<'_> {
 
     /// The oldest orders, up to `count` and about `bytes` of them. They count as sent from now on.
     /// One whose files are still loading stays, and so do later ones for its thread or task.
-    pub fn take(&self, link: &EnvironmentId, count: u32, bytes: usize) -> Result<Vec<Parcel>> {
-        let parcels = self.0.rows_within(
+    pub fn take(&self, link: &EnvironmentId, count: u32, bytes: usize) -> Result<Vec<Order>> {
+        let found: Vec<(Order, bool)> = self.0.rows_within(
             "SELECT record, sent FROM outbox AS this WHERE link = ?1 AND NOT loading AND NOT EXISTS
                  (SELECT 1 FROM outbox WHERE link = ?1 AND loading AND seq < this.seq AND this.subject IN (subject, opens))
              ORDER BY seq LIMIT ?2",
             (link.as_str(), count),
             bytes,
-            |row| Ok((Parcel { order: json(row, 0)?, is_repeat: row.get(1)? }, size(row, 0)?)),
+            |row| Ok(((json(row, 0)?, row.get(1)?), size(row, 0)?)),
         )?;
-        for Parcel { order, .. } in parcels.iter().filter(|parcel| !parcel.is_repeat) {
+        for (order, _) in found.iter().filter(|(_, sent)| !sent) {
             self.0.write("UPDATE outbox SET sent = TRUE WHERE id = ?", [order.id.as_str()])?;
         }
-        Ok(parcels)
+        Ok(found.into_iter().map(|(order, _)| order).collect())
+    }
+
+    /// The orders that may have reached the peer.
+    pub fn sent(&self, link: &EnvironmentId) -> Result<Vec<OrderId>> {
+        self.0.rows("SELECT id FROM outbox WHERE link = ? AND sent", [link.as_str()], |row| {
+            parsed(row, 0)
+        })
+    }
+
+    pub fn is_empty(&self, link: &EnvironmentId) -> Result<bool> {
+        Ok(self
+            .0
+            .value::<i64>("SELECT seq FROM outbox WHERE link = ? LIMIT 1", [link.as_str()])?
+            .is_none())
     }
 
     pub fn mark_all_sent(&self) -> Result<()> {

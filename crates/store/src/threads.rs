@@ -31,14 +31,7 @@ impl Threads<'_> {
 
     /// Also files the thread for the scheduler, by its run and by its open tasks as they are now.
     pub fn put(&self, thread: &Thread) -> Result<()> {
-        let has_open_tasks = Tasks(self.0).count_open_of(&Caller::Thread(thread.id().clone()))? > 0;
-        let room = match thread.run().phase {
-            Phase::Queued | Phase::Approved => Some("wants"),
-            Phase::Waiting(_) => Some("asks"),
-            _ if has_open_tasks => Some("yields"),
-            Phase::Running | Phase::Stopping(_) => Some("takes"),
-            Phase::Ended(_) => None,
-        };
+        let room = self.room(thread)?;
         let origin =
             thread.facts().lineage.link_origin.as_ref().map_or(HERE, EnvironmentId::as_str);
         let ThreadFacts { id, place, lineage, .. } = thread.facts();
@@ -51,6 +44,23 @@ impl Threads<'_> {
                  ticket = CASE WHEN ?3 = 'wants' THEN coalesce(ticket, excluded.ticket) END",
             (id.as_str(), origin, room, Json(thread), thread.goes_first(), root.map(Json), mirror),
         )
+    }
+
+    /// Files an unchanged thread again, because its tasks may have changed.
+    pub fn refile(&self, thread: &Thread) -> Result<()> {
+        let sql = "UPDATE threads SET room = ?2 WHERE id = ?1 AND room IS NOT ?2";
+        self.0.write(sql, (thread.id().as_str(), self.room(thread)?))
+    }
+
+    fn room(&self, thread: &Thread) -> Result<Option<&'static str>> {
+        let caller = Caller::Thread(thread.id().clone());
+        Ok(match thread.run().phase {
+            Phase::Queued | Phase::Approved => Some("wants"),
+            Phase::Waiting(_) => Some("asks"),
+            _ if Tasks(self.0).count_open_of(&caller)? > 0 => Some("yields"),
+            Phase::Running | Phase::Stopping(_) => Some("takes"),
+            Phase::Ended(_) => None,
+        })
     }
 
     /// How many threads `root` has below it that this machine knows of: its own, and those on its links.

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use envlink_api::{Deliver, Part};
 use envlink_lifecycle::Order;
-use envlink_policy::{Code, Error, PeerRef, Result};
-use envlink_store::Parcel;
+use envlink_policy::{Code, Error, OrderId, PeerRef, Result};
 use tokio::sync::watch;
 
 use super::remote::{Remote, SLOW_LINE};
@@ -31,11 +30,13 @@ pub(super) async fn run(
 ) -> Result<Infallible> {
     let peer = &remote.link.peer;
     let changes = node.signals.subscribe([Topic::Outbox(peer.environment_id.clone())]);
-    let mut cursor = 0;
+    let id = peer.environment_id.clone();
+    let (sent_before, mut cursor) =
+        (node.step(move |step| Ok(step.tx.outbox.sent(&id)?)).await?, 0);
     loop {
         let to = peer.clone();
-        let parcels = node.step(move |step| take(step, &to)).await?;
-        if parcels.is_empty() {
+        let batch = node.step(move |step| take(step, &to)).await?;
+        if batch.is_empty() {
             let unconfirmed = async {
                 // The session outlives its courier, so this does not fail.
                 let _ = heard.wait_for(|heard| *heard != cursor).await;
@@ -48,25 +49,25 @@ pub(super) async fn run(
         }
 
         cursor = *heard.borrow();
-        let orders = parcels.iter().map(|parcel| Part::Known(parcel.order.clone())).collect();
+        let orders = batch.iter().cloned().map(Part::Known).collect();
         let (reply, peer) =
             (remote.call(Deliver { orders, cursor }, SLOW_LINE).await, peer.clone());
         match reply {
-            Ok(reply) if reply.answers.len() == parcels.len() => {
-                let orders = parcels.into_iter().map(|parcel| parcel.order);
-                let answered = orders.zip(reply.answers).collect();
+            Ok(reply) if reply.answers.len() == batch.len() => {
+                let answered = batch.into_iter().zip(reply.answers).collect();
                 node.step(move |step| take_answers(step, &peer, answered)).await?;
             }
             Ok(_) => return Err(remote.incompatible()),
             Err(error) if error.code == Code::OrchestrationError => {
-                node.step(move |step| not_stored(step, parcels, error)).await??;
+                let sent_before = sent_before.clone();
+                node.step(move |step| not_stored(step, batch, &sent_before, error)).await??;
             }
             Err(error) => return Err(error),
         }
     }
 }
 
-pub(crate) fn take(step: &Step<'_>, peer: &PeerRef) -> Result<Vec<Parcel>> {
+pub(crate) fn take(step: &Step<'_>, peer: &PeerRef) -> Result<Vec<Order>> {
     Ok(step.tx.outbox.take(&peer.environment_id, threads::orders::BATCH, BATCH_BYTES)?)
 }
 
@@ -83,10 +84,15 @@ pub(crate) fn take_answers(
 
 /// The peer's store took none of the batch. A caller that is still waiting is told so, if no earlier
 /// copy of its order can have been taken. The inner error is there if any order has to be sent again.
-fn not_stored(step: &mut Step<'_>, parcels: Vec<Parcel>, error: Error) -> Result<Result<()>> {
+fn not_stored(
+    step: &mut Step<'_>,
+    batch: Vec<Order>,
+    sent_before: &[OrderId],
+    error: Error,
+) -> Result<Result<()>> {
     let mut outcome = Ok(());
-    for Parcel { order, is_repeat } in parcels {
-        if is_repeat || !step.node.waiters.is_awaited(&order.id) {
+    for order in batch {
+        if sent_before.contains(&order.id) || !step.node.waiters.is_awaited(&order.id) {
             outcome = Err(error.clone());
         } else {
             outbox::fail(step, &order, &error)?;

@@ -14,7 +14,7 @@ use crate::signals::Topic;
 use crate::tasks::outbox;
 
 pub(super) async fn run(node: &Node, remote: &Remote, agreement: &Agreement) -> Result<Infallible> {
-    let changes = node.signals.subscribe([Topic::Outbox(remote.peer().clone())]);
+    let changes = node.signals.subscribe([Topic::Cargo(remote.peer().clone())]);
     loop {
         let peer = remote.peer().clone();
         let Some(mut order) =
@@ -37,7 +37,11 @@ pub(super) async fn run(node: &Node, remote: &Remote, agreement: &Agreement) -> 
         let peer = remote.peer().clone();
         node.step(move |step| match outcome {
             Ok(remark) => outbox::loaded(step, peer, &order, remark),
-            Err(error) => outbox::fail(step, &order, &error),
+            Err(error) => {
+                // It may have held others back.
+                step.publish(Topic::Outbox(peer));
+                outbox::fail(step, &order, &error)
+            }
         })
         .await?;
     }

@@ -237,9 +237,9 @@ impl World {
     }
 
     fn take_orders(&mut self) -> Vec<Order> {
-        let parcels =
+        let orders =
             self.stream.map(|_| self.on_link(|step, link| courier::take(step, &link.peer)));
-        let orders = Vec::from_iter(parcels.into_iter().flatten().map(|parcel| parcel.order));
+        let orders = orders.unwrap_or_default();
         self.sent.extend(Some(orders.clone()).filter(|orders| !orders.is_empty()));
         orders
     }

@@ -139,7 +139,7 @@ fn begin<D: Dispatch>(
         .map_err(|error| link.reference().kept_back(error))?;
 
     let task_id = work.expected_task().cloned();
-    let order = outbox::post(step, &link.peer.environment_id, permit, work)?;
+    let order = outbox::post(step, link, permit, work)?;
     let made = Made { order_id: Some(order.clone()), task_id, ..Made::default() };
     key.remember(step, actor, &made)?;
     Ok(match trouble {

@@ -5,7 +5,7 @@ use envlink_mesh::crypto::random;
 use envlink_policy::{
     EnvironmentId, Error, ForwardPermit, LinkFault, OrderId, Result, duration, limits,
 };
-use envlink_store::{Action, LinkRecord, Request};
+use envlink_store::{Action, Contact, LinkRecord, Request};
 
 use super::{dispatch, results};
 use crate::attachments;
@@ -15,13 +15,17 @@ use crate::step::{About, Effect, Step};
 /// The courier hears of it after the commit, so nothing is sent that a crash could forget.
 pub(super) fn post(
     step: &mut Step<'_>,
-    link: &EnvironmentId,
+    link: &LinkRecord,
     permit: ForwardPermit,
     work: Work,
 ) -> Result<OrderId> {
     let order = Order { id: random()?.into(), claims: permit.into_claims(), work };
-    step.tx.outbox.add(link, &order, step.now)?;
-    step.publish(Topic::Outbox(link.clone()));
+    let (peer, has_cargo) = (link.peer.environment_id.clone(), order.work.has_cargo());
+    // An idle courier takes it at once, and would spend a commit on saying that it has.
+    let leaves =
+        link.contact == Contact::Reached && !has_cargo && step.tx.outbox.is_empty(&peer)?;
+    step.tx.outbox.add(&peer, &order, leaves, step.now)?;
+    step.publish(if has_cargo { Topic::Cargo(peer) } else { Topic::Outbox(peer) });
     Ok(order.id)
 }
 

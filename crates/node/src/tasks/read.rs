@@ -1,5 +1,6 @@
 //! Looking at tasks, and waiting for them.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use envlink_api::{GetTask, ListTasks, Tasks, WaitTasks};
@@ -10,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use super::view;
 use crate::credentials::{Asker, Credentials};
 use crate::node::Node;
-use crate::signals::Topic;
+use crate::signals::{Subscription, Topic};
 use crate::step::Step;
 use crate::{lookup, page};
 
@@ -37,73 +38,112 @@ pub(crate) async fn list(node: &Node, who: &Credentials, request: ListTasks) -> 
 
 pub(crate) async fn wait(node: &Node, who: &Credentials, request: WaitTasks) -> Result<Tasks> {
     let WaitTasks { tasks: typed, any, timeout } = request;
-    let ids = node.ask(who, move |step, asker| {
+    let find = move |step: &Step<'_>, actor: &Actor| {
         let start = |typed: &String| {
-            let task = lookup::task_or_child(step, &asker.actor, typed)?;
+            let task = lookup::task_or_child(step, actor, typed)?;
             // Someone else's task has news for this caller only from now on.
             let heard =
-                if task.caller == asker.actor.caller() { task.heard } else { task.latest_report() };
+                if task.caller == actor.caller() { task.heard } else { task.latest_report() };
             Ok((task.id, heard))
         };
         typed.iter().map(start).collect()
-    });
-    let tasks = wait_for(node, who, ids.await?, any, timeout, Task::needs_attention).await?;
+    };
+    let tasks = wait_for(node, who, find, any, timeout, Task::needs_attention).await?;
     Ok(Tasks { tasks, next_cursor: None })
 }
 
-/// Waits until all or any of the tasks are `ready`, and hands them to the caller as they are then.
-/// Each comes with the latest report that is no news to the caller.
+/// Tasks, each with the latest report that is no news to the caller.
+type Awaited = Vec<(TaskId, u64)>;
+
+struct Wait {
+    all: Awaited,
+    /// How many of them, from the first, may not be ready.
+    unready: usize,
+    any: bool,
+    ready: fn(&Task, u64) -> bool,
+    changes: Subscription,
+}
+
+/// Waits until all or any of the tasks that it is to `find` are `ready`, and hands them to the caller as
+/// they are then.
 pub(super) async fn wait_for(
     node: &Node,
     who: &Credentials,
-    ids: Vec<(TaskId, u64)>,
+    find: impl FnOnce(&Step<'_>, &Actor) -> Result<Awaited> + Send + 'static,
     any: bool,
     timeout: Option<Duration>,
     ready: fn(&Task, u64) -> bool,
 ) -> Result<Vec<envlink_api::Task>> {
-    let changes = node.signals.subscribe(ids.iter().map(|(id, _)| Topic::Task(id.clone())));
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let mut awaited = ids.clone();
-    let timed_out = loop {
-        awaited = node.step(move |step| still_awaited(step, awaited, any, ready)).await?;
-        match deadline {
-            _ if awaited.is_empty() => break false,
-            Some(deadline) if timeout_at(deadline, changes.changed()).await.is_err() => break true,
-            Some(_) => {}
-            None => changes.changed().await,
+    let first = node.ask(who, move |step, Asker { actor, .. }| {
+        let all = find(step, actor)?;
+        let changes =
+            step.node.signals.subscribe(all.iter().map(|(id, _)| Topic::Task(id.clone())));
+        let wait = Wait { unready: all.len(), all, any, ready, changes };
+        match timeout {
+            Some(Duration::ZERO) => wait.hand_over(step, actor, false).map(Break),
+            _ => wait.look(step, actor),
         }
-    };
-    let waited_in_vain = timed_out && timeout.is_some_and(|timeout| !timeout.is_zero());
-    node.ask(who, move |step, asker| {
-        let hand_over = |(id, heard): &(TaskId, u64)| {
-            let task = load(step, id)?;
-            let shown = envlink_api::Task {
-                wait_timed_out: waited_in_vain && !ready(&task, *heard),
-                ..view(step, &task)?
-            };
-            mark_seen(step, &asker.actor, task).map(|()| shown)
+    });
+    let mut outcome = first.await?;
+    loop {
+        let wait = match outcome {
+            Break(tasks) => return Ok(tasks),
+            Continue(wait) => wait,
         };
-        ids.iter().map(hand_over).collect()
-    })
-    .await
+        let changed = wait.changes.changed();
+        if let Some(deadline) = deadline {
+            if timeout_at(deadline, changed).await.is_err() {
+                return node
+                    .ask(who, move |step, asker| wait.hand_over(step, &asker.actor, true))
+                    .await;
+            }
+        } else {
+            changed.await;
+        }
+        outcome = node.ask(who, move |step, asker| wait.look(step, &asker.actor)).await?;
+    }
 }
 
-/// When all are awaited, one that is not ready settles it, so a long list is not read at every change.
-fn still_awaited(
-    step: &Step<'_>,
-    mut ids: Vec<(TaskId, u64)>,
-    any: bool,
-    ready: fn(&Task, u64) -> bool,
-) -> Result<Vec<(TaskId, u64)>> {
-    for index in (0..ids.len()).rev() {
-        match (ready(&load(step, &ids[index].0)?, ids[index].1), any) {
-            (true, true) => return Ok(Vec::new()),
-            (true, false) => ids.truncate(index),
-            (false, false) => break,
-            (false, true) => {}
+impl Wait {
+    /// When all are awaited, one that is not ready settles it, so a long list is not read at every change.
+    fn look(
+        mut self,
+        step: &Step<'_>,
+        actor: &Actor,
+    ) -> Result<ControlFlow<Vec<envlink_api::Task>, Self>> {
+        for (index, (id, heard)) in self.all[..self.unready].iter().enumerate().rev() {
+            match ((self.ready)(&load(step, id)?, *heard), self.any) {
+                (true, true) => self.unready = 0,
+                (true, false) => self.unready = index,
+                (false, false) => break,
+                (false, true) => {}
+            }
+            if self.unready == 0 {
+                break;
+            }
+        }
+        if self.unready > 0 {
+            Ok(Continue(self))
+        } else {
+            self.hand_over(step, actor, false).map(Break)
         }
     }
-    Ok(ids)
+
+    fn hand_over(
+        &self,
+        step: &Step<'_>,
+        actor: &Actor,
+        timed_out: bool,
+    ) -> Result<Vec<envlink_api::Task>> {
+        let hand_over = |(id, heard): &(TaskId, u64)| {
+            let task = load(step, id)?;
+            let wait_timed_out = timed_out && !(self.ready)(&task, *heard);
+            let shown = envlink_api::Task { wait_timed_out, ..view(step, &task)? };
+            mark_seen(step, actor, task).map(|()| shown)
+        };
+        self.all.iter().map(hand_over).collect()
+    }
 }
 
 /// What a task's own caller has been handed needs no wake, provided that its run completes.

@@ -29,10 +29,8 @@ pub(crate) async fn stop(node: &Node, who: &Credentials, request: Stop) -> Resul
     let thread = match by_task {
         Some(ByTask { id, was_named, is_reachable, follow_up }) => {
             let timeout = Some(if is_reachable { limits::LINK_PATIENCE } else { Duration::ZERO });
-            let task =
-                read::wait_for(node, who, vec![(id.clone(), 0)], false, timeout, |task, _| {
-                    !task.is_open()
-                })
+            let (awaited, has_ended) = (vec![(id.clone(), 0)], |task: &Task, _| !task.is_open());
+            let task = read::wait_for(node, who, |_, _| Ok(awaited), false, timeout, has_ended)
                 .await?
                 .pop();
             if was_named || !is_reachable {
@@ -155,7 +153,7 @@ pub(crate) fn cancel(
     task.request_cancel();
     results::save(step, &task)?;
     let work = Work::Stop { target: StopTarget::Task(task.id), reason: reason.map(String::from) };
-    outbox::post(step, &peer.environment_id, ForwardPermit::for_own_task(), work)?;
+    outbox::post(step, &link, ForwardPermit::for_own_task(), work)?;
     step.node.sessions.try_now(step.node, &link);
     Ok(())
 }

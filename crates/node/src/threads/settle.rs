@@ -28,13 +28,16 @@ fn advance(step: &mut Step<'_>, id: &ThreadId) -> Result<()> {
     for ended in open.extract_if(.., |assignment| assignment.end_with_run(&thread)) {
         tell_caller(step, &thread, ended)?;
     }
-    thread.line_up(step.tx.inbox.has_due(id)?);
-    step.tx.threads.put(&thread)?;
+    match thread.line_up(step.tx.inbox.has_due(id)?) {
+        true => step.tx.threads.put(&thread)?,
+        false => step.tx.threads.refile(&thread)?,
+    }
     step.publish(Topic::Thread(id.clone()));
     step.publish(Topic::Approvals);
 
     let below = below(step, &thread)?;
     for mut assignment in open {
+        let is_new = assignment.state.revision == 0;
         let begins = assignment.state.first_position == 0 && !assignment.is_behind(&thread);
         if begins {
             assignment.state.first_position = step.tx.items.last_position(id)? + 1;
@@ -45,7 +48,12 @@ fn advance(step: &mut Step<'_>, id: &ThreadId) -> Result<()> {
             if assignment.state.status != was && !assignment.state.status.is_final() {
                 crate::log::taken(step, &assignment, "changed")?;
             }
-            tell_caller(step, &thread, assignment)?;
+            // The answer to a peer's order carries the task's first state, and is sent until it arrives.
+            let is_peers = assignment.from != step.node.host.environment_id;
+            match is_new && is_peers && !assignment.state.status.is_final() {
+                true => step.tx.assignments.put(&assignment)?,
+                false => tell_caller(step, &thread, assignment)?,
+            }
         }
     }
     Ok(())
