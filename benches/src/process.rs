@@ -3,8 +3,6 @@
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};
 
-use rustix::process::{Pid, Signal};
-
 use crate::Result;
 
 /// It is asked to end when it is dropped, and waited for.
@@ -34,7 +32,13 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = rustix::process::kill_process(Pid::from_child(&self.0), Signal::TERM);
+        #[cfg(unix)]
+        let _ = rustix::process::kill_process(
+            rustix::process::Pid::from_child(&self.0),
+            rustix::process::Signal::TERM,
+        );
+        #[cfg(not(unix))]
+        let _ = self.0.kill();
         let _ = self.0.wait();
     }
 }
