@@ -48,7 +48,9 @@ impl Node {
         if !server.first_line()?.contains("listen") {
             return Err(format!("the node in {} did not start", self.home.display()).into());
         }
-        self.server = Some(server);
+        // A client that has not yet noticed the end of its connection would fail one call.
+        (self.server, self.client) =
+            (Some(server), Client::new(Home::at(&self.home)?, Caller::default()));
         Ok(())
     }
 

@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| _ = envlink_fuzz::invite(text));
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    envlink_fuzz::invite(text);
+});

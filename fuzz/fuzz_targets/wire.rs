@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = envlink_fuzz::wire(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    envlink_fuzz::wire(bytes);
+});

@@ -74,8 +74,11 @@ pub(crate) async fn keep_fresh(node: Node) {
 
 /// At shutdown. What fails here only makes the next start slower, or less sure.
 pub(crate) async fn leave(node: &Node) {
+    // On the store's own thread, so that it meets no link's last step.
+    let path = node.home.store();
+    let sealed = node.store.transact(|_| Ok(()), move |()| envlink_store::seal(&path));
     if node.step(renew).await.is_ok()
-        && let Err(cause) = envlink_store::seal(&node.home.store())
+        && let Ok(Err(cause)) = sealed.await
     {
         tracing::warn!(%cause, "the store could not be sealed");
     }
