@@ -180,12 +180,12 @@ fn an_address_that_leads_nowhere_says_so() {
 fn more_approvals_than_fit_in_a_message_are_counted_and_lock_nobody_out() {
     let target = Machine::start("box");
     let peer = Peer::paired_with(&target, "--access approval-required");
-    let command = format!("echo {}", "é".repeat(60_000));
-    for _ in 0..80 {
+    let command = format!("echo {}", "é".repeat(80_000));
+    for _ in 0..60 {
         peer.deliver(&shell_order(&command, None)).unwrap();
     }
     let session = Session::on(&target);
-    session.follow("/machines").until("(80) Machines");
+    session.follow("/machines").until("(60) Machines");
     assert_eq!(session.request("POST /do/revoke", &[], "machine=rogue").status, 200);
     session.follow("/").until("Nothing waits for you");
 }
