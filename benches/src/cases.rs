@@ -108,7 +108,8 @@ pub(crate) async fn memory(bench: &Bench) -> Result {
     // The first few take all the room there is.
     let (mut clients, line) =
         (vec![laptop.client.clone(); 50], format!("sleep 600 #{}", payload()));
-    let queue = async |client: &mut Client| match node::delegate(client, "shell", &line).await? {
+    let queue = async |client: &mut Client| match client.call(node::request("shell", &line)).await?
+    {
         task if [Status::Queued, Status::Running].contains(&task.status) => Ok(()),
         task => Err(format!("{task:?}").into()),
     };

@@ -3,8 +3,9 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
-use envlink_api::{Caller, Delegate, Task, WaitTasks};
+use envlink_api::{Caller, Delegate, Task};
 use envlink_client::Client;
 use envlink_lifecycle::{Brief, Status};
 use envlink_platform::Home;
@@ -67,21 +68,15 @@ impl Node {
     }
 }
 
-pub(crate) async fn delegate(client: &Client, provider: &str, message: &str) -> Result<Task> {
+pub(crate) fn request(provider: &str, message: &str) -> Delegate {
     let (project, provider) = (Some("app".into()), Some(provider.into()));
     let brief = Brief { message: message.into(), project, provider, ..Brief::default() };
-    let environment = Some("box".into());
-    let request =
-        Delegate { environment, brief, key: None, fail_if_unreachable: false, files: Vec::new() };
-    Ok(client.call(request).await?)
+    Delegate { environment: Some("box".into()), brief, ..Delegate::default() }
 }
 
-/// From the call to the result, stored and returned.
+/// From the call to the result, stored and returned, as `delegate_task` does it with `mode: "wait"`.
 pub(crate) async fn round_trip(client: &Client, message: &str) -> Result<Task> {
-    let mut task = delegate(client, "nothing", message).await?;
-    if !task.status.is_final() {
-        let wait = WaitTasks { tasks: vec![task.task_id.to_string()], any: false, timeout: None };
-        task = client.call(wait).await?.tasks.pop().ok_or("the task is gone")?;
-    }
+    let wait = Some(Duration::from_secs(30));
+    let task = client.call(Delegate { wait, ..request("nothing", message) }).await?;
     if task.status == Status::Completed { Ok(task) } else { Err(format!("{task:?}").into()) }
 }

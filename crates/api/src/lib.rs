@@ -30,7 +30,7 @@ pub use link::*;
 pub use node::*;
 pub use overview::*;
 pub use peer::*;
-pub use protocol::{Agreement, Greeting, Part};
+pub use protocol::{Greeting, Part};
 pub use task::*;
 pub use thread::*;
 pub use wire::Wire;

@@ -21,25 +21,18 @@ messages! {
     }
 }
 
-/// What both ends of a link understand.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Agreement {
-    pub protocol: u32,
-    pub features: Vec<Feature>,
-}
-
 impl Greeting {
     pub fn new(restored_at: Option<Timestamp>) -> Self {
         let features = Feature::ALL.iter().map(Feature::to_string).collect();
         Self { oldest_protocol: OLDEST, newest_protocol: NEWEST, features, restored_at }
     }
 
-    /// `None` if the node that sent this has no version in common with this one.
-    pub fn agree(&self) -> Option<Agreement> {
-        let protocol = self.newest_protocol.min(NEWEST);
+    /// The features that both ends have. `None` if the node that sent this has no version in common
+    /// with this one.
+    pub fn agree(&self) -> Option<Vec<Feature>> {
         let features = self.features.iter().filter_map(|name| name.parse().ok());
-        (protocol >= self.oldest_protocol.max(OLDEST))
-            .then(|| Agreement { protocol, features: features.collect() })
+        (self.newest_protocol.min(NEWEST) >= self.oldest_protocol.max(OLDEST))
+            .then(|| features.collect())
     }
 }
 
@@ -68,15 +61,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn two_nodes_agree_on_the_newest_version_and_the_features_that_both_have() {
+    fn two_nodes_with_a_version_in_common_agree_on_the_features_that_both_have() {
         let from = |oldest_protocol, newest_protocol| Greeting {
             oldest_protocol,
             newest_protocol,
             features: vec!["telepathy".into(), "code".into()],
             restored_at: None,
         };
-        let agreed = Agreement { protocol: NEWEST, features: vec![Feature::Code] };
-        assert_eq!(from(OLDEST, NEWEST + 5).agree(), Some(agreed));
+        assert_eq!(from(OLDEST, NEWEST + 5).agree(), Some(vec![Feature::Code]));
         assert_eq!(from(NEWEST + 1, NEWEST + 5).agree(), None);
         assert_eq!(from(0, OLDEST - 1).agree(), None);
     }

@@ -14,12 +14,14 @@ use jiff::Timestamp;
 use crate::{Page, Thread};
 
 messages! {
+    #[derive(Default)]
     Delegate = v1::DelegateRequest {
         environment: Option<String>,
         brief: Brief,
         key: Option<String>,
         fail_if_unreachable: bool,
         files: Vec<PathBuf>,
+        wait: Option<Duration>,
     }
     Launch = v1::LaunchRequest { environment: Option<String>, brief: Brief, key: Option<String> }
     Stop = v1::StopRequest {

@@ -136,13 +136,7 @@ async fn start(clients: &Clients, form: &Fields) -> Result<Done> {
     let brief =
         Brief { message: form.required("task")?, title: form.text("title"), ..start::read(form)? };
     let client = start::client_for(clients, &brief);
-    let request = Delegate {
-        environment: form.text("machine"),
-        brief,
-        key: None,
-        fail_if_unreachable: false,
-        files: Vec::new(),
-    };
+    let request = Delegate { environment: form.text("machine"), brief, ..Delegate::default() };
     Ok(Done::default().at(format!("#/tasks/{}", client.call(request).await?.task_id)))
 }
 

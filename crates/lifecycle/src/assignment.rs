@@ -36,6 +36,10 @@ impl Assignment {
         Self { from, task_id, thread_id, state, messages, reports: 0, halted: None }
     }
 
+    pub fn is_open(&self) -> bool {
+        !self.state.status.is_final()
+    }
+
     pub fn join(&mut self, message: Position) {
         self.messages.1 = message;
     }
@@ -65,7 +69,7 @@ impl Assignment {
 
     /// Whether a further message to the thread would be part of this task.
     pub fn takes_messages(&self) -> bool {
-        !self.state.status.is_final() && self.halted.is_none()
+        self.is_open() && self.halted.is_none()
     }
 
     /// Its thread was stopped. It ends so, whatever the thread is given to do next.

@@ -2,9 +2,38 @@
 
 use std::num::NonZeroU32;
 
+use envlink_policy::words;
+
+use crate::{Phase, Run};
+
 /// With this many approvals open, an origin's further runs stay in the queue. Each may hold a process,
 /// and all are read for every listing.
 const MOST_ASKING: u32 = 64;
+
+words! {
+    /// How a thread that has not settled stands to the room that there is for runs.
+    Room, "a standing in the queue" {
+        Wants = "wants",
+        Takes = "takes",
+        /// It waits for a person.
+        Asks = "asks",
+        /// It has open tasks of its own, which may need its room.
+        Yields = "yields",
+    }
+}
+
+impl Room {
+    /// `None` if the thread has settled.
+    pub fn of(run: &Run, has_open_tasks: bool) -> Option<Self> {
+        match run.phase {
+            Phase::Queued | Phase::Approved => Some(Self::Wants),
+            Phase::Waiting(_) => Some(Self::Asks),
+            _ if has_open_tasks => Some(Self::Yields),
+            Phase::Running | Phase::Stopping(_) => Some(Self::Takes),
+            Phase::Ended(_) => None,
+        }
+    }
+}
 
 /// The runs of one origin: a link, or this machine's own callers.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -28,6 +28,8 @@ pub struct Task {
     /// When this machine learned of its end, by this machine's clock.
     ended_at: Option<Timestamp>,
     state: TaskState,
+    /// A later state has come that this version cannot read.
+    has_missed_state: bool,
     cancel_requested: bool,
     /// The latest few.
     reports: Vec<Report>,
@@ -112,6 +114,7 @@ impl Task {
             created_at: now,
             ended_at: None,
             state: TaskState::queued(now),
+            has_missed_state: false,
             cancel_requested: false,
             reports: Vec::new(),
             late_reports: 0,
@@ -197,6 +200,7 @@ impl Task {
         {
             return Progress::None;
         }
+        self.has_missed_state = false;
         let plans = state
             .child
             .as_ref()
@@ -212,6 +216,14 @@ impl Task {
         }
         self.state = state;
         if self.is_open() { Progress::Moved } else { self.ended(now) }
+    }
+
+    pub fn miss_state(&mut self) {
+        self.has_missed_state = true;
+    }
+
+    pub fn has_missed_state(&self) -> bool {
+        self.has_missed_state
     }
 
     fn ended(&mut self, now: Timestamp) -> Progress {

@@ -11,7 +11,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub(crate) use collect::{Collected, collect};
+pub(crate) use collect::{Collected, Sources};
 use envlink_lifecycle::{Attachment, Position};
 use envlink_mesh::crypto::{measure, random};
 use envlink_platform::private;

@@ -1,8 +1,10 @@
 //! The caller's side of the work.
 //!
-//! `start`, `send` and `stop` turn a request into an order. `dispatch` has it carried out here or
-//! puts it in a link's `outbox`. What becomes of it comes back through `results`.
+//! `start`, `send` and `stop` turn a request into an order. `dispatch` takes its `cargo` from the disk,
+//! and has it carried out here or puts it in a link's `outbox`. What becomes of it comes back through
+//! `results`.
 
+mod cargo;
 mod dispatch;
 pub(crate) mod follow;
 pub(crate) mod keys;

@@ -4,6 +4,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::text::quoted;
@@ -72,10 +73,11 @@ id!(ThreadId, "thread id");
 id!(TaskId, "task id");
 id!(ApprovalId, "approval id");
 id!(AttachmentId, "attachment id");
-id!(
+name!(
     /// Names one entry of an outbox, so that its receiver can recognise a repeat.
     OrderId,
-    "order id"
+    "order id",
+    opaque
 );
 name!(
     /// The SHA-256 of a node's public key, in hexadecimal.
@@ -99,6 +101,13 @@ impl ThreadId {
     /// Whether it is as long as those that nodes make, and so not the beginning of another.
     pub fn is_whole(&self) -> bool {
         self.0.len() >= 20
+    }
+}
+
+impl OrderId {
+    /// Nobody types one, so it begins with its time, and a store files it beside the one before.
+    pub fn new(now: Timestamp, random: [u8; 10]) -> Self {
+        Self(format!("{:012x}{}", now.as_millisecond(), hex(&random)))
     }
 }
 

@@ -1,5 +1,8 @@
 -- Most tables hold one Rust value per row, as JSON in `record`. Their other columns repeat the parts
 -- of it that queries need, and are written from the same value.
+--
+-- A commit writes a page for each index that it touches, and ids are random, so an entry for one is on
+-- a page of its own. Hence the partial indexes, and the references by `seq`.
 
 CREATE TABLE settings (
     name  TEXT PRIMARY KEY,
@@ -40,6 +43,7 @@ CREATE TABLE tasks (
     seq       INTEGER PRIMARY KEY,
     id        TEXT NOT NULL UNIQUE,
     caller    TEXT NOT NULL,
+    parent    TEXT,  -- the caller, if that is a thread
     delegated INTEGER NOT NULL,
     link      TEXT,
     child     TEXT,
@@ -49,9 +53,9 @@ CREATE TABLE tasks (
     record    TEXT NOT NULL
 ) STRICT;
 CREATE INDEX tasks_by_caller ON tasks (caller);
-CREATE INDEX tasks_open_by_caller ON tasks (caller) WHERE open;
+CREATE INDEX tasks_open_by_parent ON tasks (parent) WHERE open AND parent IS NOT NULL;
 CREATE INDEX tasks_open_by_link ON tasks (link) WHERE open;
-CREATE INDEX tasks_by_child ON tasks (child);
+CREATE INDEX tasks_by_child ON tasks (child) WHERE child IS NOT NULL;
 CREATE INDEX tasks_by_root ON tasks (root) WHERE root IS NOT NULL;
 CREATE INDEX tasks_waiting ON tasks (seq) WHERE waiting;
 
@@ -68,7 +72,7 @@ CREATE TABLE outbox (
 ) STRICT;
 CREATE INDEX outbox_by_link ON outbox (link);
 CREATE INDEX outbox_loading ON outbox (link) WHERE loading;
-CREATE INDEX outbox_by_task ON outbox (opens);
+CREATE INDEX outbox_of_messages ON outbox (opens) WHERE subject IS NOT NULL;
 
 CREATE TABLE requests (
     caller   TEXT NOT NULL,
@@ -106,10 +110,9 @@ CREATE INDEX threads_by_root ON threads (root) WHERE root IS NOT NULL;
 CREATE INDEX threads_by_mirror ON threads (mirror) WHERE mirror IS NOT NULL;
 CREATE INDEX threads_by_origin ON threads (origin);
 CREATE INDEX threads_by_room ON threads (room, origin, ticket) WHERE room IS NOT NULL;
-CREATE INDEX threads_by_ticket ON threads (ticket) WHERE ticket IS NOT NULL;
 
 CREATE TABLE items (
-    thread   TEXT NOT NULL,
+    thread   INTEGER NOT NULL,  -- its seq
     position INTEGER NOT NULL,
     run      INTEGER NOT NULL,
     kind     TEXT NOT NULL,
@@ -121,17 +124,17 @@ CREATE TABLE items (
 
 CREATE TABLE assignments (
     seq    INTEGER PRIMARY KEY,
-    caller TEXT NOT NULL,  -- the machine that holds the task
+    caller TEXT NOT NULL,     -- the machine that holds the task
     task   TEXT NOT NULL,
-    thread TEXT NOT NULL,
+    thread INTEGER NOT NULL,  -- its seq
     open   INTEGER NOT NULL,
     record TEXT NOT NULL,
-    UNIQUE (caller, task)
+    UNIQUE (task, caller)
 ) STRICT;
 CREATE INDEX assignments_by_thread ON assignments (thread);
 CREATE INDEX assignments_open_by_caller ON assignments (caller) WHERE open;
 
--- How a repeated order is recognised. These are never pruned.
+-- How a repeated order is recognised. These are never pruned. An order's id begins with its time.
 CREATE TABLE receipts (
     peer     TEXT NOT NULL,
     order_id TEXT NOT NULL,

@@ -43,7 +43,7 @@ words! {
     }
 }
 
-pub struct Audit<'a>(pub(crate) Sql<'a>);
+pub struct Audit<'a>(pub(crate) &'a Sql);
 
 impl Audit<'_> {
     pub fn add(&self, entry: &AuditEntry) -> Result<()> {

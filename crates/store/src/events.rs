@@ -1,13 +1,14 @@
 //! What each peer has to be told about its tasks.
 
-use envlink_lifecycle::{Assignment, Report, TaskState};
+use envlink_lifecycle::{Report, TaskState};
 use envlink_policy::{EnvironmentId, TaskId};
 
 use crate::Result;
+use crate::assignments::Assignments;
 use crate::items::signed;
-use crate::sql::{Json, Sql, json, parsed, size};
+use crate::sql::{Json, Sql, parsed, size};
 
-pub struct Events<'a>(pub(crate) Sql<'a>);
+pub struct Events<'a>(pub(crate) &'a Sql);
 
 #[derive(Debug)]
 pub struct Event {
@@ -28,18 +29,21 @@ impl Events<'_> {
     /// The oldest events after `cursor`, up to about `bytes` of them.
     pub fn after(&self, peer: &EnvironmentId, cursor: u64, bytes: usize) -> Result<Vec<Event>> {
         self.0.rows_within(
-            "SELECT events.seq, events.task, report NOT NULL, coalesce(report, record) FROM events
-             JOIN assignments ON caller = peer AND assignments.task = events.task
-             WHERE peer = ? AND events.seq > ? ORDER BY events.seq",
+            "SELECT seq, task, report FROM events WHERE peer = ? AND seq > ? ORDER BY seq",
             (peer.as_str(), signed(cursor)),
             bytes,
             |row| {
                 let (cursor, task_id) = (row.get::<_, i64>(0)?.unsigned_abs(), parsed(row, 1)?);
-                let (state, report) = match row.get(2)? {
-                    true => (None, Some(json(row, 3)?)),
-                    false => (Some(json::<Assignment>(row, 3)?.state), None),
-                };
-                Ok((Event { cursor, task_id, state, report }, size(row, 3)?))
+                if let Some(Json(report)) = row.get(2)? {
+                    let event = Event { cursor, task_id, state: None, report: Some(report) };
+                    return Ok((event, size(row, 2)?));
+                }
+                let found = Assignments(self.0).row(peer, &task_id)?;
+                let state = found.as_ref().map(|found| found.value.state.clone());
+                Ok((
+                    Event { cursor, task_id, state, report: None },
+                    found.map_or(0, |found| found.bytes),
+                ))
             },
         )
     }

@@ -5,12 +5,13 @@ use envlink_policy::{Caller, ThreadId};
 use jiff::Timestamp;
 
 use crate::sql::{Json, Sql};
+use crate::threads::Threads;
 use crate::{AuditEntry, Cursor, Result};
 
 /// How many rows one transaction looks at, so that pruning holds nothing else up for long.
 const BATCH: u32 = 64;
 
-pub struct History<'a>(pub(crate) Sql<'a>);
+pub struct History<'a>(pub(crate) &'a Sql);
 
 impl History<'_> {
     /// The next threads, oldest first.
@@ -28,17 +29,18 @@ impl History<'_> {
     /// Whether anything still turns on a thread: a run, an open task of its own or for it, news of it
     /// that a peer has yet to store, or a thread here that it started, which may share its folder.
     pub fn is_needed(&self, thread: &ThreadId, now: Timestamp) -> Result<bool> {
+        let seq = Threads(self.0).seq(thread)?;
         let needed = self.0.value(
-            "SELECT EXISTS (SELECT 1 FROM threads WHERE id = ?1 AND room NOT NULL)
+            "SELECT EXISTS (SELECT 1 FROM threads WHERE seq = ?1 AND room NOT NULL)
                  OR EXISTS (SELECT 1 FROM assignments WHERE thread = ?1 AND +open)
                  OR EXISTS (SELECT 1 FROM tasks JOIN threads ON threads.id = child
                             WHERE caller = ?2 AND +link IS NULL)",
-            (thread.as_str(), Json(Caller::Thread(thread.clone()))),
+            (seq, Json(Caller::Thread(thread.clone()))),
         )?;
         let listeners: Vec<crate::GrantRecord> = self.0.records(
             "SELECT grants.record FROM assignments JOIN grants ON grants.peer = caller WHERE thread = ?
              AND EXISTS (SELECT 1 FROM events WHERE peer = caller AND task = assignments.task AND report IS NULL)",
-            [thread.as_str()],
+ [seq],
         )?;
         let may_listen =
             |record: &crate::GrantRecord| !record.revoked && !record.grant.has_expired(now);
@@ -48,16 +50,18 @@ impl History<'_> {
     /// Removes a thread, its transcript, its inbox and the tasks that it gave and was given. The
     /// receipts of the orders that brought them stay, so that none is ever carried out again.
     pub fn remove_thread(&self, thread: &ThreadId) -> Result<()> {
+        let seq = Threads(self.0).seq(thread)?;
+        self.0.caches.clear();
         self.0
             .write("DELETE FROM tasks WHERE caller = ?", [Json(Caller::Thread(thread.clone()))])?;
+        self.0.write("DELETE FROM inbox WHERE thread = ?", [thread.as_str()])?;
         let statements = [
             "DELETE FROM events WHERE (peer, task) IN (SELECT caller, task FROM assignments WHERE thread = ?)",
             "DELETE FROM assignments WHERE thread = ?",
             "DELETE FROM items WHERE thread = ?",
-            "DELETE FROM inbox WHERE thread = ?",
-            "DELETE FROM threads WHERE id = ?",
+            "DELETE FROM threads WHERE seq = ?",
         ];
-        statements.into_iter().try_for_each(|sql| self.0.write(sql, [thread.as_str()]))
+        statements.into_iter().try_for_each(|sql| self.0.write(sql, [seq]))
     }
 
     /// Forgets some of the request keys from before `time` whose work is gone. Returns whether it did.
@@ -68,7 +72,7 @@ impl History<'_> {
                  AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = requests.record ->> 'taskId') LIMIT ?)",
             (time.as_second(), BATCH),
         )?;
-        Ok(self.0.0.changes() > 0)
+        Ok(self.0.connection.changes() > 0)
     }
 
     /// Removes some of the audit entries from before `time`. Returns whether it did.

@@ -6,7 +6,7 @@ use envlink_policy::{TaskId, ThreadId};
 use crate::Result;
 use crate::sql::{Sql, parsed, size};
 
-pub struct Inbox<'a>(pub(crate) Sql<'a>);
+pub struct Inbox<'a>(pub(crate) &'a Sql);
 
 impl Inbox<'_> {
     pub fn add(&self, thread: &ThreadId, entry: &Entry, standing: Standing) -> Result<()> {

@@ -35,7 +35,7 @@ pub struct Redemption {
     pub token_hash: String,
 }
 
-pub struct Invites<'a>(pub(crate) Sql<'a>);
+pub struct Invites<'a>(pub(crate) &'a Sql);
 
 impl Invites<'_> {
     pub fn get(&self, code_hash: &str) -> Result<Option<InviteRecord>> {

@@ -6,8 +6,9 @@ use rusqlite::Row;
 
 use crate::Result;
 use crate::sql::{Parsed, Sql, parsed};
+use crate::threads::Threads;
 
-pub struct Items<'a>(pub(crate) Sql<'a>);
+pub struct Items<'a>(pub(crate) &'a Sql);
 
 #[derive(Debug, Clone, Copy)]
 pub struct NewItem<'a> {
@@ -42,7 +43,7 @@ impl Items<'_> {
         self.0.write(
             "REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, ?)",
             (
-                thread.as_str(),
+                self.seq(thread)?,
                 signed(position),
                 run,
                 kind.as_str(),
@@ -56,13 +57,13 @@ impl Items<'_> {
     pub fn remove(&self, thread: &ThreadId, position: Position) -> Result<()> {
         self.0.write(
             "DELETE FROM items WHERE thread = ? AND position = ?",
-            (thread.as_str(), signed(position)),
+            (self.seq(thread)?, signed(position)),
         )
     }
 
     pub fn last_position(&self, thread: &ThreadId) -> Result<Position> {
         let last =
-            self.0.value("SELECT max(position) FROM items WHERE thread = ?", [thread.as_str()]);
+            self.0.value("SELECT max(position) FROM items WHERE thread = ?", [self.seq(thread)?]);
         Ok(last?.map_or(0, i64::unsigned_abs))
     }
 
@@ -103,7 +104,7 @@ impl Items<'_> {
         let found = self.0.rows(
             "SELECT position, length(content) FROM items
              WHERE thread = ? AND position > ? AND kind IN ('reply', 'tool') ORDER BY position LIMIT 1",
-            (thread.as_str(), signed(after)),
+            (self.seq(thread)?, signed(after)),
             |row| Ok((row.get::<_, i64>(0)?.unsigned_abs(), row.get::<_, i64>(1)?.unsigned_abs())),
         );
         Ok(found?.pop())
@@ -112,7 +113,7 @@ impl Items<'_> {
     /// The last position that belongs to a run before `run`, if there was one.
     pub fn last_before_run(&self, thread: &ThreadId, run: u32) -> Result<Option<Position>> {
         let sql = "SELECT position FROM items WHERE thread = ? AND run < ? ORDER BY position DESC LIMIT 1";
-        Ok(self.0.value(sql, (thread.as_str(), run))?.map(i64::unsigned_abs))
+        Ok(self.0.value(sql, (self.seq(thread)?, run))?.map(i64::unsigned_abs))
     }
 
     /// Where the final reply of `run` lies: what it wrote after its last tool call that it wrote
@@ -123,21 +124,28 @@ impl Items<'_> {
         run: u32,
         after: Position,
     ) -> Result<Option<(Position, Position)>> {
-        let latest = |condition: &str, before: i64| {
-            let sql = format!(
-                "SELECT position FROM items WHERE thread = ?1 AND position > ?3 AND position < ?4
-                 AND {condition} ORDER BY position DESC LIMIT 1"
-            );
-            self.0.value::<i64>(&sql, (thread.as_str(), run, signed(after), before))
-        };
-        let Some(end) = latest("run = ?2 AND kind = 'reply'", i64::MAX)? else { return Ok(None) };
-        let start = latest("(run != ?2 AND kind = 'reply' OR kind = 'tool')", end)?;
+        let (thread, floor) = (self.seq(thread)?, signed(after));
+        let end: Option<i64> = self.0.value(
+            "SELECT position FROM items WHERE thread = ? AND position > ? AND run = ? AND kind = 'reply'
+             ORDER BY position DESC LIMIT 1",
+            (thread, floor, run),
+        )?;
+        let Some(end) = end else { return Ok(None) };
+        let start: Option<i64> = self.0.value(
+            "SELECT position FROM items WHERE thread = ? AND position > ? AND position < ?
+             AND (run != ? AND kind = 'reply' OR kind = 'tool') ORDER BY position DESC LIMIT 1",
+            (thread, floor, end, run),
+        )?;
         Ok(Some((start.map_or(after, i64::unsigned_abs), end.unsigned_abs())))
+    }
+
+    fn seq(&self, thread: &ThreadId) -> Result<Option<i64>> {
+        Threads(self.0).seq(thread)
     }
 
     fn select(&self, sql: &str, thread: &ThreadId, window: Window) -> Result<Vec<Item>> {
         let params =
-            (thread.as_str(), signed(window.after), window.through.map_or(i64::MAX, signed));
+            (self.seq(thread)?, signed(window.after), window.through.map_or(i64::MAX, signed));
         self.0.rows_within(sql, params, window.bytes, |row| {
             let item = item(row)?;
             let size = item.content.len() + OVERHEAD;

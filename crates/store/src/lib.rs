@@ -6,7 +6,9 @@
 //! This crate is internal to envlink and has no stable API.
 
 mod assignments;
+mod attempts;
 mod audit;
+mod cache;
 mod check;
 #[cfg(feature = "crash-on-cue")]
 mod crash;

@@ -38,6 +38,8 @@ pub(crate) fn open(path: &Path) -> Result<Connection> {
     }
     Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
     connection.set_prepared_statement_cache_capacity(128);
+    // Otherwise a statement whose plan could depend on a parameter is compiled again at every use.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     Ok(connection)
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::Result;
 use crate::sql::{Json, Sql, json, parsed, size};
 
-pub struct Outbox<'a>(pub(crate) Sql<'a>);
+pub struct Outbox<'a>(pub(crate) &'a Sql);
 
 impl Outbox<'_> {
     /// With `sent`, it counts as sent from the start.
@@ -60,10 +60,8 @@ impl Outbox<'_> {
     }
 
     pub fn is_empty(&self, link: &EnvironmentId) -> Result<bool> {
-        Ok(self
-            .0
-            .value::<i64>("SELECT seq FROM outbox WHERE link = ? LIMIT 1", [link.as_str()])?
-            .is_none())
+        let sql = "SELECT seq FROM outbox WHERE link = ? LIMIT 1";
+        Ok(self.0.value::<i64>(sql, [link.as_str()])?.is_none())
     }
 
     pub fn mark_all_sent(&self) -> Result<()> {
@@ -91,6 +89,10 @@ impl Outbox<'_> {
         Ok(self.0.rows(sql, [id.as_str()], |row| Ok((json(row, 0)?, row.get(1)?)))?.pop())
     }
 
+    pub fn holds(&self, id: &OrderId) -> Result<bool> {
+        Ok(self.0.value::<i64>("SELECT seq FROM outbox WHERE id = ?", [id.as_str()])?.is_some())
+    }
+
     pub fn count(&self, link: &EnvironmentId) -> Result<usize> {
         self.0.count("SELECT count(*) FROM outbox WHERE link = ?", [link.as_str()])
     }
@@ -99,10 +101,10 @@ impl Outbox<'_> {
         self.0.write("DELETE FROM outbox WHERE id = ?", [id.as_str()])
     }
 
-    /// The order on `link` that may open `task`.
+    /// The message on `link` that may open `task`.
     pub fn opening(&self, link: &EnvironmentId, task: &TaskId) -> Result<Option<Order>> {
         self.0.record(
-            "SELECT record FROM outbox WHERE opens = ? AND +link = ?",
+            "SELECT record FROM outbox WHERE opens = ? AND subject NOT NULL AND +link = ?",
             [task.as_str(), link.as_str()],
         )
     }

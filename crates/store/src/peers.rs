@@ -1,11 +1,14 @@
 //! Other machines: their labels, this machine's links to them, and its grants to them.
 
+use std::rc::Rc;
+
 use envlink_policy::{EnvironmentId, Error, Grant, Label, LinkRef, PeerRef, Secret, Terms};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::sql::{Json, Sql, parsed};
+use crate::cache::Row;
+use crate::sql::{Json, Sql, parsed, to_json};
 
 /// What this machine holds to call another.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,7 +87,7 @@ impl LinkRecord {
     }
 }
 
-pub struct Peers<'a>(pub(crate) Sql<'a>);
+pub struct Peers<'a>(pub(crate) &'a Sql);
 
 impl Peers<'_> {
     pub fn all(&self) -> Result<Vec<PeerRef>> {
@@ -103,6 +106,7 @@ impl Peers<'_> {
     /// Gives a machine its label, or a new one.
     pub fn name(&self, peer: &PeerRef) -> Result<()> {
         let params = [peer.environment_id.as_str(), peer.label.as_str()];
+        self.0.caches.clear();
         self.0.write(
             "INSERT INTO peers VALUES (?1, ?2, NULL) ON CONFLICT (id) DO UPDATE SET label = ?2",
             params,
@@ -127,7 +131,12 @@ impl Peers<'_> {
     }
 
     pub fn link(&self, id: &EnvironmentId) -> Result<Option<LinkRecord>> {
-        self.0.record("SELECT record FROM links WHERE peer = ?", [id.as_str()])
+        Ok(self.link_row(id)?.map(|row| row.value.clone()))
+    }
+
+    fn link_row(&self, id: &EnvironmentId) -> Result<Option<Rc<Row<LinkRecord>>>> {
+        let select = "SELECT rowid, record FROM links WHERE peer = ?";
+        self.0.caches.links.get(id, self.0, select, [id.as_str()])
     }
 
     pub fn links(&self) -> Result<Vec<LinkRecord>> {
@@ -135,14 +144,21 @@ impl Peers<'_> {
     }
 
     pub fn put_link(&self, link: &LinkRecord) -> Result<()> {
-        self.0.write(
-            "REPLACE INTO links VALUES (?, ?)",
-            (link.peer.environment_id.as_str(), Json(link)),
-        )
+        let (id, record) = (&link.peer.environment_id, to_json(link)?);
+        let seq = match self.link_row(id)? {
+            Some(row) => {
+                let sql = "UPDATE links SET record = ? WHERE rowid = ?";
+                self.0.write(sql, (&record, row.seq)).map(|()| row.seq)?
+            }
+            None => self.0.insert("INSERT INTO links VALUES (?, ?)", (id.as_str(), &record))?,
+        };
+        self.0.caches.links.keep(id.clone(), Row { seq, bytes: record.len(), value: link.clone() });
+        Ok(())
     }
 
     /// Frees the label too, unless a grant still goes by it.
     pub fn remove_link(&self, id: &EnvironmentId) -> Result<()> {
+        self.0.caches.links.forget(id);
         self.0.write("DELETE FROM links WHERE peer = ?", [id.as_str()])?;
         self.0.write(
             "DELETE FROM peers WHERE id = ? AND id NOT IN (SELECT peer FROM grants)",
@@ -151,7 +167,13 @@ impl Peers<'_> {
     }
 
     pub fn grant(&self, id: &EnvironmentId) -> Result<Option<GrantRecord>> {
-        self.0.record("SELECT record FROM grants WHERE peer = ?", [id.as_str()])
+        let select = "SELECT rowid, record FROM grants WHERE peer = ?";
+        Ok(self
+            .0
+            .caches
+            .grants
+            .get(id, self.0, select, [id.as_str()])?
+            .map(|row| row.value.clone()))
     }
 
     pub fn grants(&self) -> Result<Vec<GrantRecord>> {
@@ -159,6 +181,7 @@ impl Peers<'_> {
     }
 
     pub fn put_grant(&self, grant: &GrantRecord) -> Result<()> {
+        self.0.caches.grants.forget(&grant.peer.environment_id);
         self.0.write(
             "REPLACE INTO grants VALUES (?, ?)",
             (grant.peer.environment_id.as_str(), Json(grant)),

@@ -23,11 +23,13 @@ pub struct Project {
     pub shared: Vec<PathBuf>,
 }
 
-pub struct Projects<'a>(pub(crate) Sql<'a>);
+pub struct Projects<'a>(pub(crate) &'a Sql);
 
 impl Projects<'_> {
     pub fn get(&self, name: &str) -> Result<Option<Project>> {
-        self.0.record("SELECT record FROM projects WHERE name = ?", [name])
+        let select = "SELECT rowid, record FROM projects WHERE name = ?";
+        let row = self.0.caches.projects.get(&name.to_owned(), self.0, select, [name])?;
+        Ok(row.map(|row| row.value.clone()))
     }
 
     pub fn all(&self) -> Result<Vec<Project>> {
@@ -35,10 +37,12 @@ impl Projects<'_> {
     }
 
     pub fn put(&self, _owner: &OwnerPermit, project: &Project) -> Result<()> {
+        self.0.caches.projects.forget(&project.name.to_string());
         self.0.write("REPLACE INTO projects VALUES (?, ?)", (project.name.as_str(), Json(project)))
     }
 
     pub fn remove(&self, _owner: &OwnerPermit, name: &ProjectName) -> Result<()> {
+        self.0.caches.projects.forget(&name.to_string());
         self.0.write("DELETE FROM projects WHERE name = ?", [name.as_str()])
     }
 }

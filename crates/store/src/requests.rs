@@ -19,7 +19,7 @@ pub struct Request {
     pub delivery: Option<Delivery>,
 }
 
-pub struct Requests<'a>(pub(crate) Sql<'a>);
+pub struct Requests<'a>(pub(crate) &'a Sql);
 
 impl Requests<'_> {
     pub fn get(&self, caller: &Caller, key: &str) -> Result<Option<Request>> {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::Result;
 use crate::sql::{Json, Sql};
 
-pub struct Settings<'a>(pub(crate) Sql<'a>);
+pub struct Settings<'a>(pub(crate) &'a Sql);
 
 impl Settings<'_> {
     /// The port that the node last listened on.

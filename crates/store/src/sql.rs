@@ -1,5 +1,6 @@
 //! Running statements, and passing typed values in and out of them.
 
+use std::cell::Cell;
 use std::str::FromStr;
 
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSql, ToSqlOutput, ValueRef};
@@ -7,39 +8,71 @@ use rusqlite::{Connection, OptionalExtension, Params, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::attempts::Attempts;
+use crate::cache::Caches;
 use crate::{Cursor, Result, StoreError};
 
-#[derive(Clone, Copy)]
-pub(crate) struct Sql<'a>(pub(crate) &'a Connection);
+/// The connection, and what is kept in memory beside it.
+pub(crate) struct Sql {
+    pub(crate) connection: Connection,
+    pub(crate) attempts: Attempts,
+    pub(crate) caches: Caches,
+    /// The last place in the queue of runs that was given out, once that is known.
+    pub(crate) last_ticket: Cell<Option<i64>>,
+}
 
-impl Sql<'_> {
-    pub(crate) fn write(self, sql: &str, params: impl Params) -> Result<()> {
+impl Sql {
+    pub(crate) fn new(connection: Connection) -> Self {
+        let (attempts, caches, last_ticket) = Default::default();
+        Self { connection, attempts, caches, last_ticket }
+    }
+
+    pub(crate) fn write(&self, sql: &str, params: impl Params) -> Result<()> {
+        self.attempts.before_write(self)?;
+        self.execute(sql, params)
+    }
+
+    /// Returns the new row's `rowid`.
+    pub(crate) fn insert(&self, sql: &str, params: impl Params) -> Result<i64> {
+        self.write(sql, params).map(|()| self.connection.last_insert_rowid())
+    }
+
+    pub(crate) fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
         // If SQLite gave the transaction up, a write would now commit on its own.
-        if self.0.is_autocommit() {
+        if !self.is_open() {
             return Err(StoreError::Closed);
         }
-        self.0.prepare_cached(sql)?.execute(params)?;
+        self.connection.prepare_cached(sql)?.execute(params)?;
         Ok(())
     }
 
+    /// Whether a transaction is.
+    pub(crate) fn is_open(&self) -> bool {
+        !self.connection.is_autocommit()
+    }
+
     pub(crate) fn rows<T>(
-        self,
+        &self,
         sql: &str,
         params: impl Params,
         read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
-        Ok(self.0.prepare_cached(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>()?)
+        Ok(self
+            .connection
+            .prepare_cached(sql)?
+            .query_map(params, read)?
+            .collect::<rusqlite::Result<_>>()?)
     }
 
     /// As [`Self::rows`], but no row is fetched after the one at which their `size` reaches `budget`.
     pub(crate) fn rows_within<T>(
-        self,
+        &self,
         sql: &str,
         params: impl Params,
         budget: usize,
-        mut read: impl FnMut(&Row<'_>) -> rusqlite::Result<(T, usize)>,
+        mut read: impl FnMut(&Row<'_>) -> Result<(T, usize)>,
     ) -> Result<Vec<T>> {
-        let mut statement = self.0.prepare_cached(sql)?;
+        let mut statement = self.connection.prepare_cached(sql)?;
         let mut rows = statement.query(params)?;
         let (mut values, mut spent) = (Vec::new(), 0);
         while spent < budget
@@ -53,16 +86,21 @@ impl Sql<'_> {
     }
 
     /// The first column of the first row, if there is a row and the column is not null.
-    pub(crate) fn value<T: FromSql>(self, sql: &str, params: impl Params) -> Result<Option<T>> {
-        Ok(self.0.prepare_cached(sql)?.query_row(params, |row| row.get(0)).optional()?.flatten())
+    pub(crate) fn value<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Option<T>> {
+        Ok(self
+            .connection
+            .prepare_cached(sql)?
+            .query_row(params, |row| row.get(0))
+            .optional()?
+            .flatten())
     }
 
-    pub(crate) fn count(self, sql: &str, params: impl Params) -> Result<usize> {
+    pub(crate) fn count(&self, sql: &str, params: impl Params) -> Result<usize> {
         Ok(self.value::<u32>(sql, params)?.unwrap_or(0) as usize)
     }
 
     pub(crate) fn record<T: DeserializeOwned>(
-        self,
+        &self,
         sql: &str,
         params: impl Params,
     ) -> Result<Option<T>> {
@@ -70,7 +108,7 @@ impl Sql<'_> {
     }
 
     pub(crate) fn records<T: DeserializeOwned>(
-        self,
+        &self,
         sql: &str,
         params: impl Params,
     ) -> Result<Vec<T>> {
@@ -79,7 +117,7 @@ impl Sql<'_> {
 
     /// Rows of `seq, record`.
     pub(crate) fn page<T: DeserializeOwned>(
-        self,
+        &self,
         sql: &str,
         params: impl Params,
     ) -> Result<Vec<(Cursor, T)>> {
@@ -112,13 +150,17 @@ pub(crate) fn starting_with(prefix: &str) -> (&str, String) {
     (prefix, format!("{prefix}{}", char::MAX))
 }
 
+pub(crate) fn to_json(value: &impl Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(value)
+        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+}
+
 /// A value stored as JSON.
 pub(crate) struct Json<T>(pub(crate) T);
 
 impl<T: Serialize> ToSql for Json<T> {
     fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        let text = serde_json::to_string(&self.0);
-        text.map(Into::into).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+        to_json(&self.0).map(Into::into)
     }
 }
 

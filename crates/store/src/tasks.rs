@@ -1,37 +1,72 @@
 //! Tasks: callers' records of the work that they handed out.
 
+use std::rc::Rc;
+
 use envlink_lifecycle::Task;
 use envlink_policy::{Caller, EnvironmentId, TaskId, ThreadId};
 
-use crate::sql::{Json, Sql, starting_with};
+use crate::cache::Row;
+use crate::sql::{Json, Sql, parsed, starting_with, to_json};
 use crate::{Cursor, Result};
 
-pub struct Tasks<'a>(pub(crate) Sql<'a>);
+pub struct Tasks<'a>(pub(crate) &'a Sql);
 
 impl Tasks<'_> {
     pub fn get(&self, id: &TaskId) -> Result<Option<Task>> {
-        self.0.record("SELECT record FROM tasks WHERE id = ?", [id.as_str()])
+        Ok(self.row(id)?.map(|row| row.value.clone()))
+    }
+
+    fn row(&self, id: &TaskId) -> Result<Option<Rc<Row<Task>>>> {
+        let select = "SELECT seq, record FROM tasks WHERE id = ?";
+        self.0.caches.tasks.get(id, self.0, select, [id.as_str()])
     }
 
     pub fn put(&self, task: &Task) -> Result<()> {
-        self.0.write(
-            "INSERT INTO tasks VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-             ON CONFLICT (id) DO UPDATE SET child = ?5, open = ?7, waiting = ?8, record = ?9",
+        let record = to_json(task)?;
+        let seq = match self.row(&task.id)? {
+            Some(earlier) => self.update(&earlier, task, &record).map(|()| earlier.seq)?,
+            None => self.insert(task, &record)?,
+        };
+        let row = Row { seq, bytes: record.len(), value: task.clone() };
+        self.0.caches.tasks.keep(task.id.clone(), row);
+        Ok(())
+    }
+
+    fn insert(&self, task: &Task, record: &str) -> Result<i64> {
+        self.0.insert(
+            "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 task.id.as_str(),
                 Json(&task.caller),
+                task.caller.thread_id().map(ThreadId::as_str),
                 task.is_delegated(),
                 task.link.as_ref().map(|peer| peer.environment_id.as_str()),
                 task.child_id().map(ThreadId::as_str),
                 task.root.as_ref().map(Json),
                 task.is_open(),
                 task.pending_approval().is_some(),
-                Json(task),
+                record,
             ),
         )
     }
 
+    /// SQLite rewrites the index entries of every column that is set, so only those that differ are.
+    fn update(&self, earlier: &Row<Task>, task: &Task, record: &str) -> Result<()> {
+        let standing = |task: &Task| (task.is_open(), task.pending_approval().is_some());
+        let (seq, (open, waiting)) = (earlier.seq, standing(task));
+        if earlier.value.child_id() != task.child_id() {
+            let child = task.child_id().map(ThreadId::as_str);
+            self.0.write("UPDATE tasks SET child = ? WHERE seq = ?", (child, seq))?;
+        }
+        if standing(&earlier.value) == (open, waiting) {
+            return self.0.write("UPDATE tasks SET record = ? WHERE seq = ?", (record, seq));
+        }
+        let sql = "UPDATE tasks SET open = ?, waiting = ?, record = ? WHERE seq = ?";
+        self.0.write(sql, (open, waiting, record, seq))
+    }
+
     pub fn remove(&self, id: &TaskId) -> Result<()> {
+        self.0.caches.tasks.forget(id);
         self.0.write("DELETE FROM tasks WHERE id = ?", [id.as_str()])
     }
 
@@ -52,19 +87,14 @@ impl Tasks<'_> {
         )
     }
 
-    /// The open tasks of `caller`, oldest first.
-    pub fn open_of(&self, caller: &Caller) -> Result<Vec<Task>> {
-        self.0.records(
-            "SELECT record FROM tasks INDEXED BY tasks_open_by_caller
-             WHERE caller = ? AND open ORDER BY seq",
-            [Json(caller)],
-        )
+    /// The open tasks of `parent`, oldest first.
+    pub fn open_of(&self, parent: &ThreadId) -> Result<Vec<Task>> {
+        let sql = "SELECT record FROM tasks WHERE parent = ? AND open ORDER BY seq";
+        self.0.records(sql, [parent.as_str()])
     }
 
-    pub fn count_open_of(&self, caller: &Caller) -> Result<usize> {
-        let sql =
-            "SELECT count(*) FROM tasks INDEXED BY tasks_open_by_caller WHERE caller = ? AND open";
-        self.0.count(sql, [Json(caller)])
+    pub fn count_open_of(&self, parent: &ThreadId) -> Result<usize> {
+        self.0.count("SELECT count(*) FROM tasks WHERE parent = ? AND open", [parent.as_str()])
     }
 
     /// The latest task that `caller` delegated to `child`, on this machine or over `link`.
@@ -93,7 +123,7 @@ impl Tasks<'_> {
 
     pub fn open_on(&self, link: &EnvironmentId) -> Result<Vec<TaskId>> {
         let sql = "SELECT id FROM tasks WHERE link = ? AND open";
-        self.0.rows(sql, [link.as_str()], |row| crate::sql::parsed(row, 0))
+        self.0.rows(sql, [link.as_str()], |row| parsed(row, 0))
     }
 
     /// The tasks that `link` may have and has not been heard to end, each with its state's revision.
@@ -105,14 +135,14 @@ impl Tasks<'_> {
              UNION ALL SELECT opens, 0 FROM outbox WHERE link = ?1 AND sent AND opens NOT NULL
                  AND NOT EXISTS (SELECT 1 FROM tasks WHERE tasks.id = opens)",
             [link.as_str()],
-            |row| Ok((crate::sql::parsed(row, 0)?, row.get::<_, f64>(1)? as u64)),
+            |row| Ok((parsed(row, 0)?, row.get::<_, f64>(1)? as u64)),
         )
     }
 
     /// The tasks whose changes have yet to be fetched.
     pub fn landing(&self) -> Result<Vec<TaskId>> {
         let sql = "SELECT id FROM tasks INDEXED BY tasks_open_by_link WHERE open AND record ->> 'landing' NOT NULL";
-        self.0.rows(sql, (), |row| crate::sql::parsed(row, 0))
+        self.0.rows(sql, (), |row| parsed(row, 0))
     }
 
     pub fn count_open_on(&self, link: &EnvironmentId) -> Result<usize> {

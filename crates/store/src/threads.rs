@@ -1,13 +1,17 @@
 //! Threads, and the queue of their runs.
 
-use envlink_lifecycle::{Phase, Thread};
-use envlink_policy::{Caller, EnvironmentId, ThreadFacts, ThreadId, ThreadRef};
+use std::rc::Rc;
 
-use crate::sql::{Json, Sql, parsed, starting_with};
+use envlink_lifecycle::Thread;
+use envlink_lifecycle::schedule::Room;
+use envlink_policy::{EnvironmentId, ThreadFacts, ThreadId, ThreadRef};
+
+use crate::cache::Row;
+use crate::sql::{Json, Sql, parsed, starting_with, to_json};
 use crate::tasks::Tasks;
 use crate::{Cursor, Result};
 
-pub struct Threads<'a>(pub(crate) Sql<'a>);
+pub struct Threads<'a>(pub(crate) &'a Sql);
 
 /// The origin of threads that came over no link.
 const HERE: &str = "";
@@ -26,41 +30,66 @@ pub struct Head {
 
 impl Threads<'_> {
     pub fn get(&self, id: &ThreadId) -> Result<Option<Thread>> {
-        self.0.record("SELECT record FROM threads WHERE id = ?", [id.as_str()])
+        Ok(self.row(id)?.map(|row| row.value.clone()))
+    }
+
+    /// What other tables know a thread by.
+    pub(crate) fn seq(&self, id: &ThreadId) -> Result<Option<i64>> {
+        Ok(self.row(id)?.map(|row| row.seq))
+    }
+
+    fn row(&self, id: &ThreadId) -> Result<Option<Rc<Row<Thread>>>> {
+        let select = "SELECT seq, record FROM threads WHERE id = ?";
+        self.0.caches.threads.get(id, self.0, select, [id.as_str()])
     }
 
     /// Also files the thread for the scheduler, by its run and by its open tasks as they are now.
     pub fn put(&self, thread: &Thread) -> Result<()> {
-        let room = self.room(thread)?;
-        let origin =
-            thread.facts().lineage.link_origin.as_ref().map_or(HERE, EnvironmentId::as_str);
-        let ThreadFacts { id, place, lineage, .. } = thread.facts();
-        let root = Some(&lineage.root).filter(|root| root.thread_id != *id);
-        let mirror = place.worksite.as_ref().map(|site| site.mirror.to_string_lossy());
-        self.0.write(
-            "INSERT INTO threads VALUES (NULL, ?1, ?2, ?3, CASE WHEN ?3 = 'wants' THEN CASE WHEN ?5 THEN 0 ELSE
-                 (SELECT coalesce(max(ticket), 0) + 1 FROM threads WHERE ticket NOT NULL) END END, ?6, ?7, ?4)
-             ON CONFLICT (id) DO UPDATE SET room = ?3, record = ?4,
-                 ticket = CASE WHEN ?3 = 'wants' THEN coalesce(ticket, excluded.ticket) END",
-            (id.as_str(), origin, room, Json(thread), thread.goes_first(), root.map(Json), mirror),
-        )
+        let (record, room) = (to_json(thread)?, self.room(thread)?);
+        let ticket = (room == Some(Room::Wants)).then(|| self.ticket(thread)).transpose()?;
+        let room = room.map(Room::as_str);
+        let seq = match self.seq(thread.id())? {
+            Some(seq) => {
+                let sql = "UPDATE threads SET room = ?1, record = ?3,
+                           ticket = iif(?2 IS NULL, NULL, coalesce(ticket, ?2)) WHERE seq = ?4";
+                self.0.write(sql, (room, ticket, &record, seq)).map(|()| seq)?
+            }
+            None => {
+                let ThreadFacts { id, place, lineage, .. } = thread.facts();
+                let origin = lineage.link_origin.as_ref().map_or(HERE, EnvironmentId::as_str);
+                let root = Some(&lineage.root).filter(|root| root.thread_id != *id);
+                let mirror = place.worksite.as_ref().map(|site| site.mirror.to_string_lossy());
+                self.0.insert(
+                    "INSERT INTO threads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+                    (id.as_str(), origin, room, ticket, root.map(Json), mirror, &record),
+                )?
+            }
+        };
+        let row = Row { seq, bytes: record.len(), value: thread.clone() };
+        self.0.caches.threads.keep(thread.id().clone(), row);
+        Ok(())
     }
 
     /// Files an unchanged thread again, because its tasks may have changed.
     pub fn refile(&self, thread: &Thread) -> Result<()> {
-        let sql = "UPDATE threads SET room = ?2 WHERE id = ?1 AND room IS NOT ?2";
-        self.0.write(sql, (thread.id().as_str(), self.room(thread)?))
+        let sql = "UPDATE threads SET room = ?2 WHERE seq = ?1 AND room IS NOT ?2";
+        self.0.write(sql, (self.seq(thread.id())?, self.room(thread)?.map(Room::as_str)))
     }
 
-    fn room(&self, thread: &Thread) -> Result<Option<&'static str>> {
-        let caller = Caller::Thread(thread.id().clone());
-        Ok(match thread.run().phase {
-            Phase::Queued | Phase::Approved => Some("wants"),
-            Phase::Waiting(_) => Some("asks"),
-            _ if Tasks(self.0).count_open_of(&caller)? > 0 => Some("yields"),
-            Phase::Running | Phase::Stopping(_) => Some("takes"),
-            Phase::Ended(_) => None,
-        })
+    fn room(&self, thread: &Thread) -> Result<Option<Room>> {
+        Ok(Room::of(thread.run(), Tasks(self.0).count_open_of(thread.id())? > 0))
+    }
+
+    /// A place in the queue: at its end, unless the thread goes first.
+    fn ticket(&self, thread: &Thread) -> Result<i64> {
+        if thread.goes_first() {
+            return Ok(0);
+        }
+        let stored = || self.0.value("SELECT max(ticket) FROM threads WHERE room = 'wants'", ());
+        let last = self.0.last_ticket.get().map_or_else(stored, |last| Ok(Some(last)))?;
+        let ticket = last.unwrap_or(0) + 1;
+        self.0.last_ticket.set(Some(ticket));
+        Ok(ticket)
     }
 
     /// How many threads `root` has below it that this machine knows of: its own, and those on its links.
@@ -74,7 +103,7 @@ impl Threads<'_> {
     /// How many open tasks came from `starter`, a thread under `root`.
     pub fn count_open_from(&self, starter: &ThreadRef, root: &ThreadRef) -> Result<usize> {
         self.0.count(
-            "SELECT count(*) FROM threads JOIN assignments ON thread = threads.id
+            "SELECT count(*) FROM threads JOIN assignments ON thread = threads.seq
              WHERE root = ?1 AND +open AND ?2 IN (threads.record -> '$.facts.lineage.delegatedFrom',
                                                   threads.record -> '$.facts.lineage.launchedBy')",
             (Json(root), Json(starter)),

@@ -1,7 +1,6 @@
 //! A transaction, and the way from it to each table.
 
 use envlink_policy::Error;
-use rusqlite::Connection;
 
 use crate::Result;
 use crate::assignments::Assignments;
@@ -21,7 +20,7 @@ use crate::tasks::Tasks;
 use crate::threads::Threads;
 
 pub struct Tx<'a> {
-    sql: Sql<'a>,
+    sql: &'a Sql,
     pub assignments: Assignments<'a>,
     pub audit: Audit<'a>,
     pub events: Events<'a>,
@@ -39,8 +38,7 @@ pub struct Tx<'a> {
 }
 
 impl<'a> Tx<'a> {
-    pub(crate) fn new(connection: &'a Connection) -> Self {
-        let sql = Sql(connection);
+    pub(crate) fn new(sql: &'a Sql) -> Self {
         Self {
             sql,
             assignments: Assignments(sql),
@@ -65,45 +63,38 @@ impl<'a> Tx<'a> {
         &self,
         work: impl FnOnce() -> std::result::Result<T, Error>,
     ) -> std::result::Result<T, Error> {
-        self.sql.write("SAVEPOINT attempt", ())?;
-        let outcome = work();
-        if outcome.is_err() && !self.is_open() {
-            return outcome;
-        }
-        if outcome.is_err() {
-            self.sql.write("ROLLBACK TO attempt", ())?;
-        }
-        self.sql.write("RELEASE attempt", ())?;
-        outcome
+        self.sql.attempts.run(self.sql, work)
     }
 
     /// How many rows have been written since the store was opened.
     pub fn changes(&self) -> u64 {
-        self.sql.0.total_changes()
+        self.sql.connection.total_changes()
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        !self.sql.0.is_autocommit()
+        self.sql.is_open()
     }
 
     pub(crate) fn begin(&self) -> Result<()> {
-        Ok(self.sql.0.prepare_cached("BEGIN")?.execute(()).map(drop)?)
+        Ok(self.sql.connection.prepare_cached("BEGIN")?.execute(()).map(drop)?)
     }
 
     #[cfg(not(feature = "crash-on-cue"))]
     pub(crate) fn commit(&self) -> Result<()> {
-        self.sql.write("COMMIT", ())
+        self.sql.execute("COMMIT", ())
     }
 
     #[cfg(feature = "crash-on-cue")]
     pub(crate) fn commit(&self) -> Result<()> {
-        crate::crash::around(self.sql.0, || self.sql.write("COMMIT", ()))
+        crate::crash::around(&self.sql.connection, || self.sql.execute("COMMIT", ()))
     }
 
-    /// Undoes the transaction, if one is still open.
+    /// Undoes the transaction, unless SQLite has done so itself.
     pub(crate) fn roll_back(&self) {
+        self.sql.attempts.forget();
+        self.sql.caches.clear();
         if self.is_open()
-            && let Err(cause) = self.sql.write("ROLLBACK", ())
+            && let Err(cause) = self.sql.execute("ROLLBACK", ())
         {
             tracing::error!(%cause, "the store could not undo a transaction");
         }

@@ -7,9 +7,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use envlink_policy::Error;
-use rusqlite::Connection;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::sql::Sql;
 use crate::{StoreError, Tx};
 
 /// How many transactions may wait, and so how many share a commit. Further callers wait their turn.
@@ -28,7 +28,7 @@ impl Store {
         let (jobs, queue) = mpsc::channel(QUEUE);
         std::thread::Builder::new()
             .name("store".into())
-            .spawn(move || serve(&connection, queue))?;
+            .spawn(move || serve(&Tx::new(&Sql::new(connection)), queue))?;
         Ok(Self(jobs))
     }
 
@@ -51,13 +51,13 @@ impl Store {
     }
 }
 
-fn serve(connection: &Connection, mut queue: mpsc::Receiver<Job>) {
+fn serve(tx: &Tx<'_>, mut queue: mpsc::Receiver<Job>) {
     let mut jobs = Vec::new();
     while queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
         // A bug in one transaction costs the batch an error, and not the node its store.
-        let batch = AssertUnwindSafe(|| run_batch(&Tx::new(connection), std::mem::take(&mut jobs)));
+        let batch = AssertUnwindSafe(|| run_batch(tx, std::mem::take(&mut jobs)));
         if catch_unwind(batch).is_err() {
-            Tx::new(connection).roll_back();
+            tx.roll_back();
         }
     }
 }
@@ -73,13 +73,18 @@ fn run_batch(tx: &Tx<'_>, jobs: Vec<Job>) {
             finishes.push(job(tx));
         }
         let commit = begun.and_then(|()| tx.commit()).map_err(Error::from);
-        tx.roll_back();
+        if commit.is_err() {
+            tx.roll_back();
+        }
         finishes.into_iter().for_each(|finish| finish(commit.clone()));
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use envlink_lifecycle::Task;
+    use envlink_policy::{Caller, Relation};
+
     use super::*;
 
     #[tokio::test]
@@ -95,5 +100,35 @@ mod tests {
             store.transact(|tx| Ok(tx.settings.last_port()?), |port| port).await,
             Ok(Some(1))
         );
+    }
+
+    #[tokio::test]
+    async fn a_record_that_was_undone_is_not_read_from_memory() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&folder.path().join("store.db")).unwrap();
+        let put = |tx: &Tx<'_>, title: &str| {
+            let (id, now) = ([1; 10].into(), jiff::Timestamp::now());
+            let task = Task::new(id, Caller::Owner, Relation::Delegated, title.into(), now);
+            Ok::<_, Error>(tx.tasks.put(&task)?)
+        };
+        let title = |tx: &Tx<'_>| Ok(tx.tasks.get(&[1; 10].into())?.map(|task| task.title));
+        let refusal = || Err::<(), _>(Error::invalid("no"));
+
+        let within = store.transact(
+            move |tx| {
+                let _ = tx.attempt(|| put(tx, "first").and(refusal()));
+                let before = title(tx)?;
+                put(tx, "kept")?;
+                let _ = tx.attempt(|| tx.attempt(|| put(tx, "inner")).and(refusal()));
+                Ok((before, title(tx)?))
+            },
+            |titles| titles,
+        );
+        assert_eq!(within.await, Ok((None, Some("kept".into()))));
+        let refused = store.transact(move |tx| put(tx, "refused").and(refusal()), |()| ());
+        assert!(refused.await.is_err());
+        let panicked = store.transact(move |tx| put(tx, "lost").map(|()| panic!()), |()| ());
+        assert!(panicked.await.is_err());
+        assert_eq!(store.transact(title, |title| title).await, Ok(Some("kept".into())));
     }
 }

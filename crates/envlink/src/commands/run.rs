@@ -100,6 +100,7 @@ impl Run {
             key,
             fail_if_unreachable: self.no_queue,
             files: input::paths(self.files),
+            wait: None,
         };
         if self.detach {
             let task = client.call(request).await?;

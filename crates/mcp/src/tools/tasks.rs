@@ -13,6 +13,10 @@ use serde::{Deserialize, Serialize};
 use super::{AskedModes, wait};
 use crate::tool::{Call, Run};
 
+/// How much of a wait is part of the call that delegates. Quick work takes one call, and of slow work
+/// the id is known if the node goes away.
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct DelegateTask {
@@ -86,21 +90,16 @@ impl Run for DelegateTask {
         };
         let fail_if_unreachable = self.if_unreachable == Some(IfUnreachable::Fail);
         let environment = target.environment_id.or(environment);
-        let task = client
-            .call(Delegate {
-                environment,
-                brief,
-                key,
-                fail_if_unreachable,
-                files: self.attachments,
-            })
-            .await?;
-        if self.mode != Some(Mode::Wait) {
+        let patience = (self.mode == Some(Mode::Wait)).then(|| wait(self.timeout_ms));
+        let (files, wait) = (self.attachments, patience.map(|whole| whole.min(FIRST_WAIT)));
+        let request = Delegate { environment, brief, key, fail_if_unreachable, files, wait };
+        let task = client.call(request).await?;
+        let left = patience.unwrap_or_default().saturating_sub(began.elapsed());
+        if !task.wait_timed_out || left.is_zero() {
             return Ok(task);
         }
-        let left =
-            wait(self.timeout_ms).saturating_sub(began.elapsed()).max(Duration::from_millis(1));
-        status(client, task.task_id.to_string(), left).await
+        // An error would invite the agent to delegate the work again.
+        Ok(status(client, task.task_id.to_string(), left).await.unwrap_or(task))
     }
 }
 

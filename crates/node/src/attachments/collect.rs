@@ -10,46 +10,50 @@ use envlink_policy::{Actor, Code, Error, Result, limits};
 use tempfile::TempPath;
 
 use super::{blocking, disk_failure, stage, staged};
-use crate::credentials::Credentials;
+use crate::credentials::Asker;
 use crate::node::Node;
+
+/// Files that a caller may attach: each as it was typed, and where it really is.
+#[derive(Default)]
+pub(crate) struct Sources(Vec<(PathBuf, PathBuf)>);
 
 /// Files that are in this machine's staging folder, and where each really came from.
 #[derive(Clone, Default)]
 pub(crate) struct Collected(Vec<(Attachment, PathBuf)>);
 
-pub(crate) async fn collect(
-    node: &Node,
-    who: &Credentials,
-    paths: Vec<PathBuf>,
-) -> Result<Collected> {
-    if paths.is_empty() {
-        return Ok(Collected::default());
-    }
-    limits::ATTACHMENTS.check(paths.len())?;
-    let sources = node.act(who, move |step, asker| {
-        asker.actor.may_write()?;
-        let from = asker.folder.clone().unwrap_or_default();
-        let resolve = |typed: PathBuf| {
-            let path = from.join(envlink_platform::expand_tilde(&typed));
+impl Sources {
+    pub(crate) fn find(node: &Node, asker: &Asker, paths: &[PathBuf]) -> Result<Self> {
+        limits::ATTACHMENTS.check(paths.len())?;
+        let resolve = |typed: &PathBuf| {
+            asker.actor.may_write()?;
+            let from = asker.folder.clone().unwrap_or_default();
+            let path = from.join(envlink_platform::expand_tilde(typed));
             // A file that is out of reach is refused in the same words whether it is there or not.
             let source = real_path(&path).unwrap_or(path);
-            check(step.node, &asker.actor, &source).map(|()| (typed, source))
+            check(node, &asker.actor, &source).map(|()| (typed.clone(), source))
         };
-        paths.into_iter().map(resolve).collect()
-    });
-    let (sources, node): (Vec<_>, _) = (sources.await?, node.clone());
-    blocking(move || {
-        let copy =
-            |(typed, source): (PathBuf, PathBuf)| Ok((copy(&node, &typed, &source)?, source));
-        let copies: Vec<_> = sources.into_iter().map(copy).collect::<Result<_>>()?;
-        // From here on they may be an order's, and have to outlast a caller that hangs up.
-        let keep = |((attachment, mut path), source): ((_, TempPath), _)| {
-            path.disable_cleanup(true);
-            (attachment, source)
-        };
-        Ok(Collected(copies.into_iter().map(keep).collect()))
-    })
-    .await
+        paths.iter().map(resolve).collect::<Result<_>>().map(Self)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) async fn collect(self, node: &Node) -> Result<Collected> {
+        let node = node.clone();
+        blocking(move || {
+            let copy =
+                |(typed, source): (PathBuf, PathBuf)| Ok((copy(&node, &typed, &source)?, source));
+            let copies: Vec<_> = self.0.into_iter().map(copy).collect::<Result<_>>()?;
+            // From here on they may be an order's, and have to outlast a caller that hangs up.
+            let keep = |((attachment, mut path), source): ((_, TempPath), _)| {
+                path.disable_cleanup(true);
+                (attachment, source)
+            };
+            Ok(Collected(copies.into_iter().map(keep).collect()))
+        })
+        .await
+    }
 }
 
 impl Collected {

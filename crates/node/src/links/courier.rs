@@ -31,11 +31,14 @@ pub(super) async fn run(
     let peer = &remote.link.peer;
     let changes = node.signals.subscribe([Topic::Outbox(peer.environment_id.clone())]);
     let id = peer.environment_id.clone();
-    let (sent_before, mut cursor) =
-        (node.step(move |step| Ok(step.tx.outbox.sent(&id)?)).await?, 0);
+    let sent_before = node.step(move |step| Ok(step.tx.outbox.sent(&id)?)).await?;
+    let (mut answered, mut cursor) = (Vec::new(), 0);
     loop {
-        let to = peer.clone();
-        let batch = node.step(move |step| take(step, &to)).await?;
+        let (to, answers) = (peer.clone(), std::mem::take(&mut answered));
+        let next = move |step: &mut Step<'_>| {
+            take_answers(step, &to, answers).and_then(|()| take(step, &to))
+        };
+        let batch = node.step(next).await?;
         if batch.is_empty() {
             let unconfirmed = async {
                 // The session outlives its courier, so this does not fail.
@@ -50,12 +53,9 @@ pub(super) async fn run(
 
         cursor = *heard.borrow();
         let orders = batch.iter().cloned().map(Part::Known).collect();
-        let (reply, peer) =
-            (remote.call(Deliver { orders, cursor }, SLOW_LINE).await, peer.clone());
-        match reply {
+        match remote.call(Deliver { orders, cursor }, SLOW_LINE).await {
             Ok(reply) if reply.answers.len() == batch.len() => {
-                let answered = batch.into_iter().zip(reply.answers).collect();
-                node.step(move |step| take_answers(step, &peer, answered)).await?;
+                answered = batch.into_iter().zip(reply.answers).collect();
             }
             Ok(_) => return Err(remote.incompatible()),
             Err(error) if error.code == Code::OrchestrationError => {

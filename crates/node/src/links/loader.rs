@@ -2,8 +2,7 @@
 
 use std::convert::Infallible;
 
-use envlink_api::Agreement;
-use envlink_lifecycle::{Order, Work};
+use envlink_lifecycle::{Feature, Order, Work};
 use envlink_policy::{Class, Result};
 
 use super::Remote;
@@ -13,7 +12,7 @@ use crate::node::Node;
 use crate::signals::Topic;
 use crate::tasks::outbox;
 
-pub(super) async fn run(node: &Node, remote: &Remote, agreement: &Agreement) -> Result<Infallible> {
+pub(super) async fn run(node: &Node, remote: &Remote, features: &[Feature]) -> Result<Infallible> {
     let changes = node.signals.subscribe([Topic::Cargo(remote.peer().clone())]);
     loop {
         let peer = remote.peer().clone();
@@ -23,7 +22,7 @@ pub(super) async fn run(node: &Node, remote: &Remote, agreement: &Agreement) -> 
             changes.changed().await;
             continue;
         };
-        let loaded = match order.work.needs().all(|need| agreement.features.contains(&need)) {
+        let loaded = match order.work.needs().all(|need| features.contains(&need)) {
             true => load(node, remote, &mut order).await,
             false => Err(remote.incompatible()),
         };

@@ -29,18 +29,21 @@ pub(crate) fn subscribe(
         let (mut cursor, mut opening) = (opening.cursor, Some(opening));
         let (mut told_terms, mut told_addresses) = (None, None);
         loop {
-            let ((terms, events), addresses) = node.ask(&who, move |step, asker| {
+            let ((terms, events), addresses, latest) = node.ask(&who, move |step, asker| {
                 let guest = guest(&asker.actor)?;
-                Ok((after(step, guest, cursor)?, addresses::told_to(step, &guest.peer.environment_id)?))
+                let addresses = addresses::told_to(step, &guest.peer.environment_id)?;
+                Ok((after(step, guest, cursor)?, addresses, step.tx.events.latest()?))
             }).await?;
             let terms = if_new(terms, &mut told_terms);
             let addresses = if_new(addresses, &mut told_addresses).unwrap_or_default();
-            if terms.is_none() && addresses.is_empty() && events.is_empty() {
-                changes.changed().await;
-                continue;
+            let last = events.last().map(|event| event.cursor);
+            if terms.is_some() || !addresses.is_empty() || last.is_some() {
+                yield News { opening: opening.take(), terms, addresses, events };
             }
-            cursor = events.last().map_or(cursor, |event| event.cursor);
-            yield News { opening: opening.take(), terms, addresses, events };
+            cursor = last.unwrap_or(cursor);
+            if last.is_none_or(|last| last == latest) {
+                changes.changed().await;
+            }
         }
     }
 }

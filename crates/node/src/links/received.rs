@@ -1,7 +1,7 @@
 //! What a peer has said, as it stands for this machine: bounded, named by its link, and only text.
 
 use envlink_api::Thread;
-use envlink_lifecycle::{Approval, Child, TaskState};
+use envlink_lifecycle::{Approval, Child, Task, TaskState};
 use envlink_policy::text::{abridged, one_line};
 use envlink_policy::{Answerer, Limit, Result, Source, ThreadId, limits};
 use envlink_store::LinkRecord;
@@ -13,8 +13,9 @@ const NOTE: usize = 2_000;
 
 /// Whether a state passes something off under an id of this machine's, so that whoever types that id
 /// would reach the wrong thread, or approve the wrong command.
-pub(crate) fn borrows_an_id(step: &Step<'_>, state: &TaskState) -> Result<bool> {
+pub(crate) fn borrows_an_id(step: &Step<'_>, task: &Task, state: &TaskState) -> Result<bool> {
     if let Some(child) = &state.child
+        && task.child_id() != Some(&child.thread_id)
         && is_taken(step, &child.thread_id)?
     {
         return Ok(true);

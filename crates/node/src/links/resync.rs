@@ -98,7 +98,7 @@ pub(super) fn reconcile(
 
 fn interrupt(step: &mut Step<'_>, assignment: &Assignment) -> Result<()> {
     let thread = step.tx.threads.get(&assignment.thread_id)?;
-    let Some(thread) = thread.filter(|_| !assignment.state.status.is_final()) else {
+    let Some(thread) = thread.filter(|_| assignment.is_open()) else {
         return Ok(());
     };
     let note = "it was interrupted, because its caller's record of it differs from this one, as \

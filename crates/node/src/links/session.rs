@@ -34,8 +34,8 @@ impl Session {
         };
         // Nothing counts as sent before the peer has answered, so that it can still be taken back.
         let first = next().await?;
-        let agreement = first.opening.as_ref().and_then(|opening| opening.greeting.agree());
-        let agreement = agreement.ok_or_else(|| self.remote.incompatible())?;
+        let features = first.opening.as_ref().and_then(|opening| opening.greeting.agree());
+        let features = features.ok_or_else(|| self.remote.incompatible())?;
         let heard = watch::Sender::new(self.take_in(first).await?);
         let listen = async {
             loop {
@@ -45,7 +45,7 @@ impl Session {
         tokio::select! {
             ended = listen => ended,
             ended = courier::run(&self.node, &self.remote, heard.subscribe()) => ended,
-            ended = loader::run(&self.node, &self.remote, &agreement) => ended,
+            ended = loader::run(&self.node, &self.remote, &features) => ended,
         }
     }
 

@@ -162,13 +162,7 @@ impl World {
             ..Brief::default()
         };
         let environment = Some("host".into());
-        let request = Delegate {
-            environment,
-            brief,
-            key: None,
-            fail_if_unreachable: false,
-            files: Vec::new(),
-        };
+        let request = Delegate { environment, brief, ..Delegate::default() };
         let who = Credentials::Local { process: Process::Outside, says };
         allowed_or_refused(self.runtime.block_on(tasks::start::delegate(
             &self.caller,

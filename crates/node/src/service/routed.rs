@@ -9,14 +9,16 @@ use envlink_mesh::crypto::fingerprint;
 use envlink_policy::{Relation, Result, limits};
 use futures::Stream;
 
-use crate::code::{inbound, outbound};
+use crate::code::inbound;
+use crate::code::survey::Purpose;
 use crate::credentials::{Asker, Credentials};
 use crate::links::Remote;
 use crate::lookup::{self, Route};
 use crate::node::Node;
+use crate::owner;
 use crate::step::Step;
+use crate::tasks::start::complete_brief;
 use crate::threads::{configure, offer, read};
-use crate::{owner, tasks};
 
 /// A request after its step on this machine.
 enum Routed<C: Call> {
@@ -140,14 +142,20 @@ pub(super) async fn preview_start(
     request: PreviewStart,
 ) -> Result<Preview> {
     let PreviewStart { environment, mut brief } = request;
-    let (_, is_local) =
-        outbound::describe(node, who, environment.clone(), Relation::Delegated, &mut brief, false)
-            .await?;
-    if is_local && brief.source.is_some() {
+    let named = environment.clone();
+    let planned = node.act(who, move |step, asker| {
+        let route = lookup::route(step, &asker.actor, named.as_deref())?;
+        let survey = complete_brief(step, asker, &route, Relation::Delegated, &mut brief)?;
+        Ok((route, survey, brief))
+    });
+    let (route, survey, mut brief) = planned.await?;
+    if let Some(survey) = survey {
+        survey.take(node, &mut brief, Purpose::DryRun).await?;
+    }
+    if matches!(route, Route::Here) && brief.source.is_some() {
         inbound::locate(node, who, &mut brief).await?;
     }
     let routed = node.ask(who, move |step, asker| {
-        tasks::start::complete_brief(step, asker, &mut brief)?;
         Ok(match lookup::route(step, &asker.actor, environment.as_deref())? {
             Route::Here => Routed::Answered(offer::preview(step, asker, &brief)?),
             Route::Link(link) => {

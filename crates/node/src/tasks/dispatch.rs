@@ -6,10 +6,11 @@
 use std::time::Duration;
 
 use envlink_lifecycle::{Receipt, Work};
-use envlink_policy::{Code, Error, OrderId, PeerRef, Result, limits};
-use envlink_store::Request;
+use envlink_policy::{Actor, Code, Error, OrderId, PeerRef, Result, limits};
+use envlink_store::{LinkRecord, Request};
 use tokio::time::{Instant, timeout_at};
 
+use super::cargo::{Cargo, Manifest};
 use super::keys::Key;
 use super::outbox;
 use super::waiters::Waiter;
@@ -30,23 +31,47 @@ pub(super) trait Dispatch: Clone + Send + 'static {
 
     fn route(&self, step: &Step<'_>, asker: &Asker) -> Result<Route>;
 
+    /// What has to be taken from the caller's disk first.
+    fn manifest(&mut self, _: &Step<'_>, _: &Asker, _: &Route) -> Result<Manifest> {
+        Ok(Manifest::default())
+    }
+
     /// Writes the caller's record of the work, and says what the order is.
-    fn prepare(self, step: &mut Step<'_>, asker: &Asker, route: &Route) -> Result<Work>;
+    fn prepare(
+        self,
+        step: &mut Step<'_>,
+        asker: &Asker,
+        route: &Route,
+        cargo: Cargo,
+    ) -> Result<Work>;
 }
 
 /// What a request made. Its `order_id` is set if the order is still in the outbox.
 pub(super) type Made = Request;
 
-enum Stage {
+/// A request on its way to being an order. Most need one step, and each step judges it afresh.
+#[derive(Clone)]
+struct Draft<D> {
+    key: Key,
+    request: D,
+    cargo: Option<Cargo>,
+    may_retry: bool,
+}
+
+enum Stage<D> {
     Done(Made),
+    /// The disk is slow, so it is read between steps.
+    Pack(D, Box<Manifest>, Route),
     /// The link is down and is being tried again. Its terms may have changed meanwhile.
     Retry(Subscription),
-    Posted {
-        made: Made,
-        peer: PeerRef,
-        order: OrderId,
-        waiter: Waiter,
-    },
+    Posted(Posted),
+}
+
+struct Posted {
+    made: Made,
+    peer: PeerRef,
+    order: OrderId,
+    waiter: Waiter,
 }
 
 pub(super) async fn dispatch<D: Dispatch>(
@@ -55,71 +80,87 @@ pub(super) async fn dispatch<D: Dispatch>(
     key: Key,
     request: D,
 ) -> Result<Made> {
-    let (began, may_queue) = (Instant::now(), request.may_queue());
-    let deadline = began + limits::LINK_PATIENCE;
-    let mut may_retry = true;
-    loop {
-        let (key, request) = (key.clone(), request.clone());
-        match node.act(who, move |step, asker| begin(step, asker, &key, request, may_retry)).await?
-        {
-            Stage::Done(made) => return Ok(made),
-            Stage::Retry(attempt) => {
-                let until = if may_queue { began + SECOND_CHANCE } else { deadline };
-                // Without an answer by then, the link counts as down.
-                let _ = timeout_at(until, attempt.changed()).await;
-                may_retry = false;
-            }
-            Stage::Posted { made, peer, order, mut waiter } => {
-                let answer = match timeout_at(deadline, &mut waiter).await {
-                    Ok(answer) => answer,
-                    Err(_) => match node
-                        .step(move |step| give_up(step, &peer, &order, waiter, may_queue))
-                        .await?
-                    {
-                        Some(waiter) => waiter.await,
-                        None => return Ok(made),
-                    },
-                };
-                let lost = |_| Error::new(Code::OrchestrationError, "the node is shutting down");
-                return answer.map_err(lost)?.map(made_by);
+    let mut draft = Draft { key, request, cargo: None, may_retry: true };
+    let made = draft.see_through(node, who).await;
+    draft.cargo.iter().for_each(|cargo| cargo.files.release(node, &made));
+    made
+}
+
+impl<D: Dispatch> Draft<D> {
+    async fn see_through(&mut self, node: &Node, who: &Credentials) -> Result<Made> {
+        let (mut began, may_queue) = (Instant::now(), self.request.may_queue());
+        loop {
+            let draft = self.clone();
+            match node.act(who, move |step, asker| draft.judge(step, asker)).await? {
+                Stage::Done(made) => return Ok(made),
+                Stage::Pack(request, manifest, route) => {
+                    self.cargo = Some(manifest.pack(node, who, &route).await?);
+                    (self.request, began) = (request, Instant::now());
+                }
+                Stage::Retry(attempt) => {
+                    let patience = if may_queue { SECOND_CHANCE } else { limits::LINK_PATIENCE };
+                    // Without an answer by then, the link counts as down.
+                    let _ = timeout_at(began + patience, attempt.changed()).await;
+                    self.may_retry = false;
+                }
+                Stage::Posted(posted) => {
+                    return posted.answer(node, began + limits::LINK_PATIENCE, may_queue).await;
+                }
             }
         }
     }
+
+    fn judge(self, step: &mut Step<'_>, asker: &Asker) -> Result<Stage<D>> {
+        let (Self { key, mut request, cargo, may_retry }, actor) = (self, &asker.actor);
+        // A repeat takes nothing from the caller's disk, which may have changed since.
+        if let Some(made) = key.recall(step, actor)? {
+            let join = |order| Some((step.node.waiters.join(&order)?, order));
+            return Ok(match (made.order_id.clone().and_then(join), request.route(step, asker)) {
+                (Some((waiter, order)), Ok(Route::Link(link))) => {
+                    Stage::Posted(Posted { made, peer: link.peer, order, waiter })
+                }
+                _ => Stage::Done(made),
+            });
+        }
+
+        let route = request.route(step, asker)?;
+        if cargo.is_none() {
+            let manifest = request.manifest(step, asker, &route)?;
+            if !manifest.is_empty() {
+                return Ok(Stage::Pack(request, manifest.into(), route));
+            }
+        }
+        if let Route::Link(link) = &route
+            && may_retry
+            && let Some(attempt) = step.node.sessions.try_now(step.node, link)
+        {
+            return Ok(Stage::Retry(attempt));
+        }
+
+        let may_queue = request.may_queue();
+        let work = request.prepare(step, asker, &route, cargo.unwrap_or_default())?;
+        let stage = match &route {
+            Route::Here => {
+                let here = step.node.host.environment_id.clone();
+                Stage::Done(made_by(threads::orders::carry_out(step, asker, &here, work)?))
+            }
+            Route::Link(link) => post(step, actor, link, work, may_queue)?,
+        };
+        if let Stage::Done(made) | Stage::Posted(Posted { made, .. }) = &stage {
+            key.remember(step, actor, made)?;
+        }
+        Ok(stage)
+    }
 }
 
-fn begin<D: Dispatch>(
+/// Holds the work against the link's terms and limits, and puts it in the outbox.
+fn post<D>(
     step: &mut Step<'_>,
-    asker: &Asker,
-    key: &Key,
-    request: D,
-    may_retry: bool,
-) -> Result<Stage> {
-    let actor = &asker.actor;
-    if let Some(made) = key.recall(step, actor)? {
-        let waiting =
-            made.order_id.clone().and_then(|order| Some((step.node.waiters.join(&order)?, order)));
-        return Ok(match (waiting, request.route(step, asker)) {
-            (Some((waiter, order)), Ok(Route::Link(link))) => {
-                Stage::Posted { made, peer: link.peer, order, waiter }
-            }
-            _ => Stage::Done(made),
-        });
-    }
-
-    let route = request.route(step, asker)?;
-    let Route::Link(link) = &route else {
-        let work = request.prepare(step, asker, &route)?;
-        let here = step.node.host.environment_id.clone();
-        let made = made_by(threads::orders::carry_out(step, asker, &here, work)?);
-        key.remember(step, actor, &made)?;
-        return Ok(Stage::Done(made));
-    };
-
-    if may_retry && let Some(attempt) = step.node.sessions.try_now(step.node, link) {
-        return Ok(Stage::Retry(attempt));
-    }
-    let may_queue = request.may_queue();
-    let work = request.prepare(step, asker, &route)?;
+    actor: &Actor,
+    link: &LinkRecord,
+    work: Work,
+    may_queue: bool,
+) -> Result<Stage<D>> {
     let starts = match &work {
         Work::Start { brief, .. } => Some(brief.asked),
         _ => None,
@@ -129,28 +170,35 @@ fn begin<D: Dispatch>(
     if let Some(error) = trouble.clone().filter(|_| !may_queue) {
         return Err(error);
     }
-    limits::OPEN_TASKS_PER_LINK
-        .check(
-            step.tx
-                .tasks
-                .count_open_on(&link.peer.environment_id)?
-                .max(step.tx.outbox.count(&link.peer.environment_id)?),
-        )
-        .map_err(|error| link.reference().kept_back(error))?;
+    let peer = &link.peer.environment_id;
+    let open = step.tx.tasks.count_open_on(peer)?.max(step.tx.outbox.count(peer)?);
+    limits::OPEN_TASKS_PER_LINK.check(open).map_err(|error| link.reference().kept_back(error))?;
 
     let task_id = work.expected_task().cloned();
     let order = outbox::post(step, link, permit, work)?;
     let made = Made { order_id: Some(order.clone()), task_id, ..Made::default() };
-    key.remember(step, actor, &made)?;
-    Ok(match trouble {
-        Some(_) => Stage::Done(made),
-        None => Stage::Posted {
-            made,
-            peer: link.peer.clone(),
-            waiter: step.node.waiters.first(&order),
-            order,
-        },
-    })
+    if trouble.is_some() {
+        return Ok(Stage::Done(made));
+    }
+    let waiter = step.node.waiters.first(&order);
+    Ok(Stage::Posted(Posted { made, peer: link.peer.clone(), order, waiter }))
+}
+
+impl Posted {
+    /// The peer's answer, or, without one by `deadline`, the work as it is stored here.
+    async fn answer(self, node: &Node, deadline: Instant, may_queue: bool) -> Result<Made> {
+        let Self { made, peer, order, mut waiter } = self;
+        let answer = match timeout_at(deadline, &mut waiter).await {
+            Ok(answer) => answer,
+            Err(_) => {
+                let last = node.step(move |step| give_up(step, &peer, &order, waiter, may_queue));
+                let Some(waiter) = last.await? else { return Ok(made) };
+                waiter.await
+            }
+        };
+        let lost = |_| Error::new(Code::OrchestrationError, "the node is shutting down");
+        answer.map_err(lost)?.map(made_by)
+    }
 }
 
 /// Stops waiting, in a step so that it cannot cross the answer. Returns the waiter if there is an

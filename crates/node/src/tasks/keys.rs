@@ -7,8 +7,6 @@ use envlink_policy::{Actor, Code, Error, Result, limits};
 use envlink_store::Request;
 use prost::Message;
 
-use crate::credentials::Credentials;
-use crate::node::Node;
 use crate::step::Step;
 
 /// A request's key, if it has one, with the digest of its arguments.
@@ -46,13 +44,6 @@ impl Key {
             }
             earlier => Ok(earlier),
         }
-    }
-
-    /// A repeat takes nothing from the caller's disk, which may have changed since.
-    pub(crate) async fn is_repeat(&self, node: &Node, who: &Credentials) -> Result<bool> {
-        let key = self.clone();
-        Ok(self.0.is_some()
-            && node.act(who, move |step, asker| key.recall(step, &asker.actor)).await?.is_some())
     }
 
     pub(crate) fn remember(&self, step: &Step<'_>, actor: &Actor, made: &Request) -> Result<()> {

@@ -19,7 +19,7 @@ pub(super) fn post(
     permit: ForwardPermit,
     work: Work,
 ) -> Result<OrderId> {
-    let order = Order { id: random()?.into(), claims: permit.into_claims(), work };
+    let order = Order { id: OrderId::new(step.now, random()?), claims: permit.into_claims(), work };
     let (peer, has_cargo) = (link.peer.environment_id.clone(), order.work.has_cargo());
     // An idle courier takes it at once, and would spend a commit on saying that it has.
     let leaves =
@@ -57,7 +57,7 @@ pub(crate) fn answered(
     order: &Order,
     answer: Result<Receipt>,
 ) -> Result<()> {
-    if step.tx.outbox.get(&order.id)?.is_none() {
+    if !step.tx.outbox.holds(&order.id)? {
         return Ok(());
     }
     let receipt = match answer {
@@ -121,7 +121,7 @@ pub(crate) fn withdraw(
     error: &Error,
     outcome: Outcome,
 ) -> Result<()> {
-    if step.tx.outbox.get(&order.id)?.is_none() {
+    if !step.tx.outbox.holds(&order.id)? {
         return Ok(());
     }
     remove(step, order)?;

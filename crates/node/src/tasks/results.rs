@@ -24,7 +24,7 @@ pub(crate) fn update(
 ) -> Result<()> {
     let Some(mut task) = given_to(step, link, id)? else { return Ok(()) };
     let state = match link {
-        Some(_) if received::borrows_an_id(step, &state)? => return Ok(()),
+        Some(_) if received::borrows_an_id(step, &task, &state)? => return Ok(()),
         Some(link) => received::state(link, state),
         None => state,
     };
@@ -38,10 +38,7 @@ pub(crate) fn unreadable(step: &mut Step<'_>, link: &LinkRecord, id: &TaskId) ->
     let Some(mut task) = given_to(step, Some(link), id)?.filter(Task::is_open) else {
         return Ok(());
     };
-    let label = &link.peer.label;
-    task.remark = Some(format!(
-        "\"{label}\" sent a state of it that this version cannot read; upgrade envlink here."
-    ));
+    task.miss_state();
     save(step, &task)
 }
 

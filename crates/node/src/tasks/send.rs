@@ -3,97 +3,63 @@
 use envlink_api::{SendMessage, SendReport, Sent};
 use envlink_lifecycle::{Delivery, Hold, Letter, Status, Work, check_message};
 use envlink_mesh::crypto::random;
-use envlink_policy::{Actor, Error, Result, limits};
+use envlink_policy::{Result, limits};
 use envlink_proto::v1;
 use envlink_store::Request;
 
+use super::cargo::{Cargo, Manifest};
 use super::dispatch::{Dispatch, dispatch};
 use super::keys::Key;
 use super::results;
-use crate::attachments::{self, Collected};
+use crate::attachments::Sources;
 use crate::credentials::{Asker, Credentials};
 use crate::lookup::{self, Route};
 use crate::node::Node;
 use crate::step::Step;
 use crate::threads::messages;
 
-#[derive(Clone)]
-struct Send {
-    request: SendMessage,
-    files: Collected,
-}
-
 pub(crate) async fn send(node: &Node, who: &Credentials, request: SendMessage) -> Result<Sent> {
     check_message(&request.message)?;
     let key = Key::new::<v1::SendRequest>("send", request.key.as_ref(), &request)?;
-
-    // A parent on another machine is reached along the recorded lineage, which needs no link back.
-    let (upward, upward_key) = (request.clone(), key.clone());
-    let reported = node.act(who, move |step, Asker { actor, .. }| {
-        if !names_remote_starter(step, actor, &upward.target) {
-            return Ok(None);
-        }
-        if !upward.files.is_empty() || !Letter::is_reportable(upward.mode, &upward.message) {
-            return Err(Error::denied(
-                "cannot send files, a steer, a restart or a slash command to a parent on another machine",
-            )
-            .help("send plain text, which arrives as a report"));
-        }
-        report_once(step, actor, &upward_key, &upward.message).map(Some)
-    });
-    if let Some(sent) = reported.await? {
-        return Ok(sent);
-    }
-    let paths = if key.is_repeat(node, who).await? { Vec::new() } else { request.files.clone() };
-    let files = attachments::collect(node, who, paths).await?;
-    let made = dispatch(node, who, key, Send { request, files: files.clone() }).await;
-    files.release(node, &made);
-    made.map(sent)
+    dispatch(node, who, key, request).await.map(sent)
 }
 
 pub(crate) async fn report(node: &Node, who: &Credentials, request: SendReport) -> Result<Sent> {
     check_message(&request.message)?;
     let key = Key::new::<v1::SendReportRequest>("report", request.key.as_ref(), &request)?;
-    node.act(who, move |step, asker| report_once(step, &asker.actor, &key, &request.message)).await
+    node.act(who, move |step, Asker { actor, .. }| {
+        let made = Request { delivery: Some(Delivery::Reported), ..Request::default() };
+        if key.recall(step, actor)?.is_none() {
+            messages::report(step, actor, &request.message)?;
+            key.remember(step, actor, &made)?;
+        }
+        Ok(sent(made))
+    })
+    .await
 }
 
-fn report_once(step: &mut Step<'_>, actor: &Actor, key: &Key, text: &str) -> Result<Sent> {
-    let made = Request { delivery: Some(Delivery::Reported), ..Request::default() };
-    if key.recall(step, actor)?.is_none() {
-        messages::report(step, actor, text)?;
-        key.remember(step, actor, &made)?;
-    }
-    Ok(sent(made))
-}
-
-fn names_remote_starter(step: &Step<'_>, actor: &Actor, typed: &str) -> bool {
-    let here = &step.node.host.environment_id;
-    actor.starter_named(typed).is_some_and(|starter| starter.environment_id != *here)
-}
-
-impl Dispatch for Send {
+impl Dispatch for SendMessage {
     fn may_queue(&self) -> bool {
         true
     }
 
-    fn route(&self, step: &Step<'_>, asker: &Asker) -> Result<Route> {
-        // A thread's own parent may be out of its sight, and is still there to be reported to.
-        if messages::local_starter(step, &asker.actor, &self.request.target)?.is_some() {
+    fn route(&self, step: &Step<'_>, Asker { actor, .. }: &Asker) -> Result<Route> {
+        // A thread's own parent may be out of its sight, or on a machine that has given no link. It
+        // is reached from here, along the recorded lineage.
+        if actor.starter_named(&self.target).is_some() {
             return Ok(Route::Here);
         }
-        lookup::target(
-            step,
-            &asker.actor,
-            self.request.environment.as_deref(),
-            &self.request.target,
-        )?
-        .route(step)
+        lookup::target(step, actor, self.environment.as_deref(), &self.target)?.route(step)
     }
 
-    fn prepare(self, step: &mut Step<'_>, asker: &Asker, _: &Route) -> Result<Work> {
-        let SendMessage { environment, target, message, mode, .. } = self.request;
-        let (actor, attachments) = (&asker.actor, self.files.judged(step.node, &asker.actor)?);
-        if messages::local_starter(step, actor, &target)?.is_some() {
+    fn manifest(&mut self, step: &Step<'_>, asker: &Asker, _: &Route) -> Result<Manifest> {
+        Ok(Manifest { files: Sources::find(step.node, asker, &self.files)?, code: None })
+    }
+
+    fn prepare(self, step: &mut Step<'_>, asker: &Asker, _: &Route, cargo: Cargo) -> Result<Work> {
+        let Self { environment, target, message, mode, .. } = self;
+        let (actor, attachments) = (&asker.actor, cargo.files.judged(step.node, &asker.actor)?);
+        if actor.starter_named(&target).is_some() {
             return Ok(Work::Send(Letter {
                 thread: target,
                 message,
@@ -118,8 +84,8 @@ impl Dispatch for Send {
             let join = latest.is_open() && latest.status() != Status::CancelRequested && !is_shell;
             let next = latest.follow_up(random()?.into(), &message, step.now);
             if !join {
-                if next.caller.thread_id().is_some() {
-                    limits::OPEN_CHILDREN.check(step.tx.tasks.count_open_of(&next.caller)? + 1)?;
+                if let Some(parent) = next.caller.thread_id() {
+                    limits::OPEN_CHILDREN.check(step.tx.tasks.count_open_of(parent)? + 1)?;
                 }
                 results::save(step, &next)?;
                 crate::log::given(step, &next, "delegated");

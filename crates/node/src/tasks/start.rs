@@ -1,6 +1,7 @@
 //! Delegating and launching.
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use envlink_api::{Delegate, Launch, ReadThread, Thread};
 use envlink_lifecycle::{Brief, Departure, Task, Work};
@@ -9,11 +10,12 @@ use envlink_policy::{Actor, Code, Error, Relation, Result};
 use envlink_proto::v1;
 use envlink_store::Action;
 
+use super::cargo::{Cargo, Manifest};
 use super::dispatch::{Dispatch, Made, dispatch};
 use super::keys::Key;
-use super::{outbox, results};
-use crate::attachments::{self, Collected};
-use crate::code::outbound::{self, Destination};
+use super::{outbox, read, results};
+use crate::attachments::Sources;
+use crate::code::survey::Survey;
 use crate::credentials::{Asker, Credentials};
 use crate::lookup::{self, Route};
 use crate::node::Node;
@@ -25,17 +27,8 @@ struct Start {
     relation: Relation,
     environment: Option<String>,
     brief: Brief,
+    files: Vec<PathBuf>,
     may_queue: bool,
-    cargo: Cargo,
-}
-
-/// What has been taken from the caller's disk for the task.
-#[derive(Clone, Default)]
-struct Cargo {
-    files: Collected,
-    /// The top of the checkout that its code came from.
-    checkout: Option<PathBuf>,
-    remark: Option<String>,
 }
 
 pub(crate) async fn delegate(
@@ -43,28 +36,32 @@ pub(crate) async fn delegate(
     who: &Credentials,
     request: Delegate,
 ) -> Result<envlink_api::Task> {
-    let arguments = Delegate { fail_if_unreachable: false, ..request.clone() };
-    let key = Key::new::<v1::DelegateRequest>("delegate", request.key.as_ref(), &arguments)?;
-    let Delegate { environment, brief, fail_if_unreachable, files, .. } = request;
-    let (relation, may_queue) = (Relation::Delegated, !fail_if_unreachable);
-    let made = Start { relation, environment, brief, may_queue, cargo: Cargo::default() }
-        .run(node, who, key, files)
-        .await?;
-    node.step(move |step| super::view(step, &task_of(step, &made)?)).await
+    let (began, wait, may_queue) = (Instant::now(), request.wait, !request.fail_if_unreachable);
+    // How patient a caller is has no part in what it asks for.
+    let request = Delegate { fail_if_unreachable: false, wait: None, ..request };
+    let key = Key::new::<v1::DelegateRequest>("delegate", request.key.as_ref(), &request)?;
+    let Delegate { environment, brief, files, .. } = request;
+    let start = Start { relation: Relation::Delegated, environment, brief, files, may_queue };
+    let made = dispatch(node, who, key, start).await?;
+
+    let Some(wait) = wait else {
+        return node.step(move |step| super::view(step, &task_of(step, &made)?)).await;
+    };
+    let left = wait.saturating_sub(began.elapsed()).max(Duration::from_nanos(1));
+    let find = move |step: &Step<'_>, _: &Actor| {
+        task_of(step, &made).map(|task| vec![(task.id, task.heard)])
+    };
+    let mut tasks =
+        read::wait_for(node, who, find, false, Some(left), Task::needs_attention).await?;
+    tasks.pop().ok_or_else(gone)
 }
 
 /// A launch answers with its thread, so it cannot wait for a link that is down.
 pub(crate) async fn launch(node: &Node, who: &Credentials, request: Launch) -> Result<Thread> {
     let key = Key::new::<v1::LaunchRequest>("launch", request.key.as_ref(), &request)?;
-    let Launch { environment, brief, .. } = request;
-    let start = Start {
-        relation: Relation::Launched,
-        environment,
-        brief,
-        may_queue: false,
-        cargo: Cargo::default(),
-    };
-    let made = start.run(node, who, key, Vec::new()).await?;
+    let (Launch { environment, brief, .. }, relation) = (request, Relation::Launched);
+    let start = Start { relation, environment, brief, files: Vec::new(), may_queue: false };
+    let made = dispatch(node, who, key, start).await?;
     let launched = node.step(move |step| {
         let task = task_of(step, &made)?;
         match (task.child_id(), &task.state().error, &task.link) {
@@ -83,43 +80,6 @@ pub(crate) async fn launch(node: &Node, who: &Credentials, request: Launch) -> R
     Ok(service::read_thread(node, who, read).await?.thread)
 }
 
-impl Start {
-    /// The caller's tree and files are stored first, so that the task never depends on them again.
-    async fn run(
-        mut self,
-        node: &Node,
-        who: &Credentials,
-        key: Key,
-        files: Vec<PathBuf>,
-    ) -> Result<Made> {
-        if key.is_repeat(node, who).await? {
-            return dispatch(node, who, key, self).await;
-        }
-        self.brief.check()?;
-        let (checkout, is_local) = outbound::describe(
-            node,
-            who,
-            self.environment.clone(),
-            self.relation,
-            &mut self.brief,
-            true,
-        )
-        .await?;
-        // For a link, the outbox does this when the link is up.
-        if is_local && checkout.is_some() {
-            let shipped =
-                outbound::ship(node, Destination::Here(who), self.brief, checkout.as_deref())
-                    .await?;
-            (self.brief, self.cargo.remark) = (shipped.brief, shipped.remark);
-        }
-        let files = attachments::collect(node, who, files).await?;
-        (self.cargo.checkout, self.cargo.files) = (checkout, files.clone());
-        let made = dispatch(node, who, key, self).await;
-        files.release(node, &made);
-        made
-    }
-}
-
 impl Dispatch for Start {
     fn may_queue(&self) -> bool {
         self.may_queue
@@ -129,10 +89,23 @@ impl Dispatch for Start {
         lookup::route(step, &asker.actor, self.environment.as_deref())
     }
 
-    fn prepare(self, step: &mut Step<'_>, asker: &Asker, route: &Route) -> Result<Work> {
-        let Self { relation, mut brief, cargo: Cargo { files, checkout, remark }, .. } = self;
-        brief.attachments = files.judged(step.node, &asker.actor)?;
-        complete_brief(step, asker, &mut brief)?;
+    fn manifest(&mut self, step: &Step<'_>, asker: &Asker, route: &Route) -> Result<Manifest> {
+        let survey = complete_brief(step, asker, route, self.relation, &mut self.brief)?;
+        let files = Sources::find(step.node, asker, &self.files)?;
+        Ok(Manifest { files, code: survey.map(|survey| (survey, self.brief.clone())) })
+    }
+
+    fn prepare(
+        self,
+        step: &mut Step<'_>,
+        asker: &Asker,
+        route: &Route,
+        cargo: Cargo,
+    ) -> Result<Work> {
+        let (relation, Cargo { files, brief, checkout, remark }) = (self.relation, cargo);
+        let attachments = files.judged(step.node, &asker.actor)?;
+        let brief = Brief { attachments, ..brief.unwrap_or(self.brief) };
+        brief.check()?;
         let mut task =
             Task::new(random()?.into(), asker.actor.caller(), relation, brief.title(), step.now);
         let branch = Departure::branch_of(&task.id);
@@ -143,8 +116,8 @@ impl Dispatch for Start {
         });
         task.remark = remark;
         let root = asker.actor.root();
-        if let Some(root) = &root {
-            threads::check_tree(step, root, step.tx.tasks.count_open_of(&task.caller)?)?;
+        if let Some((root, parent)) = root.as_ref().zip(task.caller.thread_id()) {
+            threads::check_tree(step, root, step.tx.tasks.count_open_of(parent)?)?;
         }
         if let Route::Link(link) = route {
             let message =
@@ -158,17 +131,24 @@ impl Dispatch for Start {
     }
 }
 
-/// Checks a local caller's brief, and fills in what its node knows about it.
-pub(crate) fn complete_brief(step: &Step<'_>, asker: &Asker, brief: &mut Brief) -> Result<()> {
+/// Checks a brief, and fills in what this node knows about a local caller. Returns what is left for git
+/// to find out.
+pub(crate) fn complete_brief(
+    step: &Step<'_>,
+    asker: &Asker,
+    route: &Route,
+    relation: Relation,
+    brief: &mut Brief,
+) -> Result<Option<Survey>> {
     brief.check()?;
     let parent = match &asker.actor {
-        Actor::Link { .. } => return Ok(()),
+        Actor::Link { .. } => return Ok(None),
         Actor::Thread { thread, .. } => step.node.catalog.get(&thread.provider),
         Actor::Owner | Actor::Client { .. } => None,
     };
     brief.parent_provider = parent.map(|provider| provider.id().clone());
     brief.parent_driver = parent.map(|provider| provider.driver().to_owned());
-    Ok(())
+    Survey::plan(step, asker, route, relation, brief)
 }
 
 fn task_of(step: &Step<'_>, made: &Made) -> Result<Task> {

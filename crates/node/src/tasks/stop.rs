@@ -8,6 +8,7 @@ use envlink_policy::{Actor, Code, Error, ForwardPermit, Result, TaskId, limits};
 use envlink_proto::v1;
 use envlink_store::{Action, Contact, Request};
 
+use super::cargo::Cargo;
 use super::dispatch::{Dispatch, dispatch};
 use super::keys::Key;
 use super::{outbox, read, results};
@@ -167,7 +168,7 @@ impl Dispatch for Stop {
         lookup::target(step, &asker.actor, self.environment.as_deref(), &self.target)?.route(step)
     }
 
-    fn prepare(self, step: &mut Step<'_>, asker: &Asker, _: &Route) -> Result<Work> {
+    fn prepare(self, step: &mut Step<'_>, asker: &Asker, _: &Route, _: Cargo) -> Result<Work> {
         let target = lookup::target(step, &asker.actor, self.environment.as_deref(), &self.target)?;
         Ok(Work::Stop { target: StopTarget::Thread(target.thread()?), reason: self.reason })
     }

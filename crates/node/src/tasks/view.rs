@@ -86,6 +86,12 @@ fn holdup(step: &Step<'_>, task: &Task, link: Option<&LinkRecord>) -> Option<Str
                 error.message, link.last_reached_at
             ));
         }
+        if task.has_missed_state() {
+            return Some(format!(
+                "\"{}\" sent a state of it that this version cannot read; upgrade envlink here.",
+                link.peer.label
+            ));
+        }
         if !task.is_accepted() && task.departure.is_some() {
             return Some(format!("Its code is on its way to \"{}\".", link.peer.label));
         }

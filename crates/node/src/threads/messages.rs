@@ -1,8 +1,7 @@
 //! Messages to a thread, and reports from one.
 
 use envlink_lifecycle::{
-    Assignment, Attachment, Delivery, ItemKind, Letter, Receipt, Report, SendMode, Thread,
-    check_message,
+    Assignment, Attachment, Delivery, ItemKind, Letter, Receipt, Report, SendMode, check_message,
 };
 use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Code, EnvironmentId, Error, Passage, Reach, Result, TaskId, ThreadId};
@@ -30,8 +29,20 @@ pub(super) fn send(
     let Letter { thread, message, mode, attachments, hold } = letter;
     check_message(&message)?;
     Attachment::check_all(&attachments)?;
-    let mut thread = match local_starter(step, actor, &thread)? {
-        Some(starter) => starter,
+    let is_reportable = attachments.is_empty() && Letter::is_reportable(mode, &message);
+    let mut thread = match actor.starter_named(&thread) {
+        Some(starter) if starter.environment_id == step.node.host.environment_id => {
+            super::load(step, &starter.thread_id)?
+        }
+        Some(starter) if is_reportable => {
+            return as_report(step, actor, &starter.thread_id, &message);
+        }
+        Some(_) => {
+            return Err(Error::denied(
+                "cannot send files, a steer, a restart or a slash command to a parent on another machine",
+            )
+            .help("send plain text, which arrives as a report"));
+        }
         None => lookup::thread(step, actor, &thread)?,
     };
     let thread_id = thread.id().clone();
@@ -44,17 +55,9 @@ pub(super) fn send(
     }
 
     let reach = Reach { holds_task: held.is_some(), ..lookup::reach(step, actor, thread.facts())? };
-    let permit = match reach.send(attachments.is_empty() && Letter::is_reportable(mode, &message)) {
+    let permit = match reach.send(is_reportable) {
         Ok(Passage::Message(permit)) => permit,
-        Ok(Passage::Report) => {
-            report(step, actor, &message)?;
-            return Ok(Receipt {
-                thread_id,
-                delivery: Some(Delivery::Reported),
-                task_id: None,
-                state: None,
-            });
-        }
+        Ok(Passage::Report) => return as_report(step, actor, &thread_id, &message),
         Err(error) => {
             let sender = actor.thread_ref(&step.node.host).map(|sender| sender.thread_id);
             let text = format!("A send from {actor} was refused: {}", error.message);
@@ -103,6 +106,12 @@ pub(super) fn send(
     Ok(Receipt { thread_id, delivery: Some(delivery), task_id, state: None })
 }
 
+fn as_report(step: &mut Step<'_>, actor: &Actor, to: &ThreadId, text: &str) -> Result<Receipt> {
+    report(step, actor, text)?;
+    let delivery = Some(Delivery::Reported);
+    Ok(Receipt { thread_id: to.clone(), delivery, task_id: None, state: None })
+}
+
 /// The assignment that bears out a caller's word that it holds `task` for `thread`.
 pub(super) fn held(
     step: &Step<'_>,
@@ -141,13 +150,6 @@ pub(crate) fn report(step: &mut Step<'_>, actor: &Actor, text: &str) -> Result<(
     step.tx.events.add(&from, &task_id, Some(&report))?;
     step.publish(Topic::Events(from));
     Ok(())
-}
-
-/// The thread on this machine that started the caller, if `typed` is its id.
-pub(crate) fn local_starter(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Option<Thread>> {
-    let here = &step.node.host.environment_id;
-    let starter = actor.starter_named(typed).filter(|starter| starter.environment_id == *here);
-    Ok(starter.map(|starter| step.tx.threads.get(&starter.thread_id)).transpose()?.flatten())
 }
 
 impl RefusedSend {

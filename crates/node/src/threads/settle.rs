@@ -2,7 +2,7 @@
 
 use envlink_lifecycle::schedule::{self, Lane};
 use envlink_lifecycle::{Assignment, Below, Status, Thread};
-use envlink_policy::{Caller, Result, ThreadId};
+use envlink_policy::{Result, ThreadId};
 
 use super::transcript;
 use crate::signals::Topic;
@@ -26,7 +26,7 @@ fn advance(step: &mut Step<'_>, id: &ThreadId) -> Result<()> {
     let mut thread = super::load(step, id)?;
     let mut open = step.tx.assignments.open_of(id)?;
     for ended in open.extract_if(.., |assignment| assignment.end_with_run(&thread)) {
-        tell_caller(step, &thread, ended)?;
+        tell_caller(step, &thread, ended, false)?;
     }
     match thread.line_up(step.tx.inbox.has_due(id)?) {
         true => step.tx.threads.put(&thread)?,
@@ -45,23 +45,24 @@ fn advance(step: &mut Step<'_>, id: &ThreadId) -> Result<()> {
         }
         let was = assignment.state.status;
         if assignment.observe(&thread, &below) || begins {
-            if assignment.state.status != was && !assignment.state.status.is_final() {
+            if assignment.state.status != was && assignment.is_open() {
                 crate::log::taken(step, &assignment, "changed")?;
             }
-            // The answer to a peer's order carries the task's first state, and is sent until it arrives.
-            let is_peers = assignment.from != step.node.host.environment_id;
-            match is_new && is_peers && !assignment.state.status.is_final() {
-                true => step.tx.assignments.put(&assignment)?,
-                false => tell_caller(step, &thread, assignment)?,
-            }
+            tell_caller(step, &thread, assignment, is_new)?;
         }
     }
     Ok(())
 }
 
-fn tell_caller(step: &mut Step<'_>, thread: &Thread, mut assignment: Assignment) -> Result<()> {
-    let state = &mut assignment.state;
-    if state.status.is_final() {
+/// Stores a task's state, and sends it on its way back. `is_new` if this step has taken the task on.
+fn tell_caller(
+    step: &mut Step<'_>,
+    thread: &Thread,
+    mut assignment: Assignment,
+    is_new: bool,
+) -> Result<()> {
+    if !assignment.is_open() {
+        let state = &mut assignment.state;
         let before = state.first_position.checked_sub(1);
         state.summary =
             before.map(|before| transcript::summary(step, thread, before)).transpose()?.flatten();
@@ -72,8 +73,11 @@ fn tell_caller(step: &mut Step<'_>, thread: &Thread, mut assignment: Assignment)
     if assignment.from == step.node.host.environment_id {
         return results::update(step, None, &assignment.task_id, assignment.state);
     }
-    step.tx.events.add(&assignment.from, &assignment.task_id, None)?;
-    step.publish(Topic::Events(assignment.from));
+    // The answer to a peer's order carries the task's first state, and is sent until it arrives.
+    if !(is_new && assignment.is_open()) {
+        step.tx.events.add(&assignment.from, &assignment.task_id, None)?;
+        step.publish(Topic::Events(assignment.from));
+    }
     Ok(())
 }
 
@@ -105,13 +109,7 @@ pub(crate) fn admit_runs(step: &mut Step<'_>) -> Result<()> {
 
 pub(super) fn below(step: &Step<'_>, thread: &Thread) -> Result<Below> {
     let mut below = Below::default();
-    for task in step
-        .tx
-        .tasks
-        .open_of(&Caller::Thread(thread.id().clone()))?
-        .iter()
-        .filter(|task| task.is_delegated())
-    {
+    for task in step.tx.tasks.open_of(thread.id())?.iter().filter(|task| task.is_delegated()) {
         below.open = true;
         below.stopping |= is_stopping(step, task)?;
         if below.approval.is_none() && task.pending_approval().is_some() {

@@ -109,7 +109,7 @@ fn recall_onward(step: &mut Step<'_>, thread: &Thread) -> Result<()> {
     let ceiling =
         origin.filter(|guest| guest.grant.onward).and_then(|guest| guest.grant.access.mode());
     let reason = "the link that it came over no longer covers it";
-    for task in step.tx.tasks.open_of(&Caller::Thread(thread.id().clone()))? {
+    for task in step.tx.tasks.open_of(thread.id())? {
         let modes = task.state().child.as_ref().map_or(thread.facts().modes, |child| child.modes);
         if task.link.is_some() && ceiling < Some(modes.runtime) {
             tasks::stop::cancel(step, task, &Halt::forced(reason.into(), None), Some(reason))?;
