@@ -234,3 +234,26 @@ fn lists_and_transcripts_are_read_in_pages() {
     }
     assert!(output.lines().map(|line| line.parse::<u32>().unwrap()).eq(1..=100_000));
 }
+
+#[test]
+fn a_wait_for_slow_work_goes_on_to_its_result() {
+    let machine = Machine::start("box");
+    let task = client(&machine, "--access full-access")
+        .ok("delegate_task", command("sleep 1.5; echo late"));
+    assert_has!(task, { "status": "completed", "summary": "late\n", "waitTimedOut": false });
+}
+
+#[test]
+fn a_wait_that_loses_its_node_still_says_which_task_it_started() {
+    let mut machine = Machine::start("box");
+    let mcp = client(&machine, "--access full-access");
+    let task = std::thread::scope(|scope| {
+        let call = scope.spawn(move || mcp.ok("delegate_task", command("sleep 3; echo > slow; sleep 100")));
+        machine.await_file("app/slow");
+        machine.kill();
+        call.join().unwrap()
+    });
+    assert_has!(task, { "status": "running", "waitTimedOut": true });
+    machine.serve();
+    machine.task_is(text(&task["taskId"]), "interrupted");
+}

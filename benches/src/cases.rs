@@ -10,9 +10,8 @@ use envlink_lifecycle::Status;
 use crate::measure::{compare, latency, rate};
 use crate::node::{self, Node};
 use crate::process::{Server, output, prints};
-use crate::{Bench, Result, a2a, ssh};
+use crate::{AT_ONCE, Bench, Result, a2a, ssh};
 
-const AT_ONCE: usize = 64;
 const OUTPUT: usize = 50_000_000;
 
 fn payload() -> String {

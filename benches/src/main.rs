@@ -9,6 +9,9 @@ mod ssh;
 
 use std::path::PathBuf;
 
+/// How many callers there are under load, and how many runs a node has room for.
+const AT_ONCE: usize = 64;
+
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// What every case needs.

@@ -11,7 +11,7 @@ use envlink_lifecycle::{Brief, Status};
 use envlink_platform::Home;
 
 use crate::process::{Server, output};
-use crate::{Bench, Result};
+use crate::{AT_ONCE, Bench, Result};
 
 pub(crate) struct Node {
     pub(crate) client: Client,
@@ -35,7 +35,10 @@ impl Node {
     fn new(bench: &Bench, pair: &str, label: &str) -> Result<Self> {
         let home = bench.folder.path().join(pair).join(label);
         fs::create_dir_all(&home)?;
-        fs::write(home.join("config.toml"), format!("label = '{label}'\nlisten = '127.0.0.1:0'"))?;
+        fs::write(
+            home.join("config.toml"),
+            format!("label = '{label}'\nlisten = '127.0.0.1:0'\nmax_running = {AT_ONCE}"),
+        )?;
         let client = Client::new(Home::at(&home)?, Caller::default());
         let mut node = Self { client, envlink: bench.envlink.clone(), home, server: None };
         node.serve()?;

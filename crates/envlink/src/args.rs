@@ -45,6 +45,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// See it work, on two throwaway nodes on this machine
     #[command(after_help = "Example:\n  envlink demo")]
@@ -187,6 +188,8 @@ mod tests {
             command.get_subcommands().for_each(check);
         }
         Args::command().debug_assert();
-        check(&Args::command());
+        let mut command = Args::command().disable_help_subcommand(true);
+        command.build();
+        check(&command);
     }
 }

@@ -24,12 +24,9 @@ fn main() -> ExitCode {
     // `tool` answers a program, whatever the flags say.
     let output = Output::new(args.json || matches!(args.command, Command::Tool(_)));
 
-    // Only the node has work for more than one thread, and a command is quicker without them.
-    let mut builder = match args.command {
-        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
-        _ => tokio::runtime::Builder::new_current_thread(),
-    };
-    let outcome = match builder.enable_all().build() {
+    // A node's heavy work is on the store's thread, in git and in its providers. What is left is quicker
+    // on one thread than handed from one to another.
+    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let outcome = runtime.block_on(commands::run(args, output));
             // A read of standard input cannot be cancelled, and must not keep the program alive.

@@ -5,6 +5,7 @@
 
 mod world;
 
+use envlink_lifecycle::Status;
 use envlink_policy::{Access, RuntimeMode};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -19,6 +20,8 @@ enum Move {
     Stop(Index),
     Connect,
     Partition,
+    /// The link is down, and has been for longer than an unsent task waits.
+    LongOutage,
     Deliver,
     /// The orders arrive, and the connection fails before their answer does.
     LoseAnswer,
@@ -44,6 +47,7 @@ fn any_move() -> impl Strategy<Value = Move> {
         8 => any::<Index>().prop_map(Move::Stop),
         30 => Just(Move::Connect),
         2 => Just(Move::Partition),
+        1 => Just(Move::LongOutage),
         20 => Just(Move::Deliver),
         6 => Just(Move::LoseAnswer),
         4 => Just(Move::Delay),
@@ -80,4 +84,19 @@ proptest! {
         world.heal();
         world.check_agreement();
     }
+}
+
+#[test]
+fn after_a_day_only_a_task_that_was_never_sent_expires() {
+    let (mut world, delegate) = (World::new(), Move::Delegate(None, None));
+    let moves = [delegate.clone(), Move::Connect, Move::Delay, delegate, Move::LongOutage];
+    moves.into_iter().for_each(|next| world.make(next));
+    let [unsent, sent] = world.tasks().try_into().unwrap();
+    assert_eq!((sent.status(), unsent.status()), (Status::Queued, Status::Failed));
+    assert!(unsent.state().error.as_ref().unwrap().message.starts_with("it could not be sent for"));
+
+    world.heal();
+    let statuses = Vec::from_iter(world.tasks().iter().map(|task| task.status()));
+    assert_eq!(statuses, [Status::Failed, Status::Completed]);
+    world.check_agreement();
 }

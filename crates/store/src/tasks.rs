@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use envlink_lifecycle::Task;
 use envlink_policy::{Caller, EnvironmentId, TaskId, ThreadId};
+use rusqlite::Params;
 
 use crate::cache::Row;
 use crate::sql::{Json, Sql, parsed, starting_with, to_json};
@@ -72,16 +73,20 @@ impl Tasks<'_> {
 
     /// A few of the delegated tasks whose id begins so: enough to tell one from several.
     pub fn with_prefix(&self, prefix: &str) -> Result<Vec<Task>> {
-        self.0.records(
-            "SELECT record FROM tasks WHERE id >= ? AND id < ? AND delegated LIMIT 16",
-            starting_with(prefix),
-        )
+        let sql = "SELECT id FROM tasks WHERE id >= ? AND id < ? AND delegated LIMIT 16";
+        self.select(sql, starting_with(prefix))
+    }
+
+    /// The tasks whose ids a query gives.
+    fn select(&self, sql: &str, params: impl Params) -> Result<Vec<Task>> {
+        let ids = self.0.rows(sql, params, |row| parsed(row, 0))?;
+        ids.iter().filter_map(|id| self.get(id).transpose()).collect()
     }
 
     /// The latest task of each of a few children whose id begins so.
     pub fn with_child_prefix(&self, prefix: &str) -> Result<Vec<Task>> {
-        self.0.records(
-            "SELECT record FROM tasks WHERE seq IN
+        self.select(
+            "SELECT id FROM tasks WHERE seq IN
              (SELECT max(seq) FROM tasks WHERE child >= ? AND child < ? GROUP BY child, link LIMIT 16)",
             starting_with(prefix),
         )
@@ -89,8 +94,8 @@ impl Tasks<'_> {
 
     /// The open tasks of `parent`, oldest first.
     pub fn open_of(&self, parent: &ThreadId) -> Result<Vec<Task>> {
-        let sql = "SELECT record FROM tasks WHERE parent = ? AND open ORDER BY seq";
-        self.0.records(sql, [parent.as_str()])
+        let sql = "SELECT id FROM tasks WHERE parent = ? AND open ORDER BY seq";
+        self.select(sql, [parent.as_str()])
     }
 
     pub fn count_open_of(&self, parent: &ThreadId) -> Result<usize> {

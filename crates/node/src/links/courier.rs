@@ -16,8 +16,10 @@ use crate::tasks::outbox;
 use crate::{lookup, threads};
 
 const BATCH_BYTES: usize = 1 << 20;
-/// How long the word that events have been stored waits for an order to ride with.
+/// The word that events have been stored costs the peer a write. So it waits until the link has been
+/// quiet for this long, or rides with an order once the cursor has come this far.
 const CONFIRMATION_PAUSE: Duration = Duration::from_secs(2);
+const CONFIRMATION_STRIDE: u64 = 128;
 
 /// Sends one batch at a time, so that orders are carried out in the sequence in which they were given.
 /// An order leaves the outbox only in the commit that takes in its answer.
@@ -51,7 +53,10 @@ pub(super) async fn run(
             }
         }
 
-        cursor = *heard.borrow();
+        let stored = *heard.borrow();
+        if batch.is_empty() || stored.abs_diff(cursor) >= CONFIRMATION_STRIDE {
+            cursor = stored;
+        }
         let orders = batch.iter().cloned().map(Part::Known).collect();
         match remote.call(Deliver { orders, cursor }, SLOW_LINE).await {
             Ok(reply) if reply.answers.len() == batch.len() => {

@@ -1,16 +1,19 @@
 //! The two nodes of the model, and what lies between them.
 
+mod checks;
+
 use std::collections::HashMap;
 
 use envlink_api::{
     Caller, ChangeGrant, ClientApproval, Delegate, Deliver, News, Part, RevokeGrant, SendMessage,
     Stop,
 };
-use envlink_lifecycle::{Brief, Order, Outcome, Phase, SendMode, Status, Task, Thread};
+use envlink_lifecycle::{Brief, Order, Outcome, SendMode, Task, Thread};
 use envlink_mesh::crypto::fingerprint;
 use envlink_platform::{Home, private};
 use envlink_policy::{
-    Access, Asked, Claims, Class, Error, Grant, GrantChange, PeerRef, Result, RuntimeMode, Terms,
+    Access, Asked, Claims, Class, Code, Error, Grant, GrantChange, PeerRef, Result, RuntimeMode,
+    Terms, limits,
 };
 use envlink_store::{Contact, Cursor, GrantRecord, LinkRecord};
 use jiff::Timestamp;
@@ -108,6 +111,7 @@ impl World {
             }
             Move::Connect => self.connect(),
             Move::Partition => self.stream = None,
+            Move::LongOutage => self.outlast(),
             Move::Deliver => self.deliver(),
             Move::LoseAnswer | Move::Delay => {
                 let orders = self.take_orders();
@@ -204,6 +208,17 @@ impl World {
         });
     }
 
+    fn outlast(&mut self) {
+        self.stream = None;
+        self.on_link(|step, link| {
+            step.now += limits::UNSENT_LIFE * 2;
+            match link.contact {
+                Contact::Ended(_) => Ok(()),
+                _ => intake::lose(step, link, Error::new(Code::LinkUnreachable, "it is down")),
+            }
+        });
+    }
+
     fn listen(&mut self) {
         let Some(cursor) = self.stream else { return };
         let batch = self.as_guest(move |step, guest| news::after(step, guest, cursor));
@@ -269,46 +284,7 @@ impl World {
         }
     }
 
-    pub(super) fn check_ceilings(&self) {
-        let running: Vec<_> = self.under_way().into_iter().filter(Thread::may_act).collect();
-        assert!(running.len() <= 2, "{running:#?}");
-        for thread in running {
-            let ceiling = self.ceilings[&thread.title].min(self.access.and_then(Access::mode));
-            assert!(Some(thread.facts().modes.runtime) <= ceiling, "{thread:#?}");
-        }
-    }
-
-    pub(super) fn check_agreement(&self) {
-        let (tasks, threads) = (self.tasks(), self.threads());
-        for thread in &threads {
-            assert!(matches!(thread.run().phase, Phase::Ended(_)), "{thread:#?}");
-            let twins = threads.iter().filter(|other| other.title == thread.title);
-            assert_eq!(twins.count(), 1, "a task has one child");
-        }
-        for task in tasks {
-            let (from, id) = (peer(&self.caller).environment_id, task.id.clone());
-            let there = self.on(&self.host, move |step| Ok(step.tx.assignments.get(&from, &id)?));
-            match there.map(|assignment| assignment.state) {
-                // A revocation ends the stream, so the caller may never learn how the task had ended.
-                Some(there) if self.access.is_none() && task.status() == Status::Interrupted => {
-                    assert!(there.status.is_final(), "{there:#?}");
-                }
-                Some(there) => {
-                    assert!(!task.is_open(), "{task:#?}");
-                    assert_eq!(
-                        (task.status(), task.child_id()),
-                        (there.status, there.child.as_ref().map(|child| &child.thread_id))
-                    );
-                }
-                None => assert!(
-                    !task.is_open() && !task.is_accepted() && task.status() != Status::Completed,
-                    "{task:#?}"
-                ),
-            }
-        }
-    }
-
-    fn tasks(&self) -> Vec<Task> {
+    pub(super) fn tasks(&self) -> Vec<Task> {
         let page =
             self.on(&self.caller, |step| Ok(step.tx.tasks.page(None, Cursor::MAX, u32::MAX)?));
         page.into_iter().map(|(_, task)| task).collect()

@@ -61,10 +61,9 @@ pub(crate) fn follow(
 ) -> impl Stream<Item = Result<Transcript>> {
     try_stream! {
         let FollowThread { thread, after_position: mut after, through_position: through, .. } = request;
-        let (id, changes) = watch(&node, &who, thread).await?;
-        let mut told = None;
+        let (changes, mut told) = (watch(&node, &thread)?, None);
         loop {
-            let id = id.clone();
+            let id = thread.clone();
             let transcript = node.ask(&who, move |step, asker| {
                 let thread = lookup::thread(step, &asker.actor, &id)?;
                 let items = step.tx.items.read(thread.id(), Window { after, through, bytes: STREAM_BYTES })?;
@@ -92,9 +91,9 @@ pub(crate) async fn wait(
     timeout: Duration,
 ) -> Result<Waited> {
     let deadline = Instant::now() + timeout;
-    let (id, changes) = watch(node, who, thread).await?;
+    let changes = watch(node, &thread)?;
     loop {
-        let id = id.clone();
+        let id = thread.clone();
         let thread = node
             .ask(who, move |step, asker| view(step, &lookup::thread(step, &asker.actor, &id)?))
             .await?;
@@ -109,13 +108,9 @@ pub(crate) async fn wait(
     }
 }
 
-/// A reader also wakes when grants change, so that its stream ends with its access.
-async fn watch(node: &Node, who: &Credentials, typed: String) -> Result<(String, Subscription)> {
-    node.ask(who, move |step, asker| {
-        let id = lookup::thread(step, &asker.actor, &typed)?.id().clone();
-        Ok((id.to_string(), step.node.signals.subscribe([Topic::Thread(id), Topic::Grants])))
-    })
-    .await
+/// `thread` is a whole id. A reader also wakes when grants change, so that its stream ends with its access.
+fn watch(node: &Node, thread: &str) -> Result<Subscription> {
+    Ok(node.signals.subscribe([Topic::Thread(thread.parse()?), Topic::Grants]))
 }
 
 pub(crate) fn transcript(
