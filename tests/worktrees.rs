@@ -156,6 +156,37 @@ fn a_follow_up_moves_the_branch_on_unless_a_person_has_taken_it() {
 }
 
 #[test]
+fn applying_a_follow_up_takes_back_what_it_took_back() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let first = delegate(&laptop, ACROSS, "echo new > foo; echo brief > brief; echo one > text");
+    let sibling = delegate(&laptop, ACROSS, "touch sibling");
+    let apply = |task: &Value| laptop.json(&format!("apply {}", text(&task["taskId"])));
+    apply(&first);
+    apply(&sibling);
+
+    let id = text(&first["taskId"]);
+    let sent = laptop.json(&format!("send {id} 'mv foo bar; rm brief; seq 20 > text'"));
+    let second = laptop.task_is(text(&sent["taskId"]), "completed");
+    assert_has!(apply(&second), { "applied": ["bar", "brief", "foo", "text"] });
+    assert_eq!(sh(&laptop, "work", "git status --short"), "?? bar\n?? sibling\n");
+    assert_has!(apply(&second), { "applied": [] });
+}
+
+#[test]
+fn a_follow_up_brings_all_its_changes_if_the_earlier_ones_were_thrown_away() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let first = delegate(&laptop, ACROSS, "echo one > one");
+    let id = text(&first["taskId"]);
+    laptop.ok(&format!("apply {id}"));
+    sh(&laptop, "work", "rm one");
+
+    let sent = laptop.json(&format!("send {id} 'echo two > two'"));
+    let id = text(&sent["taskId"]);
+    laptop.task_is(id, "completed");
+    assert_has!(laptop.json(&format!("apply {id}")), { "applied": ["one", "two"] });
+}
+
+#[test]
 fn four_children_at_once_give_four_branches_and_their_parent_is_told_of_them() {
     let ((laptop, agent), target) = (with_agent("laptop", ""), Machine::start("box"));
     laptop.link_to(&target, "--access full-access --new-repos");
