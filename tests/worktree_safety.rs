@@ -73,6 +73,20 @@ fn a_home_inside_the_repository_does_not_travel() {
     assert_eq!(laptop.ok("run --on box --provider shell ls"), "gone\nold\nsub\ntext\n");
 }
 
+#[test]
+fn apply_stores_nothing_of_a_home_inside_the_repository() {
+    let (mut laptop, target) = (Machine::new("laptop"), Machine::start("box"));
+    init(&laptop);
+    laptop.env.push(("ENVLINK_HOME".into(), laptop.path("work/node").display().to_string()));
+    laptop.serve();
+    laptop.link_to(&target, "--access full-access --new-repos");
+    let task = laptop.json("run --on box --provider shell 'touch made'");
+    assert_has!(laptop.json(&format!("apply {}", text(&task["taskId"]))), { "applied": ["made"] });
+
+    let look_up = "git hash-object node/state/node.key | git cat-file --batch-check";
+    assert_says!(sh(&laptop, "work", look_up), "missing");
+}
+
 /// Sends the commit that `script` prints, made in the box's own `work`, as a peer that checks nothing.
 fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> Result<()> {
     let commit = sh(target, "work", script);

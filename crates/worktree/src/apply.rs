@@ -1,5 +1,7 @@
 //! Bringing a child's changes into a working tree: all of them, or none.
 
+use std::path::Path;
+
 use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, ObjectId, Result, words};
 
@@ -18,10 +20,10 @@ struct Merged {
 
 impl Checkout {
     /// Merges the changes from `base` to `commit` with the working tree as it stands, and returns the
-    /// paths that this changed. The index stays as it is.
-    pub fn apply(&self, base: &ObjectId, commit: &ObjectId) -> Result<Vec<String>> {
+    /// paths that this changed. The index stays as it is, and git does not read the folder `secret`.
+    pub fn apply(&self, base: &ObjectId, commit: &ObjectId, secret: &Path) -> Result<Vec<String>> {
         self.check_settled()?;
-        let ours = Staged::new(self.git.clone(), None)?;
+        let ours = Staged::new(self.git.clone(), Some(secret))?;
         let earlier = self.last_applied(&ours.tree, base, commit)?;
         let merged = self.merge(&ours.tree, earlier.as_ref().unwrap_or(base), commit)?;
         if let Some(paths) = &merged.conflicts {
@@ -49,7 +51,7 @@ impl Checkout {
             "--directory",
         ])?;
         in_the_way.retain(|path| {
-            let nests = |a: &str, b: &str| std::path::Path::new(a).starts_with(b);
+            let nests = |a: &str, b: &str| Path::new(a).starts_with(b);
             let blocks = |other: &String| match other.ends_with('/') && nests(path, other) {
                 true => self.top().join(path).symlink_metadata().is_ok(),
                 false => nests(path, other) || nests(other, path),

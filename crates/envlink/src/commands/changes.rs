@@ -1,10 +1,12 @@
 //! `diff` and `apply`. Git runs in this process, as whoever typed the command.
 
 use std::io::{IsTerminal, stdout};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use envlink_api::{Changes, WaitTasks};
 use envlink_client::Client;
+use envlink_platform::{Home, real_path};
 use envlink_policy::{Error, Result, words};
 use envlink_worktree::Checkout;
 use serde_json::json;
@@ -14,6 +16,8 @@ use crate::output::{self, Exit, Output};
 #[derive(Debug, clap::Args)]
 pub(crate) struct Of {
     id: String,
+    #[arg(from_global)]
+    home: Option<PathBuf>,
 }
 
 impl Of {
@@ -32,8 +36,12 @@ impl Of {
     }
 
     pub(crate) async fn apply(self, client: &Client, output: Output) -> Result<Exit> {
+        let home = self.home.as_deref().map_or_else(Home::usual, Home::at);
         let (changes, checkout) = self.find(client).await?;
-        let files = checkout.apply(&changes.base_commit, &changes.commit)?;
+        let secret = home
+            .and_then(|home| real_path(home.path()))
+            .map_err(|cause| Error::invalid(format!("cannot find the node's home: {cause}")))?;
+        let files = checkout.apply(&changes.base_commit, &changes.commit, &secret)?;
         output.result(&json!({ "changes": changes, "applied": files }), |_| match files.len() {
             0 => "The working tree has all of these changes already.".to_owned(),
             _ => format!("Changed in {}:\n  {}", checkout.top().display(), files.join("\n  ")),
