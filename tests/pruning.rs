@@ -116,3 +116,12 @@ fn the_audit_log_has_a_rule_of_its_own() {
     eventually(|| machine.json("audit"), |audit| list(&audit["entries"]).is_empty());
     until_only(&machine, "threads", &["true"]);
 }
+
+#[test]
+fn a_stale_upload_goes_though_its_machine_never_calls_again() {
+    let machine = Machine::with_config("box", "keep_history = 'forever'\nkeep_audit = '1s'");
+    let folder = format!("home/state/staging/{}", "ab".repeat(32));
+    machine.write(&format!("{folder}/fresh"), "");
+    sh(&machine, &folder, "touch -t 200001010000 stale");
+    eventually(|| sh(&machine, &folder, "ls"), |left| left == "fresh\n");
+}

@@ -10,10 +10,10 @@ use envlink_store::Cursor;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::attachments::blocking;
-use crate::code;
+use crate::disk::blocking;
 use crate::node::Node;
 use crate::step::Step;
+use crate::{code, staging};
 
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 /// A laptop that is restarted every hour is still pruned, and no start has to wait for it.
@@ -48,12 +48,13 @@ impl TryFrom<String> for Retention {
 
 pub(crate) async fn run(node: Node) {
     let (history, audit) = (node.config.keep_history, node.config.keep_audit);
-    let Some(shortest) = history.0.into_iter().chain(audit.0).min() else { return };
+    let shortest = history.0.into_iter().chain(audit.0).min().unwrap_or(LONGEST_PAUSE);
     let mut pause = shortest.min(FIRST_PAUSE);
     loop {
         tokio::time::sleep(pause).await;
         pause = shortest.min(LONGEST_PAUSE);
-        // The store has logged its failure, and what is left waits for the next round.
+        // A failure has been logged, and what is left waits for the next round.
+        let _ = staging::sweep(&node).await;
         if let Some(cutoff) = history.cutoff() {
             let _ = prune_history(&node, cutoff).await;
         }

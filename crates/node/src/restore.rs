@@ -15,7 +15,7 @@ use envlink_policy::{Result, ThreadId};
 use envlink_store::Action;
 use jiff::Timestamp;
 
-use crate::attachments::disk_failure;
+use crate::disk::disk_failure;
 use crate::node::Node;
 use crate::step::{About, Effect, Step};
 use crate::threads;

@@ -56,6 +56,10 @@ impl Home {
         self.state().join("store.db")
     }
 
+    pub fn staging(&self) -> PathBuf {
+        self.state().join("staging")
+    }
+
     pub fn run(&self) -> PathBuf {
         self.0.join("run")
     }

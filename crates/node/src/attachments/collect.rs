@@ -9,9 +9,10 @@ use envlink_policy::text::quoted;
 use envlink_policy::{Actor, Code, Error, Result, limits};
 use tempfile::TempPath;
 
-use super::{blocking, disk_failure, stage, staged};
 use crate::credentials::Asker;
+use crate::disk::{blocking, disk_failure};
 use crate::node::Node;
+use crate::staging::{stage, staged};
 
 /// Files that a caller may attach: each as it was typed, and where it really is.
 #[derive(Default)]

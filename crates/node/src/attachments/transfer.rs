@@ -10,10 +10,11 @@ use envlink_mesh::crypto::measure;
 use envlink_platform::private;
 use envlink_policy::{Error, Result, limits};
 
-use super::{blocking, disk_failure, make_room, staged, staging};
 use crate::credentials::Credentials;
+use crate::disk::{blocking, disk_failure};
 use crate::links::Remote;
 use crate::node::Node;
+use crate::staging::{folder_of, make_room, staged};
 
 const PIECE: u64 = 1 << 20;
 /// The files that one peer may have waiting here. An order follows its files at once, so only those of
@@ -62,7 +63,7 @@ pub(crate) async fn receive(node: &Node, who: &Credentials, request: Upload) -> 
         Ok(guest.peer.environment_id.clone())
     });
     let peer = peer.await?;
-    let (folder, path) = (staging(node, &peer), staged(node, &peer, &request.attachment));
+    let (folder, path) = (folder_of(node, &peer), staged(node, &peer, &request.attachment));
     blocking(move || match store_piece(&folder, &path, &request).map_err(disk_failure)? {
         Some(stored) => Ok(Uploaded { stored }),
         None => {

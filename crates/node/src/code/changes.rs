@@ -12,8 +12,8 @@ use futures::Stream;
 use tokio::io::AsyncReadExt;
 
 use super::{no_worktree, worktrees};
-use crate::attachments::{self, disk_failure};
 use crate::credentials::Credentials;
+use crate::disk::{disk_failure, temporary_file};
 use crate::lookup;
 use crate::node::Node;
 use crate::step::Step;
@@ -48,7 +48,7 @@ pub(super) fn pieces(
     try_stream! {
         let (_, site) = site_of(&node, holder.clone(), task).await?;
         let turn = node.git.of(holder.as_ref(), Some(&site.top)).await;
-        let mut pack = attachments::temporary_file(&node)?;
+        let mut pack = temporary_file(&node)?;
         let (Harvest { commit, nested }, pack) = turn.run(move || {
             let worktree = Worktree::at(&site);
             let harvest = worktree.harvest()?;

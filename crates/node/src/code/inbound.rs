@@ -10,14 +10,15 @@ use envlink_policy::{Actor, Code, EnvironmentId, Error, ProjectName, Result, lim
 use envlink_store::Project;
 use envlink_worktree::{Checkout, Likeness, Mirror};
 use jiff::Timestamp;
+use tempfile::TempPath;
 
 use super::no_worktree;
-use crate::attachments;
 use crate::credentials::{Asker, Credentials};
+use crate::disk::disk_failure;
 use crate::node::Node;
 use crate::owner::projects;
-use crate::pruning;
 use crate::step::Step;
+use crate::{pruning, staging};
 
 /// A file in each mirror, written when code is on its way for a thread that does not exist yet.
 const LAST_OFFER: &str = "last-offer";
@@ -50,7 +51,7 @@ pub(crate) async fn offer(
         };
         let (last_offer, mirror) = (mirror.join(LAST_OFFER), Mirror::at(&mirror));
         mirror.prepare(seed.as_ref(), &source.root)?;
-        std::fs::write(last_offer, "\n").map_err(attachments::disk_failure)?;
+        std::fs::write(last_offer, "\n").map_err(disk_failure)?;
         mirror.known(&commits)
     });
     Ok(CodeOffered { project: name, known: known.await?, differs: false })
@@ -64,18 +65,16 @@ pub(crate) async fn import(
     let base = brief.base().cloned();
     let (from, mirror, _) = node.act(who, move |step, asker| gate(step, asker, &brief)).await?;
     let base = base.ok_or_else(no_worktree)?;
-    let path = pack.map(|pack| attachments::staged(node, &from, &pack));
+    let path = pack.map(|pack| staging::staged(node, &from, &pack));
     let turn = node.git.of(Some(who), Some(&mirror)).await;
     turn.run(move || {
+        let path = path.map(TempPath::try_from_path).transpose().map_err(disk_failure)?;
         let pack = path
             .as_ref()
             .map(File::open)
             .transpose()
             .map_err(|_| Error::invalid("the code has not arrived whole"))?;
-        let imported = Mirror::at(&mirror).import(pack, &base);
-        // One that stays is cleared out when it is stale.
-        let _ = path.map(std::fs::remove_file);
-        imported.map(|()| Acknowledged {})
+        Mirror::at(&mirror).import(pack, &base).map(|()| Acknowledged {})
     })
     .await
 }

@@ -13,7 +13,7 @@ use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
 use super::changes;
-use crate::attachments::{self, disk_failure};
+use crate::disk::{disk_failure, temporary_file};
 use crate::links::Remote;
 use crate::lookup;
 use crate::node::Node;
@@ -93,7 +93,7 @@ async fn fetch(
         Some(remote) => remote.stream(FetchChanges { task_id: id.clone() }).await?,
         None => changes::pieces(node.clone(), None, id.clone()).boxed(),
     };
-    let (mut pack, mut size) = (tokio::fs::File::from_std(attachments::temporary_file(node)?), 0);
+    let (mut pack, mut size) = (tokio::fs::File::from_std(temporary_file(node)?), 0);
     let mut heading = None;
     while let Some(piece) = pieces.next().await.transpose()? {
         size += piece.bytes.len();

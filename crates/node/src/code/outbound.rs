@@ -10,10 +10,12 @@ use envlink_worktree::Checkout;
 use tempfile::TempPath;
 
 use super::inbound;
-use crate::attachments::{self, blocking};
+use crate::attachments::transfer;
 use crate::credentials::Credentials;
+use crate::disk::blocking;
 use crate::links::Remote;
 use crate::node::Node;
+use crate::staging::stage;
 
 /// How long git may take over a large repository on the other machine.
 pub(super) const GIT_PATIENCE: Duration = Duration::from_mins(15);
@@ -81,7 +83,7 @@ async fn import(
     if let Some((pack, path)) = pack.as_mut().zip(path) {
         // After an outage the same pack is made again, and by this name its upload goes on.
         pack.id = pack.sha256.parse()?;
-        attachments::transfer::send_file(remote, pack, &path, true).await?;
+        transfer::send_file(remote, pack, &path, true).await?;
     }
     remote.call(ImportCode { brief, pack }, GIT_PATIENCE).await
 }
@@ -95,7 +97,7 @@ async fn pack(
 ) -> Result<(Attachment, TempPath)> {
     let node = node.clone();
     let fill = move |file: &mut _| checkout.pack(&base, &known, file);
-    let (pack, path) = blocking(move || attachments::stage(&node, "pack".into(), fill)).await?;
+    let (pack, path) = blocking(move || stage(&node, "pack".into(), fill)).await?;
     tracing::info!(bytes = pack.size, "packed the code for a task");
     Ok((pack, path))
 }

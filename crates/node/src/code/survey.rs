@@ -6,8 +6,8 @@ use envlink_lifecycle::{Brief, Isolation, Source};
 use envlink_policy::{Actor, Relation, Result};
 use envlink_worktree::Checkout;
 
-use crate::attachments::blocking;
 use crate::credentials::Asker;
+use crate::disk::blocking;
 use crate::lookup::Route;
 use crate::node::Node;
 use crate::owner::projects;

@@ -8,8 +8,8 @@ use envlink_policy::{EnvironmentId, Result};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::attachments::blocking;
 use crate::credentials::Credentials;
+use crate::disk::blocking;
 
 /// How much git one peer can have at work here, however many calls it makes.
 const PER_PEER: usize = 4;

@@ -6,10 +6,11 @@ use envlink_lifecycle::{Feature, Order, Work};
 use envlink_policy::{Class, Result};
 
 use super::Remote;
-use crate::attachments::{staged, transfer};
+use crate::attachments::transfer;
 use crate::code::outbound::{self, Destination};
 use crate::node::Node;
 use crate::signals::Topic;
+use crate::staging::staged;
 use crate::tasks::outbox;
 
 pub(super) async fn run(node: &Node, remote: &Remote, features: &[Feature]) -> Result<Infallible> {

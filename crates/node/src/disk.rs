@@ -1,0 +1,24 @@
+//! Work on the disk of the node's home, outside the store.
+
+use std::{fs, io};
+
+use envlink_policy::{Code, Error, Result};
+
+use crate::node::Node;
+
+/// Disk work, off the runtime's threads.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| disk_failure(cause.into()))?
+}
+
+/// A file with no name, on the home's disk: the system's temporary folder may be in memory.
+pub(crate) fn temporary_file(node: &Node) -> Result<fs::File> {
+    tempfile::tempfile_in(node.home.state()).map_err(disk_failure)
+}
+
+pub(crate) fn disk_failure(cause: io::Error) -> Error {
+    Error::new(Code::OrchestrationError, format!("a file could not be stored: {}", cause.kind()))
+        .help("check the disk of the node's home")
+}
