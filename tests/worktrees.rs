@@ -124,6 +124,15 @@ fn changes_return_after_a_failure_a_stop_and_a_crash() {
 }
 
 #[test]
+fn a_repository_that_a_child_makes_stays_behind_and_its_other_changes_return() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let script = "git init -q unborn; touch unborn/file made; rm gone; git init -q gone";
+    let task = delegate(&laptop, ACROSS, script);
+    assert_has!(task, { "status": "completed", "changes": { "files": ["gone", "made"] } });
+    assert_says!(task.to_string(), "is a repository of its own");
+}
+
+#[test]
 fn a_follow_up_moves_the_branch_on_unless_a_person_has_taken_it() {
     let (laptop, _target) = with_clones("--access full-access");
     let first = delegate(&laptop, ACROSS, "echo one > text");
@@ -384,6 +393,7 @@ fn a_tree_that_cannot_travel_whole_is_refused_with_the_cause_before_anything_sta
         ),
         ("git commit -qm second --allow-empty; git rev-parse HEAD > .git/shallow", "shallow clone"),
         ("git clone -q . inner", "\"inner\" is a submodule or a nested repository"),
+        ("git init -q unborn", "\"unborn\" is a submodule or a nested repository"),
         ("echo 'text filter=lfs' > .gitattributes", "\"text\" is in Git LFS"),
     ] {
         sh(&laptop, "", "rm -rf work; mkdir work");
@@ -397,7 +407,7 @@ fn a_tree_that_cannot_travel_whole_is_refused_with_the_cause_before_anything_sta
         }
         laptop.ok(&format!("run {ON_BOX} true"));
     }
-    assert_eq!(each(&target.json("threads")["threads"], "projectId"), ["app"; 6]);
+    assert_eq!(each(&target.json("threads")["threads"], "projectId"), ["app"; 7]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Recording a working tree as it stands, through an index of our own.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
@@ -19,6 +20,8 @@ const KEPT: usize = 64;
 pub(crate) struct Staged {
     pub(crate) git: Git,
     pub(crate) tree: ObjectId,
+    /// The first untracked repository in the working tree. None of them is staged.
+    left_out: Option<String>,
     _folder: TempDir,
 }
 
@@ -135,15 +138,34 @@ impl Staged {
         let inside = inside.filter(|path| {
             !git.succeeds(&["check-ignore", "--quiet", "--", path]).unwrap_or(false)
         });
-        let excluded = inside.map(|path| format!(":(exclude,literal){path}"));
-        git.bytes(&[&["add", "--all", "--", "."], excluded.as_deref().as_slice()].concat())?;
-        Ok(Self { tree: git.text(&["write-tree"])?.parse()?, git, _folder: folder })
+        let mut excluded = Vec::from_iter(inside.as_deref().map(exclusion));
+
+        // Only `--killed` lists a repository that has taken the place of a file.
+        let list = ["ls-files", "-z", "--others", "--modified", "--killed", "--exclude-standard"];
+        let pending = BTreeSet::from_iter(git.paths(&over_all_but(&list, &excluded))?);
+        // These are repositories. Git would add a bare commit id, and gives up on one that has none.
+        let repositories = || pending.iter().filter(|path| path.ends_with('/'));
+        excluded.extend(repositories().map(|path| exclusion(path)));
+        let left_out = repositories().next().map(|path| path.trim_end_matches('/').to_owned());
+
+        git.bytes(&over_all_but(&["add", "--all"], &excluded))?;
+        Ok(Self { tree: git.text(&["write-tree"])?.parse()?, git, left_out, _folder: folder })
     }
 
-    /// A folder of which git would record only a commit id.
+    /// A folder whose files are not in the tree, because it is a repository of its own.
     pub(crate) fn nested_repository(&self) -> Result<Option<String>> {
         let entries = self.git.paths(&["ls-files", "--stage", "-z"])?;
         let link = entries.iter().find(|entry| entry.starts_with("160000 "));
-        Ok(link.and_then(|entry| Some(entry.split_once('\t')?.1.to_owned())))
+        let tracked = link.and_then(|entry| Some(entry.split_once('\t')?.1.to_owned()));
+        Ok(tracked.or_else(|| self.left_out.clone()))
     }
+}
+
+fn exclusion(path: &str) -> String {
+    format!(":(exclude,literal){path}")
+}
+
+/// The arguments that have `command` work on the whole tree but for what is `excluded`.
+fn over_all_but<'a>(command: &[&'a str], excluded: &'a [String]) -> Vec<&'a str> {
+    command.iter().copied().chain(["--", "."]).chain(excluded.iter().map(String::as_str)).collect()
 }

@@ -28,7 +28,7 @@ pub struct Worktree {
 /// The child's work so far, as a commit that descends from the base and from every earlier harvest.
 pub struct Harvest {
     pub commit: ObjectId,
-    /// A repository that the child made inside, of which only a commit id is recorded.
+    /// A repository that the child made inside, whose files are not recorded.
     pub nested: Option<String>,
 }
 
