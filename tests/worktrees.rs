@@ -411,6 +411,18 @@ fn a_tree_that_cannot_travel_whole_is_refused_with_the_cause_before_anything_sta
 }
 
 #[test]
+fn a_tree_over_the_limit_is_neither_stored_nor_copied_and_a_shared_folder_still_works() {
+    let (laptop, _target) = with_clones("--access full-access");
+    // It is sparse, and takes no room.
+    std::fs::File::create(laptop.path("work/huge")).unwrap().set_len(17 << 30).unwrap();
+    let objects = sh(&laptop, "work", "git count-objects");
+    assert_says!(laptop.fails(3, &format!("run {ACROSS} true"))["message"], "16 GiB");
+    let task = laptop.json(&format!("run {ACROSS} --shared true"));
+    assert_says!(task["note"], "differs from your working tree");
+    assert_eq!(sh(&laptop, "work", "git count-objects"), objects);
+}
+
+#[test]
 fn a_machine_without_git_says_so() {
     let (laptop, mut target) = with_clones("--access full-access");
     target.shut_down();

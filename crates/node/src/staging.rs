@@ -22,6 +22,10 @@ pub(crate) fn folder_of(node: &Node, machine: &EnvironmentId) -> PathBuf {
     node.home.staging().join(machine.as_str())
 }
 
+pub(crate) fn own_folder(node: &Node) -> PathBuf {
+    folder_of(node, &node.host.environment_id)
+}
+
 pub(crate) fn staged(node: &Node, machine: &EnvironmentId, attachment: &Attachment) -> PathBuf {
     folder_of(node, machine).join(attachment.id.as_str())
 }
@@ -32,7 +36,7 @@ pub(crate) fn stage(
     name: String,
     fill: impl FnOnce(&mut fs::File) -> Result<()>,
 ) -> Result<(Attachment, TempPath)> {
-    let (folder, id) = (folder_of(node, &node.host.environment_id), AttachmentId::from(random()?));
+    let (folder, id) = (own_folder(node), AttachmentId::from(random()?));
     make_room(&folder, usize::MAX, u64::MAX).map_err(disk_failure)?;
     let path = TempPath::try_from_path(folder.join(id.as_str())).map_err(disk_failure)?;
     let mut file = private::file(&path).map_err(disk_failure)?;
@@ -77,8 +81,8 @@ pub(crate) fn make_room(folder: &Path, count: usize, bytes: u64) -> io::Result<(
     for (rank, (age, size, path)) in files.into_iter().enumerate() {
         total += size;
         if rank >= count || total > bytes || age > STALE {
-            // Another call may have removed it first.
-            let _ = fs::remove_file(path);
+            // Another call may have removed it first. A folder is one that git was cut off in.
+            let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
         }
     }
     Ok(())

@@ -23,7 +23,7 @@ impl Checkout {
     /// paths that this changed. The index stays as it is, and git does not read the folder `secret`.
     pub fn apply(&self, base: &ObjectId, commit: &ObjectId, secret: &Path) -> Result<Vec<String>> {
         self.check_settled()?;
-        let ours = Staged::new(self.git.clone(), Some(secret))?;
+        let ours = Staged::new(self.git.clone(), Some(secret), None)?;
         let earlier = self.last_applied(&ours.tree, base, commit)?;
         let merged = self.merge(&ours.tree, earlier.as_ref().unwrap_or(base), commit)?;
         if let Some(paths) = &merged.conflicts {

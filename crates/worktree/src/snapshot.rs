@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
+use envlink_policy::limits::{Bound, TREE_MIB};
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, ObjectId, Result};
 use tempfile::TempDir;
@@ -32,7 +33,7 @@ impl Checkout {
     pub fn snapshot(&self, secret: &Path) -> Result<ObjectId> {
         let head = self.head()?;
         self.check_whole()?;
-        let staged = Staged::new(self.git.clone(), Some(secret))?;
+        let staged = Staged::new(self.git.clone(), Some(secret), Some(TREE_MIB))?;
         if let Some(path) = staged.nested_repository()? {
             return Err(Error::invalid(format!(
                 "{} is a submodule or a nested repository, which cannot travel with a task",
@@ -60,11 +61,15 @@ impl Checkout {
     }
 
     /// The id that the working tree would have, found without writing to the repository.
-    pub fn tree_id(&self, secret: &Path) -> Result<ObjectId> {
-        let objects = tempfile::tempdir().map_err(disk)?;
+    ///
+    /// Git's copies go in `scratch` meanwhile: the system's temporary folder may be in memory.
+    pub fn tree_id(&self, secret: &Path, scratch: &Path) -> Result<ObjectId> {
+        envlink_platform::private::folder(scratch).map_err(disk)?;
+        let objects = tempfile::tempdir_in(scratch).map_err(disk)?;
         let git =
             self.git.clone().with("GIT_ALTERNATE_OBJECT_DIRECTORIES", self.git.path_of("objects")?);
-        Ok(Staged::new(git.with("GIT_OBJECT_DIRECTORY", objects.path()), Some(secret))?.tree)
+        let git = git.with("GIT_OBJECT_DIRECTORY", objects.path());
+        Ok(Staged::new(git, Some(secret), Some(TREE_MIB))?.tree)
     }
 
     /// Newest first.
@@ -115,7 +120,8 @@ impl Checkout {
 }
 
 impl Staged {
-    pub(crate) fn new(git: Git, secret: Option<&Path>) -> Result<Self> {
+    /// `mebibytes` bounds the new and changed files, of which git makes a copy.
+    pub(crate) fn new(git: Git, secret: Option<&Path>, mebibytes: Option<Bound>) -> Result<Self> {
         let (folder, real) = (tempfile::tempdir().map_err(disk)?, git.path_of("index")?);
         let index = folder.path().join("index");
         // A copy spares hashing every file. Git goes by its age in deciding which files to look into.
@@ -143,6 +149,11 @@ impl Staged {
         // Only `--killed` lists a repository that has taken the place of a file.
         let list = ["ls-files", "-z", "--others", "--modified", "--killed", "--exclude-standard"];
         let pending = BTreeSet::from_iter(git.paths(&over_all_but(&list, &excluded))?);
+        if let Some(bound) = mebibytes {
+            let files = pending.iter().flat_map(|path| git.folder.join(path).symlink_metadata());
+            let bytes = files.map(|file| file.len()).fold(0, u64::saturating_add);
+            bound.check((bytes >> 20).try_into().unwrap_or(usize::MAX))?;
+        }
         // These are repositories. Git would add a bare commit id, and gives up on one that has none.
         let repositories = || pending.iter().filter(|path| path.ends_with('/'));
         excluded.extend(repositories().map(|path| exclusion(path)));

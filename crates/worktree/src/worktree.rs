@@ -125,7 +125,7 @@ impl Worktree {
     pub fn harvest(&self) -> Result<Harvest> {
         self.open()?;
         let git = &self.checkout.git;
-        let staged = Staged::new(git.clone(), None)?;
+        let staged = Staged::new(git.clone(), None, None)?;
         let last = git.find(HARVESTED)?.unwrap_or_else(|| self.base.clone());
         let head = git.find("HEAD^{commit}")?.unwrap_or_else(|| last.clone());
         let parents = match (git.is_ancestor(&last, &head)?, git.is_ancestor(&head, &last)?) {

@@ -34,9 +34,11 @@ pub(crate) async fn offer(
     let name = project.as_ref().map(|project| project.name.clone());
 
     if brief.base().is_none() {
-        let secret = node.home.path().to_owned();
+        let (secret, scratch) = (node.home.path().to_owned(), staging::own_folder(node));
         let compare = move || {
-            project.map(|project| Checkout::at(&project.folder).tree_id(&secret)).transpose()
+            project
+                .map(|project| Checkout::at(&project.folder).tree_id(&secret, &scratch))
+                .transpose()
         };
         let tree = node.git.of(Some(who), None).await.run(compare).await;
         let differs = tree.is_ok_and(|tree| tree.is_some_and(|tree| tree != source.state));

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use envlink_lifecycle::{Brief, Isolation, Source};
-use envlink_policy::{Actor, Relation, Result};
+use envlink_policy::{Actor, Code, Relation, Result};
 use envlink_worktree::Checkout;
 
 use crate::credentials::Asker;
@@ -11,6 +11,7 @@ use crate::disk::blocking;
 use crate::lookup::Route;
 use crate::node::Node;
 use crate::owner::projects;
+use crate::staging;
 use crate::step::Step;
 
 /// A look that git has to take at the caller's repository.
@@ -83,6 +84,7 @@ impl Survey {
         let Self { actor, folder, project, isolation, by_repository } = self;
         let (secret, is_needed) =
             (node.home.path().to_owned(), isolation == Isolation::Worktree || by_repository);
+        let scratch = staging::own_folder(node);
         let described = blocking(move || {
             let checkout = Checkout::holding(&folder)?;
             if isolation == Isolation::Worktree {
@@ -92,7 +94,11 @@ impl Survey {
             let state = match (isolation, purpose) {
                 (Isolation::Worktree, Purpose::Task) => checkout.snapshot(&secret)?,
                 (Isolation::Worktree, Purpose::DryRun) => checkout.head()?,
-                (Isolation::Shared, _) => checkout.tree_id(&secret)?,
+                (Isolation::Shared, _) => match checkout.tree_id(&secret, &scratch) {
+                    // No tree has a commit's id, so one that is too large to compare reads as different.
+                    Err(error) if error.code == Code::LimitExceeded => checkout.head()?,
+                    tree => tree?,
+                },
             };
             let within = folder
                 .strip_prefix(checkout.top())
