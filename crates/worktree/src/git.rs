@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use envlink_policy::text::one_line;
-use envlink_policy::{Error, ObjectId, Result};
+use envlink_policy::{Code, Error, ObjectId, Result};
 
 /// The first version that can merge without a working tree.
 pub const GIT_TO_APPLY: (u32, u32) = (2, 38);
@@ -212,5 +212,5 @@ pub(crate) fn checked(args: &[&str], output: Output) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn disk(cause: io::Error) -> Error {
-    Error::invalid(format!("the code could not be read or written: {cause}"))
+    Error::new(Code::OrchestrationError, format!("the code could not be read or written: {cause}"))
 }
