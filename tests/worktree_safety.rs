@@ -7,6 +7,7 @@ use envlink_policy::Result;
 
 use crate::harness::*;
 use crate::peer::{Peer, shell_order};
+use crate::puppet::with_agent;
 use crate::repository::*;
 
 #[test]
@@ -60,6 +61,23 @@ fn agent_configuration_that_arrives_in_a_tree_cannot_widen_a_mode() {
         "evil.js"
     );
     assert!(!target.path("started").exists());
+}
+
+#[test]
+fn instructions_that_arrive_as_a_link_out_of_the_tree_are_refused_and_shared_ones_are_not() {
+    let (laptop, (target, agent)) = (Machine::start("laptop"), with_agent("box", ""));
+    laptop.link_to(&target, "--access approval-required");
+    init(&laptop);
+    clone(&laptop, &target);
+    target.write("app/CLAUDE.md", "the owner's own");
+    target.ok("project add ../app --share CLAUDE.md");
+    let id = laptop.detach("--on box first");
+    agent.turn("first").reply("done");
+    laptop.task_is(&id, "completed");
+
+    target.write("private", "");
+    std::os::unix::fs::symlink(target.path("private"), laptop.path("work/AGENTS.md")).unwrap();
+    assert_says!(laptop.fails(1, "run --on box second")["error"]["message"], "AGENTS.md is a link");
 }
 
 #[test]

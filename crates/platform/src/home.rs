@@ -22,6 +22,9 @@ pub struct Home(PathBuf);
 
 impl Home {
     pub(crate) const LOG: &str = "node.log";
+    /// In a worktree, the list of the links that its owner had put there, each ended by a NUL. No tree
+    /// can bring a file of this name.
+    pub const SHARED_LIST: &str = ".git/envlink-shared";
 
     /// The home at `folder`, which need not exist yet.
     pub fn at(folder: &Path) -> io::Result<Self> {

@@ -42,6 +42,8 @@ pub(crate) struct Folder {
     root: PathBuf,
     home: PathBuf,
     state: PathBuf,
+    /// The top of the worktree that it lies in, whose links another machine may have chosen.
+    worktree: Option<PathBuf>,
     /// The files that the thread was sent.
     attachments: Option<PathBuf>,
 }
@@ -63,8 +65,11 @@ pub(crate) enum Place {
 impl Folder {
     pub(crate) fn new(root: &Path, home: &Home) -> Self {
         let real = |path: &Path| resolve(path).unwrap_or_else(|| path.to_owned());
+        let (root, worktrees) = (real(root), real(&home.worktrees()));
+        let top = root.ancestors().find(|folder| folder.parent() == Some(worktrees.as_path()));
         Self {
-            root: real(root),
+            worktree: top.map(Path::to_path_buf),
+            root,
             home: real(home.path()),
             state: real(&home.state()),
             attachments: None,
@@ -77,12 +82,26 @@ impl Folder {
         Self { attachments, ..Self::new(&turn.folder, home) }
     }
 
-    /// An instruction file that would bring the node's secrets along with `path`.
+    /// An instruction file that would bring along with `path` the node's secrets, or from a worktree
+    /// anything outside it.
     pub(crate) fn leak_near(&self, path: &Path) -> Option<PathBuf> {
         let path = without_dots(&self.root.join(path));
         let files =
             path.ancestors().flat_map(|folder| INSTRUCTIONS.iter().map(|name| folder.join(name)));
-        files.filter(|file| file.is_symlink()).find(|file| self.place(file) == Place::Secret)
+        let mut links = files.filter(|file| file.is_symlink());
+        links.find(|link| self.place(link) == Place::Secret || self.leaves_worktree(link))
+    }
+
+    fn leaves_worktree(&self, link: &Path) -> bool {
+        let (Some(top), Some(folder)) = (&self.worktree, link.parent().and_then(resolve)) else {
+            return false;
+        };
+        // Followed by hand, since a link to a file that did not travel is harmless.
+        let target = link.read_link().ok().and_then(|target| resolve(&folder.join(target)));
+        folder.starts_with(top)
+            && !target.is_some_and(|target| {
+                target.starts_with(top) || shared_instructions(top).contains(&target)
+            })
     }
 
     pub(crate) fn is_root(&self, path: &Path) -> bool {
@@ -135,6 +154,15 @@ impl Folder {
         path.strip_prefix(&self.root).is_ok_and(|within| within.iter().any(is_listed))
             || targets.any(|target| path.starts_with(target))
     }
+}
+
+/// Where the instruction files lead that the owner shares with the worktree at `top`. Whatever else is
+/// shared may be a secret, and is not for a tree to pass off as instructions.
+fn shared_instructions(top: &Path) -> Vec<PathBuf> {
+    let listed = std::fs::read_to_string(top.join(Home::SHARED_LIST)).unwrap_or_default();
+    let links = listed.split_terminator('\0').map(|path| top.join(path));
+    let instructions = links.filter(|link| INSTRUCTIONS.iter().any(|name| link.ends_with(name)));
+    instructions.filter_map(|link| resolve(&link)).collect()
 }
 
 /// `path` with every link followed, though its last parts may not exist yet.
@@ -214,6 +242,46 @@ mod tests {
                 ("/etc/passwd", Outside),
             ],
         );
+    }
+
+    #[test]
+    fn a_worktrees_instructions_lead_out_of_it_only_where_its_owner_shares_them() {
+        for (target, leaks) in [
+            ("../README.md", false),
+            ("../absent", false),
+            ("../CLAUDE.md", false),
+            ("../.env", true),
+            ("../../../../app/.env", true),
+            ("../../../config.toml", true),
+            ("../../another/absent", true),
+            ("../dangling", true),
+        ] {
+            let machine = TempDir::new().unwrap();
+            let at = |name: &str| machine.path().join(name);
+            let top = at("node/worktrees/one");
+            for folder in [at("app"), top.join(".git"), top.join("part")] {
+                fs::create_dir_all(folder).unwrap();
+            }
+            for file in ["app/CLAUDE.md", "app/.env", "node/config.toml"] {
+                fs::write(at(file), "").unwrap();
+            }
+            fs::write(top.join("README.md"), "").unwrap();
+            fs::write(top.join(Home::SHARED_LIST), "CLAUDE.md\0.env\0").unwrap();
+            for name in ["CLAUDE.md", ".env"] {
+                symlink(at("app").join(name), top.join(name)).unwrap();
+            }
+            symlink(at("absent"), top.join("dangling")).unwrap();
+            symlink(target, top.join("part/AGENTS.md")).unwrap();
+            symlink("../elsewhere", at("app/AGENTS.md")).unwrap();
+
+            let home = Home::at(&at("node")).unwrap();
+            let leak = |root: &Path, path: &str| {
+                Folder::new(root, &home).leak_near(Path::new(path)).is_some()
+            };
+            assert_eq!(leak(&top, "part/file"), leaks, "{target}");
+            assert_eq!(leak(&top.join("part"), "file"), leaks, "{target}");
+            assert!(!leak(&top, "file") && !leak(&at("app"), "file"), "{target}");
+        }
     }
 
     #[test]

@@ -135,7 +135,10 @@ impl Provider {
             return Ok(());
         }
         if let Some(file) = Folder::new(path, &self.home).leak_near(path) {
-            let message = format!("{} is a link to the node's own secrets", file.display());
+            let message = format!(
+                "{} is a link to a file that the agent may not read unasked",
+                file.display()
+            );
             return Err(Error::denied(message).help("remove that link"));
         }
         let digests = trust::digests(path, driver.unfenced)?;

@@ -4,8 +4,10 @@
 //! branches, stash or settings reaches nobody else.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use envlink_platform::Home;
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, ObjectId, Result, Worksite};
 
@@ -104,12 +106,8 @@ impl Worktree {
             .iter()
             .map(|part| part.to_string_lossy().chars().flat_map(|c| ['\\', c]).collect::<String>());
         let pattern: String = parts.map(|part| format!("/{part}")).collect();
-        let mut exclude = File::options()
-            .create(true)
-            .append(true)
-            .open(self.checkout.top().join(".git/info/exclude"))
-            .map_err(disk)?;
-        std::io::Write::write_all(&mut exclude, format!("{pattern}\n").as_bytes()).map_err(disk)?;
+        self.append(".git/info/exclude", &format!("{pattern}\n"))?;
+        self.append(Home::SHARED_LIST, &format!("{}\0", path.display()))?;
         envlink_platform::files::symlink(&source, &link).map_err(disk).map(|()| true)
     }
 
@@ -182,6 +180,11 @@ impl Worktree {
         let doomed = tempfile::tempdir_in(top.parent().unwrap_or(top)).map_err(disk)?;
         fs::rename(top, doomed.path().join("old")).and_then(|()| doomed.close()).map_err(disk)?;
         Ok(true)
+    }
+
+    fn append(&self, name: &str, text: &str) -> Result<()> {
+        let file = File::options().create(true).append(true).open(self.checkout.top().join(name));
+        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(disk)
     }
 
     /// The mirror's ref for where it was when it was removed.
