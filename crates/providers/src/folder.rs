@@ -41,7 +41,8 @@ const INSTRUCTIONS: &[&str] =
 pub(crate) struct Folder {
     root: PathBuf,
     home: PathBuf,
-    state: PathBuf,
+    /// The state folder, and the config, which can hold providers' keys.
+    secrets: [PathBuf; 2],
     /// The top of the worktree that it lies in, whose links another machine may have chosen.
     worktree: Option<PathBuf>,
     /// The files that the thread was sent.
@@ -58,7 +59,7 @@ pub(crate) enum Place {
     Configuration,
     /// Also whatever cannot be told.
     Outside,
-    /// Among the node's key, tokens and store.
+    /// Among the node's key, tokens, store and config.
     Secret,
 }
 
@@ -71,7 +72,7 @@ impl Folder {
             worktree: top.map(Path::to_path_buf),
             root,
             home: real(home.path()),
-            state: real(&home.state()),
+            secrets: [real(&home.state()), real(&home.config())],
             attachments: None,
         }
     }
@@ -128,8 +129,8 @@ impl Folder {
         let works_under_home = self.root != self.home && self.root.starts_with(&self.home);
         let is_the_nodes = path.starts_with(&self.home) && !works_under_home;
         // A search of a folder reads everything under it.
-        let leads_to_secrets = self.state.starts_with(path);
-        if path.starts_with(&self.state) {
+        let leads_to_secrets = self.secrets.iter().any(|secret| secret.starts_with(path));
+        if self.secrets.iter().any(|secret| path.starts_with(secret)) {
             Place::Secret
         } else if self.attachments.as_ref().is_some_and(|folder| path.starts_with(folder)) {
             Place::Attached
@@ -299,7 +300,8 @@ mod tests {
             "",
             &[
                 ("node/state/key", Secret),
-                ("node/config.toml", Outside),
+                ("node/config.toml", Secret),
+                ("node/node.log", Outside),
                 (".", Outside),
                 ("work", Inside),
             ],

@@ -7,7 +7,7 @@ use crate::folder::{Folder, Place};
 
 const IN_PLAN: &str = "this thread is in plan mode, so it can read but cannot edit or run anything";
 const FIXED_MODE: &str = "only this machine's owner can change the thread's mode";
-const SECRET: &str = "the node's own key and store are not for editing";
+const SECRET: &str = "the node's own key, store and config are not for editing";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verdict {

@@ -59,10 +59,11 @@ fn launch(site: &Site) -> io::Result<Launch> {
         briefing.extend(["CLAUDE.md", ".claude/CLAUDE.md"].map(|name| instructions(site, name)));
     }
     if site.posture == Posture::Asking {
-        let secrets = format!("Read(/{}/**)", site.provider.home.state().display());
+        let state = format!("Read(/{}/**)", site.provider.home.state().display());
+        let config = format!("Read(/{})", site.provider.home.config().display());
         options["tools"] = [ASKED, UNASKED].concat().into();
         // A subagent in a worktree of its own would make a branch unasked.
-        let denied = [&secrets, "Agent(isolation:*)"];
+        let denied = [state.as_str(), config.as_str(), "Agent(isolation:*)"];
         options["settings"] = json!({
             "permissions": {"ask": ASKED, "deny": denied},
             "sandbox": {"autoAllowBashIfSandboxed": false},
