@@ -169,6 +169,19 @@ fn under_a_bare_path_an_agent_is_found_in_the_users_folders_or_the_error_says_wh
 }
 
 #[test]
+fn a_link_is_not_told_where_an_agent_was_looked_for() {
+    let config =
+        "default_provider = 'mine'\n[providers.mine]\ndriver = 'acp'\ncommand = ['absent']";
+    let (laptop, target) = (Machine::start("laptop"), Machine::with_config("box", config));
+    laptop.link_to(&target, "--access full-access");
+    for flags in ["--provider mine", ""] {
+        let error = laptop.fails(3, &format!("run --on box --project app {flags} hello"));
+        assert_says!(error["message"], "the provider \"mine\" is not installed");
+        assert!(!error.to_string().contains("/usr/bin"), "{error}");
+    }
+}
+
+#[test]
 fn a_mode_that_the_owner_sets_binds_the_turn_under_way() {
     let (machine, agent) = with_agent("box", "max_runtime_mode = 'auto'");
     let id = machine.detach("--mode auto work");

@@ -23,7 +23,7 @@ mod worker;
 use envlink_lifecycle::{Effect, Thread};
 use envlink_policy::{Error, Result, ThreadId};
 pub(crate) use messages::RefusedSend;
-pub(crate) use provider::named_provider;
+pub(crate) use provider::{check_installed, named_provider};
 pub(crate) use settle::{admit_runs, settle};
 pub(crate) use start::{admissible, check_tree};
 pub(crate) use stop::{enforce, interrupt_all, recover};

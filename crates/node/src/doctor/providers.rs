@@ -11,6 +11,7 @@ use envlink_providers::{Catalog, Provider, ToolServer};
 use tokio::sync::Semaphore;
 
 use crate::node::Node;
+use crate::threads::check_installed;
 use crate::{Config, HOME_VARIABLE};
 
 const CHECK: &str = "provider";
@@ -34,7 +35,7 @@ pub(super) fn installed(config: &Config, home: &Home) -> Vec<Finding> {
     let findings = catalog.iter().map(|provider| {
         let finding = match provider.check_available() {
             Ok(()) => offers("is installed", &provider.offer(false)),
-            Err(error) => absent(config, provider, error, true),
+            Err(error) => absent(config, provider, error),
         };
         finding.about(provider.id())
     });
@@ -48,9 +49,9 @@ async fn in_turn(
     turns: &Semaphore,
 ) -> Finding {
     let _turn = turns.acquire().await;
-    let finding = match provider.check_available() {
+    let finding = match check_installed(provider, actor) {
         Ok(()) => examine(node, actor, provider).await,
-        Err(error) => absent(&node.config, provider, error, matches!(actor, Actor::Owner)),
+        Err(error) => absent(&node.config, provider, error),
     };
     finding.about(provider.id())
 }
@@ -94,14 +95,10 @@ fn failed_trial(mut error: Error) -> Finding {
 }
 
 /// Nobody has all five agents. One is missed only if the config names it, or half of it is there.
-fn absent(config: &Config, provider: &Provider, mut error: Error, is_owner: bool) -> Finding {
+fn absent(config: &Config, provider: &Provider, error: Error) -> Finding {
     let id = provider.id();
     let is_named =
         config.providers.contains_key(id) || config.default_provider.as_ref() == Some(id);
-    if !is_owner {
-        // Where an agent was looked for is the owner's business.
-        error.message = format!("the provider \"{id}\" is not installed");
-    }
     let (code, help) = (error.code.as_str(), error.help.unwrap_or_default());
     if is_named {
         Finding::problem(CHECK, code, error.message, help)

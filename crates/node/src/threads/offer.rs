@@ -48,8 +48,8 @@ pub(crate) fn capabilities(step: &Step<'_>, asker: &Asker) -> Result<Capabilitie
 
 pub(crate) fn providers(step: &Step<'_>, actor: &Actor) -> Vec<Provider> {
     let describe = |provider: &std::sync::Arc<envlink_providers::Provider>| {
-        let (offer, error) =
-            (provider.offer(actor.guest().is_some()), provider.check_available().err());
+        let offer = provider.offer(actor.guest().is_some());
+        let error = provider::check_installed(provider, actor).err();
         Provider {
             provider_instance_id: offer.provider,
             driver: provider.driver().to_owned(),
@@ -57,7 +57,7 @@ pub(crate) fn providers(step: &Step<'_>, actor: &Actor) -> Vec<Provider> {
             plan: offer.plan,
             models: provider.models(),
             available: error.is_none(),
-            // Where an agent was looked for is the owner's business, and long.
+            // To anyone else it would say no more than `available` does.
             error: error.filter(|_| matches!(actor, Actor::Owner)),
         }
     };

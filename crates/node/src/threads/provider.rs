@@ -14,7 +14,7 @@ use crate::step::Step;
 pub(super) fn choose(step: &Step<'_>, actor: &Actor, brief: &Brief) -> Result<Arc<Provider>> {
     if let Some(name) = &brief.provider {
         let provider = named_provider(step, actor, name)?;
-        return provider.check_available().map(|()| provider);
+        return check_installed(&provider, actor).map(|()| provider);
     }
     let default = step.node.config.default_provider.as_ref();
     let agents = seen(step, actor).filter(|provider| !provider.id().is_shell());
@@ -31,7 +31,18 @@ pub(super) fn choose(step: &Step<'_>, actor: &Actor, brief: &Brief) -> Result<Ar
         Error::new(Code::ProviderUnavailable, "no coding agent is installed and open to you")
             .help("to run a command, name the provider shell; `envlink status` on that machine says how to install an agent")
     })?;
-    chosen.check_available().map(|()| Arc::clone(chosen))
+    check_installed(chosen, actor).map(|()| Arc::clone(chosen))
+}
+
+/// Refuses a provider that is not installed. Where it was looked for is the owner's business alone.
+pub(crate) fn check_installed(provider: &Provider, actor: &Actor) -> Result<()> {
+    provider.check_available().map_err(|error| match actor {
+        Actor::Owner => error,
+        _ => Error {
+            message: format!("the provider \"{}\" is not installed", provider.id()),
+            ..error
+        },
+    })
 }
 
 /// The provider of this name, installed or not, if `actor` may use it.
