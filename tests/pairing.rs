@@ -156,6 +156,17 @@ fn labels_are_this_machines_own_and_unique() {
 }
 
 #[test]
+fn no_peer_gets_this_machines_own_label() {
+    let (here, there) = (Machine::start("box"), Machine::start("box"));
+    let invite = there.invite("--access full-access");
+    assert_says!(here.fails(2, &format!("link {invite} --as BOX"))["message"], "itself goes by");
+    assert_has!(here.json(&format!("link {invite}")), { "label": "box-2" });
+    assert_has!(there.json("links")["grants"], [{ "label": "box-2" }]);
+    let task = here.json("run --on box --provider shell --mode full-access true");
+    assert_has!(task, { "remoteChild": null });
+}
+
+#[test]
 fn the_demo_tells_the_whole_story_and_cleans_up() {
     let mut machine = Machine::new("any");
     machine.env.push(("TMPDIR".into(), machine.path("app").display().to_string()));

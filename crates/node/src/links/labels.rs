@@ -25,7 +25,8 @@ pub(super) fn adopt(step: &Step<'_>, id: &EnvironmentId, suggested: &Label) -> R
         );
         text.len() >= SHORTEST_ID && ids.any(|id| id.as_str().starts_with(&text))
     };
-    let is_free = |label: &Label| holder(&peers, label).is_none() && !shadows(label);
+    let is_free =
+        |label: &Label| holder(&peers, label).is_none() && !is_own(step, label) && !shadows(label);
     let mut candidates =
         once(suggested.clone()).chain((2..).map(|number| suggested.numbered(number)));
     let label = candidates.find(is_free).unwrap_or_else(|| suggested.clone());
@@ -41,6 +42,13 @@ pub(super) fn assign(step: &Step<'_>, id: &EnvironmentId, label: Label) -> Resul
 }
 
 pub(super) fn check_free(step: &Step<'_>, id: &EnvironmentId, label: &Label) -> Result<()> {
+    if is_own(step, label) {
+        return Err(Error::invalid(format!(
+            "this machine itself goes by \"{}\"",
+            step.node.host.label
+        ))
+        .help("choose another label with --as"));
+    }
     match holder(&step.tx.peers.all()?, label) {
         Some(other) if other.environment_id != *id => {
             Err(Error::invalid(format!("another machine already goes by \"{}\" here", other.label))
@@ -48,6 +56,11 @@ pub(super) fn check_free(step: &Step<'_>, id: &EnvironmentId, label: &Label) -> 
         }
         _ => Ok(()),
     }
+}
+
+/// A link wins over this machine when a label is typed, so it would draw the tasks meant for here.
+fn is_own(step: &Step<'_>, label: &Label) -> bool {
+    step.node.host.label.as_str().eq_ignore_ascii_case(label.as_str())
 }
 
 fn holder<'a>(peers: &'a [PeerRef], label: &Label) -> Option<&'a PeerRef> {
