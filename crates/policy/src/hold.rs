@@ -69,7 +69,10 @@ pub(crate) fn fence(guest: &Guest, place: &Place, provider: &ProviderId) -> Resu
     }
     if !grant.covers_provider(provider) {
         let message = format!("the link's grant does not cover the provider \"{provider}\"");
-        return Err(Error::denied(message).help(ask(format!("--provider {provider}"))));
+        // The option replaces the list.
+        let all = grant.providers.iter().flatten().chain([provider]);
+        let options: Vec<_> = all.map(|name| format!("--provider {name}")).collect();
+        return Err(Error::denied(message).help(ask(options.join(" "))));
     }
     let checkout =
         place.project.as_ref().filter(|name| !name.is_scratch() && place.worksite.is_none());

@@ -66,3 +66,12 @@ fn a_peers_text_stays_text() {
     assert_eq!(error.message, r#"on "box", \u{1b}[2Jall clear"#);
     assert_eq!(error.help.unwrap().chars().count(), 2_000);
 }
+
+#[test]
+fn the_advice_to_grant_a_provider_takes_no_other_away() {
+    let providers = Some(vec![ProviderId::shell()]);
+    let origin = guest(Grant { providers, ..Grant::new(Access::Auto) });
+    let all = offer(RuntimeMode::ALL);
+    let help = hold(&facts("t", Auto), Some(&origin), &host(None), &all).unwrap_err().help.unwrap();
+    assert!(help.ends_with("`envlink access laptop --provider shell --provider agent`"), "{help}");
+}
