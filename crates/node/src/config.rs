@@ -140,9 +140,15 @@ impl FromStr for Listen {
     fn from_str(typed: &str) -> Result<Self> {
         let text = typed.trim();
         let port = text.strip_prefix(':').unwrap_or(text).parse::<u16>().ok();
+        let host = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        // The system would read a port that is too large, or half an address, as a whole address.
+        let name = Some(text).filter(|text| text.contains(char::is_alphabetic));
         let address = (port.map(|port| (Ipv4Addr::UNSPECIFIED, port).into()))
-            .or_else(|| text.parse::<IpAddr>().ok().map(|ip| (ip, DEFAULT_PORT).into()))
-            .or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6));
+            .or_else(|| host.parse::<IpAddr>().ok().map(|ip| (ip, DEFAULT_PORT).into()))
+            .or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6))
+            .or_else(|| {
+                (name?, DEFAULT_PORT).to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6)
+            });
         address.map(Self).ok_or_else(|| {
             Error::invalid(format!("{} is not an address to listen on", quoted(typed)))
                 .help(format!("write HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT}"))
@@ -188,6 +194,17 @@ mod tests {
         assert_eq!(config.default_provider.unwrap().as_str(), "claude");
         let timeouts: Vec<_> = config.providers.values().map(|table| table.start_timeout).collect();
         assert_eq!(timeouts, [Some(Duration::from_secs(90)); 2]);
+    }
+
+    #[test]
+    fn a_host_to_listen_on_needs_no_port() {
+        let read = |typed: &str| typed.parse::<Listen>().ok().map(|listen| listen.0.to_string());
+        for (typed, host) in [("localhost", "127.0.0.1"), ("[::]", "[::]"), ("::1", "[::1]")] {
+            assert_eq!(read(typed), Some(format!("{host}:{DEFAULT_PORT}")), "{typed}");
+        }
+        for typed in ["", "99999", "10.1", "[::"] {
+            assert_eq!(read(typed), None, "{typed}");
+        }
     }
 
     #[test]
