@@ -423,6 +423,13 @@ fn a_tree_over_the_limit_is_neither_stored_nor_copied_and_a_shared_folder_still_
 }
 
 #[test]
+fn an_empty_git_folder_makes_no_repository() {
+    let (laptop, _target) = linked("--access full-access");
+    sh(&laptop, "work", "mkdir .git");
+    assert_has!(delegate(&laptop, ACROSS, "true"), { "status": "completed", "projectId": "scratch" });
+}
+
+#[test]
 fn a_machine_without_git_says_so() {
     let (laptop, mut target) = with_clones("--access full-access");
     target.shut_down();

@@ -47,6 +47,13 @@ pub fn are_same(one: &Path, other: &Path) -> bool {
     crate::real_path(one).is_ok_and(|one| crate::real_path(other).is_ok_and(|other| one == other))
 }
 
+/// Whether `folder` is the top of a git checkout. An empty `.git` folder stops neither git's search
+/// nor an agent's.
+pub fn is_repository(folder: &Path) -> bool {
+    let git = folder.join(".git");
+    git.metadata().is_ok_and(|entry| entry.is_file() || git.join("HEAD").is_file())
+}
+
 pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
     #[cfg(unix)]
     return std::os::unix::fs::symlink(target, link);

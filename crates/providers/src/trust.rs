@@ -7,6 +7,7 @@ use std::path::Path;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use data_encoding::HEXLOWER;
+use envlink_platform::files::is_repository;
 use envlink_policy::text::quoted;
 use envlink_policy::{Code, Error, Result};
 
@@ -38,12 +39,6 @@ pub(crate) fn digests(folder: &Path, names: &[&str]) -> Result<BTreeMap<String, 
         }
     }
     Ok(walk.digests)
-}
-
-/// An empty `.git` folder stops no agent's search.
-fn is_repository(folder: &Path) -> bool {
-    let git = folder.join(".git");
-    git.is_file() || git.join("HEAD").is_file()
 }
 
 struct Walk<'a> {

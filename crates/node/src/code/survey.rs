@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use envlink_lifecycle::{Brief, Isolation, Source};
+use envlink_platform::files::is_repository;
 use envlink_policy::{Actor, Code, Relation, Result};
 use envlink_worktree::Checkout;
 
@@ -49,10 +50,8 @@ impl Survey {
 
         // A thread's scratch folder is in no repository, even if the node's home is.
         let (scratch, is_local) = (step.node.home.scratch(), matches!(route, Route::Here));
-        let in_repository = folder
-            .ancestors()
-            .take_while(|folder| *folder != scratch)
-            .any(|folder| folder.join(".git").exists());
+        let in_repository =
+            folder.ancestors().take_while(|folder| *folder != scratch).any(is_repository);
         let by_repository = in_repository && !is_local && brief.project.is_none();
         // A launch has no result for changes to come back with.
         let usual = if by_repository && relation == Relation::Delegated {
