@@ -22,6 +22,7 @@ mod node;
 mod owner;
 mod page;
 mod pruning;
+mod queues;
 mod restore;
 mod service;
 mod signals;

@@ -38,7 +38,7 @@ pub(crate) struct Parts {
     pub(crate) relay: Option<Relay>,
     pub(crate) own_addresses: crate::links::addresses::OwnAddresses,
     pub(crate) gate: Gate,
-    pub(crate) pairing_turns: crate::links::pairing::Turns,
+    pub(crate) pairing_turns: crate::queues::Queues<EnvironmentId>,
     pub(crate) catalog: Catalog,
     pub(crate) store: Store,
     pub(crate) signals: Signals,

@@ -1,21 +1,18 @@
 //! Taking turns at git: one thing at a time in a folder, and a few at a time for a peer.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
 
 use envlink_policy::{EnvironmentId, Result};
-use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::credentials::Credentials;
 use crate::disk::blocking;
+use crate::queues::{Held, Queues};
 
 /// How much git one peer can have at work here, however many calls it makes.
 const PER_PEER: usize = 4;
 
 #[derive(Default)]
-pub(crate) struct Turns(Mutex<HashMap<Queue, Weak<Semaphore>>>);
+pub(crate) struct Turns(Queues<Queue>);
 
 #[derive(PartialEq, Eq, Hash)]
 enum Queue {
@@ -25,7 +22,7 @@ enum Queue {
 
 /// The right to run git. Waiting for it can be given up, and what runs under it always finishes.
 #[must_use]
-pub(crate) struct Turn(Vec<OwnedSemaphorePermit>);
+pub(crate) struct Turn(Vec<Held>);
 
 impl Turns {
     /// For a mirror, a worktree or a caller's branches.
@@ -46,16 +43,7 @@ impl Turns {
     }
 
     async fn wait(&self, queue: Queue, places: usize) -> Turn {
-        let semaphore = {
-            let mut queues = self.0.lock();
-            queues.retain(|_, semaphore| semaphore.strong_count() > 0);
-            let known = queues.get(&queue).and_then(Weak::upgrade);
-            let semaphore = known.unwrap_or_else(|| Arc::new(Semaphore::new(places)));
-            queues.insert(queue, Arc::downgrade(&semaphore));
-            semaphore
-        };
-        // Nothing closes it.
-        Turn(semaphore.acquire_owned().await.into_iter().collect())
+        Turn(vec![self.0.wait(queue, places).await])
     }
 }
 

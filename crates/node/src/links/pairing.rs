@@ -1,26 +1,18 @@
 //! Making a link from an invite, and giving one up.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
-
 use envlink_api::{DeleteLink, Linked, RedeemInvite, Unlinked};
 use envlink_mesh::oauth::{self, Introduction, Issued, PairingError, Rejection};
 use envlink_mesh::{Address, Invite};
 use envlink_policy::{Code, EnvironmentId, Error, LinkFault, PeerRef, Result, limits, words};
 use envlink_store::{Action, Contact, LinkRecord, OfferedLink};
-use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{grants, intake, labels, mutual, reconnect};
 use crate::credentials::Credentials;
 use crate::lookup;
 use crate::node::Node;
+use crate::queues::Held;
 use crate::signals::Topic;
 use crate::step::{About, Effect, Step};
-
-/// Lets one thing at a time happen to the link to a machine, so that the token that is stored last is
-/// the one that was issued last.
-#[derive(Default)]
-pub(crate) struct Turns(parking_lot::Mutex<HashMap<EnvironmentId, Weak<Mutex<()>>>>);
 
 pub(crate) async fn link(node: &Node, who: &Credentials, request: RedeemInvite) -> Result<Linked> {
     node.act(who, |_, asker| asker.actor.owner("link to other machines").map(drop)).await?;
@@ -67,7 +59,7 @@ async fn pair(
     let (id, code, label) =
         (invite.environment_id.clone(), invite.code.clone(), request.label.clone());
 
-    let _turn = node.pairing_turns.take(&id).await;
+    let _turn = take_turn(&node, &id).await;
     let offer = node.step(move |step| {
         if let Some(label) = &request.label {
             labels::check_free(step, &invite.environment_id, label)?;
@@ -163,7 +155,7 @@ pub(crate) async fn unlink(
         Ok(lookup::link(step, &request.peer)?.peer)
     });
     let peer = peer.await?;
-    let turn = node.pairing_turns.take(&peer.environment_id).await;
+    let turn = take_turn(node, &peer.environment_id).await;
     let link = node.act(who, move |step, asker| {
         let link = lookup::link_of(step, &peer)?;
         mutual::forget_offer(step, &peer.environment_id)?;
@@ -191,17 +183,10 @@ pub(crate) async fn unlink(
     Ok(Unlinked { environment_id: link.peer.environment_id, label, note })
 }
 
-impl Turns {
-    async fn take(&self, peer: &EnvironmentId) -> OwnedMutexGuard<()> {
-        let lock = {
-            let mut locks = self.0.lock();
-            locks.retain(|_, lock| lock.strong_count() > 0);
-            let lock = locks.get(peer).and_then(Weak::upgrade).unwrap_or_default();
-            locks.insert(peer.clone(), Arc::downgrade(&lock));
-            lock
-        };
-        lock.lock_owned().await
-    }
+/// Lets one thing at a time happen to the link to a machine, so that the token that is stored last is
+/// the one that was issued last.
+async fn take_turn(node: &Node, peer: &EnvironmentId) -> Held {
+    node.pairing_turns.wait(peer.clone(), 1).await
 }
 
 /// There is no label yet, so these name the machine by its addresses.
