@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use envlink_policy::text::one_line;
-use envlink_policy::{InteractionMode, Modes};
+use envlink_policy::{InteractionMode, Modes, limits};
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
@@ -22,9 +22,8 @@ use crate::{Answer, Event, Reins};
 
 /// How long an agent gets to wind up a cancelled prompt and save its conversation.
 const TO_CANCEL: Duration = Duration::from_secs(2);
-/// Nobody reads more than this before answering, and a question is never put in part.
+/// Nobody reads more than this before answering.
 const MOST_OPEN_QUESTIONS: usize = 64;
-const LONGEST_QUESTION: usize = 256 << 10;
 /// How often an agent that stops at a rejection is prompted again with no person involved.
 const MOST_NUDGES: usize = 8;
 const LONGEST_TITLE: usize = 200;
@@ -233,7 +232,8 @@ impl<'a> Exchange<'a> {
                     action.conceal_outside(&self.folder);
                 }
                 let question = action.question(&self.folder);
-                if question.detail.len() <= LONGEST_QUESTION {
+                // A question is never put in part.
+                if question.detail.len() <= limits::APPROVAL_BYTES {
                     let (reply, answer) = oneshot::channel();
                     self.questions.push(Box::pin(async {
                         Answered { title, permission, answer: answer.await.ok() }

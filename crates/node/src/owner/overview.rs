@@ -17,7 +17,7 @@ use crate::{approvals, links, page, tasks};
 
 /// However much a peer has waiting, the overview has to fit in a message, or its owner could not
 /// even see it to revoke that peer.
-const APPROVAL_BYTES: usize = 1 << 20;
+const ROOM_FOR_APPROVALS: usize = 1 << 20;
 const APPROVAL_OVERHEAD: usize = 256;
 
 pub(crate) fn watch(
@@ -55,7 +55,7 @@ fn look(step: &Step<'_>, actor: &Actor) -> Result<(Overview, Subscription)> {
 fn oldest(approvals: Vec<Approval>) -> Vec<Approval> {
     let mut spent = 0;
     let fits = |approval: &Approval| {
-        let has_room = spent < APPROVAL_BYTES;
+        let has_room = spent < ROOM_FOR_APPROVALS;
         spent += approval.detail.len() + APPROVAL_OVERHEAD;
         has_room
     };
