@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use aws_lc_rs::signature::Ed25519KeyPair;
@@ -41,6 +41,10 @@ impl Identity {
                 unusable(&certificate_path, cause)
             })
         })
+    }
+
+    pub fn key_file_in(folder: &Path) -> PathBuf {
+        folder.join(KEY)
     }
 
     /// The id that [`Self::load_or_create`] would give, if there is a key. Nothing is written.

@@ -6,7 +6,7 @@ mod files;
 mod network;
 mod providers;
 
-use envlink_api::{Diagnose, Diagnosis, Finding};
+use envlink_api::{Diagnose, Diagnosis, Finding, Warning};
 use envlink_platform::Home;
 use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Result};
@@ -112,11 +112,14 @@ fn projects(step: &Step<'_>, actor: &Actor) -> Result<Vec<Finding>> {
             Actor::Owner => project.folder.display().to_string(),
             _ => "its folder".to_owned(),
         };
-        let finding = if project.folder.is_dir() {
-            Finding::ok("project", format!("{folder} is there"))
-        } else {
-            let help = format!("bring it back, or run `envlink project remove {name}`");
-            Finding::problem("project", "project_folder_missing", format!("{folder} is gone"), help)
+        let finding = match owner::projects::missing_folder(&project) {
+            None => Finding::ok("project", format!("{folder} is there")),
+            Some(Warning { code, help, .. }) => Finding::problem(
+                "project",
+                &code,
+                format!("{folder} is gone"),
+                help.unwrap_or_default(),
+            ),
         };
         finding.about(name)
     });

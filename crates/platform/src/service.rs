@@ -112,8 +112,9 @@ fn search_path() -> Vec<PathBuf> {
 }
 
 fn on_path(program: &str) -> Option<PathBuf> {
-    let name = format!("{program}{}", std::env::consts::EXE_SUFFIX);
-    search_path().into_iter().map(|folder| folder.join(&name)).find(|file| file.is_file())
+    let found = which::which_in(program, std::env::join_paths(search_path()).ok(), "").ok();
+    // An empty PATH stands for the current folder.
+    found.filter(|file| file.is_absolute())
 }
 
 /// Text that every kind of definition can hold.

@@ -149,10 +149,10 @@ impl Worktree {
     }
 
     /// Removes it, unless it holds anything but ignored files that its caller has not stored.
-    pub fn remove_if_stored(&self) -> Result<bool> {
+    pub fn remove_if_stored(&self) -> Result<()> {
         let (top, git) = (self.checkout.top(), &self.checkout.git);
         if !top.exists() {
-            return Ok(false);
+            return Ok(());
         }
         let Harvest { commit, nested } = self.harvest()?;
         // Work on another branch, or in the stash, is no part of a harvest.
@@ -165,7 +165,7 @@ impl Worktree {
             commit.as_str(),
         ])?;
         if nested.is_some() || !strays.is_empty() || git.find(STORED)? != Some(commit) {
-            return Ok(false);
+            return Ok(());
         }
         let keepsake = format!("+{STORED}:{}", self.keepsake());
         self.mirror.git.bytes(&[
@@ -178,8 +178,7 @@ impl Worktree {
         ])?;
         // Moved first, so that a crash cannot leave a half that passes for the child's deletions.
         let doomed = tempfile::tempdir_in(top.parent().unwrap_or(top)).map_err(disk)?;
-        fs::rename(top, doomed.path().join("old")).and_then(|()| doomed.close()).map_err(disk)?;
-        Ok(true)
+        fs::rename(top, doomed.path().join("old")).and_then(|()| doomed.close()).map_err(disk)
     }
 
     fn append(&self, name: &str, text: &str) -> Result<()> {

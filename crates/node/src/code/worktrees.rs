@@ -143,5 +143,5 @@ async fn tidy(node: &Node, thread: ThreadId) -> Result<()> {
     if is_in_use.await? {
         return Ok(());
     }
-    turn.run(move || Worktree::at(&site).remove_if_stored().map(drop)).await
+    turn.run(move || Worktree::at(&site).remove_if_stored()).await
 }

@@ -66,7 +66,7 @@ fn look_alike(home: &Home) -> Option<PathBuf> {
 
 /// `in_use` is the id that the node started with.
 pub(super) fn key(home: &Home, in_use: Option<&EnvironmentId>) -> Finding {
-    let (state, key) = (home.state(), home.state().join("node.key"));
+    let (state, key) = (home.state(), Identity::key_file_in(&home.state()));
     let secrets = [state.clone(), key.clone(), home.store(), home.run()];
     let exposed: Vec<_> = secrets.iter().filter(|path| private::others_may_open(path)).collect();
     if !exposed.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use envlink_api::{AddProject, Projects, RemoveProject, TrustProject, Trusted};
+use envlink_api::{AddProject, Projects, RemoveProject, TrustProject, Trusted, Warning};
 use envlink_lifecycle::check_message;
 use envlink_policy::text::{one_line, quoted};
 use envlink_policy::{Actor, Code, Error, Place, ProjectName, Result, words};
@@ -178,6 +178,16 @@ fn scratch(step: &Step<'_>) -> Project {
         setup: None,
         shared: Vec::new(),
     }
+}
+
+/// What is wrong with a project whose folder is gone, in words for the owner.
+pub(crate) fn missing_folder(project: &Project) -> Option<Warning> {
+    let (name, folder) = (&project.name, project.folder.display());
+    (!project.folder.is_dir()).then(|| Warning {
+        code: "project_folder_missing".into(),
+        message: format!("the folder of the project \"{name}\" is gone: {folder}"),
+        help: Some(format!("bring it back, or run `envlink project remove {name}`")),
+    })
 }
 
 fn usable_folder(step: &Step<'_>, path: PathBuf) -> Result<PathBuf> {

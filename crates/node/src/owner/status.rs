@@ -4,6 +4,7 @@ use envlink_api::{GetStatus, Link, NodeStatus, Provider, Warning};
 use envlink_mesh::{Address, Relay};
 use envlink_policy::{Actor, Result};
 
+use super::projects;
 use crate::credentials::Credentials;
 use crate::node::Node;
 use crate::step::Step;
@@ -60,13 +61,6 @@ fn warnings(step: &Step<'_>, providers: &[Provider], links: &[Link]) -> Result<V
     let caveat = |message| Warning { code: "provider_caveat".into(), message, help: None };
     warnings.extend(installed.flat_map(|provider| provider.caveats()).map(caveat));
 
-    for project in step.tx.projects.all()?.iter().filter(|project| !project.folder.is_dir()) {
-        let (name, folder) = (&project.name, project.folder.display());
-        warnings.push(Warning {
-            code: "project_folder_missing".into(),
-            message: format!("the folder of the project \"{name}\" is gone: {folder}"),
-            help: Some(format!("bring it back, or run `envlink project remove {name}`")),
-        });
-    }
+    warnings.extend(step.tx.projects.all()?.iter().filter_map(projects::missing_folder));
     Ok(warnings)
 }
