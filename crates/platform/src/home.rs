@@ -8,14 +8,16 @@ use directories::{BaseDirs, ProjectDirs};
 /// A node's folder.
 ///
 /// ```text
-/// config.toml   optional
-/// node.log      the log of a service whose manager keeps none
-/// state/        the key, the certificate and the store: apart from any work, for the OS user alone
-/// run/          the control socket and the lock
-/// scratch/      one folder for each thread of the scratch project
-/// attachments/  one folder for each thread that was sent files
-/// mirrors/      the code that has been sent here
-/// worktrees/    one folder for each thread that works on it
+/// config.toml     optional
+/// node.log        the log of a service whose manager keeps none
+/// state/          the key, the certificate and the store: apart from any work, for the OS user alone
+/// state/staging/  attachments and code in transit
+/// run/            the control socket and the lock
+/// run/agents/     the plugins and policies that agents are started with
+/// scratch/        one folder for each thread of the scratch project
+/// attachments/    one folder for each thread that was sent files
+/// mirrors/        the code that has been sent here
+/// worktrees/      one folder for each thread that works on it
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Home(PathBuf);
