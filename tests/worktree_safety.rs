@@ -7,6 +7,7 @@ use envlink_policy::Result;
 
 use crate::harness::*;
 use crate::peer::{Peer, shell_order};
+use crate::puppet::with_agent;
 use crate::repository::*;
 
 #[test]
@@ -63,6 +64,23 @@ fn agent_configuration_that_arrives_in_a_tree_cannot_widen_a_mode() {
 }
 
 #[test]
+fn instructions_that_arrive_as_a_link_out_of_the_tree_are_refused_and_shared_ones_are_not() {
+    let (laptop, (target, agent)) = (Machine::start("laptop"), with_agent("box", ""));
+    laptop.link_to(&target, "--access approval-required");
+    init(&laptop);
+    clone(&laptop, &target);
+    target.write("app/CLAUDE.md", "the owner's own");
+    target.ok("project add ../app --share CLAUDE.md");
+    let id = laptop.detach("--on box first");
+    agent.turn("first").reply("done");
+    laptop.task_is(&id, "completed");
+
+    target.write("private", "");
+    std::os::unix::fs::symlink(target.path("private"), laptop.path("work/AGENTS.md")).unwrap();
+    assert_says!(laptop.fails(1, "run --on box second")["error"]["message"], "AGENTS.md is a link");
+}
+
+#[test]
 fn a_home_inside_the_repository_does_not_travel() {
     let (mut laptop, target) = (Machine::new("laptop"), Machine::start("box"));
     laptop.env.push(("ENVLINK_HOME".into(), laptop.path("work/node").display().to_string()));
@@ -71,6 +89,20 @@ fn a_home_inside_the_repository_does_not_travel() {
     init(&laptop);
     sh(&laptop, "work", "git rm -rq --cached node; git commit -q --amend -m first");
     assert_eq!(laptop.ok("run --on box --provider shell ls"), "gone\nold\nsub\ntext\n");
+}
+
+#[test]
+fn apply_stores_nothing_of_a_home_inside_the_repository() {
+    let (mut laptop, target) = (Machine::new("laptop"), Machine::start("box"));
+    init(&laptop);
+    laptop.env.push(("ENVLINK_HOME".into(), laptop.path("work/node").display().to_string()));
+    laptop.serve();
+    laptop.link_to(&target, "--access full-access --new-repos");
+    let task = laptop.json("run --on box --provider shell 'touch made'");
+    assert_has!(laptop.json(&format!("apply {}", text(&task["taskId"]))), { "applied": ["made"] });
+
+    let look_up = "git hash-object node/state/node.key | git cat-file --batch-check";
+    assert_says!(sh(&laptop, "work", look_up), "missing");
 }
 
 /// Sends the commit that `script` prints, made in the box's own `work`, as a peer that checks nothing.

@@ -124,6 +124,15 @@ fn changes_return_after_a_failure_a_stop_and_a_crash() {
 }
 
 #[test]
+fn a_repository_that_a_child_makes_stays_behind_and_its_other_changes_return() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let script = "git init -q unborn; touch unborn/file made; rm gone; git init -q gone";
+    let task = delegate(&laptop, ACROSS, script);
+    assert_has!(task, { "status": "completed", "changes": { "files": ["gone", "made"] } });
+    assert_says!(task.to_string(), "is a repository of its own");
+}
+
+#[test]
 fn a_follow_up_moves_the_branch_on_unless_a_person_has_taken_it() {
     let (laptop, _target) = with_clones("--access full-access");
     let first = delegate(&laptop, ACROSS, "echo one > text");
@@ -153,6 +162,37 @@ fn a_follow_up_moves_the_branch_on_unless_a_person_has_taken_it() {
         (branch(&third), checkout(&laptop, "work")),
         (format!("envlink/{}", text(&third["taskId"])).as_str(), before)
     );
+}
+
+#[test]
+fn applying_a_follow_up_takes_back_what_it_took_back() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let first = delegate(&laptop, ACROSS, "echo new > foo; echo brief > brief; echo one > text");
+    let sibling = delegate(&laptop, ACROSS, "touch sibling");
+    let apply = |task: &Value| laptop.json(&format!("apply {}", text(&task["taskId"])));
+    apply(&first);
+    apply(&sibling);
+
+    let id = text(&first["taskId"]);
+    let sent = laptop.json(&format!("send {id} 'mv foo bar; rm brief; seq 20 > text'"));
+    let second = laptop.task_is(text(&sent["taskId"]), "completed");
+    assert_has!(apply(&second), { "applied": ["bar", "brief", "foo", "text"] });
+    assert_eq!(sh(&laptop, "work", "git status --short"), "?? bar\n?? sibling\n");
+    assert_has!(apply(&second), { "applied": [] });
+}
+
+#[test]
+fn a_follow_up_brings_all_its_changes_if_the_earlier_ones_were_thrown_away() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let first = delegate(&laptop, ACROSS, "echo one > one");
+    let id = text(&first["taskId"]);
+    laptop.ok(&format!("apply {id}"));
+    sh(&laptop, "work", "rm one");
+
+    let sent = laptop.json(&format!("send {id} 'echo two > two'"));
+    let id = text(&sent["taskId"]);
+    laptop.task_is(id, "completed");
+    assert_has!(laptop.json(&format!("apply {id}")), { "applied": ["one", "two"] });
 }
 
 #[test]
@@ -353,6 +393,7 @@ fn a_tree_that_cannot_travel_whole_is_refused_with_the_cause_before_anything_sta
         ),
         ("git commit -qm second --allow-empty; git rev-parse HEAD > .git/shallow", "shallow clone"),
         ("git clone -q . inner", "\"inner\" is a submodule or a nested repository"),
+        ("git init -q unborn", "\"unborn\" is a submodule or a nested repository"),
         ("echo 'text filter=lfs' > .gitattributes", "\"text\" is in Git LFS"),
     ] {
         sh(&laptop, "", "rm -rf work; mkdir work");
@@ -366,7 +407,26 @@ fn a_tree_that_cannot_travel_whole_is_refused_with_the_cause_before_anything_sta
         }
         laptop.ok(&format!("run {ON_BOX} true"));
     }
-    assert_eq!(each(&target.json("threads")["threads"], "projectId"), ["app"; 6]);
+    assert_eq!(each(&target.json("threads")["threads"], "projectId"), ["app"; 7]);
+}
+
+#[test]
+fn a_tree_over_the_limit_is_neither_stored_nor_copied_and_a_shared_folder_still_works() {
+    let (laptop, _target) = with_clones("--access full-access");
+    // It is sparse, and takes no room.
+    std::fs::File::create(laptop.path("work/huge")).unwrap().set_len(17 << 30).unwrap();
+    let objects = sh(&laptop, "work", "git count-objects");
+    assert_says!(laptop.fails(3, &format!("run {ACROSS} true"))["message"], "16 GiB");
+    let task = laptop.json(&format!("run {ACROSS} --shared true"));
+    assert_says!(task["note"], "differs from your working tree");
+    assert_eq!(sh(&laptop, "work", "git count-objects"), objects);
+}
+
+#[test]
+fn an_empty_git_folder_makes_no_repository() {
+    let (laptop, _target) = linked("--access full-access");
+    sh(&laptop, "work", "mkdir .git");
+    assert_has!(delegate(&laptop, ACROSS, "true"), { "status": "completed", "projectId": "scratch" });
 }
 
 #[test]

@@ -8,20 +8,25 @@ use directories::{BaseDirs, ProjectDirs};
 /// A node's folder.
 ///
 /// ```text
-/// config.toml   optional
-/// node.log      the log of a service whose manager keeps none
-/// state/        the key, the certificate and the store: apart from any work, for the OS user alone
-/// run/          the control socket and the lock
-/// scratch/      one folder for each thread of the scratch project
-/// attachments/  one folder for each thread that was sent files
-/// mirrors/      the code that has been sent here
-/// worktrees/    one folder for each thread that works on it
+/// config.toml     optional
+/// node.log        the log of a service whose manager keeps none
+/// state/          the key, the certificate and the store: apart from any work, for the OS user alone
+/// state/staging/  attachments and code in transit
+/// run/            the control socket and the lock
+/// run/agents/     the plugins and policies that agents are started with
+/// scratch/        one folder for each thread of the scratch project
+/// attachments/    one folder for each thread that was sent files
+/// mirrors/        the code that has been sent here
+/// worktrees/      one folder for each thread that works on it
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Home(PathBuf);
 
 impl Home {
     pub(crate) const LOG: &str = "node.log";
+    /// In a worktree, the list of the links that its owner had put there, each ended by a NUL. No tree
+    /// can bring a file of this name.
+    pub const SHARED_LIST: &str = ".git/envlink-shared";
 
     /// The home at `folder`, which need not exist yet.
     pub fn at(folder: &Path) -> io::Result<Self> {
@@ -54,6 +59,10 @@ impl Home {
 
     pub fn store(&self) -> PathBuf {
         self.state().join("store.db")
+    }
+
+    pub fn staging(&self) -> PathBuf {
+        self.state().join("staging")
     }
 
     pub fn run(&self) -> PathBuf {

@@ -41,7 +41,10 @@ const INSTRUCTIONS: &[&str] =
 pub(crate) struct Folder {
     root: PathBuf,
     home: PathBuf,
-    state: PathBuf,
+    /// The state folder, and the config, which can hold providers' keys.
+    secrets: [PathBuf; 2],
+    /// The top of the worktree that it lies in, whose links another machine may have chosen.
+    worktree: Option<PathBuf>,
     /// The files that the thread was sent.
     attachments: Option<PathBuf>,
 }
@@ -56,17 +59,20 @@ pub(crate) enum Place {
     Configuration,
     /// Also whatever cannot be told.
     Outside,
-    /// Among the node's key, tokens and store.
+    /// Among the node's key, tokens, store and config.
     Secret,
 }
 
 impl Folder {
     pub(crate) fn new(root: &Path, home: &Home) -> Self {
         let real = |path: &Path| resolve(path).unwrap_or_else(|| path.to_owned());
+        let (root, worktrees) = (real(root), real(&home.worktrees()));
+        let top = root.ancestors().find(|folder| folder.parent() == Some(worktrees.as_path()));
         Self {
-            root: real(root),
+            worktree: top.map(Path::to_path_buf),
+            root,
             home: real(home.path()),
-            state: real(&home.state()),
+            secrets: [real(&home.state()), real(&home.config())],
             attachments: None,
         }
     }
@@ -77,12 +83,26 @@ impl Folder {
         Self { attachments, ..Self::new(&turn.folder, home) }
     }
 
-    /// An instruction file that would bring the node's secrets along with `path`.
+    /// An instruction file that would bring along with `path` the node's secrets, or from a worktree
+    /// anything outside it.
     pub(crate) fn leak_near(&self, path: &Path) -> Option<PathBuf> {
         let path = without_dots(&self.root.join(path));
         let files =
             path.ancestors().flat_map(|folder| INSTRUCTIONS.iter().map(|name| folder.join(name)));
-        files.filter(|file| file.is_symlink()).find(|file| self.place(file) == Place::Secret)
+        let mut links = files.filter(|file| file.is_symlink());
+        links.find(|link| self.place(link) == Place::Secret || self.leaves_worktree(link))
+    }
+
+    fn leaves_worktree(&self, link: &Path) -> bool {
+        let (Some(top), Some(folder)) = (&self.worktree, link.parent().and_then(resolve)) else {
+            return false;
+        };
+        // Followed by hand, since a link to a file that did not travel is harmless.
+        let target = link.read_link().ok().and_then(|target| resolve(&folder.join(target)));
+        folder.starts_with(top)
+            && !target.is_some_and(|target| {
+                target.starts_with(top) || shared_instructions(top).contains(&target)
+            })
     }
 
     pub(crate) fn is_root(&self, path: &Path) -> bool {
@@ -109,8 +129,8 @@ impl Folder {
         let works_under_home = self.root != self.home && self.root.starts_with(&self.home);
         let is_the_nodes = path.starts_with(&self.home) && !works_under_home;
         // A search of a folder reads everything under it.
-        let leads_to_secrets = self.state.starts_with(path);
-        if path.starts_with(&self.state) {
+        let leads_to_secrets = self.secrets.iter().any(|secret| secret.starts_with(path));
+        if self.secrets.iter().any(|secret| path.starts_with(secret)) {
             Place::Secret
         } else if self.attachments.as_ref().is_some_and(|folder| path.starts_with(folder)) {
             Place::Attached
@@ -135,6 +155,15 @@ impl Folder {
         path.strip_prefix(&self.root).is_ok_and(|within| within.iter().any(is_listed))
             || targets.any(|target| path.starts_with(target))
     }
+}
+
+/// Where the instruction files lead that the owner shares with the worktree at `top`. Whatever else is
+/// shared may be a secret, and is not for a tree to pass off as instructions.
+fn shared_instructions(top: &Path) -> Vec<PathBuf> {
+    let listed = std::fs::read_to_string(top.join(Home::SHARED_LIST)).unwrap_or_default();
+    let links = listed.split_terminator('\0').map(|path| top.join(path));
+    let instructions = links.filter(|link| INSTRUCTIONS.iter().any(|name| link.ends_with(name)));
+    instructions.filter_map(|link| resolve(&link)).collect()
 }
 
 /// `path` with every link followed, though its last parts may not exist yet.
@@ -217,6 +246,46 @@ mod tests {
     }
 
     #[test]
+    fn a_worktrees_instructions_lead_out_of_it_only_where_its_owner_shares_them() {
+        for (target, leaks) in [
+            ("../README.md", false),
+            ("../absent", false),
+            ("../CLAUDE.md", false),
+            ("../.env", true),
+            ("../../../../app/.env", true),
+            ("../../../config.toml", true),
+            ("../../another/absent", true),
+            ("../dangling", true),
+        ] {
+            let machine = TempDir::new().unwrap();
+            let at = |name: &str| machine.path().join(name);
+            let top = at("node/worktrees/one");
+            for folder in [at("app"), top.join(".git"), top.join("part")] {
+                fs::create_dir_all(folder).unwrap();
+            }
+            for file in ["app/CLAUDE.md", "app/.env", "node/config.toml"] {
+                fs::write(at(file), "").unwrap();
+            }
+            fs::write(top.join("README.md"), "").unwrap();
+            fs::write(top.join(Home::SHARED_LIST), "CLAUDE.md\0.env\0").unwrap();
+            for name in ["CLAUDE.md", ".env"] {
+                symlink(at("app").join(name), top.join(name)).unwrap();
+            }
+            symlink(at("absent"), top.join("dangling")).unwrap();
+            symlink(target, top.join("part/AGENTS.md")).unwrap();
+            symlink("../elsewhere", at("app/AGENTS.md")).unwrap();
+
+            let home = Home::at(&at("node")).unwrap();
+            let leak = |root: &Path, path: &str| {
+                Folder::new(root, &home).leak_near(Path::new(path)).is_some()
+            };
+            assert_eq!(leak(&top, "part/file"), leaks, "{target}");
+            assert_eq!(leak(&top.join("part"), "file"), leaks, "{target}");
+            assert!(!leak(&top, "file") && !leak(&at("app"), "file"), "{target}");
+        }
+    }
+
+    #[test]
     fn configuration_is_known_under_any_name() {
         let names = [".git/config", "src/.GIT/config", "hooks/x", "settings/x", "opencode.json"];
         assert_places("work", &names.map(|name| (name, Configuration)));
@@ -231,7 +300,8 @@ mod tests {
             "",
             &[
                 ("node/state/key", Secret),
-                ("node/config.toml", Outside),
+                ("node/config.toml", Secret),
+                ("node/node.log", Outside),
                 (".", Outside),
                 ("work", Inside),
             ],

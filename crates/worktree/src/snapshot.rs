@@ -1,8 +1,10 @@
 //! Recording a working tree as it stands, through an index of our own.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
+use envlink_policy::limits::{Bound, TREE_MIB};
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, ObjectId, Result};
 use tempfile::TempDir;
@@ -19,6 +21,8 @@ const KEPT: usize = 64;
 pub(crate) struct Staged {
     pub(crate) git: Git,
     pub(crate) tree: ObjectId,
+    /// The first untracked repository in the working tree. None of them is staged.
+    left_out: Option<String>,
     _folder: TempDir,
 }
 
@@ -29,7 +33,7 @@ impl Checkout {
     pub fn snapshot(&self, secret: &Path) -> Result<ObjectId> {
         let head = self.head()?;
         self.check_whole()?;
-        let staged = Staged::new(self.git.clone(), Some(secret))?;
+        let staged = Staged::new(self.git.clone(), Some(secret), Some(TREE_MIB))?;
         if let Some(path) = staged.nested_repository()? {
             return Err(Error::invalid(format!(
                 "{} is a submodule or a nested repository, which cannot travel with a task",
@@ -57,11 +61,15 @@ impl Checkout {
     }
 
     /// The id that the working tree would have, found without writing to the repository.
-    pub fn tree_id(&self, secret: &Path) -> Result<ObjectId> {
-        let objects = tempfile::tempdir().map_err(disk)?;
+    ///
+    /// Git's copies go in `scratch` meanwhile: the system's temporary folder may be in memory.
+    pub fn tree_id(&self, secret: &Path, scratch: &Path) -> Result<ObjectId> {
+        envlink_platform::private::folder(scratch).map_err(disk)?;
+        let objects = tempfile::tempdir_in(scratch).map_err(disk)?;
         let git =
             self.git.clone().with("GIT_ALTERNATE_OBJECT_DIRECTORIES", self.git.path_of("objects")?);
-        Ok(Staged::new(git.with("GIT_OBJECT_DIRECTORY", objects.path()), Some(secret))?.tree)
+        let git = git.with("GIT_OBJECT_DIRECTORY", objects.path());
+        Ok(Staged::new(git, Some(secret), Some(TREE_MIB))?.tree)
     }
 
     /// Newest first.
@@ -112,7 +120,8 @@ impl Checkout {
 }
 
 impl Staged {
-    pub(crate) fn new(git: Git, secret: Option<&Path>) -> Result<Self> {
+    /// `mebibytes` bounds the new and changed files, of which git makes a copy.
+    pub(crate) fn new(git: Git, secret: Option<&Path>, mebibytes: Option<Bound>) -> Result<Self> {
         let (folder, real) = (tempfile::tempdir().map_err(disk)?, git.path_of("index")?);
         let index = folder.path().join("index");
         // A copy spares hashing every file. Git goes by its age in deciding which files to look into.
@@ -135,15 +144,39 @@ impl Staged {
         let inside = inside.filter(|path| {
             !git.succeeds(&["check-ignore", "--quiet", "--", path]).unwrap_or(false)
         });
-        let excluded = inside.map(|path| format!(":(exclude,literal){path}"));
-        git.bytes(&[&["add", "--all", "--", "."], excluded.as_deref().as_slice()].concat())?;
-        Ok(Self { tree: git.text(&["write-tree"])?.parse()?, git, _folder: folder })
+        let mut excluded = Vec::from_iter(inside.as_deref().map(exclusion));
+
+        // Only `--killed` lists a repository that has taken the place of a file.
+        let list = ["ls-files", "-z", "--others", "--modified", "--killed", "--exclude-standard"];
+        let pending = BTreeSet::from_iter(git.paths(&over_all_but(&list, &excluded))?);
+        if let Some(bound) = mebibytes {
+            let files = pending.iter().flat_map(|path| git.folder.join(path).symlink_metadata());
+            let bytes = files.map(|file| file.len()).fold(0, u64::saturating_add);
+            bound.check((bytes >> 20).try_into().unwrap_or(usize::MAX))?;
+        }
+        // These are repositories. Git would add a bare commit id, and gives up on one that has none.
+        let repositories = || pending.iter().filter(|path| path.ends_with('/'));
+        excluded.extend(repositories().map(|path| exclusion(path)));
+        let left_out = repositories().next().map(|path| path.trim_end_matches('/').to_owned());
+
+        git.bytes(&over_all_but(&["add", "--all"], &excluded))?;
+        Ok(Self { tree: git.text(&["write-tree"])?.parse()?, git, left_out, _folder: folder })
     }
 
-    /// A folder of which git would record only a commit id.
+    /// A folder whose files are not in the tree, because it is a repository of its own.
     pub(crate) fn nested_repository(&self) -> Result<Option<String>> {
         let entries = self.git.paths(&["ls-files", "--stage", "-z"])?;
         let link = entries.iter().find(|entry| entry.starts_with("160000 "));
-        Ok(link.and_then(|entry| Some(entry.split_once('\t')?.1.to_owned())))
+        let tracked = link.and_then(|entry| Some(entry.split_once('\t')?.1.to_owned()));
+        Ok(tracked.or_else(|| self.left_out.clone()))
     }
+}
+
+fn exclusion(path: &str) -> String {
+    format!(":(exclude,literal){path}")
+}
+
+/// The arguments that have `command` work on the whole tree but for what is `excluded`.
+fn over_all_but<'a>(command: &[&'a str], excluded: &'a [String]) -> Vec<&'a str> {
+    command.iter().copied().chain(["--", "."]).chain(excluded.iter().map(String::as_str)).collect()
 }

@@ -4,8 +4,10 @@
 //! branches, stash or settings reaches nobody else.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use envlink_platform::Home;
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, ObjectId, Result, Worksite};
 
@@ -28,7 +30,7 @@ pub struct Worktree {
 /// The child's work so far, as a commit that descends from the base and from every earlier harvest.
 pub struct Harvest {
     pub commit: ObjectId,
-    /// A repository that the child made inside, of which only a commit id is recorded.
+    /// A repository that the child made inside, whose files are not recorded.
     pub nested: Option<String>,
 }
 
@@ -104,12 +106,8 @@ impl Worktree {
             .iter()
             .map(|part| part.to_string_lossy().chars().flat_map(|c| ['\\', c]).collect::<String>());
         let pattern: String = parts.map(|part| format!("/{part}")).collect();
-        let mut exclude = File::options()
-            .create(true)
-            .append(true)
-            .open(self.checkout.top().join(".git/info/exclude"))
-            .map_err(disk)?;
-        std::io::Write::write_all(&mut exclude, format!("{pattern}\n").as_bytes()).map_err(disk)?;
+        self.append(".git/info/exclude", &format!("{pattern}\n"))?;
+        self.append(Home::SHARED_LIST, &format!("{}\0", path.display()))?;
         envlink_platform::files::symlink(&source, &link).map_err(disk).map(|()| true)
     }
 
@@ -125,7 +123,7 @@ impl Worktree {
     pub fn harvest(&self) -> Result<Harvest> {
         self.open()?;
         let git = &self.checkout.git;
-        let staged = Staged::new(git.clone(), None)?;
+        let staged = Staged::new(git.clone(), None, None)?;
         let last = git.find(HARVESTED)?.unwrap_or_else(|| self.base.clone());
         let head = git.find("HEAD^{commit}")?.unwrap_or_else(|| last.clone());
         let parents = match (git.is_ancestor(&last, &head)?, git.is_ancestor(&head, &last)?) {
@@ -151,10 +149,10 @@ impl Worktree {
     }
 
     /// Removes it, unless it holds anything but ignored files that its caller has not stored.
-    pub fn remove_if_stored(&self) -> Result<bool> {
+    pub fn remove_if_stored(&self) -> Result<()> {
         let (top, git) = (self.checkout.top(), &self.checkout.git);
         if !top.exists() {
-            return Ok(false);
+            return Ok(());
         }
         let Harvest { commit, nested } = self.harvest()?;
         // Work on another branch, or in the stash, is no part of a harvest.
@@ -167,7 +165,7 @@ impl Worktree {
             commit.as_str(),
         ])?;
         if nested.is_some() || !strays.is_empty() || git.find(STORED)? != Some(commit) {
-            return Ok(false);
+            return Ok(());
         }
         let keepsake = format!("+{STORED}:{}", self.keepsake());
         self.mirror.git.bytes(&[
@@ -180,8 +178,12 @@ impl Worktree {
         ])?;
         // Moved first, so that a crash cannot leave a half that passes for the child's deletions.
         let doomed = tempfile::tempdir_in(top.parent().unwrap_or(top)).map_err(disk)?;
-        fs::rename(top, doomed.path().join("old")).and_then(|()| doomed.close()).map_err(disk)?;
-        Ok(true)
+        fs::rename(top, doomed.path().join("old")).and_then(|()| doomed.close()).map_err(disk)
+    }
+
+    fn append(&self, name: &str, text: &str) -> Result<()> {
+        let file = File::options().create(true).append(true).open(self.checkout.top().join(name));
+        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(disk)
     }
 
     /// The mirror's ref for where it was when it was removed.

@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 
 use envlink_lifecycle::{Brief, Isolation, Source};
-use envlink_policy::{Actor, Relation, Result};
+use envlink_platform::files::is_repository;
+use envlink_policy::{Actor, Code, Relation, Result};
 use envlink_worktree::Checkout;
 
-use crate::attachments::blocking;
 use crate::credentials::Asker;
+use crate::disk::blocking;
 use crate::lookup::Route;
 use crate::node::Node;
 use crate::owner::projects;
+use crate::staging;
 use crate::step::Step;
 
 /// A look that git has to take at the caller's repository.
@@ -48,10 +50,8 @@ impl Survey {
 
         // A thread's scratch folder is in no repository, even if the node's home is.
         let (scratch, is_local) = (step.node.home.scratch(), matches!(route, Route::Here));
-        let in_repository = folder
-            .ancestors()
-            .take_while(|folder| *folder != scratch)
-            .any(|folder| folder.join(".git").exists());
+        let in_repository =
+            folder.ancestors().take_while(|folder| *folder != scratch).any(is_repository);
         let by_repository = in_repository && !is_local && brief.project.is_none();
         // A launch has no result for changes to come back with.
         let usual = if by_repository && relation == Relation::Delegated {
@@ -83,6 +83,7 @@ impl Survey {
         let Self { actor, folder, project, isolation, by_repository } = self;
         let (secret, is_needed) =
             (node.home.path().to_owned(), isolation == Isolation::Worktree || by_repository);
+        let scratch = staging::own_folder(node);
         let described = blocking(move || {
             let checkout = Checkout::holding(&folder)?;
             if isolation == Isolation::Worktree {
@@ -92,7 +93,11 @@ impl Survey {
             let state = match (isolation, purpose) {
                 (Isolation::Worktree, Purpose::Task) => checkout.snapshot(&secret)?,
                 (Isolation::Worktree, Purpose::DryRun) => checkout.head()?,
-                (Isolation::Shared, _) => checkout.tree_id(&secret)?,
+                (Isolation::Shared, _) => match checkout.tree_id(&secret, &scratch) {
+                    // No tree has a commit's id, so one that is too large to compare reads as different.
+                    Err(error) if error.code == Code::LimitExceeded => checkout.head()?,
+                    tree => tree?,
+                },
             };
             let within = folder
                 .strip_prefix(checkout.top())
