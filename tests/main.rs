@@ -48,6 +48,7 @@ mod service;
 mod stopping;
 mod stored;
 mod strangers;
+mod terminal;
 mod tools;
 mod versions;
 mod waking;

@@ -19,16 +19,16 @@ pub(crate) struct Of {
 impl Of {
     pub(crate) async fn diff(self, client: &Client, output: Output) -> Result<Exit> {
         let (changes, checkout) = self.find(client).await?;
-        let patch =
-            checkout.diff(&changes.base_commit, &changes.commit, !stdout().is_terminal())?;
-        if !output.is_json() {
+        let is_terminal = stdout().is_terminal();
+        let patch = checkout.diff(&changes.base_commit, &changes.commit, !is_terminal)?;
+        if !(is_terminal || output.is_json()) {
             // If nobody reads any more, there is nobody to tell.
             let _ = output::relay(stdout(), &patch);
+            return Ok(Exit::Done);
         }
-        output
-            .result(&json!({ "changes": changes, "diff": String::from_utf8_lossy(&patch) }), |_| {
-                String::new()
-            })
+        // Not relayed: a carriage return or a dropped escape sequence would hide a part of the change.
+        let text = String::from_utf8_lossy(&patch);
+        output.result(&json!({ "changes": changes, "diff": text }), |_| text.to_string())
     }
 
     pub(crate) async fn apply(self, client: &Client, output: Output) -> Result<Exit> {
