@@ -74,3 +74,14 @@ fn a_diff_hides_nothing_from_a_terminal_and_is_exact_in_a_pipe() {
     Terminal::run(&machine, &diff).shows(1, r"+evil\r\u{1b}[2Kgood");
     assert_says!(machine.ok(&diff), "+evil\r\x1b[2Kgood\n");
 }
+
+#[test]
+fn an_answer_that_did_not_get_through_is_asked_for_again() {
+    let (laptop, mut target) = linked("--access approval-required --approvals caller");
+    let mut terminal = Terminal::run(&laptop, &format!("run {ON_BOX} true"));
+    terminal.shows(1, "Allow it?");
+    target.kill();
+    laptop.link_has("status", "unreachable");
+    terminal.keyboard.write_all(b"y\n").unwrap();
+    terminal.shows(2, "Allow it?");
+}

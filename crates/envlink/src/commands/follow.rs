@@ -4,7 +4,7 @@ use std::io::{stderr, stdout};
 
 use envlink_api::{AnswerApproval, FollowTask, Stop, Task, TaskProgress};
 use envlink_client::Client;
-use envlink_lifecycle::{Item, ItemKind, Position, Status};
+use envlink_lifecycle::{Approval, Item, ItemKind, Position, Status};
 use envlink_platform::signal::Interrupts;
 use envlink_policy::{Code, Error, Result};
 use futures::StreamExt;
@@ -87,6 +87,10 @@ impl<'a> Follower<'a> {
                     // Someone else may have answered first. The task goes on either way.
                     if let Err(error) = self.client.call(answer).await {
                         output::complain(&error);
+                        // The task has not changed, so no update would put the question again.
+                        if let Some(open) = self.task.pending_approval.clone().filter(|_| error.retryable) {
+                            self.ask(&open).await;
+                        }
                     }
                 }
                 Some(()) = interrupted(&mut self.interrupts) => {
@@ -147,15 +151,19 @@ impl<'a> Follower<'a> {
             (Some(approval), _) if is_new => {
                 self.end_line();
                 output::attention("approval needed", &approvals::describe(&approval));
-                if !self.prompt.ask(&approval).await {
-                    output::progress(&approvals::how_to_answer(&approval));
-                }
+                self.ask(&approval).await;
             }
             (Some(_), _) => {}
             (None, news) => {
                 self.prompt.withdraw();
                 news.filter(|_| is_new).iter().for_each(|note| self.say(note));
             }
+        }
+    }
+
+    async fn ask(&mut self, approval: &Approval) {
+        if !self.prompt.ask(approval).await {
+            output::progress(&approvals::how_to_answer(approval));
         }
     }
 
