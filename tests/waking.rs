@@ -197,3 +197,16 @@ fn linking_again_repeats_no_report() {
     laptop.ok(&format!("run {ON_BOX} true"));
     assert_has!(laptop.json(&format!("show {}", text(&task["taskId"])))["reports"], [{ "text": "once" }]);
 }
+
+#[test]
+fn a_look_at_a_tasks_changes_leaves_its_report_as_news() {
+    let (machine, agent) = with_agent("box", "");
+    let id = machine.detach("--mode full-access lead");
+    let turn = agent.turn("lead");
+    turn.tools().ok("thread_report", json!({ "message": "halfway" }));
+    for line in [format!("diff {id}"), format!("apply {}", turn.thread())] {
+        assert_says!(machine.fails(2, &line)["message"], "has no changes");
+    }
+    let waited = machine.fails(1, &format!("wait {id} --timeout 10s"));
+    assert_has!(waited["tasks"], [{ "waitTimedOut": false, "reports": [{ "text": "halfway" }] }]);
+}

@@ -27,7 +27,7 @@ pub(super) enum Tab {
 
 /// The task's thread, or the task alone until it has one.
 pub(super) async fn of_task(visit: &Visit<'_>, id: &str) -> Result<Page> {
-    let task = visit.call(GetTask { task: id.to_owned() }).await?;
+    let task = visit.call(GetTask { task: id.to_owned(), or_child: false }).await?;
     let child = task.child_thread_id.clone();
     let work = Work::of_task(visit, task);
     match child {

@@ -1,9 +1,8 @@
 //! `diff` and `apply`. Git runs in this process, as whoever typed the command.
 
 use std::io::{IsTerminal, stdout};
-use std::time::Duration;
 
-use envlink_api::{Changes, WaitTasks};
+use envlink_api::{Changes, GetTask};
 use envlink_client::Client;
 use envlink_policy::{Error, Result, words};
 use envlink_worktree::Checkout;
@@ -42,14 +41,12 @@ impl Of {
 
     /// The checkout that this is run in, if it has the changes, and otherwise the one that they came to.
     async fn find(self, client: &Client) -> Result<(Changes, Checkout)> {
-        let request = WaitTasks { tasks: vec![self.id], any: false, timeout: Some(Duration::ZERO) };
-        let changes =
-            client.call(request).await?.tasks.pop().and_then(|task| task.changes).ok_or_else(
-                || {
-                    Error::invalid("that task has no changes")
-                        .help("only a task that ran in a worktree has, once it has ended")
-                },
-            )?;
+        // Not a wait, which would mark the task's result and reports as seen.
+        let task = client.call(GetTask { task: self.id, or_child: true }).await?;
+        let changes = task.changes.ok_or_else(|| {
+            Error::invalid("that task has no changes")
+                .help("only a task that ran in a worktree has, once it has ended")
+        })?;
         let here = std::env::current_dir().ok().and_then(|folder| Checkout::holding(&folder).ok());
         let here = here.filter(|checkout| checkout.has(&changes.commit).unwrap_or(false));
         let checkout = here.unwrap_or_else(|| Checkout::at(&changes.checkout));

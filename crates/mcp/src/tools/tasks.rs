@@ -139,7 +139,8 @@ pub(super) struct TaskCancel {
 
 impl Run for TaskCancel {
     async fn run(self, Call { client, key, .. }: Call<'_>) -> Result<impl Serialize> {
-        let target = client.call(GetTask { task: self.task_id }).await?.task_id.to_string();
+        let target =
+            client.call(GetTask { task: self.task_id, or_child: false }).await?.task_id.to_string();
         client
             .call(Stop { environment: None, target, reason: self.reason, key })
             .await?

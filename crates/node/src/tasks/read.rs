@@ -20,8 +20,14 @@ pub(crate) async fn get(
     who: &Credentials,
     request: GetTask,
 ) -> Result<envlink_api::Task> {
-    node.ask(who, move |step, asker| view(step, &lookup::task(step, &asker.actor, &request.task)?))
-        .await
+    node.ask(who, move |step, Asker { actor, .. }| {
+        let task = match request.or_child {
+            true => lookup::task_or_child(step, actor, &request.task)?,
+            false => lookup::task(step, actor, &request.task)?,
+        };
+        view(step, &task)
+    })
+    .await
 }
 
 pub(crate) async fn list(node: &Node, who: &Credentials, request: ListTasks) -> Result<Tasks> {
