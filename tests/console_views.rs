@@ -9,6 +9,7 @@ use futures::StreamExt;
 
 use crate::harness::*;
 use crate::peer::{Peer, shell_order};
+use crate::puppet::Puppet;
 
 /// No view may be larger, however much there is.
 const LARGEST_VIEW: usize = 128 << 10;
@@ -200,4 +201,31 @@ fn a_machine_that_has_gone_silent_does_not_keep_the_page_from_being_drawn() {
     for words in ["Run a command on laptop", "last known", "earlier"] {
         assert_says!(html, words);
     }
+}
+
+#[test]
+fn a_mode_that_is_no_longer_on_offer_does_not_turn_into_a_broader_one() {
+    let puppet = Puppet::new();
+    let target = Machine::with_config("box", &puppet.provider("broad", "'auto', 'full-access'"));
+    let laptop = Machine::start("laptop");
+    laptop.link_to(&target, "--access full-access");
+    let session = Session::on(&laptop);
+    let form = format!("/threads/new?machine={}&project=app&provider=broad", target.id());
+    assert_says!(session.html(&form), r#"value="inherit" checked"#);
+
+    let html = session.html(&format!("{form}&mode=approval-required"));
+    assert!(!html.contains(" checked"), "{html}");
+    assert_says!(html, r#"type="hidden" name="mode" value="approval-required""#);
+}
+
+#[test]
+fn a_form_that_has_lost_its_mode_starts_nothing() {
+    let machine = Machine::start("laptop");
+    let session = Session::on(&machine);
+    let start = |more: &str| {
+        session.request("POST /do/start", &[], &format!("task=true&provider=shell{more}"))
+    };
+    assert_says!(start("").text(), "the mode is missing");
+    assert_has!(machine.json("tasks"), { "tasks": [] });
+    assert_eq!(start("&mode=inherit").status, 200);
 }

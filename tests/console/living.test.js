@@ -23,6 +23,25 @@ test("a node that is down is said to be, and the page carries on when it is back
   await page.getByRole("heading", { name: "The console has stopped" }).waitFor();
 });
 
+test("the keyboard does not start a task whose machine has dropped out of the form", async (t) => {
+  const scene = new Scene(t);
+  const [laptop, box] = await scene.linked("--access full-access");
+  const page = await scene.console(laptop);
+  await page.getByRole("link", { name: "New task" }).click();
+  await page.getByLabel("Machine").selectOption("box");
+  await shows(page, "#modes", "That is full-access here");
+  await page.locator("textarea").fill("true");
+
+  await stop(box.node);
+  await page.getByRole("button", { name: "Start the task", disabled: true }).waitFor();
+  await page.evaluate(() => {
+    window.submitted = 0;
+    document.addEventListener("submit", () => window.submitted++);
+  });
+  await page.locator("textarea").press("Control+Enter");
+  assert.equal(await page.evaluate(() => window.submitted), 0);
+});
+
 test("an approval is announced to someone who asked for that and is away", async (t) => {
   const scene = new Scene(t);
   const laptop = await scene.machine("laptop");

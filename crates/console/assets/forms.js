@@ -30,7 +30,7 @@ export function attend(refresh) {
   });
   document.addEventListener("keydown", (event) => {
     const sends = event.key === "Enter" && (event.ctrlKey || event.metaKey);
-    if (sends && event.target instanceof HTMLTextAreaElement) event.target.form?.requestSubmit();
+    if (sends && event.target instanceof HTMLTextAreaElement) send(event.target.form);
     if (event.key === "Escape") closeConfirmations(null);
   });
   document.addEventListener("click", ({ target }) => {
@@ -45,6 +45,14 @@ export function restoreDrafts() {
   for (const area of document.querySelectorAll("textarea")) {
     area.value = drafts.get(draftKey(area)) ?? "";
   }
+}
+
+/**
+ * As a press of its button would. `requestSubmit` alone takes no notice of one that is disabled.
+ * @param {HTMLFormElement | null} form
+ */
+function send(form) {
+  if (form && !form.querySelector("button.primary:disabled")) form.requestSubmit();
 }
 
 /** @param {HTMLTextAreaElement} area */

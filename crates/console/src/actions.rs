@@ -133,6 +133,8 @@ async fn unlink(client: &Client, form: &Fields) -> Result<Done> {
 }
 
 async fn start(clients: &Clients, form: &Fields) -> Result<Done> {
+    // A form without it has lost its choices, and to inherit could be broader than what was chosen.
+    form.required("mode")?;
     let brief =
         Brief { message: form.required("task")?, title: form.text("title"), ..start::read(form)? };
     let client = start::client_for(clients, &brief);

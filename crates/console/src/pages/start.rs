@@ -145,10 +145,9 @@ fn places(Offer { projects, providers, brief, .. }: &Offer, is_here: bool) -> Ma
 
 fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
     // A choice that is no longer on offer steps down, since inheriting could be a step up.
-    let chosen = brief
-        .asked
-        .runtime
-        .and_then(|asked| modes.iter().copied().filter(|mode| *mode <= asked).max());
+    let asked = brief.asked.runtime;
+    let chosen = asked.and_then(|asked| modes.iter().copied().filter(|mode| *mode <= asked).max());
+    let lost = asked.filter(|_| chosen.is_none());
     let meaning = |mode| match mode {
         RuntimeMode::ApprovalRequired => "Edits and commands ask a person.",
         RuntimeMode::AutoAcceptEdits => "Edits in its folder run. Commands ask a person.",
@@ -165,11 +164,16 @@ fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
             @if let Err(error) = inherited { (parts::error(error)) }
             div.choices {
                 @if let Ok(preview) = inherited {
-                    (radio("mode", "inherit", chosen.is_none(), "Inherit", &usual(preview)))
+                    (radio("mode", "inherit", asked.is_none(), "Inherit", &usual(preview)))
                 }
                 @for &mode in modes {
                     (radio("mode", mode.as_str(), chosen == Some(mode), mode.as_str(), meaning(mode)))
                 }
+            }
+            @if let Some(mode) = lost {
+                p.hint { "Neither " (mode) " nor a narrower mode is on offer here." }
+                // It stays the choice until another is ticked, which then comes first in the form.
+                (parts::hidden("mode", mode))
             }
         }
     }
