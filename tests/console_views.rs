@@ -229,3 +229,14 @@ fn a_form_that_has_lost_its_mode_starts_nothing() {
     assert_has!(machine.json("tasks"), { "tasks": [] });
     assert_eq!(start("&mode=inherit").status, 200);
 }
+
+#[test]
+fn a_grant_that_has_expired_is_not_offered_for_editing() {
+    let (laptop, target) = linked("--access auto");
+    let session = Session::on(&target);
+    let address = format!("/machines/{}", laptop.id());
+    assert_says!(session.html(&address), "Save access");
+    target.ok("access laptop --expires 50ms");
+    let html = eventually(|| session.html(&address), |html| html.contains("A new invite"));
+    assert!(!html.contains("Save access"), "{html}");
+}

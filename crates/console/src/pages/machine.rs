@@ -86,7 +86,7 @@ async fn inward(visit: &Visit<'_>, granted: &PeerGrant) -> Result<Markup> {
                 h2 { "What " (label) " may do here " (parts::badge(machines::grant_tone(*status), status)) }
                 small { "paired " (parts::time(*paired_at)) }
             }
-            @if *status == GrantStatus::Revoked {
+            @if *status != GrantStatus::Active {
                 p.card.padded {
                     "Nothing. It had " (before) ". "
                     a href="#/machines/invite" { "A new invite" } " lets it in again."
