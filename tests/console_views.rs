@@ -240,3 +240,15 @@ fn a_grant_that_has_expired_is_not_offered_for_editing() {
     let html = eventually(|| session.html(&address), |html| html.contains("A new invite"));
     assert!(!html.contains("Save access"), "{html}");
 }
+
+#[test]
+fn a_machine_that_was_slow_to_answer_is_asked_again() {
+    let (laptop, target) = linked("--access full-access");
+    let address = format!("/threads/new?machine={}&project=app&provider=shell", target.id());
+    let session = Session::on(&laptop);
+    target.node().signal(rustix::process::Signal::STOP);
+    let mut form = session.follow(&address);
+    assert!(!form.event().to_string().contains("Inherit"));
+    target.node().signal(rustix::process::Signal::CONT);
+    form.until("Inherit");
+}

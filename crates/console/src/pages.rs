@@ -33,6 +33,8 @@ use crate::{Clients, parts};
 
 /// How long a machine gets before a page is drawn without it.
 const PATIENCE: Duration = Duration::from_secs(4);
+/// How long until such a machine is asked again. Meanwhile the page is free to take other news.
+const RESPITE: Duration = Duration::from_secs(2);
 
 /// One drawing of a page.
 pub(crate) struct Visit<'a> {
@@ -119,6 +121,8 @@ impl<'a> Visit<'a> {
             return call.await;
         }
         tokio::time::timeout(PATIENCE, call).await.unwrap_or_else(|_| {
+            // A machine that is only slow has not lost its link, so nothing else would say that it is back.
+            self.redraw_on(tokio::time::sleep(RESPITE));
             let message = format!("\"{}\" did not answer in time", self.name(machine));
             Err(Error::new(Code::LinkUnreachable, message))
         })
