@@ -180,6 +180,61 @@ fn a_running_service_is_left_alone_for_a_mistyped_config_another_home_or_its_own
 }
 
 #[test]
+fn a_running_service_is_left_alone_for_an_address_that_it_could_not_listen_on() {
+    let (machine, other) = (Managed::by(SYSTEMD), Machine::start("other"));
+    machine.ok("service install");
+    let own = machine.json("status")["addresses"][0].take();
+    let (_, port) = text(&own).rsplit_once(':').unwrap();
+    machine.calls();
+    // The first is set aside for examples, so no machine has it.
+    for (listen, says) in [
+        (format!("192.0.2.1:{port}"), "does not have that address"),
+        (other.address.clone(), "already in use"),
+    ] {
+        machine.configure(&format!("listen = '{listen}'"));
+        for action in ["install", "restart"] {
+            assert_says!(machine.fails(2, &format!("service {action}"))["message"], says);
+        }
+    }
+    assert_eq!(machine.calls(), [""; 0]);
+
+    machine.configure(&format!("label = 'renamed'\nlisten = {own}"));
+    assert_has!(machine.json("service restart"), { "label": "renamed" });
+}
+
+#[test]
+fn a_service_that_is_left_stopped_says_so_and_what_to_type() {
+    let machine = Managed::by(SYSTEMD);
+    machine.ok("service install");
+    machine.write("masked", "");
+    for command in ["service restart", "service install"] {
+        let error = machine.fails(2, command);
+        assert_says!(error["message"], "the service is now stopped");
+        assert_says!(error["help"], format!("`envlink {command}` again"));
+    }
+}
+
+#[test]
+fn a_thread_that_the_node_refuses_cannot_stop_it_either() {
+    let mut machine = Managed::by(SYSTEMD);
+    machine.ok("service install");
+    let credential = format!("{}.gone.secret", machine.id());
+    machine.0.env.push(("ENVLINK_CREDENTIAL".into(), credential));
+    machine.calls();
+    assert_says!(machine.fails(3, "service restart")["message"], "cannot stop its own node");
+    assert_eq!(machine.calls(), [""; 0]);
+}
+
+#[test]
+fn only_the_managers_failures_are_put_down_to_sudo() {
+    let machine = Managed::by(SYSTEMD);
+    let error = machine.fails(2, "service install --dry-run --home '/a\tb'");
+    assert!(!error.to_string().contains("sudo"), "{error}");
+    machine.write("no-bus", "");
+    assert_says!(machine.fails(2, "service install")["help"], "sudo");
+}
+
+#[test]
 fn the_supervisor_gives_the_node_its_path_and_a_log_and_starts_it_again() {
     let machine = Managed::by(&[]);
     let supervisor = machine.spawn("service supervise --path /opt/agents");

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Stands in for systemctl, loginctl, launchctl or schtasks, by the name that it is called by. It notes each
 # call in $HOME/calls, and runs what the definition says with no environment but what that gives.
-# A file in $HOME changes its answers: `no-bus`, or `not-admin`.
+# A file in $HOME changes its answers: `no-bus`, `masked`, or `not-admin`.
 name=${0##*/}
 PATH=/usr/bin:/bin
 echo "$name $*" >>"$HOME/calls"
@@ -38,6 +38,7 @@ case "$name $*" in
 esac
 case "$name $*" in
     'systemctl --user start envlink.service')
+        refuse_if masked 'Unit envlink.service is masked.'
         definition=$HOME/.config/systemd/user/envlink.service
         start "$(part '^Environment="\(ENVLINK_HOME=.*\)"')" "$(part '^Environment="\(PATH=.*\)"')" \
             "$(part '^ExecStart="\(.*\)" serve')" serve

@@ -3,9 +3,10 @@
 mod supervise;
 
 use std::io;
+use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
-use envlink_api::{Environment, GetCapabilities, GetEnvironment, Verdict};
+use envlink_api::{Environment, GetCapabilities, GetEnvironment, GetStatus, Verdict};
 use envlink_client::Client;
 use envlink_node::Config;
 use envlink_platform::service::{self, EndsAtLogout, Life, Manager};
@@ -110,18 +111,26 @@ impl Installation {
 
         let was_installed = self.is_installed()?;
         self.make_way(was_installed).await?;
-        if !self.home.path().exists() {
-            // The log of its first start goes there.
-            private::folder(self.home.path()).map_err(failed)?;
-        }
-        let ends_at_logout = self.manager.register(&service).map_err(|cause| {
-            if !was_installed {
-                // The manager did not take it, and it must not pass for installed.
-                let _ = std::fs::remove_file(file);
+        let launch = async {
+            self.check_vacant().await?;
+            if !self.home.path().exists() {
+                // The log of its first start goes there.
+                private::folder(self.home.path()).map_err(failed)?;
             }
-            failed(cause)
+            let ends_at_logout = self.manager.register(&service).map_err(|cause| {
+                if !was_installed {
+                    // The manager did not take it, and it must not pass for installed.
+                    let _ = std::fs::remove_file(file);
+                }
+                manager_failed(cause)
+            })?;
+            self.manager.start().map(|()| ends_at_logout).map_err(manager_failed)
+        };
+        let ends_at_logout = launch.await.map_err(|error| match was_installed {
+            true => left_stopped(error, "install"),
+            false => error,
         })?;
-        let node = self.start().await?;
+        let node = self.started().await?;
 
         self.warn(life, ends_at_logout.as_ref());
         let log = self.manager.log_command(&self.home);
@@ -147,7 +156,10 @@ impl Installation {
             );
         }
         self.make_way(true).await?;
-        let node = self.start().await?;
+        let launched =
+            self.check_vacant().await.and_then(|()| self.manager.start().map_err(manager_failed));
+        launched.map_err(|error| left_stopped(error, "restart"))?;
+        let node = self.started().await?;
         output.result(&node, |node| {
             format!("\"{}\" is running envlink {}.", node.label, node.version)
         })
@@ -157,7 +169,7 @@ impl Installation {
         let removed = self.is_installed()?;
         if removed {
             self.stop().await?;
-            self.manager.unregister().map_err(failed)?;
+            self.manager.unregister().map_err(manager_failed)?;
         }
         output.result(&json!({ "removed": removed, "home": self.home.path() }), |_| match removed {
             true => format!(
@@ -181,24 +193,45 @@ impl Installation {
         }
     }
 
-    /// Stops the service, and refuses a home in which a node would not start.
+    /// Stops the service, unless it is plain already that its node would not start again.
     async fn make_way(&self, is_installed: bool) -> Result<()> {
-        // First, so that a slip in the config does not cost a node that runs.
-        Config::load(&self.home)?;
+        let config = Config::load(&self.home)?;
         if is_installed {
+            self.check_home(self.may_hold(config.listen.0).await)?;
             self.stop().await?;
             self.until(|node| node.is_none().then_some(())).await;
         }
+        Ok(())
+    }
+
+    /// Whether `address` could be taken by nothing but the node that is about to be stopped.
+    async fn may_hold(&self, address: SocketAddr) -> bool {
+        if TcpListener::bind((address.ip(), 0)).is_err() {
+            return false;
+        }
+        // A node that does not say gets the benefit of the doubt. The port is tried again after the stop.
+        let Ok(status) = self.client.call(GetStatus {}).await else { return true };
+        let port = format!(":{}", address.port());
+        status.addresses.iter().any(|own| own.ends_with(&port))
+    }
+
+    /// Refuses a home that has a node, or in which one would not start.
+    async fn check_vacant(&self) -> Result<()> {
         if self.node().await.is_some() {
             let message = format!("a node is already running in {}", self.home.path().display());
-            return Err(Error::invalid(message).help("end its `envlink serve`, and run this again"));
+            return Err(Error::invalid(message).help("end its `envlink serve`"));
         }
+        self.check_home(false)
+    }
+
+    fn check_home(&self, holds_port: bool) -> Result<()> {
         let findings = envlink_node::examine_stopped(&self.home).findings.into_iter();
         // A node starts without its agents, and closes its own files to others.
         let mut fatal = findings.filter(|finding| {
             finding.verdict == Verdict::Problem
                 && finding.check != "provider"
                 && finding.code.as_deref() != Some("key_exposed")
+                && !(holds_port && finding.check == "listen")
         });
         fatal.next().map_or(Ok(()), |finding| {
             Err(Error { help: finding.help, ..Error::invalid(finding.message) })
@@ -206,17 +239,20 @@ impl Installation {
     }
 
     async fn stop(&self) -> Result<()> {
-        let caller = self.client.call(GetCapabilities { environment: None }).await;
-        if caller.is_ok_and(|caller| caller.parent_thread_id.is_some()) {
+        let is_thread = match self.client.call(GetCapabilities { environment: None }).await {
+            Ok(caller) => caller.parent_thread_id.is_some(),
+            // So the node answers a thread that has lost its access, and a process that may be a thread's.
+            Err(error) => error.code == Code::CapabilityDenied,
+        };
+        if is_thread {
             let message =
                 "a task cannot stop its own node: it would end too, and leave the node down";
             return Err(Error::denied(message).help("run this in a terminal, or over ssh"));
         }
-        self.manager.stop().map_err(failed)
+        self.manager.stop().map_err(manager_failed)
     }
 
-    async fn start(&self) -> Result<Environment> {
-        self.manager.start().map_err(failed)?;
+    async fn started(&self) -> Result<Environment> {
         self.until(|node| node).await.ok_or_else(|| {
             Error::new(
                 Code::NodeUnreachable,
@@ -269,8 +305,20 @@ impl Installation {
 }
 
 fn failed(cause: io::Error) -> Error {
-    Error::invalid(one_line(&cause.to_string(), 500)).help(
+    Error::invalid(one_line(&cause.to_string(), 500))
+}
+
+fn manager_failed(cause: io::Error) -> Error {
+    failed(cause).help(
         "run this in a login of your own, and not through su or sudo; \
          without a service manager, use `envlink serve`",
     )
+}
+
+/// A failure that came after the stop, so that nothing runs the node until `action` succeeds.
+fn left_stopped(error: Error, action: &str) -> Error {
+    let message = format!("{}; the service is now stopped", error.message);
+    let first = error.help.as_deref().unwrap_or("mend that");
+    let help = format!("{first}; then run `envlink service {action}` again");
+    Error { message, ..error }.help(help)
 }
