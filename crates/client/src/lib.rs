@@ -84,11 +84,12 @@ impl Client {
                 .help("a task or message may have 120000 characters");
             }
             Failure::Unreadable => {
+                // Not `NodeUnreachable`: it answers, so whoever waits for its return would never stop.
                 return Error::new(
-                    Code::NodeUnreachable,
+                    Code::OrchestrationError,
                     "the node is another version of envlink than this program",
                 )
-                .help("restart `envlink serve`");
+                .help("run `envlink service restart`, or start `envlink serve` again");
             }
             Failure::Transport(status) => status,
         };
@@ -107,5 +108,18 @@ impl Client {
             ),
         };
         Error::new(Code::NodeUnreachable, message).help(help)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_node_of_another_version_is_not_waited_for() {
+        let home = Home::at(&std::env::temp_dir().join("envlink-absent")).unwrap();
+        let error = Client::new(home, Caller::default()).error(Failure::Unreadable);
+        assert_eq!(error.code, Code::OrchestrationError);
+        assert!(error.help.unwrap().contains("envlink service restart"));
     }
 }
