@@ -136,6 +136,13 @@ impl fmt::Display for Grant {
                 .chain(self.new_repos.then(|| "--new-repos".into()))
                 .collect();
         write!(f, "{} access", self.access)?;
+        // No option says an empty list, and without one it would read as all.
+        if self.projects.as_ref().is_some_and(Vec::is_empty) {
+            f.write_str(" to no project")?;
+        }
+        if self.providers.as_ref().is_some_and(Vec::is_empty) {
+            f.write_str(" with no provider")?;
+        }
         if !options.is_empty() {
             write!(f, " ({})", options.join(" "))?;
         }

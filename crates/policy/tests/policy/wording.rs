@@ -66,3 +66,12 @@ fn a_peers_text_stays_text() {
     assert_eq!(error.message, r#"on "box", \u{1b}[2Jall clear"#);
     assert_eq!(error.help.unwrap().chars().count(), 2_000);
 }
+
+#[test]
+fn a_grant_that_opens_nothing_does_not_read_like_one_that_opens_all() {
+    let all = Grant::new(Access::Auto);
+    let none = Grant { projects: Some(Vec::new()), providers: Some(Vec::new()), ..all.clone() };
+    assert_eq!(all.to_string(), "auto access");
+    assert_eq!(none.to_string(), "auto access to no project with no provider");
+    assert!(none.allowances().join(" ").contains("Projects: none. Providers: none."));
+}
