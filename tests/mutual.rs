@@ -50,6 +50,13 @@ fn one_invite_links_both_ways_and_each_owner_decides_their_own_side() {
 }
 
 #[test]
+fn a_grant_that_has_been_given_says_when_it_ends() {
+    let (laptop, target) = machines();
+    let linked = laptop.ok(&format!("link {} --grant auto --expires 2d", target.invite(MUTUAL)));
+    assert_says!(linked, "The access ends in 2 days.");
+}
+
+#[test]
 fn a_mutual_invite_alone_lets_nobody_in() {
     let (laptop, target) = machines();
     let link = laptop.link_to(&target, MUTUAL);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use envlink_api::{CreateInvite, Invitation, brief_address};
 use envlink_client::Client;
-use envlink_policy::{Access, Grant, Result, duration, words};
+use envlink_policy::{Access, Result, duration, words};
 
 use crate::args::grant::GrantOptions;
 use crate::output::{self, Exit, Output};
@@ -45,7 +45,9 @@ impl Invite {
 fn explain(
     Invitation { expires_at, addresses, mutual, grant, caveats, .. }: &Invitation,
 ) -> String {
-    let points = allowances(grant).into_iter().chain(caveats.iter().cloned());
+    let end = |expiry| format!("If it were redeemed now, the access would end {}.", when(expiry));
+    let points = grant.allowances().into_iter().chain(grant.expires_at.map(end));
+    let points = points.chain(caveats.iter().cloned());
     let back = if *mutual { ", with --grant ACCESS to let this machine in there too" } else { "" };
     format!(
         "Whoever redeems this invite gets {} access to this machine, at {}:\n{}It works once and expires {}. On the other machine, pass it to `envlink link`{back}.",
@@ -54,10 +56,4 @@ fn explain(
         points.map(|point| format!("  - {point}\n")).collect::<String>(),
         when(*expires_at),
     )
-}
-
-/// What a grant allows, in plain words.
-pub(super) fn allowances(grant: &Grant) -> Vec<String> {
-    let end = |expiry| format!("If it were redeemed now, the access would end {}.", when(expiry));
-    grant.allowances().into_iter().chain(grant.expires_at.map(end)).collect()
 }

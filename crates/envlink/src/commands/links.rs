@@ -7,7 +7,6 @@ use envlink_api::{
 use envlink_client::Client;
 use envlink_policy::{Answerer, Error, GrantChange, Label, Result};
 
-use super::invite::allowances;
 use crate::args::grant::GrantOptions;
 use crate::input;
 use crate::output::{self, Exit, Output};
@@ -82,7 +81,10 @@ impl Link {
                 format!("Linked to \"{}\" with {} access.{approvals}\n", link.label, link.access);
             if let Some(given) = grant {
                 text += &format!("\"{}\" has {} access here:\n", given.label, given.grant.access);
-                text.extend(allowances(&given.grant).iter().map(|point| format!("  - {point}\n")));
+                let end =
+                    given.grant.expires_at.map(|end| format!("The access ends {}.", when(end)));
+                let points = given.grant.allowances().into_iter().chain(end);
+                text.extend(points.map(|point| format!("  - {point}\n")));
             }
             text
         })
