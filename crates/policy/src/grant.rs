@@ -7,7 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Error, Place, ProjectName, ProviderId, Result, words};
+use crate::text::quoted;
+use crate::{Access, Error, Place, ProjectName, ProviderId, Result, duration, words};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,6 +60,24 @@ pub struct GrantChange {
     pub onward: Option<bool>,
     pub worktree_only: Option<bool>,
     pub new_repos: Option<bool>,
+}
+
+impl GrantChange {
+    /// Reads a number of runs at once, or `none` for no limit.
+    pub fn parse_max_running(typed: &str) -> Result<Option<NonZeroU32>> {
+        let number = || {
+            typed.trim().parse::<NonZeroU32>().map_err(|_| {
+                Error::invalid(format!("{} is not a number of runs", quoted(typed)))
+                    .help("give a number above zero, or none")
+            })
+        };
+        (!typed.trim().eq_ignore_ascii_case("none")).then(number).transpose()
+    }
+
+    /// Reads how long access lasts, or `never` for no end.
+    pub fn parse_expires(typed: &str) -> Result<Option<Duration>> {
+        (!typed.trim().eq_ignore_ascii_case("never")).then(|| duration::parse(typed)).transpose()
+    }
 }
 
 impl Grant {
@@ -147,5 +166,19 @@ impl fmt::Display for Grant {
             write!(f, " ({})", options.join(" "))?;
         }
         self.expires_at.iter().try_for_each(|expiry| write!(f, " until {expiry:.0}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_word_that_lifts_a_limit_is_read_whatever_its_case() {
+        assert_eq!(GrantChange::parse_max_running("None"), Ok(None));
+        assert_eq!(GrantChange::parse_max_running(" 3"), Ok(NonZeroU32::new(3)));
+        assert!(GrantChange::parse_max_running("0").is_err());
+        assert_eq!(GrantChange::parse_expires("NEVER"), Ok(None));
+        assert_eq!(GrantChange::parse_expires("90s"), Ok(Some(Duration::from_secs(90))));
     }
 }

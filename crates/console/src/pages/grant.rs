@@ -1,7 +1,6 @@
 //! The fields of a grant, which an invite and a change of access share.
 
 use envlink_api::{GetCapabilities, ListProjects};
-use envlink_policy::text::quoted;
 use envlink_policy::{Access, Answerer, Error, Grant, GrantChange, Result, Sight, duration};
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -16,23 +15,16 @@ pub(super) const FIELDS: &str = "access all-projects project all-providers provi
 
 /// A form shows every option, so a box that is not ticked turns one off.
 pub(crate) fn read(form: &Fields) -> Result<GrantChange> {
-    let count = |typed: &str| {
-        typed.parse().map_err(|_| {
-            Error::invalid(format!("{} is not a number of runs", quoted(typed)))
-                .help("give a number above zero, or leave it empty")
-        })
-    };
-    let life = |typed: &str| {
-        (!typed.eq_ignore_ascii_case("never")).then(|| duration::parse(typed)).transpose()
-    };
     Ok(GrantChange {
         access: Some(form.required("access")?.parse()?),
         projects: Some((!form.has("all-projects")).then(|| form.list("project")).transpose()?),
         providers: Some((!form.has("all-providers")).then(|| form.list("provider")).transpose()?),
         approvals: Some(form.parsed("approvals")?.unwrap_or(Answerer::Here)),
         see: Some(form.parsed("see")?.unwrap_or(Sight::Own)),
-        max_running: Some(form.get("max-running").map(count).transpose()?),
-        expires_in: form.get("expires").map(life).transpose()?,
+        max_running: Some(
+            form.get("max-running").map(GrantChange::parse_max_running).transpose()?.flatten(),
+        ),
+        expires_in: form.get("expires").map(GrantChange::parse_expires).transpose()?,
         onward: Some(form.has("onward")),
         worktree_only: Some(form.has("worktree-only")),
         new_repos: Some(form.has("new-repos")),

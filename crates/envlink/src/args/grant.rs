@@ -3,10 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use envlink_policy::text::quoted;
-use envlink_policy::{
-    Access, Answerer, Error, GrantChange, ProjectName, ProviderId, Result, Sight, duration,
-};
+use envlink_policy::{Access, Answerer, GrantChange, ProjectName, ProviderId, Sight};
 
 /// A value, or the word that lifts the limit. clap would take a bare `Option` for "not given".
 type OrNone<T> = std::option::Option<T>;
@@ -33,10 +30,10 @@ pub(crate) struct GrantOptions {
     #[arg(long, value_name = "WHICH")]
     see: Option<Sight>,
     /// How many of its runs go at once, or "none" for no limit of its own
-    #[arg(long, value_name = "N", value_parser = count)]
+    #[arg(long, value_name = "N", value_parser = GrantChange::parse_max_running)]
     max_running: Option<OrNone<NonZeroU32>>,
     /// When its access ends, such as 12h or 30d, or "never" [default: never]
-    #[arg(long, value_name = "DURATION", value_parser = life)]
+    #[arg(long, value_name = "DURATION", value_parser = GrantChange::parse_expires)]
     expires: Option<OrNone<Duration>>,
     /// Let its threads use this machine's own links (--no-onward to undo)
     #[arg(long, overrides_with = "no_onward")]
@@ -75,18 +72,4 @@ impl GrantOptions {
 
 fn selection<T>(names: Vec<T>, all: bool) -> Option<Option<Vec<T>>> {
     if names.is_empty() { all.then_some(None) } else { Some(Some(names)) }
-}
-
-fn count(text: &str) -> Result<Option<NonZeroU32>> {
-    let number = || {
-        text.parse().map_err(|_| {
-            Error::invalid(format!("{} is not a number of runs", quoted(text)))
-                .help("give a number above zero, or none")
-        })
-    };
-    (text != "none").then(number).transpose()
-}
-
-fn life(text: &str) -> Result<Option<Duration>> {
-    (text != "never").then(|| duration::parse(text)).transpose()
 }
