@@ -85,8 +85,7 @@ pub(crate) fn callout(tone: Tone, content: Markup) -> Markup {
 pub(crate) fn error(error: &Error) -> Markup {
     let content = html! {
         p { strong { (sentence(&error.message)) } }
-        // The node words its advice for the tools.
-        @if let Some(help) = &error.help { p { (sentence(&help.replace("runtimeMode", "the mode"))) } }
+        @if let Some(help) = error.help_for_people() { p { (sentence(&help)) } }
         @if let Some(stderr) = &error.stderr { pre { (printable(stderr)) } }
     };
     callout(Tone::Bad, content)

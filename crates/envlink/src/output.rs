@@ -80,9 +80,8 @@ pub(crate) fn attention(heading: &str, text: &str) {
 
 pub(crate) fn complain(error: &Error) {
     labelled(ERROR, "error", &error.message);
-    if let Some(help) = &error.help {
-        // The node words its advice for the tools. Here the same thing is a flag.
-        labelled(HELP, "help", &help.replace("runtimeMode", "the mode"));
+    if let Some(help) = error.help_for_people() {
+        labelled(HELP, "help", &help);
     }
 }
 

@@ -38,6 +38,21 @@ impl Limit {
     }
 }
 
+/// The limits that hold an inherited mode where it is. Only those at the narrowest level do.
+pub fn held_by(limits: &[Limit]) -> String {
+    let narrowest = limits.iter().map(|limit| limit.mode).min();
+    let holding = limits.iter().filter(|limit| Some(limit.mode) == narrowest);
+    let sources = holding.map(|limit| match limit.source {
+        Source::LinkAccess => "the link's access",
+        Source::ParentThread => "its parent's mode",
+        Source::ClientApproval => "its client's access",
+        Source::EnvironmentPolicy => "the machine's ceiling",
+        Source::ProjectDefault => "the project's default",
+        Source::Provider => "what the provider offers",
+    });
+    format!("held by {}", words::list(sources, "and"))
+}
+
 /// Every ceiling that applies to a request, narrowest first and without repeats.
 ///
 /// Ceilings can be added and never removed, so passing them on can only narrow. However many a

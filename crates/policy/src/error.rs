@@ -66,6 +66,11 @@ impl Error {
     pub fn link(self, link: LinkRef) -> Self {
         Self { link: Some(Box::new(link)), ..self }
     }
+
+    /// The help names a tool's argument. To a person, the same thing is a flag or a field of a form.
+    pub fn help_for_people(&self) -> Option<String> {
+        self.help.as_ref().map(|help| help.replace("runtimeMode", "the mode"))
+    }
 }
 
 /// The message, and the help after it, for places that have room for one text only.

@@ -27,7 +27,7 @@ mod thread;
 pub mod words;
 
 pub use actor::{Actor, Caller, Claims, ClientId, Guest, Host, OwnerPermit};
-pub use ceiling::{Ceiling, Ceilings, Limit, Source};
+pub use ceiling::{Ceiling, Ceilings, Limit, Source, held_by};
 pub use error::{Class, Code, Error, Result};
 pub use grant::{Answerer, Grant, GrantChange, Sight};
 pub use hold::{ModePermit, hold, set_mode};

@@ -5,11 +5,11 @@ use std::path::Path;
 use envlink_api::{GetCapabilities, ListProjects, Preview, PreviewStart, Project, Provider};
 use envlink_client::Client;
 use envlink_lifecycle::{Brief, Isolation};
-use envlink_policy::{Asked, EnvironmentId, InteractionMode, Result, RuntimeMode};
+use envlink_policy::{Asked, EnvironmentId, InteractionMode, Result, RuntimeMode, held_by};
 use futures::future::join_all;
 use maud::{Markup, html};
 
-use super::{Page, Visit, work};
+use super::{Page, Visit};
 use crate::Clients;
 use crate::fields::Fields;
 use crate::parts::{self, checkbox, optional, radio};
@@ -156,7 +156,7 @@ fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
     };
     let usual = |preview: &Preview| match preview.limited_by.as_slice() {
         [] => format!("That is {} here.", preview.runtime_mode),
-        limits => format!("That is {} here, {}.", preview.runtime_mode, work::held_by(limits)),
+        limits => format!("That is {} here, {}.", preview.runtime_mode, held_by(limits)),
     };
     html! {
         fieldset id="modes" {

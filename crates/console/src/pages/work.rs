@@ -4,8 +4,8 @@ use envlink_api::{Task, Thread};
 use envlink_lifecycle::{Approval, Status};
 use envlink_policy::text::one_line;
 use envlink_policy::{
-    EnvironmentId, Error, InteractionMode, Limit, ProjectName, ProviderId, RuntimeMode, Source,
-    TaskId, ThreadId, ThreadRef, limits, words,
+    EnvironmentId, Error, InteractionMode, Limit, ProjectName, ProviderId, RuntimeMode, TaskId,
+    ThreadId, ThreadRef, held_by, limits,
 };
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -145,19 +145,4 @@ pub(super) fn address(machine: &EnvironmentId, thread: &ThreadId) -> String {
 
 pub(super) fn place(project: Option<&ProjectName>) -> &str {
     project.map_or("no project", ProjectName::as_str)
-}
-
-/// The limits that hold an inherited mode where it is. Only those at the narrowest level do.
-pub(super) fn held_by(limits: &[Limit]) -> String {
-    let narrowest = limits.iter().map(|limit| limit.mode).min();
-    let holding = limits.iter().filter(|limit| Some(limit.mode) == narrowest);
-    let sources = holding.map(|limit| match limit.source {
-        Source::LinkAccess => "the link's access",
-        Source::ParentThread => "its parent's mode",
-        Source::ClientApproval => "its client's access",
-        Source::EnvironmentPolicy => "the machine's ceiling",
-        Source::ProjectDefault => "the project's default",
-        Source::Provider => "what the provider offers",
-    });
-    format!("held by {}", words::list(sources, "and"))
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use envlink_api::{Delegate, Preview, PreviewStart};
 use envlink_client::Client;
 use envlink_lifecycle::{Brief, Isolation};
-use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, words};
+use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, held_by};
 
 use super::follow::Follower;
 use crate::input;
@@ -120,11 +120,9 @@ impl Run {
 }
 
 fn describe(preview: &Preview) -> String {
-    let limits =
-        preview.limited_by.iter().map(|limit| format!("{} ({})", limit.source, limit.mode));
     let held = match preview.limited_by.is_empty() {
         true => String::new(),
-        false => format!(", held there by {}", words::list(limits, "and")),
+        false => format!(", {}", held_by(&preview.limited_by)),
     };
     let place = preview.project_id.as_ref().map(|name| format!("the project \"{name}\""));
     let plan = if preview.interaction_mode == InteractionMode::Plan { " in plan mode" } else { "" };
