@@ -8,6 +8,7 @@
 
 mod actor;
 mod allowance;
+mod audit;
 mod ceiling;
 pub mod duration;
 mod error;
@@ -27,6 +28,7 @@ mod thread;
 pub mod words;
 
 pub use actor::{Actor, Caller, Claims, ClientId, Guest, Host, OwnerPermit};
+pub use audit::Action;
 pub use ceiling::{Ceiling, Ceilings, Limit, Source, held_by};
 pub use error::{Class, Code, Error, Result};
 pub use grant::{Answerer, Grant, GrantChange, Sight};

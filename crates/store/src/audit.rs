@@ -1,6 +1,7 @@
 //! The audit log: who did, or was refused, what.
 
-use envlink_policy::{Code, PeerRef, ThreadId, words};
+pub use envlink_policy::Action;
+use envlink_policy::{Code, PeerRef, ThreadId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -19,28 +20,6 @@ pub struct AuditEntry {
     pub thread_id: Option<ThreadId>,
     /// Of a refusal.
     pub code: Option<Code>,
-}
-
-words! {
-    Action, "an audited action" {
-        Invited = "invited",
-        Paired = "paired",
-        Linked = "linked",
-        Unlinked = "unlinked",
-        AccessChanged = "access_changed",
-        Revoked = "revoked",
-        ProjectChanged = "project_changed",
-        Started = "started",
-        Delegated = "delegated",
-        Sent = "sent",
-        Configured = "configured",
-        ModeChanged = "mode_changed",
-        Stopped = "stopped",
-        Approved = "approved",
-        Denied = "denied",
-        Refused = "refused",
-        Restored = "restored",
-    }
 }
 
 pub struct Audit<'a>(pub(crate) &'a Sql);

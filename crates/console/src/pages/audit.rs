@@ -1,8 +1,8 @@
 //! The audit log.
 
 use envlink_api::{AuditEntry, SearchAudit};
-use envlink_policy::Result;
 use envlink_policy::text::printable;
+use envlink_policy::{Action, Result};
 use maud::{Markup, html};
 
 use super::{Page, Visit};
@@ -12,31 +12,22 @@ use crate::parts::{self, Tone};
 
 const PAGE: u32 = 100;
 
-/// The word in an address, the name on the page, and the actions.
-const KINDS: &[(&str, &str, &[&str])] = &[
-    (
-        "access",
-        "Pairing and access",
-        &[
-            "invited",
-            "paired",
-            "linked",
-            "unlinked",
-            "access_changed",
-            "revoked",
-            "project_changed",
-        ],
-    ),
-    ("work", "Work", &["started", "delegated", "sent", "configured", "mode_changed", "stopped"]),
-    ("approvals", "Approvals", &["approved", "denied"]),
-    ("refusals", "Refusals", &["refused"]),
-];
+/// A choice of the filter: its word in an address, and its name on the page.
+type Kind = (&'static str, &'static str);
+
+const ACCESS: Kind = ("access", "Pairing and access");
+const WORK: Kind = ("work", "Work");
+const APPROVALS: Kind = ("approvals", "Approvals");
+const REFUSALS: Kind = ("refusals", "Refusals");
+const KINDS: [Kind; 4] = [ACCESS, WORK, APPROVALS, REFUSALS];
 
 pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
     let (kind, text, cursor) =
         (visit.query.get("kind"), visit.query.get("text"), visit.query.text("after"));
-    let actions =
-        KINDS.iter().filter(|(word, ..)| Some(*word) == kind).flat_map(|(.., actions)| *actions);
+    let actions = Action::ALL.iter().filter(|action| {
+        let ((word, _), _) = classify(**action);
+        Some(word) == kind
+    });
     let filter = [("kind", kind), ("text", text)];
     let newest = cursor.is_some().then(|| address("/audit", filter));
     let request = SearchAudit {
@@ -59,7 +50,7 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
                 placeholder="Filter by machine, thread or any word";
             select name="kind" aria-label="Kind of entry" {
                 option value="" { "Everything" }
-                @for (word, name, _) in KINDS { option value=(word) selected[Some(*word) == kind] { (name) } }
+                @for (word, name) in KINDS { option value=(word) selected[Some(word) == kind] { (name) } }
             }
         }
         @if !log.entries.is_empty() {
@@ -76,13 +67,28 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
     Ok(Page { title: "Audit".into(), body })
 }
 
+fn classify(action: Action) -> (Kind, Tone) {
+    match action {
+        Action::Invited | Action::ProjectChanged => (ACCESS, Tone::Plain),
+        Action::Paired | Action::Linked => (ACCESS, Tone::Good),
+        Action::Unlinked | Action::AccessChanged | Action::Revoked | Action::Restored => {
+            (ACCESS, Tone::Attention)
+        }
+        Action::Started
+        | Action::Delegated
+        | Action::Sent
+        | Action::Configured
+        | Action::Stopped => (WORK, Tone::Plain),
+        Action::ModeChanged => (WORK, Tone::Attention),
+        Action::Approved => (APPROVALS, Tone::Good),
+        Action::Denied => (APPROVALS, Tone::Bad),
+        Action::Refused => (REFUSALS, Tone::Bad),
+    }
+}
+
 fn row(entry: &AuditEntry) -> Markup {
-    let tone = match entry.action.as_str() {
-        "refused" | "denied" => Tone::Bad,
-        "approved" | "paired" | "linked" => Tone::Good,
-        "access_changed" | "mode_changed" | "revoked" | "unlinked" => Tone::Attention,
-        _ => Tone::Plain,
-    };
+    // A node of a later version may have more actions.
+    let tone = entry.action.parse::<Action>().map_or(Tone::Plain, |action| classify(action).1);
     html! {
         li {
             span { (parts::badge(tone, &entry.action)) }
@@ -98,6 +104,18 @@ fn row(entry: &AuditEntry) -> Markup {
                 }
             }
             small { (parts::time(entry.at)) }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_action_is_found_under_a_choice_of_the_filter() {
+        for &action in Action::ALL {
+            assert!(KINDS.contains(&classify(action).0), "{action}");
         }
     }
 }

@@ -1,0 +1,25 @@
+//! What the audit log has entries for.
+
+use crate::words;
+
+words! {
+    Action, "an audited action" {
+        Invited = "invited",
+        Paired = "paired",
+        Linked = "linked",
+        Unlinked = "unlinked",
+        AccessChanged = "access_changed",
+        Revoked = "revoked",
+        ProjectChanged = "project_changed",
+        Started = "started",
+        Delegated = "delegated",
+        Sent = "sent",
+        Configured = "configured",
+        ModeChanged = "mode_changed",
+        Stopped = "stopped",
+        Approved = "approved",
+        Denied = "denied",
+        Refused = "refused",
+        Restored = "restored",
+    }
+}
