@@ -8,7 +8,7 @@ use std::time::Duration;
 use envlink_api::status::Failure;
 use envlink_api::{Call, Caller, GetEnvironment, Headers, Replies};
 use envlink_platform::{Home, socket};
-use envlink_policy::{Code, Error, Result};
+use envlink_policy::{Code, Error, Result, limits};
 use futures::StreamExt;
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Channel, Endpoint};
@@ -73,6 +73,16 @@ impl Client {
         false
     }
 
+    /// Whether `error` says that no node runs here, and not that one runs and did not answer.
+    pub fn found_no_node(&self, error: &Error) -> bool {
+        *error == self.no_node()
+    }
+
+    fn no_node(&self) -> Error {
+        let message = format!("no node is running in {}", self.home.path().display());
+        Error::new(Code::NodeUnreachable, message).help("start it with `envlink serve`")
+    }
+
     fn error(&self, failure: Failure) -> Error {
         let status = match failure {
             Failure::Refused(error) => return error,
@@ -81,7 +91,7 @@ impl Client {
                     Code::LimitExceeded,
                     "the request is far over the limit on its size",
                 )
-                .help("a task or message may have 120000 characters");
+                .help(format!("a task or message may have {} characters", limits::MESSAGE.max));
             }
             Failure::Unreadable => {
                 // Not `NodeUnreachable`: it answers, so whoever waits for its return would never stop.
@@ -101,7 +111,7 @@ impl Client {
                 format!("the node in {home} is another user's"),
                 "run this as that user, or choose another --home",
             ),
-            Some(_) => (format!("no node is running in {home}"), "start it with `envlink serve`"),
+            Some(_) => return self.no_node(),
             None => (
                 format!("the node in {home} stopped before it had answered"),
                 "start it again with `envlink serve`",

@@ -1,7 +1,7 @@
 //! Arguments that stand for something else: standard input, or a file.
 
 use std::io::{BufRead, IsTerminal, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use envlink_policy::{Error, Result, limits};
 
@@ -41,11 +41,13 @@ pub(crate) fn invite(words: &[String]) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// Paths as they are meant here, for a node whose working folder is another.
+/// A path as it is meant here, for a node whose working folder is another.
+pub(crate) fn path(typed: &Path) -> std::io::Result<PathBuf> {
+    std::path::absolute(envlink_platform::expand_tilde(typed))
+}
+
 pub(crate) fn paths(typed: Vec<PathBuf>) -> Vec<PathBuf> {
-    let whole =
-        |path: PathBuf| std::path::absolute(envlink_platform::expand_tilde(&path)).unwrap_or(path);
-    typed.into_iter().map(whole).collect()
+    typed.into_iter().map(|typed| path(&typed).unwrap_or(typed)).collect()
 }
 
 fn unreadable(cause: std::io::Error) -> Error {

@@ -5,7 +5,9 @@ use std::path::Path;
 use envlink_api::{GetCapabilities, ListProjects, Preview, PreviewStart, Project, Provider};
 use envlink_client::Client;
 use envlink_lifecycle::{Brief, Isolation};
-use envlink_policy::{Asked, EnvironmentId, InteractionMode, Result, RuntimeMode, held_by};
+use envlink_policy::{
+    Asked, EnvironmentId, InteractionMode, ProviderId, Result, RuntimeMode, held_by,
+};
 use futures::future::join_all;
 use maud::{Markup, html};
 
@@ -50,8 +52,8 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
     let offer = visit.ask(&machine, offer(visit, &machine)).await;
     let can_start =
         offer.as_ref().is_ok_and(|offer| offer.inherited.is_ok() || !offer.modes.is_empty());
-    let is_shell =
-        offer.as_ref().is_ok_and(|offer| offer.brief.provider.as_deref() == Some("shell"));
+    let provider = offer.as_ref().ok().and_then(|offer| offer.brief.provider.as_deref());
+    let is_shell = provider == Some(ProviderId::shell().as_str());
     let body = html! {
         header.page { (parts::back("#/threads", "Threads")) h1 { "New task" } }
         form.card.form.narrow id="start" data-action="start"

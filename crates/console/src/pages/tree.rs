@@ -4,7 +4,7 @@
 
 use envlink_api::{ListRemoteTasks, Page, ReadThread, RemoteTask, Threads, WatchThreads};
 use envlink_lifecycle::Position;
-use envlink_policy::{EnvironmentId, Error, Result, ThreadRef};
+use envlink_policy::{EnvironmentId, Error, Result, ThreadRef, limits};
 use futures::StreamExt;
 use futures::future::join_all;
 
@@ -12,7 +12,7 @@ use super::Visit;
 use super::work::Work;
 
 /// How often to go up for parents that are on other pages. No tree is deeper.
-const GENERATIONS: usize = 4;
+const GENERATIONS: usize = limits::DEPTH.max;
 
 /// Where some of a page comes from, and how far it has been read.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -29,7 +29,7 @@ impl Doctor {
                 if matches!(error.code, Code::NodeUnreachable | Code::OrchestrationError) =>
             {
                 let mut diagnosis = envlink_node::examine_stopped(home);
-                let is_stopped = error.message.starts_with("no node is running");
+                let is_stopped = client.found_no_node(&error);
                 let error =
                     if is_stopped { error.help(service::how_to_start(home)) } else { error };
                 // A node that does run has the port.

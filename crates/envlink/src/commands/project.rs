@@ -7,6 +7,7 @@ use envlink_client::Client;
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, ProjectName, Result, RuntimeMode, words};
 
+use crate::input;
 use crate::output::{Exit, Output};
 use crate::table::{or_dash, table};
 
@@ -54,14 +55,9 @@ impl Project {
         };
         match self {
             Self::Add { dir, name, default_mode, setup, shared } => {
-                // The node's working folder is not this one.
-                let path =
-                    std::path::absolute(envlink_platform::expand_tilde(&dir)).map_err(|_| {
-                        Error::invalid(format!(
-                            "{} is not a folder",
-                            quoted(&dir.to_string_lossy())
-                        ))
-                    })?;
+                let path = input::path(&dir).map_err(|_| {
+                    Error::invalid(format!("{} is not a folder", quoted(&dir.to_string_lossy())))
+                })?;
                 let added = client
                     .call(AddProject {
                         path,
