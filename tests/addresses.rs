@@ -37,7 +37,7 @@ fn every_address_is_raced_and_ping_says_how_each_fared() {
     assert_says!(laptop.ok("links"), format!("direct via {}", target.address));
 
     let pinged = laptop.json("ping box");
-    assert_has!(pinged, { "label": "box", "error": null, "routes": [
+    assert_has!(pinged, { "label": "box", "error": null, "probes": [
         { "failure": "did not answer", "inUse": false, "route": null, "roundTripMs": null },
         { "failure": "closed the connection" },
         { "failure": "holds another key" },
@@ -45,7 +45,7 @@ fn every_address_is_raced_and_ping_says_how_each_fared() {
         { "failure": "was not tried, because this machine's config names no relay" },
         { "failure": null, "inUse": true, "route": direct, "address": target.address },
     ]});
-    assert!(pinged["routes"][5]["roundTripMs"].as_f64().unwrap() > 0.0);
+    assert!(pinged["probes"][5]["roundTripMs"].as_f64().unwrap() > 0.0);
 }
 
 #[test]

@@ -77,7 +77,7 @@ pub(crate) async fn commands(bench: &Bench) -> Result {
         // Nobody reads what it prints, and it is soon past the limit on stored output.
         let _reader = Server::start(run("yes").args(["--title", "flood"]))?;
         tokio::time::sleep(Duration::from_secs(2)).await;
-        let newest = ListTasks { everyones: true, page: Page { cursor: None, limit: Some(1) } };
+        let newest = ListTasks { all_callers: true, page: Page { cursor: None, limit: Some(1) } };
         let flood =
             laptop.client.call(newest).await?.tasks.pop().filter(|task| task.title == "flood");
         let time = time(100, run("true"), 0).await;
@@ -164,7 +164,8 @@ impl Stored {
         let (client, mut samples) = (self.laptop.client.clone(), self.samples.iter().cycle());
         let list = async || {
             let (environment, page) = (Some("box".into()), Page::default());
-            let tasks = client.call(ListTasks { everyones: true, page: page.clone() }).await?.tasks;
+            let tasks =
+                client.call(ListTasks { all_callers: true, page: page.clone() }).await?.tasks;
             let threads =
                 client.call(ListThreads { environment, project: None, page }).await?.threads;
             if tasks.is_empty() || threads.is_empty() {

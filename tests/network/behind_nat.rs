@@ -54,7 +54,7 @@ fn two_machines_behind_strict_nats_pair_and_delegate_both_ways_through_the_relay
         assert_has!(route_is(caller, "relayed"), { "route": { "via": URL } });
     }
     assert_says!(laptop.ok("links"), format!("relayed via {URL}"));
-    assert_has!(laptop.json("ping box")["routes"], [
+    assert_has!(laptop.json("ping box")["probes"], [
         { "address": "10.0.11.2:7341", "failure": "did not answer" },
         { "inUse": true, "route": { "kind": "relayed" }, "failure": null },
     ]);

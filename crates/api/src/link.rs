@@ -67,7 +67,7 @@ answers! {
     Pinged = v1::Pinged {
         environment_id: EnvironmentId,
         label: Label,
-        routes: Vec<Probe>,
+        probes: Vec<Probe>,
         error: Option<Error>,
     }
 

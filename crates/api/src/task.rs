@@ -33,7 +33,7 @@ messages! {
     Stopped = v1::Stopped { task: Option<Task>, thread: Option<Thread> }
 
     GetTask = v1::GetTaskRequest { task: String, or_child: bool }
-    ListTasks = v1::ListTasksRequest { everyones: bool, page: Page }
+    ListTasks = v1::ListTasksRequest { all_callers: bool, page: Page }
     WaitTasks = v1::WaitTasksRequest { tasks: Vec<String>, any: bool, timeout: Option<Duration> }
     FollowTask = v1::FollowTaskRequest { task: String, after_position: Position, without_output: bool }
     TaskProgress = v1::TaskProgress { task: Option<Task>, items: Vec<Item> }

@@ -17,7 +17,7 @@ impl Ping {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
         let pinged = client.call(envlink_api::Ping { peer: self.peer }).await?;
         output.result(&pinged, |pinged| {
-            table(["ADDRESS", "ROUTE", "RESULT"], pinged.routes.iter().map(row), "")
+            table(["ADDRESS", "ROUTE", "RESULT"], pinged.probes.iter().map(row), "")
         })?;
         let Some(error) = &pinged.error else { return Ok(Exit::Done) };
         if !output.is_json() {

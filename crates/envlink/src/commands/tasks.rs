@@ -50,7 +50,7 @@ impl Tasks {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
         let fetch = async |page| {
             client
-                .call(ListTasks { everyones: true, page })
+                .call(ListTasks { all_callers: true, page })
                 .await
                 .map(|list| (list.tasks, list.next_cursor))
         };

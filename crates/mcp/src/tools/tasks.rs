@@ -126,7 +126,7 @@ pub(super) struct TaskList {
 impl Run for TaskList {
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         let page = Page { cursor: self.cursor, limit: self.limit };
-        call.client.call(ListTasks { everyones: false, page }).await
+        call.client.call(ListTasks { all_callers: false, page }).await
     }
 }
 

@@ -34,7 +34,7 @@ pub(crate) async fn ping(node: &Node, who: &Credentials, request: Ping) -> Resul
     let outcomes: Vec<_> =
         addresses.iter().zip(futures::future::join_all(attempts).await).collect();
 
-    let routes = outcomes.iter().map(|(address, outcome)| {
+    let probes = outcomes.iter().map(|(address, outcome)| {
         let reached = outcome.as_ref().ok();
         Probe {
             address: address.to_string(),
@@ -50,7 +50,7 @@ pub(crate) async fn ping(node: &Node, who: &Credentials, request: Ping) -> Resul
     Ok(Pinged {
         environment_id: remote.peer().clone(),
         label: remote.link.peer.label.clone(),
-        routes: routes.collect(),
+        probes: probes.collect(),
         error: verdict(&remote, &outcomes),
     })
 }

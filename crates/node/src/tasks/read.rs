@@ -33,7 +33,7 @@ pub(crate) async fn get(
 pub(crate) async fn list(node: &Node, who: &Credentials, request: ListTasks) -> Result<Tasks> {
     node.ask(who, move |step, Asker { actor, .. }| {
         let caller =
-            (!(request.everyones && matches!(actor, Actor::Owner))).then(|| actor.caller());
+            (!(request.all_callers && matches!(actor, Actor::Owner))).then(|| actor.caller());
         let fetch = |before, limit| step.tx.tasks.page(caller.as_ref(), before, limit);
         let (tasks, next_cursor) =
             page::read(&request.page, fetch, |task| view(step, &task).map(Some))?;
