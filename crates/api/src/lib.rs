@@ -1,7 +1,8 @@
 //! What a node is asked and what it answers, as checked Rust types.
 //!
 //! Each type converts to and from its protobuf message, and each answer serialises to the JSON that
-//! `--json` and the MCP tools give. Protobuf types go no further than this crate and the handlers.
+//! `--json` and the MCP tools give. Beyond this crate and the handlers, a protobuf form serves only
+//! for the digest that a request key is held to.
 //!
 //! This crate is internal to envlink and has no stable API.
 

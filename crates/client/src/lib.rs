@@ -1,4 +1,4 @@
-//! The typed client of a node's control socket. The CLI and the MCP server are built on it.
+//! The typed client of a node's control socket. The CLI, the MCP server and the console are built on it.
 //!
 //! This crate is internal to envlink and has no stable API.
 

@@ -36,7 +36,7 @@ pub(crate) struct Run {
     /// The agent's model
     #[arg(long)]
     model: Option<String>,
-    /// approval-required, auto-accept-edits, auto or full-access [default: the broadest allowed]
+    /// approval-required, auto-accept-edits, auto or full-access [default: the broadest allowed, up to the project's default; without one, the owner's local tasks get approval-required]
     #[arg(long, value_parser = RuntimeMode::or_inherit)]
     mode: Option<OrInherit>,
     /// Plan, and change nothing
