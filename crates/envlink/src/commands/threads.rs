@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use envlink_api::{ListThreads, SendMessage, SetMode, Thread};
 use envlink_client::Client;
 use envlink_lifecycle::SendMode;
-use envlink_policy::{InteractionMode, Result, RuntimeMode, ThreadId};
+use envlink_policy::{EnvironmentId, InteractionMode, Result, RuntimeMode, ThreadId};
 
 use super::pages::Pages;
 use crate::input;
@@ -90,10 +90,11 @@ impl Threads {
 
 /// Each thread with its depth, children after their parent. One whose parent is elsewhere is a root.
 fn tree(threads: &[Thread]) -> Vec<(usize, &Thread)> {
-    let listed: HashSet<&ThreadId> = threads.iter().map(|thread| &thread.thread_id).collect();
-    let mut children: HashMap<Option<&ThreadId>, Vec<&Thread>> = HashMap::new();
+    let listed: HashSet<Key<'_>> = threads.iter().map(key).collect();
+    let mut children: HashMap<Option<Key<'_>>, Vec<&Thread>> = HashMap::new();
     for thread in threads {
-        let parent = thread.delegated_from.as_ref().map(|parent| &parent.thread_id);
+        let parent = thread.delegated_from.as_ref();
+        let parent = parent.map(|parent| (&parent.environment_id, &parent.thread_id));
         children.entry(parent.filter(|parent| listed.contains(parent))).or_default().push(thread);
     }
     let mut stack: Vec<_> =
@@ -103,13 +104,20 @@ fn tree(threads: &[Thread]) -> Vec<(usize, &Thread)> {
         rows.push((depth, thread));
         stack.extend(
             children
-                .remove(&Some(&thread.thread_id))
+                .remove(&Some(key(thread)))
                 .into_iter()
                 .flatten()
                 .map(|child| (depth + 1, child)),
         );
     }
     rows
+}
+
+/// A peer names its thread's parent as it likes, so an id alone could be that of a thread here.
+type Key<'a> = (&'a EnvironmentId, &'a ThreadId);
+
+fn key(thread: &Thread) -> Key<'_> {
+    (&thread.environment_id, &thread.thread_id)
 }
 
 impl Send {
@@ -159,4 +167,52 @@ pub(super) fn origin(thread: &Thread) -> Option<String> {
         true => peer.to_string(),
         false => format!("{peer} (from {}, {peer} says)", path.join(", from ")),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use envlink_lifecycle::Status;
+    use envlink_policy::{ProviderId, ThreadRef};
+    use jiff::Timestamp;
+
+    use super::*;
+
+    const HERE: [u8; 32] = [0; 32];
+    const ELSEWHERE: [u8; 32] = [1; 32];
+
+    /// Its parent, if it has one, is the thread 0 of that machine.
+    fn thread(id: u8, parents_machine: Option<[u8; 32]>) -> Thread {
+        Thread {
+            thread_id: [id; 10].into(),
+            environment_id: HERE.into(),
+            title: String::new(),
+            project_id: None,
+            status: Status::Running,
+            runtime_mode: RuntimeMode::Auto,
+            interaction_mode: InteractionMode::Default,
+            limited_by: Vec::new(),
+            provider_instance_id: ProviderId::shell(),
+            model: None,
+            delegated_from: parents_machine.map(|machine| ThreadRef {
+                environment_id: machine.into(),
+                thread_id: [0; 10].into(),
+            }),
+            launched_by: None,
+            link_origin: None,
+            claimed_path: Vec::new(),
+            pending_approval: None,
+            error: None,
+            note: None,
+            created_at: Timestamp::UNIX_EPOCH,
+            last_activity_at: Timestamp::UNIX_EPOCH,
+            context: None,
+        }
+    }
+
+    #[test]
+    fn a_thread_is_not_put_under_a_namesake_of_its_parent() {
+        let threads = [thread(0, None), thread(1, Some(HERE)), thread(2, Some(ELSEWHERE))];
+        let depths = Vec::from_iter(tree(&threads).into_iter().map(|(depth, _)| depth));
+        assert_eq!(depths, [0, 1, 0]);
+    }
 }
