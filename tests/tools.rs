@@ -248,7 +248,8 @@ fn a_wait_that_loses_its_node_still_says_which_task_it_started() {
     let mut machine = Machine::start("box");
     let mcp = client(&machine, "--access full-access");
     let task = std::thread::scope(|scope| {
-        let call = scope.spawn(move || mcp.ok("delegate_task", command("sleep 3; echo > slow; sleep 100")));
+        let call = scope
+            .spawn(move || mcp.ok("delegate_task", command("sleep 3; echo > slow; sleep 100")));
         machine.await_file("app/slow");
         machine.kill();
         call.join().unwrap()

@@ -1,4 +1,4 @@
-//! The typed client of a node's control socket. The CLI and the MCP server are built on it.
+//! The typed client of a node's control socket. The CLI, the MCP server and the console are built on it.
 //!
 //! This crate is internal to envlink and has no stable API.
 
@@ -8,7 +8,7 @@ use std::time::Duration;
 use envlink_api::status::Failure;
 use envlink_api::{Call, Caller, GetEnvironment, Headers, Replies};
 use envlink_platform::{Home, socket};
-use envlink_policy::{Code, Error, Result};
+use envlink_policy::{Code, Error, Result, limits};
 use futures::StreamExt;
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Channel, Endpoint};
@@ -73,6 +73,16 @@ impl Client {
         false
     }
 
+    /// Whether `error` says that no node runs here, and not that one runs and did not answer.
+    pub fn found_no_node(&self, error: &Error) -> bool {
+        *error == self.no_node()
+    }
+
+    fn no_node(&self) -> Error {
+        let message = format!("no node is running in {}", self.home.path().display());
+        Error::new(Code::NodeUnreachable, message).help("start it with `envlink serve`")
+    }
+
     fn error(&self, failure: Failure) -> Error {
         let status = match failure {
             Failure::Refused(error) => return error,
@@ -81,14 +91,15 @@ impl Client {
                     Code::LimitExceeded,
                     "the request is far over the limit on its size",
                 )
-                .help("a task or message may have 120000 characters");
+                .help(format!("a task or message may have {} characters", limits::MESSAGE.max));
             }
             Failure::Unreadable => {
+                // Not `NodeUnreachable`: it answers, so whoever waits for its return would never stop.
                 return Error::new(
-                    Code::NodeUnreachable,
+                    Code::OrchestrationError,
                     "the node is another version of envlink than this program",
                 )
-                .help("restart `envlink serve`");
+                .help("run `envlink service restart`, or start `envlink serve` again");
             }
             Failure::Transport(status) => status,
         };
@@ -100,12 +111,25 @@ impl Client {
                 format!("the node in {home} is another user's"),
                 "run this as that user, or choose another --home",
             ),
-            Some(_) => (format!("no node is running in {home}"), "start it with `envlink serve`"),
+            Some(_) => return self.no_node(),
             None => (
                 format!("the node in {home} stopped before it had answered"),
                 "start it again with `envlink serve`",
             ),
         };
         Error::new(Code::NodeUnreachable, message).help(help)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_node_of_another_version_is_not_waited_for() {
+        let home = Home::at(&std::env::temp_dir().join("envlink-absent")).unwrap();
+        let error = Client::new(home, Caller::default()).error(Failure::Unreadable);
+        assert_eq!(error.code, Code::OrchestrationError);
+        assert!(error.help.unwrap().contains("envlink service restart"));
     }
 }

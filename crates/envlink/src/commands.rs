@@ -58,7 +58,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Tasks(command) => command.run(&client()?, output).await,
         Command::Wait(command) => command.run(&client()?, output).await,
         Command::Diff(task) => task.diff(&client()?, output).await,
-        Command::Apply(task) => task.apply(&client()?, output).await,
+        Command::Apply(task) => task.apply(&home()?, &client()?, output).await,
         Command::Threads(command) => command.run(&client()?, output).await,
         Command::Show(command) => command.run(&client()?, output).await,
         Command::Send(command) => command.run(&client()?, output).await,

@@ -14,7 +14,6 @@ use envlink_platform::private;
 use envlink_policy::{Code, EnvironmentId, Error, Result, ThreadId};
 
 use crate::disk::disk_failure;
-pub(crate) use crate::staging::discard;
 use crate::staging::staged;
 use crate::step::Step;
 

@@ -5,11 +5,13 @@ use std::path::Path;
 use envlink_api::{GetCapabilities, ListProjects, Preview, PreviewStart, Project, Provider};
 use envlink_client::Client;
 use envlink_lifecycle::{Brief, Isolation};
-use envlink_policy::{Asked, EnvironmentId, InteractionMode, Result, RuntimeMode};
+use envlink_policy::{
+    Asked, EnvironmentId, InteractionMode, ProviderId, Result, RuntimeMode, held_by,
+};
 use futures::future::join_all;
 use maud::{Markup, html};
 
-use super::{Page, Visit, work};
+use super::{Page, Visit};
 use crate::Clients;
 use crate::fields::Fields;
 use crate::parts::{self, checkbox, optional, radio};
@@ -50,8 +52,8 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
     let offer = visit.ask(&machine, offer(visit, &machine)).await;
     let can_start =
         offer.as_ref().is_ok_and(|offer| offer.inherited.is_ok() || !offer.modes.is_empty());
-    let is_shell =
-        offer.as_ref().is_ok_and(|offer| offer.brief.provider.as_deref() == Some("shell"));
+    let provider = offer.as_ref().ok().and_then(|offer| offer.brief.provider.as_deref());
+    let is_shell = provider == Some(ProviderId::shell().as_str());
     let body = html! {
         header.page { (parts::back("#/threads", "Threads")) h1 { "New task" } }
         form.card.form.narrow id="start" data-action="start"
@@ -145,10 +147,9 @@ fn places(Offer { projects, providers, brief, .. }: &Offer, is_here: bool) -> Ma
 
 fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
     // A choice that is no longer on offer steps down, since inheriting could be a step up.
-    let chosen = brief
-        .asked
-        .runtime
-        .and_then(|asked| modes.iter().copied().filter(|mode| *mode <= asked).max());
+    let asked = brief.asked.runtime;
+    let chosen = asked.and_then(|asked| modes.iter().copied().filter(|mode| *mode <= asked).max());
+    let lost = asked.filter(|_| chosen.is_none());
     let meaning = |mode| match mode {
         RuntimeMode::ApprovalRequired => "Edits and commands ask a person.",
         RuntimeMode::AutoAcceptEdits => "Edits in its folder run. Commands ask a person.",
@@ -157,7 +158,7 @@ fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
     };
     let usual = |preview: &Preview| match preview.limited_by.as_slice() {
         [] => format!("That is {} here.", preview.runtime_mode),
-        limits => format!("That is {} here, {}.", preview.runtime_mode, work::held_by(limits)),
+        limits => format!("That is {} here, {}.", preview.runtime_mode, held_by(limits)),
     };
     html! {
         fieldset id="modes" {
@@ -165,11 +166,16 @@ fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
             @if let Err(error) = inherited { (parts::error(error)) }
             div.choices {
                 @if let Ok(preview) = inherited {
-                    (radio("mode", "inherit", chosen.is_none(), "Inherit", &usual(preview)))
+                    (radio("mode", "inherit", asked.is_none(), "Inherit", &usual(preview)))
                 }
                 @for &mode in modes {
                     (radio("mode", mode.as_str(), chosen == Some(mode), mode.as_str(), meaning(mode)))
                 }
+            }
+            @if let Some(mode) = lost {
+                p.hint { "Neither " (mode) " nor a narrower mode is on offer here." }
+                // It stays the choice until another is ticked, which then comes first in the form.
+                (parts::hidden("mode", mode))
             }
         }
     }

@@ -1,10 +1,8 @@
 //! `diff` and `apply`. Git runs in this process, as whoever typed the command.
 
 use std::io::{IsTerminal, stdout};
-use std::path::PathBuf;
-use std::time::Duration;
 
-use envlink_api::{Changes, WaitTasks};
+use envlink_api::{Changes, GetTask};
 use envlink_client::Client;
 use envlink_platform::{Home, real_path};
 use envlink_policy::{Error, Result, words};
@@ -16,30 +14,26 @@ use crate::output::{self, Exit, Output};
 #[derive(Debug, clap::Args)]
 pub(crate) struct Of {
     id: String,
-    #[arg(from_global)]
-    home: Option<PathBuf>,
 }
 
 impl Of {
     pub(crate) async fn diff(self, client: &Client, output: Output) -> Result<Exit> {
         let (changes, checkout) = self.find(client).await?;
-        let patch =
-            checkout.diff(&changes.base_commit, &changes.commit, !stdout().is_terminal())?;
-        if !output.is_json() {
+        let is_terminal = stdout().is_terminal();
+        let patch = checkout.diff(&changes.base_commit, &changes.commit, !is_terminal)?;
+        if !(is_terminal || output.is_json()) {
             // If nobody reads any more, there is nobody to tell.
             let _ = output::relay(stdout(), &patch);
+            return Ok(Exit::Done);
         }
-        output
-            .result(&json!({ "changes": changes, "diff": String::from_utf8_lossy(&patch) }), |_| {
-                String::new()
-            })
+        // Not relayed: a carriage return or a dropped escape sequence would hide a part of the change.
+        let text = String::from_utf8_lossy(&patch);
+        output.result(&json!({ "changes": changes, "diff": text }), |_| text.to_string())
     }
 
-    pub(crate) async fn apply(self, client: &Client, output: Output) -> Result<Exit> {
-        let home = self.home.as_deref().map_or_else(Home::usual, Home::at);
+    pub(crate) async fn apply(self, home: &Home, client: &Client, output: Output) -> Result<Exit> {
         let (changes, checkout) = self.find(client).await?;
-        let secret = home
-            .and_then(|home| real_path(home.path()))
+        let secret = real_path(home.path())
             .map_err(|cause| Error::invalid(format!("cannot find the node's home: {cause}")))?;
         let files = checkout.apply(&changes.base_commit, &changes.commit, &secret)?;
         output.result(&json!({ "changes": changes, "applied": files }), |_| match files.len() {
@@ -50,14 +44,12 @@ impl Of {
 
     /// The checkout that this is run in, if it has the changes, and otherwise the one that they came to.
     async fn find(self, client: &Client) -> Result<(Changes, Checkout)> {
-        let request = WaitTasks { tasks: vec![self.id], any: false, timeout: Some(Duration::ZERO) };
-        let changes =
-            client.call(request).await?.tasks.pop().and_then(|task| task.changes).ok_or_else(
-                || {
-                    Error::invalid("that task has no changes")
-                        .help("only a task that ran in a worktree has, once it has ended")
-                },
-            )?;
+        // Not a wait, which would mark the task's result and reports as seen.
+        let task = client.call(GetTask { task: self.id, or_child: true }).await?;
+        let changes = task.changes.ok_or_else(|| {
+            Error::invalid("that task has no changes")
+                .help("only a task that ran in a worktree has, once it has ended")
+        })?;
         let here = std::env::current_dir().ok().and_then(|folder| Checkout::holding(&folder).ok());
         let here = here.filter(|checkout| checkout.has(&changes.commit).unwrap_or(false));
         let checkout = here.unwrap_or_else(|| Checkout::at(&changes.checkout));

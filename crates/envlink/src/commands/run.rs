@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use envlink_api::{Delegate, Preview, PreviewStart};
 use envlink_client::Client;
 use envlink_lifecycle::{Brief, Isolation};
-use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, words};
+use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, held_by};
 
 use super::follow::Follower;
 use crate::input;
@@ -36,7 +36,7 @@ pub(crate) struct Run {
     /// The agent's model
     #[arg(long)]
     model: Option<String>,
-    /// approval-required, auto-accept-edits, auto or full-access [default: the broadest allowed]
+    /// approval-required, auto-accept-edits, auto or full-access [default: the broadest allowed, up to the project's default; without one, the owner's local tasks get approval-required]
     #[arg(long, value_parser = RuntimeMode::or_inherit)]
     mode: Option<OrInherit>,
     /// Plan, and change nothing
@@ -120,11 +120,9 @@ impl Run {
 }
 
 fn describe(preview: &Preview) -> String {
-    let limits =
-        preview.limited_by.iter().map(|limit| format!("{} ({})", limit.source, limit.mode));
     let held = match preview.limited_by.is_empty() {
         true => String::new(),
-        false => format!(", held there by {}", words::list(limits, "and")),
+        false => format!(", {}", held_by(&preview.limited_by)),
     };
     let place = preview.project_id.as_ref().map(|name| format!("the project \"{name}\""));
     let plan = if preview.interaction_mode == InteractionMode::Plan { " in plan mode" } else { "" };

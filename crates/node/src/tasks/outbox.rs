@@ -8,8 +8,8 @@ use envlink_policy::{
 use envlink_store::{Action, Contact, LinkRecord, Request};
 
 use super::{dispatch, results};
-use crate::attachments;
 use crate::signals::Topic;
+use crate::staging;
 use crate::step::{About, Effect, Step};
 
 /// The courier hears of it after the commit, so nothing is sent that a crash could forget.
@@ -149,7 +149,7 @@ pub(crate) fn withdraw(
 }
 
 fn remove(step: &mut Step<'_>, order: &Order) -> Result<()> {
-    attachments::discard(step, &step.node.host.environment_id, order.work.attachments());
+    staging::discard(step, &step.node.host.environment_id, order.work.attachments());
     Ok(step.tx.outbox.remove(&order.id)?)
 }
 

@@ -158,7 +158,7 @@ fn decide(
         request.provider.as_deref().unwrap_or(facts.provider.as_str()),
     )?;
     let permit = reach.configure(&provider.offer(facts.lineage.link_origin.is_some()))?;
-    provider.check_available()?;
+    super::check_installed(&provider, actor)?;
     let trusted =
         projects::holding(step, &facts.place)?.map(|project| project.trusted).unwrap_or_default();
     provider.check_start(&facts.place.folder, facts.modes, request.model.as_deref(), &trusted)?;

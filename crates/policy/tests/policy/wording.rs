@@ -75,3 +75,12 @@ fn the_advice_to_grant_a_provider_takes_no_other_away() {
     let help = hold(&facts("t", Auto), Some(&origin), &host(None), &all).unwrap_err().help.unwrap();
     assert!(help.ends_with("`envlink access laptop --provider shell --provider agent`"), "{help}");
 }
+
+#[test]
+fn a_grant_that_opens_nothing_does_not_read_like_one_that_opens_all() {
+    let all = Grant::new(Access::Auto);
+    let none = Grant { projects: Some(Vec::new()), providers: Some(Vec::new()), ..all.clone() };
+    assert_eq!(all.to_string(), "auto access");
+    assert_eq!(none.to_string(), "auto access to no project with no provider");
+    assert!(none.allowances().join(" ").contains("Projects: none. Providers: none."));
+}
