@@ -6,7 +6,7 @@ use envlink_lifecycle::{Brief, Order, Receipt, Work};
 use envlink_mesh::crypto::random;
 use envlink_mesh::oauth::{self, Introduction, Issued, LinkBack, PairingError};
 use envlink_mesh::{Dialer, Identity, Invite};
-use envlink_policy::{Asked, Claims, Error, Relation, RuntimeMode, Secret};
+use envlink_policy::{Asked, Claims, Error, OrderId, Relation, RuntimeMode, Secret};
 use tokio::runtime::Runtime;
 use tonic::transport::Channel;
 
@@ -92,7 +92,11 @@ pub(crate) fn subscription() -> Subscribe {
 }
 
 pub(crate) fn order(work: Work) -> Order {
-    Order { id: random().unwrap().into(), claims: Claims::default(), work }
+    Order {
+        id: OrderId::new(Default::default(), random().unwrap()),
+        claims: Claims::default(),
+        work,
+    }
 }
 
 /// An order to run `command` in the project "app".

@@ -7,6 +7,7 @@ use envlink_api::{FollowTask, FollowThread, Replies, TaskProgress, Transcript};
 use envlink_lifecycle::{Position, Task};
 use envlink_policy::{Class, Error, Result};
 use futures::{Stream, StreamExt};
+use tokio::time::{Instant, timeout_at};
 
 use super::{read, view};
 use crate::credentials::Credentials;
@@ -16,6 +17,8 @@ use crate::{lookup, service};
 
 /// How soon the output is asked for again after its connection failed, if nothing else happens.
 const PAUSE: Duration = Duration::from_secs(2);
+/// Work that is over this soon has its output fetched once, at its end. Nobody notices the delay.
+const HEAD_START: Duration = Duration::from_millis(20);
 
 /// The child's transcript, read by position so that a new connection goes on where the last stopped.
 struct Output {
@@ -37,7 +40,7 @@ pub(crate) fn follow(
             Ok((task.id.clone(), step.node.signals.subscribe(link.into_iter().chain([Topic::Task(task.id)]))))
         }).await?;
         let mut output = Output { after: request.after_position, stream: None, closed: request.without_output };
-        let mut told = None;
+        let (mut told, live_from) = (None, Instant::now() + HEAD_START);
 
         let (task, mut ended) = loop {
             let id = id.clone();
@@ -50,6 +53,9 @@ pub(crate) fn follow(
             }
             if told.replace(shown.clone()).as_ref() != Some(&shown) {
                 yield TaskProgress { task: Some(shown), items: Vec::new() };
+            }
+            if Instant::now() < live_from && timeout_at(live_from, changes.changed()).await.is_ok() {
+                continue;
             }
             output.open(&node, &who, &task);
             while let Some(items) = output.next_unless(changes.changed()).await {

@@ -1,16 +1,21 @@
 //! Keeping a process tree with signals.
+//!
+//! It takes one thread, unless there is input to pass on, since every command waits for its keeper to start.
 
-use std::io;
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::SigSet;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook::{flag, low_level};
 
 /// How long an agent gets to save its conversation and leave after its input has closed.
 const TO_LEAVE: Duration = Duration::from_secs(1);
@@ -21,38 +26,25 @@ const TO_CLEAN_UP: Duration = Duration::from_secs(2);
 const KILL_ROUNDS: u32 = 100;
 const KILL_ROUND: Duration = Duration::from_millis(50);
 
-enum Event {
-    /// The command itself exited with this status.
-    Exited(i32),
-    /// The keeper was told to end the tree.
-    Cut,
-    /// No child is left.
-    Empty,
-}
-
 pub(super) fn keep(mut command: Command) -> io::Result<i32> {
     // A session of its own keeps the node's terminal, and the keys pressed on it, from the tree.
     process::setsid()?;
     #[cfg(target_os = "linux")]
     process::set_child_subreaper(Some(process::getpid()))?;
-    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+    let signals = Signals::listen()?;
 
     let mut child = command.process_group(0).spawn()?;
-    let (pid, input) = (Pid::from_child(&child), child.stdin.take());
-    let reads_input = input.is_some();
-
-    let (sender, events) = mpsc::channel();
-    let (on_lifeline, on_signal) = (sender.clone(), sender.clone());
-    super::watch_lifeline(input, move || drop(on_lifeline.send(Event::Cut)));
-    thread::spawn(move || signals.forever().try_for_each(|_| on_signal.send(Event::Cut)));
-    thread::spawn(move || reap(pid, &sender));
-
-    let mut tree = Tree { group: pid, events, status: None, empty: false };
-    tree.next(Duration::MAX);
-    if reads_input {
+    let (group, input) = (Pid::from_child(&child), child.stdin.take());
+    let mut tree = Tree { group, signals, status: None, empty: false };
+    if input.is_some() {
+        super::watch_lifeline(input, || drop(low_level::raise(SIGTERM)));
+        tree.wait_for_exit_or_cut(None);
         tree.wait(TO_LEAVE, |tree| tree.status.is_some());
+    } else {
+        tree.wait_for_exit_or_cut(Some(io::stdin()));
     }
-    tree.end();
+    tree.signal(Signal::TERM, TO_CLEAN_UP);
+    (0..KILL_ROUNDS).for_each(|_| tree.signal(Signal::KILL, KILL_ROUND));
     Ok(tree.status.unwrap_or(128 + Signal::KILL.as_raw()))
 }
 
@@ -66,35 +58,50 @@ pub(super) fn end_orphans_of(keeper: u32) {
     }
 }
 
-/// Collects the command and every orphan that is handed to the keeper.
-fn reap(command: Pid, events: &Sender<Event>) {
-    loop {
-        match process::wait(WaitOptions::empty()) {
-            Ok(Some((pid, status))) if pid == command => {
-                let signalled = status.terminating_signal().map(|signal| 128 + signal);
-                let _ = events.send(Event::Exited(status.exit_status().or(signalled).unwrap_or(1)));
-            }
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(_) => return drop(events.send(Event::Empty)),
+struct Signals {
+    /// It gets a byte when a child has exited, or the keeper is told to end.
+    bell: UnixStream,
+    is_cut: Arc<AtomicBool>,
+}
+
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        let ((bell, ringer), is_cut) = (UnixStream::pair()?, Arc::default());
+        for signal in [SIGHUP, SIGINT, SIGTERM] {
+            flag::register(signal, Arc::clone(&is_cut))?;
         }
+        for signal in [SIGHUP, SIGINT, SIGTERM, SIGCHLD] {
+            low_level::pipe::register(signal, ringer.try_clone()?)?;
+        }
+        // Whatever started the node may have blocked some.
+        SigSet::empty().thread_set_mask()?;
+        bell.set_nonblocking(true)?;
+        Ok(Self { bell, is_cut })
     }
 }
 
 struct Tree {
     group: Pid,
-    events: Receiver<Event>,
+    signals: Signals,
+    /// The command's, once it has exited.
     status: Option<i32>,
+    /// No child is left.
     empty: bool,
 }
 
 impl Tree {
-    fn end(&mut self) {
-        // Nearly always nothing is left, and the reaper says so at once.
-        if self.status.is_some() {
-            self.wait(Duration::from_millis(5), Self::is_gone);
+    /// Nothing is written to a `lifeline` that is given here, so whatever happens to it is its end.
+    fn wait_for_exit_or_cut(&mut self, lifeline: Option<io::Stdin>) {
+        while self.status.is_none() && !self.signals.is_cut.load(Ordering::SeqCst) {
+            let mut sources = vec![PollFd::new(&self.signals.bell, PollFlags::IN)];
+            sources.extend(lifeline.iter().map(|input| PollFd::new(input, PollFlags::IN)));
+            let has_failed = poll(&mut sources, None).is_err_and(|cause| cause != Errno::INTR);
+            let has_ended = sources.get(1).is_some_and(|input| !input.revents().is_empty());
+            self.reap();
+            if has_failed || has_ended {
+                return;
+            }
         }
-        self.signal(Signal::TERM, TO_CLEAN_UP);
-        (0..KILL_ROUNDS).for_each(|_| self.signal(Signal::KILL, KILL_ROUND));
     }
 
     fn signal(&mut self, signal: Signal, patience: Duration) {
@@ -120,17 +127,29 @@ impl Tree {
 
     fn wait(&mut self, patience: Duration, done: fn(&Self) -> bool) {
         let deadline = Instant::now() + patience;
-        while !done(self) && self.next(deadline.saturating_duration_since(Instant::now())) {}
+        while !done(self)
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            let mut bell = [PollFd::new(&self.signals.bell, PollFlags::IN)];
+            // However it ends, the children are looked at again.
+            let _ = poll(&mut bell, Some(&left.try_into().unwrap_or_default()));
+            self.reap();
+        }
     }
 
-    /// Takes in one event, or returns false if none came in time.
-    fn next(&mut self, patience: Duration) -> bool {
-        match self.events.recv_timeout(patience) {
-            Ok(Event::Exited(status)) => self.status = Some(status),
-            Ok(Event::Empty) => self.empty = true,
-            Ok(Event::Cut) => {}
-            Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => return false,
+    /// Collects the command and every orphan that has been handed to the keeper, if they have exited.
+    fn reap(&mut self) {
+        while self.signals.bell.read(&mut [0; 64]).is_ok_and(|rings| rings > 0) {}
+        loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if pid == self.group => {
+                    let signalled = status.terminating_signal().map(|signal| 128 + signal);
+                    self.status = status.exit_status().or(signalled).or(Some(1));
+                }
+                Ok(Some(_)) | Err(Errno::INTR) => {}
+                Ok(None) => return,
+                Err(_) => return self.empty = true,
+            }
         }
-        true
     }
 }
