@@ -24,8 +24,8 @@ fn main() -> ExitCode {
     // `tool` answers a program, whatever the flags say.
     let output = Output::new(args.json || matches!(args.command, Command::Tool(_)));
 
-    // A node's heavy work is on the store's thread, in git and in its providers. What is left is quicker
-    // on one thread than handed from one to another.
+    // A node has other threads for its store, its providers and its disk. What is left is quicker on one
+    // thread than handed from one to another.
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let outcome = runtime.block_on(commands::run(args, output));

@@ -104,7 +104,7 @@ async fn answered_elsewhere(
     action: Action,
     approval: Approval,
 ) -> Result<()> {
-    let (changes, id) = (node.signals.subscribe([Topic::Approvals]), approval.approval_id.clone());
+    let (changes, id) = (node.signals.subscribe([Topic::Work]), approval.approval_id.clone());
     node.step(move |step| threads::approvals::audit(step, &actor, action, &approval)).await?;
     let closed = async {
         loop {
@@ -143,7 +143,7 @@ pub(crate) fn watch(
     _: WatchApprovals,
 ) -> impl Stream<Item = Result<Approvals>> {
     try_stream! {
-        let changes = node.signals.subscribe([Topic::Approvals]);
+        let changes = node.signals.subscribe([Topic::Work]);
         let mut told = None;
         loop {
             let open = node.act(&who, |step, asker| {
@@ -154,7 +154,7 @@ pub(crate) fn watch(
             if told.replace(open.clone()).as_ref() != Some(&open) {
                 yield open;
             }
-            changes.changed().await;
+            changes.settled().await;
         }
     }
 }

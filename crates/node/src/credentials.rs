@@ -10,6 +10,7 @@ use envlink_policy::{
     ThreadId,
 };
 
+use crate::disk::blocking;
 use crate::node::Node;
 use crate::step::Step;
 use crate::{links, owner};
@@ -39,8 +40,7 @@ pub(crate) struct Asker {
 }
 
 impl Credentials {
-    pub(crate) fn of<T>(request: &tonic::Request<T>) -> Result<Self> {
-        let (headers, connection) = (Headers(request.metadata().clone()), request.extensions());
+    pub(crate) async fn of(headers: Headers, connection: tonic::Extensions) -> Result<Self> {
         if let Some(PeerKey(key)) = connection.get() {
             return Ok(Self::Peer {
                 key: key.clone(),
@@ -50,8 +50,11 @@ impl Credentials {
         }
         let process = connection.get().cloned().unwrap_or(Process::Untraceable);
         let mut says = headers.caller()?;
-        says.folder =
-            says.folder.map(|folder| envlink_platform::real_path(&folder).unwrap_or(folder));
+        if let Some(folder) = says.folder {
+            // It may be on a disk that never answers, which then holds up this call alone.
+            let real = blocking(move || Ok(envlink_platform::real_path(&folder).unwrap_or(folder)));
+            says.folder = Some(real.await?);
+        }
         Ok(Self::Local { process, says })
     }
 

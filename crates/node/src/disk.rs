@@ -6,7 +6,7 @@ use envlink_policy::{Code, Error, Result};
 
 use crate::node::Node;
 
-/// Disk work, off the runtime's threads.
+/// Disk work, off the thread that serves the sockets.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {

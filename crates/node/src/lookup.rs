@@ -10,7 +10,7 @@ use envlink_policy::text::quoted;
 use envlink_policy::{Error, Result};
 pub(crate) use kin::{may_read, reach, reach_task};
 pub(crate) use peers::{Route, grant, link, link_of, route};
-pub(crate) use work::{no_task, target, task, task_or_child, thread};
+pub(crate) use work::{Target, no_task, target, task, task_or_child, thread};
 
 pub(crate) fn unique<T>(mut found: Vec<T>, typed: &str) -> Result<Option<T>> {
     if found.len() > 1 {

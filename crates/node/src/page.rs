@@ -7,6 +7,8 @@ use envlink_store::{Cursor, StoreError};
 
 const USUAL: u32 = 50;
 const LARGEST: u32 = 1_000;
+/// A page that has found nothing among this many rows is given out empty, so that its step ends.
+const LONGEST_SEARCH: usize = 1_000;
 
 /// How many entries to give a caller that asked for `limit`. It can read on for the rest.
 pub(crate) fn size(limit: Option<u32>) -> u32 {
@@ -29,16 +31,35 @@ pub(crate) fn read<R, T>(
                 .help("pass the nextCursor of the page before")
         })?,
     };
-    let mut entries = Vec::new();
+    let (mut entries, mut searched) = (Vec::new(), 0);
     // One fetch is bounded in bytes, so a page ends with the first that yields anything.
-    while entries.is_empty() {
+    while entries.is_empty() && searched < LONGEST_SEARCH {
         let rows = fetch(cursor, limit)?;
         let Some((last, _)) = rows.last() else { return Ok((entries, None)) };
-        cursor = *last;
+        (cursor, searched) = (*last, searched + rows.len());
         for (_, row) in rows {
             entries.extend(show(row)?);
         }
     }
     let more = !fetch(cursor, 1)?.is_empty();
     Ok((entries, more.then(|| cursor.to_string())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_search_is_given_out_in_parts_and_misses_nothing() {
+        let fetch = |before: Cursor, limit: u32| {
+            Ok((1..before.min(2_501)).rev().take(limit as usize).map(|row| (row, row)).collect())
+        };
+        let (mut page, mut pages) = (Page::default(), Vec::new());
+        while pages.is_empty() || page.cursor.is_some() {
+            let (entries, next) = read(&page, fetch, |row| Ok((row == 7).then_some(row))).unwrap();
+            pages.push(entries);
+            page.cursor = next;
+        }
+        assert_eq!(pages, [vec![], vec![], vec![7]]);
+    }
 }

@@ -14,7 +14,8 @@ pub(crate) enum Topic {
     Task(TaskId),
     /// Its state or its transcript.
     Thread(ThreadId),
-    Approvals,
+    /// Any thread or task, and so the open approvals.
+    Work,
     /// A link's contact, after every attempt to make it.
     Link(EnvironmentId),
     /// A link's orders that can go.

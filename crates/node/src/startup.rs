@@ -8,15 +8,16 @@ use std::time::Duration;
 
 use envlink_mesh::{Identity, Listener, Relay};
 use envlink_platform::{Home, private, socket};
-use envlink_policy::{Error, Host, Label, Result};
+use envlink_policy::{Code, Error, Host, Label, Result};
 use envlink_providers::Catalog;
 use envlink_store::{Store, StoreError};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use crate::links::Unconfirmed;
 use crate::node::{Node, Parts};
 use crate::step::Step;
-use crate::threads::{self, Workers};
+use crate::threads::{self, Pool, Workers};
 use crate::{Config, code, links, pruning, restore, service};
 
 /// How long runs get to end at shutdown. Their keepers see to the rest when the node is gone.
@@ -28,6 +29,7 @@ const FAREWELL: Duration = Duration::from_millis(100);
 pub struct Running {
     node: Node,
     services: JoinSet<()>,
+    _pool: Pool,
     _lock: File,
 }
 
@@ -39,7 +41,10 @@ impl Running {
             Error::invalid(format!("a node is already running in {}", home.path().display()))
                 .help("`envlink status` shows it; for a second node, choose another --home")
         })?;
-        let (node, peers) = assemble(home, config).await?;
+        let pool = Pool::start().map_err(|cause| {
+            Error::new(Code::OrchestrationError, format!("cannot start: {cause}"))
+        })?;
+        let (node, peers) = assemble(home, config, pool.handle.clone()).await?;
 
         // Bound before any run begins, since a run may call its node at once.
         let control =
@@ -58,7 +63,7 @@ impl Running {
         services.spawn(restore::keep_fresh(node.clone()));
         services.spawn(Unconfirmed::outwait(node.clone()));
         services.spawn(links::addresses::watch(node.clone()));
-        Ok(Self { node, services, _lock: lock })
+        Ok(Self { node, services, _pool: pool, _lock: lock })
     }
 
     pub fn host(&self) -> &Host {
@@ -89,7 +94,7 @@ impl Running {
 }
 
 /// A node that does nothing yet, and the port that it will serve.
-pub(crate) async fn assemble(home: Home, config: Config) -> Result<(Node, Listener)> {
+pub(crate) async fn assemble(home: Home, config: Config, pool: Handle) -> Result<(Node, Listener)> {
     let catalog = Catalog::new(config.providers.clone(), &home)?;
 
     let identity = Identity::load_or_create(&home.state())?;
@@ -113,7 +118,7 @@ pub(crate) async fn assemble(home: Home, config: Config) -> Result<(Node, Listen
         relay,
         own_addresses: Default::default(),
         pairing_turns: Default::default(),
-        workers: Workers::new(config.max_running),
+        workers: Workers::new(config.max_running, pool),
         program: std::env::current_exe().map_err(|cause| unusable(&home, &cause))?,
         home,
         config,
@@ -126,7 +131,7 @@ pub(crate) async fn assemble(home: Home, config: Config) -> Result<(Node, Listen
         waiters: Default::default(),
         git: Default::default(),
         processes: Default::default(),
-        runtime: tokio::runtime::Handle::current(),
+        runtime: Handle::current(),
         draining: Default::default(),
     }));
     Ok((node, peers))

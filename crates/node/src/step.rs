@@ -36,6 +36,8 @@ pub(crate) enum Effect {
     Connect(Box<envlink_store::LinkRecord>),
     /// Whether the gate is to treat a key as a guest's.
     Admit(envlink_policy::EnvironmentId, bool),
+    /// A peer's queued work need not wait for it any longer.
+    Confirm(envlink_policy::EnvironmentId),
 }
 
 /// What an audit entry is about.
@@ -175,6 +177,7 @@ impl Effect {
                 }
             }
             Self::Admit(key, is_guest) => node.gate.set_guest(key, is_guest),
+            Self::Confirm(peer) => node.unconfirmed.confirm(&peer),
             Self::Log(line) => line.write(),
             // A file that stays is cleared out when it is stale.
             Self::Remove(path) => drop(std::fs::remove_file(path)),

@@ -65,7 +65,9 @@ async fn execute(
         let _gone = gone.drop_guard_ref();
         let exited = reins.stop.run_until_cancelled(tree.ended()).await;
         drop(lifeline);
-        tree.ended().await;
+        if exited.is_none() {
+            tree.ended().await;
+        }
         exited
     };
     let (exited, _, stderr) = tokio::join!(

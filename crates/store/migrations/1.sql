@@ -82,6 +82,7 @@ CREATE TABLE requests (
     record   TEXT NOT NULL,
     PRIMARY KEY (caller, key)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX requests_by_age ON requests (made_at);
 CREATE INDEX requests_by_order ON requests (order_id) WHERE order_id IS NOT NULL;
 
 CREATE TABLE inbox (

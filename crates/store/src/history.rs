@@ -40,7 +40,7 @@ impl History<'_> {
         let listeners: Vec<crate::GrantRecord> = self.0.records(
             "SELECT grants.record FROM assignments JOIN grants ON grants.peer = caller WHERE thread = ?
              AND EXISTS (SELECT 1 FROM events WHERE peer = caller AND task = assignments.task AND report IS NULL)",
- [seq],
+            [seq],
         )?;
         let may_listen =
             |record: &crate::GrantRecord| !record.revoked && !record.grant.has_expired(now);

@@ -21,21 +21,21 @@ impl Tasks<'_> {
         )
     }
 
-    /// Tasks over links, newest first: one for each child that is not on a machine in `except`, and
-    /// those that have no child.
+    /// Rows of tasks, newest first. Only those hold theirs that are over a link, and have no child or are
+    /// the latest of a child on a machine that is not in `except`.
     pub fn page_remote(
         &self,
         except: &[EnvironmentId],
         before: Cursor,
         limit: u32,
-    ) -> Result<Vec<(Cursor, Task)>> {
+    ) -> Result<Vec<(Cursor, Option<Task>)>> {
         self.0.page(
-            "SELECT seq, record FROM tasks AS task WHERE seq < ? AND link NOT NULL AND (
+            "SELECT seq, iif(link NOT NULL AND (
                  child IS NULL OR link NOT IN (SELECT value FROM json_each(?)) AND NOT EXISTS (
                      SELECT 1 FROM tasks INDEXED BY tasks_by_child
-                     WHERE child = task.child AND link = task.link AND seq > task.seq))
-             ORDER BY seq DESC LIMIT ?",
-            (before, Json(except), limit),
+                     WHERE child = task.child AND link = task.link AND seq > task.seq)), record, 'null')
+             FROM tasks AS task WHERE seq < ? ORDER BY seq DESC LIMIT ?",
+            (Json(except), before, limit),
         )
     }
 }

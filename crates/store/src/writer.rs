@@ -76,7 +76,10 @@ fn run_batch(tx: &Tx<'_>, jobs: Vec<Job>) {
         if commit.is_err() {
             tx.roll_back();
         }
-        finishes.into_iter().for_each(|finish| finish(commit.clone()));
+        for finish in finishes {
+            // A bug in one must not keep the others from what has been committed for them.
+            let _ = catch_unwind(AssertUnwindSafe(|| finish(commit.clone())));
+        }
     }
 }
 
@@ -130,5 +133,16 @@ mod tests {
         let panicked = store.transact(move |tx| put(tx, "lost").map(|()| panic!()), |()| ());
         assert!(panicked.await.is_err());
         assert_eq!(store.transact(title, |title| title).await, Ok(Some("kept".into())));
+    }
+
+    #[test]
+    fn a_bug_after_a_commit_keeps_no_neighbour_from_its_turn() {
+        let folder = tempfile::tempdir().unwrap();
+        let sql = Sql::new(crate::open::open(&folder.path().join("store.db")).unwrap());
+        let (sender, mut told) = oneshot::channel();
+        let faulty: Job = Box::new(|_| Box::new(|_| panic!()));
+        let sound: Job = Box::new(|_| Box::new(|commit| sender.send(commit).unwrap()));
+        run_batch(&Tx::new(&sql), vec![faulty, sound]);
+        assert_eq!(told.try_recv(), Ok(Ok(())));
     }
 }

@@ -27,8 +27,8 @@ impl Pages {
         let (mut entries, mut cursor) = (Vec::new(), None);
         loop {
             let limit = Some((most - entries.len()).try_into().unwrap_or(u32::MAX));
-            let (page, next) = fetch(Page { cursor, limit }).await?;
-            let is_last = page.is_empty() || next.is_none();
+            let (page, next) = fetch(Page { cursor: cursor.clone(), limit }).await?;
+            let is_last = next.is_none() || next == cursor;
             entries.extend(page);
             if is_last || entries.len() >= most {
                 if !is_last && !output.is_json() {

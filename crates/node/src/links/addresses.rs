@@ -20,10 +20,9 @@ pub(crate) struct OwnAddresses(Mutex<Vec<Address>>);
 
 /// This machine's addresses now. If they have changed, its guests are told.
 pub(crate) fn look(node: &Node) -> Vec<Address> {
-    let mut known = node.own_addresses.0.lock();
     let mut found = Address::reaching(node.listening);
     found.extend(node.relay.as_ref().map(Relay::address));
-    if std::mem::replace(&mut *known, found.clone()) != found {
+    if std::mem::replace(&mut *node.own_addresses.0.lock(), found.clone()) != found {
         node.signals.publish(&Topic::Addresses);
         // From another network, what was out of reach may not be.
         node.sessions.hurry_all();

@@ -60,7 +60,7 @@ fn begin(step: &mut Step<'_>, link: &mut LinkRecord, opening: Opening) -> Result
 fn change_terms(step: &mut Step<'_>, link: &mut LinkRecord, terms: Terms) -> Result<()> {
     link.terms = terms;
     step.publish(Topic::Link(link.peer.environment_id.clone()));
-    step.publish(Topic::Approvals);
+    step.publish(Topic::Work);
     // Who may answer an approval there is part of what the callers of these threads are told.
     for task in step.tx.tasks.waiting_elsewhere()? {
         if let Caller::Thread(thread) = task.caller {

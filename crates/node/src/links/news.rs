@@ -10,6 +10,7 @@ use crate::credentials::Credentials;
 use crate::node::Node;
 use crate::signals::Topic;
 use crate::step::Step;
+use crate::threads;
 
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -25,6 +26,7 @@ pub(crate) fn subscribe(
             let topics = [Topic::Events(guest.peer.environment_id.clone()), Topic::Grants, Topic::Addresses];
             Ok((step.node.signals.subscribe(topics), open(step, guest, &request)?))
         }).await?;
+        node.step(threads::admit_runs).await?;
 
         let (mut cursor, mut opening) = (opening.cursor, Some(opening));
         let (mut told_terms, mut told_addresses) = (None, None);

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use crate::node::Node;
 use crate::signals::Topic;
-use crate::step::{About, Step};
+use crate::step::{About, Effect, Step};
 use crate::threads;
 
 /// How long after a start a peer's queued work waits for the peer, which may know it to be done. A peer
@@ -53,6 +53,11 @@ impl Unconfirmed {
         Instant::now() < self.held_until && self.tasks.lock().contains_key(peer)
     }
 
+    /// What `peer` said of its tasks is stored. Its runs begin with the next admission.
+    pub(crate) fn confirm(&self, peer: &EnvironmentId) {
+        self.tasks.lock().remove(peer);
+    }
+
     /// Lets the work go on whose peer is away.
     pub(crate) async fn outwait(node: Node) {
         tokio::time::sleep_until(node.unconfirmed.held_until).await;
@@ -69,7 +74,7 @@ pub(super) fn reconcile(
     open: &[OpenTask],
 ) -> Result<Vec<TaskId>> {
     // Only these can be judged by their absence: a newer task may be newer than the list.
-    let unconfirmed = step.node.unconfirmed.tasks.lock().remove(peer).unwrap_or_default();
+    let unconfirmed = step.node.unconfirmed.tasks.lock().get(peer).cloned().unwrap_or_default();
     let awaited: HashSet<_> = open.iter().map(|task| &task.task_id).collect();
     for task in unconfirmed.iter().filter(|task| !awaited.contains(task)) {
         if let Some(assignment) = step.tx.assignments.get(peer, task)? {
@@ -92,7 +97,7 @@ pub(super) fn reconcile(
         }
     }
     step.publish(Topic::Events(peer.clone()));
-    threads::admit_runs(step)?;
+    step.after_commit(Effect::Confirm(peer.clone()));
     Ok(unknown)
 }
 

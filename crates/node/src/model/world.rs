@@ -56,7 +56,7 @@ impl World {
             private::folder(&home.state()).unwrap();
             let config = format!("label = '{label}'\nlisten = '127.0.0.1:0'\nmax_running = 2");
             let config: Config = toml::from_str(&config).unwrap();
-            idle.block_on(startup::assemble(home, config)).unwrap().0
+            idle.block_on(startup::assemble(home, config, idle.handle().clone())).unwrap().0
         });
         let (stream, sent, ceilings) = Default::default();
         let access = Some(Access::FullAccess);
@@ -199,6 +199,7 @@ impl World {
         let request = self.on_link(|step, link| intake::request(step, link));
         let opening = self.as_guest(move |step, guest| news::open(step, guest, &request));
         let Some(opening) = self.unless_ended(opening) else { return };
+        self.on(&self.host, threads::admit_runs);
         self.stream = Some(opening.cursor);
         self.take_in(News {
             opening: Some(opening),

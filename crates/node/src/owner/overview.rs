@@ -47,7 +47,7 @@ fn look(step: &Step<'_>, actor: &Actor) -> Result<(Overview, Subscription)> {
     };
     let links = overview.links.iter().map(|link| Topic::Link(link.environment_id.clone()));
     // Whenever a task or a thread moves, its approvals may have changed too.
-    let topics = links.chain([Topic::Approvals, Topic::Grants, Topic::Audit]);
+    let topics = links.chain([Topic::Work, Topic::Grants, Topic::Audit]);
     let changes = step.node.signals.subscribe(topics);
     Ok((overview, changes))
 }
@@ -94,6 +94,7 @@ pub(crate) async fn remote_tasks(
         let except = &request.except_environment_ids;
         let fetch = |before, limit| step.tx.tasks.page_remote(except, before, limit);
         let (tasks, next_cursor) = page::read(&request.page, fetch, |task| {
+            let Some(task) = task else { return Ok(None) };
             let parent_thread_id = task.caller.thread_id().filter(|_| task.is_delegated()).cloned();
             Ok(Some(RemoteTask { task: outline(step, &task)?, parent_thread_id }))
         })?;

@@ -1,6 +1,6 @@
 //! Which function answers each RPC. Protobuf types stop here.
 
-use envlink_api::{Replies, Wire, status};
+use envlink_api::{Headers, Replies, Wire, status};
 use envlink_policy::Result;
 use envlink_proto::v1;
 use envlink_proto::v1::control_service_server::ControlService;
@@ -24,7 +24,7 @@ macro_rules! service {
         #[tonic::async_trait]
         impl $service for Node {
             $(async fn $method(&self, request: Request<v1::$request>) -> Result<Response<v1::$reply>, Status> {
-                let (who, request) = parse(request).map_err(status::encode)?;
+                let (who, request) = parse(request).await.map_err(status::encode)?;
                 let reply = $handler(self, &who, request).await.map_err(status::encode)?;
                 Ok(Response::new(reply.encode()))
             })*
@@ -33,7 +33,7 @@ macro_rules! service {
                 type $stream = Replies<v1::$item, Status>;
 
                 async fn $stream_method(&self, request: Request<v1::$stream_request>) -> Result<Response<Self::$stream>, Status> {
-                    let (who, request) = parse(request).map_err(status::encode)?;
+                    let (who, request) = parse(request).await.map_err(status::encode)?;
                     let replies = $stream_handler(self.clone(), who, request);
                     Ok(Response::new(replies.map(|reply| reply.map(Wire::encode).map_err(status::encode)).boxed()))
                 }
@@ -105,6 +105,7 @@ service!(PeerService {
     subscribe(SubscribeRequest) -> SubscribeStream<News> = links::news::subscribe;
 });
 
-fn parse<W, T: Wire<W>>(request: Request<W>) -> Result<(Credentials, T)> {
-    Ok((Credentials::of(&request)?, T::decode(request.into_inner())?))
+async fn parse<W, T: Wire<W>>(request: Request<W>) -> Result<(Credentials, T)> {
+    let (metadata, connection, message) = request.into_parts();
+    Ok((Credentials::of(Headers(metadata), connection).await?, T::decode(message)?))
 }

@@ -57,7 +57,7 @@ pub(super) fn watch_threads(
             }
             return;
         }
-        let (changes, mut told) = (node.signals.subscribe([Topic::Approvals, Topic::Grants]), None);
+        let (changes, mut told) = (node.signals.subscribe([Topic::Work, Topic::Grants]), None);
         loop {
             let request = ListThreads { environment: None, project: None, page: page.clone() };
             let threads = node.ask(&who, |step, asker| read::list(step, asker, request)).await?;

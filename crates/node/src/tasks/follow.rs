@@ -24,8 +24,7 @@ const HEAD_START: Duration = Duration::from_millis(20);
 struct Output {
     after: Position,
     stream: Option<Replies<Transcript, Error>>,
-    /// It cannot be had, or is not wanted.
-    closed: bool,
+    is_unwanted: bool,
 }
 
 pub(crate) fn follow(
@@ -39,7 +38,7 @@ pub(crate) fn follow(
             let link = task.link.map(|peer| Topic::Link(peer.environment_id));
             Ok((task.id.clone(), step.node.signals.subscribe(link.into_iter().chain([Topic::Task(task.id)]))))
         }).await?;
-        let mut output = Output { after: request.after_position, stream: None, closed: request.without_output };
+        let mut output = Output { after: request.after_position, stream: None, is_unwanted: request.without_output };
         let (mut told, live_from) = (None, Instant::now() + HEAD_START);
 
         let (task, mut ended) = loop {
@@ -85,7 +84,7 @@ impl Output {
         self.after = self.after.max(state.first_position.saturating_sub(1));
         // A task that was ended from this side has no last position, and no link to ask.
         let is_read = !task.is_open() && state.last_position.is_none_or(|last| last <= self.after);
-        if self.closed || self.stream.is_some() || is_read {
+        if self.is_unwanted || self.stream.is_some() || is_read {
             return;
         }
         let request = FollowThread {

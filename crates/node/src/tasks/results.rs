@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use envlink_lifecycle::inbox::{self, Entry, Kind, Standing};
 use envlink_lifecycle::{
-    Changes, Halt, ItemKind, Letter, Outcome, Progress, Report, Task, TaskState, Work,
+    Changes, Halt, ItemKind, Letter, Outcome, Progress, Report, Task, TaskState, Thread, Work,
 };
 use envlink_policy::text::abridged;
 use envlink_policy::{Error, Result, TaskId, limits};
@@ -66,18 +66,15 @@ pub(crate) fn report(
         return Ok(());
     }
     save(step, &task)?;
-    let Some(parent) = task.caller.thread_id() else { return Ok(()) };
-    let text = match step.tx.inbox.count(parent, id, Kind::Report)?.cmp(&inbox::REPORTS_PER_TASK) {
-        Ordering::Less => abridged(&report.text, limits::MESSAGE.max, TaskState::MORE),
-        Ordering::Equal => inbox::MORE_REPORTS.to_owned(),
-        Ordering::Greater => return Ok(()),
-    };
-    let parent = step.tx.threads.get(parent)?;
-    if let Some(parent) = parent.filter(|parent| !parent.facts().provider.is_shell()) {
-        transcript::add_from(step, &parent, ItemKind::Report, &text, task.child_id())?;
-        post(step, &task, &Entry::report(&task, &text))?;
-    }
-    Ok(())
+    let Some(parent) = reader(step, &task)? else { return Ok(()) };
+    let text =
+        match step.tx.inbox.count(parent.id(), id, Kind::Report)?.cmp(&inbox::REPORTS_PER_TASK) {
+            Ordering::Less => abridged(&report.text, limits::MESSAGE.max, TaskState::MORE),
+            Ordering::Equal => inbox::MORE_REPORTS.to_owned(),
+            Ordering::Greater => return Ok(()),
+        };
+    transcript::add_from(step, &parent, ItemKind::Report, &text, task.child_id())?;
+    post(step, &parent, &task, &Entry::report(&task, &text))
 }
 
 /// Ends a task whose changes have been fetched, with a note on what they lack, or could not be.
@@ -124,29 +121,33 @@ pub(super) fn save(step: &mut Step<'_>, task: &Task) -> Result<()> {
 
 fn announce(step: &mut Step<'_>, task: &Task) {
     step.publish(Topic::Task(task.id.clone()));
-    step.publish(Topic::Approvals);
+    step.publish(Topic::Work);
     step.stirred.extend(task.caller.thread_id().cloned());
 }
 
 fn record(step: &mut Step<'_>, task: &Task, progress: Progress) -> Result<()> {
-    if progress == Progress::Landing {
-        step.after_commit(Effect::FetchChanges(task.id.clone()));
+    match progress {
+        Progress::None => return Ok(()),
+        Progress::Moved => {}
+        Progress::Landing => step.after_commit(Effect::FetchChanges(task.id.clone())),
+        Progress::Ended => {
+            crate::log::given(step, task, "result");
+            if let Some(parent) = reader(step, task)?.filter(|_| task.is_delegated()) {
+                post(step, &parent, task, &Entry::result(task))?;
+            }
+        }
     }
-    if progress == Progress::Ended {
-        crate::log::given(step, task, "result");
-    }
-    if progress == Progress::Ended && task.is_delegated() {
-        post(step, task, &Entry::result(task))?;
-    }
-    if progress == Progress::None { Ok(()) } else { save(step, task) }
+    save(step, task)
 }
 
-/// Only an agent's thread has an inbox. The owner and clients ask, and a shell has no way to read one.
-fn post(step: &Step<'_>, task: &Task, entry: &Entry) -> Result<()> {
+/// The task's caller, if that has an inbox. Only an agent's thread has: the owner and clients ask, and
+/// a shell has no way to read one.
+fn reader(step: &Step<'_>, task: &Task) -> Result<Option<Thread>> {
     let parent = task.caller.thread_id().map(|id| step.tx.threads.get(id)).transpose()?.flatten();
-    let Some(parent) = parent.filter(|parent| !parent.facts().provider.is_shell()) else {
-        return Ok(());
-    };
+    Ok(parent.filter(|parent| !parent.facts().provider.is_shell()))
+}
+
+fn post(step: &Step<'_>, parent: &Thread, task: &Task, entry: &Entry) -> Result<()> {
     let wakes = parent.can_be_woken() && (entry.kind == Kind::Result || task.lets_reports_wake());
     let standing = if wakes { Standing::Due } else { Standing::Parked };
     Ok(step.tx.inbox.add(parent.id(), entry, standing)?)

@@ -13,7 +13,7 @@ use super::keys::Key;
 use super::results;
 use crate::attachments::Sources;
 use crate::credentials::{Asker, Credentials};
-use crate::lookup::{self, Route};
+use crate::lookup::{self, Route, Target};
 use crate::node::Node;
 use crate::step::Step;
 use crate::threads::messages;
@@ -43,13 +43,8 @@ impl Dispatch for SendMessage {
         true
     }
 
-    fn route(&self, step: &Step<'_>, Asker { actor, .. }: &Asker) -> Result<Route> {
-        // A thread's own parent may be out of its sight, or on a machine that has given no link. It
-        // is reached from here, along the recorded lineage.
-        if actor.starter_named(&self.target).is_some() {
-            return Ok(Route::Here);
-        }
-        lookup::target(step, actor, self.environment.as_deref(), &self.target)?.route(step)
+    fn route(&self, step: &Step<'_>, asker: &Asker) -> Result<Route> {
+        addressee(step, asker, self)?.map_or(Ok(Route::Here), |target| target.route(step))
     }
 
     fn manifest(&mut self, step: &Step<'_>, asker: &Asker, _: &Route) -> Result<Manifest> {
@@ -57,43 +52,43 @@ impl Dispatch for SendMessage {
     }
 
     fn prepare(self, step: &mut Step<'_>, asker: &Asker, _: &Route, cargo: Cargo) -> Result<Work> {
-        let Self { environment, target, message, mode, .. } = self;
-        let (actor, attachments) = (&asker.actor, cargo.files.judged(step.node, &asker.actor)?);
-        if actor.starter_named(&target).is_some() {
-            return Ok(Work::Send(Letter {
-                thread: target,
-                message,
-                mode,
-                attachments,
-                hold: None,
-            }));
-        }
-        let target = lookup::target(step, actor, environment.as_deref(), &target)?;
-        let thread = target.thread()?;
-
-        // The named task may be an old one, and the child's latest may be another caller's.
-        let latest = target.task.and_then(|task| {
-            let link = task.link.as_ref().map(|peer| &peer.environment_id);
-            step.tx.tasks.latest_for(&actor.caller(), link, task.child_id()?).transpose()
-        });
-        let mut hold = None;
-        if let Some(latest) = latest.transpose()? {
-            // Each command has a result of its own.
-            let is_shell =
-                latest.state().child.as_ref().is_some_and(|child| child.provider.is_shell());
-            let join = latest.is_open() && latest.status() != Status::CancelRequested && !is_shell;
-            let next = latest.follow_up(random()?.into(), &message, step.now);
-            if !join {
-                if let Some(parent) = next.caller.thread_id() {
-                    limits::OPEN_CHILDREN.check(step.tx.tasks.count_open_of(parent)? + 1)?;
-                }
-                results::save(step, &next)?;
-                crate::log::given(step, &next, "delegated");
-            }
-            hold = Some(Hold { task_id: latest.id, join, next_task_id: next.id });
-        }
-        Ok(Work::Send(Letter { thread, message, mode, attachments, hold }))
+        let attachments = cargo.files.judged(step.node, &asker.actor)?;
+        let (thread, hold) = match addressee(step, asker, &self)? {
+            Some(target) => (target.thread()?, hold(step, asker, target, &self.message)?),
+            None => (self.target, None),
+        };
+        Ok(Work::Send(Letter { thread, message: self.message, mode: self.mode, attachments, hold }))
     }
+}
+
+/// `None` is the thread that started the caller. That may be out of its sight, or on a machine that has
+/// given no link, so it is reached from here, along the recorded lineage.
+fn addressee(step: &Step<'_>, asker: &Asker, request: &SendMessage) -> Result<Option<Target>> {
+    let (actor, SendMessage { environment, target, .. }) = (&asker.actor, request);
+    let find = || lookup::target(step, actor, environment.as_deref(), target);
+    actor.starter_named(target).is_none().then(find).transpose()
+}
+
+/// The caller's task for the target, if it has one. A message that cannot join that opens the next.
+fn hold(step: &mut Step<'_>, asker: &Asker, target: Target, message: &str) -> Result<Option<Hold>> {
+    // The named task may be an old one, and the child's latest may be another caller's.
+    let latest = target.task.and_then(|task| {
+        let link = task.link.as_ref().map(|peer| &peer.environment_id);
+        step.tx.tasks.latest_for(&asker.actor.caller(), link, task.child_id()?).transpose()
+    });
+    let Some(latest) = latest.transpose()? else { return Ok(None) };
+    // Each command has a result of its own.
+    let is_shell = latest.state().child.as_ref().is_some_and(|child| child.provider.is_shell());
+    let join = latest.is_open() && latest.status() != Status::CancelRequested && !is_shell;
+    let next = latest.follow_up(random()?.into(), message, step.now);
+    if !join {
+        if let Some(parent) = next.caller.thread_id() {
+            limits::OPEN_CHILDREN.check(step.tx.tasks.count_open_of(parent)? + 1)?;
+        }
+        results::save(step, &next)?;
+        crate::log::given(step, &next, "delegated");
+    }
+    Ok(Some(Hold { task_id: latest.id, join, next_task_id: next.id }))
 }
 
 fn sent(made: Request) -> Sent {

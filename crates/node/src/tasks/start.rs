@@ -44,16 +44,25 @@ pub(crate) async fn delegate(
     let start = Start { relation: Relation::Delegated, environment, brief, files, may_queue };
     let made = dispatch(node, who, key, start).await?;
 
-    let Some(wait) = wait else {
-        return node.step(move |step| super::view(step, &task_of(step, &made)?)).await;
-    };
-    let left = wait.saturating_sub(began.elapsed()).max(Duration::from_nanos(1));
-    let find = move |step: &Step<'_>, _: &Actor| {
-        task_of(step, &made).map(|task| vec![(task.id, task.heard)])
-    };
-    let mut tasks =
-        read::wait_for(node, who, find, false, Some(left), Task::needs_attention).await?;
-    tasks.pop().ok_or_else(gone)
+    if let Some(wait) = wait {
+        // A wait of no length would be a mere look, which does not time out.
+        let left = wait.saturating_sub(began.elapsed()).max(Duration::from_nanos(1));
+        let made = made.clone();
+        let find = move |step: &Step<'_>, _: &Actor| {
+            task_of(step, &made).map(|task| vec![(task.id, task.heard)])
+        };
+        let waited = read::wait_for(node, who, find, false, Some(left), Task::needs_attention);
+        // If that fails, the task exists all the same, and its caller has to learn of it.
+        if let Some(task) = waited.await.ok().and_then(|mut tasks| tasks.pop()) {
+            return Ok(task);
+        }
+    }
+    node.step(move |step| {
+        let task = task_of(step, &made)?;
+        let wait_timed_out = wait.is_some() && task.is_open();
+        Ok(envlink_api::Task { wait_timed_out, ..super::view(step, &task)? })
+    })
+    .await
 }
 
 /// A launch answers with its thread, so it cannot wait for a link that is down.

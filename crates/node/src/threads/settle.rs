@@ -33,7 +33,7 @@ fn advance(step: &mut Step<'_>, id: &ThreadId) -> Result<()> {
         false => step.tx.threads.refile(&thread)?,
     }
     step.publish(Topic::Thread(id.clone()));
-    step.publish(Topic::Approvals);
+    step.publish(Topic::Work);
 
     let below = below(step, &thread)?;
     for mut assignment in open {

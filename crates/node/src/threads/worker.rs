@@ -10,6 +10,7 @@ use envlink_policy::{Code, Error, Modes, ThreadId, Worksite};
 use envlink_providers::{Ending, Provider, Reins, Session, Turn};
 use envlink_store::Project;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -29,6 +30,7 @@ pub(crate) struct Workers {
     /// An idle agent holds hundreds of megabytes, so no more are kept than may run at once.
     idle_places: Semaphore,
     tracker: TaskTracker,
+    pool: Handle,
 }
 
 pub(crate) enum Command {
@@ -60,9 +62,9 @@ struct Worker {
 }
 
 impl Workers {
-    pub(crate) fn new(max_running: NonZeroU32) -> Self {
+    pub(crate) fn new(max_running: NonZeroU32, pool: Handle) -> Self {
         let idle_places = Semaphore::new((max_running.get() as usize).min(Semaphore::MAX_PERMITS));
-        Self { queues: Mutex::default(), idle_places, tracker: TaskTracker::new() }
+        Self { queues: Mutex::default(), idle_places, tracker: TaskTracker::new(), pool }
     }
 
     pub(crate) fn command(&self, node: &Node, thread: ThreadId, command: Command) {
@@ -77,7 +79,7 @@ impl Workers {
                 has_worktree: false,
                 commands,
             };
-            self.tracker.spawn_on(worker.serve().instrument(span), &node.runtime);
+            self.tracker.spawn_on(worker.serve().instrument(span), &self.pool);
             queue
         });
         if queue.send(command).is_err() {

@@ -131,6 +131,8 @@ impl Tree {
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
             let mut bell = [PollFd::new(&self.signals.bell, PollFlags::IN)];
+            // No signal tells of the end of an orphan that was not adopted.
+            let left = if self.empty { left.min(KILL_ROUND) } else { left };
             // However it ends, the children are looked at again.
             let _ = poll(&mut bell, Some(&left.try_into().unwrap_or_default()));
             self.reap();
