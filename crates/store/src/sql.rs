@@ -151,8 +151,11 @@ pub(crate) fn starting_with(prefix: &str) -> (&str, String) {
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> rusqlite::Result<String> {
-    serde_json::to_string(value)
-        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+    // Room for nearly every record, which then needs no second allocation.
+    let mut text = Vec::with_capacity(2_048);
+    serde_json::to_writer(&mut text, value)
+        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
+    String::from_utf8(text).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }
 
 /// A value stored as JSON.
