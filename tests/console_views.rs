@@ -30,6 +30,17 @@ fn seed(machine: &mut Machine, id: &str, write: fn(&Tx<'_>, Thread)) {
     machine.serve();
 }
 
+/// Adds threads like this one, from "job 1" on.
+fn copy(tx: &Tx<'_>, thread: &Thread, count: u32) {
+    let (record, id) = (serde_json::to_string(thread).unwrap(), thread.id().as_str());
+    for number in 1..=count {
+        let mut copy: Thread =
+            serde_json::from_str(&record.replace(id, &format!("{number:020}"))).unwrap();
+        copy.title = format!("job {number}");
+        tx.threads.put(&copy).unwrap();
+    }
+}
+
 /// The numbers that follow `mark` in a view.
 fn numbers(html: &str, mark: &str) -> Vec<u32> {
     let digits = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
@@ -75,15 +86,7 @@ fn a_thread_of_50_000_items_opens_at_its_end_and_pages_back_to_its_beginning() {
 fn a_list_of_10_000_threads_opens_at_the_newest_and_pages_through_them_all() {
     let (laptop, mut target) = linked("--access full-access");
     let task = laptop.json(&format!("run {ON_BOX} true"));
-    seed(&mut target, text(&task["childThreadId"]), |tx, thread| {
-        let (record, id) = (serde_json::to_string(&thread).unwrap(), thread.id().as_str());
-        for number in 1..=10_000 {
-            let mut copy: Thread =
-                serde_json::from_str(&record.replace(id, &format!("{number:020}"))).unwrap();
-            copy.title = format!("job {number}");
-            tx.threads.put(&copy).unwrap();
-        }
-    });
+    seed(&mut target, text(&task["childThreadId"]), |tx, thread| copy(tx, &thread, 10_000));
     laptop.link_has("status", "reachable");
 
     let session = Session::on(&laptop);
@@ -93,6 +96,22 @@ fn a_list_of_10_000_threads_opens_at_the_newest_and_pages_through_them_all() {
     assert!(seen.iter().all(|page| page.len() <= 50));
     assert_eq!((seen.concat().len(), BTreeSet::from_iter(seen.concat()).len()), (10_000, 10_000));
     assert_eq!(numbers(&session.html("/"), "job ").len(), 8);
+}
+
+#[test]
+fn a_thread_behind_thousands_that_are_left_out_is_still_found() {
+    let (laptop, mut target) = linked("--access full-access --project app --see all");
+    laptop.ok(&format!("run {ON_BOX} --title buried true"));
+    let task = target.json("run --project scratch --provider shell --mode full-access true");
+    seed(&mut target, text(&task["childThreadId"]), |tx, thread| copy(tx, &thread, 2_500));
+    laptop.link_has("status", "reachable");
+
+    let session = Session::on(&laptop);
+    let pages = Vec::from_iter(pages(&session, "/threads", "next"));
+    assert_says!(pages.last().unwrap(), "buried");
+    assert!(!pages.concat().contains("No threads yet"));
+    let listed = laptop.json(r#"tool thread_list '{"environmentId": "box"}'"#);
+    assert_has!(listed, { "threads": [{ "title": "buried" }], "nextCursor": null });
 }
 
 #[test]

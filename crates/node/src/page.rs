@@ -7,8 +7,8 @@ use envlink_store::{Cursor, StoreError};
 
 const USUAL: u32 = 50;
 const LARGEST: u32 = 1_000;
-/// A page that has found nothing among this many rows is given out empty, so that its step ends.
-const LONGEST_SEARCH: usize = 1_000;
+/// A page that this many further rows do not fill is given out as it is, so that its step ends.
+const LONGEST_SEARCH: u32 = 1_000;
 
 /// How many entries to give a caller that asked for `limit`. It can read on for the rest.
 pub(crate) fn size(limit: Option<u32>) -> u32 {
@@ -31,14 +31,15 @@ pub(crate) fn read<R, T>(
                 .help("pass the nextCursor of the page before")
         })?,
     };
-    let (mut entries, mut searched) = (Vec::new(), 0);
-    // One fetch is bounded in bytes, so a page ends with the first that yields anything.
-    while entries.is_empty() && searched < LONGEST_SEARCH {
-        let rows = fetch(cursor, limit)?;
-        let Some((last, _)) = rows.last() else { return Ok((entries, None)) };
-        (cursor, searched) = (*last, searched + rows.len());
-        for (_, row) in rows {
+    let mut entries = Vec::new();
+    // A fetch is bounded in bytes too, and so a page is.
+    'full: for rows in [limit, LONGEST_SEARCH] {
+        for (place, row) in fetch(cursor, rows)? {
+            cursor = place;
             entries.extend(show(row)?);
+            if entries.len() == limit as usize {
+                break 'full;
+            }
         }
     }
     let more = !fetch(cursor, 1)?.is_empty();
@@ -49,17 +50,28 @@ pub(crate) fn read<R, T>(
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_long_search_is_given_out_in_parts_and_misses_nothing() {
+    /// The pages of the rows 2,500 to 1 that are `wanted`.
+    fn pages(limit: u32, wanted: fn(&Cursor) -> bool) -> Vec<Vec<Cursor>> {
         let fetch = |before: Cursor, limit: u32| {
             Ok((1..before.min(2_501)).rev().take(limit as usize).map(|row| (row, row)).collect())
         };
-        let (mut page, mut pages) = (Page::default(), Vec::new());
+        let (mut page, mut pages) = (Page { cursor: None, limit: Some(limit) }, Vec::new());
         while pages.is_empty() || page.cursor.is_some() {
-            let (entries, next) = read(&page, fetch, |row| Ok((row == 7).then_some(row))).unwrap();
+            let (entries, next) = read(&page, fetch, |row| Ok(Some(row).filter(wanted))).unwrap();
             pages.push(entries);
             page.cursor = next;
         }
-        assert_eq!(pages, [vec![], vec![], vec![7]]);
+        pages
+    }
+
+    #[test]
+    fn a_long_search_is_given_out_in_parts_and_misses_nothing() {
+        assert_eq!(pages(50, |row| *row == 7), [vec![], vec![], vec![7]]);
+    }
+
+    #[test]
+    fn a_page_is_filled_from_beyond_the_rows_that_are_left_out() {
+        let pages = pages(3, |row| row % 100 == 0 && *row > 2_000);
+        assert_eq!(pages[..2], [vec![2_500, 2_400, 2_300], vec![2_200, 2_100]]);
     }
 }

@@ -75,7 +75,9 @@ pub(super) fn list(visit: &Visit<'_>, listing: &Listing) -> Markup {
                 p { (parts::sentence(&error.message)) " Work that was sent there is shown as it was last known." }
             }))
         }
-        @if listing.work.is_empty() {
+        @if !listing.work.is_empty() {
+            (rows(visit, &listing.work))
+        } @else if listing.is_whole() {
             (parts::empty(Icon::Tree, "No threads yet", html! {
                 p {
                     "A thread is one conversation with an agent, or one command. "
@@ -84,7 +86,9 @@ pub(super) fn list(visit: &Visit<'_>, listing: &Listing) -> Markup {
                 a.button href="#/threads/new" { "Start a task" }
             }))
         } @else {
-            (rows(visit, &listing.work))
+            (parts::empty(Icon::Tree, "Nothing in this part of the list", html! {
+                p { "What is left out here belongs to another machine or project." }
+            }))
         }
     }
 }

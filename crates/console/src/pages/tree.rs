@@ -29,6 +29,7 @@ pub(super) struct Listing {
     pub(super) older: Vec<Source>,
     /// Why some machines could not be asked.
     pub(super) trouble: Vec<Error>,
+    has_newer: bool,
 }
 
 impl Source {
@@ -48,7 +49,8 @@ pub(super) async fn gather(visit: &Visit<'_>, sources: Vec<Source>, limit: u32) 
         .map(|(machine, page)| visit.ask(machine, watch(visit, machine, page.clone())));
     let answers = join_all(answers).await;
 
-    let mut listing = Listing::default();
+    let has_newer = sources.iter().any(|source| source.cursor.is_some());
+    let mut listing = Listing { has_newer, ..Listing::default() };
     let mut listed = Vec::from_iter(
         visit
             .machines()
@@ -83,6 +85,11 @@ pub(super) async fn gather(visit: &Visit<'_>, sources: Vec<Source>, limit: u32) 
 }
 
 impl Listing {
+    /// Whether there is no other page. One among others can be empty, since a search is bounded.
+    pub(super) fn is_whole(&self) -> bool {
+        !self.has_newer && self.older.is_empty()
+    }
+
     fn goes_on(&mut self, machine: Option<EnvironmentId>, cursor: Option<String>) {
         self.older.extend(cursor.map(|cursor| Source { machine, cursor: Some(cursor) }));
     }

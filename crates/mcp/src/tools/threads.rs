@@ -15,6 +15,9 @@ use serde_json::json;
 use super::{AskedModes, wait};
 use crate::tool::{Call, Run};
 
+/// Each stands for a thousand threads that were looked at. A peer could send them without end.
+const MOST_EMPTY_PAGES: usize = 100;
+
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct ModelSelection {
@@ -61,7 +64,16 @@ pub(super) struct ThreadList {
 impl Run for ThreadList {
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
         let page = Page { cursor: self.cursor, limit: self.limit };
-        client.call(ListThreads { environment, project: self.project_id, page }).await
+        let mut request = ListThreads { environment, project: self.project_id, page };
+        // A model would take an empty page for the end of the list.
+        for _ in 0..MOST_EMPTY_PAGES {
+            let found = client.call(request.clone()).await?;
+            if !found.threads.is_empty() || found.next_cursor.is_none() {
+                return Ok(found);
+            }
+            request.page.cursor = found.next_cursor;
+        }
+        client.call(request).await
     }
 }
 
