@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use envlink_platform::keeper::{self, Input};
 use envlink_policy::ThreadId;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use crate::{Provider, Turn};
@@ -21,7 +21,11 @@ pub(crate) const LAST_WORDS: Duration = Duration::from_millis(200);
 
 /// Which thread each keeper works for, so that a process below one can be told from the owner's.
 #[derive(Debug, Clone, Default)]
-pub struct Processes(Arc<Mutex<HashMap<u32, ThreadId>>>);
+pub struct Processes {
+    keepers: Arc<Mutex<HashMap<u32, ThreadId>>>,
+    /// Shared by the spawns that are under way, whose keepers may be at work before they are known.
+    spawning: Arc<RwLock<()>>,
+}
 
 /// A running process tree. It ends when its [`Pipes::lifeline`] is dropped.
 #[derive(Debug)]
@@ -41,8 +45,12 @@ pub(crate) struct Pipes {
 impl Processes {
     /// The thread whose keeper is among these processes.
     pub fn thread_among(&self, ancestry: &[u32]) -> Option<ThreadId> {
-        let keepers = self.0.lock();
-        ancestry.iter().find_map(|pid| keepers.get(pid).cloned())
+        let find = || ancestry.iter().find_map(|pid| self.keepers.lock().get(pid).cloned());
+        // A spawn can be slow, so only a process that may be below its keeper waits for it.
+        find().or_else(|| {
+            let _spawned = ancestry.contains(&std::process::id()).then(|| self.spawning.write())?;
+            find()
+        })
     }
 
     /// A command for `words` in the turn's folder, with the provider's environment.
@@ -63,15 +71,14 @@ impl Processes {
         thread: &ThreadId,
         mut command: Command,
     ) -> io::Result<(Tree, Pipes)> {
-        // Held across the spawn, so that nothing below the keeper can call before it is known.
-        let mut keepers = self.0.lock();
+        let _spawning = self.spawning.read();
         let mut keeper = command.spawn()?;
         let (Some(pid), Some(lifeline), Some(stdout), Some(stderr)) =
             (keeper.id(), keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take())
         else {
             return Err(io::Error::other("the process has no pipes"));
         };
-        keepers.insert(pid, thread.clone());
+        self.keepers.lock().insert(pid, thread.clone());
         Ok((Tree { keeper, pid, processes: self.clone() }, Pipes { lifeline, stdout, stderr }))
     }
 }
@@ -89,6 +96,29 @@ impl Tree {
 
 impl Drop for Tree {
     fn drop(&mut self) {
-        self.processes.0.lock().remove(&self.pid);
+        self.processes.keepers.lock().remove(&self.pid);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_process_below_the_node_waits_for_a_spawn_to_learn_its_thread() {
+        let (processes, thread) = (Processes::default(), ThreadId::from([1; 10]));
+        let (keeper, stranger, node) = (u32::MAX, u32::MAX - 1, std::process::id());
+        let spawning = processes.spawning.read();
+        assert_eq!(processes.thread_among(&[stranger]), None);
+
+        std::thread::scope(|scope| {
+            let early = scope.spawn(|| processes.thread_among(&[keeper, node]));
+            while !processes.spawning.is_locked_exclusive() && !early.is_finished() {
+                std::thread::yield_now();
+            }
+            processes.keepers.lock().insert(keeper, thread.clone());
+            drop(spawning);
+            assert_eq!(early.join().unwrap(), Some(thread));
+        });
     }
 }
