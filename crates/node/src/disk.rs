@@ -1,4 +1,4 @@
-//! Work on the disk of the node's home, outside the store.
+//! Work on disks, outside the store.
 
 use std::{fs, io};
 

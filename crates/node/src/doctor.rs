@@ -10,6 +10,9 @@ use envlink_api::{Diagnose, Diagnosis, Finding, Warning};
 use envlink_platform::Home;
 use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Result};
+use envlink_store::Project;
+use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::credentials::Credentials;
 use crate::links::Remote;
@@ -56,7 +59,10 @@ pub fn examine_stopped(home: &Home) -> Diagnosis {
 async fn examine(node: &Node, who: &Credentials) -> Result<Vec<Finding>> {
     let (actor, mut findings, projects) = node
         .ask(who, |step, asker| {
-            Ok((asker.actor.clone(), welcome(step, &asker.actor), projects(step, &asker.actor)?))
+            let actor = asker.actor.clone();
+            let (findings, projects) =
+                (welcome(step, &actor), owner::projects::seen(step, &actor)?);
+            Ok((actor, findings, projects))
         })
         .await?;
     let is_owner = matches!(actor, Actor::Owner);
@@ -77,7 +83,12 @@ async fn examine(node: &Node, who: &Credentials) -> Result<Vec<Finding>> {
         findings
     });
     let links = async { if is_owner { network::links(node).await } else { Ok(Vec::new()) } };
-    let (on_disk, links, providers) = tokio::join!(on_disk, links, providers::all(node, &actor));
+    let projects = blocking(node, move |_| {
+        let registered = projects.iter().filter(|project| !project.name.is_scratch());
+        registered.map(|project| folder(project, is_owner)).collect()
+    });
+    let providers = finished(node.workers.pool.spawn(providers::all(node.clone(), actor)));
+    let (on_disk, links, projects, providers) = tokio::join!(on_disk, links, projects, providers);
     findings.extend([on_disk, links?, projects, providers].concat());
     Ok(findings)
 }
@@ -87,7 +98,11 @@ async fn blocking(
     look: impl FnOnce(&Node) -> Vec<Finding> + Send + 'static,
 ) -> Vec<Finding> {
     let node = node.clone();
-    tokio::task::spawn_blocking(move || look(&node)).await.unwrap_or_else(|cause| {
+    finished(tokio::task::spawn_blocking(move || look(&node))).await
+}
+
+async fn finished(checks: JoinHandle<Vec<Finding>>) -> Vec<Finding> {
+    AbortOnDropHandle::new(checks).await.unwrap_or_else(|cause| {
         let message = format!("some checks did not finish: {cause}");
         vec![Finding::problem("node", "check_failed", message, "read the node's log")]
     })
@@ -104,26 +119,18 @@ fn welcome(step: &Step<'_>, actor: &Actor) -> Vec<Finding> {
     [Finding::ok("node", running + &ceiling.unwrap_or_default())].into_iter().chain(grant).collect()
 }
 
-fn projects(step: &Step<'_>, actor: &Actor) -> Result<Vec<Finding>> {
-    let projects = owner::projects::seen(step, actor)?.into_iter();
-    let findings = projects.filter(|project| !project.name.is_scratch()).map(|project| {
-        let name = &project.name;
-        let folder = match actor {
-            Actor::Owner => project.folder.display().to_string(),
-            _ => "its folder".to_owned(),
-        };
-        let finding = match owner::projects::missing_folder(&project) {
-            None => Finding::ok("project", format!("{folder} is there")),
-            Some(Warning { code, help, .. }) => Finding::problem(
-                "project",
-                &code,
-                format!("{folder} is gone"),
-                help.unwrap_or_default(),
-            ),
-        };
-        finding.about(name)
-    });
-    Ok(findings.collect())
+fn folder(project: &Project, is_owner: bool) -> Finding {
+    let folder = if is_owner { project.folder.to_string_lossy() } else { "its folder".into() };
+    let finding = match owner::projects::missing_folder(project) {
+        None => Finding::ok("project", format!("{folder} is there")),
+        Some(Warning { code, help, .. }) => Finding::problem(
+            "project",
+            &code,
+            format!("{folder} is gone"),
+            help.unwrap_or_default(),
+        ),
+    };
+    finding.about(&project.name)
 }
 
 fn git() -> Finding {

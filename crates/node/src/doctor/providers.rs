@@ -20,10 +20,10 @@ const AT_ONCE: usize = 2;
 /// How long a peer gets to try its agents: enough for all five to hang.
 pub(super) const PATIENCE: Duration = Duration::from_mins(2);
 
-pub(super) async fn all(node: &Node, actor: &Actor) -> Vec<Finding> {
+pub(super) async fn all(node: Node, actor: Actor) -> Vec<Finding> {
     let seen = || node.catalog.iter().filter(|provider| actor.sees_provider(provider.id()));
     let turns = Semaphore::new(AT_ONCE);
-    let findings = seen().map(|provider| in_turn(node, actor, provider, &turns));
+    let findings = seen().map(|provider| in_turn(&node, &actor, provider, &turns));
     let mut findings = futures::future::join_all(findings).await;
     findings.extend(no_agent(seen()));
     findings

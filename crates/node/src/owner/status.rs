@@ -6,6 +6,7 @@ use envlink_policy::{Actor, Result};
 
 use super::projects;
 use crate::credentials::Credentials;
+use crate::disk::blocking;
 use crate::node::Node;
 use crate::step::Step;
 use crate::{VERSION, links, restore, threads};
@@ -13,15 +14,15 @@ use crate::{VERSION, links, restore, threads};
 pub(crate) async fn get(node: &Node, who: &Credentials, _: GetStatus) -> Result<NodeStatus> {
     links::retry_lost(node).await?;
     let addresses = Address::texts(&links::addresses::look(node));
-    node.ask(who, move |step, asker| {
+    let stored = node.ask(who, move |step, asker| {
         let (host, actor) = (&step.node.host, &asker.actor);
         let (providers, links) =
             (threads::offer::providers(step, actor), links::views(step, actor)?);
-        let warnings = match actor {
-            Actor::Owner => warnings(step, &providers, &links)?,
-            _ => Vec::new(),
+        let (warnings, projects) = match actor {
+            Actor::Owner => (warnings(step, &providers, &links)?, step.tx.projects.all()?),
+            _ => Default::default(),
         };
-        Ok(NodeStatus {
+        let status = NodeStatus {
             environment_id: host.environment_id.clone(),
             label: host.label.clone(),
             version: VERSION.to_owned(),
@@ -30,7 +31,14 @@ pub(crate) async fn get(node: &Node, who: &Credentials, _: GetStatus) -> Result<
             providers,
             links,
             warnings,
-        })
+        };
+        Ok((status, projects))
+    });
+    let (mut status, projects) = stored.await?;
+    // Outside the step, since a project's disk may be slow or gone.
+    blocking(move || {
+        status.warnings.extend(projects.iter().filter_map(projects::missing_folder));
+        Ok(status)
     })
     .await
 }
@@ -60,7 +68,5 @@ fn warnings(step: &Step<'_>, providers: &[Provider], links: &[Link]) -> Result<V
     let installed = step.node.catalog.iter().filter(|provider| provider.check_available().is_ok());
     let caveat = |message| Warning { code: "provider_caveat".into(), message, help: None };
     warnings.extend(installed.flat_map(|provider| provider.caveats()).map(caveat));
-
-    warnings.extend(step.tx.projects.all()?.iter().filter_map(projects::missing_folder));
     Ok(warnings)
 }

@@ -30,7 +30,7 @@ pub(crate) struct Workers {
     /// An idle agent holds hundreds of megabytes, so no more are kept than may run at once.
     idle_places: Semaphore,
     tracker: TaskTracker,
-    pool: Handle,
+    pub(crate) pool: Handle,
 }
 
 pub(crate) enum Command {
