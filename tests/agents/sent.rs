@@ -1,4 +1,5 @@
-//! An agent works in a worktree, and reads the files that it was sent, without asking.
+//! An agent works in a worktree, with the instructions that its owner shares, and reads the files that
+//! it was sent without asking.
 
 use crate::agent::{Agent, for_each_agent};
 use crate::bench::{Bench, put};
@@ -13,12 +14,20 @@ fn it_reads_its_attachments_and_its_edits_in_a_worktree_come_back(agent: Agent) 
     Started::new(machine.program("sh").args(["-c", commit]).current_dir(project), b"")
         .finish()
         .exited(0);
+    put(&project.join(".git/info/exclude"), "*.md");
+    let mut add = machine.command("project add");
+    for name in ["AGENTS.md", "CLAUDE.md", "GEMINI.md"] {
+        put(&project.join(name), "Indent with three spaces.");
+        add.args(["--share", name]);
+    }
+    Started::new(add.arg(project), b"").finish().exited(0);
 
     let mut run = machine.command(&format!(
         "run --json --detach --worktree --provider {agent} --mode auto-accept-edits Begin"
     ));
     let task = bench.finish(&Started::new(run.current_dir(project), b"").finish().exited(0).json());
     let thread = text(&task["childThreadId"]);
+    assert!(bench.model.context().contains("Indent with three spaces."));
 
     // The files come after the agent's process has started, and so after its folders were fixed.
     put(&machine.path("work/note.txt"), "the word is walrus");

@@ -105,6 +105,18 @@ impl Folder {
             })
     }
 
+    /// The instruction file of this name, if it is the project's own or one that the owner shares.
+    pub(crate) fn instructions(&self, name: &str) -> Option<PathBuf> {
+        let path = self.root.join(name);
+        let shared = self.worktree.as_deref().map(shared_instructions).unwrap_or_default();
+        let is_meant = match self.place(name) {
+            Place::Inside | Place::Configuration => true,
+            Place::Outside => resolve(&path).is_some_and(|target| shared.contains(&target)),
+            Place::Attached | Place::Secret => false,
+        };
+        (is_meant && path.is_file()).then_some(path)
+    }
+
     pub(crate) fn is_root(&self, path: &Path) -> bool {
         resolve(&self.root.join(path)).is_some_and(|path| path == self.root)
     }
@@ -282,6 +294,9 @@ mod tests {
             assert_eq!(leak(&top, "part/file"), leaks, "{target}");
             assert_eq!(leak(&top.join("part"), "file"), leaks, "{target}");
             assert!(!leak(&top, "file") && !leak(&at("app"), "file"), "{target}");
+
+            let is_passed_on = Folder::new(&top, &home).instructions("part/AGENTS.md").is_some();
+            assert_eq!(is_passed_on, !leaks && target != "../absent", "{target}");
         }
     }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Driver, Launch, LostMode, PLAIN, Posture, Site};
 use crate::Settings;
-use crate::folder::{CONFIGURATION, Folder, Place};
+use crate::folder::{CONFIGURATION, Folder};
 
 pub(super) static DRIVER: Driver = Driver {
     name: "claude",
@@ -87,11 +87,9 @@ fn launch(site: &Site) -> io::Result<Launch> {
 
 /// One of the project's instruction files under a heading, or nothing.
 fn instructions(site: &Site, name: &str) -> String {
-    let path = site.turn.folder.join(name);
-    let place = Folder::new(&site.turn.folder, &site.provider.home).place(name);
-    if place > Place::Configuration || !path.is_file() {
+    let Some(path) = Folder::new(&site.turn.folder, &site.provider.home).instructions(name) else {
         return String::new();
-    }
+    };
     let mut text = Vec::new();
     let read =
         File::open(path).and_then(|file| file.take(LONGEST_INSTRUCTIONS).read_to_end(&mut text));

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Driver, Launch, PLAIN, Posture, Site};
 use crate::action::{Action, Kind};
-use crate::folder::{Folder, Place};
+use crate::folder::Folder;
 
 pub(super) static DRIVER: Driver = Driver {
     name: "opencode",
@@ -61,8 +61,9 @@ fn launch(site: &Site) -> io::Result<Launch> {
         config["plugin"] = json!([plugin.to_string_lossy()]);
         env.push(("OPENCODE_DISABLE_PROJECT_CONFIG", "1".into()));
         // That switch also drops the project's instructions.
-        if Folder::new(&site.turn.folder, &site.provider.home).place("AGENTS.md") == Place::Inside {
-            config["instructions"] = json!([site.turn.folder.join("AGENTS.md").to_string_lossy()]);
+        let folder = Folder::new(&site.turn.folder, &site.provider.home);
+        if let Some(path) = folder.instructions("AGENTS.md") {
+            config["instructions"] = json!([path.to_string_lossy()]);
         }
     }
     env.push(site.overlay("OPENCODE_CONFIG_CONTENT", config)?);
