@@ -65,6 +65,21 @@ fn each_mode_runs_and_asks_what_the_design_says() {
 }
 
 #[test]
+fn a_question_reaches_the_caller_whole_or_is_put_to_nobody() {
+    let (laptop, (target, agent)) = (Machine::start("laptop"), with_agent("box", ""));
+    laptop.link_to(&target, "--access approval-required --approvals caller");
+    let id = laptop.detach("--on box act");
+    let (turn, longest) = (agent.turn("act"), "x".repeat(480_000));
+    assert_eq!(turn.asks_to_run(&format!("{longest}x")).answer(), "reject_once");
+
+    let question = turn.asks_to_run(&longest);
+    let approval = laptop.task_is(&id, "waiting")["pendingApproval"].take();
+    assert!(approval["detail"] == longest, "the command was not shown whole");
+    laptop.ok(&format!("approve {id}"));
+    assert_eq!(question.answer(), "allow_once");
+}
+
+#[test]
 fn messages_wait_for_the_turn_under_way_unless_they_restart_it() {
     let (machine, agent) = with_agent("box", "");
     let id = machine.detach("first");

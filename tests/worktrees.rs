@@ -442,3 +442,14 @@ fn a_machine_without_git_says_so() {
     );
     assert_has!(target.json("threads"), { "threads": [] });
 }
+
+#[test]
+fn a_disk_that_cannot_take_the_code_is_the_hosts_failure_and_not_the_callers_mistake() {
+    let (laptop, target) = with_clones("--access full-access");
+    target.write("home/mirrors", "a file in the folder's place");
+    let error = laptop.fails(1, "run --on box --provider shell true");
+    assert_has!(error, { "code": "orchestration_error", "link": { "label": "box" } });
+
+    std::fs::remove_file(target.path("home/mirrors")).unwrap();
+    laptop.ok("run --on box --provider shell true");
+}
