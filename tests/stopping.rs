@@ -1,5 +1,7 @@
 //! A stop ends every process, and `cancelled` is said only once that is so.
 
+use std::sync::Arc;
+
 use rustix::process::Signal;
 
 use crate::harness::*;
@@ -57,6 +59,8 @@ fn nothing_outlives_a_node_that_is_killed() {
 
 #[test]
 fn ctrl_c_stops_the_task_and_a_closed_terminal_leaves_it_running() {
+    // Under nohup a child would inherit that SIGHUP is ignored. A handler is not inherited.
+    signal_hook::flag::register(Signal::HUP.as_raw(), Arc::default()).unwrap();
     let (laptop, target) = linked("--access full-access");
     let after = |signal| {
         let run = laptop.spawn(&format!("run {ON_BOX} 'echo begun; {UNTIL_GO}'"));
