@@ -100,18 +100,26 @@ impl Folder {
         // Followed by hand, since a link to a file that did not travel is harmless.
         let target = link.read_link().ok().and_then(|target| resolve(&folder.join(target)));
         folder.starts_with(top)
-            && !target.is_some_and(|target| {
-                target.starts_with(top) || shared_instructions(top).contains(&target)
-            })
+            && !target.is_some_and(|target| target.starts_with(top) || self.is_shared(&target))
+    }
+
+    /// Whether an instruction file that the owner shares with this worktree leads to `target`. Whatever
+    /// else is shared may be a secret, and is not for a tree to pass off as instructions.
+    fn is_shared(&self, target: &Path) -> bool {
+        let Some(top) = &self.worktree else { return false };
+        let listed = std::fs::read_to_string(top.join(Home::SHARED_LIST)).unwrap_or_default();
+        let links = listed.split_terminator('\0').map(|path| top.join(path));
+        let instructions =
+            links.filter(|link| INSTRUCTIONS.iter().any(|name| link.ends_with(name)));
+        instructions.filter_map(|link| resolve(&link)).any(|shared| shared == target)
     }
 
     /// The instruction file of this name, if it is the project's own or one that the owner shares.
     pub(crate) fn instructions(&self, name: &str) -> Option<PathBuf> {
         let path = self.root.join(name);
-        let shared = self.worktree.as_deref().map(shared_instructions).unwrap_or_default();
         let is_meant = match self.place(name) {
             Place::Inside | Place::Configuration => true,
-            Place::Outside => resolve(&path).is_some_and(|target| shared.contains(&target)),
+            Place::Outside => resolve(&path).is_some_and(|target| self.is_shared(&target)),
             Place::Attached | Place::Secret => false,
         };
         (is_meant && path.is_file()).then_some(path)
@@ -167,15 +175,6 @@ impl Folder {
         path.strip_prefix(&self.root).is_ok_and(|within| within.iter().any(is_listed))
             || targets.any(|target| path.starts_with(target))
     }
-}
-
-/// Where the instruction files lead that the owner shares with the worktree at `top`. Whatever else is
-/// shared may be a secret, and is not for a tree to pass off as instructions.
-fn shared_instructions(top: &Path) -> Vec<PathBuf> {
-    let listed = std::fs::read_to_string(top.join(Home::SHARED_LIST)).unwrap_or_default();
-    let links = listed.split_terminator('\0').map(|path| top.join(path));
-    let instructions = links.filter(|link| INSTRUCTIONS.iter().any(|name| link.ends_with(name)));
-    instructions.filter_map(|link| resolve(&link)).collect()
 }
 
 /// `path` with every link followed, though its last parts may not exist yet.
