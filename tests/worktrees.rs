@@ -267,6 +267,33 @@ fn the_tree_of_the_call_goes_after_an_outage_and_the_changes_come_back_after_ano
 }
 
 #[test]
+fn a_task_says_when_only_its_changes_are_missing_and_a_stop_then_loses_none() {
+    let (laptop, mut target) = with_clones("--access full-access");
+    let (git, hold) =
+        (sh(&target, "", "command -v git"), target.path("hold").display().to_string());
+    let held = format!("for i in $(seq 1200); do [ -e {hold} ] || break; sleep 0.05; done");
+    target.write("bin/git", &format!("#!/bin/sh\n{held}\nexec {} \"$@\"", git.trim()));
+    sh(&target, "", "chmod +x bin/git");
+    target.shut_down();
+    target.env.push(("PATH".into(), format!("{}:/usr/bin:/bin", target.path("bin").display())));
+    target.serve();
+
+    let id = laptop.detach(&format!("{ACROSS} 'touch made {hold}'"));
+    let until_noted = |words: &str| {
+        let note = || laptop.json(&format!("show {id}"))["note"].to_string();
+        eventually(note, |note| note.contains(words))
+    };
+    until_noted("its changes are on their way");
+    target.kill();
+    until_noted("its changes come when the link is back");
+    assert_has!(laptop.json(&format!("stop {id}")), { "status": "cancel_requested" });
+
+    std::fs::remove_file(&hold).unwrap();
+    target.serve();
+    assert_has!(laptop.task_is(&id, "completed")["changes"], { "files": ["made"] });
+}
+
+#[test]
 fn a_project_is_matched_by_its_repository_and_never_by_chance() {
     let (laptop, target) = with_clones("--access full-access");
     let matched = || laptop.run(&format!("run --json --dry-run {ACROSS} true")).json();

@@ -75,6 +75,9 @@ fn holdup(step: &Step<'_>, task: &Task, link: Option<&LinkRecord>) -> Option<Str
     if let Some(link) = link {
         if let Some(error) = links::trouble(link, step.now) {
             let meaning = match task.status() {
+                _ if task.is_landing() => {
+                    "Its child has ended, and its changes come when the link is back"
+                }
                 Status::CancelRequested => "The stop goes when the link is back",
                 _ if task.is_accepted() => {
                     "The work there is not disturbed, and this is its last known state"
@@ -101,6 +104,9 @@ fn holdup(step: &Step<'_>, task: &Task, link: Option<&LinkRecord>) -> Option<Str
                 link.peer.label
             ));
         }
+    }
+    if task.is_landing() {
+        return Some("Its child has ended, and its changes are on their way.".to_owned());
     }
     if let Some(approval) = pending_approval(task, link) {
         let person = match (approval.answerable, link) {
