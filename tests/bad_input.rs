@@ -69,6 +69,19 @@ fn each_mistake_gets_its_own_error() {
 }
 
 #[test]
+fn a_thread_whose_task_is_on_another_machine_is_not_called_unknown() {
+    let (laptop, target) = linked("--access full-access");
+    let task = laptop.json(&format!("run {ON_BOX} 'echo done'"));
+    let thread = text(&task["childThreadId"]);
+    for command in ["wait", "diff", "apply"] {
+        let error = target.fails(3, &format!("{command} {thread}"));
+        assert_says!(error["message"], "is a thread, and you have no task for it here");
+        assert_says!(error["help"], format!("`envlink show {thread} --follow`"));
+    }
+    assert_says!(target.ok(&format!("show {thread} --follow")), "done");
+}
+
+#[test]
 fn without_a_node_a_command_says_how_to_start_one() {
     let mut machine = Machine::new("box");
     let refused = |machine: &Machine| assert_has!(machine.fails(4, "status"), { "code": "node_unreachable", "help": "start it with `envlink serve`" });

@@ -47,7 +47,7 @@ pub(crate) fn task(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Task> 
 pub(crate) fn task_or_child(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Task> {
     match target(step, actor, None, typed) {
         Err(error) if error.code == Code::ThreadNotFound => Err(no_task(typed)),
-        found => found?.task.ok_or_else(|| no_task(typed)),
+        found => found?.task.ok_or_else(|| without_task(typed)),
     }
 }
 
@@ -116,4 +116,12 @@ fn visible(step: &Step<'_>, actor: &Actor, tasks: Vec<Task>) -> Result<Vec<Task>
 pub(crate) fn no_task(typed: &str) -> Error {
     Error::new(Code::TaskNotFound, format!("there is no task {}", quoted(typed)))
         .help("list the tasks to see their ids")
+}
+
+/// The task of a thread that came over a link is on its caller's machine.
+fn without_task(typed: &str) -> Error {
+    let message = format!("{} is a thread, and you have no task for it here", quoted(typed));
+    Error::new(Code::TaskNotFound, message).help(format!(
+        "do this where it was delegated from, or follow it with `envlink show {typed} --follow`"
+    ))
 }
