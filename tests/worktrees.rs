@@ -269,16 +269,15 @@ fn the_tree_of_the_call_goes_after_an_outage_and_the_changes_come_back_after_ano
 #[test]
 fn a_task_says_when_only_its_changes_are_missing_and_a_stop_then_loses_none() {
     let (laptop, mut target) = with_clones("--access full-access");
-    let (git, hold) =
-        (sh(&target, "", "command -v git"), target.path("hold").display().to_string());
-    let held = format!("for i in $(seq 1200); do [ -e {hold} ] || break; sleep 0.05; done");
+    let (git, app) = (sh(&target, "", "command -v git"), target.path("app").display().to_string());
+    let held = format!("[ -e {app}/ended ] && (cd {app}; {UNTIL_GO})");
     target.write("bin/git", &format!("#!/bin/sh\n{held}\nexec {} \"$@\"", git.trim()));
     sh(&target, "", "chmod +x bin/git");
     target.shut_down();
     target.env.push(("PATH".into(), format!("{}:/usr/bin:/bin", target.path("bin").display())));
     target.serve();
 
-    let id = laptop.detach(&format!("{ACROSS} 'touch made {hold}'"));
+    let id = laptop.detach(&format!("{ACROSS} 'touch made {app}/ended'"));
     let until_noted = |words: &str| {
         let note = || laptop.json(&format!("show {id}"))["note"].to_string();
         eventually(note, |note| note.contains(words))
@@ -288,7 +287,7 @@ fn a_task_says_when_only_its_changes_are_missing_and_a_stop_then_loses_none() {
     until_noted("its changes come when the link is back");
     assert_has!(laptop.json(&format!("stop {id}")), { "status": "cancel_requested" });
 
-    std::fs::remove_file(&hold).unwrap();
+    target.write("app/go", "");
     target.serve();
     assert_has!(laptop.task_is(&id, "completed")["changes"], { "files": ["made"] });
 }
