@@ -121,13 +121,17 @@ async fn answered_elsewhere(
 /// An open approval by its own id, or by that of its thread or task.
 fn find(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Pending> {
     let prefix = lookup::prefix(typed)?;
-    let named_tasks = step.tx.tasks.with_prefix(&prefix)?;
-    let of_tasks: Vec<_> = named_tasks.iter().filter_map(Task::pending_approval).collect();
+    let mut of_tasks = Vec::new();
+    for task in step.tx.tasks.waiting_with_prefix(&prefix)? {
+        if lookup::reach_task(step, actor, &task)?.is_some() {
+            of_tasks.extend(task.pending_approval().map(|open| open.approval_id.clone()));
+        }
+    }
     let mut found = pending(step, actor)?;
     found.retain(|Pending { approval, .. }| {
         approval.approval_id.as_str().starts_with(&prefix)
             || approval.thread_id.as_str().starts_with(&prefix)
-            || of_tasks.iter().any(|of_task| of_task.approval_id == approval.approval_id)
+            || of_tasks.contains(&approval.approval_id)
     });
     lookup::unique(found, typed)?.ok_or_else(|| {
         let message = format!("the approval {} is no longer open, or never was", quoted(typed));

@@ -71,9 +71,15 @@ impl Tasks<'_> {
         self.0.write("DELETE FROM tasks WHERE id = ?", [id.as_str()])
     }
 
-    /// A few of the delegated tasks whose id begins so: enough to tell one from several.
-    pub fn with_prefix(&self, prefix: &str) -> Result<Vec<Task>> {
-        let sql = "SELECT id FROM tasks WHERE id >= ? AND id < ? AND delegated LIMIT 16";
+    /// Of delegated tasks only.
+    pub fn ids_with_prefix(&self, prefix: &str) -> Result<Vec<TaskId>> {
+        let sql = "SELECT id FROM tasks WHERE id >= ? AND id < ? AND delegated";
+        self.0.rows(sql, starting_with(prefix), |row| parsed(row, 0))
+    }
+
+    /// The delegated tasks that wait for a person, and whose id begins so.
+    pub fn waiting_with_prefix(&self, prefix: &str) -> Result<Vec<Task>> {
+        let sql = "SELECT id FROM tasks WHERE id >= ? AND id < ? AND delegated AND waiting";
         self.select(sql, starting_with(prefix))
     }
 
@@ -83,13 +89,15 @@ impl Tasks<'_> {
         ids.iter().filter_map(|id| self.get(id).transpose()).collect()
     }
 
-    /// The latest task of each of a few children whose id begins so.
-    pub fn with_child_prefix(&self, prefix: &str) -> Result<Vec<Task>> {
-        self.select(
-            "SELECT id FROM tasks WHERE seq IN
-             (SELECT max(seq) FROM tasks WHERE child >= ? AND child < ? GROUP BY child, link LIMIT 16)",
+    /// For each child whose id begins so, its tasks, newest first.
+    pub fn ids_by_child_prefix(&self, prefix: &str) -> Result<Vec<Vec<TaskId>>> {
+        let rows: Vec<((String, Option<String>), TaskId)> = self.0.rows(
+            "SELECT child, link, id FROM tasks WHERE child >= ? AND child < ? ORDER BY child, link, seq DESC",
             starting_with(prefix),
-        )
+            |row| Ok(((row.get(0)?, row.get(1)?), parsed(row, 2)?)),
+        )?;
+        let children = rows.chunk_by(|one, other| one.0 == other.0);
+        Ok(children.map(|tasks| tasks.iter().map(|(_, id)| id.clone()).collect()).collect())
     }
 
     /// The open tasks of `parent`, oldest first.

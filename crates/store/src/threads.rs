@@ -110,11 +110,9 @@ impl Threads<'_> {
         )
     }
 
-    /// A few of the threads whose id begins so: enough to tell one from several.
-    pub fn with_prefix(&self, prefix: &str) -> Result<Vec<Thread>> {
-        let sql = "SELECT id FROM threads WHERE id >= ? AND id < ? LIMIT 16";
-        let ids = self.0.rows(sql, starting_with(prefix), |row| parsed(row, 0))?;
-        ids.iter().filter_map(|id| self.get(id).transpose()).collect()
+    pub fn ids_with_prefix(&self, prefix: &str) -> Result<Vec<ThreadId>> {
+        let sql = "SELECT id FROM threads WHERE id >= ? AND id < ?";
+        self.0.rows(sql, starting_with(prefix), |row| parsed(row, 0))
     }
 
     /// The threads with a run that has not ended or a task that is open.

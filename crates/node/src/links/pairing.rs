@@ -152,7 +152,7 @@ pub(crate) async fn unlink(
 ) -> Result<Unlinked> {
     let peer = node.act(who, move |step, asker| {
         asker.actor.owner("give up links")?;
-        Ok(lookup::link(step, &request.peer)?.peer)
+        Ok(lookup::link(step, &asker.actor, &request.peer)?.peer)
     });
     let peer = peer.await?;
     let turn = take_turn(node, &peer.environment_id).await;

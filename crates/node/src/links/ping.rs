@@ -23,7 +23,8 @@ enum Failure {
 
 pub(crate) async fn ping(node: &Node, who: &Credentials, request: Ping) -> Result<Pinged> {
     let found = node.act(who, move |step, asker| {
-        let remote = Remote::to_read(step, &asker.actor, lookup::link(step, &request.peer)?)?;
+        let remote =
+            Remote::to_read(step, &asker.actor, lookup::link(step, &asker.actor, &request.peer)?)?;
         step.node.sessions.try_now(step.node, &remote.link);
         Ok((super::route(step, &remote.link).map(|route| route.address), remote))
     });

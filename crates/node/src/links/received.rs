@@ -29,8 +29,8 @@ pub(crate) fn borrows_an_id(step: &Step<'_>, task: &Task, state: &TaskState) -> 
 
 fn is_taken(step: &Step<'_>, id: &ThreadId) -> Result<bool> {
     Ok(!id.is_whole()
-        || !step.tx.threads.with_prefix(id.as_str())?.is_empty()
-        || !step.tx.tasks.with_prefix(id.as_str())?.is_empty())
+        || !step.tx.threads.ids_with_prefix(id.as_str())?.is_empty()
+        || !step.tx.tasks.ids_with_prefix(id.as_str())?.is_empty())
 }
 
 /// Its approval is left as the peer's word: who may answer it depends on the terms of the moment.

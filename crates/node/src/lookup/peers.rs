@@ -1,7 +1,7 @@
 //! Machines, by label, id or the beginning of an id.
 
 use envlink_policy::text::quoted;
-use envlink_policy::{Actor, Code, Error, PeerRef, Result, words};
+use envlink_policy::{Actor, Code, Error, PeerRef, Result, forward_read, words};
 use envlink_store::{GrantRecord, LinkRecord};
 
 use super::{folded, unique};
@@ -21,7 +21,7 @@ pub(crate) fn route(step: &Step<'_>, actor: &Actor, environment: Option<&str>) -
     }
     let host = &step.node.host;
     let own = PeerRef { environment_id: host.environment_id.clone(), label: host.label.clone() };
-    match link(step, typed) {
+    match link(step, actor, typed) {
         Err(error)
             if error.code == Code::LinkNotFound && peer_among(vec![own], typed)?.is_some() =>
         {
@@ -33,8 +33,8 @@ pub(crate) fn route(step: &Step<'_>, actor: &Actor, environment: Option<&str>) -
     }
 }
 
-pub(crate) fn link(step: &Step<'_>, typed: &str) -> Result<LinkRecord> {
-    let found = peer_among(step.tx.peers.all()?, typed)?;
+pub(crate) fn link(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<LinkRecord> {
+    let found = peer_among(candidates(step, actor, typed)?, typed)?;
     if let Some(peer) = &found
         && let Some(link) = step.tx.peers.link(&peer.environment_id)?
     {
@@ -50,6 +50,22 @@ pub(crate) fn link(step: &Step<'_>, typed: &str) -> Result<LinkRecord> {
         None => format!("this machine is linked to {}", words::list(labels, "and")),
     };
     Err(Error::new(Code::LinkNotFound, format!("there is no link to {}", quoted(typed))).help(help))
+}
+
+/// The machines that `actor` may know of. One that it names in full counts too, so that it is told why
+/// it cannot go there.
+fn candidates(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Vec<PeerRef>> {
+    let mut peers = step.tx.peers.all()?;
+    if !matches!(actor, Actor::Owner) {
+        let (name, mut usable) = (folded(typed), step.tx.peers.links()?);
+        usable.retain(|link| forward_read(actor, &link.reference()).is_ok());
+        peers.retain(|peer| {
+            folded(peer.label.as_str()) == name
+                || peer.environment_id.as_str() == name
+                || usable.iter().any(|link| link.peer.environment_id == peer.environment_id)
+        });
+    }
+    Ok(peers)
 }
 
 /// The link that an earlier task went over.

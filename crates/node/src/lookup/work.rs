@@ -2,7 +2,7 @@
 
 use envlink_lifecycle::{Task, Thread};
 use envlink_policy::text::quoted;
-use envlink_policy::{Actor, Code, Error, Result, ThreadId};
+use envlink_policy::{Actor, Code, Error, Result, TaskId, ThreadId};
 
 use super::{Route, link_of, may_read, prefix, reach_task, route, unique};
 use crate::step::Step;
@@ -39,7 +39,8 @@ impl Target {
 
 /// A task by its id.
 pub(crate) fn task(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Task> {
-    let tasks = visible(step, actor, step.tx.tasks.with_prefix(&prefix(typed)?)?)?;
+    let ids = step.tx.tasks.ids_with_prefix(&prefix(typed)?)?;
+    let tasks = first_two(ids, |id| visible(step, actor, &id))?;
     unique(tasks, typed)?.ok_or_else(|| no_task(typed))
 }
 
@@ -66,14 +67,15 @@ pub(crate) fn target(
         }
         (Route::Here, there) => there.is_none() || environment.is_none(),
     };
-    let tasks =
-        |found: Vec<Task>| visible(step, actor, found.into_iter().filter(is_there).collect());
+    let task_there = |id: TaskId| Ok(visible(step, actor, &id)?.filter(is_there));
+    let latest_there =
+        |ids: Vec<TaskId>| ids.into_iter().find_map(|id| task_there(id).transpose()).transpose();
 
     let mut found = Vec::new();
-    for task in tasks(step.tx.tasks.with_prefix(&id)?)? {
+    for task in first_two(step.tx.tasks.ids_with_prefix(&id)?, task_there)? {
         found.push((task.child_id().map(ThreadId::to_string), Some(task), true));
     }
-    for task in tasks(step.tx.tasks.with_child_prefix(&id)?)? {
+    for task in first_two(step.tx.tasks.ids_by_child_prefix(&id)?, latest_there)? {
         found.push((task.child_id().map(ThreadId::to_string), Some(task), false));
     }
     if matches!(named, Route::Here) {
@@ -99,18 +101,20 @@ pub(crate) fn thread(step: &Step<'_>, actor: &Actor, typed: &str) -> Result<Thre
 }
 
 fn threads(step: &Step<'_>, actor: &Actor, id: &str) -> Result<Vec<Thread>> {
-    let mut seen = Vec::new();
-    for thread in step.tx.threads.with_prefix(id)? {
-        if may_read(step, actor, thread.facts())? {
-            seen.push(thread);
-        }
-    }
-    Ok(seen)
+    first_two(step.tx.threads.ids_with_prefix(id)?, |id| match step.tx.threads.get(&id)? {
+        Some(thread) if may_read(step, actor, thread.facts())? => Ok(Some(thread)),
+        _ => Ok(None),
+    })
 }
 
-fn visible(step: &Step<'_>, actor: &Actor, tasks: Vec<Task>) -> Result<Vec<Task>> {
-    let seen = tasks.into_iter().map(|task| Ok(reach_task(step, actor, &task)?.map(|_| task)));
-    seen.filter_map(Result::transpose).collect()
+fn visible(step: &Step<'_>, actor: &Actor, id: &TaskId) -> Result<Option<Task>> {
+    let Some(task) = step.tx.tasks.get(id)? else { return Ok(None) };
+    Ok(reach_task(step, actor, &task)?.map(|_| task))
+}
+
+/// Loads candidates until there are enough to tell one from several.
+fn first_two<C, T>(candidates: Vec<C>, load: impl Fn(C) -> Result<Option<T>>) -> Result<Vec<T>> {
+    candidates.into_iter().filter_map(|candidate| load(candidate).transpose()).take(2).collect()
 }
 
 pub(crate) fn no_task(typed: &str) -> Error {
