@@ -125,3 +125,64 @@ fn a_stale_upload_goes_though_its_machine_never_calls_again() {
     sh(&machine, &folder, "touch -t 200001010000 stale");
     eventually(|| sh(&machine, &folder, "ls"), |left| left == "fresh\n");
 }
+
+/// Moves every date in a stopped node's home four years back, which to the node is a clock that is four
+/// years ahead. The store holds its dates as text.
+fn set_clock_ahead(machine: &Machine) {
+    let (path, now) = (machine.path("home/state/store.db"), jiff::Timestamp::now().to_string());
+    let this_year: u16 = now[..4].parse().unwrap();
+    let mut store = std::fs::read(&path).unwrap();
+    for year in this_year - 1..=this_year + 1 {
+        let [date, earlier] = [year, year - 4].map(|year| format!("\"{year}-").into_bytes());
+        for start in 0..store.len() {
+            if store[start..].starts_with(&date) {
+                store[start..][..date.len()].copy_from_slice(&earlier);
+            }
+        }
+    }
+    std::fs::write(path, store).unwrap();
+    let stamp = format!("{}{}", this_year - 4, now[4..16].replace(['-', 'T', ':'], ""));
+    sh(machine, "home", &format!("TZ=UTC find . -exec touch -h -t {stamp} {{}} +"));
+}
+
+#[test]
+fn a_clock_that_is_years_ahead_at_the_start_prunes_no_history() {
+    let (laptop, mut target) = linked("--access full-access");
+    repository::init(&laptop);
+    repository::clone(&laptop, &target);
+    laptop.ok("run --on box --provider shell --title code true");
+    target.ok("run --project scratch --provider shell --mode full-access --title own 'touch made'");
+    let staged = format!("home/state/staging/{}/upload", "ab".repeat(32));
+    target.write(&staged, "waits for its order");
+    let listings = |machine: &Machine| {
+        let [threads, tasks] =
+            ["threads", "tasks"].map(|what| list(&machine.json(what)[what]).len());
+        (threads, tasks, sh(machine, "home", "ls -d mirrors/* scratch/*/* state/staging/*/upload"))
+    };
+    let before = listings(&target);
+    target.shut_down();
+
+    set_clock_ahead(&target);
+    target.configure("keep_audit = '1s'");
+    target.serve();
+    // A round prunes the audit log last.
+    eventually(|| target.json("audit"), |audit| list(&audit["entries"]).is_empty());
+    assert_eq!(listings(&target), before);
+
+    target.shut_down();
+    target.configure(BRIEFLY);
+    target.serve();
+    until_only(&target, "tasks", &[]);
+}
+
+#[test]
+fn a_clock_that_is_years_ahead_at_the_start_prunes_no_audit_entry() {
+    let (_laptop, mut target) = linked("--access full-access");
+    target.shut_down();
+    set_clock_ahead(&target);
+    target.configure(BRIEFLY);
+    target.serve();
+    outlive(&target);
+    outlive(&target);
+    assert!(each(&target.json("audit")["entries"], "action").contains(&"paired"));
+}

@@ -13,7 +13,7 @@ use envlink_mesh::DEFAULT_PORT;
 use envlink_platform::Home;
 use envlink_policy::text::{decode, quoted};
 use envlink_policy::{Error, Label, ProviderId, Result, RuntimeMode, duration, words};
-use envlink_providers::{Catalog, Misfit, Settings};
+use envlink_providers::{Catalog, Misfit, Settings, VariablePattern};
 use serde::{Deserialize, Deserializer};
 
 use crate::Retention;
@@ -38,6 +38,8 @@ pub struct Config {
     /// How long threads and tasks are kept once they are over.
     pub keep_history: Retention,
     pub keep_audit: Retention,
+    /// The node's variables that a link's work gets although they look like secrets.
+    pub pass_env: Vec<VariablePattern>,
     pub providers: BTreeMap<ProviderId, Settings>,
     pub log_format: LogFormat,
     /// What all this was read from, by which a later change is noticed.
@@ -70,6 +72,7 @@ impl Default for Config {
             worktree_idle: Duration::from_hours(1),
             keep_history: Retention::days(90),
             keep_audit: Retention::days(365),
+            pass_env: Vec::new(),
             providers: BTreeMap::new(),
             log_format: LogFormat::Text,
             text: String::new(),
@@ -111,8 +114,12 @@ impl Config {
         Ok(Self { default_provider, text: text.to_owned(), ..config })
     }
 
+    pub(crate) fn catalog(&self, home: &Home) -> Result<Catalog> {
+        Catalog::new(self.providers.clone(), &self.pass_env, home)
+    }
+
     fn agent_named(&self, typed: &ProviderId, home: &Home) -> Result<ProviderId> {
-        let catalog = Catalog::new(self.providers.clone(), home)?;
+        let catalog = self.catalog(home)?;
         let agents = catalog.iter().map(|provider| provider.id()).filter(|id| !id.is_shell());
         let names: Vec<&str> = agents.map(ProviderId::as_str).collect();
         if names.contains(&typed.as_str()) {
@@ -225,6 +232,10 @@ mod tests {
             ("max_runtime_mode = “auto”", "use straight quotes"),
             ("max_runtime_mode: auto", "write `key = \"value\"`"),
             ("max_running = 0", "2: found integer `0`, expected a whole number above zero"),
+            ("pass_env = 'NPM_TOKEN'", "2: found string \"NPM_TOKEN\", expected a list"),
+            ("pass_env = ['A, B']", r#"2: "A, B" is not the name of a variable; list names"#),
+            ("pass_env = ['$A']", r#"2: "$A" is not the name of a variable"#),
+            ("pass_env = ['A=hunter2']", r#"2: "A=" is not the name of a variable"#),
             ("agent_idle = 300", r#"2: "300" is not a length of time"#),
             ("default_provider = 'cluade'", r#"2: "cluade" is not an agent; did you mean claude?"#),
             ("default_provider = 'shell'", r#"2: "shell" is not an agent"#),

@@ -8,6 +8,7 @@
 
 mod approvals;
 mod attachments;
+mod clock;
 mod code;
 mod config;
 mod credentials;

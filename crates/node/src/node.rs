@@ -41,6 +41,7 @@ pub(crate) struct Parts {
     pub(crate) pairing_turns: crate::queues::Queues<EnvironmentId>,
     pub(crate) catalog: Catalog,
     pub(crate) store: Store,
+    pub(crate) clock: crate::clock::Clock,
     pub(crate) signals: Signals,
     pub(crate) sessions: Sessions,
     pub(crate) unconfirmed: Unconfirmed,

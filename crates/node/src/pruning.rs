@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::disk::blocking;
 use crate::node::Node;
 use crate::step::Step;
-use crate::{code, staging};
+use crate::{clock, code, staging};
 
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 /// A laptop that is restarted every hour is still pruned, and no start has to wait for it.
@@ -29,8 +29,8 @@ impl Retention {
         Self(Some(Duration::from_hours(days * 24)))
     }
 
-    fn cutoff(self) -> Option<Timestamp> {
-        Timestamp::now().checked_sub(self.0?).ok()
+    fn cutoff(self, node: &Node) -> Option<Timestamp> {
+        Some(node.clock.cutoff(Timestamp::now(), self.0?))
     }
 }
 
@@ -54,25 +54,32 @@ pub(crate) async fn run(node: Node) {
         tokio::time::sleep(pause).await;
         pause = shortest.min(LONGEST_PAUSE);
         // A failure has been logged, and what is left waits for the next round.
+        let _ = node.step(|step| clock::save(step)).await;
         let _ = staging::sweep(&node).await;
-        if let Some(cutoff) = history.cutoff() {
+        if let Some(cutoff) = history.cutoff(&node) {
             let _ = prune_history(&node, cutoff).await;
         }
-        if let Some(cutoff) = audit.cutoff() {
-            let some =
-                move |step: &mut Step<'_>| Ok(step.tx.history.remove_audit_before(cutoff)?);
-            while node.step(some).await == Ok(true) {}
+        if let Some(cutoff) = audit.cutoff(&node) {
+            let _ = in_batches(&node, audit_entries, cutoff).await;
         }
     }
 }
 
-async fn prune_history(node: &Node, cutoff: Timestamp) -> Result<()> {
-    for prune_some in [threads, tasks] {
-        let mut place = Some(0);
-        while let Some(cursor) = place {
-            place = node.step(move |step| prune_some(step, cursor, cutoff)).await?;
-        }
+async fn in_batches(
+    node: &Node,
+    prune_some: fn(&mut Step<'_>, Cursor, Timestamp) -> Result<Option<Cursor>>,
+    cutoff: Timestamp,
+) -> Result<()> {
+    let mut place = Some(0);
+    while let Some(cursor) = place {
+        place = node.step(move |step| prune_some(step, cursor, cutoff)).await?;
     }
+    Ok(())
+}
+
+async fn prune_history(node: &Node, cutoff: Timestamp) -> Result<()> {
+    in_batches(node, threads, cutoff).await?;
+    in_batches(node, tasks, cutoff).await?;
     while node.step(move |step| Ok(step.tx.history.remove_keys_before(cutoff)?)).await? {}
 
     // Folders go by what the store holds, so one that a crash left behind goes too.
@@ -97,7 +104,7 @@ async fn prune_history(node: &Node, cutoff: Timestamp) -> Result<()> {
 fn threads(step: &mut Step<'_>, cursor: Cursor, cutoff: Timestamp) -> Result<Option<Cursor>> {
     let mut next = None;
     for (cursor, thread) in step.tx.history.threads_after(cursor)? {
-        if thread.created_at >= cutoff {
+        if ends_search(step, thread.created_at, cutoff) {
             return Ok(None);
         }
         next = Some(cursor);
@@ -122,7 +129,7 @@ fn tasks(step: &mut Step<'_>, cursor: Cursor, cutoff: Timestamp) -> Result<Optio
     };
     let mut next = None;
     for (cursor, task) in step.tx.history.tasks_after(cursor)? {
-        if task.created_at >= cutoff {
+        if ends_search(step, task.created_at, cutoff) {
             return Ok(None);
         }
         next = Some(cursor);
@@ -131,6 +138,27 @@ fn tasks(step: &mut Step<'_>, cursor: Cursor, cutoff: Timestamp) -> Result<Optio
         }
     }
     Ok(next)
+}
+
+/// As [`threads`], for the audit log.
+fn audit_entries(step: &mut Step<'_>, cursor: Cursor, cutoff: Timestamp) -> Result<Option<Cursor>> {
+    let mut next = None;
+    for (cursor, entry) in step.tx.history.audit_after(cursor)? {
+        if ends_search(step, entry.at, cutoff) {
+            return Ok(None);
+        }
+        next = Some(cursor);
+        if entry.at < cutoff {
+            step.tx.history.remove_audit_entry(cursor)?;
+        }
+    }
+    Ok(next)
+}
+
+/// Rows are in the order of their dates, so none after a recent one is old. A row that was written while
+/// the clock was ahead says nothing about the rest.
+fn ends_search(step: &Step<'_>, written: Timestamp, cutoff: Timestamp) -> bool {
+    (cutoff..=step.now).contains(&written)
 }
 
 fn is_gone(step: &Step<'_>, thread: &ThreadId) -> Result<bool> {

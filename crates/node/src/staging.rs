@@ -8,10 +8,12 @@ use envlink_lifecycle::Attachment;
 use envlink_mesh::crypto::{measure, random};
 use envlink_platform::private;
 use envlink_policy::{AttachmentId, EnvironmentId, Result, limits};
+use jiff::Timestamp;
 use tempfile::TempPath;
 
 use crate::disk::{blocking, disk_failure};
 use crate::node::Node;
+use crate::pruning::is_older;
 use crate::step::{Effect, Step};
 
 /// A staged file whose order never came, or was never written, goes after this long.
@@ -37,7 +39,7 @@ pub(crate) fn stage(
     fill: impl FnOnce(&mut fs::File) -> Result<()>,
 ) -> Result<(Attachment, TempPath)> {
     let (folder, id) = (own_folder(node), AttachmentId::from(random()?));
-    make_room(&folder, usize::MAX, u64::MAX).map_err(disk_failure)?;
+    private::folder(&folder).map_err(disk_failure)?;
     let path = TempPath::try_from_path(folder.join(id.as_str())).map_err(disk_failure)?;
     let mut file = private::file(&path).map_err(disk_failure)?;
     fill(&mut file)?;
@@ -55,20 +57,18 @@ pub(crate) fn discard(step: &mut Step<'_>, from: &EnvironmentId, attachments: &[
 
 /// Clears out what is stale from every folder, since a machine may never send anything again.
 pub(crate) async fn sweep(node: &Node) -> Result<()> {
-    let all = node.home.staging();
+    let (all, cutoff) = (node.home.staging(), node.clock.cutoff(Timestamp::now(), STALE));
     blocking(move || {
-        for folder in fs::read_dir(all).into_iter().flatten().flatten() {
-            if let Err(cause) = make_room(&folder.path(), usize::MAX, u64::MAX) {
-                tracing::warn!(%cause, "stale files in transit could not be removed");
-            }
-        }
+        let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
+        let files = entries(all).flat_map(|folder| entries(folder.path())).map(|file| file.path());
+        files.filter(|file| is_older(file, cutoff)).for_each(|file| remove(&file));
         Ok(())
     })
     .await
 }
 
-/// Makes a staging folder, and clears out what is stale and all but the newest `count` files, or as many
-/// of them as fit in `bytes`.
+/// Makes a staging folder, and clears out all but the newest `count` files, or as many of them as fit in
+/// `bytes`.
 pub(crate) fn make_room(folder: &Path, count: usize, bytes: u64) -> io::Result<()> {
     private::folder(folder)?;
     let facts = |entry: fs::DirEntry| {
@@ -78,12 +78,16 @@ pub(crate) fn make_room(folder: &Path, count: usize, bytes: u64) -> io::Result<(
     let mut files: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(facts).collect();
     files.sort();
     let mut total = 0;
-    for (rank, (age, size, path)) in files.into_iter().enumerate() {
+    for (rank, (_, size, path)) in files.into_iter().enumerate() {
         total += size;
-        if rank >= count || total > bytes || age > STALE {
-            // Another call may have removed it first. A folder is one that git was cut off in.
-            let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
+        if rank >= count || total > bytes {
+            remove(&path);
         }
     }
     Ok(())
+}
+
+fn remove(path: &Path) {
+    // Another call may have removed it first. A folder is one that git was cut off in.
+    let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
 }

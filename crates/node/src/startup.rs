@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use envlink_mesh::{Identity, Listener, Relay};
 use envlink_platform::{Home, private, socket};
-use envlink_policy::{Code, Error, Host, Label, Result};
-use envlink_providers::Catalog;
+use envlink_policy::{Code, Error, Host, Label, ProviderId, Result};
 use envlink_store::{Store, StoreError};
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
@@ -18,7 +17,7 @@ use crate::links::Unconfirmed;
 use crate::node::{Node, Parts};
 use crate::step::Step;
 use crate::threads::{self, Pool, Workers};
-use crate::{Config, code, links, pruning, restore, service};
+use crate::{Config, clock, code, links, pruning, restore, service};
 
 /// How long runs get to end at shutdown. Their keepers see to the rest when the node is gone.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -49,6 +48,7 @@ impl Running {
         // Bound before any run begins, since a run may call its node at once.
         let control =
             socket::Listener::bind(&node.home).map_err(|cause| unusable(&node.home, &cause))?;
+        log_withheld_variables(&node);
         node.step(recover).await?;
         links::addresses::look(&node);
         links::resume(&node).await?;
@@ -95,7 +95,7 @@ impl Running {
 
 /// A node that does nothing yet, and the port that it will serve.
 pub(crate) async fn assemble(home: Home, config: Config, pool: Handle) -> Result<(Node, Listener)> {
-    let catalog = Catalog::new(config.providers.clone(), &home)?;
+    let catalog = config.catalog(&home)?;
 
     let identity = Identity::load_or_create(&home.state())?;
     let store = open_store(&home)?;
@@ -125,6 +125,7 @@ pub(crate) async fn assemble(home: Home, config: Config, pool: Handle) -> Result
         identity,
         catalog,
         store,
+        clock: Default::default(),
         signals: Default::default(),
         sessions: Default::default(),
         unconfirmed: Default::default(),
@@ -139,11 +140,22 @@ pub(crate) async fn assemble(home: Home, config: Config, pool: Handle) -> Result
 
 /// The first step: puts right what the end of the last life left, and admits the first runs.
 pub(crate) fn recover(step: &mut Step<'_>) -> Result<()> {
+    clock::resume(step)?;
     step.tx.settings.set_last_port(step.node.listening.port())?;
     links::grants::admit_all(step)?;
     Unconfirmed::gather(step)?;
     restore::notice(step)?;
     threads::recover(step)
+}
+
+fn log_withheld_variables(node: &Node) {
+    let shell = node.catalog.get(&ProviderId::shell());
+    let mut names = shell.map(|shell| shell.withheld_variables()).unwrap_or_default();
+    names.sort();
+    if !names.is_empty() {
+        let variables = names.join(", ");
+        tracing::info!(%variables, "commands from other machines get these only if `pass_env` names them");
+    }
 }
 
 fn open_store(home: &Home) -> Result<Store> {

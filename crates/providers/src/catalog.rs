@@ -7,15 +7,19 @@ use std::sync::Arc;
 use envlink_platform::Home;
 use envlink_policy::{ProviderId, Result};
 
-use crate::{Provider, Settings, driver, trust};
+use crate::{Provider, Settings, VariablePattern, driver, trust};
 
 #[derive(Debug)]
 pub struct Catalog(Vec<Arc<Provider>>);
 
 impl Catalog {
     /// The built-in providers and the configured ones. `home` is that of the node, whose secrets
-    /// agents are kept from.
-    pub fn new(configured: BTreeMap<ProviderId, Settings>, home: &Home) -> Result<Self> {
+    /// agents are kept from. `pass_env` is added to that of every provider.
+    pub fn new(
+        configured: BTreeMap<ProviderId, Settings>,
+        pass_env: &[VariablePattern],
+        home: &Home,
+    ) -> Result<Self> {
         let mut built_in: Vec<ProviderId> =
             driver::KNOWN.iter().map(|driver| driver.name.parse()).collect::<Result<_>>()?;
         built_in.push(ProviderId::shell());
@@ -23,7 +27,10 @@ impl Catalog {
 
         let unconfigured = built_in.into_iter().map(|id| (id, Settings::default()));
         let providers = configured.into_iter().chain(unconfigured);
-        let providers = providers.map(|(id, settings)| Provider::new(id, settings, home));
+        let providers = providers.map(|(id, mut settings)| {
+            settings.pass_env.extend_from_slice(pass_env);
+            Provider::new(id, settings, home)
+        });
         #[cfg(feature = "nothing")]
         let providers = providers.chain([crate::nothing::provider(home)]);
         providers.map(|provider| provider.map(Arc::new)).collect::<Result<_>>().map(Self)
@@ -55,7 +62,7 @@ mod tests {
 
     fn catalog(tables: Value) -> Catalog {
         let home = Home::at(Path::new("node")).unwrap();
-        Catalog::new(serde_json::from_value(tables).unwrap(), &home).unwrap()
+        Catalog::new(serde_json::from_value(tables).unwrap(), &[], &home).unwrap()
     }
 
     fn provider(id: &str, table: Value) -> Arc<Provider> {

@@ -14,15 +14,18 @@ mod agent;
 mod catalog;
 mod discovery;
 mod driver;
+mod environment;
 mod exchange;
 mod failure;
 mod folder;
 mod judge;
+mod logins;
 #[cfg(feature = "nothing")]
 mod nothing;
 mod process;
 mod provider;
 mod reply;
+mod secrets;
 mod session;
 mod settings;
 mod shell;
@@ -31,6 +34,7 @@ mod trust;
 mod turn;
 
 pub use catalog::Catalog;
+pub use environment::VariablePattern;
 pub use process::Processes;
 pub use provider::Provider;
 pub use session::Session;

@@ -61,8 +61,9 @@ impl Processes {
         words: &[impl AsRef<OsStr>],
     ) -> io::Result<Command> {
         let mut command = Command::from(keeper::command(input, words)?);
+        command.env_clear().envs(provider.environment(turn.for_guest));
         command.current_dir(&turn.folder).env("PWD", &turn.folder);
-        command.envs(provider.settings.expanded_env()).envs(turn.tools.env.iter().cloned());
+        command.envs(turn.tools.env.iter().cloned());
         Ok(command)
     }
 

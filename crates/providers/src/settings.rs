@@ -10,6 +10,7 @@ use envlink_policy::{Error, ProviderId, Result, RuntimeMode, duration, words};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use crate::VariablePattern;
 use crate::driver::{self, Driver};
 
 /// Agents start in a few seconds, even on a busy machine.
@@ -24,6 +25,8 @@ pub struct Settings {
     pub command: Option<Vec<String>>,
     /// Added to the environment of the provider's processes.
     pub env: BTreeMap<String, String>,
+    /// The node's variables that a link's work gets although they look like secrets.
+    pub pass_env: Vec<VariablePattern>,
     /// The runtime modes to offer, of those that the driver can keep.
     pub modes: Option<Vec<RuntimeMode>>,
     /// Offers links the two narrowest modes although the agent can read the node's key in them.
@@ -67,9 +70,11 @@ impl Settings {
             ("start_timeout", self.start_timeout.is_some()),
         ];
         match others.into_iter().find(|(_, is_set)| *is_set) {
-            Some((key, _)) => {
-                Err(misfit(key, "cannot be set", "remove it: the shell takes only `env`"))
-            }
+            Some((key, _)) => Err(misfit(
+                key,
+                "cannot be set",
+                "remove it: the shell takes only `env` and `pass_env`",
+            )),
             None => Ok(None),
         }
     }

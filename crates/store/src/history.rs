@@ -75,14 +75,23 @@ impl History<'_> {
         Ok(self.0.connection.changes() > 0)
     }
 
-    /// Removes some of the audit entries from before `time`. Returns whether it did.
-    pub fn remove_audit_before(&self, time: Timestamp) -> Result<bool> {
-        let oldest: Vec<(Cursor, AuditEntry)> =
-            self.0.page("SELECT seq, record FROM audit ORDER BY seq LIMIT ?", [BATCH])?;
-        let Some((last, _)) = oldest.iter().take_while(|(_, entry)| entry.at < time).last() else {
-            return Ok(false);
-        };
-        self.0.write("DELETE FROM audit WHERE seq <= ?", [last]).map(|()| true)
+    /// The next audit entries, oldest first.
+    pub fn audit_after(&self, cursor: Cursor) -> Result<Vec<(Cursor, AuditEntry)>> {
+        let sql = "SELECT seq, record FROM audit WHERE seq > ? ORDER BY seq LIMIT ?";
+        self.0.page(sql, (cursor, BATCH))
+    }
+
+    pub fn remove_audit_entry(&self, cursor: Cursor) -> Result<()> {
+        self.0.write("DELETE FROM audit WHERE seq = ?", [cursor])
+    }
+
+    /// The date of the newest thread, task or audit entry.
+    pub fn latest_time(&self) -> Result<Option<Timestamp>> {
+        let newest = |table| format!("SELECT record FROM {table} ORDER BY seq DESC LIMIT 1");
+        let thread = self.0.record(&newest("threads"), ())?.map(|new: Thread| new.created_at);
+        let task = self.0.record(&newest("tasks"), ())?.map(|new: Task| new.created_at);
+        let entry = self.0.record(&newest("audit"), ())?.map(|new: AuditEntry| new.at);
+        Ok(thread.max(task).max(entry))
     }
 
     /// Whether any thread's worktree rests on the mirror in this folder.

@@ -42,6 +42,7 @@ pub use peers::{Contact, GrantRecord, LinkRecord, OfferedLink, Restore};
 pub use projects::Project;
 pub use requests::Request;
 pub use seal::seal;
+pub use settings::{ClockGap, ClockRecord};
 pub use tx::Tx;
 pub use writer::Store;
 

@@ -1,9 +1,29 @@
 //! The few things that a node remembers about itself.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::sql::{Json, Sql};
+
+/// What the node has seen of the system clock.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClockRecord {
+    pub read_at: Timestamp,
+    /// Oldest first. Each is longer than all that follow it.
+    pub gaps: Vec<ClockGap>,
+}
+
+/// A stretch in which the system clock moved on while the node was not counting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClockGap {
+    pub ended_at: Timestamp,
+    pub length: Duration,
+}
 
 pub struct Settings<'a>(pub(crate) &'a Sql);
 
@@ -24,6 +44,14 @@ impl Settings<'_> {
 
     pub fn set_witness(&self, witness: &str) -> Result<()> {
         self.0.write("REPLACE INTO settings VALUES ('witness', ?)", [witness])
+    }
+
+    pub fn clock(&self) -> Result<Option<ClockRecord>> {
+        self.0.record("SELECT value FROM settings WHERE name = 'clock'", ())
+    }
+
+    pub fn set_clock(&self, clock: &ClockRecord) -> Result<()> {
+        self.0.write("REPLACE INTO settings VALUES ('clock', ?)", [Json(clock)])
     }
 
     /// When the node last found that its home is a copy.

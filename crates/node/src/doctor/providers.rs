@@ -7,7 +7,7 @@ use envlink_api::Finding;
 use envlink_platform::Home;
 use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Asked, Code, Error, Offer, words};
-use envlink_providers::{Catalog, Provider, ToolServer};
+use envlink_providers::{Provider, ToolServer};
 use tokio::sync::Semaphore;
 
 use crate::node::Node;
@@ -31,7 +31,7 @@ pub(super) async fn all(node: Node, actor: Actor) -> Vec<Finding> {
 
 /// For a node that is not running, whose environment is not this one, so that a trial would say little.
 pub(super) fn installed(config: &Config, home: &Home) -> Vec<Finding> {
-    let Ok(catalog) = Catalog::new(config.providers.clone(), home) else { return Vec::new() };
+    let Ok(catalog) = config.catalog(home) else { return Vec::new() };
     let findings = catalog.iter().map(|provider| {
         let finding = match provider.check_available() {
             Ok(()) => offers("is installed", &provider.offer(false)),

@@ -56,7 +56,7 @@ pub(crate) async fn create(
             redemption: None,
             refusal_logged: false,
         };
-        step.tx.invites.forget_expired_before(step.now - REMEMBERED)?;
+        step.tx.invites.forget_expired_before(step.node.clock.cutoff(step.now, REMEMBERED))?;
         step.tx.invites.put(&record)?;
         step.audit(
             &asker.actor,

@@ -212,6 +212,9 @@ impl World {
     fn outlast(&mut self) {
         self.stream = None;
         self.on_link(|step, link| {
+            // The first leap may be a jump of the clock, which expires nothing.
+            step.now += limits::UNSENT_LIFE * 2;
+            crate::clock::save(step)?;
             step.now += limits::UNSENT_LIFE * 2;
             match link.contact {
                 Contact::Ended(_) => Ok(()),

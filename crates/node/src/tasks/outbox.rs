@@ -157,7 +157,8 @@ fn remove(step: &mut Step<'_>, order: &Order) -> Result<()> {
 /// expires, because it may be running.
 pub(crate) fn expire_unsent(step: &mut Step<'_>, link: &LinkRecord, cause: &Error) -> Result<()> {
     let peer = &link.peer.environment_id;
-    for order in step.tx.outbox.unsent_before(peer, step.now - limits::UNSENT_LIFE)? {
+    let cutoff = step.node.clock.cutoff(step.now, limits::UNSENT_LIFE);
+    for order in step.tx.outbox.unsent_before(peer, cutoff)? {
         let message = format!(
             "it could not be sent for {}: {}",
             duration::rough(limits::UNSENT_LIFE),

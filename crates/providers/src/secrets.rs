@@ -1,0 +1,139 @@
+//! Recognising a variable that holds a secret, or leads to a program that does.
+
+/// A name that has one of these anywhere in it.
+const PARTS: &[&str] = &[
+    "CONNECTION_STRING",
+    "CONNECTIONSTRING",
+    "CREDENTIAL",
+    "KEYRING",
+    "PASSPHRASE",
+    "PASSWD",
+    "PASSWORD",
+    "SECRET",
+    "WEBHOOK",
+];
+
+/// A name that has a word with one of these endings, as in `PGPASS` or `npm_config__authToken`.
+const ENDINGS: &[&str] = &["AUTH", "KEY", "KEYS", "PASS", "TOKEN", "TOKENS"];
+
+const WORDS: &[&str] = &[
+    "AUTHORIZATION",
+    "BEARER",
+    "COOKIE",
+    "COOKIES",
+    "CREDS",
+    "DSN",
+    "HEADERS",
+    "JWT",
+    "MNEMONIC",
+    "PAT",
+    "PSK",
+    "PW",
+    "PWD",
+    "SESSION",
+    "SOCK",
+    "SOCKET",
+];
+
+/// Words that only end like one.
+const HARMLESS_WORDS: &[&str] = &["BYPASS", "COMPASS", "TIKTOKEN"];
+
+/// The ways to an agent or to the owner's desktop whose names have none of those words.
+const AGENTS: &[&str] =
+    &["DISPLAY", "GPG_AGENT_INFO", "KRB5CCNAME", "SSH_AGENT_PID", "WAYLAND_DISPLAY", "XAUTHORITY"];
+
+/// The names of a secret within a value, as in `?token=…` or `Server=db;Password=…`.
+const PARAMETERS: &[&str] =
+    &["APIKEY=", "API_KEY=", "PASSWD=", "PASSWORD=", "PWD=", "SECRET=", "TOKEN=", "&SIG=", "?SIG="];
+
+pub(crate) fn is_secret(name: &str, value: &str) -> bool {
+    let (name, value) = (name.to_uppercase(), value.to_uppercase());
+    suggests_secret(&name)
+        || has_login(&name, &value)
+        || PARAMETERS.iter().any(|parameter| value.contains(parameter))
+        || value.contains("PRIVATE KEY-----")
+}
+
+fn suggests_secret(name: &str) -> bool {
+    let words = Vec::from_iter(name.split(|c: char| !c.is_ascii_alphabetic()));
+    // A model's tokens are counted, as in `MAX_THINKING_TOKENS`.
+    let is_harmless = |word: &str| {
+        HARMLESS_WORDS.contains(&word) || (word.starts_with("TOKEN") && words.contains(&"MAX"))
+    };
+    let is_telling =
+        |word: &&str| WORDS.contains(word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
+    AGENTS.contains(&name)
+        || PARTS.iter().any(|part| name.contains(part))
+        || words.iter().any(|word| is_telling(word) && !is_harmless(word))
+}
+
+/// Whether a URL in `value` has a password. On the web, a user name alone is usually a token.
+fn has_login(name: &str, value: &str) -> bool {
+    let user = |rest: &str| Some(rest.split([' ', ',']).next()?.rsplit_once('@')?.0.to_owned());
+    let in_url = value.match_indices("://").any(|(start, _)| {
+        let (scheme, rest) = (&value[..start], &value[start + 3..]);
+        let is_web = scheme.ends_with("HTTP") || scheme.ends_with("HTTPS");
+        user(rest).is_some_and(|user| match user.split_once(':') {
+            // A password may hold a slash that nobody escaped. A port and a path are no password.
+            Some((name, after)) => {
+                let is_port = |(port, _): (&str, _)| port.parse::<u16>().is_ok();
+                !name.contains('/') && !after.split_once('/').is_some_and(is_port)
+            }
+            None => is_web && !user.contains('/'),
+        })
+    });
+    // A proxy may be given without its scheme.
+    in_url || (name.ends_with("_PROXY") && value.contains('@'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_secret;
+
+    #[test]
+    fn a_name_that_suggests_a_secret_or_an_agent_is_recognised() {
+        let names = "DEPLOY_TOKEN GH_TOKEN2 AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID PGPASSWORD \
+                     MYSQL_PWD SSHPASS npm_config__authToken GITHUB_PAT SENTRY_DSN BW_SESSION \
+                     SLACK_WEBHOOK_URL API_TOKENS apikey SSH_AUTH_SOCK GPG_AGENT_INFO GIT_ASKPASS \
+                     DBUS_SESSION_BUS_ADDRESS GNOME_KEYRING_CONTROL DOCKER_AUTH_CONFIG";
+        for name in names.split(' ') {
+            assert!(is_secret(name, "x"), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_value_with_credentials_is_recognised_under_any_name() {
+        for (name, value) in [
+            ("DATABASE_URL", "postgres://app:hunter2@db/app"),
+            ("DATABASE_URL", "postgres://app:hun/ter2@db/app"),
+            ("CACHE", "redis://:hunter2@cache:6379"),
+            ("GOPROXY", "https://proxy.test,https://me:pw@private.test"),
+            ("REMOTE", "git+https://ghp_abc@host.test/repo"),
+            ("https_proxy", "me:pw@proxy.test:3128"),
+            ("HOOK", "https://host.test/run?access_token=abc"),
+            ("DB", "Server=db;Password=abc"),
+            ("SIGNER", "-----BEGIN OPENSSH PRIVATE KEY-----"),
+        ] {
+            assert!(is_secret(name, value), "{value}");
+        }
+    }
+
+    #[test]
+    fn what_a_build_needs_is_no_secret() {
+        let names = "PATH HOME LANG CUDA_HOME LD_LIBRARY_PATH TOKENIZERS_PARALLELISM GOPRIVATE \
+                     TIKTOKEN_CACHE_DIR MAX_THINKING_TOKENS SSL_CERT_FILE DOCKER_HOST PYTHONPATH \
+                     XDG_RUNTIME_DIR AUTHOR PROXY_BYPASS";
+        for name in names.split(' ') {
+            assert!(!is_secret(name, "/opt/node@22/bin"), "{name}");
+        }
+        for value in [
+            "http://proxy.test:3128",
+            "ssh://git@host.test/repo",
+            "postgres://app@db/app",
+            "https://registry.test/@scope/name",
+            "https://registry.test:4873/@scope/name",
+        ] {
+            assert!(!is_secret("ADDRESS", value), "{value}");
+        }
+    }
+}
