@@ -41,7 +41,8 @@ impl Items<'_> {
     pub fn put(&self, thread: &ThreadId, position: Position, item: NewItem<'_>) -> Result<()> {
         let NewItem { run, kind, content, stderr, sender } = item;
         self.0.write(
-            "REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO items (thread, position, run, kind, stderr, sender, content)
+             VALUES (?, ?, ?, ?, ?, ?, ?)",
             (
                 self.seq(thread)?,
                 signed(position),

@@ -9,7 +9,8 @@ use rusqlite_migration::{M, Migrations};
 use crate::{Result, StoreError, seal};
 
 /// A store's format is the number of these that it has had. Add to the end; never edit one.
-const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("../migrations/1.sql"))];
+const MIGRATIONS: &[M<'static>] =
+    &[M::up(include_str!("../migrations/1.sql")), M::up(include_str!("../migrations/2.sql"))];
 
 /// "envl", in the header field that SQLite keeps for telling programs' files apart.
 const APPLICATION_ID: u32 = 0x656e_766c;
