@@ -30,6 +30,7 @@ mod delegating;
 mod delivery;
 mod doctor;
 mod environment;
+mod failed_writes;
 mod hosting;
 mod identity;
 mod liars;

@@ -144,13 +144,21 @@ impl Args {
                         }
                         _ => json!({ "help": problem.render().to_string() }),
                     };
-                    output::print_json(&shown);
-                    Exit::Done
+                    output::print_json(&shown).map_or(Exit::NotCompleted, |()| Exit::Done)
                 }
-                (None, is_mistake) => {
-                    // If the stream is closed, there is nobody to tell.
+                (None, true) => {
+                    // A failure of standard error has nowhere to be reported.
                     let _ = problem.print();
-                    if is_mistake { Exit::Usage } else { Exit::Done }
+                    Exit::Usage
+                }
+                (None, false) => {
+                    let colors = anstream::AutoStream::choice(&std::io::stdout());
+                    let help = problem.render();
+                    let written = output::stdout::write(|to| match colors {
+                        anstream::ColorChoice::Never => write!(to, "{help}"),
+                        _ => write!(to, "{}", help.ansi()),
+                    });
+                    written.map_or(Exit::NotCompleted, |()| Exit::Done)
                 }
             }
         })

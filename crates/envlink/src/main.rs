@@ -12,14 +12,14 @@ use std::process::ExitCode;
 use envlink_policy::{Code, Error};
 
 use crate::args::{Args, Command};
-use crate::output::{Exit, Output};
+use crate::output::Output;
 
 fn main() -> ExitCode {
     envlink_platform::keeper::run_if_asked();
 
     let args = match Args::read() {
         Ok(args) => args,
-        Err(exit) => return exit.into(),
+        Err(exit) => return output::finish(exit),
     };
     // `tool` answers a program, whatever the flags say.
     let output = Output::new(args.json || matches!(args.command, Command::Tool(_)));
@@ -35,5 +35,5 @@ fn main() -> ExitCode {
         }
         Err(cause) => Err(Error::new(Code::OrchestrationError, format!("cannot start: {cause}"))),
     };
-    outcome.unwrap_or_else(|error| -> Exit { output.error(&error) }).into()
+    output::finish(outcome.unwrap_or_else(|error| output.error(&error)))
 }

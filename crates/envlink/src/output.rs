@@ -3,6 +3,9 @@
 //! Results go to standard output, as text or as exactly one JSON value. Progress goes to standard
 //! error. Text from elsewhere is made printable on the way, so that it cannot act on a terminal.
 
+pub(crate) mod stdout;
+
+use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
@@ -28,6 +31,8 @@ pub(crate) enum Exit {
     Usage = 2,
     Refused = 3,
     Unreachable = 4,
+    /// What a shell reports for a program that SIGPIPE ended.
+    ClosedPipe = 141,
 }
 
 impl Output {
@@ -46,30 +51,44 @@ impl Output {
         text: impl FnOnce(&T) -> String,
     ) -> Result<Exit> {
         match self.json {
-            true => print_json(value),
-            false => line(&text(value)),
+            true => print_json(value)?,
+            false => line(&text(value))?,
         }
         Ok(Exit::Done)
     }
 
     pub(crate) fn error(self, error: &Error) -> Exit {
-        match self.json {
-            true => print_json(error),
-            false => complain(error),
+        let is_told = stdout::failure().is_some_and(|failure| failure.error == *error);
+        if !is_told && (!self.json || print_json(error).is_err()) {
+            complain(error);
         }
         error.code.class().into()
     }
 }
 
+/// The program's exit status: the command's, unless its output could not be written.
+pub(crate) fn finish(exit: Exit) -> ExitCode {
+    let exit = match stdout::failure() {
+        None => exit,
+        Some(failure) if failure.is_closed_pipe => Exit::ClosedPipe,
+        Some(failure) => {
+            complain(&failure.error);
+            Exit::NotCompleted
+        }
+    };
+    ExitCode::from(exit as u8)
+}
+
 /// A line of a result that comes in parts. Nothing is printed for an empty one.
-pub(crate) fn line(text: &str) {
-    if !text.is_empty() {
-        // Here and below: if nobody reads the stream any more, there is nobody to tell.
-        let _ = writeln!(io::stdout(), "{}", printable(text.trim_end_matches('\n')));
+pub(crate) fn line(text: &str) -> Result<()> {
+    if text.is_empty() {
+        return Ok(());
     }
+    stdout::write(|to| writeln!(to, "{}", printable(text.trim_end_matches('\n'))))
 }
 
 pub(crate) fn progress(text: &str) {
+    // Here and below: a failure of standard error has nowhere to be reported.
     let _ = writeln!(io::stderr(), "{}", printable(text));
 }
 
@@ -91,24 +110,32 @@ fn labelled(style: Style, label: &str, text: &str) {
 }
 
 /// Passes a child's output on: byte for byte to a pipe or a file, and as plain text to a terminal.
-pub(crate) fn relay(mut stream: impl Write + IsTerminal, bytes: &[u8]) -> io::Result<()> {
-    if stream.is_terminal() {
-        let text = String::from_utf8_lossy(bytes);
-        // A carriage return stays, for progress bars. It reaches no further than its own line.
-        let pieces = text
-            .split('\r')
-            .map(|piece| printable(&anstream::adapter::strip_str(piece).to_string()));
-        stream.write_all(pieces.collect::<Vec<_>>().join("\r").as_bytes())?;
-    } else {
-        stream.write_all(bytes)?;
-    }
-    stream.flush()
+pub(crate) fn relay(bytes: &[u8]) -> Result<()> {
+    stdout::write(|to| to.write_all(&fit_for(&io::stdout(), bytes)))
 }
 
-pub(crate) fn print_json(value: &impl Serialize) {
-    let mut stdout = io::BufWriter::new(io::stdout().lock());
-    let written = value.serialize(&mut Serializer::with_formatter(&mut stdout, Inert));
-    let _ = written.map(|()| writeln!(stdout));
+/// As [`relay`], for a child's standard error. That is a part of the result, so it is checked too.
+pub(crate) fn relay_stderr(bytes: &[u8]) -> Result<()> {
+    let written = io::stderr().write_all(&fit_for(&io::stderr(), bytes));
+    written.map_err(|cause| stdout::fail("standard error", &cause))
+}
+
+fn fit_for<'a>(stream: &impl IsTerminal, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+    if !stream.is_terminal() {
+        return bytes.into();
+    }
+    let text = String::from_utf8_lossy(bytes);
+    // A carriage return stays, for progress bars. It reaches no further than its own line.
+    let pieces =
+        text.split('\r').map(|piece| printable(&anstream::adapter::strip_str(piece).to_string()));
+    pieces.collect::<Vec<_>>().join("\r").into_bytes().into()
+}
+
+pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
+    stdout::write(|to| {
+        value.serialize(&mut Serializer::with_formatter(&mut *to, Inert))?;
+        writeln!(to)
+    })
 }
 
 /// JSON escapes only some of the characters that act on a terminal. This writes the others so too.
@@ -137,11 +164,5 @@ impl From<Class> for Exit {
             Class::Refused | Class::Missing | Class::Unlinked => Self::Refused,
             Class::Unreachable => Self::Unreachable,
         }
-    }
-}
-
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
     }
 }

@@ -9,6 +9,7 @@ use rmcp::model::{
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::json;
+use tokio::io::AsyncWrite;
 
 use crate::tool::{Class, Tool};
 use crate::tools;
@@ -21,11 +22,11 @@ const INSTRUCTIONS: &str = "envlink hands tasks to other coding agents, or to a 
 struct Server(Client);
 
 /// Serves until the agent closes the stream. The node need not be running: each call says if it is not.
-pub async fn serve(client: Client) -> Result<()> {
+pub async fn serve(client: Client, stdout: impl AsyncWrite + Send + Unpin + 'static) -> Result<()> {
     let failed = |cause: &dyn std::error::Error| {
         Error::new(Code::OrchestrationError, format!("MCP failed: {cause}"))
     };
-    match Server(client).serve(rmcp::transport::stdio()).await {
+    match Server(client).serve((tokio::io::stdin(), stdout)).await {
         Ok(service) => service.waiting().await.map(drop).map_err(|cause| failed(&cause)),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(cause) => Err(failed(&cause)),

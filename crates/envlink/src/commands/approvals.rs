@@ -52,9 +52,9 @@ impl Approvals {
                     all => all.iter().map(entry).collect::<Vec<_>>().join("\n\n"),
                 });
             }
-            let new =
+            let mut new =
                 open.approvals.iter().filter(|approval| !shown.contains(&approval.approval_id));
-            new.for_each(|approval| output::line(&entry(approval)));
+            new.try_for_each(|approval| output::line(&entry(approval)))?;
             shown = open.approvals.into_iter().map(|approval| approval.approval_id).collect();
         }
         Ok(Exit::Done)

@@ -22,8 +22,7 @@ impl Of {
         let is_terminal = stdout().is_terminal();
         let patch = checkout.diff(&changes.base_commit, &changes.commit, !is_terminal)?;
         if !(is_terminal || output.is_json()) {
-            // If nobody reads any more, there is nobody to tell.
-            let _ = output::relay(stdout(), &patch);
+            output::relay(&patch)?;
             return Ok(Exit::Done);
         }
         // Not relayed: a carriage return or a dropped escape sequence would hide a part of the change.

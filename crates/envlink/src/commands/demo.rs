@@ -7,7 +7,7 @@ use envlink_policy::{Code, Error, Result};
 use machine::{Machine, Stage};
 use serde_json::json;
 
-use crate::output::{Exit, Output};
+use crate::output::{Exit, Output, stdout};
 
 const GREETING: &str = "Hello from a file that only box has.";
 
@@ -20,6 +20,7 @@ pub(super) async fn run(output: Output) -> Result<Exit> {
     let outcome = tokio::select! {
         outcome = play(stage, &mut laptop, &mut target) => outcome,
         () = interrupted => Err(failed("it was interrupted")),
+        error = stdout::failed() => Err(error),
     };
     tokio::join!(laptop.shut_down(), target.shut_down());
     folder.close().map_err(failed)?;

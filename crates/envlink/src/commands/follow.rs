@@ -1,6 +1,6 @@
 //! Streaming a task to the terminal until it ends.
 
-use std::io::{stderr, stdout};
+use std::io::{IsTerminal, stderr, stdout};
 
 use envlink_api::{AnswerApproval, FollowTask, Stop, Task, TaskProgress};
 use envlink_client::Client;
@@ -25,6 +25,8 @@ pub(super) struct Follower<'a> {
     interrupts: Option<Interrupts>,
     /// Ctrl-C was pressed, so the thread's note of the stop is no news.
     is_stopping: bool,
+    /// Whether standard output and standard error were terminals. One that has hung up no longer says so.
+    terminals: [bool; 2],
     prompt: Prompt,
 }
 
@@ -39,6 +41,7 @@ impl<'a> Follower<'a> {
             mid_line: false,
             interrupts: None,
             is_stopping: false,
+            terminals: [stdout().is_terminal(), stderr().is_terminal()],
             prompt: Prompt::default(),
         }
     }
@@ -74,9 +77,11 @@ impl<'a> Follower<'a> {
             tokio::select! {
                 progress = stream.next() => {
                     let Some(TaskProgress { task, items }) = progress.transpose()? else { return Ok(()) };
-                    // With nobody reading, as after `| head`, the task is left to run.
-                    if items.iter().try_for_each(|item| self.show(item)).is_err() {
-                        return Ok(());
+                    for item in items {
+                        if let Err(error) = self.show(&item) {
+                            self.stop_unread(item.stderr).await;
+                            return Err(error);
+                        }
                     }
                     if let Some(task) = task {
                         self.update(task).await;
@@ -118,15 +123,32 @@ impl<'a> Follower<'a> {
         Ok(self.task.status.is_final())
     }
 
-    fn show(&mut self, item: &Item) -> std::io::Result<()> {
+    /// Stops a task that this command started and whose output cannot be written, as a failed write
+    /// would stop it locally. A closed terminal leaves it running.
+    async fn stop_unread(&self, stderr: bool) {
+        if self.interrupts.is_none() || self.terminals[usize::from(stderr)] {
+            return;
+        }
+        let request = Stop {
+            environment: None,
+            target: self.task.task_id.to_string(),
+            reason: Some("its output could no longer be written".into()),
+            key: None,
+        };
+        if let Err(error) = self.client.call(request).await {
+            output::attention("warning", &format!("the task could not be stopped: {error}"));
+        }
+    }
+
+    fn show(&mut self, item: &Item) -> Result<()> {
         self.after = item.position;
         match item.kind {
             ItemKind::Reply => {
                 self.mid_line = !item.content.ends_with(b"\n");
                 return if item.stderr {
-                    output::relay(stderr(), &item.content)
+                    output::relay_stderr(&item.content)
                 } else {
-                    output::relay(stdout(), &item.content)
+                    output::relay(&item.content)
                 };
             }
             ItemKind::Note if self.is_stopping => {}
@@ -199,7 +221,7 @@ impl<'a> Follower<'a> {
 
     /// Standard output stays exactly what the child wrote, so the line is ended on standard error.
     fn end_line(&mut self) {
-        if std::mem::take(&mut self.mid_line) && std::io::IsTerminal::is_terminal(&stdout()) {
+        if std::mem::take(&mut self.mid_line) && stdout().is_terminal() {
             output::progress("");
         }
     }

@@ -6,6 +6,7 @@ use envlink_platform::Home;
 use envlink_policy::{Access, Error, Label, Result};
 
 use crate::input;
+use crate::output::stdout::{self, AsyncStdout};
 use crate::output::{Exit, Output};
 
 #[derive(Debug, clap::Args)]
@@ -35,8 +36,13 @@ impl Mcp {
     /// Inside a thread, the node takes the caller for that thread, whatever the flags say.
     pub(crate) async fn run(self, home: Home, caller: Caller) -> Result<Exit> {
         let client = Some(ClientApproval { name: self.name, access: self.access });
-        envlink_mcp::serve(Client::new(home, Caller { client, ..caller })).await?;
-        Ok(Exit::Done)
+        let client = Client::new(home, Caller { client, ..caller });
+        let served = envlink_mcp::serve(client, AsyncStdout::new());
+        tokio::select! {
+            biased;
+            error = stdout::failed() => Err(error),
+            served = served => stdout::check().and(served).map(|()| Exit::Done),
+        }
     }
 }
 

@@ -40,15 +40,17 @@ impl Serve {
         let (host, listen) = (node.host(), node.listening());
         let started =
             json!({ "environmentId": host.environment_id, "label": host.label, "listen": listen });
-        output.result(&started, |_| {
+        let announced = output.result(&started, |_| {
             format!(
                 "\"{}\" is listening on {listen}, with its home in {}.\nLeave this running. To let another machine in, run `envlink invite` in a second terminal.",
                 host.label,
                 home.path().display()
             )
-        })?;
-        asked_to_end.await;
+        });
+        if announced.is_ok() {
+            asked_to_end.await;
+        }
         node.shut_down().await;
-        Ok(Exit::Done)
+        announced
     }
 }

@@ -43,14 +43,15 @@ impl Show {
         };
         let mut whole = client.call(read(0)).await?;
         let mut printer = Printer { is_on: !output.is_json(), in_reply: false };
-        printer.heading(&whole.thread);
-        printer.take(&mut whole.items);
+        printer.heading(&whole.thread)?;
+        printer.take(&mut whole.items)?;
 
         let mut absorb = |whole: &mut Transcript, mut page: Transcript| {
-            printer.take(&mut page.items);
+            printer.take(&mut page.items)?;
             whole.items.append(&mut page.items);
             (whole.thread, whole.has_more) = (page.thread, page.has_more);
             whole.next_position = page.next_position.or(whole.next_position);
+            Result::<()>::Ok(())
         };
         if self.follow {
             let ReadThread { environment, thread, after_position, .. } =
@@ -64,13 +65,13 @@ impl Show {
                 })
                 .await?;
             while let Some(page) = stream.next().await.transpose()? {
-                absorb(&mut whole, page);
+                absorb(&mut whole, page)?;
             }
         }
         while let Some(position) = whole.next_position.filter(|_| whole.has_more) {
-            absorb(&mut whole, client.call(read(position)).await?);
+            absorb(&mut whole, client.call(read(position)).await?)?;
         }
-        printer.end_reply();
+        printer.end_reply()?;
         whole.items = Item::join_replies(whole.items);
         output.result(&whole, |whole| {
             whole.thread.error.as_ref().map(|error| format!("[error] {error}")).unwrap_or_default()
@@ -85,7 +86,7 @@ struct Printer {
 }
 
 impl Printer {
-    fn heading(&self, thread: &Thread) {
+    fn heading(&self, thread: &Thread) -> Result<()> {
         let starter = thread.delegated_from.as_ref().or(thread.launched_by.as_ref());
         let heading = fields([
             ("thread", Some(thread.thread_id.to_string())),
@@ -98,32 +99,28 @@ impl Printer {
             ("from", origin(thread)),
             ("started by", starter.map(|starter| format!("thread {}", starter.thread_id))),
         ]);
-        if self.is_on {
-            output::line(&format!("{heading} "));
-        }
+        if self.is_on { output::line(&format!("{heading} ")) } else { Ok(()) }
     }
 
     /// What is printed need not be kept.
-    fn take(&mut self, items: &mut Vec<Item>) {
+    fn take(&mut self, items: &mut Vec<Item>) -> Result<()> {
         for item in items.extract_if(.., |_| self.is_on).collect::<Vec<_>>() {
             if item.kind == ItemKind::Reply {
                 self.in_reply = !item.content.ends_with(b"\n");
-                // If nobody reads any more, there is nobody to tell.
-                let _ = output::relay(std::io::stdout(), &item.content);
+                output::relay(&item.content)?;
             } else {
-                self.end_reply();
+                self.end_reply()?;
                 output::line(&format!(
                     "[{}] {}",
                     item.kind,
                     item.text().trim_end().replace('\n', "\n    ")
-                ));
+                ))?;
             }
         }
+        Ok(())
     }
 
-    fn end_reply(&mut self) {
-        if std::mem::take(&mut self.in_reply) {
-            output::line("\n");
-        }
+    fn end_reply(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.in_reply) { output::line("\n") } else { Ok(()) }
     }
 }

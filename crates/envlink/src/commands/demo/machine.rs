@@ -44,7 +44,11 @@ impl Stage<'_> {
     }
 
     fn print(self, text: &str) {
-        if self.output.is_json() { output::progress(text.trim_end()) } else { output::line(text) }
+        match self.output.is_json() {
+            true => output::progress(text.trim_end()),
+            // A failed write ends the demo from outside, so that it cleans up.
+            false => drop(output::line(text)),
+        }
     }
 }
 
