@@ -126,10 +126,9 @@ fn a_command_that_prints_without_end_to_a_reader_that_reads_nothing_holds_nobody
     let task =
         eventually(|| laptop.json("tasks")["tasks"][0].clone(), |task| task["status"] == "running");
     let read = json!({ "threadId": task["childThreadId"], "afterPosition": 1_u64 << 40 });
-    eventually(
-        || target.path("home/state/store.db").metadata().unwrap().len(),
-        |size| *size > 64 << 20,
-    );
+    // A second file is begun once the run is as far ahead of its reader as it may get.
+    let second = target.path(&format!("home/state/output/{}/1.1", text(&task["childThreadId"])));
+    eventually(|| second.exists(), |exists| *exists);
 
     for _ in 0..5 {
         assert_eq!(laptop.ok(&format!("run {ON_BOX} 'echo served'")), "served\n");
@@ -137,7 +136,7 @@ fn a_command_that_prints_without_end_to_a_reader_that_reads_nothing_holds_nobody
     assert_has!(laptop.json(&format!("tool thread_read '{read}'")), { "thread": { "status": "running" } });
     laptop.ok(&format!("stop {}", text(&task["taskId"])));
     laptop.task_is(text(&task["taskId"]), "cancelled");
-    assert!(target.path("home/state/store.db").metadata().unwrap().len() < 80 << 20);
+    assert!(!second.with_extension("5").exists());
     reader.kill().and_then(|()| reader.wait()).unwrap();
 }
 

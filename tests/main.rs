@@ -35,6 +35,7 @@ mod hosting;
 mod identity;
 mod liars;
 mod limits;
+mod long_output;
 mod manual;
 mod mutual;
 mod observing;

@@ -66,23 +66,6 @@ fn output_arrives_byte_for_byte_and_the_summary_marks_what_it_leaves_out() {
 }
 
 #[test]
-fn past_the_limit_on_output_the_head_and_the_tail_stay_and_the_gap_is_marked() {
-    let machine = Machine::start("box");
-    let id = machine.detach(
-        "--provider shell --mode full-access 'echo head; yes | head -c 70000000; echo tail'",
-    );
-    machine.task_is(&id, "completed");
-    let shown = machine.run(&format!("show {id} --follow")).exited(0);
-    assert!(shown.stdout.starts_with("head\n") && shown.stdout.ends_with("tail\n"));
-    assert!(shown.bytes.len() <= 64 << 20 && shown.bytes.len() > 63 << 20);
-    let left_out = 70_000_010 - shown.bytes.len();
-    assert_eq!(
-        shown.stderr,
-        format!("[note] {left_out} bytes of output are left out here: a run keeps 64 MiB\n")
-    );
-}
-
-#[test]
 fn with_no_project_a_remote_task_gets_an_empty_folder() {
     let (laptop, _target) = linked("--access full-access");
     for _ in 0..2 {

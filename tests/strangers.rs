@@ -23,6 +23,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
         thread: thread(),
         after_position: 0,
         through_position: None,
+        paced_task_id: None,
     };
     let configure = ConfigureThread {
         environment: None,
@@ -176,6 +177,7 @@ fn a_revoked_link_gets_nothing_on_the_connection_that_it_still_has() {
         thread: thread.clone(),
         after_position: 0,
         through_position: None,
+        paced_task_id: None,
     };
     let output = guest.call(follow).unwrap().map(Result::err).boxed();
 

@@ -70,6 +70,56 @@ fn a_disk_that_takes_no_writes_refuses_new_work_and_loses_none() {
     while_the_disk_fails(&limit("0"), &limit("unlimited"), "cannot be written");
 }
 
+/// The failure of a command that has left its mark, as the box and as the laptop that sent it tell it.
+#[track_caller]
+fn assert_ran_and_failed(laptop: &Machine, target: &Machine, id: &str, cause: &str) {
+    let task = laptop.task_is(id, "failed");
+    for error in [&task["error"], &target.json("threads")["threads"][0]["error"]] {
+        assert_has!(error, { "code": "orchestration_error", "retryable": false });
+        assert_says!(error["message"], "the command ran");
+        assert_says!(error["message"], cause);
+        assert!(!error.to_string().contains("nothing was changed"), "{error}");
+    }
+    assert_eq!(target.read("app/marks"), "ran\n");
+}
+
+#[test]
+fn a_disk_that_fails_after_a_side_effect_says_that_the_command_ran() {
+    let limit = |size| format!("prlimit --pid $node --fsize={size}:");
+    let faults = [
+        ("cat /dev/zero > $home/filler".into(), "rm $home/filler".into(), "is on a full disk"),
+        (limit("0"), limit("unlimited"), "cannot be written"),
+    ];
+    // The first is stored in the database, and the second in a file.
+    for print in ["echo done", "head -c 60000 block"] {
+        for (fail, fix, cause) in &faults {
+            let (laptop, target, home) = on_small_disk();
+            let script =
+                |script| sh(&format!("home={home} node={}; {script}", target.node().pid()));
+            target.write("app/block", &"x".repeat(60_000));
+            let command =
+                format!("echo ran >> marks; echo $$ > pid; {UNTIL_GO}; {print}; sleep 600");
+            let id = laptop.detach(&format!("{ON_BOX} '{command}'"));
+            let pid = target.await_file("app/pid");
+            script(fail);
+            target.write("app/go", "");
+            eventually(|| is_alive(pid.trim()), |is_alive| !is_alive);
+            script(fix).exited(0);
+            assert_ran_and_failed(&laptop, &target, &id, cause);
+        }
+    }
+}
+
+#[test]
+fn output_that_would_fill_the_disk_fails_its_task_and_leaves_the_node_working() {
+    let (laptop, target, _) = on_small_disk();
+    let run = laptop.run(&format!("run {ON_BOX} 'echo ran >> marks; head -c 20000000 /dev/zero'"));
+    assert_says!(run.exited(1).stderr, "could not store all of its output");
+    let id = laptop.json("tasks")["tasks"][0]["taskId"].take();
+    assert_ran_and_failed(&laptop, &target, text(&id), "is on a full disk");
+    assert_eq!(laptop.ok(&format!("run {ON_BOX} 'echo again'")), "again\n");
+}
+
 #[test]
 fn a_queued_task_waits_for_a_full_disk_and_says_so() {
     let (laptop, target, home) = on_small_disk();

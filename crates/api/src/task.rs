@@ -35,8 +35,14 @@ messages! {
     GetTask = v1::GetTaskRequest { task: String, or_child: bool }
     ListTasks = v1::ListTasksRequest { all_callers: bool, page: Page }
     WaitTasks = v1::WaitTasksRequest { tasks: Vec<String>, any: bool, timeout: Option<Duration> }
-    FollowTask = v1::FollowTaskRequest { task: String, after_position: Position, without_output: bool }
-    TaskProgress = v1::TaskProgress { task: Option<Task>, items: Vec<Item> }
+    FollowTask = v1::FollowTaskRequest {
+        task: String,
+        after_position: Position,
+        without_output: bool,
+        paced: bool,
+    }
+    #[derive(Default)]
+    TaskProgress = v1::TaskProgress { task: Option<Task>, items: Vec<Item>, output_error: Option<Error> }
 }
 
 answers! {

@@ -39,6 +39,7 @@ messages! {
         thread: String,
         after_position: Position,
         through_position: Option<Position>,
+        paced_task_id: Option<TaskId>,
     }
     WaitThread = v1::WaitThreadRequest {
         environment: Option<String>,
@@ -121,7 +122,7 @@ answers! {
     Approvals = v1::Approvals { approvals: Vec<Approval> }
 }
 
-fields!(Item = v1::Item { position, kind, content, stderr, sender_thread_id });
+fields!(Item = v1::Item { position, kind, content, stderr, sender_thread_id, missing_bytes });
 fields!(
     Approval = v1::Approval {
         approval_id,
@@ -163,6 +164,8 @@ fn as_text<S: Serializer>(items: &[Item], serializer: S) -> Result<S::Ok, S::Err
         sender_thread_id: &'a Option<ThreadId>,
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         stderr: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        missing_bytes: Option<u64>,
     }
 
     serializer.collect_seq(items.iter().map(|item| Text {
@@ -171,5 +174,6 @@ fn as_text<S: Serializer>(items: &[Item], serializer: S) -> Result<S::Ok, S::Err
         text: item.text(),
         sender_thread_id: &item.sender_thread_id,
         stderr: item.stderr,
+        missing_bytes: item.is_gap().then_some(item.missing_bytes),
     }))
 }

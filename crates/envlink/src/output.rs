@@ -132,10 +132,11 @@ fn fit_for<'a>(stream: &impl IsTerminal, bytes: &'a [u8]) -> Cow<'a, [u8]> {
 }
 
 pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
-    stdout::write(|to| {
-        value.serialize(&mut Serializer::with_formatter(&mut *to, Inert))?;
-        writeln!(to)
-    })
+    stdout::write(|to| write_json(to, value).and_then(|()| writeln!(to)))
+}
+
+pub(crate) fn write_json(to: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    Ok(value.serialize(&mut Serializer::with_formatter(to, Inert))?)
 }
 
 /// JSON escapes only some of the characters that act on a terminal. This writes the others so too.

@@ -14,6 +14,8 @@ pub struct Item {
     /// A command wrote this to its standard error.
     pub stderr: bool,
     pub sender_thread_id: Option<ThreadId>,
+    /// If not 0, this is a note that stands for so many bytes of output that are no longer stored.
+    pub missing_bytes: u64,
 }
 
 words! {
@@ -30,6 +32,18 @@ words! {
 }
 
 impl Item {
+    /// The note that stands for missing output.
+    pub fn gap(position: Position, missing_bytes: u64) -> Self {
+        let text =
+            format!("{missing_bytes} bytes of output are left out here: they are no longer stored");
+        let (kind, content) = (ItemKind::Note, text.into_bytes());
+        Self { position, kind, content, stderr: false, sender_thread_id: None, missing_bytes }
+    }
+
+    pub fn is_gap(&self) -> bool {
+        self.missing_bytes > 0
+    }
+
     pub fn text(&self) -> std::borrow::Cow<'_, str> {
         String::from_utf8_lossy(&self.content)
     }

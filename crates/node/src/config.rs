@@ -28,6 +28,9 @@ pub struct Config {
     pub relay: Option<envlink_mesh::RelaySettings>,
     pub max_runtime_mode: Option<RuntimeMode>,
     pub max_running: NonZeroU32,
+    /// The most output that one run may have on the disk, for readers that are behind.
+    #[serde(deserialize_with = "output_limit")]
+    pub max_output_mib: u32,
     pub default_provider: Option<ProviderId>,
     /// How long an agent's process is kept for a next turn.
     #[serde(deserialize_with = "duration")]
@@ -67,6 +70,7 @@ impl Default for Config {
             relay: None,
             max_runtime_mode: None,
             max_running: NonZeroU32::MIN.saturating_add(7),
+            max_output_mib: 1_024,
             default_provider: None,
             agent_idle: Duration::from_mins(5),
             worktree_idle: Duration::from_hours(1),
@@ -99,6 +103,10 @@ impl Config {
         })
     }
 
+    pub(crate) fn max_output_bytes(&self) -> u64 {
+        u64::from(self.max_output_mib) << 20
+    }
+
     fn parse(text: &str, home: &Home) -> Result<Self> {
         let config: Self =
             toml::from_str(text).map_err(|error| mistakes::unreadable(text, &error))?;
@@ -126,6 +134,15 @@ impl Config {
             return Ok(typed.clone());
         }
         names[words::position("an agent", &names, typed.as_str())?].parse()
+    }
+}
+
+fn output_limit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    let (mib, least) =
+        (u32::deserialize(deserializer)?, envlink_policy::limits::RUN_OUTPUT_BYTES >> 20);
+    match u64::from(mib) >= least {
+        true => Ok(mib),
+        false => Err(serde::de::Error::custom(format!("max_output_mib must be at least {least}"))),
     }
 }
 

@@ -20,6 +20,7 @@ mod lookup;
 #[cfg(test)]
 mod model;
 mod node;
+mod output;
 mod owner;
 mod page;
 mod pruning;

@@ -59,6 +59,7 @@ pub(crate) async fn run(node: Node) {
         if let Some(cutoff) = history.cutoff(&node) {
             let _ = prune_history(&node, cutoff).await;
         }
+        let _ = crate::output::retention::prune(&node).await;
         if let Some(cutoff) = audit.cutoff(&node) {
             let _ = in_batches(&node, audit_entries, cutoff).await;
         }

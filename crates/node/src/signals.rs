@@ -14,6 +14,8 @@ pub(crate) enum Topic {
     Task(TaskId),
     /// Its state or its transcript.
     Thread(ThreadId),
+    /// The reader that sets the pace of its run has moved on, or left.
+    Pace(ThreadId),
     /// Any thread or task, and so the open approvals.
     Work,
     /// A link's contact, after every attempt to make it.

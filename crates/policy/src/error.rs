@@ -30,6 +30,9 @@ pub struct Error {
 }
 
 impl Error {
+    /// Ends the message of a failure that left everything as it was.
+    pub const UNCHANGED: &str = ", and nothing was changed";
+
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self {
             code,
@@ -65,6 +68,20 @@ impl Error {
     #[must_use]
     pub fn link(self, link: LinkRef) -> Self {
         Self { link: Some(Box::new(link)), ..self }
+    }
+
+    /// This failure came after work had started, as `what` says. To repeat the request would repeat
+    /// that work.
+    #[must_use]
+    pub fn after(self, what: &str) -> Self {
+        let message = format!("{what}, but {}", self.message.replace(Self::UNCHANGED, ""));
+        let error = Self { message, retryable: false, ..self };
+        match error.code {
+            Code::OrchestrationError => {
+                error.help("fix the cause, and check what it changed before you run it again")
+            }
+            _ => error,
+        }
     }
 
     /// The help names a tool's argument. To a person, the same thing is a flag or a field of a form.

@@ -80,7 +80,7 @@ pub const REPORTS_PER_RUN: Bound =
 pub const SUMMARY: usize = 20_000;
 /// The longest thing that a person is asked to approve: room for the longest command in any script.
 pub const APPROVAL_BYTES: usize = MESSAGE.max * 4;
-/// The output kept of one run. Past it, the head and the tail stay.
+/// The output kept of a run for good. Of a longer one, the head and the tail stay.
 pub const RUN_OUTPUT_BYTES: u64 = 64 << 20;
 
 /// How long a call waits for a link before it reports its task as queued.

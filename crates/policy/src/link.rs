@@ -140,7 +140,7 @@ impl LinkRef {
         Error {
             message: format!("on \"{}\", {}", self.label, one_line(&error.message, PEER_MESSAGE)),
             help: error.help.as_deref().map(|help| one_line(help, PEER_MESSAGE)),
-            retryable: error.code.is_retryable(),
+            retryable: error.retryable && error.code.is_retryable(),
             stderr: error.stderr.map(tail),
             limits: error.limits.into_iter().take(PEER_LIMITS).collect(),
             ..error

@@ -44,7 +44,7 @@ impl From<StoreError> for Error {
             }
             _ => ("failed", "try again; the node's log has the cause"),
         };
-        let message = format!("the node's store {what}, and nothing was changed");
+        let message = format!("the node's store {what}{}", Self::UNCHANGED);
         Self::new(Code::OrchestrationError, message).help(help)
     }
 }

@@ -59,6 +59,7 @@ impl History<'_> {
             "DELETE FROM events WHERE (peer, task) IN (SELECT caller, task FROM assignments WHERE thread = ?)",
             "DELETE FROM assignments WHERE thread = ?",
             "DELETE FROM items WHERE thread = ?",
+            "DELETE FROM output_files WHERE thread = ?",
             "DELETE FROM threads WHERE seq = ?",
         ];
         statements.into_iter().try_for_each(|sql| self.0.write(sql, [seq]))

@@ -1,10 +1,11 @@
-//! Transcripts.
+//! Transcripts. An item's content is in its row, or in an output file that the row points to.
 
 use envlink_lifecycle::{Item, ItemKind, Position};
 use envlink_policy::ThreadId;
 use rusqlite::Row;
 
 use crate::Result;
+use crate::output_folder::{Extent, OutputReader};
 use crate::sql::{Parsed, Sql, parsed};
 use crate::threads::Threads;
 
@@ -32,34 +33,14 @@ const OVERHEAD: usize = 32;
 
 impl Items<'_> {
     pub fn append(&self, thread: &ThreadId, item: NewItem<'_>) -> Result<Position> {
-        let position = self.last_position(thread)? + 1;
-        self.put(thread, position, item)?;
-        Ok(position)
-    }
-
-    /// Writes an item at a position, in place of any that is there.
-    pub fn put(&self, thread: &ThreadId, position: Position, item: NewItem<'_>) -> Result<()> {
         let NewItem { run, kind, content, stderr, sender } = item;
+        let (position, sender) = (self.last_position(thread)? + 1, sender.map(ThreadId::as_str));
         self.0.write(
-            "REPLACE INTO items (thread, position, run, kind, stderr, sender, content)
+            "INSERT INTO items (thread, position, run, kind, stderr, sender, content)
              VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (
-                self.seq(thread)?,
-                signed(position),
-                run,
-                kind.as_str(),
-                stderr,
-                sender.map(ThreadId::as_str),
-                content,
-            ),
-        )
-    }
-
-    pub fn remove(&self, thread: &ThreadId, position: Position) -> Result<()> {
-        self.0.write(
-            "DELETE FROM items WHERE thread = ? AND position = ?",
-            (self.seq(thread)?, signed(position)),
-        )
+            (self.seq(thread)?, signed(position), run, kind.as_str(), stderr, sender, content),
+        )?;
+        Ok(position)
     }
 
     pub fn last_position(&self, thread: &ThreadId) -> Result<Position> {
@@ -76,39 +57,33 @@ impl Items<'_> {
 
     /// The beginning of the window, in order.
     pub fn read(&self, thread: &ThreadId, window: Window) -> Result<Vec<Item>> {
-        self.select(
-            "SELECT position, kind, content, stderr, sender FROM items
-             WHERE thread = ? AND position > ? AND position <= ? ORDER BY position",
+        let mut items = self.select(
+            "SELECT position, kind, content, stderr, sender, missing, run, file, start, length
+             FROM items WHERE thread = ? AND position > ? AND position <= ? ORDER BY position",
             thread,
             window,
-        )
+        )?;
+        // Every piece of a file that is gone reads as a gap.
+        items.dedup_by(|next, last| {
+            let are_gaps = last.is_gap() && next.is_gap();
+            if are_gaps {
+                *last = Item::gap(next.position, last.missing_bytes + next.missing_bytes);
+            }
+            are_gaps
+        });
+        Ok(items)
     }
 
     /// The end of the window, in order.
     pub fn read_end(&self, thread: &ThreadId, window: Window) -> Result<Vec<Item>> {
         let mut items = self.select(
-            "SELECT position, kind, content, stderr, sender FROM items
-             WHERE thread = ? AND position > ? AND position <= ? ORDER BY position DESC",
+            "SELECT position, kind, content, stderr, sender, missing, run, file, start, length
+             FROM items WHERE thread = ? AND position > ? AND position <= ? ORDER BY position DESC",
             thread,
             window,
         )?;
         items.reverse();
         Ok(items)
-    }
-
-    /// The first piece of output or tool call after a position, and its length.
-    pub fn next_output(
-        &self,
-        thread: &ThreadId,
-        after: Position,
-    ) -> Result<Option<(Position, u64)>> {
-        let found = self.0.rows(
-            "SELECT position, length(content) FROM items
-             WHERE thread = ? AND position > ? AND kind IN ('reply', 'tool') ORDER BY position LIMIT 1",
-            (self.seq(thread)?, signed(after)),
-            |row| Ok((row.get::<_, i64>(0)?.unsigned_abs(), row.get::<_, i64>(1)?.unsigned_abs())),
-        );
-        Ok(found?.pop())
     }
 
     /// The last position that belongs to a run before `run`, if there was one.
@@ -147,22 +122,40 @@ impl Items<'_> {
     fn select(&self, sql: &str, thread: &ThreadId, window: Window) -> Result<Vec<Item>> {
         let params =
             (self.seq(thread)?, signed(window.after), window.through.map_or(i64::MAX, signed));
+        let mut files = self.0.output.reader(thread);
         self.0.rows_within(sql, params, window.bytes, |row| {
-            let item = item(row)?;
+            let item = item(row, &mut files)?;
             let size = item.content.len() + OVERHEAD;
             Ok((item, size))
         })
     }
 }
 
-fn item(row: &Row<'_>) -> rusqlite::Result<Item> {
+fn item(row: &Row<'_>, files: &mut OutputReader<'_>) -> Result<Item> {
+    let position = unsigned(row, 0)?;
+    let content = match row.get(7)? {
+        None => row.get(2)?,
+        Some(file) => {
+            let extent = Extent { file, start: unsigned(row, 8)?, length: unsigned(row, 9)? };
+            let Some(content) = files.read(row.get(6)?, extent)? else {
+                return Ok(Item::gap(position, extent.length));
+            };
+            content
+        }
+    };
     Ok(Item {
-        position: row.get::<_, i64>(0)?.unsigned_abs(),
+        position,
         kind: parsed(row, 1)?,
-        content: row.get(2)?,
+        content,
         stderr: row.get(3)?,
         sender_thread_id: row.get::<_, Option<_>>(4)?.map(|Parsed(id)| id),
+        missing_bytes: unsigned(row, 5)?,
     })
+}
+
+/// A position or a size. Null is 0.
+pub(crate) fn unsigned(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
+    Ok(row.get::<_, Option<i64>>(column)?.map_or(0, i64::unsigned_abs))
 }
 
 pub(crate) fn signed(position: u64) -> i64 {

@@ -1,4 +1,4 @@
-//! The node's SQLite store: its schema, its migrations, and all of its SQL.
+//! The node's SQLite store: its schema, its migrations, all of its SQL, and the files of runs' output.
 //!
 //! [`Store::transact`] hands a closure a [`Tx`], whose methods lead to the tables. The store decides
 //! nothing.
@@ -20,6 +20,8 @@ mod invites;
 mod items;
 mod open;
 mod outbox;
+mod output_files;
+mod output_folder;
 mod overview;
 mod peers;
 mod projects;
@@ -38,6 +40,8 @@ pub use error::StoreError;
 pub use events::Event;
 pub use invites::{InviteRecord, Redemption};
 pub use items::{NewItem, Window};
+pub use output_files::{FileItem, OutputFile, RunOutput};
+pub use output_folder::{Extent, OUTPUT_FILE_BYTES, OutputFolder, OutputWriter};
 pub use peers::{Contact, GrantRecord, LinkRecord, OfferedLink, Restore};
 pub use projects::Project;
 pub use requests::Request;

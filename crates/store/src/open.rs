@@ -80,6 +80,27 @@ mod tests {
     }
 
     #[test]
+    fn a_gap_that_format_1_told_in_words_is_still_a_gap() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store.db");
+        let mut old = Connection::open(&path).unwrap();
+        old.pragma_update(None, "application_id", APPLICATION_ID).unwrap();
+        Migrations::from_slice(MIGRATIONS).to_version(&mut old, 1).unwrap();
+        let gap = "655360 bytes of output are left out here: a run keeps 64 MiB";
+        for (position, kind, text) in [(1, "reply", gap), (2, "note", gap), (3, "note", "2 more")] {
+            let sql = "INSERT INTO items VALUES (1, ?, 1, ?, 0, NULL, ?)";
+            old.execute(sql, (position, kind, text.as_bytes())).unwrap();
+        }
+        drop(old);
+
+        let new = open(&path).unwrap();
+        let mut select = new.prepare("SELECT missing FROM items ORDER BY position").unwrap();
+        let missing: rusqlite::Result<Vec<Option<u32>>> =
+            select.query_map((), |row| row.get(0)).unwrap().collect();
+        assert_eq!(missing.unwrap(), [None, Some(655_360), None]);
+    }
+
+    #[test]
     fn a_file_that_is_no_database_is_refused_and_left_untouched() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("store.db");

@@ -10,11 +10,12 @@ use serde::de::DeserializeOwned;
 
 use crate::attempts::Attempts;
 use crate::cache::Caches;
-use crate::{Cursor, Result, StoreError};
+use crate::{Cursor, OutputFolder, Result, StoreError};
 
 /// The connection, and what is kept in memory beside it.
 pub(crate) struct Sql {
     pub(crate) connection: Connection,
+    pub(crate) output: OutputFolder,
     pub(crate) attempts: Attempts,
     pub(crate) caches: Caches,
     /// The last place in the queue of runs that was given out, once that is known.
@@ -22,9 +23,9 @@ pub(crate) struct Sql {
 }
 
 impl Sql {
-    pub(crate) fn new(connection: Connection) -> Self {
+    pub(crate) fn new(connection: Connection, output: OutputFolder) -> Self {
         let (attempts, caches, last_ticket) = Default::default();
-        Self { connection, attempts, caches, last_ticket }
+        Self { connection, output, attempts, caches, last_ticket }
     }
 
     pub(crate) fn write(&self, sql: &str, params: impl Params) -> Result<()> {

@@ -11,6 +11,7 @@ use crate::inbox::Inbox;
 use crate::invites::Invites;
 use crate::items::Items;
 use crate::outbox::Outbox;
+use crate::output_files::OutputFiles;
 use crate::peers::Peers;
 use crate::projects::Projects;
 use crate::requests::Requests;
@@ -29,6 +30,7 @@ pub struct Tx<'a> {
     pub invites: Invites<'a>,
     pub items: Items<'a>,
     pub outbox: Outbox<'a>,
+    pub output_files: OutputFiles<'a>,
     pub peers: Peers<'a>,
     pub projects: Projects<'a>,
     pub requests: Requests<'a>,
@@ -49,6 +51,7 @@ impl<'a> Tx<'a> {
             invites: Invites(sql),
             items: Items(sql),
             outbox: Outbox(sql),
+            output_files: OutputFiles(sql),
             peers: Peers(sql),
             projects: Projects(sql),
             requests: Requests(sql),

@@ -10,13 +10,16 @@ use envlink_policy::Error;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::sql::Sql;
-use crate::{StoreError, Tx};
+use crate::{OutputFolder, StoreError, Tx};
 
 /// How many transactions may wait, and so how many share a commit. Further callers wait their turn.
 const QUEUE: usize = 128;
 
 #[derive(Debug, Clone)]
-pub struct Store(mpsc::Sender<Job>);
+pub struct Store {
+    jobs: mpsc::Sender<Job>,
+    pub output: OutputFolder,
+}
 
 /// Runs a transaction, and returns what to do once its commit has succeeded or failed.
 type Job = Box<dyn FnOnce(&Tx<'_>) -> Finish + Send>;
@@ -26,10 +29,12 @@ impl Store {
     pub fn open(path: &Path) -> Result<Self, StoreError> {
         let connection = crate::open::open(path)?;
         let (jobs, queue) = mpsc::channel(QUEUE);
+        let output = OutputFolder::beside(path);
+        let folder = output.clone();
         std::thread::Builder::new()
             .name("store".into())
-            .spawn(move || serve(&Tx::new(&Sql::new(connection)), queue))?;
-        Ok(Self(jobs))
+            .spawn(move || serve(&Tx::new(&Sql::new(connection, folder)), queue))?;
+        Ok(Self { jobs, output })
     }
 
     /// Runs `work` as one transaction, which is undone if it fails, and then `committed`.
@@ -46,7 +51,7 @@ impl Store {
             let outcome = tx.attempt(|| work(tx));
             Box::new(move |commit| drop(reply.send(commit.and(outcome).map(committed))))
         });
-        self.0.send(job).await.map_err(|_| StoreError::Closed)?;
+        self.jobs.send(job).await.map_err(|_| StoreError::Closed)?;
         answer.await.map_err(|_| StoreError::Closed)?
     }
 }
@@ -138,7 +143,8 @@ mod tests {
     #[test]
     fn a_bug_after_a_commit_keeps_no_neighbour_from_its_turn() {
         let folder = tempfile::tempdir().unwrap();
-        let sql = Sql::new(crate::open::open(&folder.path().join("store.db")).unwrap());
+        let path = folder.path().join("store.db");
+        let sql = Sql::new(crate::open::open(&path).unwrap(), OutputFolder::beside(&path));
         let (sender, mut told) = oneshot::channel();
         let faulty: Job = Box::new(|_| Box::new(|_| panic!()));
         let sound: Job = Box::new(|_| Box::new(|commit| sender.send(commit).unwrap()));

@@ -27,6 +27,8 @@ pub(super) struct Follower<'a> {
     is_stopping: bool,
     /// Whether standard output and standard error were terminals. One that has hung up no longer says so.
     terminals: [bool; 2],
+    /// Why some of the output was not written.
+    incomplete: Option<Error>,
     prompt: Prompt,
 }
 
@@ -42,49 +44,71 @@ impl<'a> Follower<'a> {
             interrupts: None,
             is_stopping: false,
             terminals: [stdout().is_terminal(), stderr().is_terminal()],
+            incomplete: None,
             prompt: Prompt::default(),
         }
     }
 
+    /// For the command that started the task. The task then runs no faster than its output is
+    /// written, and Ctrl-C or a failed write stops it.
     pub(super) fn stopping_on(self, interrupts: Interrupts) -> Self {
         Self { interrupts: Some(interrupts), ..self }
     }
 
     pub(super) async fn follow(mut self) -> Result<Exit> {
-        while let Err(error) = self.listen().await {
-            match self.client.comes_back_after(&error).await {
-                true => {}
-                false if error.code == Code::NodeUnreachable => {
-                    let id = &self.task.task_id;
-                    return Err(error.help(format!(
-                        "start it with `envlink serve`, then `envlink show {id} --follow` goes on"
-                    )));
-                }
-                false => return Err(error),
+        while let Err(mut error) = self.listen().await {
+            // A failed write is told as it is, whatever else has gone wrong since.
+            output::stdout::check()?;
+            if self.client.comes_back_after(&error).await {
+                continue;
             }
+            let id = &self.task.task_id;
+            if error.code == Code::NodeUnreachable {
+                error = error.help(format!(
+                    "start it with `envlink serve`, then `envlink show {id} --follow` goes on"
+                ));
+            }
+            return Err(match self.has_started_it() {
+                true => error.after(&format!("task {id} was started")),
+                false => error,
+            });
         }
         self.conclude()
     }
 
+    fn has_started_it(&self) -> bool {
+        self.interrupts.is_some()
+    }
+
     /// Returns when there is nothing more to wait for.
     async fn listen(&mut self) -> Result<()> {
-        let (task, without_output) = (self.task.task_id.to_string(), self.output.is_json());
-        let mut stream = self
-            .client
-            .stream(FollowTask { task, after_position: self.after, without_output })
-            .await?;
+        let request = FollowTask {
+            task: self.task.task_id.to_string(),
+            after_position: self.after,
+            without_output: self.output.is_json(),
+            paced: self.has_started_it(),
+        };
+        let mut stream = self.client.stream(request).await?;
         loop {
             tokio::select! {
                 progress = stream.next() => {
-                    let Some(TaskProgress { task, items }) = progress.transpose()? else { return Ok(()) };
+                    let TaskProgress { task, items, output_error } = progress.ok_or_else(|| {
+                        Error::new(Code::NodeUnreachable, "the node stopped before it had answered")
+                    })??;
                     for item in items {
-                        if let Err(error) = self.show(&item) {
-                            self.stop_unread(item.stderr).await;
-                            return Err(error);
+                        if !self.show(item).await? {
+                            return Ok(());
                         }
                     }
-                    if let Some(task) = task {
-                        self.update(task).await;
+                    if let Some(error) = output_error {
+                        let message = format!("the output is incomplete: {}", error.message);
+                        self.incomplete = Some(Error { message, ..error });
+                    }
+                    let Some(task) = task else { continue };
+                    let has_ended = task.status.is_final();
+                    self.update(task).await;
+                    if has_ended {
+                        return Ok(());
                     }
                 }
                 (approval, allow) = self.prompt.answer() => {
@@ -107,57 +131,82 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Returns whether the stop was confirmed, so that the rest of the output is worth waiting for.
+    /// For Ctrl-C. Returns whether the rest of the output is worth waiting for: only the first time,
+    /// and if the stop was confirmed.
     async fn stop(&mut self) -> Result<bool> {
-        self.say("Stopping the task.");
-        self.is_stopping = true;
-        let request = Stop {
-            environment: None,
-            target: self.task.task_id.to_string(),
-            reason: None,
-            key: None,
-        };
-        if let Some(task) = self.client.call(request).await?.task {
-            self.task = task;
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            self.say("Stopping the task.");
+            if let Some(task) = self.client.call(self.stop_request(None)).await?.task {
+                self.task = task;
+            }
+            if self.task.status == Status::Cancelled {
+                return Ok(true);
+            }
         }
-        Ok(self.task.status.is_final())
+        if self.task.status == Status::Completed && !self.output.is_json() {
+            let message =
+                "the output is incomplete: the task had ended, and Ctrl-C cut off the rest";
+            let help = format!("`envlink show {} --follow` prints it again", self.task.task_id);
+            self.incomplete = Some(Error::new(Code::OrchestrationError, message).help(help));
+        }
+        Ok(false)
     }
 
     /// Stops a task that this command started and whose output cannot be written, as a failed write
     /// would stop it locally. A closed terminal leaves it running.
     async fn stop_unread(&self, stderr: bool) {
-        if self.interrupts.is_none() || self.terminals[usize::from(stderr)] {
+        if !self.has_started_it() || self.terminals[usize::from(stderr)] {
             return;
         }
-        let request = Stop {
-            environment: None,
-            target: self.task.task_id.to_string(),
-            reason: Some("its output could no longer be written".into()),
-            key: None,
-        };
+        let request = self.stop_request(Some("its output could no longer be written"));
         if let Err(error) = self.client.call(request).await {
             output::attention("warning", &format!("the task could not be stopped: {error}"));
         }
     }
 
-    fn show(&mut self, item: &Item) -> Result<()> {
+    fn stop_request(&self, reason: Option<&str>) -> Stop {
+        let (target, reason) = (self.task.task_id.to_string(), reason.map(String::from));
+        Stop { environment: None, target, reason, key: None }
+    }
+
+    /// Returns whether to go on.
+    async fn show(&mut self, item: Item) -> Result<bool> {
         self.after = item.position;
+        if item.is_gap() {
+            self.incomplete = Some(missing_output());
+        }
         match item.kind {
-            ItemKind::Reply => {
-                self.mid_line = !item.content.ends_with(b"\n");
-                return if item.stderr {
-                    output::relay_stderr(&item.content)
-                } else {
-                    output::relay(&item.content)
-                };
-            }
-            ItemKind::Note if self.is_stopping => {}
+            ItemKind::Reply => return self.write(item).await,
+            ItemKind::Note if self.is_stopping && !item.is_gap() => {}
             ItemKind::Tool | ItemKind::Report | ItemKind::RefusedSend | ItemKind::Note => {
                 self.say(&format!("[{}] {}", item.kind, item.text()));
             }
             ItemKind::Message | ItemKind::Approval | ItemKind::Notification => {}
         }
-        Ok(())
+        Ok(true)
+    }
+
+    /// Writes on another thread, so that Ctrl-C is heard while a full pipe holds the write up.
+    async fn write(&mut self, Item { content, stderr, .. }: Item) -> Result<bool> {
+        self.mid_line = !content.ends_with(b"\n");
+        let relay = if stderr { output::relay_stderr } else { output::relay };
+        let mut writing = tokio::task::spawn_blocking(move || relay(&content));
+        let written = loop {
+            tokio::select! {
+                written = &mut writing => break written,
+                Some(()) = interrupted(&mut self.interrupts) => {
+                    if !self.stop().await? {
+                        return Ok(false);
+                    }
+                }
+            }
+        };
+        let written = written
+            .unwrap_or_else(|cause| Err(output::stdout::fail("standard output", &cause.into())));
+        if written.is_err() {
+            self.stop_unread(stderr).await;
+        }
+        written.map(|()| true)
     }
 
     async fn update(&mut self, task: Task) {
@@ -211,7 +260,12 @@ impl<'a> Follower<'a> {
         if let Some(changes) = task.changes.as_ref().filter(|_| !self.output.is_json()) {
             output::progress(&super::changes::describe(changes));
         }
-        Ok(if task.status == Status::Completed { Exit::Done } else { Exit::NotCompleted })
+        self.incomplete.iter().for_each(output::complain);
+        Ok(match (task.status, &self.incomplete) {
+            (Status::Completed, None) => Exit::Done,
+            (Status::Completed, Some(error)) => error.code.class().into(),
+            _ => Exit::NotCompleted,
+        })
     }
 
     fn say(&mut self, text: &str) {
@@ -225,6 +279,12 @@ impl<'a> Follower<'a> {
             output::progress("");
         }
     }
+}
+
+/// For a reader that has met a gap.
+pub(super) fn missing_output() -> Error {
+    Error::new(Code::OrchestrationError, "the output is incomplete: a part is no longer stored")
+        .help("have the command write it to a file, or raise `max_output_mib` where it runs")
 }
 
 async fn interrupted(interrupts: &mut Option<Interrupts>) -> Option<()> {

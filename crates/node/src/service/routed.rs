@@ -15,6 +15,7 @@ use crate::credentials::{Asker, Credentials};
 use crate::links::Remote;
 use crate::lookup::{self, Route};
 use crate::node::Node;
+use crate::output::pacing;
 use crate::owner;
 use crate::step::Step;
 use crate::tasks::start::complete_brief;
@@ -187,7 +188,13 @@ pub(crate) fn follow_thread(
 ) -> impl Stream<Item = Result<Transcript>> {
     try_stream! {
         let (remote, thread) = locate(&node, &who, request.environment, request.thread).await?;
-        let request = FollowThread { environment: None, thread, ..request };
+        let mut request = FollowThread { environment: None, thread, ..request };
+        if let Some(task) = request.paced_task_id.take() {
+            let thread = request.thread.clone();
+            request.paced_task_id = node.ask(&who, move |step, asker| {
+                Ok(pacing::is_own_task(step, &asker.actor, &task, &thread)?.then_some(task))
+            }).await?;
+        }
         match remote {
             None => for await transcript in read::follow(node, who, request) {
                 yield transcript?;

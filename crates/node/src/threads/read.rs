@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_stream::try_stream;
 use envlink_api::{FollowThread, ListThreads, ReadThread, Threads, Transcript, Waited};
 use envlink_lifecycle::{Item, Position, Status, Thread};
-use envlink_policy::{Actor, Label, PeerRef, Result, Sight};
+use envlink_policy::{Actor, Label, PeerRef, Result, Sight, ThreadId};
 use envlink_store::Window;
 use futures::Stream;
 use tokio::time::{Instant, timeout_at};
@@ -13,6 +13,8 @@ use tokio::time::{Instant, timeout_at};
 use super::settle;
 use crate::credentials::{Asker, Credentials};
 use crate::node::Node;
+use crate::output::pacing::Pacer;
+use crate::output::retention;
 use crate::owner::projects;
 use crate::signals::{Subscription, Topic};
 use crate::step::Step;
@@ -53,24 +55,32 @@ pub(crate) fn page(step: &Step<'_>, actor: &Actor, request: &ReadThread) -> Resu
     transcript(step, &thread, items, None)
 }
 
-/// The reader's pace sets the pace: a slow one holds nothing but its place in the transcript.
+/// A slow reader holds nothing but its place in the transcript, unless it names a task to pace. The
+/// caller has checked that such a task is the reader's own.
 pub(crate) fn follow(
     node: Node,
     who: Credentials,
     request: FollowThread,
 ) -> impl Stream<Item = Result<Transcript>> {
     try_stream! {
-        let FollowThread { thread, after_position: mut after, through_position: through, .. } = request;
+        let FollowThread { thread, after_position: mut after, through_position: through, paced_task_id, .. } = request;
         let (changes, mut told) = (watch(&node, &thread)?, None);
+        let whole_id: ThreadId = thread.parse()?;
+        let pacer = paced_task_id.map(|task| Pacer::new(&node, whole_id, task, after));
         loop {
-            let id = thread.clone();
-            let transcript = node.ask(&who, move |step, asker| {
+            let (id, paces) = (thread.clone(), pacer.is_some());
+            let (transcript, delivered) = node.ask(&who, move |step, asker| {
                 let thread = lookup::thread(step, &asker.actor, &id)?;
                 let items = step.tx.items.read(thread.id(), Window { after, through, bytes: STREAM_BYTES })?;
-                transcript(step, &thread, items, through)
+                let transcript = transcript(step, &thread, items, through)?;
+                let sent = transcript.next_position.unwrap_or(after);
+                let delivered = (paces && !transcript.has_more).then(|| retention::delivered(step, thread.id(), sent));
+                Ok((transcript, delivered.transpose()?.unwrap_or_default()))
             }).await?;
 
             after = transcript.next_position.unwrap_or(after);
+            pacer.iter().for_each(|pacer| pacer.advance(after));
+            retention::release(&node, delivered);
             let (status, has_more) = (transcript.thread.status, transcript.has_more);
             if told.replace(status) != Some(status) || !transcript.items.is_empty() {
                 yield transcript;

@@ -3,16 +3,16 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use envlink_lifecycle::{Answer, ItemKind, Position};
+use envlink_lifecycle::{Answer, ItemKind};
 use envlink_policy::text::one_line;
-use envlink_policy::{Modes, Result, ThreadId, limits};
+use envlink_policy::{Error, Modes, Result, ThreadId};
 use envlink_providers::{self as providers, Event, Question, Stream};
-use envlink_store::NewItem;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{Command, approvals, transcript};
 use crate::node::Node;
+use crate::output::writer::{Added, Piece, Writer};
 use crate::signals::Topic;
 use crate::step::Step;
 
@@ -21,17 +21,13 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 /// Small pieces of output that arrive together are stored as one item of up to this size.
 const ITEM_BYTES: usize = 64 << 10;
 
-/// Past the limit on output, a run leaves the store alone for this many times as long as it has used it.
-/// Its pipe fills meanwhile, so a command that prints without end slows only itself.
-const FLOOD_PAUSE: u32 = 4;
-/// A stop is not heard during that pause.
-const LONGEST_FLOOD_PAUSE: Duration = Duration::from_millis(250);
-
 type Reply = oneshot::Sender<providers::Answer>;
 
 pub(super) struct Recorder {
     node: Node,
-    log: Log,
+    thread: ThreadId,
+    run: u32,
+    output: Writer,
     stop: CancellationToken,
     modes: watch::Sender<Modes>,
     /// A person is shown one question at a time.
@@ -41,17 +37,15 @@ pub(super) struct Recorder {
     unasked: VecDeque<(Question, Reply)>,
 }
 
-/// A run's part of the transcript, held to the limit on stored output.
-#[derive(Clone)]
-struct Log {
-    thread: ThreadId,
-    run: u32,
-    /// The bytes of output and of tool calls that are stored.
-    kept: u64,
-    /// The last position of the head, which always stays.
-    head: Position,
-    /// The note that stands for the middle, and how many bytes that had.
-    gap: Option<(Position, u64)>,
+/// What the store did not take.
+pub(super) enum Failure {
+    Output(Error),
+    Question(Error),
+}
+
+enum Entry {
+    Piece(Piece),
+    Other(Event),
 }
 
 impl Recorder {
@@ -62,32 +56,45 @@ impl Recorder {
         stop: CancellationToken,
         modes: watch::Sender<Modes>,
     ) -> Self {
-        let log = Log { thread, run, kept: 0, head: 0, gap: None };
-        Self { node, log, stop, modes, open: None, is_answered: false, unasked: VecDeque::new() }
+        let (output, unasked) = (Writer::new(node.clone(), thread.clone(), run), VecDeque::new());
+        Self { node, thread, run, output, stop, modes, open: None, is_answered: false, unasked }
     }
 
-    /// Attends the run until the provider is `done` and all that it said is stored. If the store
+    /// Attends the run until the provider is `done` and all that it said is durable. If the store
     /// fails, the run is stopped, since it would go on unrecorded.
+    ///
+    /// Returns a note for the run's outcome if some of its output was dropped unread.
     pub(super) async fn attend(
         mut self,
         mut events: mpsc::Receiver<Event>,
         commands: &mut mpsc::UnboundedReceiver<Command>,
         done: &CancellationToken,
-    ) -> Result<()> {
+    ) -> Result<Option<String>, Failure> {
         let stop_on_failure = self.stop.clone().drop_guard();
+        let reader = self.node.signals.subscribe([Topic::Pace(self.thread.clone())]);
         let mut batch = Vec::new();
         loop {
+            // Events that are not taken fill their queue and then the command's pipe, so the command waits.
+            let is_ahead = self.output.is_ahead() && !self.stop.is_cancelled();
             tokio::select! {
                 biased;
                 Some(command) = commands.recv() => self.obey(command),
-                1.. = events.recv_many(&mut batch, usize::MAX) => self.record(std::mem::take(&mut batch)).await?,
+                1.. = events.recv_many(&mut batch, usize::MAX), if !is_ahead => {
+                    self.record(std::mem::take(&mut batch)).await.map_err(Failure::Output)?;
+                }
                 () = done.cancelled() => break,
-                Some(()) = withdrawn(&mut self.open), if !self.is_answered => self.withdraw().await?,
+                () = reader.changed(), if is_ahead => {}
+                Some(()) = withdrawn(&mut self.open), if !self.is_answered => {
+                    self.withdraw().await.map_err(Failure::Question)?;
+                }
             }
-            self.ask_next().await?;
+            self.ask_next().await.map_err(Failure::Question)?;
         }
+        let rest = std::iter::from_fn(|| events.try_recv().ok()).collect();
+        self.record(rest).await.map_err(Failure::Output)?;
+        let note = self.output.finish().await.map_err(Failure::Output)?;
         stop_on_failure.disarm();
-        Ok(())
+        Ok(note)
     }
 
     fn obey(&mut self, command: Command) {
@@ -120,18 +127,19 @@ impl Recorder {
                 (_, event) => events.push(event),
             }
         }
-        if !events.is_empty() {
-            let (mut log, began) = (self.log.clone(), Instant::now());
-            self.log = self.node.step(move |step| log.write(step, events).map(|()| log)).await?;
-            if self.log.gap.is_some() {
-                tokio::time::sleep((began.elapsed() * FLOOD_PAUSE).min(LONGEST_FLOOD_PAUSE)).await;
-            }
+        if events.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let (mut entries, began) =
+            (Vec::from_iter(events.into_iter().map(Entry::of)), Instant::now());
+        self.output.write(entries.iter_mut().filter_map(Entry::piece).collect()).await?;
+        let (thread, run) = (self.thread.clone(), self.run);
+        let added = self.node.step(move |step| add(step, &thread, run, entries)).await?;
+        self.output.committed(added, began).await
     }
 
     async fn withdraw(&mut self) -> Result<()> {
-        let thread = self.log.thread.clone();
+        let thread = self.thread.clone();
         self.is_answered = !self.node.step(move |step| approvals::withdraw(step, &thread)).await?;
         self.open.take_if(|_| !self.is_answered);
         Ok(())
@@ -144,7 +152,7 @@ impl Recorder {
             if reply.is_closed() {
                 continue;
             }
-            let thread = self.log.thread.clone();
+            let thread = self.thread.clone();
             match self.node.step(move |step| approvals::open(step, &thread, question)).await? {
                 approvals::Asked::Open => self.open = Some(reply),
                 approvals::Asked::AllowedBefore => drop(reply.send(providers::Answer::Allow)),
@@ -160,65 +168,46 @@ async fn withdrawn(open: &mut Option<Reply>) -> Option<()> {
     Some(())
 }
 
-impl Log {
-    fn write(&mut self, step: &mut Step<'_>, events: Vec<Event>) -> Result<()> {
-        let mut thread = super::load(step, &self.thread)?;
-        let mut changed = step.now >= thread.last_activity_at + HEARTBEAT;
-        for event in events {
-            match event {
-                Event::Output(stream, bytes) => {
-                    self.keep(step, ItemKind::Reply, &bytes, stream == Stream::Stderr)?
-                }
-                Event::Tool(text) => {
-                    self.keep(step, ItemKind::Tool, one_line(&text, 2_000).as_bytes(), false)?
-                }
-                Event::Note(text) => transcript::note(step, &thread, &text)?,
-                Event::Handover(reply) => drop(reply.send(transcript::handover(step, &thread)?)),
-                Event::Conversation(id) => {
-                    changed |= thread.conversation.replace(id.clone()) != Some(id)
-                }
-                Event::Question(..) => {}
+fn add(step: &mut Step<'_>, id: &ThreadId, run: u32, entries: Vec<Entry>) -> Result<Added> {
+    let (mut thread, mut added) = (super::load(step, id)?, Added::default());
+    let mut changed = step.now >= thread.last_activity_at + HEARTBEAT;
+    for entry in entries {
+        match entry {
+            Entry::Piece(piece) => piece.add(step, id, run, &mut added)?,
+            Entry::Other(Event::Note(text)) => transcript::note(step, &thread, &text)?,
+            Entry::Other(Event::Handover(reply)) => {
+                drop(reply.send(transcript::handover(step, &thread)?))
             }
+            Entry::Other(Event::Conversation(id)) => {
+                changed |= thread.conversation.replace(id.clone()) != Some(id)
+            }
+            Entry::Other(Event::Output(..) | Event::Tool(_) | Event::Question(..)) => {}
         }
-        step.publish(Topic::Thread(self.thread.clone()));
-        if changed { super::save(step, &mut thread, None) } else { Ok(()) }
+    }
+    step.publish(Topic::Thread(id.clone()));
+    if changed {
+        super::save(step, &mut thread, None)?;
+    }
+    Ok(added)
+}
+
+impl Entry {
+    fn of(event: Event) -> Self {
+        match event {
+            Event::Output(stream, bytes) => {
+                Self::Piece(Piece::new(ItemKind::Reply, bytes, stream == Stream::Stderr))
+            }
+            Event::Tool(text) => {
+                Self::Piece(Piece::new(ItemKind::Tool, one_line(&text, 2_000).into(), false))
+            }
+            other => Self::Other(other),
+        }
     }
 
-    fn keep(
-        &mut self,
-        step: &Step<'_>,
-        kind: ItemKind,
-        content: &[u8],
-        stderr: bool,
-    ) -> Result<()> {
-        let (items, thread) = (&step.tx.items, &self.thread);
-        let item = NewItem { run: self.run, kind, content, stderr, sender: None };
-        let position = items.append(thread, item)?;
-        self.kept += content.len() as u64;
-        if self.gap.is_none() && self.kept <= limits::RUN_OUTPUT_BYTES / 2 {
-            self.head = position;
+    fn piece(&mut self) -> Option<&mut Piece> {
+        match self {
+            Self::Piece(piece) => Some(piece),
+            Self::Other(_) => None,
         }
-
-        // The note takes the place of the latest piece to go. So a reader that has missed anything
-        // has the note still ahead of it, however far it had come.
-        while self.kept > limits::RUN_OUTPUT_BYTES {
-            let (after, lost) = self.gap.unwrap_or((self.head, 0));
-            let Some((oldest, length)) = items.next_output(thread, after)? else { break };
-            if self.gap.is_some() {
-                items.remove(thread, after)?;
-            }
-            let note = format!(
-                "{} bytes of output are left out here: a run keeps {} MiB",
-                lost + length,
-                limits::RUN_OUTPUT_BYTES >> 20
-            );
-            items.put(
-                thread,
-                oldest,
-                NewItem { kind: ItemKind::Note, content: note.as_bytes(), stderr: false, ..item },
-            )?;
-            (self.kept, self.gap) = (self.kept - length, Some((oldest, lost + length)));
-        }
-        Ok(())
     }
 }

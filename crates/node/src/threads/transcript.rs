@@ -56,7 +56,12 @@ pub(super) fn summary(step: &Step<'_>, thread: &Thread, after: Position) -> Resu
     };
     let window = Window { after, through: Some(through), bytes: SUMMARY_BYTES };
     let text = |items: &[Item]| -> String {
-        items.iter().filter(|item| item.kind == ItemKind::Reply).map(Item::text).collect()
+        let text = |item: &Item| match item.kind {
+            ItemKind::Reply => item.text().into_owned(),
+            _ if item.is_gap() => format!("\n[... {} ...]\n", item.text()),
+            _ => String::new(),
+        };
+        items.iter().map(text).collect()
     };
     excerpt(step, thread, window, limits::SUMMARY, TaskState::MORE, text).map(Some)
 }

@@ -16,13 +16,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use super::recorder::Recorder;
+use super::recorder::{Failure, Recorder};
 use super::runs;
 use crate::code::worktrees;
 use crate::node::Node;
+use crate::output::pacing::Pacers;
 
 /// Pieces of output that may wait for the store, each at most a pipe's worth.
-const EVENTS: usize = 8;
+const EVENTS: usize = 16;
 
 pub(crate) struct Workers {
     /// Commands come from commits, a few to a run, so these queues need no bound of their own.
@@ -31,6 +32,7 @@ pub(crate) struct Workers {
     idle_places: Semaphore,
     tracker: TaskTracker,
     pub(crate) pool: Handle,
+    pub(crate) pacers: Pacers,
 }
 
 pub(crate) enum Command {
@@ -64,7 +66,8 @@ struct Worker {
 impl Workers {
     pub(crate) fn new(max_running: NonZeroU32, pool: Handle) -> Self {
         let idle_places = Semaphore::new((max_running.get() as usize).min(Semaphore::MAX_PERMITS));
-        Self { queues: Mutex::default(), idle_places, tracker: TaskTracker::new(), pool }
+        let (queues, pacers) = Default::default();
+        Self { queues, idle_places, tracker: TaskTracker::new(), pool, pacers }
     }
 
     pub(crate) fn command(&self, node: &Node, thread: ThreadId, command: Command) {
@@ -104,8 +107,8 @@ impl Worker {
             match command {
                 Command::Begin(run) => {
                     let number = run.number;
-                    let ending = self.run(*run).await;
-                    self.record_end(number, Some(ending)).await;
+                    let outcome = self.run(*run).await;
+                    self.record_end(number, Some(outcome)).await;
                 }
                 Command::Stop { run } => {
                     self.session.close().await;
@@ -139,21 +142,19 @@ impl Worker {
         self.commands.try_recv().inspect_err(|_| drop(queues.remove(&self.thread))).ok()
     }
 
-    async fn run(&mut self, run: Run) -> Ending {
+    async fn run(&mut self, run: Run) -> Outcome {
         let Run { number, provider, turn, modes, in_scratch, worksite } = run;
         let made =
             if in_scratch { envlink_platform::private::folder(&turn.folder) } else { Ok(()) };
         if made.is_err() || (worksite.is_none() && !turn.folder.is_dir()) {
-            return Error::new(
-                Code::ProjectNotFound,
-                "the thread's folder is gone, or cannot be made",
-            )
-            .into();
+            let message = "the thread's folder is gone, or cannot be made";
+            return Outcome::failed(Error::new(Code::ProjectNotFound, message), None);
         }
 
         let ((events, heard), (modes, current)) = (mpsc::channel(EVENTS), watch::channel(modes));
         let (stop, done) = (CancellationToken::new(), CancellationToken::new());
         let reins = Reins { modes: current, events, stop: stop.clone() };
+        let mut has_started = false;
         let work = async {
             let _done = done.drop_guard_ref();
             if let Some((site, project)) = worksite {
@@ -164,6 +165,7 @@ impl Worker {
                     return ending;
                 }
             }
+            has_started = true;
             self.session.run(&provider, turn, reins).await
         };
         let recorder =
@@ -173,19 +175,18 @@ impl Worker {
         if stop.is_cancelled() {
             self.session.close().await;
         }
-        recorded.map_or_else(Ending::from, |()| ending)
+        let outcome = outcome_of(ending);
+        match recorded {
+            Ok(note) => Outcome { note: outcome.note.or(note), ..outcome },
+            Err(failure) => unrecorded(failure, &provider, has_started, outcome.exit_code),
+        }
     }
 
-    /// Writes how run `number` ended, or, without an ending, that a stop has taken effect.
+    /// Writes how run `number` ended, or, without an outcome, that a stop has taken effect.
     ///
     /// It tries until the store takes it: otherwise the run would read as running for ever.
-    async fn record_end(&self, number: u32, ending: Option<Ending>) {
+    async fn record_end(&self, number: u32, outcome: Option<Outcome>) {
         let has_process = self.session.is_open();
-        let outcome = ending.map(|ending| match ending {
-            Ending::Completed { exit_code } => Outcome::completed(exit_code),
-            Ending::Failed { error, exit_code } => Outcome::failed(error, exit_code),
-            Ending::Stopped => Halt::forced("its provider stopped".into(), None).into(),
-        });
         let id = self.thread.clone();
         let written = self.node.insist(move |step| {
             let thread = super::load(step, &id)?;
@@ -200,4 +201,36 @@ impl Worker {
         });
         written.await;
     }
+}
+
+fn outcome_of(ending: Ending) -> Outcome {
+    match ending {
+        Ending::Completed { exit_code } => Outcome::completed(exit_code),
+        Ending::Failed { error, exit_code } => Outcome::failed(error, exit_code),
+        Ending::Stopped => Halt::forced("its provider stopped".into(), None).into(),
+    }
+}
+
+/// The outcome of a run that the store failed to record. It says whether the work had begun.
+fn unrecorded(
+    failure: Failure,
+    provider: &Provider,
+    has_started: bool,
+    exit_code: Option<i32>,
+) -> Outcome {
+    let is_shell = provider.id().is_shell();
+    let (lost, error) = match failure {
+        // A command is asked about before it starts.
+        Failure::Question(error) if is_shell => return Outcome::failed(error, None),
+        Failure::Output(error) if !has_started => return Outcome::failed(error, None),
+        Failure::Question(error) => ("its request for approval", error),
+        Failure::Output(error) => ("all of its output", error),
+    };
+    let ran = match (is_shell, exit_code) {
+        (false, _) => "the agent ran".to_owned(),
+        (true, None) => "the command ran until it was stopped".to_owned(),
+        (true, Some(code)) => format!("the command ran and exited with status {code}"),
+    };
+    let message = format!("the node could not store {lost}: {}", error.message);
+    Outcome::failed(Error { message, ..error }.after(&ran), exit_code)
 }

@@ -1,0 +1,8 @@
+//! The output of runs.
+//!
+//! A run's `writer` stores it, and waits for the one reader that sets the pace (`pacing`). Every other
+//! reader keeps up or falls behind, and `retention` decides how far behind there is still something to read.
+
+pub(crate) mod pacing;
+pub(crate) mod retention;
+pub(crate) mod writer;

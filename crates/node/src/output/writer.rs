@@ -1,0 +1,229 @@
+//! Storing one run's output and tool calls.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+
+use envlink_lifecycle::{ItemKind, Position};
+use envlink_platform::files::free_space;
+use envlink_policy::{Code, Error, Result, TaskId, ThreadId, limits};
+use envlink_store::{Extent, FileItem, NewItem, OutputWriter};
+
+use super::retention;
+use crate::disk::blocking;
+use crate::node::Node;
+use crate::step::Step;
+
+/// A run's first bytes are stored in their rows. Most runs print no more, and so need no file or sync.
+const INLINE_BYTES: u64 = 16 << 10;
+/// Output leaves this much of the disk to the store, so that the run's end can still be recorded.
+const RESERVE: u64 = 2 << 20;
+/// How far a run may get ahead of its pacing reader: enough for both to work at the same time.
+const LEAD: u64 = 4 << 20;
+/// The lead is measured in steps of at least this size.
+const LEAD_STEP: u64 = 64 << 10;
+
+/// A run whose output is being dropped unread pauses for this many times as long as it has used the
+/// disk. Its pipe fills meanwhile, so a command that prints without end slows only itself.
+const FLOOD_PAUSE: u32 = 4;
+/// A stop is not heard during that pause.
+const LONGEST_FLOOD_PAUSE: Duration = Duration::from_millis(250);
+
+pub(crate) struct Writer {
+    node: Node,
+    thread: ThreadId,
+    run: u32,
+    /// Away while it writes, and after that has failed.
+    files: Option<OutputWriter>,
+    written: u64,
+    /// The latest file, and the one at whose start the limit was last applied.
+    file: u32,
+    checked_file: u32,
+    /// The open tasks that the run works for. Only their readers set its pace.
+    tasks: Vec<TaskId>,
+    /// The last position and the size of each step of the latest [`LEAD`] bytes.
+    lead: VecDeque<(Position, u64)>,
+    /// The last position before those.
+    due: Position,
+    /// The furthest that a pacing reader is known to have come.
+    delivered: Position,
+    has_dropped_unread: bool,
+}
+
+/// A piece of output or a tool call, on its way into the transcript.
+pub(crate) struct Piece {
+    kind: ItemKind,
+    stderr: bool,
+    content: Content,
+}
+
+enum Content {
+    Bytes(Vec<u8>),
+    InFile(Extent),
+}
+
+/// What the step that added some pieces found.
+#[derive(Default)]
+pub(crate) struct Added {
+    last_position: Position,
+    bytes: u64,
+    tasks: Vec<TaskId>,
+}
+
+impl Writer {
+    pub(crate) fn new(node: Node, thread: ThreadId, run: u32) -> Self {
+        Self {
+            files: Some(node.store.output.writer(thread.clone(), run)),
+            node,
+            thread,
+            run,
+            written: 0,
+            file: 0,
+            checked_file: 0,
+            tasks: Vec::new(),
+            lead: VecDeque::new(),
+            due: 0,
+            delivered: 0,
+            has_dropped_unread: false,
+        }
+    }
+
+    /// Moves the content of pieces to the run's files. They still have to be [added](Piece::add).
+    pub(crate) async fn write(&mut self, pieces: Vec<&mut Piece>) -> Result<()> {
+        let (mut filed, mut contents) = (Vec::new(), Vec::new());
+        for piece in pieces {
+            let Content::Bytes(bytes) = &mut piece.content else { continue };
+            self.written += bytes.len() as u64;
+            if self.written > INLINE_BYTES && !bytes.is_empty() {
+                contents.push(std::mem::take(bytes));
+                filed.push(piece);
+            }
+        }
+        if filed.is_empty() {
+            return Ok(());
+        }
+        let mut files = self.files.take().ok_or_else(|| failure(ErrorKind::Other.into()))?;
+        let state = self.node.home.state();
+        let (files, extents) = blocking(move || {
+            let needed = RESERVE + contents.iter().map(|bytes| bytes.len() as u64).sum::<u64>();
+            if free_space(&state).is_some_and(|free| free < needed) {
+                return Err(failure(ErrorKind::StorageFull.into()));
+            }
+            let extents = contents.iter().map(|bytes| files.append(bytes));
+            let extents = extents.collect::<io::Result<Vec<_>>>().map_err(failure)?;
+            Ok((files, extents))
+        })
+        .await?;
+        self.files = Some(files);
+        for (piece, extent) in filed.into_iter().zip(extents) {
+            (piece.content, self.file) = (Content::InFile(extent), extent.file);
+        }
+        Ok(())
+    }
+
+    /// After the commit of pieces whose writing `began` then: holds the run to its limit.
+    pub(crate) async fn committed(&mut self, added: Added, began: Instant) -> Result<()> {
+        if added.bytes == 0 {
+            return Ok(());
+        }
+        self.tasks = added.tasks;
+        self.extend_lead(added.last_position, added.bytes);
+        let reader = self.reader();
+        if std::mem::replace(&mut self.checked_file, self.file) != self.file && self.is_large() {
+            let limit = retention::spool_limit(&self.node).await?;
+            let through = reader.unwrap_or(Position::MAX);
+            let dropped =
+                retention::trim(&self.node, &self.thread, self.run, limit, through).await?;
+            self.has_dropped_unread |=
+                dropped.iter().any(|file| file.last_position > self.delivered);
+        }
+        if self.has_dropped_unread && reader.is_none() {
+            tokio::time::sleep((began.elapsed() * FLOOD_PAUSE).min(LONGEST_FLOOD_PAUSE)).await;
+        }
+        Ok(())
+    }
+
+    /// Whether the run has to wait for its pacing reader.
+    pub(crate) fn is_ahead(&mut self) -> bool {
+        self.due > 0 && self.reader().is_some_and(|sent| sent < self.due)
+    }
+
+    /// Makes the output durable. Returns a note for the run's outcome if some was dropped unread.
+    pub(crate) async fn finish(mut self) -> Result<Option<String>> {
+        if let Some(files) = self.files.take().filter(|_| self.written > INLINE_BYTES) {
+            blocking(move || files.finish().map_err(failure)).await?;
+        }
+        if self.is_large() {
+            // The run's own output is stored, whatever becomes of the others'.
+            let _ = retention::trim_finished(&self.node).await;
+        }
+        let note = "the middle of its output is left out: it printed more than the node could keep";
+        Ok(self.has_dropped_unread.then(|| note.to_owned()))
+    }
+
+    fn is_large(&self) -> bool {
+        (u64::from(self.file) + 1) * envlink_store::OUTPUT_FILE_BYTES > limits::RUN_OUTPUT_BYTES
+    }
+
+    fn reader(&mut self) -> Option<Position> {
+        let sent = self.node.workers.pacers.position(&self.thread, &self.tasks)?;
+        self.delivered = self.delivered.max(sent);
+        Some(sent)
+    }
+
+    fn extend_lead(&mut self, position: Position, bytes: u64) {
+        match self.lead.back_mut().filter(|(_, size)| *size < LEAD_STEP) {
+            Some(last) => *last = (position, last.1 + bytes),
+            None => self.lead.push_back((position, bytes)),
+        }
+        let mut lead: u64 = self.lead.iter().map(|(_, size)| size).sum();
+        while lead > LEAD
+            && let Some((position, size)) = self.lead.pop_front()
+        {
+            (self.due, lead) = (position, lead - size);
+        }
+    }
+}
+
+impl Piece {
+    pub(crate) fn new(kind: ItemKind, bytes: Vec<u8>, stderr: bool) -> Self {
+        Self { kind, stderr, content: Content::Bytes(bytes) }
+    }
+
+    /// Adds it to the transcript.
+    pub(crate) fn add(
+        self,
+        step: &Step<'_>,
+        thread: &ThreadId,
+        run: u32,
+        added: &mut Added,
+    ) -> Result<()> {
+        let Self { kind, stderr, content } = self;
+        match content {
+            Content::Bytes(bytes) => {
+                let item = NewItem { run, kind, content: &bytes, stderr, sender: None };
+                step.tx.items.append(thread, item)?;
+            }
+            Content::InFile(extent) => {
+                if added.bytes == 0 {
+                    let open = step.tx.assignments.open_of(thread)?.into_iter();
+                    let begun = open.filter(|assignment| assignment.state.first_position > 0);
+                    added.tasks = begun.map(|assignment| assignment.task_id).collect();
+                }
+                let item = FileItem { run, kind, stderr, extent };
+                added.last_position = step.tx.output_files.append(thread, item, step.now)?;
+                added.bytes += extent.length;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn failure(cause: io::Error) -> Error {
+    tracing::error!(%cause, "output could not be written");
+    let what = match cause.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "is on a full disk",
+        _ => "cannot be written",
+    };
+    Error::new(Code::OrchestrationError, format!("the node's store {what}"))
+}
