@@ -16,7 +16,7 @@ use crate::*;
 pub const LARGEST_MESSAGE: usize = 8 << 20;
 
 /// A request.
-pub trait Call: Send + 'static {
+pub trait Call: Clone + Send + 'static {
     type Reply: Send + 'static;
 
     fn send(

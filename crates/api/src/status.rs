@@ -25,6 +25,13 @@ pub enum Failure {
     Transport(Box<Status>),
 }
 
+/// The answer to a caller that would wait, when too many do. It is to hang up and ask again.
+pub fn busy() -> Error {
+    let message = "too many callers are waiting for the node's limit on open files";
+    Error::new(envlink_policy::Code::OrchestrationError, message)
+        .help("close the connection, and try again in a moment")
+}
+
 pub fn encode(mut error: Error) -> Status {
     let code = match error.code.class() {
         Class::Usage => Code::InvalidArgument,

@@ -3,25 +3,30 @@
 //! This crate is internal to envlink and has no stable API.
 
 use std::io::ErrorKind;
+use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_api::status::Failure;
+use backon::{BackoffBuilder, ExponentialBuilder};
+use envlink_api::status::{self, Failure};
 use envlink_api::{Call, Caller, GetEnvironment, Headers, Replies};
 use envlink_platform::{Home, socket};
 use envlink_policy::{Code, Error, Result, limits};
-use futures::StreamExt;
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tonic::transport::{Channel, Endpoint};
 
 /// Ten seconds in all.
 const RESTART_TRIES: u32 = 50;
 const RESTART_PAUSE: Duration = Duration::from_millis(200);
+const BUSY_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_BUSY_PAUSE: Duration = Duration::from_secs(2);
 
 /// It connects on its first call, and again after the node has restarted.
 #[derive(Clone)]
 pub struct Client {
     home: Home,
-    channel: Channel,
+    channel: Arc<Mutex<Channel>>,
     headers: Headers,
 }
 
@@ -32,34 +37,55 @@ struct NoConnection(ErrorKind);
 
 impl Client {
     pub fn new(home: Home, caller: Caller) -> Self {
-        let place = home.clone();
-        let connector = tower::service_fn(move |_| {
-            let home = place.clone();
-            async move {
-                socket::connect(&home)
-                    .await
-                    .map(TokioIo::new)
-                    .map_err(|error| NoConnection(error.kind()))
-            }
-        });
-        let channel =
-            Endpoint::from_static("http://envlink").connect_with_connector_lazy(connector);
+        let channel = Arc::new(Mutex::new(channel(home.clone())));
         Self { home, channel, headers: Headers::local(caller) }
     }
 
+    /// While the node is too busy for it, it waits.
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Reply> {
-        request
-            .send(self.channel.clone(), self.headers.clone())
-            .await
-            .map_err(|failure| self.error(failure))
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(BUSY_PAUSE)
+            .with_max_delay(LONGEST_BUSY_PAUSE)
+            .with_jitter()
+            .without_max_times()
+            .build();
+        loop {
+            match self.call_once(request.clone()).await {
+                Err(error) if error == status::busy() => {
+                    tokio::time::sleep(pauses.next().unwrap_or(LONGEST_BUSY_PAUSE)).await;
+                }
+                other => return other,
+            }
+        }
     }
 
-    pub async fn stream<T: 'static, C: Call<Reply = Replies<T>>>(
+    /// A wait for a busy node is part of the stream, so its reader can do other things meanwhile.
+    pub async fn stream<T: Send + 'static, C: Call<Reply = Replies<T>>>(
         &self,
         request: C,
     ) -> Result<Replies<T, Error>> {
-        let (replies, client) = (self.call(request).await?, self.clone());
-        Ok(replies.map(move |reply| reply.map_err(|failure| client.error(failure))).boxed())
+        let client = self.clone();
+        let with_errors = |replies: Replies<T>, client: Self| {
+            replies.map_err(move |failure| client.error(failure))
+        };
+        match self.call_once(request.clone()).await {
+            Err(error) if error == status::busy() => {
+                let replies = async move { Ok(with_errors(client.call(request).await?, client)) };
+                Ok(replies.try_flatten_stream().boxed())
+            }
+            other => Ok(with_errors(other?, client).boxed()),
+        }
+    }
+
+    async fn call_once<C: Call>(&self, request: C) -> Result<C::Reply> {
+        let connection = self.channel.lock().clone();
+        let reply = request.send(connection, self.headers.clone()).await;
+        reply.map_err(|failure| self.error(failure)).inspect_err(|error| {
+            if *error == status::busy() {
+                // The old connection closes with its last call, which gives the node its file back.
+                *self.channel.lock() = channel(self.home.clone());
+            }
+        })
     }
 
     /// If `error` says that the node has gone, waits a little for it to be restarted.
@@ -119,6 +145,19 @@ impl Client {
         };
         Error::new(Code::NodeUnreachable, message).help(help)
     }
+}
+
+fn channel(home: Home) -> Channel {
+    let connector = tower::service_fn(move |_| {
+        let home = home.clone();
+        async move {
+            socket::connect(&home)
+                .await
+                .map(TokioIo::new)
+                .map_err(|error| NoConnection(error.kind()))
+        }
+    });
+    Endpoint::from_static("http://envlink").connect_with_connector_lazy(connector)
 }
 
 #[cfg(test)]

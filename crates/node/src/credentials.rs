@@ -1,6 +1,7 @@
 //! From what a connection proves and a call says, to who is asking.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use envlink_api::{Caller, Headers};
 use envlink_mesh::PeerKey;
@@ -13,7 +14,7 @@ use envlink_policy::{
 use crate::disk::blocking;
 use crate::node::Node;
 use crate::step::Step;
-use crate::{links, owner};
+use crate::{links, owner, service};
 
 /// Not yet held against the store. That happens anew in every step, so a revocation needs no help
 /// from the connection.
@@ -48,7 +49,9 @@ impl Credentials {
                 claims: headers.claims()?,
             });
         }
-        let process = connection.get().cloned().unwrap_or(Process::Untraceable);
+        let process = connection
+            .get::<Arc<service::Caller>>()
+            .map_or(Process::Untraceable, |caller| caller.process.clone());
         let mut says = headers.caller()?;
         if let Some(folder) = says.folder {
             // It may be on a disk that never answers, which then holds up this call alone.

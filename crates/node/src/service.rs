@@ -1,5 +1,6 @@
 //! The gRPC services, and the two sockets that they are served on.
 
+mod callers;
 mod conventions;
 mod handlers;
 mod routed;
@@ -7,9 +8,10 @@ mod watched;
 
 use std::time::Duration;
 
+pub(crate) use callers::Caller;
 use envlink_api::LARGEST_MESSAGE;
 use envlink_mesh::{KEEPALIVE, Listener, Tagged, oauth};
-use envlink_platform::socket;
+use envlink_platform::{limits, socket};
 use envlink_proto::v1::control_service_server::ControlServiceServer;
 use envlink_proto::v1::environment_service_server::EnvironmentServiceServer;
 use envlink_proto::v1::overview_service_server::OverviewServiceServer;
@@ -27,7 +29,7 @@ const PEER_STREAMS: u32 = 1_024;
 /// How long to leave the socket alone after the system had no file to give it.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub(crate) async fn serve_control(node: Node, listener: socket::Listener) {
+pub(crate) async fn serve_control(node: Node, mut listener: socket::Listener) {
     let control =
         ControlServiceServer::new(node.clone()).max_decoding_message_size(LARGEST_MESSAGE);
     let routes = Routes::new(control).add_service(EnvironmentServiceServer::new(node.clone()));
@@ -36,10 +38,12 @@ pub(crate) async fn serve_control(node: Node, listener: socket::Listener) {
         Ok(routes) => routes,
         Err(cause) => return tracing::error!(%cause, "the protos cannot be described"),
     };
+    let callers = callers::Callers::within(limits::open_files());
     let incoming = async_stream::stream! {
         loop {
+            let caller = callers.room().await;
             match listener.accept().await {
-                Ok((stream, pid)) => yield std::io::Result::Ok(Tagged { stream, tag: Process::trace(&node, pid) }),
+                Ok((stream, pid)) => yield std::io::Result::Ok(Tagged { stream, tag: caller(Process::trace(&node, pid)) }),
                 Err(cause) => {
                     tracing::warn!(%cause, "a local connection could not be accepted");
                     tokio::time::sleep(ACCEPT_PAUSE).await;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use envlink_mesh::{Identity, Listener, Relay};
-use envlink_platform::{Home, private, socket};
+use envlink_platform::{Home, private, program, socket};
 use envlink_policy::{Code, Error, Host, Label, ProviderId, Result};
 use envlink_store::{Store, StoreError};
 use tokio::runtime::Handle;
@@ -62,6 +62,7 @@ impl Running {
         services.spawn(pruning::run(node.clone()));
         services.spawn(restore::keep_fresh(node.clone()));
         services.spawn(Unconfirmed::outwait(node.clone()));
+        services.spawn(crate::disk::keep_threads(node.clone()));
         services.spawn(links::addresses::watch(node.clone()));
         Ok(Self { node, services, _pool: pool, _lock: lock })
     }
@@ -119,7 +120,7 @@ pub(crate) async fn assemble(home: Home, config: Config, pool: Handle) -> Result
         own_addresses: Default::default(),
         pairing_turns: Default::default(),
         workers: Workers::new(config.max_running, pool),
-        program: std::env::current_exe().map_err(|cause| unusable(&home, &cause))?,
+        program: program::pin(&home).map_err(|cause| unusable(&home, &cause))?,
         home,
         config,
         identity,

@@ -18,11 +18,14 @@ use std::io::{self, Read, Write};
 use std::process::{ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, TrySendError};
 use std::thread;
+use std::time::Duration;
 
 /// The first argument that turns the program into a keeper.
 const ARGUMENT: &str = "--keep";
 /// How many reads of up to 8 KiB may wait for the command. The longest prompt is a tenth of that.
 const UNREAD_CHUNKS: usize = 2_048;
+/// How soon to try again when the system has no process or thread to give.
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(200);
 
 /// What the kept command reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,10 +48,11 @@ impl Input {
 ///
 /// The program's `main` must begin with [`run_if_asked`].
 pub fn command(input: Input, words: &[impl AsRef<OsStr>]) -> io::Result<Command> {
-    let mut command = Command::new(crate::process::own_program()?);
+    let mut command = Command::new(crate::program::own()?);
     #[cfg(unix)]
     std::os::unix::process::CommandExt::arg0(&mut command, "envlink");
-    command.args([ARGUMENT, input.as_str()]).args(words);
+    let open_files = crate::limits::original_open_files().map(|limit| limit.to_string());
+    command.args([ARGUMENT, input.as_str(), open_files.as_deref().unwrap_or("-")]).args(words);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     Ok(command)
 }
@@ -60,11 +64,12 @@ pub fn run_if_asked() {
         return;
     }
     let relayed = arguments.next().is_some_and(|input| input == Input::Relayed.as_str());
+    let open_files = arguments.next().and_then(|limit| limit.to_str()?.parse().ok());
     let program: OsString = arguments.next().unwrap_or_default();
     let mut command = Command::new(&program);
     command.args(arguments).stdin(if relayed { Stdio::piped() } else { Stdio::null() });
 
-    let status = system::keep(command).unwrap_or_else(|error| {
+    let status = system::keep(command, open_files).unwrap_or_else(|error| {
         eprintln!("cannot start {}: {error}", program.display());
         // What a shell answers for a command that it cannot find.
         127
@@ -90,9 +95,9 @@ fn watch_lifeline(command: Option<ChildStdin>, cut: impl FnOnce() + Send + 'stat
     // of the lifeline. A command that lets the queue fill up is ended.
     let (queue, chunks) = mpsc::sync_channel::<Vec<u8>>(UNREAD_CHUNKS);
     if let Some(mut input) = command {
-        thread::spawn(move || chunks.iter().try_for_each(|chunk| input.write_all(&chunk)));
+        spawn_thread(move || drop(chunks.iter().try_for_each(|chunk| input.write_all(&chunk))));
     }
-    thread::spawn(move || {
+    spawn_thread(move || {
         let mut buffer = [0; 8192];
         loop {
             match io::stdin().read(&mut buffer) {
@@ -109,4 +114,16 @@ fn watch_lifeline(command: Option<ChildStdin>, cut: impl FnOnce() + Send + 'stat
         drop(queue);
         cut();
     });
+}
+
+/// Waits for as long as the system has no thread to give.
+fn spawn_thread<F: FnOnce() + Send + 'static>(work: F) {
+    loop {
+        // A spawn that fails drops its closure, so the work is handed over afterwards.
+        let (hand_over, handed) = mpsc::channel::<F>();
+        if thread::Builder::new().spawn(move || handed.recv().map(|work| work())).is_ok() {
+            return drop(hand_over.send(work));
+        }
+        thread::sleep(SHORTAGE_PAUSE);
+    }
 }

@@ -6,9 +6,13 @@
 pub mod browser;
 pub mod files;
 mod home;
+#[cfg(unix)]
+mod inherited;
 pub mod keeper;
+pub mod limits;
 pub mod private;
 pub mod process;
+pub mod program;
 pub mod service;
 pub mod shell;
 pub mod signal;

@@ -1,7 +1,6 @@
 //! Who started a process, and where it stands.
 
 use std::io;
-use std::path::PathBuf;
 
 /// No real chain of parents is this long. It bounds a walk over a table that changes underneath.
 const LONGEST_CHAIN: usize = 4096;
@@ -22,11 +21,6 @@ pub fn ancestry(pid: u32) -> Option<Vec<u32>> {
     None
 }
 
-/// A path that starts this very program, even after an upgrade has replaced its file.
-pub(crate) fn own_program() -> io::Result<PathBuf> {
-    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
-}
-
 enum Parent {
     Is(u32),
     None,
@@ -36,7 +30,9 @@ enum Parent {
 #[cfg(target_os = "linux")]
 fn parent(pid: u32) -> Parent {
     // Where /proc is mounted with `hidepid`, every chain ends at another user's process.
-    let others_are_hidden = || std::fs::File::open("/proc/1/stat").is_err();
+    let others_are_hidden = || {
+        std::fs::File::open("/proc/1/stat").is_err_and(|error| !crate::limits::is_shortage(&error))
+    };
     match stat_field(pid, 1) {
         Some(0) => Parent::None,
         Some(parent) => Parent::Is(parent),

@@ -29,6 +29,7 @@ mod secrets;
 mod session;
 mod settings;
 mod shell;
+mod shortage;
 mod trial;
 mod trust;
 mod turn;

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::process::{LAST_WORDS, Pipes, STDERR_TAIL};
 use crate::{
     Answer, Ending, Event, Processes, Provider, Question, QuestionKind, Reins, Stream, Turn,
+    shortage,
 };
 
 /// A command is asked about or it is not: the modes between these two would mean nothing.
@@ -57,8 +58,13 @@ async fn execute(
     reins: &Reins,
 ) -> io::Result<Ending> {
     let words = envlink_platform::shell::command(&turn.prompt);
-    let command = Processes::command(provider, turn, Input::Nothing, &words)?;
-    let (mut tree, Pipes { lifeline, stdout, stderr }) = processes.spawn(&turn.thread, command)?;
+    let start = || {
+        processes.spawn(&turn.thread, Processes::command(provider, turn, Input::Nothing, &words)?)
+    };
+    let Some(started) = shortage::wait_out(&reins.stop, start).await else {
+        return Ok(Ending::Stopped);
+    };
+    let (mut tree, Pipes { lifeline, stdout, stderr }) = started?;
 
     let gone = CancellationToken::new();
     let supervise = async {

@@ -1,7 +1,7 @@
 //! `serve`.
 
 use envlink_node::{Config, Listen, LogFormat, Running};
-use envlink_platform::{Home, signal};
+use envlink_platform::{Home, program, signal};
 use envlink_policy::{Code, Error, Label, Result};
 use serde_json::json;
 
@@ -25,6 +25,9 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) async fn run(self, home: &Home, output: Output) -> Result<Exit> {
+        program::prepare_to_serve().map_err(|cause| {
+            Error::new(Code::OrchestrationError, format!("cannot start: {cause}"))
+        })?;
         let config = Config::load(home)?;
         let config = Config {
             label: self.label.or(config.label),
@@ -36,6 +39,8 @@ impl Serve {
             Error::new(Code::OrchestrationError, format!("cannot listen for signals: {cause}"))
         })?;
         let node = Running::start(home, config).await?;
+        // The folder that it was started in may be removed or unmounted. No task runs in either.
+        let _ = std::env::set_current_dir(home.path());
 
         let (host, listen) = (node.host(), node.listening());
         let started =

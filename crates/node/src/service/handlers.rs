@@ -1,5 +1,7 @@
 //! Which function answers each RPC. Protobuf types stop here.
 
+use std::sync::Arc;
+
 use envlink_api::{Headers, Replies, Wire, status};
 use envlink_policy::Result;
 use envlink_proto::v1;
@@ -10,10 +12,13 @@ use envlink_proto::v1::peer_service_server::PeerService;
 use futures::StreamExt;
 use tonic::{Request, Response, Status};
 
-use super::{routed, watched};
+use super::{Caller, routed, watched};
 use crate::credentials::Credentials;
 use crate::node::Node;
 use crate::{approvals, attachments, code, links, owner, tasks, threads};
+
+/// The calls of which there can be one for every open task, each for as long as its task lasts.
+const WAITS: [&str; 4] = ["follow_task", "follow_thread", "wait_tasks", "wait_thread"];
 
 macro_rules! service {
     ($service:ident {
@@ -24,17 +29,26 @@ macro_rules! service {
         #[tonic::async_trait]
         impl $service for Node {
             $(async fn $method(&self, request: Request<v1::$request>) -> Result<Response<v1::$reply>, Status> {
+                let waiter = waiter(stringify!($method), &request);
                 let (who, request) = parse(request).await.map_err(status::encode)?;
-                let reply = $handler(self, &who, request).await.map_err(status::encode)?;
-                Ok(Response::new(reply.encode()))
+                let reply = $handler(self, &who, request);
+                let reply = match waiter {
+                    Some(caller) => caller.wait_for(reply).await,
+                    None => reply.await,
+                };
+                Ok(Response::new(reply.map_err(status::encode)?.encode()))
             })*
 
             $(
                 type $stream = Replies<v1::$item, Status>;
 
                 async fn $stream_method(&self, request: Request<v1::$stream_request>) -> Result<Response<Self::$stream>, Status> {
+                    let waiter = waiter(stringify!($stream_method), &request);
                     let (who, request) = parse(request).await.map_err(status::encode)?;
-                    let replies = $stream_handler(self.clone(), who, request);
+                    let mut replies = $stream_handler(self.clone(), who, request).boxed();
+                    if let Some(caller) = waiter {
+                        replies = caller.follow(replies).await.map_err(status::encode)?;
+                    }
                     Ok(Response::new(replies.map(|reply| reply.map(Wire::encode).map_err(status::encode)).boxed()))
                 }
             )*
@@ -104,6 +118,11 @@ service!(PeerService {
     fetch_changes(FetchChangesRequest) -> FetchChangesStream<ChangesPiece> = code::changes::fetch;
     subscribe(SubscribeRequest) -> SubscribeStream<News> = links::news::subscribe;
 });
+
+/// The local caller of one of [`WAITS`].
+fn waiter<W>(method: &str, request: &Request<W>) -> Option<Arc<Caller>> {
+    request.extensions().get().filter(|_| WAITS.contains(&method)).cloned()
+}
 
 async fn parse<W, T: Wire<W>>(request: Request<W>) -> Result<(Credentials, T)> {
     let (metadata, connection, message) = request.into_parts();

@@ -5,12 +5,11 @@
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::SigSet;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
@@ -26,14 +25,20 @@ const TO_CLEAN_UP: Duration = Duration::from_secs(2);
 const KILL_ROUNDS: u32 = 100;
 const KILL_ROUND: Duration = Duration::from_millis(50);
 
-pub(super) fn keep(mut command: Command) -> io::Result<i32> {
+pub(super) fn keep(mut command: Command, open_files: Option<u64>) -> io::Result<i32> {
+    crate::inherited::reset_for_command()?;
+    // The node raised it for itself, and programs that use `select` fail with a high one.
+    if let Some(limit) = open_files {
+        // The hard limit may have been lowered since.
+        let _ = crate::limits::set_open_files(limit);
+    }
     // A session of its own keeps the node's terminal, and the keys pressed on it, from the tree.
     process::setsid()?;
     #[cfg(target_os = "linux")]
     process::set_child_subreaper(Some(process::getpid()))?;
     let signals = Signals::listen()?;
 
-    let mut child = command.process_group(0).spawn()?;
+    let mut child = spawn(command.process_group(0), &signals)?;
     let (group, input) = (Pid::from_child(&child), child.stdin.take());
     let mut tree = Tree { group, signals, status: None, empty: false };
     if input.is_some() {
@@ -46,6 +51,21 @@ pub(super) fn keep(mut command: Command) -> io::Result<i32> {
     tree.signal(Signal::TERM, TO_CLEAN_UP);
     (0..KILL_ROUNDS).for_each(|_| tree.signal(Signal::KILL, KILL_ROUND));
     Ok(tree.status.unwrap_or(128 + Signal::KILL.as_raw()))
+}
+
+/// While the system has no process to give, it waits for one, or for the end of its lifeline.
+fn spawn(command: &mut Command, signals: &Signals) -> io::Result<Child> {
+    let (lifeline, pause) = (io::stdin(), super::SHORTAGE_PAUSE.try_into().unwrap_or_default());
+    loop {
+        let error = match command.spawn() {
+            Err(error) if crate::limits::is_shortage(&error) => error,
+            other => return other,
+        };
+        let closed = poll(&mut [PollFd::new(&lifeline, PollFlags::HUP)], Some(&pause));
+        if closed.is_ok_and(|sources| sources > 0) || signals.is_cut.load(Ordering::SeqCst) {
+            return Err(error);
+        }
+    }
 }
 
 /// The keeper led a session, whose id stays taken for as long as any process is in it.
@@ -73,8 +93,6 @@ impl Signals {
         for signal in [SIGHUP, SIGINT, SIGTERM, SIGCHLD] {
             low_level::pipe::register(signal, ringer.try_clone()?)?;
         }
-        // Whatever started the node may have blocked some.
-        SigSet::empty().thread_set_mask()?;
         bell.set_nonblocking(true)?;
         Ok(Self { bell, is_cut })
     }

@@ -10,7 +10,7 @@ use win32job::{ExtendedLimitInfo, Job};
 /// How long an agent gets to save its conversation and leave after its input has closed.
 const TO_LEAVE: Duration = Duration::from_secs(1);
 
-pub(super) fn keep(mut command: Command) -> io::Result<i32> {
+pub(super) fn keep(mut command: Command, _open_files: Option<u64>) -> io::Result<i32> {
     enter_job()?;
     let mut child = command.spawn()?;
     let input = child.stdin.take();

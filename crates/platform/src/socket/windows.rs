@@ -24,7 +24,7 @@ impl Listener {
     }
 
     /// The next connection, and the process that made it.
-    pub async fn accept(&self) -> io::Result<(Stream, Option<u32>)> {
+    pub async fn accept(&mut self) -> io::Result<(Stream, Option<u32>)> {
         let stream = self.0.accept().await?;
         let pid = stream.peer_creds()?.pid();
         Ok((stream, pid))

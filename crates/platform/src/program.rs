@@ -1,0 +1,49 @@
+//! This program, as a node runs it: independent of its launcher, and of its own file.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use crate::Home;
+
+/// Where a node keeps a second name for its program, on a system that has no other way to find it.
+static LINKED_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+
+/// Makes a node independent of whatever started it. Call it first: it may start the program again.
+pub fn prepare_to_serve() -> io::Result<()> {
+    #[cfg(unix)]
+    crate::inherited::reset_for_node()?;
+    crate::limits::raise_open_files();
+    Ok(())
+}
+
+/// A path by which other processes start this very program, even after an upgrade has replaced or
+/// deleted its file. The caller has the lock of `home`.
+pub fn pin(home: &Home) -> io::Result<PathBuf> {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::process::{DumpableBehavior, dumpable_behavior};
+        // A process that was given capabilities hides its entries from its own user.
+        if dumpable_behavior() == Ok(DumpableBehavior::Dumpable)
+            && let Ok(own) = std::fs::canonicalize("/proc/self")
+        {
+            return Ok(own.join("exe"));
+        }
+    }
+    let program = crate::real_path(&std::env::current_exe()?)?;
+    let link = home.run().join("envlink").with_extension(std::env::consts::EXE_EXTENSION);
+    // If the last one is still there, it gets in the way of the new one.
+    let _ = std::fs::remove_file(&link);
+    let linked =
+        std::fs::hard_link(&program, &link).or_else(|_| std::fs::copy(&program, &link).map(drop));
+    Ok(if linked.is_ok() { LINKED_PROGRAM.get_or_init(|| link).clone() } else { program })
+}
+
+/// As [`pin`], for this process to start.
+pub(crate) fn own() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") {
+        return Ok("/proc/self/exe".into());
+    }
+    let linked = LINKED_PROGRAM.get().filter(|link| link.exists());
+    linked.cloned().map_or_else(std::env::current_exe, Ok)
+}
