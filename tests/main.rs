@@ -31,6 +31,7 @@ mod delivery;
 mod doctor;
 mod environment;
 mod failed_writes;
+mod grant_changes;
 mod hosting;
 mod identity;
 mod launch;

@@ -24,7 +24,7 @@ messages! {
     }
     Ping = v1::PingRequest { peer: String }
     ListLinks = v1::ListLinksRequest {}
-    ChangeGrant = v1::ChangeGrantRequest { peer: String, change: GrantChange }
+    ChangeGrant = v1::ChangeGrantRequest { peer: String, change: GrantChange, if_revision: Option<String> }
     RevokeGrant = v1::RevokeGrantRequest { peer: String }
     DeleteLink = v1::DeleteLinkRequest { peer: String }
 }
@@ -32,6 +32,7 @@ messages! {
 answers! {
     Invitation = v1::Invitation {
         invite: Secret,
+        invite_id: String,
         expires_at: Timestamp,
         addresses: Vec<String>,
         mutual: bool,
@@ -87,6 +88,7 @@ answers! {
         grant: Grant,
         paired_at: Timestamp,
         used: bool,
+        revision: String,
     }
 
     GrantChanged = v1::GrantChanged {

@@ -14,7 +14,9 @@ messages! {
         grants: Vec<PeerGrant>,
         approvals: Vec<Approval>,
         approval_count: u64,
+        invites: Vec<InviteState>,
     }
+    InviteState = v1::InviteState { invite_id: String, used_by: Option<EnvironmentId> }
 
     GetThreadTasks = v1::GetThreadTasksRequest { thread: ThreadRef }
     ThreadTasks = v1::ThreadTasks { given: Option<Task>, delegated: Vec<Task> }

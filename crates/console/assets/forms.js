@@ -21,10 +21,11 @@ export function attend(refresh) {
     if (event.target instanceof HTMLFormElement) submit(event.target, event.submitter, refresh);
   });
   document.addEventListener("input", ({ target }) => {
-    clearTimeout(typingTimer);
     if (target instanceof HTMLTextAreaElement) drafts.set(draftKey(target), target.value);
     if (target instanceof HTMLSelectElement) preview(target, refresh);
-    if (!(target instanceof HTMLInputElement)) return;
+    if (!(target instanceof HTMLInputElement) || !previewed(target.form).includes(target.name))
+      return;
+    clearTimeout(typingTimer);
     if (["checkbox", "radio"].includes(target.type)) preview(target, refresh);
     else typingTimer = setTimeout(() => preview(target, refresh), TYPING_MILLISECONDS);
   });
@@ -87,6 +88,8 @@ async function submit(form, button, refresh) {
       area.value = "";
     }
     closeConfirmations(null);
+    // It would put this form's choices in the address of the next page.
+    clearTimeout(typingTimer);
     if (done.go) location.hash = done.go;
     else refresh();
   } catch {
@@ -102,11 +105,16 @@ async function submit(form, button, refresh) {
  * @param {() => void} refresh
  */
 function preview({ form, name }, refresh) {
-  const names = form?.dataset.preview?.split(" ") ?? [];
+  const names = previewed(form);
   if (!form?.isConnected || !names.includes(name)) return;
   const chosen = fields(form, null).filter(([own = "", value]) => value && names.includes(own));
   history.replaceState(null, "", `${location.hash.split("?")[0]}?${new URLSearchParams(chosen)}`);
   refresh();
+}
+
+/** @param {HTMLFormElement | null} form */
+function previewed(form) {
+  return form?.dataset.preview?.split(" ") ?? [];
 }
 
 /**

@@ -8,18 +8,19 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use envlink_api::{
-    AnswerApproval, ChangeGrant, CreateInvite, Delegate, DeleteLink, Linked, RedeemInvite,
-    RevokeGrant, SendMessage, Stop,
+    AnswerApproval, ChangeGrant, CreateInvite, Delegate, DeleteLink, Linked, PreviewStart,
+    RedeemInvite, RevokeGrant, SendMessage, Stop,
 };
 use envlink_client::Client;
 use envlink_lifecycle::{Brief, Delivery, SendMode, Status};
 use envlink_policy::text::printable;
-use envlink_policy::{Result, duration};
+use envlink_policy::{Code, Error, Result, RuntimeMode, duration};
 use maud::Markup;
 use serde_json::json;
 
 use crate::fields::Fields;
-use crate::pages::{grant, pairing, start};
+use crate::invites::CreatedInvite;
+use crate::pages::{grant, start};
 use crate::{Clients, Site, parts};
 
 /// What the page is to do next.
@@ -50,7 +51,7 @@ pub(crate) async fn act(
     let (form, client) = (&Fields::parse(&body), &site.clients.plain);
     let done = match action.as_str() {
         "answer" => answer(client, form).await,
-        "invite" => invite(client, form).await,
+        "invite" => invite(&site, form).await,
         "link" => link(client, form).await,
         "access" => access(client, form).await,
         "revoke" => revoke(client, form).await,
@@ -82,7 +83,7 @@ async fn answer(client: &Client, form: &Fields) -> Result<Done> {
     Ok(Done::say(format!("{} on {label}.", if allow { "Approved" } else { "Denied" })))
 }
 
-async fn invite(client: &Client, form: &Fields) -> Result<Done> {
+async fn invite(site: &Site, form: &Fields) -> Result<Done> {
     let valid_for = form.get("valid-for").map(duration::parse).transpose()?;
     let request = CreateInvite {
         grant: grant::read(form)?,
@@ -90,8 +91,11 @@ async fn invite(client: &Client, form: &Fields) -> Result<Done> {
         valid_for,
         mutual: form.has("mutual"),
     };
-    let invitation = client.call(request).await?;
-    Ok(Done { outcome: Some(pairing::invitation(&invitation)), ..Done::default() })
+    let grant_life = request.grant.expires_in.flatten();
+    let invitation = site.clients.plain.call(request).await?;
+    let address = format!("#/machines/invite/{}", invitation.invite_id);
+    site.invites.add(CreatedInvite { invitation, grant_life });
+    Ok(Done::default().at(address))
 }
 
 async fn link(client: &Client, form: &Fields) -> Result<Done> {
@@ -100,7 +104,7 @@ async fn link(client: &Client, form: &Fields) -> Result<Done> {
         label: form.parsed("label")?,
         addresses: form.words("addresses"),
         grant: form.has("back").then(|| grant::read(form)).transpose()?,
-        own_addresses: form.words("own-addresses"),
+        own_addresses: if form.has("back") { form.words("own-addresses") } else { Vec::new() },
     };
     let Linked { link, grant, note } = client.call(request).await?;
     let back = grant.map(|given| format!(" It has {} access here.", given.grant.access));
@@ -111,7 +115,11 @@ async fn link(client: &Client, form: &Fields) -> Result<Done> {
 }
 
 async fn access(client: &Client, form: &Fields) -> Result<Done> {
-    let request = ChangeGrant { peer: form.required("machine")?, change: grant::read(form)? };
+    let request = ChangeGrant {
+        peer: form.required("machine")?,
+        change: grant::read(form)?,
+        if_revision: Some(form.required("revision")?),
+    };
     let changed = client.call(request).await?;
     let (label, before, after) = (changed.after.label, changed.before, changed.after.grant);
     let text = match before == after {
@@ -138,7 +146,20 @@ async fn start(clients: &Clients, form: &Fields) -> Result<Done> {
     let brief =
         Brief { message: form.required("task")?, title: form.text("title"), ..start::read(form)? };
     let client = start::client_for(clients, &brief);
-    let request = Delegate { environment: form.text("machine"), brief, ..Delegate::default() };
+    let environment = form.text("machine");
+    if brief.asked.runtime.is_none()
+        && let Some(shown) = form.parsed::<RuntimeMode>("inherited")?
+    {
+        // The machine, the project or a ceiling may have changed since the form was drawn.
+        let preview = PreviewStart { environment: environment.clone(), brief: brief.clone() };
+        let mode = client.call(preview).await?.runtime_mode;
+        if mode > shown {
+            let message = format!("it would now inherit {mode}, and the form showed {shown}");
+            return Err(Error::new(Code::RequestConflict, message)
+                .help("nothing was started; check the mode, and start it again"));
+        }
+    }
+    let request = Delegate { environment, brief, ..Delegate::default() };
     Ok(Done::default().at(format!("#/tasks/{}", client.call(request).await?.task_id)))
 }
 

@@ -11,6 +11,7 @@ mod assets;
 mod fields;
 mod gate;
 mod icons;
+mod invites;
 mod live;
 mod pages;
 mod parts;
@@ -30,6 +31,7 @@ use futures::StreamExt;
 use maud::{DOCTYPE, html};
 use tokio::net::TcpListener;
 
+use crate::invites::Invites;
 use crate::session::Sessions;
 
 pub struct Console {
@@ -53,6 +55,7 @@ struct Site {
     /// The one name that the console answers to.
     host: String,
     sessions: Sessions,
+    invites: Invites,
 }
 
 impl Console {
@@ -67,7 +70,11 @@ impl Console {
         let (sessions, key) = Sessions::new()?;
         // A browser sends the part after `#` to no server.
         let link = format!("http://{host}/#key={}", key.expose()).into();
-        Ok(Self { listener, site: Arc::new(Site { clients, host, sessions }), link })
+        Ok(Self {
+            listener,
+            site: Arc::new(Site { clients, host, sessions, invites: Invites::default() }),
+            link,
+        })
     }
 
     /// The address that opens the console, once.

@@ -50,7 +50,7 @@ fn drawings(site: &Site, uri: &Uri) -> impl Stream<Item = Result<Value>> {
         let mut overviews = site.clients.plain.stream(WatchOverview {}).await?.fuse();
         let Some(mut overview) = overviews.next().await.transpose()? else { return };
         loop {
-            let visit = Visit::new(&site.clients, &overview, &query);
+            let visit = Visit::new(site, &overview, &query);
             yield visit.draw(path).await;
             let outdated = visit.outdated();
             sleep(FRAME).await;

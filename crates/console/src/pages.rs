@@ -6,9 +6,10 @@ mod changes;
 mod frame;
 pub(crate) mod grant;
 mod home;
+mod invite;
 mod machine;
 mod machines;
-pub(crate) mod pairing;
+mod pairing;
 pub(crate) mod start;
 mod thread;
 mod threads;
@@ -29,7 +30,8 @@ use serde_json::{Value, json};
 use self::frame::Section;
 use self::thread::Tab;
 use crate::fields::Fields;
-use crate::{Clients, parts};
+use crate::invites::Invites;
+use crate::{Clients, Site, parts};
 
 /// How long a machine gets before a page is drawn without it.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -39,6 +41,7 @@ const RESPITE: Duration = Duration::from_secs(2);
 /// One drawing of a page.
 pub(crate) struct Visit<'a> {
     clients: &'a Clients,
+    invites: &'a Invites,
     overview: &'a Overview,
     query: &'a Fields,
     /// Each resolves when something on the page has changed that the overview does not cover.
@@ -51,8 +54,9 @@ struct Page {
 }
 
 impl<'a> Visit<'a> {
-    pub(crate) fn new(clients: &'a Clients, overview: &'a Overview, query: &'a Fields) -> Self {
-        Self { clients, overview, query, bells: Mutex::default() }
+    pub(crate) fn new(site: &'a Site, overview: &'a Overview, query: &'a Fields) -> Self {
+        let Site { clients, invites, .. } = site;
+        Self { clients, invites, overview, query, bells: Mutex::default() }
     }
 
     /// The page at `path`, as the browser is told it.
@@ -97,6 +101,7 @@ impl<'a> Visit<'a> {
             ["tasks", id] => thread::of_task(self, id).await,
             ["machines"] => Ok(machines::page(self.overview)),
             ["machines", "invite"] => pairing::invite(self).await,
+            ["machines", "invite", id] => invite::page(self, id),
             ["machines", "link"] => pairing::link(self).await,
             ["machines", id] => machine::page(self, &id.parse()?).await,
             ["audit"] => audit::page(self).await,

@@ -47,6 +47,11 @@ impl Invites<'_> {
         self.0.write("REPLACE INTO invites VALUES (?, ?, ?)", params)
     }
 
+    /// Those that were last made or changed.
+    pub fn latest(&self, limit: u32) -> Result<Vec<InviteRecord>> {
+        self.0.records("SELECT record FROM invites ORDER BY rowid DESC LIMIT ?", [limit])
+    }
+
     pub fn forget_expired_before(&self, time: Timestamp) -> Result<()> {
         self.0.write("DELETE FROM invites WHERE expires_at < ?", [time.as_second()])
     }

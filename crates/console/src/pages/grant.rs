@@ -1,5 +1,7 @@
 //! The fields of a grant, which an invite and a change of access share.
 
+use std::time::Duration;
+
 use envlink_api::{GetCapabilities, ListProjects};
 use envlink_policy::{Access, Answerer, Error, Grant, GrantChange, Result, Sight, duration};
 use jiff::Timestamp;
@@ -147,18 +149,24 @@ impl<'a> Editor<'a> {
     pub(super) fn consequences(&self) -> Markup {
         let life = self.typed.get("expires").and_then(|typed| duration::parse(typed).ok());
         html! {
-            h3 { "What they may do here" }
-            ul.points {
-                @for point in self.grant.allowances() { li { (point) } }
-                li {
-                    @match (life, self.grant.expires_at) {
-                        (Some(life), _) => { "The access ends after " (duration::rough(life)) "." }
-                        (None, Some(expiry)) => { "The end of the access: " (parts::time(expiry)) "." }
-                        (None, None) => "The access lasts until you revoke it.",
-                    }
+            (terms(&self.grant, life))
+            @if let Some(mistake) = &self.mistake { (parts::error(mistake)) }
+        }
+    }
+}
+
+/// What a grant allows. With a `life`, its end is counted from a moment that is yet to come.
+pub(super) fn terms(grant: &Grant, life: Option<Duration>) -> Markup {
+    html! {
+        ul.points {
+            @for point in grant.allowances() { li { (point) } }
+            li {
+                @match (life, grant.expires_at) {
+                    (Some(life), _) => { "The access ends after " (duration::rough(life)) "." }
+                    (None, Some(expiry)) => { "The end of the access: " (parts::time(expiry)) "." }
+                    (None, None) => "The access lasts until you revoke it.",
                 }
             }
-            @if let Some(mistake) = &self.mistake { (parts::error(mistake)) }
         }
     }
 }

@@ -79,7 +79,6 @@ async fn inward(visit: &Visit<'_>, granted: &PeerGrant) -> Result<Markup> {
          this machine. Its threads and the audit log stay. Letting it in again takes a new invite."
     );
     let editor = grant::Editor::new(visit, before.clone()).await?;
-    let is_narrower = editor.grant.access < before.access;
     Ok(html! {
         section id="grant" {
             header.section {
@@ -92,27 +91,53 @@ async fn inward(visit: &Visit<'_>, granted: &PeerGrant) -> Result<Markup> {
                     a href="#/machines/invite" { "A new invite" } " lets it in again."
                 }
             } @else {
-                form.split id="access" data-action="access" data-preview=(grant::FIELDS) {
-                    (parts::hidden("machine", id))
-                    div.card.form { (editor.fields()) }
-                    aside.card.form {
-                        (editor.consequences())
-                        @if is_narrower {
-                            (parts::callout(Tone::Attention, html! { p {
-                                "This is less than the " (before.access) " access that it has now. Its work above "
-                                (editor.grant.access) " is interrupted as soon as you save."
-                            } }))
-                        } @else {
-                            p.hint { "A change takes effect at once. Work that it no longer covers is interrupted." }
-                        }
-                        button.button.primary id="submit" { "Save access" }
-                        (parts::outcome())
-                    }
+                div.card.form id="saved" {
+                    h3 { "Saved access " (parts::mode(before.access)) }
+                    (grant::terms(before, None))
                 }
+                (access_form(visit, granted, &editor))
                 (ending("revoke", id, "Revoke access", &consequence))
             }
         }
     })
+}
+
+/// A draft is kept in the address, with the revision of the grant that it was begun from.
+fn access_form(visit: &Visit<'_>, saved: &PeerGrant, editor: &grant::Editor<'_>) -> Markup {
+    let (id, before, after) = (&saved.environment_id, saved.grant.access, editor.grant.access);
+    let is_draft = editor.grant != saved.grant;
+    let revision =
+        if is_draft { visit.query.get("revision").unwrap_or_default() } else { &saved.revision };
+    let is_stale = revision != saved.revision;
+    html! {
+        form.split id="access" data-action="access" data-preview={ "revision " (grant::FIELDS) } {
+            (parts::hidden("machine", id))
+            (parts::hidden("revision", revision))
+            div.card.form { (editor.fields()) }
+            aside.card.form {
+                h3 {
+                    "What they may do once you save"
+                    @if is_draft { " " (parts::badge(Tone::Attention, "draft, not saved")) }
+                }
+                (editor.consequences())
+                @if is_stale {
+                    (parts::callout(Tone::Bad, html! { p {
+                        "The saved access has changed since this draft was begun, so the draft cannot be saved."
+                    } }))
+                } @else if after < before {
+                    (parts::callout(Tone::Attention, html! { p {
+                        "This is less than the " (before) " access that it has now. Its work above "
+                        (after) " is interrupted as soon as you save."
+                    } }))
+                } @else {
+                    p.hint { "A change takes effect at once. Work that it no longer covers is interrupted." }
+                }
+                button.button.primary id="submit" disabled[is_stale] { "Save access" }
+                @if is_draft { a.button id="discard" href={ "#/machines/" (id) } { "Discard the draft" } }
+                (parts::outcome())
+            }
+        }
+    }
 }
 
 /// Something that cannot be undone, and so takes two presses.

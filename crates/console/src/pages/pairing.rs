@@ -1,11 +1,10 @@
 //! Creating an invite, and redeeming one.
 
-use envlink_api::{Invitation, brief_address};
-use envlink_policy::{Access, Grant, Result, words};
+use envlink_policy::{Access, Grant, Result};
 use maud::{Markup, html};
 
 use super::{Page, Visit, grant};
-use crate::parts::{self, Tone, checkbox, optional};
+use crate::parts::{self, checkbox, optional};
 
 pub(super) async fn invite(visit: &Visit<'_>) -> Result<Page> {
     let editor = grant::Editor::new(visit, Grant::new(Access::ApprovalRequired)).await?;
@@ -29,6 +28,7 @@ pub(super) async fn invite(visit: &Visit<'_>) -> Result<Page> {
                     "If their owner gives one while redeeming this, you can send tasks there too."))
             }
             aside.card.form {
+                h3 { "What they may do here" }
                 (editor.consequences())
                 button.button.primary id="submit" { "Create the invite" }
                 (parts::outcome())
@@ -36,25 +36,6 @@ pub(super) async fn invite(visit: &Visit<'_>) -> Result<Page> {
         }
     };
     Ok(Page { title: "Create an invite".into(), body })
-}
-
-pub(crate) fn invitation(invitation: &Invitation) -> Markup {
-    let addresses = invitation.addresses.iter().map(|address| brief_address(address));
-    html! {
-        div.invitation {
-            h3 { "Your invite for " (invitation.grant.access) " access" }
-            pre id="invite-line" { (invitation.invite.expose()) }
-            button.button type="button" data-copy="invite-line" { "Copy" }
-            p.hint {
-                "It works once, and expires " (parts::time(invitation.expires_at))
-                ". Paste it into the other machine's console, or into "
-                code { "envlink link" } ". That machine has to reach " (words::list(addresses, "or")) "."
-            }
-            @for caveat in &invitation.caveats {
-                (parts::callout(Tone::Attention, html! { p { (parts::prose(caveat)) } }))
-            }
-        }
-    }
 }
 
 pub(super) async fn link(visit: &Visit<'_>) -> Result<Page> {
@@ -79,14 +60,15 @@ pub(super) async fn link(visit: &Visit<'_>) -> Result<Page> {
                 }
                 (checkbox("back", "on", grants, "Also let that machine in here",
                     "Only if its invite takes a link back."))
-                @if grants {
+                // Hidden and not left out, so that the limits in it are still there when it is shown again.
+                div.group hidden[!grants] {
                     (editor.fields())
                     (addresses("own-addresses", "This machine's addresses", "Its own"))
                 }
             }
             aside.card.form {
                 p { "You can then send tasks to that machine, within what its owner chose." }
-                @if grants { (editor.consequences()) } @else { p.hint { "It gets no access to this one." } }
+                @if grants { h3 { "What they may do here" } (editor.consequences()) } @else { p.hint { "It gets no access to this one." } }
                 button.button.primary id="submit" { "Link" }
                 (parts::outcome())
             }

@@ -1,10 +1,14 @@
 //! The form for a new task. Each mode that it offers is one that the node has said it would grant.
+//!
+//! A choice is never dropped, since the default that took its place could be broader. One that is not on
+//! offer stays in the form, and no task starts until it is changed.
 
 use std::path::Path;
 
 use envlink_api::{GetCapabilities, ListProjects, Preview, PreviewStart, Project, Provider};
 use envlink_client::Client;
 use envlink_lifecycle::{Brief, Isolation};
+use envlink_policy::text::printable;
 use envlink_policy::{
     Asked, EnvironmentId, InteractionMode, ProviderId, Result, RuntimeMode, held_by,
 };
@@ -20,7 +24,7 @@ use crate::parts::{self, checkbox, optional, radio};
 struct Offer {
     projects: Vec<Project>,
     providers: Vec<Provider>,
-    /// The choices, without those that are not on offer there.
+    /// The choices, with the shell as the provider where there is no other.
     brief: Brief,
     /// What happens if no mode is named.
     inherited: Result<Preview>,
@@ -50,9 +54,12 @@ pub(crate) fn client_for<'a>(clients: &'a Clients, brief: &Brief) -> &'a Client 
 pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
     let machine = visit.query.parsed("machine")?.unwrap_or_else(|| visit.here().clone());
     let offer = visit.ask(&machine, offer(visit, &machine)).await;
-    let can_start =
-        offer.as_ref().is_ok_and(|offer| offer.inherited.is_ok() || !offer.modes.is_empty());
-    let provider = offer.as_ref().ok().and_then(|offer| offer.brief.provider.as_deref());
+    let can_start = offer.as_ref().is_ok_and(|offer| {
+        (offer.inherited.is_ok() || !offer.modes.is_empty())
+            && (offer.plan || !visit.query.has("plan"))
+    });
+    let provider =
+        offer.as_ref().map_or(visit.query.get("provider"), |offer| offer.brief.provider.as_deref());
     let is_shell = provider == Some(ProviderId::shell().as_str());
     let body = html! {
         header.page { (parts::back("#/threads", "Threads")) h1 { "New task" } }
@@ -70,14 +77,23 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
                         @for other in visit.machines() {
                             option value=(other) selected[*other == machine] { (visit.name(other)) }
                         }
+                        @if visit.machines().all(|other| *other != machine) {
+                            option value=(machine) selected { (visit.name(&machine)) }
+                        }
                     }
                 }
                 @if let Ok(offer) = &offer { (places(offer, machine == *visit.here())) }
             }
             @match &offer {
-                Ok(offer) => { (modes(offer)) (options(visit, offer, is_shell)) }
-                Err(error) => (parts::error(error)),
+                Ok(offer) => (modes(offer)),
+                Err(error) => {
+                    (parts::error(error))
+                    @for name in ["project", "provider", "mode"] {
+                        @if let Some(choice) = visit.query.get(name) { (parts::hidden(name, choice)) }
+                    }
+                }
             }
+            (options(visit, offer.as_ref().ok(), is_shell))
             footer id="footer" {
                 @if let Ok(Offer { inherited: Ok(preview), .. }) = &offer { p.hint { (whereabouts(visit, preview)) } }
                 button.button.primary id="submit" disabled[!can_start] { "Start the task" }
@@ -98,11 +114,9 @@ async fn offer(visit: &Visit<'_>, machine: &EnvironmentId) -> Result<Offer> {
     providers.retain(|provider| provider.available);
 
     let mut brief = Brief { message: "a task".into(), ..read(visit.query)? };
-    brief.project.take_if(|name| projects.iter().all(|project| project.name.as_str() != name));
-    brief
-        .provider
-        .take_if(|name| providers.iter().all(|own| own.provider_instance_id.as_str() != name));
-    if providers.iter().all(|provider| provider.provider_instance_id.is_shell()) {
+    if brief.provider.is_none()
+        && providers.iter().all(|provider| provider.provider_instance_id.is_shell())
+    {
         brief.provider = providers.first().map(|shell| shell.provider_instance_id.to_string());
     }
 
@@ -122,8 +136,16 @@ async fn offer(visit: &Visit<'_>, machine: &EnvironmentId) -> Result<Offer> {
 
 fn places(Offer { projects, providers, brief, .. }: &Offer, is_here: bool) -> Markup {
     let has_agent = providers.iter().any(|provider| !provider.provider_instance_id.is_shell());
-    let option = |name: &str, chosen: &Option<String>| {
-        html! { option value=(name) selected[chosen.as_deref() == Some(name)] { (name) } }
+    let projects = Vec::from_iter(projects.iter().map(|project| project.name.as_str()));
+    let providers =
+        Vec::from_iter(providers.iter().map(|provider| provider.provider_instance_id.as_str()));
+    let options = |names: &[&str], chosen: Option<&str>| {
+        html! {
+            @for &name in names { option value=(name) selected[chosen == Some(name)] { (name) } }
+            @if let Some(name) = chosen.filter(|name| !names.contains(name)) {
+                option value=(name) selected { (printable(name)) " (not on offer)" }
+            }
+        }
     };
     html! {
         label.field id="project" {
@@ -132,14 +154,14 @@ fn places(Offer { projects, providers, brief, .. }: &Offer, is_here: bool) -> Ma
                 option value="" selected[brief.project.is_none()] {
                     @if is_here { "This folder" } @else { "Automatic" }
                 }
-                @for project in projects { (option(project.name.as_str(), &brief.project)) }
+                (options(&projects, brief.project.as_deref()))
             }
         }
         label.field id="provider" {
             span { "Provider" }
             select name="provider" {
                 @if has_agent { option value="" selected[brief.provider.is_none()] { "Default agent" } }
-                @for provider in providers { (option(provider.provider_instance_id.as_str(), &brief.provider)) }
+                (options(&providers, brief.provider.as_deref()))
             }
         }
     }
@@ -163,7 +185,10 @@ fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
     html! {
         fieldset id="modes" {
             legend { "Mode" }
-            @if let Err(error) = inherited { (parts::error(error)) }
+            @match inherited {
+                Ok(preview) => (parts::hidden("inherited", preview.runtime_mode)),
+                Err(error) => (parts::error(error)),
+            }
             div.choices {
                 @if let Ok(preview) = inherited {
                     (radio("mode", "inherit", asked.is_none(), "Inherit", &usual(preview)))
@@ -181,19 +206,23 @@ fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
     }
 }
 
-fn options(visit: &Visit<'_>, Offer { brief, plan, .. }: &Offer, is_shell: bool) -> Markup {
+fn options(visit: &Visit<'_>, offer: Option<&Offer>, is_shell: bool) -> Markup {
+    let (plans, can_plan) = (visit.query.has("plan"), offer.is_none_or(|offer| offer.plan));
     html! {
         div.switches id="switches" {
-            @if *plan {
-                @let plans = brief.asked.interaction.is_some();
-                (checkbox("plan", "on", plans, "Plan only", "It changes nothing."))
+            @if plans || can_plan {
+                @let meaning = match can_plan {
+                    true => "It changes nothing.",
+                    false => "That is not on offer with these choices. Change them, or untick this.",
+                };
+                (checkbox("plan", "on", plans, "Plan only", meaning))
             }
             @if let Some(folder) = visit.clients.folder.as_ref().filter(|folder| is_in_repository(folder)) {
                 @let meaning = format!(
                     "It works on a copy of the repository at {}, and its changes come back as a branch.",
                     folder.display()
                 );
-                (checkbox("worktree", "on", brief.isolation.is_some(), "In a worktree", &meaning))
+                (checkbox("worktree", "on", visit.query.has("worktree"), "In a worktree", &meaning))
             }
         }
         div.columns id="names" {

@@ -44,6 +44,9 @@ pub(crate) struct Access {
     peer: String,
     /// read-only, approval-required, auto-accept-edits, auto or full-access
     access: Option<envlink_policy::Access>,
+    /// Change nothing unless the grant is still at this revision, as `links --json` gave it
+    #[arg(long, value_name = "REVISION")]
+    if_revision: Option<String>,
     #[command(flatten)]
     options: GrantOptions,
 }
@@ -93,9 +96,9 @@ impl Link {
 
 impl Access {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let changed = client
-            .call(ChangeGrant { peer: self.peer, change: self.options.with(self.access) })
-            .await?;
+        let Self { peer, access, if_revision, options } = self;
+        let changed =
+            client.call(ChangeGrant { peer, change: options.with(access), if_revision }).await?;
         let (label, before, after) = (&changed.after.label, &changed.before, &changed.after.grant);
         if after.approvals == Answerer::Caller && before.approvals != Answerer::Caller {
             output::attention(

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use envlink_api::{ChangeGrant, GrantChanged, GrantStatus, PeerGrant, RevokeGrant};
+use envlink_mesh::crypto::fingerprint;
 use envlink_policy::{
     Actor, Code, Error, Grant, GrantChange, Guest, Label, Result, Terms, ThreadFacts,
 };
@@ -28,7 +29,15 @@ pub(crate) async fn change(
         let mut record = lookup::grant(step, &request.peer)?;
         in_force(record.clone(), step.now)
             .map_err(|error| error.help("to let that machine in again, give it a new invite"))?;
-        check_names(step, &request.change)?;
+        if request.if_revision.is_some_and(|seen| seen != revision(&record.grant)) {
+            let message = format!(
+                "the grant of \"{}\" has changed since that revision, and is now {}",
+                record.peer.label, record.grant
+            );
+            return Err(Error::new(Code::RequestConflict, message)
+                .help("nothing was saved; begin again from the grant as it is now"));
+        }
+        check_names(step, &request.change, Some(&record.grant))?;
 
         let before = record.grant.clone();
         record.grant = record.grant.changed(request.change, step.now)?;
@@ -139,12 +148,23 @@ pub(super) fn terms(step: &Step<'_>, known_as: Label, grant: Grant) -> Terms {
     Terms { grant, max_runtime_mode: step.node.host.max_runtime_mode, known_as }
 }
 
-/// A mistyped name would silently grant nothing, or something else later.
-pub(super) fn check_names(step: &Step<'_>, change: &GrantChange) -> Result<()> {
-    for project in change.projects.iter().flatten().flatten() {
+/// A mistyped name would silently grant nothing, or something else later. One that `current` lists may
+/// stay although it is gone, or that grant could not be narrowed.
+pub(super) fn check_names(
+    step: &Step<'_>,
+    change: &GrantChange,
+    current: Option<&Grant>,
+) -> Result<()> {
+    let projects = current.and_then(|grant| grant.projects.as_deref()).unwrap_or_default();
+    for project in
+        change.projects.iter().flatten().flatten().filter(|name| !projects.contains(name))
+    {
         owner::projects::find(step, &Actor::Owner, project.as_str())?;
     }
-    for provider in change.providers.iter().flatten().flatten() {
+    let providers = current.and_then(|grant| grant.providers.as_deref()).unwrap_or_default();
+    for provider in
+        change.providers.iter().flatten().flatten().filter(|name| !providers.contains(name))
+    {
         threads::named_provider(step, &Actor::Owner, provider.as_str())?;
     }
     Ok(())
@@ -155,10 +175,16 @@ pub(crate) fn view(record: GrantRecord, now: Timestamp) -> PeerGrant {
         status: status(&record, now),
         environment_id: record.peer.environment_id,
         label: record.peer.label,
+        revision: revision(&record.grant),
         grant: record.grant,
         paired_at: record.paired_at,
         used: record.token_used,
     }
+}
+
+/// Only ever compared with one that was read a moment ago, so its encoding need not outlast an upgrade.
+fn revision(grant: &Grant) -> String {
+    fingerprint(format!("{grant:?}")).chars().take(12).collect()
 }
 
 fn status(record: &GrantRecord, now: Timestamp) -> GrantStatus {

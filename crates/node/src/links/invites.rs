@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use envlink_api::{CreateInvite, Invitation};
+use envlink_api::{CreateInvite, Invitation, InviteState};
 use envlink_mesh::crypto::{fingerprint, new_secret};
 use envlink_mesh::oauth::{Introduction, Issued, Issuer, Rejection, Welcome};
 use envlink_mesh::{Address, Invite, Relay};
@@ -18,6 +18,8 @@ use crate::step::{About, Step};
 
 /// How long an expired invite is remembered, so that it can be told from one that never was.
 const REMEMBERED: Duration = Duration::from_hours(30 * 24);
+/// How many invites the overview lists.
+const LISTED: u32 = 256;
 
 pub(crate) async fn create(
     node: &Node,
@@ -41,7 +43,7 @@ pub(crate) async fn create(
             .grant
             .access
             .ok_or_else(|| Error::invalid("an invite needs an access level"))?;
-        grants::check_names(step, &request.grant)?;
+        grants::check_names(step, &request.grant, None)?;
         let grant_life = request.grant.expires_in.flatten();
         let grant = Grant::new(access).changed(request.grant, step.now)?;
 
@@ -74,9 +76,29 @@ pub(crate) async fn create(
             caveats.push(format!("At the moment {}.", trouble.message));
         }
         let (addresses, mutual) = (Address::texts(&invite.addresses), invite.mutual);
-        Ok(Invitation { invite: invite.to_line()?, expires_at, addresses, mutual, grant, caveats })
+        Ok(Invitation {
+            invite: invite.to_line()?,
+            invite_id: id_of(&record),
+            expires_at,
+            addresses,
+            mutual,
+            grant,
+            caveats,
+        })
     })
     .await
+}
+
+pub(crate) fn states(step: &Step<'_>) -> Result<Vec<InviteState>> {
+    let state = |record: InviteRecord| InviteState {
+        invite_id: id_of(&record),
+        used_by: record.redemption.map(|redemption| redemption.by),
+    };
+    Ok(step.tx.invites.latest(LISTED)?.into_iter().map(state).collect())
+}
+
+fn id_of(invite: &InviteRecord) -> String {
+    invite.code_hash.chars().take(20).collect()
 }
 
 fn caveats(step: &Step<'_>, grant: &Grant) -> Vec<String> {

@@ -36,7 +36,7 @@ pub(super) fn prepare(
         ));
     }
     let access = change.access.ok_or_else(|| Error::invalid("a grant needs an access level"))?;
-    grants::check_names(step, change)?;
+    grants::check_names(step, change, None)?;
     let grant = Grant::new(access).changed(change.clone(), step.now)?;
 
     let chosen = Address::texts(&Address::parse_all(&request.own_addresses)?);

@@ -139,7 +139,7 @@ impl World {
             }
             Move::Grant(access) => {
                 let change = GrantChange { access: Some(access), ..GrantChange::default() };
-                let request = ChangeGrant { peer: "caller".into(), change };
+                let request = ChangeGrant { peer: "caller".into(), change, if_revision: None };
                 let changed = self.runtime.block_on(grants::change(&self.host, &owner(), request));
                 assert_eq!(changed.is_ok(), self.access.is_some());
                 self.access = self.access.and(Some(access));

@@ -44,6 +44,7 @@ fn look(step: &Step<'_>, actor: &Actor) -> Result<(Overview, Subscription)> {
         grants: grants.map(|grant| links::grants::view(grant, step.now)).collect(),
         approval_count: open.len() as u64,
         approvals: oldest(open),
+        invites: links::invites::states(step)?,
     };
     let links = overview.links.iter().map(|link| Topic::Link(link.environment_id.clone()));
     // Whenever a task or a thread moves, its approvals may have changed too.
