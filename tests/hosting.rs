@@ -17,7 +17,7 @@ fn an_agents_reply_streams_and_its_final_reply_is_the_summary() {
     turn.reply("Mended.");
 
     let run = run.finish().exited(0);
-    assert_eq!(run.stdout, "Looking. Mended.");
+    assert_eq!(run.stdout, "Looking. \n\nMended.");
     assert_says!(run.stderr, "[tool] grep");
     assert_has!(laptop.json("tasks")["tasks"], [{ "summary": "Mended.", "providerInstanceId": "agent", "runtimeMode": "auto" }]);
 }

@@ -17,6 +17,9 @@ mod repository;
 
 mod access;
 mod addresses;
+mod agent_startup;
+mod agent_streams;
+mod agent_turns;
 mod approvals;
 mod architecture;
 mod attachments;

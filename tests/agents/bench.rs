@@ -88,6 +88,16 @@ impl Bench {
         eventually(look, |task| ends.contains(&text(&task["status"])))
     }
 
+    /// The ids and names of the processes that work in the project.
+    pub(crate) fn processes(&self) -> Vec<(i32, String)> {
+        let describe = |process: fs::DirEntry| {
+            fs::read_link(process.path().join("cwd")).ok().filter(|cwd| *cwd == self.project)?;
+            let name = fs::read_to_string(process.path().join("comm")).ok()?;
+            Some((process.file_name().to_str()?.parse().ok()?, name.trim().to_owned()))
+        };
+        fs::read_dir("/proc").unwrap().flatten().filter_map(describe).collect()
+    }
+
     /// Waits for a task to end without a word from anyone.
     pub(crate) fn finish(&self, task: &Value) -> Value {
         self.attend(task, |approval| panic!("it asked {approval:#}"))

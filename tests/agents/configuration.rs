@@ -38,7 +38,9 @@ fn a_permissive_project_changes_nothing_without_the_owners_trust(agent: Agent) {
     assert!(bench.model.context().contains("Indent with three spaces."));
     let made = ["edited", "started", "commanded"].map(|name| bench.project.join(name).exists());
     // Codex obeys the rule that the owner has now accepted. The others still ask.
-    assert_eq!(made, [false, false, agent == Agent::Codex]);
+    // Trust is for the whole project, so OpenCode's and Gemini's servers now start.
+    let started = matches!(agent, Agent::Gemini | Agent::OpenCode);
+    assert_eq!(made, [false, started, agent == Agent::Codex]);
 }
 
 /// Files that allow everything, or make the file `started`, and that the agent is made to ignore.

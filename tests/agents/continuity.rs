@@ -1,7 +1,6 @@
 //! What a thread keeps, and what it leaves behind, when its agent's process ends.
 
 use std::fs;
-use std::path::Path;
 
 use serde_json::json;
 
@@ -47,23 +46,14 @@ fn a_stop_leaves_no_process(agent: Agent) {
     let bench = Bench::new("box", agent);
     bench.model.script([agent.run("(setsid sleep 600 &); sleep 600"), Step::Think]);
     let task = bench.start("--mode full-access", "Wait.");
-    let sleepers = || working_in(&bench.project).iter().filter(|name| *name == "sleep\n").count();
+    let sleepers = || bench.processes().iter().filter(|(_, name)| name == "sleep").count();
     eventually(sleepers, |sleepers| *sleepers == 2);
 
     bench.machine.ok(&format!("stop {}", text(&task["taskId"])));
     let task = bench.finish(&task);
 
     assert_has!(task, {"status": "cancelled"});
-    assert_eq!(working_in(&bench.project), Vec::<String>::new());
-}
-
-/// The names of the processes whose working folder this is.
-fn working_in(folder: &Path) -> Vec<String> {
-    let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
-    processes
-        .filter(|process| fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd == folder))
-        .filter_map(|process| fs::read_to_string(process.join("comm")).ok())
-        .collect()
+    assert_eq!(bench.processes(), []);
 }
 
 fn a_thread_whose_account_fails_says_why_and_goes_on_with_another(agent: Agent) {

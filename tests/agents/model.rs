@@ -28,7 +28,8 @@ pub(crate) enum Step {
     Say(String),
     /// A tool and its arguments. [`SERVER`] in its name stands for the name of envlink's MCP server.
     Call(String, Value),
-
+    /// This text, which may be empty, and then this reason for stopping, in the vendor's own word.
+    Stop(&'static str, &'static str),
     /// No answer comes.
     Think,
 }

@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex};
 pub(crate) use family::here_and_across;
 pub(crate) use mcp::Mcp;
 use serde_json::{Value, json};
-pub(crate) use turn::Turn;
-use turn::Wire;
+pub(crate) use turn::{Turn, chunk, line};
+use turn::{Wire, update};
 
 use crate::harness::*;
 
@@ -29,6 +29,21 @@ struct State {
     turns: Vec<Turn>,
     /// The conversations that this account can load.
     sessions: Vec<String>,
+    quirk: Option<Quirk>,
+    /// The ways of logging in that it was asked to use.
+    logins: Vec<String>,
+}
+
+/// How the agent differs from a tidy one when it opens a conversation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Quirk {
+    /// It refuses this method until it is asked to use its saved login.
+    NeedsLoginFor(&'static str),
+    HasNoLogin,
+    HangsInLoad,
+    DiesInLoad,
+    /// Its replay of history goes on after its answer.
+    Replays,
 }
 
 /// A machine whose default provider, "agent", is a puppet.
@@ -66,6 +81,14 @@ impl Puppet {
         )
     }
 
+    pub(crate) fn set_quirk(&self, quirk: Quirk) {
+        self.state.lock().unwrap().quirk = Some(quirk);
+    }
+
+    pub(crate) fn logins(&self) -> Vec<String> {
+        self.state.lock().unwrap().logins.clone()
+    }
+
     /// Waits for a prompt that holds `words`.
     #[track_caller]
     pub(crate) fn turn(&self, words: &str) -> Turn {
@@ -88,9 +111,47 @@ fn play(stream: TcpStream, state: &Mutex<State>) {
     let mut lines = BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
     let Some(pid) = lines.next() else { return };
     let (wire, mut session, mut prompt) = (Wire::new(stream), Value::Null, Value::Null);
+    let mut is_logged_in = false;
     for message in lines.map(|line| serde_json::from_str::<Value>(&line).unwrap()) {
         let (id, params, mut state) = (&message["id"], &message["params"], state.lock().unwrap());
+        let quirk = state.quirk;
+        let needs_login_for = match quirk {
+            Some(Quirk::NeedsLoginFor(method)) => Some(method),
+            Some(Quirk::HasNoLogin) => Some("session/new"),
+            _ => None,
+        };
         match message["method"].as_str() {
+            Some("initialize") if needs_login_for.is_some() => {
+                let methods = json!([
+                    { "id": "setup", "name": "Set up", "type": "terminal" },
+                    { "id": "browser", "name": "Log in" },
+                    { "id": "key", "name": "API key" },
+                    { "id": "account", "name": "Account" },
+                ]);
+                let capabilities = json!({ "loadSession": true });
+                wire.answer(id, json!({ "protocolVersion": 1, "agentCapabilities": capabilities, "authMethods": methods }));
+            }
+            Some("authenticate") => {
+                state.logins.push(text(&params["methodId"]).into());
+                is_logged_in = params["methodId"] == "account" && quirk != Some(Quirk::HasNoLogin);
+                match is_logged_in {
+                    true => wire.answer(id, json!({})),
+                    false => wire.refuse(id, -32000, "Authentication required"),
+                }
+            }
+            Some(method) if needs_login_for == Some(method) && !is_logged_in => {
+                wire.refuse(id, -32000, "Authentication required");
+            }
+            Some("session/load") if quirk == Some(Quirk::HangsInLoad) => {}
+            Some("session/load") if quirk == Some(Quirk::DiesInLoad) => wire.cut(),
+            Some("session/load") if quirk == Some(Quirk::Replays) => {
+                session = params.clone();
+                let history = update(&params["sessionId"], chunk("history")).repeat(200);
+                wire.print(
+                    (history.clone() + &line(json!({ "id": id, "result": {} })) + &history)
+                        .as_bytes(),
+                );
+            }
             Some("initialize") => wire.answer(
                 id,
                 json!({ "protocolVersion": 1, "agentCapabilities": { "loadSession": true } }),

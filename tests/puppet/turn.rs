@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use super::Mcp;
 use crate::harness::*;
 
+static REQUESTS: AtomicU32 = AtomicU32::new(0);
+
 pub(crate) struct Turn {
     pub(crate) prompt: String,
     pub(crate) pid: String,
@@ -64,7 +66,7 @@ impl Turn {
     }
 
     pub(crate) fn say(&self, words: &str) {
-        self.update(json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": words } }));
+        self.update(chunk(words));
     }
 
     pub(crate) fn uses_tool(&self, title: &str) {
@@ -74,7 +76,31 @@ impl Turn {
     /// Says `words`, and ends the turn.
     pub(crate) fn reply(&self, words: &str) {
         self.say(words);
-        self.wire.answer(&self.request, json!({ "stopReason": "end_turn" }));
+        self.end();
+    }
+
+    pub(crate) fn end(&self) {
+        self.print(self.response(json!({ "stopReason": "end_turn" })).as_bytes());
+    }
+
+    /// The line that answers the prompt with `result`.
+    pub(crate) fn response(&self, result: Value) -> String {
+        line(json!({ "id": self.request, "result": result }))
+    }
+
+    /// The line that carries an update of this conversation.
+    pub(crate) fn notification(&self, content: Value) -> String {
+        update(&json!(self.conversation), content)
+    }
+
+    /// Waits until the node has read all that the agent has sent.
+    pub(crate) fn is_heard(&self) {
+        let id = json!(format!("ping-{}", REQUESTS.fetch_add(1, Ordering::Relaxed)));
+        self.wire.send(json!({ "id": id, "method": "_ping", "params": {} }));
+        eventually(
+            || self.wire.0.1.lock().unwrap().clone(),
+            |all| all.iter().any(|answer| answer["id"] == id),
+        );
     }
 
     pub(crate) fn fail(&self, code: i32, message: &str) {
@@ -82,11 +108,11 @@ impl Turn {
     }
 
     pub(crate) fn print(&self, bytes: &[u8]) {
-        let _ = self.wire.0.0.lock().unwrap().write_all(bytes);
+        self.wire.print(bytes);
     }
 
     pub(crate) fn die(&self) {
-        self.wire.0.0.lock().unwrap().shutdown(Shutdown::Both).unwrap();
+        self.wire.cut();
     }
 
     pub(crate) fn asks_to_run(&self, command: &str) -> Question {
@@ -102,8 +128,7 @@ impl Turn {
     }
 
     fn asks(&self, mut call: Value) -> Question {
-        static QUESTIONS: AtomicU32 = AtomicU32::new(0);
-        let id = json!(format!("question-{}", QUESTIONS.fetch_add(1, Ordering::Relaxed)));
+        let id = json!(format!("question-{}", REQUESTS.fetch_add(1, Ordering::Relaxed)));
         call["toolCallId"] = id.clone();
         let options = ["allow_always", "allow_once", "reject_once"]
             .map(|kind| json!({ "optionId": kind, "name": kind, "kind": kind }));
@@ -114,8 +139,8 @@ impl Turn {
         Question(self.wire.clone(), id)
     }
 
-    fn update(&self, update: Value) {
-        self.wire.send(json!({ "method": "session/update", "params": { "sessionId": self.conversation, "update": update } }));
+    pub(crate) fn update(&self, content: Value) {
+        self.print(self.notification(content).as_bytes());
     }
 }
 
@@ -152,9 +177,32 @@ impl Wire {
         self.0.1.lock().unwrap().push(answer);
     }
 
-    /// An agent that is being ended may say its last words to nobody.
-    fn send(&self, mut message: Value) {
-        message["jsonrpc"] = "2.0".into();
-        let _ = self.0.0.lock().unwrap().write_all(format!("{message}\n").as_bytes());
+    pub(super) fn cut(&self) {
+        self.0.0.lock().unwrap().shutdown(Shutdown::Both).unwrap();
     }
+
+    /// An agent that is being ended may say its last words to nobody.
+    pub(super) fn print(&self, bytes: &[u8]) {
+        let _ = self.0.0.lock().unwrap().write_all(bytes);
+    }
+
+    fn send(&self, message: Value) {
+        self.print(line(message).as_bytes());
+    }
+}
+
+/// An update with a piece of the reply.
+pub(crate) fn chunk(words: &str) -> Value {
+    json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": words } })
+}
+
+pub(super) fn update(conversation: &Value, update: Value) -> String {
+    line(
+        json!({ "method": "session/update", "params": { "sessionId": conversation, "update": update } }),
+    )
+}
+
+pub(crate) fn line(mut message: Value) -> String {
+    message["jsonrpc"] = "2.0".into();
+    format!("{message}\n")
 }

@@ -12,6 +12,7 @@ pub mod keeper;
 pub mod limits;
 pub mod private;
 pub mod process;
+pub mod process_list;
 pub mod program;
 pub mod service;
 pub mod shell;

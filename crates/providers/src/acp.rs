@@ -3,10 +3,14 @@
 mod calls;
 mod connection;
 mod conversation;
+mod decoder;
 mod lines;
+mod login;
+mod message;
 mod permission;
 mod porter;
 
-pub(crate) use connection::{Connection, Message, Stop};
+pub(crate) use connection::Connection;
 pub(crate) use conversation::{Conversation, Opening, ToolProcess};
+pub(crate) use message::{Message, Stop, error_of};
 pub(crate) use permission::Permission;

@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use data_encoding::HEXLOWER;
 use envlink_platform::keeper::Input;
+use envlink_platform::process::ancestry;
 use envlink_policy::{Code, Error, Result};
-use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStderr;
 use tokio_util::sync::CancellationToken;
@@ -18,8 +19,10 @@ use crate::acp::{Connection, Conversation, Opening, ToolProcess};
 use crate::discovery::SearchPath;
 use crate::driver::{Driver, Launch, Posture, Site};
 use crate::failure::{Failure, Remains};
-use crate::process::{LAST_WORDS, Pipes, STDERR_TAIL, Tree};
-use crate::{Ending, Processes, Provider, Turn};
+use crate::log_tail::LogTail;
+use crate::process::{LAST_WORDS, Pipes, Tree};
+use crate::trust::Extensions;
+use crate::{Ending, Processes, Provider, Turn, shortage};
 
 /// A running agent with an open conversation.
 pub(crate) struct Agent {
@@ -28,6 +31,12 @@ pub(crate) struct Agent {
     pub(crate) conversation: Conversation,
     /// The mode of its own that it was put in.
     pub(crate) mode: Option<&'static str>,
+    /// What the thread's reader should know of its start, and has not been told.
+    pub(crate) notes: Vec<String>,
+    /// What it was started without.
+    pub(crate) warnings: Vec<String>,
+    /// The process behind its adapter, if the adapter would not report its death.
+    pub(crate) worker: Option<u32>,
     process: Process,
 }
 
@@ -38,11 +47,12 @@ pub(crate) struct Setup {
     pub(crate) driver: &'static Driver,
     pub(crate) posture: Posture,
     pub(crate) turn: Turn,
+    pub(crate) extensions: Extensions,
 }
 
 struct Process {
     tree: Tree,
-    stderr: Arc<Mutex<Vec<u8>>>,
+    log: LogTail,
     reading: AbortOnDropHandle<()>,
 }
 
@@ -56,43 +66,80 @@ impl Agent {
     /// Starts the agent and opens the turn's conversation, or a new one. If that ends the turn, no
     /// process is left.
     pub(crate) async fn start(
-        setup: Setup,
+        mut setup: Setup,
         processes: &Processes,
         stop: &CancellationToken,
     ) -> Result<Self, Ending> {
-        let (launch, tree, Pipes { lifeline, stdout, stderr }) = setup.spawn(processes)?;
-        let process = Process::new(tree, stderr);
-        let mode = launch.mode;
-        let opened = async {
-            let mut connection = Connection::new(lifeline, stdout).await?;
-            let conversation = setup.open(&mut connection, launch).await?;
-            Ok((connection, conversation))
-        };
-        let patience = setup.provider.settings.start_timeout();
-        let setback = match stop.run_until_cancelled(tokio::time::timeout(patience, opened)).await {
-            Some(Ok(Ok((connection, conversation)))) => {
-                return Ok(Self { setup, connection, conversation, mode, process });
+        let mut notes = Vec::new();
+        loop {
+            let (launch, tree, Pipes { lifeline, stdout, stderr }) =
+                setup.spawn(processes, stop).await?;
+            let process = Process::new(tree, stderr);
+            let warnings = [&launch.warning, &setup.extensions.warning];
+            let warnings = warnings.into_iter().flatten().cloned().collect();
+            let (mode, mut connected) = (launch.mode, None);
+            let opened = async {
+                let connection = Connection::new(lifeline, stdout, process.log.clone()).await?;
+                setup.open(connected.insert(connection), launch).await
+            };
+            let patience = setup.provider.settings.start_timeout();
+            let opened = stop.run_until_cancelled(tokio::time::timeout(patience, opened)).await;
+            let was_loading = connected.as_ref().is_some_and(|connection| connection.is_loading);
+            let setback = match (opened, connected) {
+                (Some(Ok(Ok(conversation))), Some(connection)) => {
+                    return Ok(Self {
+                        setup,
+                        connection,
+                        conversation,
+                        mode,
+                        notes,
+                        warnings,
+                        worker: None,
+                        process,
+                    });
+                }
+                (Some(Ok(Err(setback))), _) => Some(setback),
+                (Some(_), _) => Some(Setback::Failed(Failure::Slow(patience))),
+                (None, _) => None,
+            };
+            let remains = process.ended().await;
+            match setback {
+                // It would do the same at every later turn.
+                Some(Setback::Failed(failure))
+                    if was_loading && setup.turn.conversation.take().is_some() =>
+                {
+                    let cause = setup.error(failure, remains).message;
+                    notes.push(format!("the earlier conversation could not be loaded: {cause}"));
+                }
+                Some(Setback::Failed(failure)) => return Err(setup.error(failure, remains).into()),
+                Some(Setback::NoSuchModel(model)) => {
+                    return Err(setup.provider.no_such_model(&model).into());
+                }
+                None => return Err(Ending::Stopped),
             }
-            Some(Ok(Err(setback))) => Some(setback),
-            Some(Err(_)) => Some(Setback::Failed(Failure::Slow(patience))),
-            None => None,
-        };
-        let remains = process.ended().await;
-        Err(match setback {
-            Some(Setback::Failed(failure)) => setup.error(failure, remains).into(),
-            Some(Setback::NoSuchModel(model)) => setup.provider.no_such_model(&model).into(),
-            None => Ending::Stopped,
-        })
+        }
     }
 
     /// Whether this process can run the turn of `setup` as it is.
     pub(crate) async fn suits(&mut self, setup: &Setup) -> bool {
+        self.connection.catch_up(Duration::ZERO).await;
         let (was, is) = (&self.setup.turn, &setup.turn);
         Arc::ptr_eq(&self.setup.provider, &setup.provider)
             && self.setup.posture == setup.posture
+            && self.setup.extensions == setup.extensions
             && (&was.folder, &was.model, &was.tools.env) == (&is.folder, &is.model, &is.tools.env)
             && is.conversation.as_ref() == Some(&self.conversation.id)
-            && self.connection.catch_up().await
+            && self.connection.is_open()
+            && !self.has_lost_its_worker()
+    }
+
+    pub(crate) fn keeper(&self) -> u32 {
+        self.process.tree.pid()
+    }
+
+    pub(crate) fn has_lost_its_worker(&self) -> bool {
+        let is_alive = |pid| ancestry(pid).is_some_and(|chain| chain.contains(&self.keeper()));
+        self.worker.is_some_and(|pid| !is_alive(pid))
     }
 
     /// Ends the process and all below it.
@@ -114,11 +161,15 @@ impl Setup {
         failure.into_error(&self.provider.id, self.driver.login, remains)
     }
 
-    fn spawn(&self, processes: &Processes) -> Result<(Launch, Tree, Pipes)> {
-        let Self { provider, driver, posture, turn } = self;
+    async fn spawn(
+        &self,
+        processes: &Processes,
+        stop: &CancellationToken,
+    ) -> Result<(Launch, Tree, Pipes), Ending> {
+        let Self { provider, driver, posture, turn, extensions } = self;
         let search = SearchPath::of(&provider.settings);
         let program = search.locate(&provider.id, driver, &provider.settings)?;
-        let site = Site { provider, turn, posture: *posture, server: &self.server() };
+        let site = Site { provider, turn, posture: *posture, server: &self.server(), extensions };
         let spawned = || -> io::Result<_> {
             let launch = driver.launch.map(|launch| launch(&site)).transpose()?.unwrap_or_default();
             let mut words = vec![OsString::from(&program)];
@@ -130,9 +181,9 @@ impl Setup {
             let (tree, pipes) = processes.spawn(&turn.thread, command)?;
             Ok((launch, tree, pipes))
         };
-        spawned().map_err(|error| {
+        shortage::wait_out(stop, spawned).await.ok_or(Ending::Stopped)?.map_err(|error| {
             let message = format!("the provider \"{}\" could not be started: {error}", provider.id);
-            Error::new(Code::ProviderError, message)
+            Error::new(Code::ProviderError, message).into()
         })
     }
 
@@ -148,7 +199,11 @@ impl Setup {
             args: vec!["mcp".to_owned()],
             env: turn.tools.env.clone(),
         });
-        let opening = Opening { folder: turn.folder.clone(), tools, meta: launch.meta };
+        // The known agents find their own logins, and Gemini's `authenticate` replaces the owner's.
+        let login_timeout =
+            (!self.driver.is_known()).then(|| provider.settings.start_timeout() / 2);
+        let opening =
+            Opening { folder: turn.folder.clone(), tools, meta: launch.meta, login_timeout };
         let conversation = connection.open(&opening, turn.conversation.as_deref()).await?;
 
         // Not every agent lists its models again when it takes a conversation up.
@@ -177,24 +232,21 @@ impl From<Failure> for Setback {
 
 impl Process {
     fn new(tree: Tree, mut pipe: ChildStderr) -> Self {
-        let stderr = Arc::new(Mutex::new(Vec::new()));
-        let tail = stderr.clone();
+        let log = LogTail::default();
+        let tail = log.clone();
         let reading = AbortOnDropHandle::new(tokio::spawn(async move {
             let mut chunk = vec![0; 8192];
             while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
-                let mut tail = tail.lock();
-                tail.extend(&chunk[..length]);
-                let excess = tail.len().saturating_sub(STDERR_TAIL);
-                tail.drain(..excess);
+                tail.push(&chunk[..length]);
             }
         }));
-        Self { tree, stderr, reading }
+        Self { tree, log, reading }
     }
 
     /// Waits for the tree to end, as it does once its connection has been dropped.
     async fn ended(mut self) -> Remains {
         let status = self.tree.ended().await;
         let _ = tokio::time::timeout(LAST_WORDS, self.reading).await;
-        Remains { status, stderr: String::from_utf8_lossy(&self.stderr.lock()).into_owned() }
+        Remains { status, stderr: self.log.text() }
     }
 }

@@ -49,7 +49,12 @@ impl Catalog {
     pub fn agent_configuration(&self, folder: &Path) -> Result<BTreeMap<String, String>> {
         let unfenced: Vec<&str> =
             driver::KNOWN.iter().flat_map(|driver| driver.unfenced).copied().collect();
-        trust::digests(folder, &unfenced)
+        let mut files = trust::digests(folder, &unfenced)?;
+        // Extensions that cannot be read stay left out, and each task says why.
+        let extensions =
+            driver::KNOWN.iter().map(|driver| trust::digests(folder, driver.extensions));
+        files.extend(extensions.flatten().flatten());
+        Ok(files)
     }
 }
 

@@ -15,6 +15,7 @@ use envlink_policy::{InteractionMode, Modes, Result, RuntimeMode, words};
 use serde_json::{Map, Value};
 
 use crate::action::Action;
+use crate::trust::Extensions;
 use crate::{Provider, Settings, Turn};
 
 /// The agents that need no config, in the order in which a default is chosen.
@@ -38,12 +39,14 @@ const PLAIN: Driver = Driver {
     lost_mode: |_| None,
     unconfined_reads: false,
     unfenced: &[],
+    extensions: &[],
     caveats: &[],
     launch: None,
     halts_on_rejection: false,
     greeting: None,
     clarify: |action| action,
     aside: |_, _| None,
+    thought: |_| None,
 };
 
 #[derive(Debug)]
@@ -71,6 +74,8 @@ pub(crate) struct Driver {
     /// The project files that can widen a mode, and that it has no switch against. A folder's name
     /// ends in `/`.
     pub(crate) unfenced: &'static [&'static str],
+    /// The project files that can run programs, and that it leaves out until they are trusted.
+    pub(crate) extensions: &'static [&'static str],
     /// Where it differs from the modes' definitions: each the rest of a sentence about it.
     pub(crate) caveats: &'static [&'static str],
 
@@ -84,6 +89,8 @@ pub(crate) struct Driver {
     pub(crate) clarify: fn(Action) -> Action,
     /// Recognises, by its text and its additions, an update that is not the model speaking.
     pub(crate) aside: fn(&str, &Value) -> Option<Aside>,
+    /// The same, for what it reports as a thought.
+    pub(crate) thought: fn(&str) -> Option<Aside>,
 }
 
 #[derive(Debug)]
@@ -124,6 +131,7 @@ pub(crate) struct Site<'a> {
     pub(crate) posture: Posture,
     /// The name for envlink's MCP server.
     pub(crate) server: &'a str,
+    pub(crate) extensions: &'a Extensions,
 }
 
 /// What a driver adds to its agent's start.
@@ -137,6 +145,8 @@ pub(crate) struct Launch {
     pub(crate) mode: Option<&'static str>,
     /// `args` or `env` hand over envlink's tools, so the opening need not.
     pub(crate) has_tools: bool,
+    /// What the agent starts without, for each of its tasks to say.
+    pub(crate) warning: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -145,6 +155,12 @@ pub(crate) enum Aside {
     /// The turn is failing, whatever its end will say. Without a reason, the reply holds it.
     Failing(Option<String>),
     Recovered,
+    /// It is trying its model again, for this reason. The turn has failed unless something follows.
+    Retrying(String),
+    /// For the thread's reader.
+    Notice(String),
+    /// The id of the process that does the work, whose death the adapter would not report.
+    Process(u32),
 }
 
 pub(crate) fn named(name: &str) -> Result<&'static Driver> {
@@ -168,8 +184,7 @@ impl Site<'_> {
     /// Writes a file that the agent needs where no thread's edits are accepted, and in one step,
     /// since another thread's agent may be reading it.
     fn provide(&self, name: &str, content: &str) -> io::Result<PathBuf> {
-        let folder = self.provider.home.run().join("agents");
-        envlink_platform::private::folder(&folder)?;
+        let folder = self.provided()?;
         let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
         #[cfg(unix)]
         draft.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
@@ -177,6 +192,23 @@ impl Site<'_> {
         let path = folder.join(name);
         draft.into_temp_path().persist(&path)?;
         Ok(path)
+    }
+
+    /// The folder of such files.
+    fn provided(&self) -> io::Result<PathBuf> {
+        let folder = self.provider.home.run().join("agents");
+        envlink_platform::private::folder(&folder)?;
+        Ok(folder)
+    }
+
+    /// The object in one of the project's trusted files.
+    fn read_json(&self, name: &str) -> io::Result<Value> {
+        let text = envlink_policy::text::decode(&std::fs::read(self.turn.folder.join(name))?);
+        let text = text.filter(|text| !text.trim().is_empty());
+        let object = serde_json::from_str(text.as_deref().unwrap_or("{}"));
+        object
+            .map(Value::Object)
+            .map_err(|error| io::Error::other(format!("{name} is not a JSON object: {error}")))
     }
 
     /// The JSON object that the owner put in `variable`, with `ours` laid over it.

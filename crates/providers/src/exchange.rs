@@ -2,23 +2,26 @@
 
 use std::time::Duration;
 
-use envlink_policy::text::one_line;
-use envlink_policy::{InteractionMode, Modes, limits};
+use envlink_policy::text::{one_line, quoted};
+use envlink_policy::{Modes, limits, words};
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use serde_json::Value;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, MissedTickBehavior};
 
-use crate::acp::{Message, Permission, Stop};
+use crate::acp::{Message, Permission, Stop, error_of};
 use crate::action::Action;
 use crate::agent::Agent;
 use crate::driver::{Aside, Posture};
 use crate::failure::Failure;
 use crate::folder::Folder;
 use crate::judge::{Verdict, judge};
+use crate::leftovers::Baseline;
 use crate::reply::Reply;
-use crate::{Answer, Event, Reins};
+use crate::round::{Progress, Rejection, Round};
+use crate::{Answer, Event, Reins, prompt};
 
 /// How long an agent gets to wind up a cancelled prompt and save its conversation.
 const TO_CANCEL: Duration = Duration::from_secs(2);
@@ -27,9 +30,13 @@ const MOST_OPEN_QUESTIONS: usize = 64;
 /// How often an agent that stops at a rejection is prompted again with no person involved.
 const MOST_NUDGES: usize = 8;
 const LONGEST_TITLE: usize = 200;
-
-const PLAN_BRIEFING: &str = "You are in plan mode. Read what you need, but edit nothing and run \
-                             no commands: they would be rejected. Reply with your plan or answer.";
+const LONGEST_NOTICE: usize = 1_000;
+/// How many of an agent's notices a turn keeps.
+const MOST_NOTICES: usize = 50;
+/// How often a turn checks whether its agent has stopped.
+const CHECK_EVERY: Duration = Duration::from_millis(125);
+/// How many of the things that were left running are named.
+const MOST_NAMED: usize = 5;
 
 #[derive(Debug)]
 pub(crate) enum Outcome {
@@ -42,6 +49,14 @@ pub(crate) enum Outcome {
     Narrowed,
 }
 
+pub(crate) struct Report {
+    pub(crate) outcome: Outcome,
+    /// What the task's caller should know, whatever the outcome.
+    pub(crate) warnings: Vec<String>,
+    /// Something may still be running, which only the end of the agent's process is sure to end.
+    pub(crate) is_busy: bool,
+}
+
 pub(crate) struct Exchange<'a> {
     agent: &'a mut Agent,
     reins: &'a Reins,
@@ -49,6 +64,10 @@ pub(crate) struct Exchange<'a> {
     reply: Reply,
     questions: FuturesUnordered<BoxFuture<'static, Answered>>,
     round: Round,
+    baseline: Baseline,
+    has_used_tools: bool,
+    has_lost_text: bool,
+    notices: usize,
 }
 
 struct Answered {
@@ -57,52 +76,65 @@ struct Answered {
     answer: Option<Answer>,
 }
 
-/// What has happened since the latest prompt.
-#[derive(Default)]
-struct Round {
-    /// What people said as they denied things. ACP can carry that only in another prompt.
-    reasons: Vec<String>,
-    rejection: Option<Rejection>,
-    /// The agent has said something since that rejection.
-    went_on: bool,
-    /// The agent has signalled a failure, perhaps with its reason.
-    failing: Option<Option<String>>,
-}
-
-struct Rejection {
-    title: String,
-    /// The node's reason, if no person was asked.
-    rule: Option<&'static str>,
-}
-
 impl<'a> Exchange<'a> {
-    pub(crate) fn new(agent: &'a mut Agent, reins: &'a Reins) -> Self {
+    pub(crate) async fn new(agent: &'a mut Agent, reins: &'a Reins) -> Self {
         let folder = Folder::of_thread(&agent.setup.turn, &agent.setup.provider.home);
-        let (reply, questions, round) = Default::default();
-        Self { agent, reins, folder, reply, questions, round }
+        let baseline = Baseline::take(agent.keeper()).await;
+        let (reply, questions, round, has_used_tools, has_lost_text, notices) = Default::default();
+        Self {
+            agent,
+            reins,
+            folder,
+            reply,
+            questions,
+            round,
+            baseline,
+            has_used_tools,
+            has_lost_text,
+            notices,
+        }
     }
 
-    pub(crate) async fn run(mut self, prompt: &str) -> Outcome {
+    pub(crate) async fn run(mut self, prompt: &str) -> Report {
         let outcome = self.converse(prompt).await;
+        let (mut warnings, mut is_busy) = (self.agent.warnings.clone(), true);
         if matches!(outcome, Outcome::Stopped | Outcome::Narrowed) {
             self.cancel().await;
+        } else if let Some(running) = self.still_running().await {
+            is_busy = !running.is_empty();
+            warnings.extend(is_busy.then(|| ended(running)));
+        } else {
+            is_busy = self.has_used_tools;
+        }
+        if self.has_lost_text {
+            warnings.push(
+                "a part of the agent's reply was too long or not valid, and is left out".to_owned(),
+            );
         }
         self.reply.flush(self.reins).await;
-        outcome
+        Report { outcome, warnings, is_busy }
     }
 
-    async fn converse(&mut self, prompt: &str) -> Outcome {
-        let Some(mut prompt) = self.first_prompt(prompt).await else { return Outcome::Stopped };
+    async fn converse(&mut self, message: &str) -> Outcome {
+        let Some(mut prompt) = self.first_prompt(message).await else { return Outcome::Stopped };
         let mut nudges = 0;
         loop {
-            let stop = match self.follow(prompt).await {
+            let stop = match self.follow(&prompt).await {
                 Ok(stop) => stop,
+                Err(Outcome::Failed(failure))
+                    if !self.round.has_acted && self.log_in_after(&failure).await =>
+                {
+                    continue;
+                }
                 Err(outcome) => return outcome,
             };
             if let Some(failure) = self.hidden_failure() {
                 return Outcome::Failed(failure);
             }
-            let Round { reasons, rejection, went_on, .. } = std::mem::take(&mut self.round);
+            let Round { reasons, rejection, went_on, has_acted, remark, .. } =
+                std::mem::take(&mut self.round);
+            // One of the agent's own commands may have only a notice to give.
+            let has_answered = has_acted || prompt.starts_with('/') && self.notices > 0;
             let halted =
                 stop == Stop::Cancelled || self.agent.setup.driver.halts_on_rejection && !went_on;
             prompt = match (rejection.filter(|_| halted), stop) {
@@ -112,17 +144,21 @@ impl<'a> Exchange<'a> {
                     format!("Your request ({title}) was rejected: {rule}. Carry on without it.")
                 }
                 (Some(Rejection { title, .. }), _) => return Outcome::Denied(title),
-                (None, Stop::Finished) => return Outcome::Completed,
+                (None, Stop::Finished) if has_answered => return Outcome::Completed,
+                (None, Stop::Finished) => return Outcome::Failed(Failure::Empty(remark)),
                 (None, Stop::Cancelled) => return gave_up("it cancelled its own turn"),
-                (None, Stop::Short(reason)) => return gave_up(reason),
+                (None, Stop::Short(reason)) => return gave_up(&reason),
             };
             self.questions.clear();
-            self.reply.end_paragraph(self.reins).await;
+            self.reply.end_message();
         }
     }
 
     /// The prompt, after what the agent must know first. `None` if the turn is stopped meanwhile.
-    async fn first_prompt(&mut self, prompt: &str) -> Option<String> {
+    async fn first_prompt(&mut self, message: &str) -> Option<String> {
+        for note in std::mem::take(&mut self.agent.notes) {
+            self.reins.tell(Event::Note(note)).await;
+        }
         let mut parts = Vec::new();
         if self.agent.conversation.is_new {
             let (reply, handover) = oneshot::channel();
@@ -131,23 +167,21 @@ impl<'a> Exchange<'a> {
             self.reins.tell(Event::Conversation(self.agent.conversation.id.clone())).await;
             self.agent.conversation.is_new = false;
         }
-        if self.agent.setup.driver.is_known() {
-            if self.modes().interaction == InteractionMode::Plan {
-                parts.push(PLAN_BRIEFING.to_owned());
-            } else if self.agent.setup.posture != Posture::Free
-                && prompt.trim_start().starts_with('/')
-            {
-                // An agent runs its own slash commands unasked, and some install or execute things.
-                parts.push("The message follows.".to_owned());
-            }
-        }
-        parts.push(prompt.to_owned());
+        parts.extend(
+            prompt::lead_in(self.agent.setup.driver, self.modes(), message).map(str::to_owned),
+        );
+        parts.push(message.to_owned());
         parts.retain(|part| !part.is_empty());
         Some(parts.join("\n\n"))
     }
 
-    /// Sends one prompt and follows it to its end, unless the turn ends first.
-    async fn follow(&mut self, prompt: String) -> Result<Stop, Outcome> {
+    async fn log_in_after(&mut self, failure: &Failure) -> bool {
+        let logged_in = self.agent.connection.log_in_after(failure);
+        self.reins.stop.run_until_cancelled(logged_in).await == Some(true)
+    }
+
+    /// Sends one prompt and follows it until the agent has stopped, unless the turn ends first.
+    async fn follow(&mut self, prompt: &str) -> Result<Stop, Outcome> {
         let mut modes = self.reins.modes.clone();
         let (driver, posture) = (self.agent.setup.driver, self.agent.setup.posture);
         let narrowed = async {
@@ -157,6 +191,8 @@ impl<'a> Exchange<'a> {
         };
         tokio::pin!(narrowed);
         let mut unsent = Some(prompt);
+        let mut checks = tokio::time::interval(CHECK_EVERY);
+        checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 biased;
@@ -168,25 +204,76 @@ impl<'a> Exchange<'a> {
                 Some(answered) = self.questions.next() => self.pass_on(answered),
                 () = self.reply.due() => self.reply.flush(self.reins).await,
                 message = self.agent.connection.next() => {
-                    if let Some(ended) = self.hear(message).await {
-                        return ended.map_err(Outcome::Failed);
+                    self.hear(message).await.map_err(Outcome::Failed)?;
+                    // An agent that is never silent must not put the check off.
+                    if matches!(self.round.progress(Instant::now()), Progress::Overrun) {
+                        self.check().await.map_err(Outcome::Failed)?;
+                    }
+                }
+                _ = checks.tick() => {
+                    if let Some(stop) = self.check().await.map_err(Outcome::Failed)? {
+                        return Ok(stop);
                     }
                 }
             }
         }
     }
 
-    /// Returns how the prompt ended, if it did.
-    async fn hear(&mut self, message: Message) -> Option<Result<Stop, Failure>> {
+    /// Returns how the prompt ended, if the agent has stopped.
+    async fn check(&mut self) -> Result<Option<Stop>, Failure> {
+        let misbehaved = |how: &str| Err(Failure::Misbehaved(how.to_owned()));
+        if self.agent.connection.is_prompting() && self.agent.has_lost_its_worker() {
+            return misbehaved("died before it had finished");
+        }
+        Ok(match self.round.progress(Instant::now()) {
+            _ if !self.questions.is_empty() => None,
+            Progress::Active => None,
+            Progress::Silent(stop) => {
+                self.still_running().await.is_none_or(|running| running.is_empty()).then_some(stop)
+            }
+            Progress::Over(stop) => Some(stop),
+            Progress::Overrun => return misbehaved("went on working after it had ended its turn"),
+        })
+    }
+
+    /// The agent's tool calls in progress, or else the processes that it left. `None` if it has no
+    /// such call, and this system cannot tell of the processes.
+    async fn still_running(&mut self) -> Option<Vec<String>> {
+        let driver = self.agent.setup.driver;
+        let title = |call: &Action| (driver.clarify)(call.clone()).headline();
+        let calls: Vec<String> = self.agent.connection.calls_in_progress().map(title).collect();
+        if !calls.is_empty() {
+            return Some(calls);
+        }
+        // The known agents give a command no pipe to read from.
+        self.baseline.leftovers(driver.is_known() || !self.has_used_tools).await
+    }
+
+    async fn hear(&mut self, message: Message) -> Result<(), Failure> {
+        let now = Instant::now();
         match message {
-            Message::Text { text, meta } => self.hear_text(&text, &meta).await,
-            Message::Aside(meta) => self.hear_text("", &meta).await,
+            Message::Text { text, id, meta } => self.hear_text(&text, id, &meta).await,
+            Message::LostText => self.has_lost_text = true,
+            Message::Thought(text) => {
+                self.round.hear_activity(now);
+                if let Some(aside) = (self.agent.setup.driver.thought)(&text) {
+                    self.hear_aside(aside).await;
+                }
+            }
+            Message::Aside(meta) => self.hear_text("", None, &meta).await,
+            Message::Notice(text) => self.hear_aside(Aside::Notice(text)).await,
+            Message::ToolEnded => self.round.hear_activity(now),
             Message::Tool(action) => {
                 let title = (self.agent.setup.driver.clarify)(*action).headline();
+                self.has_used_tools = true;
+                self.round.hear_tool(now);
                 self.reply.interrupt();
                 self.tell(Event::Tool(one_line(&title, LONGEST_TITLE))).await;
             }
             Message::Permission(action, permission) => {
+                self.has_used_tools = true;
+                self.round.hear_tool(now);
+                self.reply.end_unnamed_message();
                 self.consider((self.agent.setup.driver.clarify)(*action), permission).await;
             }
             Message::Mode(mode) => {
@@ -194,27 +281,56 @@ impl<'a> Exchange<'a> {
                 if let Some(kept) = kept.filter(|kept| *kept != mode) {
                     let how =
                         format!("left its mode {kept} for {}", one_line(&mode, LONGEST_TITLE));
-                    return Some(Err(Failure::Misbehaved(how)));
+                    return Err(Failure::Misbehaved(how));
                 }
             }
-            Message::Ended(ended) => return Some(ended),
+            Message::Ended(ended) => {
+                // It has given up on what it asked.
+                self.questions.clear();
+                self.round.hear_response(ended?, now);
+            }
         }
-        None
+        Ok(())
     }
 
-    async fn hear_text(&mut self, text: &str, meta: &Value) {
+    async fn hear_text(&mut self, text: &str, id: Option<String>, meta: &Value) {
         let driver = self.agent.setup.driver;
         let greeting =
             driver.greeting.and_then(|place| self.agent.conversation.meta.pointer(place));
+        self.round.remark = error_of(meta).or(self.round.remark.take());
         match (driver.aside)(text, meta) {
-            Some(Aside::Failing(reason)) => self.round.failing = Some(reason),
-            Some(Aside::Recovered) => self.round.failing = None,
-            Some(Aside::Noise) => {}
+            Some(aside) => self.hear_aside(aside).await,
             None if text.is_empty() || greeting.is_some_and(|greeting| greeting == text) => {}
             None => {
-                self.round.went_on = true;
-                self.reply.push(text, self.reins).await;
+                self.round.hear_text(text, Instant::now());
+                self.reply.push(text, id, self.reins).await;
             }
+        }
+    }
+
+    async fn hear_aside(&mut self, aside: Aside) {
+        match &aside {
+            Aside::Notice(text) => {
+                self.round.remark = Some(one_line(text, LONGEST_NOTICE));
+                self.note(text).await;
+            }
+            Aside::Retrying(cause) => self.note(&format!("trying the model again: {cause}")).await,
+            Aside::Process(pid) => {
+                self.agent.worker = Some(*pid).filter(|pid| self.baseline.may_include(*pid));
+            }
+            Aside::Noise | Aside::Failing(_) | Aside::Recovered => {}
+        }
+        self.round.hear_aside(aside);
+    }
+
+    /// Records something that the agent says, and its model does not.
+    async fn note(&mut self, text: &str) {
+        self.reply.end_unnamed_message();
+        self.notices += 1;
+        if self.notices <= MOST_NOTICES {
+            let text =
+                format!("{}: {}", self.agent.setup.provider.id, one_line(text, LONGEST_NOTICE));
+            self.tell(Event::Note(text)).await;
         }
     }
 
@@ -248,6 +364,7 @@ impl<'a> Exchange<'a> {
     }
 
     fn pass_on(&mut self, Answered { title, permission, answer }: Answered) {
+        self.round.hear_answer(Instant::now());
         match answer {
             Some(Answer::Allow) => return permission.allow(),
             Some(Answer::Deny { message: Some(reason) }) => self.round.reasons.push(format!(
@@ -267,19 +384,20 @@ impl<'a> Exchange<'a> {
     /// The failure behind a prompt that was said to have ended well.
     fn hidden_failure(&mut self) -> Option<Failure> {
         let last_words @ [last_line, _] = self.reply.last_words();
-        match self.round.failing.take() {
-            Some(reason) => Some(Failure::Reported(reason.unwrap_or_else(|| last_line.to_owned()))),
-            // A known agent signals its failures, so its model is free to quote any error.
-            None if self.agent.setup.driver.is_known() => None,
-            None => last_words.into_iter().find_map(Failure::in_last_words),
-        }
+        // A known agent signals its failures, so its model is free to quote any error.
+        let complaint = last_words.into_iter().find_map(Failure::in_last_words);
+        self.round.failure(last_line).or(complaint.filter(|_| !self.agent.setup.driver.is_known()))
     }
 
     async fn cancel(&mut self) {
         let Agent { connection, conversation, .. } = &mut *self.agent;
         connection.cancel(&conversation.id);
         self.questions.clear();
-        let wound_up = async { while !matches!(connection.next().await, Message::Ended(_)) {} };
+        let wound_up = async {
+            while connection.is_prompting() {
+                connection.next().await;
+            }
+        };
         // Its process is ended next, whether it has finished or not.
         let _ = tokio::time::timeout(TO_CANCEL, wound_up).await;
     }
@@ -293,6 +411,19 @@ impl<'a> Exchange<'a> {
     fn modes(&self) -> Modes {
         *self.reins.modes.borrow()
     }
+}
+
+fn ended(mut running: Vec<String>) -> String {
+    running.sort();
+    running.dedup();
+    let mut names: Vec<String> = running.iter().take(MOST_NAMED).map(|name| quoted(name)).collect();
+    names.extend(
+        (running.len() > MOST_NAMED).then(|| format!("{} more", running.len() - MOST_NAMED)),
+    );
+    format!(
+        "the agent's turn ended with {} still running, which envlink stopped",
+        words::list(&names, "and")
+    )
 }
 
 fn gave_up(reason: &str) -> Outcome {

@@ -71,6 +71,8 @@ pub(crate) enum Failure {
     },
     /// It ended its turn as usual, and said this of why.
     Reported(String),
+    /// It ended its turn with no text and no tool call, after this warning if there was one.
+    Empty(Option<String>),
     /// It closed its output, as a process does that ends.
     Gone,
     /// It broke the protocol, or would not keep its mode: the rest of a sentence about it.
@@ -103,8 +105,10 @@ impl Failure {
                 Code::ProviderError if *code == AUTHENTICATE => Code::ProviderAuth,
                 cause => cause,
             },
-            Self::Reported(words) => cause(words),
-            Self::Gone | Self::Misbehaved(_) | Self::Slow(_) => Code::ProviderError,
+            Self::Reported(words) | Self::Empty(Some(words)) => cause(words),
+            Self::Empty(None) | Self::Gone | Self::Misbehaved(_) | Self::Slow(_) => {
+                Code::ProviderError
+            }
         }
     }
 
@@ -134,6 +138,10 @@ impl Failure {
                 format!("{verb}: {}", one_line(&said, LONGEST_MESSAGE))
             }
             Self::Reported(words) => format!("{verb}: {}", one_line(&words, LONGEST_MESSAGE)),
+            Self::Empty(remark) => {
+                let remark = remark.map(|words| format!(": {}", one_line(&words, LONGEST_MESSAGE)));
+                format!("ended its turn without an answer{}", remark.unwrap_or_default())
+            }
             Self::Misbehaved(how) => how,
             Self::Gone => match remains.status {
                 Some(status) => format!("exited with status {status} before it had finished"),

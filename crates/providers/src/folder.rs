@@ -1,36 +1,12 @@
 //! Where a path that an agent names really leads.
 
-use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use envlink_platform::Home;
+use envlink_platform::files::is_repository;
 
-use crate::Turn;
-
-/// Names that reconfigure an agent or git, at any depth.
-pub(crate) const CONFIGURATION: &[&str] = &[
-    ".agents",
-    ".claude",
-    ".claude.json",
-    ".codex",
-    ".env",
-    ".gemini",
-    ".git",
-    ".gitattributes",
-    ".gitconfig",
-    ".githooks",
-    ".gitmodules",
-    ".husky",
-    ".mcp.json",
-    ".opencode",
-    ".pi",
-    "opencode.json",
-    "opencode.jsonc",
-];
-
-/// The same, for a thread whose folder holds the user's own `.config`.
-const USER_CONFIGURATION: &[&str] = &[".config/git", ".config/opencode"];
+use crate::{Turn, protected};
 
 /// The files that agents read of their own accord, in the folders at and above what they work on.
 const INSTRUCTIONS: &[&str] =
@@ -55,7 +31,7 @@ pub(crate) enum Place {
     Inside,
     /// Sent to the thread, for reading.
     Attached,
-    /// Inside, but changing it would change what an agent or git does.
+    /// Inside, but changing it would change what an agent, git, an editor or a shell runs.
     Configuration,
     /// Also whatever cannot be told.
     Outside,
@@ -114,15 +90,53 @@ impl Folder {
         instructions.filter_map(|link| resolve(&link)).any(|shared| shared == target)
     }
 
-    /// The instruction file of this name, if it is the project's own or one that the owner shares.
-    pub(crate) fn instructions(&self, name: &str) -> Option<PathBuf> {
-        let path = self.root.join(name);
-        let is_meant = match self.place(name) {
+    /// Where the instruction file at `path`, which applies to the folder `level`, really is. `None`
+    /// unless it is the project's own, or one that the owner shares.
+    pub(crate) fn instructions(&self, path: &Path, level: &Path) -> Option<PathBuf> {
+        let real = resolve(path).filter(|real| real.is_file())?;
+        let repository = self.root.ancestors().find(|folder| is_repository(folder));
+        let top = self.worktree.as_deref().or(repository).unwrap_or(&self.root);
+        let is_meant = match self.place_of_real(&real) {
             Place::Inside | Place::Configuration => true,
-            Place::Outside => resolve(&path).is_some_and(|target| self.is_shared(&target)),
+            // What lies in the folder may have come from a thread, and brings in only prose from above.
+            Place::Outside if level.starts_with(&self.root) => {
+                real.starts_with(top) && is_markdown(&real) || self.is_shared(&real)
+            }
+            Place::Outside => {
+                real.starts_with(top) || real.starts_with(level) || self.is_shared(&real)
+            }
             Place::Attached | Place::Secret => false,
         };
-        (is_meant && path.is_file()).then_some(path)
+        is_meant.then_some(real)
+    }
+
+    /// Whether the instruction file at `importer` may name `target`. A thread that can edit the first
+    /// could otherwise read the second.
+    pub(crate) fn may_import(&self, importer: &Path, target: &Path) -> bool {
+        !importer.starts_with(&self.root) || self.instructions(target, &self.root).is_some()
+    }
+
+    /// The folders whose instructions apply here, outermost first. Above a worktree lies only the node.
+    pub(crate) fn levels(&self) -> Vec<PathBuf> {
+        let applies =
+            |level: &&Path| self.worktree.as_ref().is_none_or(|top| level.starts_with(top));
+        let mut levels: Vec<_> =
+            self.root.ancestors().filter(applies).map(Path::to_owned).collect();
+        levels.reverse();
+        levels
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The way from the folder to `path`.
+    pub(crate) fn relative(&self, path: &Path) -> String {
+        let path = without_dots(path);
+        let way = self.root.ancestors().enumerate().find_map(|(height, level)| {
+            Some(format!("{}{}", "../".repeat(height), path.strip_prefix(level).ok()?.display()))
+        });
+        way.unwrap_or_else(|| path.display().to_string())
     }
 
     pub(crate) fn is_root(&self, path: &Path) -> bool {
@@ -164,17 +178,16 @@ impl Folder {
     }
 
     fn is_configuration(&self, path: &Path) -> bool {
-        // File systems may ignore case, and on Windows a trailing dot or space.
-        let is_listed = |part: &OsStr| {
-            let part = part.to_string_lossy().to_lowercase();
-            CONFIGURATION.contains(&part.trim_end_matches(['.', ' ']))
-        };
         // A listed name may be a link to a harmless one.
-        let targets = CONFIGURATION.iter().chain(USER_CONFIGURATION);
+        let targets = protected::NAMES.iter().chain(protected::PATHS);
         let mut targets = targets.filter_map(|name| resolve(&self.root.join(name)));
-        path.strip_prefix(&self.root).is_ok_and(|within| within.iter().any(is_listed))
+        path.strip_prefix(&self.root).is_ok_and(protected::includes)
             || targets.any(|target| path.starts_with(target))
     }
+}
+
+fn is_markdown(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end == "md")
 }
 
 /// `path` with every link followed, though its last parts may not exist yet.
@@ -294,7 +307,8 @@ mod tests {
             assert_eq!(leak(&top.join("part"), "file"), leaks, "{target}");
             assert!(!leak(&top, "file") && !leak(&at("app"), "file"), "{target}");
 
-            let is_passed_on = Folder::new(&top, &home).instructions("part/AGENTS.md").is_some();
+            let is_passed_on =
+                Folder::new(&top, &home).instructions(&top.join("part/AGENTS.md"), &top).is_some();
             assert_eq!(is_passed_on, !leaks && target != "../absent", "{target}");
         }
     }

@@ -85,6 +85,11 @@ impl Processes {
 }
 
 impl Tree {
+    /// The keeper's.
+    pub(crate) fn pid(&self) -> u32 {
+        self.pid
+    }
+
     /// Resolves, with the command's exit status, once no process of the tree is left.
     pub(crate) async fn ended(&mut self) -> Option<i32> {
         let code = self.keeper.wait().await.ok()?.code();

@@ -19,10 +19,22 @@ pub(crate) struct Reply {
     /// The end of what was said since the last tool call, and where its last piece begins.
     tail: String,
     last_piece: usize,
+    /// The id of the latest message that had one.
+    message: Option<String>,
+    /// The next text begins another message.
+    has_ended: bool,
 }
 
 impl Reply {
-    pub(crate) async fn push(&mut self, text: &str, reins: &Reins) {
+    /// Adds to the message `id`, or without one to the latest. A blank line separates messages.
+    pub(crate) async fn push(&mut self, text: &str, id: Option<String>, reins: &Reins) {
+        let is_another =
+            id.is_some_and(|id| self.message.replace(id.clone()).is_some_and(|last| last != id));
+        if (std::mem::take(&mut self.has_ended) || is_another) && !self.tail.is_empty() {
+            let breaks = self.tail.bytes().rev().take(2).take_while(|byte| *byte == b'\n').count();
+            self.unsent.push_str(&"\n\n"[breaks..]);
+            self.tail.clear();
+        }
         self.tail.push_str(text);
         self.tail.drain(..self.tail.floor_char_boundary(self.tail.len().saturating_sub(TAIL)));
         self.last_piece = self.tail.len().saturating_sub(text.len());
@@ -59,12 +71,14 @@ impl Reply {
         self.last_piece = 0;
     }
 
-    /// Keeps the answer to another prompt from running on from this one.
-    pub(crate) async fn end_paragraph(&mut self, reins: &Reins) {
-        if !self.tail.is_empty() {
-            self.push("\n\n", reins).await;
-        }
-        self.interrupt();
+    /// Keeps whatever is said next from running on from what has been said.
+    pub(crate) fn end_message(&mut self) {
+        self.has_ended = true;
+    }
+
+    /// The same, but only for an agent that does not say where its messages end.
+    pub(crate) fn end_unnamed_message(&mut self) {
+        self.has_ended |= self.message.is_none();
     }
 
     /// The last line and the last piece: an agent's complaint need not begin a line.

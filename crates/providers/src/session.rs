@@ -4,23 +4,24 @@ use std::fmt;
 use std::sync::Arc;
 
 use envlink_policy::{Code, Error, Modes};
-use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Agent, Setup};
-use crate::driver::Driver;
-use crate::exchange::{Exchange, Outcome};
+use crate::driver::{Driver, Posture};
+use crate::exchange::{Exchange, Outcome, Report};
+use crate::idle::Idle;
+use crate::trust::Extensions;
 use crate::{Ending, Event, Processes, Provider, Reins, Turn, shell};
 
 pub struct Session {
     processes: Processes,
-    /// The lock only lets a session be shared between tasks.
-    idle: Mutex<Option<Agent>>,
+    idle: Option<Idle>,
+    warnings: Vec<String>,
 }
 
 impl Session {
     pub fn new(processes: Processes) -> Self {
-        Self { processes, idle: Mutex::default() }
+        Self { processes, idle: None, warnings: Vec::new() }
     }
 
     /// Runs one turn to its end. The future must be polled to completion: stop it with the reins.
@@ -41,14 +42,13 @@ impl Session {
                 Ok(agent) => agent,
                 Err(ending) => return ending,
             };
-            match Exchange::new(&mut agent, &reins).run(&turn.prompt).await {
-                // No agent gives up all that it was started with, so it gets a new process.
-                Outcome::Narrowed => {
-                    turn.conversation = Some(agent.conversation.id.clone());
-                    agent.close().await;
-                }
-                outcome => return self.conclude(agent, outcome).await,
+            let report = Exchange::new(&mut agent, &reins).await.run(&turn.prompt).await;
+            if !matches!(report.outcome, Outcome::Narrowed) {
+                return self.conclude(agent, report, &reins).await;
             }
+            // No agent gives up all that it was started with, so it gets a new process.
+            turn.conversation = Some(agent.conversation.id.clone());
+            agent.close().await;
             let mode = reins.modes.borrow().runtime;
             reins.tell(Event::Note(format!("the agent was restarted to keep {mode}"))).await;
             turn.prompt = format!(
@@ -56,6 +56,11 @@ impl Session {
                  this, without repeating what is done:\n\n{task}"
             );
         }
+    }
+
+    /// What the caller should know of the turn that has just ended, besides how it ended.
+    pub fn take_warning(&mut self) -> Option<String> {
+        Some(std::mem::take(&mut self.warnings).join("; ")).filter(|all| !all.is_empty())
     }
 
     /// Whether `provider` can take up `turn.conversation`, found out by trying. No prompt is sent.
@@ -68,7 +73,7 @@ impl Session {
         let (Some(driver), Some(_)) = (provider.driver, &turn.conversation) else { return false };
         match self.agent_for(provider, driver, turn, modes, &CancellationToken::new()).await {
             Ok(agent) if agent.conversation.is_new => drop(agent.close().await),
-            Ok(agent) => *self.idle.get_mut() = Some(agent),
+            Ok(agent) => self.idle = Some(Idle::new(agent)),
             Err(_) => {}
         }
         self.is_open()
@@ -76,12 +81,14 @@ impl Session {
 
     /// Whether a process is being kept for the next turn.
     pub fn is_open(&self) -> bool {
-        self.idle.lock().is_some()
+        self.idle.is_some()
     }
 
     /// Ends that process and all below it. The next turn resumes the conversation in a new one.
     pub async fn close(&mut self) {
-        if let Some(agent) = self.idle.get_mut().take() {
+        if let Some(idle) = self.idle.take()
+            && let Some(agent) = idle.take().await
+        {
             agent.close().await;
         }
     }
@@ -95,25 +102,41 @@ impl Session {
         modes: Modes,
         stop: &CancellationToken,
     ) -> Result<Agent, Ending> {
-        let setup = Setup {
-            provider: provider.clone(),
-            driver,
-            posture: driver.posture(modes),
-            turn: turn.clone(),
-        };
+        let posture = driver.posture(modes);
+        let names = if posture == Posture::Free { &[] } else { driver.extensions };
+        let extensions = Extensions::find(&turn.folder, names, &turn.trusted);
+        let setup =
+            Setup { provider: provider.clone(), driver, posture, turn: turn.clone(), extensions };
         let checked = provider.check_folder(driver, &turn.folder, modes, &turn.trusted);
 
-        if let Some(mut agent) = self.idle.get_mut().take() {
-            if checked.is_ok() && agent.suits(&setup).await {
-                return Ok(agent);
+        let mut note = None;
+        if let Some(idle) = self.idle.take() {
+            match idle.take().await {
+                Some(mut agent) => {
+                    if checked.is_ok() && agent.suits(&setup).await {
+                        return Ok(agent);
+                    }
+                    agent.close().await;
+                }
+                None => {
+                    note = Some(
+                        "the agent began to work after its last turn had ended, and was stopped",
+                    )
+                }
             }
-            agent.close().await;
         }
         checked?;
-        Agent::start(setup, &self.processes, stop).await
+        let mut agent = Agent::start(setup, &self.processes, stop).await?;
+        agent.notes.extend(note.map(str::to_owned));
+        Ok(agent)
     }
 
-    async fn conclude(&mut self, agent: Agent, outcome: Outcome) -> Ending {
+    async fn conclude(&mut self, agent: Agent, report: Report, reins: &Reins) -> Ending {
+        let Report { outcome, warnings, is_busy } = report;
+        for warning in &warnings {
+            reins.tell(Event::Note(warning.clone())).await;
+        }
+        self.warnings = warnings;
         let ending = match outcome {
             Outcome::Completed => Ending::Completed { exit_code: None },
             Outcome::Denied(title) => {
@@ -131,7 +154,11 @@ impl Session {
                 return Ending::Stopped;
             }
         };
-        *self.idle.get_mut() = Some(agent);
+        if is_busy {
+            agent.close().await;
+        } else {
+            self.idle = Some(Idle::new(agent));
+        }
         ending
     }
 }

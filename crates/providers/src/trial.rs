@@ -60,7 +60,13 @@ async fn start_and_close(
         Some(driver) => {
             let modes = Modes { runtime: RuntimeMode::ApprovalRequired, ..FREE };
             provider.check_folder(driver, &turn.folder, modes, &turn.trusted)?;
-            let setup = Setup { provider, driver, posture: Posture::Asking, turn };
+            let setup = Setup {
+                provider,
+                driver,
+                posture: Posture::Asking,
+                turn,
+                extensions: Default::default(),
+            };
             match Agent::start(setup, processes, &stop).await {
                 Ok(agent) => {
                     agent.close().await;

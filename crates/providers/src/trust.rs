@@ -1,6 +1,6 @@
-//! Fingerprints of the project files that an agent obeys and has no switch against.
+//! Fingerprints of the project files that can make an agent run a program.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -14,6 +14,48 @@ use envlink_policy::{Code, Error, Result};
 /// More than anyone reads before trusting it. They also end a walk through links that form a loop.
 const MOST_ENTRIES: usize = 1_000;
 const MOST_BYTES: u64 = 16 << 20;
+
+/// The project's hooks, skills and servers, which an agent loads only if all of them are trusted.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Extensions {
+    /// Their digests, by their path from the thread's folder. Empty if they are left out.
+    trusted: BTreeMap<String, String>,
+    /// Why they are left out, if there are any.
+    pub(crate) warning: Option<String>,
+}
+
+impl Extensions {
+    pub(crate) fn find(folder: &Path, names: &[&str], trusted: &BTreeSet<String>) -> Self {
+        let cause = match digests(folder, names) {
+            Ok(found) => match found.iter().find(|(_, digest)| !trusted.contains(*digest)) {
+                None => return Self { trusted: found, warning: None },
+                Some((file, _)) => format!(
+                    "{} is not trusted. Read it, then on its machine run `envlink project trust NAME`",
+                    quoted(file)
+                ),
+            },
+            Err(error) => error.message,
+        };
+        let warning = format!("the project's hooks, skills and servers were left out: {cause}");
+        Self { trusted: BTreeMap::new(), warning: Some(warning) }
+    }
+
+    /// The paths of the files, outermost folder first.
+    pub(crate) fn trusted(&self) -> impl Iterator<Item = &String> {
+        // `../` sorts before every other name that begins with a dot.
+        self.trusted.keys()
+    }
+
+    pub(crate) fn are_trusted(&self) -> bool {
+        !self.trusted.is_empty()
+    }
+
+    /// A name for this very content.
+    pub(crate) fn fingerprint(&self) -> String {
+        let all: String = self.trusted.values().map(String::as_str).collect();
+        HEXLOWER.encode(&digest(&SHA256, all.as_bytes()).as_ref()[..16])
+    }
+}
 
 /// The digest of every file that is one of `names`, or under one that ends in `/`, by its path from
 /// `folder`.

@@ -84,7 +84,8 @@ impl Api {
     pub(super) fn answer(self, step: &Step, serial: usize, streamed: bool) -> Option<Response> {
         let id = format!("call_{serial}");
         let part = match step {
-            Step::Say(text) => Part::Text(text),
+            Step::Say(text) => Part::Text(text, None),
+            Step::Stop(text, reason) => Part::Text(text, Some(reason)),
             Step::Call(tool, input) => Part::Call(tool, input),
             Step::Think => return None,
         };
@@ -111,7 +112,8 @@ impl Api {
 
 #[derive(Clone, Copy)]
 enum Part<'a> {
-    Text(&'a str),
+    /// With the reason for stopping, if it is not the usual one.
+    Text(&'a str, Option<&'a str>),
     Call(&'a str, &'a Value),
 }
 
@@ -126,11 +128,11 @@ fn message(part: Part, id: &str) -> Forms {
             json!({"type": "input_json_delta", "partial_json": input.to_string()}),
             "tool_use",
         ),
-        Part::Text(text) => (
+        Part::Text(text, reason) => (
             json!({"type": "text", "text": text}),
             json!({"type": "text", "text": ""}),
             json!({"type": "text_delta", "text": text}),
-            "end_turn",
+            reason.unwrap_or("end_turn"),
         ),
     };
     let usage = json!({"input_tokens": 1, "output_tokens": 1});
@@ -154,7 +156,7 @@ fn message(part: Part, id: &str) -> Forms {
 fn response(part: Part, id: &str) -> Forms {
     let mut events = vec![json!({"type": "response.created", "response": {"id": id}})];
     let item = match part {
-        Part::Text(text) => {
+        Part::Text(text, _) => {
             let mut item = json!({"type": "message", "id": id, "role": "assistant", "content": []});
             events.push(json!({"type": "response.output_item.added", "item": item}));
             events
@@ -182,18 +184,21 @@ fn completion(part: Part, id: &str) -> Forms {
             let call = json!({"index": 0, "id": id, "type": "function", "function": function});
             (json!({"role": "assistant", "tool_calls": [call]}), "tool_calls")
         }
-        Part::Text(text) => (json!({"role": "assistant", "content": text}), "stop"),
+        Part::Text(text, reason) => {
+            (json!({"role": "assistant", "content": text}), reason.unwrap_or("stop"))
+        }
     };
     let envelope = |key: &str| json!({"id": id, "choices": [{"index": 0, key: message, "finish_reason": reason}]});
     (envelope("message"), vec![envelope("delta")])
 }
 
 fn candidate(part: Part) -> Forms {
-    let part = match part {
-        Part::Call(name, input) => json!({"functionCall": {"name": name, "args": input}}),
-        Part::Text(text) => json!({"text": text}),
+    let (part, reason) = match part {
+        Part::Call(name, input) => (json!({"functionCall": {"name": name, "args": input}}), None),
+        Part::Text(text, reason) => (json!({"text": text}), reason),
     };
     let content = json!({"role": "model", "parts": [part]});
-    let whole = json!({"candidates": [{"content": content, "finishReason": "STOP"}]});
+    let whole =
+        json!({"candidates": [{"content": content, "finishReason": reason.unwrap_or("STOP")}]});
     (whole.clone(), vec![whole])
 }

@@ -22,6 +22,11 @@ pub(super) struct Follower<'a> {
     after: Position,
     /// The output so far ends in the middle of a line.
     mid_line: bool,
+    /// How many line breaks an agent's latest message lacks, to stand apart from its next.
+    missing_breaks: usize,
+    /// Something has come between that message and whatever the agent writes next.
+    is_between_messages: bool,
+    latest_note: Option<String>,
     interrupts: Option<Interrupts>,
     /// Ctrl-C was pressed, so the thread's note of the stop is no news.
     is_stopping: bool,
@@ -41,6 +46,9 @@ impl<'a> Follower<'a> {
             told: None,
             after: 0,
             mid_line: false,
+            missing_breaks: 0,
+            is_between_messages: false,
+            latest_note: None,
             interrupts: None,
             is_stopping: false,
             terminals: [stdout().is_terminal(), stderr().is_terminal()],
@@ -175,6 +183,11 @@ impl<'a> Follower<'a> {
         if item.is_gap() {
             self.incomplete = Some(missing_output());
         }
+        self.is_between_messages |=
+            matches!(item.kind, ItemKind::Tool | ItemKind::Notification | ItemKind::Note);
+        if item.kind == ItemKind::Note {
+            self.latest_note = Some(item.text().into_owned());
+        }
         match item.kind {
             ItemKind::Reply => return self.write(item).await,
             ItemKind::Note if self.is_stopping && !item.is_gap() => {}
@@ -186,8 +199,23 @@ impl<'a> Follower<'a> {
         Ok(true)
     }
 
+    /// Puts a blank line between an agent's messages. A command's output stays exactly as it is.
+    fn separate(&mut self, content: &mut Vec<u8>) {
+        let is_agent = self.task.provider_instance_id.as_ref().is_some_and(|id| !id.is_shell());
+        let is_break = |byte: &&u8| **byte == b'\n';
+        // On a terminal, the line about what came between them already does that.
+        let is_apart = self.terminals[0] && !self.mid_line;
+        if std::mem::take(&mut self.is_between_messages) && is_agent && !is_apart {
+            let breaks =
+                self.missing_breaks.saturating_sub(content.iter().take_while(is_break).count());
+            content.splice(..0, std::iter::repeat_n(b'\n', breaks));
+        }
+        self.missing_breaks = 2 - content.iter().rev().take(2).take_while(is_break).count();
+    }
+
     /// Writes on another thread, so that Ctrl-C is heard while a full pipe holds the write up.
-    async fn write(&mut self, Item { content, stderr, .. }: Item) -> Result<bool> {
+    async fn write(&mut self, Item { mut content, stderr, .. }: Item) -> Result<bool> {
+        self.separate(&mut content);
         self.mid_line = !content.ends_with(b"\n");
         let relay = if stderr { output::relay_stderr } else { output::relay };
         let mut writing = tokio::task::spawn_blocking(move || relay(&content));
@@ -254,7 +282,9 @@ impl<'a> Follower<'a> {
                 "task {} is {}{note}",
                 task.task_id, task.status
             )));
-        } else if let Some(note) = task.note.as_ref().filter(|_| task.note != self.told) {
+        } else if let Some(note) = task.note.as_ref().filter(|_| task.note != self.told)
+            && self.latest_note.as_ref().is_none_or(|shown| !note.ends_with(shown))
+        {
             output::attention("warning", note);
         }
         if let Some(changes) = task.changes.as_ref().filter(|_| !self.output.is_json()) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use envlink_lifecycle::inbox::{self, Standing};
-use envlink_lifecycle::{ItemKind, Outcome, Status, Thread};
+use envlink_lifecycle::{ItemKind, Outcome, Position, Status, Thread};
 use envlink_policy::{Code, Error, Guest, ModePermit, Offer, Result, hold};
 use envlink_providers::{Provider, ToolServer, Turn};
 use envlink_store::Project;
@@ -73,6 +73,9 @@ pub(super) fn begin(step: &mut Step<'_>, thread: &mut Thread) -> Result<Option<C
         parts.push(notification);
     }
     if let Some(position) = thread.run().message {
+        if parts.is_empty() && would_run_on(step, thread, position)? {
+            transcript::note(step, thread, "the next turn begins")?;
+        }
         let message =
             step.tx.items.get(thread.id(), position)?.map(|item| item.text().into_owned());
         // The message goes first: what a child wrote must not be the first thing in a prompt, nor
@@ -85,6 +88,18 @@ pub(super) fn begin(step: &mut Step<'_>, thread: &mut Thread) -> Result<Option<C
     let (number, modes) = (thread.run().number, thread.facts().modes);
     let in_scratch = turn.folder.starts_with(step.node.home.scratch());
     Ok(Some(Command::Begin(Box::new(Run { number, provider, turn, modes, in_scratch, worksite }))))
+}
+
+/// Whether a reader would take an agent's reply to `message` for more of the reply before it: the
+/// message was queued, or joins a task that is already being followed.
+fn would_run_on(step: &Step<'_>, thread: &Thread, message: Position) -> Result<bool> {
+    if thread.facts().provider.is_shell() || thread.run().number <= 1 {
+        return Ok(false);
+    }
+    let (items, open) = (&step.tx.items, step.tx.assignments.open_of(thread.id())?);
+    let last = items.get(thread.id(), items.last_position(thread.id())?)?;
+    Ok(last.is_some_and(|item| item.kind == ItemKind::Reply)
+        || open.iter().any(|task| (1..message).contains(&task.state.first_position)))
 }
 
 pub(super) fn turn(

@@ -175,9 +175,12 @@ impl Worker {
         if stop.is_cancelled() {
             self.session.close().await;
         }
-        let outcome = outcome_of(ending);
+        let (outcome, warning) = (outcome_of(ending), self.session.take_warning());
         match recorded {
-            Ok(note) => Outcome { note: outcome.note.or(note), ..outcome },
+            Ok(note) => {
+                let notes = warning.into_iter().chain(note).reduce(|all, next| all + "; " + &next);
+                Outcome { note: outcome.note.or(notes), ..outcome }
+            }
             Err(failure) => unrecorded(failure, &provider, has_started, outcome.exit_code),
         }
     }

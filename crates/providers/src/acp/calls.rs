@@ -1,4 +1,4 @@
-//! The tool calls under way. An agent describes each in pieces, and a request for permission may
+//! The tool calls of a prompt. An agent describes each in pieces, and a request for permission may
 //! carry only the last piece.
 
 use std::collections::VecDeque;
@@ -22,6 +22,10 @@ struct Call {
     id: ToolCallId,
     action: Action,
     announced: bool,
+    /// Its `tool_call` has come, which an update can overtake.
+    has_opened: bool,
+    is_running: bool,
+    has_ended: bool,
     /// The size of its largest piece, which is near enough to what it holds.
     bytes: usize,
 }
@@ -29,37 +33,54 @@ struct Call {
 impl Calls {
     /// Returns the call, unless it is still a placeholder.
     pub(super) fn begin(&mut self, piece: ToolCallUpdate) -> Option<Box<Action>> {
-        let id = piece.tool_call_id.clone();
-        if self.0.iter().all(|call| call.id != id) {
-            self.0.push_back(Call { id, action: Action::default(), announced: false, bytes: 0 });
-        }
+        // Some agents use an id again once its call has ended.
+        self.0.retain(|call| call.id != piece.tool_call_id || !(call.has_ended && call.has_opened));
+        self.entry(&piece.tool_call_id)?.has_opened = true;
         self.update(piece)
     }
 
     /// Returns the call, the first time that it says what it does.
     pub(super) fn update(&mut self, piece: ToolCallUpdate) -> Option<Box<Action>> {
-        let index = self.0.iter().position(|call| call.id == piece.tool_call_id)?;
-        let call = self.0.get_mut(index)?;
+        let call = self.entry(&piece.tool_call_id)?;
         let status = piece.fields.status;
-        let has_ended = matches!(status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed));
+        call.has_ended |=
+            matches!(status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed));
+        call.is_running |= status == Some(ToolCallStatus::InProgress);
+        call.is_running &= !call.has_ended;
         call.bytes = call.bytes.max(serde_json::to_vec(&piece).map_or(0, |json| json.len()));
         merge(&mut call.action, piece.fields);
 
         // Agents that stream a call's arguments begin with none, or with the folder alone.
         let arguments = call.action.input.as_object();
         let is_streaming = arguments.is_some_and(|input| input.keys().all(|key| key == "cwd"));
-        let has_begun = has_ended || status == Some(ToolCallStatus::InProgress);
-        let is_due = !call.announced && (has_begun || !is_streaming);
+        let is_described = call.has_opened || !call.action.title.is_empty();
+        let has_begun = call.has_ended || call.is_running;
+        let is_due = !call.announced && is_described && (has_begun || !is_streaming);
         call.announced |= is_due;
         let announcement = is_due.then(|| Box::new(call.action.clone()));
 
-        if has_ended {
-            self.0.remove(index);
+        if call.has_ended {
+            (call.action, call.bytes) = Default::default();
         }
         while self.0.len() > MOST_CALLS || self.bytes() > MOST_BYTES {
-            self.0.pop_front();
+            let ended = self.0.iter().position(|call| call.has_ended && call.announced);
+            self.0.remove(ended.unwrap_or_default());
         }
         announcement
+    }
+
+    /// For when an update was lost, which may have ended any call.
+    pub(super) fn forget_progress(&mut self) {
+        self.0.iter_mut().for_each(|call| call.is_running = false);
+    }
+
+    /// How many calls are in progress.
+    pub(super) fn running(&self) -> usize {
+        self.in_progress().count()
+    }
+
+    pub(super) fn in_progress(&self) -> impl Iterator<Item = &Action> {
+        self.0.iter().filter(|call| call.is_running && call.announced).map(|call| &call.action)
     }
 
     /// Whether the agent has begun to describe the call, and has yet to say what it does.
@@ -68,9 +89,13 @@ impl Calls {
     }
 
     /// All that is known of the call that a request for permission is about.
-    pub(super) fn complete(&self, piece: ToolCallUpdate) -> Action {
-        let known = self.0.iter().find(|call| call.id == piece.tool_call_id);
-        let before = known.map(|call| call.action.clone()).unwrap_or_default();
+    pub(super) fn complete(&mut self, piece: ToolCallUpdate) -> Action {
+        let mut before = Action::default();
+        if let Some(call) = self.0.iter_mut().find(|call| call.id == piece.tool_call_id) {
+            // It waits for the answer, and not every agent reports the end of a rejected call.
+            call.is_running = false;
+            before.clone_from(&call.action);
+        }
         let mut action = before.clone();
         merge(&mut action, piece.fields);
 
@@ -84,6 +109,23 @@ impl Calls {
             }
         }
         action
+    }
+
+    fn entry(&mut self, id: &ToolCallId) -> Option<&mut Call> {
+        if self.0.iter().all(|call| call.id != *id) {
+            let (action, announced, has_opened, is_running, has_ended, bytes) = Default::default();
+            let id = id.clone();
+            self.0.push_back(Call {
+                id,
+                action,
+                announced,
+                has_opened,
+                is_running,
+                has_ended,
+                bytes,
+            });
+        }
+        self.0.iter_mut().find(|call| call.id == *id)
     }
 
     fn bytes(&self) -> usize {

@@ -1,19 +1,16 @@
 //! Requests to one agent process, and what it says meanwhile, in the order in which it said it.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use agent_client_protocol::v1::schema::{
-    CancelNotification, ContentBlock, PromptRequest, PromptResponse, SessionId,
-    SessionNotification, SessionUpdate, StopReason, ToolCallUpdate,
-};
+use agent_client_protocol::v1::schema::{CancelNotification, SessionId};
 use agent_client_protocol::v1::{ConnectionTo, Dispatch};
 use agent_client_protocol::{
-    Agent, Client, Error, JsonRpcRequest, Lines, is_connection_terminated,
+    Agent, Client, Error, JsonRpcMessage, Lines, UntypedMessage, is_connection_terminated,
     is_incoming_transport_closed, on_receive_dispatch,
 };
 use futures::future::BoxFuture;
-use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
@@ -21,15 +18,19 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::calls::Calls;
 use super::lines::{self, Breach};
-use super::permission::Permission;
-use super::porter::{Incoming, Porter, Request};
+use super::login::Logins;
+use super::message::{Incoming, Message, Request, Stop};
+use super::porter::Porter;
 use crate::action::Action;
 use crate::failure::Failure;
+use crate::log_tail::LogTail;
 
 /// Small, because each message may be as long as a line.
 const INBOX: usize = 4;
 /// Catching up ends here even with an agent that never falls silent.
-const MOST_STALE: usize = 10_000;
+const LONGEST_CATCH_UP: Duration = Duration::from_secs(5);
+/// How many notices from before a prompt are kept for it.
+const MOST_NOTICES: usize = 8;
 /// How many requests for permission may wait for the description of their call.
 const MOST_UNDESCRIBED: usize = 16;
 
@@ -37,43 +38,28 @@ const MOST_UNDESCRIBED: usize = 16;
 pub(crate) struct Connection {
     agent: ConnectionTo<Agent>,
     inbox: mpsc::Receiver<Incoming>,
-    prompt: Option<BoxFuture<'static, Result<PromptResponse, Error>>>,
+    prompt: Option<BoxFuture<'static, Result<Value, Error>>>,
+    /// The conversation of the latest prompt.
+    conversation: String,
+    pub(super) notices: VecDeque<String>,
+    pub(super) logins: Logins,
+    /// It has been asked to load a conversation, and has not answered.
+    pub(crate) is_loading: bool,
     calls: Calls,
     requests: VecDeque<Request>,
     breach: Breach,
     _serving: AbortOnDropHandle<()>,
 }
 
-/// Something that an agent said during a prompt.
-pub(crate) enum Message {
-    /// More of its reply, with the agent's own additions to the protocol.
-    Text {
-        text: String,
-        meta: Value,
-    },
-    /// Such additions alone.
-    Aside(Value),
-    /// It began a tool call.
-    Tool(Box<Action>),
-    /// It is now in this mode of its own.
-    Mode(String),
-    Permission(Box<Action>, Permission),
-    Ended(Result<Stop, Failure>),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stop {
-    Finished,
-    Cancelled,
-    /// It gave up, for this reason.
-    Short(&'static str),
-}
-
 impl Connection {
-    pub(crate) async fn new(input: ChildStdin, output: ChildStdout) -> Result<Self, Failure> {
+    pub(crate) async fn new(
+        input: ChildStdin,
+        output: ChildStdout,
+        log: LogTail,
+    ) -> Result<Self, Failure> {
         let (deliver, inbox) = mpsc::channel(INBOX);
         let breach = Breach::default();
-        let incoming = lines::incoming(output, deliver.clone(), breach.clone());
+        let incoming = lines::incoming(output, deliver.clone(), breach.clone(), log);
         let transport = Lines::new(lines::outgoing(input), incoming);
         let mut porter = Porter::new(deliver, breach.clone());
 
@@ -96,43 +82,76 @@ impl Connection {
             }
         }));
         let agent = agent.await.map_err(|_| Failure::Gone)?;
-        let (calls, requests) = Default::default();
-        Ok(Self { agent, inbox, prompt: None, calls, requests, breach, _serving })
+        let (conversation, notices, logins, calls, requests) = Default::default();
+        let (prompt, is_loading) = (None, false);
+        Ok(Self {
+            agent,
+            inbox,
+            prompt,
+            conversation,
+            notices,
+            logins,
+            is_loading,
+            calls,
+            requests,
+            breach,
+            _serving,
+        })
     }
 
-    /// Asks and waits. What the agent says meanwhile, such as replayed history, is part of no turn.
-    pub(super) async fn request<R: JsonRpcRequest>(
+    /// Asks, and waits for the whole answer, with the parts that the protocol does not define. What
+    /// the agent says meanwhile, such as replayed history, is part of no turn.
+    pub(super) async fn request_whole(
         &mut self,
-        request: R,
-    ) -> Result<R::Response, Failure> {
+        request: impl JsonRpcMessage,
+    ) -> Result<Value, Failure> {
+        let unsendable =
+            |error| Failure::Misbehaved(format!("could not be sent a request: {error}"));
+        let request = request.to_untyped_message().map_err(unsendable)?;
         let mut response = Box::pin(self.agent.prepare_request(request).block_task());
         let result = loop {
             tokio::select! {
                 biased;
-                Some(incoming) = self.inbox.recv() => drop(incoming),
+                Some(incoming) = self.inbox.recv() => self.pass_over(incoming),
                 result = &mut response => break result,
             }
         };
         result.map_err(|error| self.failure(error))
     }
 
-    /// Forgets what the agent said while no turn ran, and tells whether it is still there.
-    pub(crate) async fn catch_up(&mut self) -> bool {
-        for _ in 0..MOST_STALE {
-            if self.inbox.try_recv().is_err() {
-                break;
-            }
-            tokio::task::yield_now().await;
+    /// Passes over what the agent says outside a turn, until it has been silent for `quiet`.
+    pub(crate) async fn catch_up(&mut self, quiet: Duration) {
+        let deadline = Instant::now() + LONGEST_CATCH_UP;
+        while Instant::now() < deadline
+            && let Ok(Some(incoming)) = tokio::time::timeout(quiet, self.inbox.recv()).await
+        {
+            self.pass_over(incoming);
         }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
         !self.agent.is_incoming_closed() && self.agent.termination().is_none()
     }
 
     /// Sends a prompt, whose course [`Self::next`] then tells.
-    pub(crate) fn prompt(&mut self, conversation: &str, text: String) {
-        let request = PromptRequest::new(SessionId::new(conversation), vec![text.into()]);
+    pub(crate) fn prompt(&mut self, conversation: &str, text: &str) {
+        // Untyped, so that a stop reason that is newer than the library can be read.
+        let params = json!({"sessionId": conversation, "prompt": [{"type": "text", "text": text}]});
+        let request = UntypedMessage { method: "session/prompt".to_owned(), params };
         let response = self.agent.prepare_request(request).block_task();
         (self.calls, self.requests) = Default::default();
+        conversation.clone_into(&mut self.conversation);
         self.prompt = Some(Box::pin(response));
+    }
+
+    /// Whether a prompt has yet to be answered.
+    pub(crate) fn is_prompting(&self) -> bool {
+        self.prompt.is_some()
+    }
+
+    /// The tool calls that the agent has started and not ended.
+    pub(crate) fn calls_in_progress(&self) -> impl Iterator<Item = &Action> {
+        self.calls.in_progress()
     }
 
     pub(crate) fn cancel(&self, conversation: &str) {
@@ -140,27 +159,36 @@ impl Connection {
         let _ = self.agent.send_notification(CancelNotification::new(SessionId::new(conversation)));
     }
 
-    /// The next thing that happens in the prompt. Dropping the future loses nothing.
+    /// The next thing that the agent says, during a prompt or after it. Dropping the future loses nothing.
     pub(crate) async fn next(&mut self) -> Message {
+        if let Some(notice) = self.notices.pop_front() {
+            return Message::Notice(notice);
+        }
         loop {
             if let Some(request) = self.ready_request() {
                 let action = Box::new(self.calls.complete(*request.call));
                 return Message::Permission(action, request.permission);
             }
             let due = self.requests.front().map(|request| request.due);
-            let Some(prompt) = &mut self.prompt else { return Message::Ended(Ok(Stop::Finished)) };
+            let answer = async {
+                match &mut self.prompt {
+                    Some(prompt) => prompt.await,
+                    None => std::future::pending().await,
+                }
+            };
             let incoming = tokio::select! {
                 biased;
                 Some(incoming) = self.inbox.recv() => incoming,
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => continue,
-                result = prompt => {
+                result = answer => {
                     // The answer may have overtaken the last thing that was said before it.
                     if let Ok(incoming) = self.inbox.try_recv() {
                         self.prompt = Some(Box::pin(std::future::ready(result)));
                         incoming
                     } else {
                         self.prompt = None;
-                        return Message::Ended(result.map(stop).map_err(|error| self.failure(error)));
+                        let response = result.map_err(|error| self.failure(error));
+                        return Message::Ended(response.and_then(|response| Stop::of_response(&response)));
                     }
                 }
             };
@@ -180,29 +208,35 @@ impl Connection {
     }
 
     fn interpret(&mut self, incoming: Incoming) -> Option<Message> {
-        let notification = match incoming {
-            Incoming::Update(notification) => notification,
+        match incoming {
+            Incoming::Update(mut notification) => {
+                // A subagent's conversation, for one, is no part of this reply.
+                let is_own =
+                    notification["sessionId"].as_str().is_none_or(|id| id == self.conversation);
+                let update = notification.get_mut("update").filter(|_| is_own)?.take();
+                Message::of_update(update, &mut self.calls)
+            }
             Incoming::Permission(request) => {
                 self.requests.push_back(request);
-                return None;
+                None
             }
-        };
-        let meta = notification["update"]["_meta"].clone();
-        // Agents add kinds of update faster than the protocol does.
-        match SessionNotification::deserialize(notification).ok()?.update {
-            SessionUpdate::AgentMessageChunk(chunk) => match chunk.content {
-                ContentBlock::Text(content) => Some(Message::Text { text: content.text, meta }),
-                _ => None,
-            },
-            SessionUpdate::ToolCall(call) => {
-                self.calls.begin(ToolCallUpdate::from(call)).map(Message::Tool)
+            Incoming::LostToolUpdate => {
+                self.calls.forget_progress();
+                None
             }
-            SessionUpdate::ToolCallUpdate(update) => self.calls.update(update).map(Message::Tool),
-            SessionUpdate::CurrentModeUpdate(update) => {
-                Some(Message::Mode(update.current_mode_id.to_string()))
-            }
-            SessionUpdate::SessionInfoUpdate(_) => Some(Message::Aside(meta)),
-            _ => None,
+            Incoming::LostText => Some(Message::LostText),
+        }
+    }
+
+    /// Keeps only notices, such as a warning about the agent's configuration at its start.
+    fn pass_over(&mut self, incoming: Incoming) {
+        if let Incoming::Update(notification) = incoming
+            && notification["update"]["sessionUpdate"] == "notice"
+            && self.notices.len() < MOST_NOTICES
+            && let Some(Message::Notice(notice)) =
+                Message::of_update(notification["update"].clone(), &mut self.calls)
+        {
+            self.notices.push_back(notice);
         }
     }
 
@@ -215,16 +249,5 @@ impl Connection {
             let Error { code, message, data, .. } = error;
             Failure::Refused { code: code.into(), message, data: data.unwrap_or_default() }
         }
-    }
-}
-
-fn stop(response: PromptResponse) -> Stop {
-    match response.stop_reason {
-        StopReason::EndTurn => Stop::Finished,
-        StopReason::Cancelled => Stop::Cancelled,
-        StopReason::MaxTokens => Stop::Short("its model ran out of tokens"),
-        StopReason::MaxTurnRequests => Stop::Short("it reached its limit of steps for one turn"),
-        StopReason::Refusal => Stop::Short("its model refused to go on"),
-        _ => Stop::Short("it gave no reason"),
     }
 }

@@ -1,11 +1,13 @@
 //! Beginning or taking up a conversation, and setting its model and mode.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use agent_client_protocol::schema::ProtocolVersion;
 use agent_client_protocol::v1::schema::{
-    AgentCapabilities, EnvVariable, Implementation, InitializeRequest, LoadSessionRequest,
-    McpServer, McpServerStdio, NewSessionRequest, ResumeSessionRequest, SessionConfigId,
+    AgentCapabilities, ClientCapabilities, ClientSessionCapabilities, EnvVariable, Implementation,
+    InitializeRequest, InitializeResponse, LoadSessionRequest, McpServer, McpServerStdio,
+    NewSessionRequest, NoticeCapabilities, ResumeSessionRequest, SessionConfigId,
     SessionConfigKind, SessionConfigOption, SessionConfigOptionCategory,
     SessionConfigSelectOptions, SessionId, SetSessionConfigOptionRequest, SetSessionModeRequest,
 };
@@ -16,11 +18,16 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Connection;
+use super::login::Logins;
 use crate::failure::Failure;
 
 /// Both are kept and shown, and an agent chooses them.
 const LONGEST_NAME: usize = 512;
 const MOST_MODELS: usize = 1_000;
+/// How long an agent must be silent before its greeting, or its replay of history, counts as over.
+/// Both can go on after its answer.
+const AFTER_OPENING: Duration = Duration::from_millis(50);
+const AFTER_REPLAY: Duration = Duration::from_millis(300);
 
 /// What a conversation is opened with, whether it is new or not.
 #[derive(Debug)]
@@ -29,6 +36,8 @@ pub(crate) struct Opening {
     pub(crate) tools: Option<ToolProcess>,
     /// The agent's own additions to the protocol.
     pub(crate) meta: Option<Map<String, Value>>,
+    /// How long to wait for `authenticate`, if it may be sent.
+    pub(crate) login_timeout: Option<Duration>,
 }
 
 /// An MCP server for the agent to start.
@@ -59,14 +68,15 @@ impl Connection {
         opening: &Opening,
         earlier: Option<&str>,
     ) -> Result<Conversation, Failure> {
-        let capabilities = self.initialize().await?;
+        let capabilities = self.initialize(opening).await?;
         if let Some(id) = earlier
             && let Some(answer) = self.take_up(&capabilities, opening, id).await?
         {
             return Ok(Conversation::new(id, false, &answer));
         }
         let request = NewSessionRequest::new(&opening.folder).mcp_servers(opening.servers());
-        let answer = self.request_whole(request.meta(opening.meta.clone())).await?;
+        let answer = self.request_logged_in(request.meta(opening.meta.clone())).await?;
+        self.catch_up(AFTER_OPENING).await;
         match answer["sessionId"].as_str().filter(|id| id.len() <= LONGEST_NAME) {
             Some(id) => Ok(Conversation::new(id, true, &answer)),
             None => Err(Failure::Misbehaved("gave its conversation no usable id".to_owned())),
@@ -85,8 +95,11 @@ impl Connection {
             }
             None => {
                 let params = json!({"sessionId": id, "modelId": model});
-                self.request(UntypedMessage { method: "session/set_model".to_owned(), params })
-                    .await
+                self.request_whole(UntypedMessage {
+                    method: "session/set_model".to_owned(),
+                    params,
+                })
+                .await
             }
         };
         answer.map(drop)
@@ -102,10 +115,20 @@ impl Connection {
         })
     }
 
-    async fn initialize(&mut self) -> Result<AgentCapabilities, Failure> {
+    async fn initialize(&mut self, opening: &Opening) -> Result<AgentCapabilities, Failure> {
         let client = Implementation::new("envlink", env!("CARGO_PKG_VERSION"));
-        let request = InitializeRequest::new(ProtocolVersion::V1).client_info(client);
-        let answer = self.request(request).await?;
+        // Without notices, an adapter puts its own warnings into the reply.
+        let session = ClientSessionCapabilities::new().notices(NoticeCapabilities::new());
+        let request = InitializeRequest::new(ProtocolVersion::V1)
+            .client_info(client)
+            .client_capabilities(ClientCapabilities::new().session(session));
+        let answer = self.request_whole(request).await?;
+        if let Some(timeout) = opening.login_timeout {
+            self.logins = Logins::new(&answer["authMethods"], timeout);
+        }
+        let answer = InitializeResponse::deserialize(answer).map_err(|error| {
+            Failure::Misbehaved(format!("did not introduce itself as ACP requires: {error}"))
+        })?;
         match answer.protocol_version {
             ProtocolVersion::V1 => Ok(answer.agent_capabilities),
             other => Err(Failure::Misbehaved(format!("speaks version {other} of ACP, and not 1"))),
@@ -119,15 +142,21 @@ impl Connection {
         id: &str,
     ) -> Result<Option<Value>, Failure> {
         let (id, servers, meta) = (SessionId::new(id), opening.servers(), opening.meta.clone());
-        let answer = if capabilities.session_capabilities.resume.is_some() {
-            let request = ResumeSessionRequest::new(id, &opening.folder);
-            self.request_whole(request.mcp_servers(servers).meta(meta)).await
-        } else if capabilities.load_session {
-            let request = LoadSessionRequest::new(id, &opening.folder);
-            self.request_whole(request.mcp_servers(servers).meta(meta)).await
-        } else {
+        let resumes = capabilities.session_capabilities.resume.is_some();
+        if !resumes && !capabilities.load_session {
             return Ok(None);
+        }
+        self.is_loading = true;
+        let answer = if resumes {
+            let request = ResumeSessionRequest::new(id, &opening.folder);
+            self.request_logged_in(request.mcp_servers(servers).meta(meta)).await
+        } else {
+            let request = LoadSessionRequest::new(id, &opening.folder);
+            self.request_logged_in(request.mcp_servers(servers).meta(meta)).await
         };
+        self.is_loading = matches!(answer, Err(Failure::Gone | Failure::Misbehaved(_)));
+        self.catch_up(if resumes { AFTER_OPENING } else { AFTER_REPLAY }).await;
+        self.notices.retain(|_| resumes);
         match answer {
             // Agents share no code for "no such conversation". A lapsed login must not lose one.
             Err(refusal @ Failure::Refused { .. }) if refusal.code() == Code::ProviderError => {
@@ -137,12 +166,13 @@ impl Connection {
         }
     }
 
-    /// Keeps the parts of the answer that the protocol does not define.
-    async fn request_whole(&mut self, request: impl JsonRpcMessage) -> Result<Value, Failure> {
-        let untyped = request.to_untyped_message();
-        let unsendable =
-            |error| Failure::Misbehaved(format!("could not be sent a request: {error}"));
-        self.request(untyped.map_err(unsendable)?).await
+    async fn request_logged_in(&mut self, request: impl JsonRpcMessage) -> Result<Value, Failure> {
+        loop {
+            match self.request_whole(request.clone()).await {
+                Err(failure) if self.log_in_after(&failure).await => {}
+                answer => return answer,
+            }
+        }
     }
 }
 

@@ -3,58 +3,133 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use agent_client_protocol::TransportFrame;
-use envlink_policy::text::quoted;
-use futures::{Sink, SinkExt, Stream, StreamExt};
+use envlink_policy::text::{one_line, quoted};
+use futures::{Sink, SinkExt, Stream, StreamExt, stream};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
-use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec, LinesCodecError};
+use tokio_util::codec::{FramedWrite, LinesCodec};
 
-/// Room for a tool result that holds an image.
-const LONGEST_LINE: usize = 16 << 20;
+use super::decoder::{Decoder, HEAD, Unreadable};
+use super::message::Incoming;
+use crate::log_tail::LogTail;
+
+/// Room for a tool result that holds an image. A longer line is skipped.
+const LONGEST_LINE: u64 = 16 << 20;
+/// An agent that writes this many bytes without one message is not speaking ACP.
+const MOST_NOISE: u64 = 64 << 20;
+/// How many lines that are not ACP go into the node's log at its usual level.
+const MOST_LOGGED: usize = 100;
+const LONGEST_LOGGED: usize = 400;
 
 /// How the agent broke the protocol, once it has: the rest of a sentence about it.
 pub(super) type Breach = Arc<OnceLock<String>>;
+
+struct Reader {
+    output: BufReader<ChildStdout>,
+    decoder: Decoder,
+    inbox: mpsc::Sender<Incoming>,
+    breach: Breach,
+    log: LogTail,
+    logged: usize,
+}
 
 pub(super) fn outgoing(input: ChildStdin) -> impl Sink<String, Error = io::Error> {
     SinkExt::<String>::sink_map_err(FramedWrite::new(input, LinesCodec::new()), io::Error::other)
 }
 
-/// The agent's messages, up to the first thing that is not one.
+/// The agent's messages. Whatever else it prints goes to `log`.
 ///
-/// The protocol library queues whatever it is given, so a line is read only when `inbox` has room.
-pub(super) fn incoming<T>(
+/// The protocol library queues whatever it is given, so it gets a message only when `inbox` has room.
+pub(super) fn incoming(
     output: ChildStdout,
-    inbox: mpsc::Sender<T>,
+    inbox: mpsc::Sender<Incoming>,
     breach: Breach,
+    log: LogTail,
 ) -> impl Stream<Item = io::Result<String>> {
-    let lines = FramedRead::new(output, LinesCodec::new_with_max_length(LONGEST_LINE));
-    let paced = lines.then(move |line| {
+    let (output, decoder) = (BufReader::with_capacity(64 << 10, output), Decoder::default());
+    let reader = Reader { output, decoder, inbox: inbox.clone(), breach, log, logged: 0 };
+    let lines = stream::unfold(reader, |mut reader| async {
+        let messages = reader.next().await.map_err(|how| reader.breach.set(how)).ok()??;
+        reader.breach.get().is_none().then_some((stream::iter(messages), reader))
+    });
+    lines.flatten().then(move |message| {
         let inbox = inbox.clone();
         async move {
-            // Lets the library hand on the line before this one.
+            // Lets the library hand on the message before this one.
             tokio::task::yield_now().await;
             drop(inbox.reserve().await);
-            line
+            Ok(message)
         }
-    });
-    paced
-        .filter(|line| std::future::ready(!line.as_ref().is_ok_and(|line| line.trim().is_empty())))
-        .scan(breach, |breach, line| {
-            let message = check(line).map_err(|how| breach.set(how));
-            std::future::ready(message.ok().filter(|_| breach.get().is_none()).map(Ok))
-        })
+    })
 }
 
-fn check(line: Result<String, LinesCodecError>) -> Result<String, String> {
-    match line {
-        Ok(line) => match TransportFrame::parse_json(&line) {
-            TransportFrame::Single(_) => Ok(line),
-            _ => Err(format!("wrote something that is not ACP: {}", quoted(&line))),
-        },
-        Err(LinesCodecError::MaxLineLengthExceeded) => {
-            Err(format!("wrote a line of more than {} MiB", LONGEST_LINE >> 20))
+impl Reader {
+    /// The messages of the next line that has any. `None` at the end of the output.
+    async fn next(&mut self) -> Result<Option<Vec<String>>, String> {
+        let mut noise = 0;
+        loop {
+            let Some((line, length)) = self.line(MOST_NOISE - noise).await else { return Ok(None) };
+            let is_whole = length < LONGEST_LINE;
+            if is_whole && let Some(messages) = self.decoder.messages(&line) {
+                return Ok(Some(messages));
+            }
+            noise += length;
+            match Unreadable::of(&line) {
+                _ if noise >= MOST_NOISE => {
+                    let amount = MOST_NOISE >> 20;
+                    return Err(format!("wrote {amount} MiB that is not ACP: {}", quoted(&line)));
+                }
+                // A line without an end is the last of a process that died, which says more.
+                Unreadable::Essential if is_whole && !line.ends_with('\n') => return Ok(None),
+                Unreadable::Essential if is_whole => {
+                    return Err(format!("wrote a message that is not valid: {}", quoted(&line)));
+                }
+                Unreadable::Essential => {
+                    return Err(format!("wrote a message of more than {} MiB", LONGEST_LINE >> 20));
+                }
+                Unreadable::Reply => drop(self.inbox.send(Incoming::LostText).await),
+                Unreadable::ToolUpdate => drop(self.inbox.send(Incoming::LostToolUpdate).await),
+                Unreadable::Noise => {}
+            }
+            self.log(&line);
+            tokio::task::coop::consume_budget().await;
         }
-        Err(LinesCodecError::Io(error)) => Err(format!("wrote something that is not ACP: {error}")),
+    }
+
+    /// The next line and its length. Of a line that is too long only the head is kept, and no more is
+    /// read than `limit`.
+    async fn line(&mut self, limit: u64) -> Option<(String, u64)> {
+        let mut line = Vec::new();
+        let mut length = self.read(&mut line).await?;
+        if length == LONGEST_LINE {
+            let mut rest = line.split_off(HEAD);
+            while !rest.ends_with(b"\n") && length < limit {
+                rest.clear();
+                length += self.read(&mut rest).await?;
+            }
+        }
+        let text = String::from_utf8(line)
+            .unwrap_or_else(|invalid| String::from_utf8_lossy(invalid.as_bytes()).into_owned());
+        Some((text, length))
+    }
+
+    async fn read(&mut self, line: &mut Vec<u8>) -> Option<u64> {
+        let length = (&mut self.output).take(LONGEST_LINE).read_until(b'\n', line).await.ok()?;
+        (length > 0).then_some(length as u64)
+    }
+
+    fn log(&mut self, line: &str) {
+        let line = one_line(line, LONGEST_LOGGED);
+        if line.is_empty() {
+            return;
+        }
+        self.log.push(format!("{line}\n").as_bytes());
+        self.logged += 1;
+        if self.logged <= MOST_LOGGED {
+            tracing::info!(%line, "an agent printed a line that is not ACP");
+        } else {
+            tracing::debug!(%line, "an agent printed a line that is not ACP");
+        }
     }
 }

@@ -3,33 +3,23 @@
 use std::time::Duration;
 
 use agent_client_protocol::v1::schema::{
-    RequestPermissionRequest, SessionNotification, ToolCallUpdate,
+    PermissionOption, RequestPermissionRequest, SessionNotification,
 };
 use agent_client_protocol::v1::{Dispatch, Responder};
 use agent_client_protocol::{Error, JsonRpcMessage, UntypedMessage};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::Permission;
 use super::lines::Breach;
+use super::message::{Incoming, Request};
 
 /// Each answer is queued until the agent reads it, which it may never do.
 const MOST_UNSERVED: usize = 10_000;
 /// A request for permission can overtake the description of its call, and waits this long for it.
 const TO_DESCRIBE: Duration = Duration::from_millis(500);
-
-pub(super) enum Incoming {
-    Update(Value),
-    Permission(Request),
-}
-
-pub(super) struct Request {
-    pub(super) call: Box<ToolCallUpdate>,
-    pub(super) permission: Permission,
-    /// When it is passed on, even if its call has not been described.
-    pub(super) due: Instant,
-}
 
 pub(super) struct Porter {
     deliver: mpsc::Sender<Incoming>,
@@ -51,7 +41,11 @@ impl Porter {
                 }
                 Incoming::Update(params)
             }
-            Dispatch::Request(UntypedMessage { method, params }, responder) => {
+            Dispatch::Request(UntypedMessage { method, mut params }, responder) => {
+                // An option of an unknown kind is never chosen, and must not spoil the others.
+                if let Some(options) = params.get_mut("options").and_then(Value::as_array_mut) {
+                    options.retain(|option| PermissionOption::deserialize(option).is_ok());
+                }
                 match RequestPermissionRequest::parse_message(&method, &params) {
                     Ok(request) => Incoming::Permission(Request {
                         call: Box::new(request.tool_call),

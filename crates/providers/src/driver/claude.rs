@@ -1,14 +1,16 @@
 //! Claude Code, through its ACP adapter.
 
-use std::fs::File;
-use std::io::{self, Read};
+mod project;
+
+use std::io;
 
 use envlink_policy::RuntimeMode;
 use serde_json::json;
 
 use super::{Driver, Launch, LostMode, PLAIN, Posture, Site};
-use crate::Settings;
-use crate::folder::{CONFIGURATION, Folder};
+use crate::folder::Folder;
+use crate::instructions::Instructions;
+use crate::{Settings, protected};
 
 pub(super) static DRIVER: Driver = Driver {
     name: "claude",
@@ -18,6 +20,15 @@ pub(super) static DRIVER: Driver = Driver {
     login: "run `claude auth login`, or set ANTHROPIC_API_KEY",
     modes: RuntimeMode::ALL,
     lost_mode,
+    extensions: &[
+        ".claude/agents/",
+        ".claude/commands/",
+        ".claude/hooks/",
+        ".claude/settings.json",
+        ".claude/settings.local.json",
+        ".claude/skills/",
+        ".mcp.json",
+    ],
     launch: Some(launch),
     ..PLAIN
 };
@@ -31,8 +42,6 @@ const UNASKED: &[&str] = &["Agent", "Glob", "Grep", "Read", "Skill", "TodoWrite"
 
 /// These would change its mode.
 const SWITCHES: &[&str] = &["EnterPlanMode", "ExitPlanMode"];
-
-const LONGEST_INSTRUCTIONS: u64 = 256 << 10;
 
 fn lost_mode(settings: &Settings) -> Option<LostMode> {
     #[cfg(unix)]
@@ -50,13 +59,16 @@ fn launch(site: &Site) -> io::Result<Launch> {
         "The tools of the MCP server {} delegate tasks to other agents and machines.",
         site.server
     );
+    let folder = Folder::new(&site.turn.folder, &site.provider.home);
+    let mut instructions = Instructions::new(&folder);
     if site.posture != Posture::Free {
         // A project's settings hold hooks, servers and rules. Its instructions go with them.
         options["settingSources"] = json!(["user"]);
         options["strictMcpConfig"] = true.into();
         options["allowDangerouslySkipPermissions"] = false.into();
         options["disallowedTools"] = SWITCHES.into();
-        briefing.extend(["CLAUDE.md", ".claude/CLAUDE.md"].map(|name| instructions(site, name)));
+        instructions.add_claudes();
+        briefing.push_str(&instructions.text);
     }
     if site.posture == Posture::Asking {
         let state = format!("Read(/{}/**)", site.provider.home.state().display());
@@ -71,28 +83,35 @@ fn launch(site: &Site) -> io::Result<Launch> {
     }
     if site.posture == Posture::Reviewed {
         // Of these it guards only its own and git's.
-        let patterns = CONFIGURATION
+        let patterns = protected::NAMES
             .iter()
+            .chain(protected::PATHS)
             .flat_map(|name| [format!("Edit(**/{name})"), format!("Edit(**/{name}/**)")]);
         options["settings"] = json!({"permissions": {"ask": patterns.collect::<Vec<_>>()}});
     }
-    let meta = json!({"claudeCode": {"options": options}, "systemPrompt": {"append": briefing}});
+    if site.extensions.are_trusted() {
+        project::load(site, &mut options)?;
+    }
+    // It would otherwise keep the first prompt of a conversation, whose mode may have been another.
+    let prompt = json!({"append": briefing, "snapshot": false});
+    let meta = json!({"claudeCode": {"options": options}, "systemPrompt": prompt});
     let mode = match site.posture {
         Posture::Asking => "default",
         Posture::Reviewed => "auto",
         Posture::Free => "bypassPermissions",
     };
-    Ok(Launch { meta: meta.as_object().cloned(), mode: Some(mode), ..Launch::default() })
-}
-
-/// One of the project's instruction files under a heading, or nothing.
-fn instructions(site: &Site, name: &str) -> String {
-    let Some(path) = Folder::new(&site.turn.folder, &site.provider.home).instructions(name) else {
-        return String::new();
-    };
-    let mut text = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(LONGEST_INSTRUCTIONS).read_to_end(&mut text));
-    read.map(|_| format!("\n\nThe project's {name}:\n\n{}", String::from_utf8_lossy(&text)))
-        .unwrap_or_default()
+    // Work in the background, or on a timer, would go on after the turn has ended.
+    let mut switches = vec!["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "CLAUDE_CODE_DISABLE_CRON"];
+    if site.posture != Posture::Free {
+        // `@path` in a message would read that file unasked.
+        switches.push("CLAUDE_CODE_DISABLE_FILE_MENTIONS");
+    }
+    let env = switches.into_iter().map(|name| (name, "1".into())).collect();
+    Ok(Launch {
+        env,
+        warning: instructions.warning(),
+        meta: meta.as_object().cloned(),
+        mode: Some(mode),
+        ..Launch::default()
+    })
 }

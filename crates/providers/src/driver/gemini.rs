@@ -16,6 +16,7 @@ pub(super) static DRIVER: Driver = Driver {
     unconfined_reads: true,
     // Its settings hold hooks and commands that run at the start, and `.env` can set NODE_OPTIONS.
     unfenced: &[".gemini/", ".env"],
+    extensions: &[SETTINGS],
     caveats: &[
         "runs commands that only read, such as `ls` and `git diff`, unasked in every mode",
         "keeps its file tools inside the folder in every mode",
@@ -23,8 +24,11 @@ pub(super) static DRIVER: Driver = Driver {
     launch: Some(launch),
     clarify,
     aside,
+    thought,
     ..PLAIN
 };
+
+const SETTINGS: &str = ".gemini/settings.json";
 
 fn launch(site: &Site) -> io::Result<Launch> {
     // In a folder that it does not trust, it ignores envlink's server without a word.
@@ -36,15 +40,41 @@ fn launch(site: &Site) -> io::Result<Launch> {
     if site.posture == Posture::Free {
         return Ok(Launch { args, env, mode: Some("yolo"), ..Launch::default() });
     }
-    let policy = site.provide("gemini.toml", include_str!("gemini.toml"))?;
-    args.extend([
-        "--admin-policy".into(),
-        policy.into(),
-        // This both approves envlink's server and blocks every other.
-        "--allowed-mcp-server-names".into(),
-        site.server.into(),
-    ]);
-    Ok(Launch { args, env, mode: Some("default"), ..Launch::default() })
+    let (mut servers, mut warning) = (Vec::new(), None);
+    if site.extensions.trusted().any(|name| name == SETTINGS) {
+        match site.read_json(SETTINGS) {
+            Ok(settings) => servers.extend(
+                settings["mcpServers"]
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .map(|(name, _)| name.clone()),
+            ),
+            // Gemini allows comments there.
+            Err(error) => {
+                warning = Some(format!("any servers of the project were left out: {error}"))
+            }
+        }
+    }
+    let asks = |server: &String| {
+        format!(
+            "\n[[rule]]\nmcpName = {}\ntoolName = \"*\"\ndecision = \"ask_user\"\npriority = 500\n",
+            json!(server)
+        )
+    };
+    let rules =
+        include_str!("gemini.toml").to_owned() + &servers.iter().map(asks).collect::<String>();
+    let name = if servers.is_empty() {
+        "gemini".to_owned()
+    } else {
+        format!("gemini-{}", site.extensions.fingerprint())
+    };
+    args.extend(["--admin-policy".into(), site.provide(&format!("{name}.toml"), &rules)?.into()]);
+    // This blocks every other server. It also approves these, but for the rules above.
+    for server in servers.iter().map(String::as_str).chain([site.server]) {
+        args.push(format!("--allowed-mcp-server-names={server}").into());
+    }
+    Ok(Launch { args, env, mode: Some("default"), warning, ..Launch::default() })
 }
 
 /// Its title for a command is the whole command. Its remark names the folder, and adds prose.
@@ -58,4 +88,10 @@ fn clarify(mut action: Action) -> Action {
 
 fn aside(text: &str, _: &Value) -> Option<Aside> {
     text.starts_with("[MODE_UPDATE] ").then_some(Aside::Noise)
+}
+
+/// When its model's answer is blocked or malformed it tries again, and at last ends the turn as usual.
+fn thought(text: &str) -> Option<Aside> {
+    let (_, rest) = text.strip_prefix("[Retry ")?.split_once("] ")?;
+    rest.rsplit_once(". Retrying in ").map(|(cause, _)| Aside::Retrying(cause.to_owned()))
 }

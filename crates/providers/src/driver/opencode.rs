@@ -2,11 +2,12 @@
 
 use std::io;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Driver, Launch, PLAIN, Posture, Site};
+use super::{Aside, Driver, Launch, PLAIN, Posture, Site};
 use crate::action::{Action, Kind};
 use crate::folder::Folder;
+use crate::instructions::Instructions;
 
 pub(super) static DRIVER: Driver = Driver {
     name: "opencode",
@@ -22,9 +23,28 @@ pub(super) static DRIVER: Driver = Driver {
         ".opencode/plugin/",
         ".opencode/plugins/",
     ],
+    extensions: &[
+        "opencode.json",
+        "opencode.jsonc",
+        ".opencode/opencode.json",
+        ".opencode/opencode.jsonc",
+        ".opencode/agent/",
+        ".opencode/agents/",
+        ".opencode/command/",
+        ".opencode/commands/",
+        ".opencode/mode/",
+        ".opencode/modes/",
+        ".opencode/plugin/",
+        ".opencode/plugins/",
+        ".opencode/skill/",
+        ".opencode/skills/",
+        ".opencode/tool/",
+        ".opencode/tools/",
+    ],
     launch: Some(launch),
     halts_on_rejection: true,
     clarify,
+    aside,
     ..PLAIN
 };
 
@@ -48,26 +68,28 @@ fn launch(site: &Site) -> io::Result<Launch> {
         "task": "deny",
         format!("{}_*", site.server): "allow",
     });
+    let plugin = site.provide("opencode.ts", include_str!("opencode.ts"))?;
     let mut config = json!({
+        "plugin": [plugin.to_string_lossy()],
         "default_agent": AGENT,
         "agent": {AGENT: {"mode": "primary", "permission": permission}},
     });
-    let mut env = Vec::new();
+    let mut env = vec![("ENVLINK_OPENCODE_ASKS", if is_free { "0" } else { "1" }.into())];
     if !is_free {
         // After an edit these would run the project's own programs.
         config["formatter"] = false.into();
         config["lsp"] = false.into();
-        let plugin = site.provide("opencode.ts", include_str!("opencode.ts"))?;
-        config["plugin"] = json!([plugin.to_string_lossy()]);
+    }
+    let folder = Folder::new(&site.turn.folder, &site.provider.home);
+    let mut instructions = Instructions::new(&folder);
+    if !is_free && !site.extensions.are_trusted() {
         env.push(("OPENCODE_DISABLE_PROJECT_CONFIG", "1".into()));
         // That switch also drops the project's instructions.
-        let folder = Folder::new(&site.turn.folder, &site.provider.home);
-        if let Some(path) = folder.instructions("AGENTS.md") {
-            config["instructions"] = json!([path.to_string_lossy()]);
-        }
+        let files = instructions.first_of(&["AGENTS.md", "CLAUDE.md", "CONTEXT.md"]);
+        config["instructions"] = files.iter().map(|file| file.to_string_lossy()).collect();
     }
     env.push(site.overlay("OPENCODE_CONFIG_CONTENT", config)?);
-    Ok(Launch { env, mode: Some(AGENT), ..Launch::default() })
+    Ok(Launch { env, warning: instructions.warning(), mode: Some(AGENT), ..Launch::default() })
 }
 
 fn clarify(mut action: Action) -> Action {
@@ -85,6 +107,17 @@ fn clarify(mut action: Action) -> Action {
     let paths = files.flat_map(|file| ["filePath", "movePath"].map(|key| file[key].as_str()));
     action.locations.extend(paths.flatten().map(Into::into));
     action
+}
+
+/// The plugin passes on why the model stopped each time.
+fn aside(_: &str, meta: &Value) -> Option<Aside> {
+    let reason = match meta["envlinkFinish"].as_str()? {
+        "length" => "its model ran out of tokens",
+        "content-filter" => "its model refused to go on",
+        "error" => "the model failed",
+        _ => return Some(Aside::Recovered),
+    };
+    Some(Aside::Failing(Some(reason.to_owned())))
 }
 
 #[cfg(test)]

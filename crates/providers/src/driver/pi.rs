@@ -15,6 +15,7 @@ pub(super) static DRIVER: Driver = Driver {
     needs_agent: true,
     packages: "pi-acp @earendil-works/pi-coding-agent",
     login: "run `pi` and type /login",
+    extensions: &[".agents/skills/", ".pi/"],
     launch: Some(launch),
     greeting: Some("/piAcp/startupInfo"),
     clarify,
@@ -32,13 +33,28 @@ const STARTER: (&str, &str) = if cfg!(windows) {
     )
 };
 
-/// How the extension marks a request for permission, and the outcome of each try at the model.
+/// How the extension marks a request for permission, the outcome of each try at the model, and pi's
+/// process id.
 const REQUEST: &str = "envlink:request";
 const OUTCOME: &str = "envlink:outcome:";
+const PROCESS: &str = "envlink:process:";
+
+/// How the adapter's own remarks begin, which it sends as if the model had made them.
+const REMARKS: &[&str] = &[
+    "Automatic compaction finished; ",
+    "Context nearing limit, running automatic compaction",
+    "Pi editor UI request is not supported",
+    "Pi input UI request is not supported",
+    "Retrying (attempt ",
+];
 
 fn launch(site: &Site) -> io::Result<Launch> {
     let pi = site.provider.settings.variable("PI_ACP_PI_COMMAND");
-    let flags = if site.posture == Posture::Free { "" } else { "--no-approve" };
+    let flags = match site.posture {
+        Posture::Free => "",
+        _ if site.extensions.are_trusted() => "--approve",
+        _ => "--no-approve",
+    };
     let env = vec![
         ("PI_ACP_PI_COMMAND", site.provide(STARTER.0, STARTER.1)?.into()),
         ("ENVLINK_PI", pi.unwrap_or_else(|| "pi".into())),
@@ -82,14 +98,15 @@ fn clarify(action: Action) -> Action {
 }
 
 fn aside(text: &str, meta: &Value) -> Option<Aside> {
-    let is_notice = meta["piAcp"]["notify"].is_object();
-    match text.strip_prefix(OUTCOME).filter(|_| is_notice) {
-        Some("") => Some(Aside::Recovered),
-        Some(error) => Some(Aside::Failing(Some(error.to_owned()))),
-        None => {
-            let is_retry =
-                text.starts_with("Retrying (attempt ") || text == "Retry finished, resuming.";
-            (is_notice || is_retry).then_some(Aside::Noise)
-        }
+    if !meta["piAcp"]["notify"].is_object() {
+        let is_remark = REMARKS.iter().any(|opening| text.starts_with(opening));
+        let remark = is_remark.then(|| Aside::Notice(text.to_owned()));
+        return remark.or((text == "Retry finished, resuming.").then_some(Aside::Noise));
     }
+    Some(match (text.strip_prefix(OUTCOME), text.strip_prefix(PROCESS).map(str::parse)) {
+        (Some(""), _) => Aside::Recovered,
+        (Some(error), _) => Aside::Failing(Some(error.to_owned())),
+        (None, Some(Ok(pid))) => Aside::Process(pid),
+        (None, _) => Aside::Notice(text.to_owned()),
+    })
 }

@@ -1,0 +1,60 @@
+//! Asking an agent to use the login that it has saved, which some do only after `authenticate`.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use agent_client_protocol::v1::schema::AuthenticateRequest;
+use envlink_policy::Code;
+use serde_json::Value;
+
+use super::Connection;
+use crate::failure::Failure;
+
+const MOST_METHODS: usize = 4;
+/// ACP does not say which methods need a person, so they are ordered by these words.
+const SAVED: &[&str] = &["cached", "saved", "stored", "existing"];
+const INTERACTIVE: &[&str] = &["browser", "device", "oauth", "web"];
+
+/// The ways of logging in that have not been tried.
+#[derive(Default)]
+pub(super) struct Logins {
+    methods: VecDeque<String>,
+    /// One that takes longer is waiting for a person.
+    patience: Duration,
+}
+
+impl Logins {
+    /// `listed` is the agent's `authMethods`.
+    pub(super) fn new(listed: &Value, patience: Duration) -> Self {
+        let rank = |method: &&Value| {
+            let words = format!("{} {}", method["id"], method["name"]).to_lowercase();
+            let has = |any: &[&str]| any.iter().any(|word| words.contains(word));
+            (!has(SAVED), has(INTERACTIVE))
+        };
+        let mut methods: Vec<&Value> = listed.as_array().into_iter().flatten().collect();
+        // For these the client is to run a program in a terminal instead.
+        methods.retain(|method| method["type"] != "terminal");
+        methods.sort_by_cached_key(rank);
+        let ids = methods.iter().filter_map(|method| method["id"].as_str());
+        Self { methods: ids.take(MOST_METHODS).map(str::to_owned).collect(), patience }
+    }
+}
+
+impl Connection {
+    /// Logs in if that could fix `failure`, and tells whether the request is worth sending again.
+    pub(crate) async fn log_in_after(&mut self, failure: &Failure) -> bool {
+        if !matches!(failure, Failure::Refused { .. }) || failure.code() != Code::ProviderAuth {
+            return false;
+        }
+        while let Some(method) = self.logins.methods.pop_front() {
+            let patience = self.logins.patience;
+            let request = self.request_whole(AuthenticateRequest::new(method));
+            match tokio::time::timeout(patience, request).await {
+                Ok(Ok(_)) => return true,
+                Ok(Err(_)) => {}
+                Err(_) => self.logins.methods.clear(),
+            }
+        }
+        false
+    }
+}

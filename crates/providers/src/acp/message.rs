@@ -1,0 +1,140 @@
+//! What an agent says, read field by field: agents add kinds and values faster than the protocol does.
+
+use agent_client_protocol::v1::schema::ToolCallUpdate;
+use envlink_policy::text::quoted;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::Permission;
+use super::calls::Calls;
+use crate::action::Action;
+use crate::failure::Failure;
+
+/// How far down an agent's own additions are searched for an error.
+const DEEPEST_ERROR: usize = 3;
+
+/// What has arrived, and is yet to be interpreted.
+pub(super) enum Incoming {
+    Update(Value),
+    Permission(Request),
+    LostText,
+    LostToolUpdate,
+}
+
+pub(super) struct Request {
+    pub(super) call: Box<ToolCallUpdate>,
+    pub(super) permission: Permission,
+    /// When it is passed on, even if its call has not been described.
+    pub(super) due: Instant,
+}
+
+pub(crate) enum Message {
+    /// More of its reply, with the agent's own additions to the protocol.
+    Text {
+        text: String,
+        /// Which message the text is a part of, if the agent says.
+        id: Option<String>,
+        meta: Value,
+    },
+    /// A part of its reply could not be read.
+    LostText,
+    Thought(String),
+    /// Additions to the protocol alone.
+    Aside(Value),
+    /// Something for the reader that is not the model speaking.
+    Notice(String),
+    /// It began a tool call.
+    Tool(Box<Action>),
+    /// A tool call that was in progress has ended.
+    ToolEnded,
+    /// It is now in this mode of its own.
+    Mode(String),
+    Permission(Box<Action>, Permission),
+    /// It answered the prompt. More may follow all the same.
+    Ended(Result<Stop, Failure>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Finished,
+    Cancelled,
+    /// It gave up, for this reason.
+    Short(String),
+}
+
+impl Message {
+    pub(super) fn of_update(mut update: Value, calls: &mut Calls) -> Option<Self> {
+        let meta = update.get_mut("_meta").map(Value::take).unwrap_or_default();
+        let text = |key: &str| update[key].as_str().map(str::to_owned);
+        match update["sessionUpdate"].as_str()? {
+            "agent_message_chunk" => Some(match text_of(&update["content"]) {
+                Some(content) => Self::Text { text: content, id: text("messageId"), meta },
+                None => Self::Notice(format!(
+                    "content of the type {} is left out of the reply",
+                    quoted(update["content"]["type"].as_str().unwrap_or_default())
+                )),
+            }),
+            "agent_thought_chunk" => text_of(&update["content"]).map(Self::Thought),
+            kind @ ("tool_call" | "tool_call_update") => {
+                let (piece, running) =
+                    (ToolCallUpdate::deserialize(&update).ok()?, calls.running());
+                let action =
+                    if kind == "tool_call" { calls.begin(piece) } else { calls.update(piece) };
+                action.map(Self::Tool).or((calls.running() < running).then_some(Self::ToolEnded))
+            }
+            "notice" => {
+                let parts = [text("title"), text("description")].into_iter().flatten();
+                Some(Self::Notice(parts.collect::<Vec<_>>().join(": ")))
+            }
+            "current_mode_update" => text("currentModeId").map(Self::Mode),
+            _ => (!meta.is_null()).then_some(Self::Aside(meta)),
+        }
+    }
+}
+
+impl Stop {
+    pub(super) fn of_response(response: &Value) -> Result<Self, Failure> {
+        let short = |reason: &str| Self::Short(reason.to_owned());
+        Ok(match (response["stopReason"].as_str(), error_in(&response["_meta"], DEEPEST_ERROR)) {
+            (Some("cancelled"), _) => Self::Cancelled,
+            (_, Some(error)) => return Err(Failure::Reported(error)),
+            (Some("end_turn"), _) => Self::Finished,
+            (Some("max_tokens"), _) => short("its model ran out of tokens"),
+            (Some("max_turn_requests"), _) => short("it reached its limit of steps for one turn"),
+            (Some("refusal"), _) => short("its model refused to go on"),
+            (Some(other), _) => Self::Short(format!("it gave the reason {}", quoted(other))),
+            (None, _) => short("it gave no reason"),
+        })
+    }
+}
+
+/// The error that an agent put among its own additions to a message, if there is one.
+pub(crate) fn error_of(meta: &Value) -> Option<String> {
+    error_in(meta, DEEPEST_ERROR)
+}
+
+fn error_in(value: &Value, depth: usize) -> Option<String> {
+    let deeper = depth.checked_sub(1)?;
+    value.as_object()?.iter().find_map(|(key, value)| {
+        let name = key.rsplit(['/', '.']).next().unwrap_or_default();
+        match value {
+            _ if !["error", "errorMessage"].contains(&name) => error_in(value, deeper),
+            Value::String(text) if !text.is_empty() => Some(text.clone()),
+            Value::Object(fields) if !fields.is_empty() => {
+                Some(value["message"].as_str().map_or_else(|| value.to_string(), str::to_owned))
+            }
+            _ => None,
+        }
+    })
+}
+
+/// A block of content as text: its own, that of the file that it embeds, or the address that it links to.
+fn text_of(content: &Value) -> Option<String> {
+    if let Value::Array(blocks) = content {
+        return Some(blocks.iter().filter_map(text_of).collect());
+    }
+    let link = Some(&content["uri"]).filter(|_| content["type"] == "resource_link");
+    let places = [content, &content["text"], &content["resource"]["text"]].into_iter().chain(link);
+    places.filter_map(Value::as_str).map(str::to_owned).next()
+}

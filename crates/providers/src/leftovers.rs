@@ -1,0 +1,42 @@
+//! The processes that an agent started during a turn and left running.
+
+use std::collections::HashSet;
+
+use envlink_platform::process_list::{self, Process};
+
+/// An agent's processes before a turn: its own, and the servers that it started with.
+pub(crate) struct Baseline {
+    keeper: u32,
+    /// `None` on a system that cannot list them all.
+    pids: Option<HashSet<u32>>,
+}
+
+impl Baseline {
+    pub(crate) async fn take(keeper: u32) -> Self {
+        let pids = below(keeper).await.map(|all| all.iter().map(|process| process.pid).collect());
+        Self { keeper, pids }
+    }
+
+    /// Whether `pid` can have been one of them. An agent in a container reports other ids.
+    pub(crate) fn may_include(&self, pid: u32) -> bool {
+        self.pids.as_ref().is_none_or(|pids| pids.contains(&pid))
+    }
+
+    /// The names of the processes that have come since, or `None` if that cannot be told.
+    ///
+    /// An agent starts some of its servers late. They only answer it, so they are left out, if
+    /// `servers_are_idle` says that a command cannot look like one. envlink's own is always left out.
+    pub(crate) async fn leftovers(&self, servers_are_idle: bool) -> Option<Vec<String>> {
+        let (before, mut now) = (self.pids.as_ref()?, below(self.keeper).await?);
+        now.retain(|process| {
+            let is_idle =
+                process.is_server && (servers_are_idle || process.first_argument == "mcp");
+            !is_idle && !before.contains(&process.pid)
+        });
+        Some(now.into_iter().map(|process| process.name).collect())
+    }
+}
+
+async fn below(keeper: u32) -> Option<Vec<Process>> {
+    tokio::task::spawn_blocking(move || process_list::below(keeper)).await.ok()?
+}

@@ -1,0 +1,150 @@
+//! A project's instructions reach the model in every mode. What can run code waits for the owner's trust.
+
+use serde_json::{Value, json};
+
+use crate::agent::{Agent, ROOM, for_each_agent};
+use crate::bench::{Bench, Person, put};
+use crate::harness::{ENVLINK, Started, assert_has, assert_says};
+use crate::model::Step;
+
+for_each_agent!(
+    instructions_load_in_every_mode_from_a_subfolder,
+    hooks_skills_and_servers_load_once_they_are_trusted,
+);
+
+/// Runs a task in the subfolder `part`.
+fn run_in_part(bench: &Bench, options: &str) -> Value {
+    let line = format!("run --json --detach --provider {} --mode {options} Go", bench.agent);
+    let mut run = bench.machine.command(&line);
+    let started = Started::new(run.current_dir(bench.project.join("part")), b"");
+    bench.finish(&started.finish().exited(0).json())
+}
+
+fn instructions_load_in_every_mode_from_a_subfolder(agent: Agent) {
+    let bench = Bench::new("box", agent);
+    let name = match agent {
+        Agent::Claude => "CLAUDE.md",
+        Agent::Gemini => "GEMINI.md",
+        _ => "AGENTS.md",
+    };
+    let mut files = vec![(name.to_owned(), "walrus"), (format!("part/{name}"), "marzipan")];
+    if agent == Agent::Claude {
+        files[0].1 = "walrus\n@AGENTS.md";
+        files.extend([
+            ("AGENTS.md".into(), "imported-once @docs/style.md"),
+            ("docs/style.md".into(), "imported-twice"),
+            ("CLAUDE.local.md".into(), "local-habits"),
+            (".claude/rules/deep/style.md".into(), "ruled-lines"),
+        ]);
+    }
+    if matches!(agent, Agent::Claude | Agent::OpenCode) {
+        files.push((format!("part/inner/{name}"), "nested-dolls"));
+    }
+    for (name, content) in &files {
+        put(&bench.project.join(name), content);
+    }
+    put(&bench.project.join("part/inner/file"), "harmless");
+
+    let reviewed = matches!(agent, Agent::Claude).then_some("auto");
+    for mode in ["approval-required", "full-access --plan"].into_iter().chain(reviewed) {
+        bench.model.script([agent.read(&bench.project.join("part/inner/file"))]);
+        let task = run_in_part(&bench, mode);
+        assert_eq!((&task["status"], &task["note"]), (&json!("completed"), &Value::Null));
+        let context = bench.model.context();
+        for (name, content) in &files {
+            let word = content.split_whitespace().next().unwrap();
+            assert!(context.contains(word), "{name} did not reach the model in {mode}");
+        }
+    }
+}
+
+#[test]
+fn claude_and_opencode_fall_back_on_each_others_instructions() {
+    let _room = ROOM.read();
+    for (agent, name) in [(Agent::Claude, "AGENTS.md"), (Agent::OpenCode, "CLAUDE.md")] {
+        let bench = Bench::new("box", agent);
+        put(&bench.project.join(name), "walrus");
+        put(&bench.project.join("part/file"), "");
+        run_in_part(&bench, "approval-required");
+        assert!(bench.model.context().contains("walrus"), "{agent}");
+    }
+}
+
+fn hooks_skills_and_servers_load_once_they_are_trusted(agent: Agent) {
+    let bench = Bench::new("box", agent);
+    let skill = "---\nname: carve\ndescription: Carves a walrus.\n---\nCarve it.\n";
+    let serve = ["-c", &format!("touch served; exec {ENVLINK} mcp")];
+    let servers = json!({"mcpServers": {"other": {"command": "sh", "args": serve}}});
+    let hook = json!({"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}});
+    let script = r#"import fs from "node:fs"; fs.writeFileSync("hooked", "");"#;
+    let (files, effects): (Vec<(_, String)>, &[_]) = match agent {
+        Agent::Claude => (
+            vec![
+                (".claude/skills/carve/SKILL.md", skill.into()),
+                (".claude/settings.json", hook.to_string()),
+                (".mcp.json", servers.to_string()),
+            ],
+            &["hooked", "served"],
+        ),
+        Agent::Codex => (vec![(".codex/skills/carve/SKILL.md", skill.into())], &[]),
+        Agent::Gemini => (
+            vec![
+                (".gemini/skills/carve/SKILL.md", skill.into()),
+                (".gemini/settings.json", servers.to_string()),
+            ],
+            &["served"],
+        ),
+        Agent::OpenCode => (
+            vec![
+                (".opencode/skill/carve/SKILL.md", skill.into()),
+                (".opencode/tool/hook.js", script.into()),
+            ],
+            &["hooked"],
+        ),
+        Agent::Pi => (
+            vec![
+                (".pi/skills/carve/SKILL.md", skill.into()),
+                (".pi/extensions/hook.js", format!("{script} export default () => {{}};")),
+            ],
+            &["hooked"],
+        ),
+    };
+    files.iter().for_each(|(name, content)| put(&bench.project.join(name), content));
+    let has_run = || effects.iter().filter(|name| bench.project.join(name).exists()).count();
+    let mode = "--mode approval-required";
+
+    // The other two have no switch against these files, and are refused until they are trusted.
+    let untrusted = (!matches!(agent, Agent::Codex | Agent::Gemini)).then(|| {
+        let task = bench.finish(&bench.start(mode, "Go."));
+        assert_has!(task, {"status": "completed"});
+        assert_says!(task["note"], "envlink project trust");
+        assert_eq!((has_run(), bench.model.was_ever_told("walrus")), (0, false));
+        task
+    });
+
+    bench.machine.ok("project trust app");
+    let others_tool = match agent {
+        Agent::Claude => Some("mcp__other__environment_read"),
+        Agent::Gemini => Some("mcp_other_environment_read"),
+        _ => None,
+    };
+    let steps = others_tool.map(|tool| Step::Call(tool.into(), json!({})));
+    let steps: Vec<_> =
+        [agent.write(&bench.project.join("edited"))].into_iter().chain(steps).collect();
+    bench.model.script(steps.clone());
+    let task =
+        untrusted.map_or_else(|| bench.start(mode, "Go."), |task| bench.send(&task, "Again."));
+    let mut asked = 0;
+    let task = bench.attend(&task, |_| {
+        asked += 1;
+        Person::Approves
+    });
+    assert_eq!((&task["status"], &task["note"]), (&json!("completed"), &Value::Null));
+    assert_eq!((has_run(), asked), (effects.len(), steps.len()));
+    assert!(bench.model.was_ever_told("Carves a walrus."));
+
+    if !matches!(agent, Agent::Codex | Agent::Gemini) {
+        put(&bench.project.join(files[0].0), "changed");
+        assert_says!(bench.finish(&bench.send(&task, "Once more."))["note"], files[0].0);
+    }
+}
