@@ -25,10 +25,21 @@ fn format_of(machine: &Machine) -> u32 {
     )
 }
 
-fn open(store: &Path) -> Machine {
+/// Copies the database, and the output files if there are any.
+fn copy_store(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    fs::copy(from.join("store.db"), to.join("store.db")).unwrap();
+    let entries = |folder| fs::read_dir(folder).into_iter().flatten().map(|e| e.unwrap().path());
+    for file in entries(from.join("output")).flat_map(entries) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(file, copy).unwrap();
+    }
+}
+
+fn open(fixture: &Path) -> Machine {
     let mut machine = Machine::new("box");
-    fs::create_dir_all(machine.path("home/state")).unwrap();
-    fs::copy(store, machine.path("home/state/store.db")).unwrap();
+    copy_store(fixture, &machine.path("home/state"));
     machine.configure("keep_history = 'forever'\nkeep_audit = 'forever'");
     machine.serve();
     machine
@@ -39,7 +50,7 @@ fn a_store_of_every_format_opens_whole_and_takes_new_work() {
     let mut newest = Machine::start("new");
     newest.shut_down();
     for format in 1..=format_of(&newest) {
-        let machine = open(&fixture(format).join("store.db"));
+        let machine = open(&fixture(format));
         let answers = fs::read_to_string(fixture(format).join("answers.json")).unwrap();
         for (line, expected) in serde_json::from_str::<Map<_, _>>(&answers).unwrap() {
             eventually(|| lasting_part(machine.json(&line)), |answer| has(answer, &expected));
@@ -85,8 +96,9 @@ fn write_the_fixture() {
 
     repository::init(&machine);
     machine.ok("run --key kept --on third --provider shell 'echo new > made; echo done'");
-    machine
-        .fails(1, "run --project app --provider shell --mode full-access 'echo wrong >&2; exit 3'");
+    // It prints enough to need an output file.
+    let command = "'seq 3600; echo wrong >&2; exit 3'";
+    machine.fails(1, &format!("run --project app --provider shell --mode full-access {command}"));
     laptop.fails(3, &format!("run {ON_BOX} --mode auto true"));
 
     laptop.write("work/notes", "text");
@@ -106,9 +118,9 @@ fn write_the_fixture() {
     machine.shut_down();
 
     let folder = fixture(format_of(&machine));
-    fs::create_dir_all(&folder).unwrap();
-    fs::copy(machine.path("home/state/store.db"), folder.join("store.db")).unwrap();
-    let opened = open(&folder.join("store.db"));
+    let _ = fs::remove_dir_all(&folder);
+    copy_store(&machine.path("home/state"), &folder);
+    let opened = open(&folder);
     let threads = eventually(
         || opened.json("threads"),
         |listed| each(&listed["threads"], "status") == ["interrupted", "failed"],

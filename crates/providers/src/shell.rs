@@ -120,7 +120,8 @@ async fn relay(
             () = silence => false,
         };
         let whole = if open { whole_characters(&pending) } else { pending.len() };
-        let chunk: Vec<u8> = pending.drain(..whole).collect();
+        let unfinished = pending.split_off(whole);
+        let chunk = std::mem::replace(&mut pending, unfinished);
         tail.extend(&chunk[chunk.len().saturating_sub(STDERR_TAIL)..]);
         tail.drain(..tail.len().saturating_sub(STDERR_TAIL));
         if !chunk.is_empty() {
