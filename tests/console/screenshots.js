@@ -131,7 +131,7 @@ test("every view", async (t) => {
   await draw("unreachable", `#/tasks/${stranded.taskId}`, "cannot be fetched");
   await draw("failed", `#/tasks/${failed.taskId}`, "failed");
   await draw("machines", "#/machines", "An arrow points");
-  await draw("machine", `#/machines/${box.id}`, "What they may do here");
+  await draw("machine", `#/machines/${box.id}`, "Saved access");
   await draw("redeem", "#/machines/link", "Call it");
   await draw("mutual", "#/machines/link?back=on", "What they may do here");
   await page.evaluate(() => location.assign("#/machines/invite"));
