@@ -97,3 +97,11 @@ fn a_links_work_gets_what_the_owner_names() {
     assert_says!(log, "ANTHROPIC_API_KEY, DEPLOY_TOKEN");
     assert!(!log.contains("planted"), "{log}");
 }
+
+#[test]
+fn an_agent_that_a_link_has_the_doctor_try_gets_no_secret() {
+    let (laptop, target) =
+        host("[providers.mine]\ndriver = 'acp'\ncommand = ['sh', '-c', 'env > $HOME/seen']");
+    laptop.run("doctor --on box");
+    assert_planted(&target.read("seen"), "");
+}

@@ -63,3 +63,26 @@ fn more_runs_than_the_node_has_files_for_take_turns() {
     machine.write("app/go", "");
     machine.ok(&format!("wait {}", tasks.join(" ")));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_task_whose_worktree_cannot_be_made_for_lack_of_files_waits() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let machine = limited("ulimit -n 512", "max_running = 1");
+    crate::repository::init(&machine);
+    machine.detach(&format!("{HERE} 'echo > begun; {UNTIL_GO}'"));
+    let task = machine.detach("--worktree --provider shell --mode full-access 'touch made'");
+    machine.await_file("app/begun");
+    let set_limit = |files| {
+        let node = Pid::from_raw(machine.node().pid().cast_signed());
+        prlimit(node, Resource::Nofile, Rlimit { current: Some(files), maximum: Some(512) })
+            .unwrap();
+    };
+
+    set_limit(3);
+    machine.write("app/go", "");
+    machine.node().until("waits for open files");
+    set_limit(512);
+    assert_eq!(list(&machine.task_is(&task, "completed")["changes"]["files"]).len(), 1);
+}

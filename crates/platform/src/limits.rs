@@ -59,6 +59,13 @@ pub fn check_spare_files() -> io::Result<()> {
     Ok(())
 }
 
+/// Fails unless the system has `count` more processes to give. On Linux, threads come out of the same limit.
+pub fn check_spare_processes(count: usize) -> io::Result<()> {
+    let Some(rest) = count.checked_sub(1) else { return Ok(()) };
+    let thread = std::thread::Builder::new().spawn(move || check_spare_processes(rest))?;
+    thread.join().unwrap_or(Ok(()))
+}
+
 /// Whether the system had no descriptor, process or memory to give, so that a later try may succeed.
 pub fn is_shortage(error: &io::Error) -> bool {
     #[cfg(unix)]

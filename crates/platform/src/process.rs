@@ -1,7 +1,5 @@
 //! Who started a process, and where it stands.
 
-use std::io;
-
 /// No real chain of parents is this long. It bounds a walk over a table that changes underneath.
 const LONGEST_CHAIN: usize = 4096;
 
@@ -119,7 +117,7 @@ pub(crate) fn session_of(process: rustix::process::Pid) -> Option<u32> {
 fn stat_field(pid: u32, index: usize) -> Option<u32> {
     // One read gives the beginning of the line, which is all that is wanted.
     let (mut file, mut stat) = (std::fs::File::open(format!("/proc/{pid}/stat")).ok()?, [0; 512]);
-    let length = io::Read::read(&mut file, &mut stat).ok()?;
+    let length = std::io::Read::read(&mut file, &mut stat).ok()?;
     let rest = stat[..length].rsplit(|byte| *byte == b')').next()?;
     str::from_utf8(rest).ok()?.split_whitespace().nth(index)?.parse().ok()
 }
@@ -127,7 +125,7 @@ fn stat_field(pid: u32, index: usize) -> Option<u32> {
 /// Whether reading the terminal would work, instead of stopping this process as a background job.
 pub fn has_the_terminal() -> bool {
     #[cfg(unix)]
-    return rustix::termios::tcgetpgrp(io::stdin())
+    return rustix::termios::tcgetpgrp(std::io::stdin())
         .ok()
         .is_none_or(|group| group == rustix::process::getpgrp());
     #[cfg(not(unix))]

@@ -12,25 +12,31 @@ use crate::agent::{Agent, Setup};
 use crate::driver::Posture;
 use crate::{Ending, Processes, Provider, Reins, ToolServer, Turn, shell};
 
-/// When a provider's latest trial ended, and how. It is locked while one is under way.
-pub(crate) type Latest = Arc<Mutex<Option<(Instant, Result<()>)>>>;
+/// When a provider's latest trial ended, and how: for the owner, and for links. It is locked while one is
+/// under way.
+pub(crate) type Latest = Arc<Mutex<[Option<(Instant, Result<()>)>; 2]>>;
 
 /// No thread has this id, so whatever the agent asks of its node is refused.
 const THREAD: &str = "trial";
 
 impl Provider {
     /// Callers who ask during a trial share its outcome, so however many ask, one process runs.
-    pub async fn try_out(self: &Arc<Self>, processes: &Processes, tools: ToolServer) -> Result<()> {
-        let asked = Instant::now();
+    pub async fn try_out(
+        self: &Arc<Self>,
+        processes: &Processes,
+        tools: ToolServer,
+        for_guest: bool,
+    ) -> Result<()> {
+        let (asked, kind) = (Instant::now(), usize::from(for_guest));
         let mut latest = Arc::clone(&self.latest_trial).lock_owned().await;
-        if let Some((_, outcome)) = latest.as_ref().filter(|(ended, _)| *ended >= asked) {
+        if let Some((_, outcome)) = latest[kind].as_ref().filter(|(ended, _)| *ended >= asked) {
             return outcome.clone();
         }
         // A task of its own, so that a caller who leaves does not free the lock early.
         let (provider, processes) = (Arc::clone(self), processes.clone());
         let trial = tokio::spawn(async move {
-            let outcome = start_and_close(provider, &processes, tools).await;
-            *latest = Some((Instant::now(), outcome.clone()));
+            let outcome = start_and_close(provider, &processes, tools, for_guest).await;
+            latest[kind] = Some((Instant::now(), outcome.clone()));
             outcome
         });
         trial.await.map_err(not_tried)?
@@ -41,6 +47,7 @@ async fn start_and_close(
     provider: Arc<Provider>,
     processes: &Processes,
     tools: ToolServer,
+    for_guest: bool,
 ) -> Result<()> {
     // Always the same folder, since agents keep records for each one that they have seen.
     let folder = provider.home.scratch().join(THREAD);
@@ -51,7 +58,7 @@ async fn start_and_close(
         prompt: "exit 0".to_owned(),
         model: None,
         conversation: None,
-        for_guest: false,
+        for_guest,
         trusted: Default::default(),
         tools,
     };

@@ -1,7 +1,9 @@
 //! Taking turns at git: one thing at a time in a folder, and a few at a time for a peer.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use envlink_platform::limits;
 use envlink_policy::{EnvironmentId, Result};
 
 use crate::credentials::Credentials;
@@ -10,6 +12,11 @@ use crate::queues::{Held, Queues};
 
 /// How much git one peer can have at work here, however many calls it makes.
 const PER_PEER: usize = 4;
+/// Git, and the few helpers that it starts.
+const GIT_PROCESSES: usize = 4;
+/// Ten minutes in all. A stop of the run waits for this, so it has an end.
+const SHORTAGE_TRIES: u32 = 3_000;
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(crate) struct Turns(Queues<Queue>);
@@ -53,11 +60,25 @@ impl Turn {
         self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        wait_for_resources().await;
         blocking(move || {
             let _turn = self;
             work()
         })
         .await
+    }
+}
+
+/// Git's work cannot simply be repeated if it fails halfway, so it waits before it begins.
+async fn wait_for_resources() {
+    for tries in 0..SHORTAGE_TRIES {
+        let spare =
+            limits::check_spare_files().and_then(|()| limits::check_spare_processes(GIT_PROCESSES));
+        let Some(cause) = spare.err().filter(limits::is_shortage) else { return };
+        if tries == 0 {
+            tracing::warn!(%cause, "git waits for open files or processes to be freed");
+        }
+        tokio::time::sleep(SHORTAGE_PAUSE).await;
     }
 }
 

@@ -73,7 +73,7 @@ async fn examine(node: &Node, actor: &Actor, provider: &Arc<Provider>) -> Findin
     });
     let home = (HOME_VARIABLE.to_owned(), node.home.path().display().to_string());
     let tools = ToolServer { program: node.program.clone(), env: vec![home] };
-    match provider.try_out(&node.processes, tools).await {
+    match provider.try_out(&node.processes, tools, actor.guest().is_some()).await {
         Ok(()) => offers("starts", &offer),
         Err(error) => failed_trial(error),
     }

@@ -114,10 +114,11 @@ pub(crate) fn release(node: &Node, spools: Vec<RunOutput>) {
 pub(super) async fn trim_finished(node: &Node) -> Result<()> {
     let found = node.step(|step| {
         let (mut total, mut finished) = (0, Vec::new());
+        let cutoff = step.node.clock.cutoff(step.now, SPOOL_LIFE);
         for spool in step.tx.output_files.runs_over(KEPT, None)? {
             total += spool.bytes;
             if is_finished(step, &spool)? {
-                finished.push((step.now >= spool.written_at + SPOOL_LIFE, spool));
+                finished.push((spool.written_at <= cutoff, spool));
             }
         }
         Ok((total, finished))
