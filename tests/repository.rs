@@ -1,6 +1,22 @@
 //! Git repositories to test with.
 
+use serde_json::Value;
+
 use crate::harness::*;
+
+/// The flags of `run` for a command in a worktree: on the box, and on the caller's own machine.
+pub(crate) const ACROSS: &str = "--on box --provider shell";
+pub(crate) const HERE: &str = "--worktree --provider shell --mode full-access";
+
+#[track_caller]
+pub(crate) fn delegate(machine: &Machine, place: &str, script: &str) -> Value {
+    machine.pipe(&format!("run --json {place} -"), script.as_bytes()).json()
+}
+
+#[track_caller]
+pub(crate) fn branch(task: &Value) -> &str {
+    text(&task["changes"]["branch"])
+}
 
 /// Runs a shell script in a folder of the machine's, and returns what it prints.
 #[track_caller]
@@ -39,11 +55,19 @@ pub(crate) fn clone(from: &Machine, to: &Machine) {
     );
 }
 
-fn identify(machine: &Machine) {
+pub(crate) fn identify(machine: &Machine) {
     machine.write(
         ".gitconfig",
         "[user]\nname = test\nemail = test@example.com\n[init]\ndefaultBranch = main\n",
     );
+}
+
+/// Has the node run `script` before each git command, from its next start.
+pub(crate) fn before_git(machine: &mut Machine, script: &str) {
+    let git = sh(machine, "", "command -v git");
+    machine.write("bin/git", &format!("#!/bin/sh\ngit={}\n{script}\nexec $git \"$@\"", git.trim()));
+    sh(machine, "", "chmod +x bin/git");
+    machine.env.push(("PATH".into(), format!("{}:/usr/bin:/bin", machine.path("bin").display())));
 }
 
 /// Lists every file that is not ignored, with its kind, its mode and its content.

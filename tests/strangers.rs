@@ -40,7 +40,10 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
         ("ConfirmChanges", peer.call(ConfirmChanges { task_id: task_id.clone(), commit }).err()),
         ("FetchChanges", first(peer, peer.call(FetchChanges { task_id }))),
         ("ImportCode", peer.call(ImportCode { brief: brief.clone(), pack: None }).err()),
-        ("OfferCode", peer.call(OfferCode { brief: brief.clone(), commits: vec![] }).err()),
+        (
+            "OfferCode",
+            peer.call(OfferCode { brief: brief.clone(), commits: vec![], only_asks: false }).err(),
+        ),
         (
             "AnswerApproval",
             peer.call(AnswerApproval {
@@ -67,7 +70,15 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
             })
             .err(),
         ),
-        ("PreviewStart", peer.call(PreviewStart { environment: environment(), brief }).err()),
+        (
+            "PreviewStart",
+            peer.call(PreviewStart {
+                environment: environment(),
+                brief,
+                ..PreviewStart::default()
+            })
+            .err(),
+        ),
         (
             "ReadThread",
             peer.call(ReadThread {

@@ -119,6 +119,7 @@ fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> R
         root: "1".repeat(40).parse()?,
         subfolder: subfolder.iter().map(ToString::to_string).collect(),
         state,
+        ignore_rules: String::new(),
     };
 
     let mut order = shell_order("touch ran", None);
@@ -126,7 +127,7 @@ fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> R
     *brief = Brief {
         project: None,
         isolation: Some(Isolation::Worktree),
-        source: Some(source),
+        source: Some(source.into()),
         ..brief.clone()
     };
     let pack = Attachment {
@@ -135,7 +136,7 @@ fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> R
         size: bytes.len() as u64,
         sha256: fingerprint(&bytes),
     };
-    peer.call(OfferCode { brief: brief.clone(), commits: vec![] })?;
+    peer.call(OfferCode { brief: brief.clone(), commits: vec![], only_asks: false })?;
     peer.call(Upload { attachment: pack.clone(), offset: 0, bytes, is_code: true })?;
     peer.call(ImportCode { brief: brief.clone(), pack: Some(pack) })?;
     let thread = peer.deliver(&order)?.thread_id;

@@ -6,18 +6,6 @@ use crate::harness::*;
 use crate::puppet::*;
 use crate::repository::*;
 
-const ACROSS: &str = "--on box --provider shell";
-const HERE: &str = "--worktree --provider shell --mode full-access";
-
-#[track_caller]
-fn delegate(machine: &Machine, place: &str, script: &str) -> Value {
-    machine.pipe(&format!("run --json {place} -"), script.as_bytes()).json()
-}
-
-fn branch(task: &Value) -> &str {
-    text(&task["changes"]["branch"])
-}
-
 #[test]
 fn the_child_sees_exactly_the_callers_tree_and_no_checkout_is_touched() {
     let (laptop, target) = with_clones("--access full-access");
@@ -27,8 +15,7 @@ fn the_child_sees_exactly_the_callers_tree_and_no_checkout_is_touched() {
         "work",
         r"echo stashed > text; git stash -q; git checkout -qb feature; echo unpushed > unpushed; git add .; git commit -qm second
         git mv old 'new name'; rm gone; echo staged > both; git add both; echo unstaged >> both; echo secret > ignored
-        printf '\0\377\1' > binary; printf 'a\r\nb\r\n' > crlf; echo x > 'café ü'; echo 'exit' > tool; chmod +x tool; ln -s sub/file link
-        git update-index --assume-unchanged sub/file; echo hidden >> sub/file",
+        printf '\0\377\1' > binary; printf 'a\r\nb\r\n' > crlf; echo x > 'café ü'; echo 'exit' > tool; chmod +x tool; ln -s sub/file link",
     );
     let before = [checkout(&laptop, "work"), checkout(&target, "app")];
 
@@ -56,9 +43,11 @@ fn changes_return_as_a_branch_and_apply_on_top_of_uncommitted_work() {
         let id = text(&task["taskId"]);
         assert_has!(task["changes"], {
             "branch": format!("envlink/{id}"), "applyCommand": format!("envlink apply {id}"),
-            "commit": sh(&laptop, "work", &format!("git rev-parse envlink/{id}")).trim(),
             "files": ["crlf", "gone", "link", "moved", "naïve bin", "old", "sub/file", "text"],
         });
+        let beyond_branch =
+            format!("git diff --name-only envlink/{id} {}", text(&task["changes"]["commit"]));
+        assert_eq!(sh(&laptop, "work", &beyond_branch), "draft\n");
         assert_says!(
             sh(&laptop, "work", &format!("git log --format=%s envlink/{id}")),
             "committed"
@@ -269,12 +258,9 @@ fn the_tree_of_the_call_goes_after_an_outage_and_the_changes_come_back_after_ano
 #[test]
 fn a_task_says_when_only_its_changes_are_missing_and_a_stop_then_loses_none() {
     let (laptop, mut target) = with_clones("--access full-access");
-    let (git, app) = (sh(&target, "", "command -v git"), target.path("app").display().to_string());
-    let held = format!("[ -e {app}/ended ] && (cd {app}; {UNTIL_GO})");
-    target.write("bin/git", &format!("#!/bin/sh\n{held}\nexec {} \"$@\"", git.trim()));
-    sh(&target, "", "chmod +x bin/git");
+    let app = target.path("app").display().to_string();
     target.shut_down();
-    target.env.push(("PATH".into(), format!("{}:/usr/bin:/bin", target.path("bin").display())));
+    before_git(&mut target, &format!("[ -e {app}/ended ] && (cd {app}; {UNTIL_GO})"));
     target.serve();
 
     let id = laptop.detach(&format!("{ACROSS} 'touch made {app}/ended'"));
@@ -426,12 +412,11 @@ fn a_tree_that_cannot_travel_whole_is_refused_with_the_cause_before_anything_sta
         init(&laptop);
         sh(&laptop, "work", script);
         for place in [ACROSS, "--provider shell"] {
-            assert_says!(
-                laptop.fails(2, &format!("run {place} --worktree true"))["message"],
-                cause
-            );
+            let error = laptop.fails(2, &format!("run {place} --worktree true"));
+            assert_says!(error["message"], cause);
+            assert_eq!(laptop.fails(2, &format!("run {place} --worktree --dry-run true")), error);
         }
-        laptop.ok(&format!("run {ON_BOX} true"));
+        laptop.ok(&format!("run {ON_BOX} --shared true"));
     }
     assert_eq!(each(&target.json("threads")["threads"], "projectId"), ["app"; 7]);
 }

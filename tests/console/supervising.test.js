@@ -245,3 +245,18 @@ test("a task from the form runs in a worktree, and its changes are a diff", asyn
   assert.deepEqual(await page.locator(".file summary b").allTextContents(), ["file", "other"]);
   assert.equal(laptop.sh("cat file"), "old\n");
 });
+
+test("a project that holds the repository gets a worktree unless its folder is chosen", async (t) => {
+  const scene = new Scene(t);
+  const [laptop, box] = await scene.linked("--access full-access");
+  const origin = laptop.sh("git init -q; git commit -qm first --allow-empty; pwd").trim();
+  box.sh(`git clone -q ${origin} clone; envlink project add clone`);
+  const page = await scene.console(laptop);
+
+  await page.getByRole("link", { name: "New task" }).click();
+  await page.getByLabel("Machine").selectOption("box");
+  await page.getByRole("combobox", { name: "Project" }).selectOption("clone");
+  await shows(page, "#footer", "a worktree of");
+  await page.getByRole("checkbox", { name: /^In the project's folder/ }).check();
+  await shows(page, "#footer", "the project clone");
+});

@@ -8,6 +8,10 @@ mod harness;
 #[allow(dead_code, reason = "the network tests use the rest")]
 #[path = "../network/internet.rs"]
 mod internet;
+#[allow(dead_code, reason = "the end-to-end tests use the rest")]
+#[path = "../repository.rs"]
+mod repository;
 
+mod code;
 mod disks;
 mod soak;

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use envlink_lifecycle::{Brief, Isolation, Source};
+use envlink_lifecycle::{Brief, Isolation, SentFiles, Source};
 use envlink_policy::{
-    EnvironmentId, Error, InteractionMode, Label, Limit, ProjectName, ProviderId, RuntimeMode,
-    ThreadId,
+    EnvironmentId, Error, InteractionMode, Label, Leftover, LeftoverKind, Limit, Listing,
+    ProjectName, ProviderId, RuntimeMode, ThreadId,
 };
 use envlink_proto::v1;
 
@@ -24,14 +24,27 @@ fields!(
         attachments
     }
 );
-fields!(Source = v1::Repository { remotes, root, subfolder, state });
-enums! { Isolation { Shared, Worktree } }
+fields!(Source = v1::Repository { remotes, root, subfolder, state, ignore_rules });
+fields!(Listing = v1::Listing { paths, count });
+fields!(SentFiles = v1::SentFiles { untracked, withheld });
+fields!(Leftover = v1::Leftover { kind, name });
+enums! {
+    Isolation { Shared, Worktree }
+    LeftoverKind { Ignored, Unreadable, Repository, Stash, Branch, Tag }
+}
 
 messages! {
     GetEnvironment = v1::GetEnvironmentRequest { environment: Option<String> }
     GetCapabilities = v1::GetCapabilitiesRequest { environment: Option<String> }
     ListProjects = v1::ListProjectsRequest { environment: Option<String> }
-    PreviewStart = v1::PreviewStartRequest { environment: Option<String>, brief: Brief }
+    #[derive(Default)]
+    PreviewStart = v1::PreviewStartRequest {
+        environment: Option<String>,
+        brief: Brief,
+        key: Option<String>,
+        files: Vec<PathBuf>,
+        without_tree: bool,
+    }
 
     AddProject = v1::AddProjectRequest {
         path: PathBuf,
@@ -39,6 +52,7 @@ messages! {
         default_mode: Option<RuntimeMode>,
         setup: Option<String>,
         shared: Vec<PathBuf>,
+        linked: Vec<PathBuf>,
     }
     RemoveProject = v1::RemoveProjectRequest { name: String }
     TrustProject = v1::TrustProjectRequest { name: String }
@@ -83,6 +97,8 @@ answers! {
         setup: Option<String>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         shared: Vec<PathBuf>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        linked: Vec<PathBuf>,
     }
 
     Trusted = v1::Trusted {
@@ -99,5 +115,7 @@ answers! {
         interaction_mode: InteractionMode,
         limited_by: Vec<Limit>,
         isolation: Isolation,
+        sent: Option<SentFiles>,
+        note: Option<String>,
     }
 }

@@ -1,10 +1,10 @@
 //! Orders going over a link, and the news that comes back.
 
 use envlink_lifecycle::{
-    Attachment, Brief, Child, Feature, Hold, Letter, Order, Receipt, Report, StopTarget, TaskState,
-    Work,
+    Attachment, Brief, Child, Feature, Hold, Isolation, Letter, Order, Receipt, Report, StopTarget,
+    TaskState, Work,
 };
-use envlink_policy::{ObjectId, ProjectName, Relation, Result, TaskId, Terms};
+use envlink_policy::{Leftover, ObjectId, ProjectName, Relation, Result, TaskId, Terms};
 use envlink_proto::v1::{self, answer, order};
 
 use crate::wire::malformed;
@@ -17,11 +17,22 @@ messages! {
     Upload = v1::UploadRequest { attachment: Attachment, offset: u64, bytes: Vec<u8>, is_code: bool }
     Uploaded = v1::Uploaded { stored: u64 }
 
-    OfferCode = v1::OfferCodeRequest { brief: Brief, commits: Vec<ObjectId> }
-    CodeOffered = v1::CodeOffered { project: Option<ProjectName>, known: Vec<ObjectId>, differs: bool }
+    OfferCode = v1::OfferCodeRequest { brief: Brief, commits: Vec<ObjectId>, only_asks: bool }
+    CodeOffered = v1::CodeOffered {
+        project: Option<ProjectName>,
+        isolation: Option<Isolation>,
+        known: Vec<ObjectId>,
+        differs: bool,
+    }
     ImportCode = v1::ImportCodeRequest { brief: Brief, pack: Option<Attachment> }
     FetchChanges = v1::FetchChangesRequest { task_id: TaskId }
-    ChangesPiece = v1::ChangesPiece { commit: ObjectId, note: Option<String>, bytes: Vec<u8> }
+    ChangesPiece = v1::ChangesPiece {
+        commit: ObjectId,
+        note: Option<String>,
+        left_behind: Vec<Leftover>,
+        left_behind_count: u64,
+        bytes: Vec<u8>,
+    }
     ConfirmChanges = v1::ConfirmChangesRequest { task_id: TaskId, commit: ObjectId }
     Acknowledged = v1::Acknowledged {}
 

@@ -133,16 +133,6 @@ impl Wire<String> for Code {
     }
 }
 
-impl Wire<v1::LinkRef> for Box<LinkRef> {
-    fn encode(self) -> v1::LinkRef {
-        (*self).encode()
-    }
-
-    fn decode(wire: v1::LinkRef) -> Result<Self> {
-        LinkRef::decode(wire).map(Self::new)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_lifecycle::{Approval, Brief, Item, Position, Report, Status};
+use envlink_lifecycle::{Approval, Brief, Item, Position, Report, SentFiles, Status};
 use envlink_policy::{
-    EnvironmentId, Error, InteractionMode, Label, Limit, ObjectId, ProjectName, ProviderId,
-    RuntimeMode, TaskId, ThreadId,
+    EnvironmentId, Error, InteractionMode, Label, Leftover, Limit, Listing, ObjectId, ProjectName,
+    ProviderId, RuntimeMode, TaskId, ThreadId,
 };
 use envlink_proto::v1;
 use jiff::Timestamp;
@@ -63,6 +63,8 @@ answers! {
         pending_approval: Option<Approval>,
         reports: Vec<Report>,
         error: Option<Error>,
+        in_worktree: bool,
+        sent: Option<SentFiles>,
         changes: Option<Changes>,
         note: Option<String>,
         wait_timed_out: bool,
@@ -78,6 +80,9 @@ answers! {
         file_count: u64,
         apply_command: Option<String>,
         checkout: PathBuf,
+        filtered: Listing,
+        left_behind: Vec<Leftover>,
+        left_behind_count: u64,
     }
 
     RemoteChild = v1::task::RemoteChild {

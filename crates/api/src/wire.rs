@@ -153,6 +153,16 @@ impl<W, T: Wire<W>> Wire<Option<W>> for Option<T> {
     }
 }
 
+impl<W, T: Wire<W>> Wire<W> for Box<T> {
+    fn encode(self) -> W {
+        (*self).encode()
+    }
+
+    fn decode(wire: W) -> Result<Self> {
+        T::decode(wire).map(Self::new)
+    }
+}
+
 impl<W, T: Wire<W>> Wire<Vec<W>> for Vec<T> {
     fn encode(self) -> Vec<W> {
         self.into_iter().map(T::encode).collect()

@@ -8,8 +8,8 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use envlink_api::{
-    AnswerApproval, ChangeGrant, CreateInvite, Delegate, DeleteLink, Linked, PreviewStart,
-    RedeemInvite, RevokeGrant, SendMessage, Stop,
+    AnswerApproval, ChangeGrant, CreateInvite, Delegate, DeleteLink, Linked, RedeemInvite,
+    RevokeGrant, SendMessage, Stop,
 };
 use envlink_client::Client;
 use envlink_lifecycle::{Brief, Delivery, SendMode, Status};
@@ -145,13 +145,13 @@ async fn start(clients: &Clients, form: &Fields) -> Result<Done> {
     form.required("mode")?;
     let brief =
         Brief { message: form.required("task")?, title: form.text("title"), ..start::read(form)? };
-    let client = start::client_for(clients, &brief);
+    let client = &clients.in_folder;
     let environment = form.text("machine");
     if brief.asked.runtime.is_none()
         && let Some(shown) = form.parsed::<RuntimeMode>("inherited")?
     {
         // The machine, the project or a ceiling may have changed since the form was drawn.
-        let preview = PreviewStart { environment: environment.clone(), brief: brief.clone() };
+        let preview = start::dry_run(environment.clone(), brief.clone());
         let mode = client.call(preview).await?.runtime_mode;
         if mode > shown {
             let message = format!("it would now inherit {mode}, and the form showed {shown}");

@@ -44,7 +44,7 @@ pub struct Console {
 pub struct Clients {
     /// Calls from no folder, so that the node has no repository to look through.
     pub plain: Client,
-    /// Calls from `folder`, for a task that works there or takes its code along.
+    /// Calls from `folder`, for a new task, which may work there or take its code along.
     pub in_folder: Client,
     pub folder: Option<PathBuf>,
 }

@@ -90,10 +90,9 @@ pub(crate) enum Command {
     Wait(tasks::Wait),
     /// Show the changes of a task that ran in a worktree
     #[command(after_help = "Example:\n  envlink diff 3f9a | less")]
-    Diff(changes::Of),
+    Diff(changes::Diff),
     /// Bring those changes into your working tree, on top of your own
-    #[command(after_help = "Example:\n  envlink apply 3f9a\n\nOn a conflict, nothing is changed.")]
-    Apply(changes::Of),
+    Apply(changes::Apply),
     /// List the threads that run on a machine, children under their parents
     Threads(threads::Threads),
     /// Show a task, or a thread and its transcript

@@ -21,6 +21,9 @@ pub struct Assignment {
     pub reports: u64,
     /// The stop that it is under, and the run that this cut off.
     halted: Option<(Halt, u32)>,
+    /// The thread's last run that was a part of it, once it has ended.
+    #[serde(default)]
+    pub last_run: Option<u32>,
 }
 
 impl Assignment {
@@ -33,7 +36,7 @@ impl Assignment {
         now: Timestamp,
     ) -> Self {
         let (state, messages) = (TaskState::queued(now), (message, message));
-        Self { from, task_id, thread_id, state, messages, reports: 0, halted: None }
+        Self { from, task_id, thread_id, state, messages, reports: 0, halted: None, last_run: None }
     }
 
     pub fn is_open(&self) -> bool {
@@ -60,6 +63,7 @@ impl Assignment {
             || (thread.facts().provider.is_shell() && thread.has_queue());
         if ends {
             self.state.end(outcome.clone());
+            self.last_run = Some(thread.run().number);
             (self.state.child, self.state.last_activity_at) =
                 (Some(Child::of(thread)), thread.last_activity_at);
             self.state.revision += 1;
@@ -102,7 +106,10 @@ impl Assignment {
         state.last_activity_at = thread.last_activity_at;
         state.pending_approval = None;
         match (self.outcome(thread, below), &self.halted) {
-            (Some(outcome), _) => state.end(outcome),
+            (Some(outcome), halted) => {
+                self.last_run = Some(halted.as_ref().map_or(thread.run().number, |(_, run)| *run));
+                state.end(outcome);
+            }
             (None, Some(_)) => state.status = Status::CancelRequested,
             (None, None) if self.is_behind(thread) => state.status = Status::Queued,
             (None, None) => {

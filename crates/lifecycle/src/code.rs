@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use envlink_policy::{Error, ObjectId, Result, TaskId, limits, words};
+use envlink_policy::{Error, Leftover, Listing, ObjectId, Result, TaskId, limits, words};
 use serde::{Deserialize, Serialize};
 
 words! {
@@ -26,6 +26,9 @@ pub struct Source {
     pub subfolder: Vec<String>,
     /// Its working tree at the call: a commit for a worktree to start from, or else a tree to compare.
     pub state: ObjectId,
+    /// For a worktree: the ignore rules that its tree does not carry, in git's format.
+    #[serde(default)]
+    pub ignore_rules: String,
 }
 
 /// Where a worktree task's code left from, and so where its changes return to.
@@ -33,7 +36,18 @@ pub struct Source {
 pub struct Departure {
     pub checkout: PathBuf,
     pub base: ObjectId,
+    /// `base` without the untracked files, which is where the branch begins. `None` is `base` itself.
+    #[serde(default)]
+    pub tracked: Option<ObjectId>,
     pub branch: String,
+}
+
+/// What went into a worktree besides the tracked files, and what could not.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SentFiles {
+    pub untracked: Listing,
+    /// Edits that are hidden from git, and folders that it cannot read.
+    pub withheld: Listing,
 }
 
 /// A child's work, as it is stored in its caller's repository.
@@ -46,11 +60,20 @@ pub struct Changes {
     pub files: Vec<String>,
     /// How many there are, listed or not.
     pub file_count: u64,
+    /// The files whose changes are in `commit` and not on the branch, since a filter applies to them.
+    #[serde(default)]
+    pub filtered: Listing,
+    /// The first of the things that stayed in the worktree, and the number of all.
+    #[serde(default)]
+    pub left_behind: Vec<Leftover>,
+    #[serde(default)]
+    pub left_behind_count: u64,
 }
 
 impl Source {
     /// A subfolder is plain names, none of which leads out of the tree or into git's own folder.
     pub(crate) fn check(&self) -> Result<()> {
+        limits::IGNORE_RULES.check(self.ignore_rules.len())?;
         let mut names = self.remotes.iter().chain(&self.subfolder);
         limits::NAME.check(names.clone().count())?;
         names.try_for_each(|name| limits::NAME.check_text(name))?;
@@ -73,9 +96,4 @@ impl Departure {
     pub fn branch_of(task: &TaskId) -> String {
         format!("envlink/{task}")
     }
-}
-
-impl Changes {
-    /// How many of a result's paths are listed. `envlink diff` has them all.
-    pub const LISTED_FILES: usize = 500;
 }

@@ -63,6 +63,12 @@ impl Entry {
                 "Its changes to {file_count} files are on the branch {branch}; {apply}."
             );
         }
+        if let Some(names) = task.sent.as_ref().and_then(|sent| sent.untracked.summary()) {
+            let _ = write!(text, "Untracked files that it was sent:\n{}", quote(&names));
+        }
+        if let Some(remark) = &task.remark {
+            let _ = write!(text, "About its files:\n{}", quote(remark));
+        }
         if let Some(summary) = state.summary.as_deref().filter(|summary| !summary.is_empty()) {
             let _ = write!(text, "Its output:\n{}", quote(summary));
         }

@@ -25,7 +25,7 @@ mod thread;
 pub use approval::{Answer, Approval, ApprovalKind};
 pub use assignment::Assignment;
 pub use attachment::Attachment;
-pub use code::{Changes, Departure, Isolation, Source};
+pub use code::{Changes, Departure, Isolation, SentFiles, Source};
 pub use item::{Item, ItemKind, Position};
 pub use order::{
     Brief, Delivery, Feature, Hold, Letter, Order, Receipt, SendMode, StopTarget, Work,

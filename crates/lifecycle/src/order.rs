@@ -36,9 +36,9 @@ pub struct Brief {
     pub model: Option<String>,
     pub asked: Asked,
     pub attachments: Vec<Attachment>,
-    /// Left out, it is a worktree if the project is found by repository, and otherwise shared.
+    /// Left out, it is a worktree if the project is on another machine and holds the caller's repository.
     pub isolation: Option<Isolation>,
-    pub source: Option<Source>,
+    pub source: Option<Box<Source>>,
     /// What the calling thread runs on, for when no provider is named.
     pub parent_provider: Option<ProviderId>,
     pub parent_driver: Option<String>,
@@ -103,6 +103,7 @@ words! {
     Feature, "a feature" {
         Attachments = "attachments",
         Code = "code",
+        CheckedCode = "checked-code",
     }
 }
 
@@ -153,7 +154,7 @@ impl Work {
 
     pub fn needs(&self) -> impl Iterator<Item = Feature> + use<> {
         let attachments = (!self.attachments().is_empty()).then_some(Feature::Attachments);
-        attachments.into_iter().chain(self.has_code().then_some(Feature::Code))
+        attachments.into_iter().chain(self.has_code().then_some(Feature::CheckedCode))
     }
 
     fn has_code(&self) -> bool {
@@ -180,7 +181,7 @@ impl Brief {
     pub fn check(&self) -> Result<()> {
         check_message(&self.message)?;
         Attachment::check_all(&self.attachments)?;
-        self.source.iter().try_for_each(Source::check)?;
+        self.source.iter().try_for_each(|source| source.check())?;
         self.title.iter().try_for_each(|title| limits::TITLE.check_text(title))?;
         let names = [&self.project, &self.provider, &self.model, &self.parent_driver];
         names.into_iter().flatten().try_for_each(|name| limits::NAME.check_text(name))

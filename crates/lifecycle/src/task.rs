@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::order::title_of;
-use crate::{Approval, Changes, Departure, Outcome, Position, Status, Thread};
+use crate::{Approval, Changes, Departure, Outcome, Position, SentFiles, Status, Thread};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,10 +37,13 @@ pub struct Task {
     late_reports: usize,
     /// The latest report that a wait has returned to its caller.
     pub heard: u64,
-    /// What its caller should know about the folder that it got.
+    /// What its caller should know about the folder that it got, and about what came back.
     pub remark: Option<String>,
     /// Set if its child works in a worktree.
     pub departure: Option<Departure>,
+    /// Set if it took a tree along, which a follow-up does not.
+    #[serde(default)]
+    pub sent: Option<SentFiles>,
     /// The final state, held back until the child's changes are here.
     landing: Option<Box<TaskState>>,
     changes: Option<Changes>,
@@ -121,6 +124,7 @@ impl Task {
             heard: 0,
             remark: None,
             departure: None,
+            sent: None,
             landing: None,
             changes: None,
         }
@@ -132,6 +136,8 @@ impl Task {
         next.link.clone_from(&self.link);
         next.departure.clone_from(&self.departure);
         next.state.child.clone_from(&self.state.child);
+        // They still stand if it ends without having reached its child.
+        next.changes.clone_from(&self.changes);
         next
     }
 
@@ -200,7 +206,7 @@ impl Task {
         {
             return Progress::None;
         }
-        self.has_missed_state = false;
+        (self.has_missed_state, self.changes) = (false, None);
         let plans = state
             .child
             .as_ref()
@@ -236,7 +242,14 @@ impl Task {
     }
 
     pub fn changes(&self) -> Option<&Changes> {
-        self.changes.as_ref()
+        self.changes.as_ref().filter(|_| !self.is_open())
+    }
+
+    /// Adds to what its caller should know.
+    pub fn add_remark(&mut self, text: &str) {
+        self.remark = Some(
+            self.remark.as_ref().map_or_else(|| text.to_owned(), |own| format!("{own} {text}")),
+        );
     }
 
     /// Ends it with its changes. Without them it has not done its job, whatever its child said.
@@ -252,7 +265,7 @@ impl Task {
             Err(error) if self.state.status == Status::Completed => {
                 (self.state.status, self.state.error) = (Status::Failed, Some(error))
             }
-            Err(error) => self.remark = Some(error.to_string()),
+            Err(error) => self.add_remark(&error.to_string()),
         }
         self.ended(now)
     }

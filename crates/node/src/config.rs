@@ -35,9 +35,11 @@ pub struct Config {
     /// How long an agent's process is kept for a next turn.
     #[serde(deserialize_with = "duration")]
     pub agent_idle: Duration,
-    /// How long a worktree whose changes are stored is kept for a follow-up.
-    #[serde(deserialize_with = "duration")]
-    pub worktree_idle: Duration,
+    /// How long a worktree whose changes are stored is kept, with its ignored files.
+    #[serde(deserialize_with = "some_duration")]
+    pub worktree_idle: Option<Duration>,
+    /// The most disk that the worktrees which are kept for their ignored files may take.
+    pub max_worktree_mib: Option<u32>,
     /// How long threads and tasks are kept once they are over.
     pub keep_history: Retention,
     pub keep_audit: Retention,
@@ -73,7 +75,8 @@ impl Default for Config {
             max_output_mib: 1_024,
             default_provider: None,
             agent_idle: Duration::from_mins(5),
-            worktree_idle: Duration::from_hours(1),
+            worktree_idle: None,
+            max_worktree_mib: None,
             keep_history: Retention::days(90),
             keep_audit: Retention::days(365),
             pass_env: Vec::new(),
@@ -135,6 +138,10 @@ impl Config {
         }
         names[words::position("an agent", &names, typed.as_str())?].parse()
     }
+}
+
+fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
 }
 
 fn output_limit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {

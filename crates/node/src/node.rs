@@ -48,6 +48,7 @@ pub(crate) struct Parts {
     pub(crate) waiters: Waiters,
     pub(crate) workers: Workers,
     pub(crate) git: crate::code::Turns,
+    pub(crate) kept_worktrees: crate::code::retention::Kept,
     pub(crate) processes: Processes,
     /// Effects start tasks from the store's thread, which is outside the runtime.
     pub(crate) runtime: Handle,

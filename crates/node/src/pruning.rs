@@ -79,6 +79,7 @@ async fn in_batches(
 }
 
 async fn prune_history(node: &Node, cutoff: Timestamp) -> Result<()> {
+    code::retention::prune(node, cutoff).await?;
     in_batches(node, threads, cutoff).await?;
     in_batches(node, tasks, cutoff).await?;
     while node.step(move |step| Ok(step.tx.history.remove_keys_before(cutoff)?)).await? {}
@@ -116,7 +117,7 @@ fn threads(step: &mut Step<'_>, cursor: Cursor, cutoff: Timestamp) -> Result<Opt
     Ok(next)
 }
 
-/// A worktree stays for as long as it holds changes that their caller has not stored.
+/// A worktree stays for as long as it holds work that its caller has not stored.
 fn is_needed(step: &Step<'_>, thread: &Thread) -> Result<bool> {
     Ok(step.tx.history.is_needed(thread.id(), step.now)?
         || step.node.workers.threads().contains(thread.id())
@@ -185,7 +186,7 @@ pub(crate) fn is_older(path: &Path, time: Timestamp) -> bool {
 
 pub(crate) async fn remove(folder: PathBuf) -> Result<()> {
     blocking(move || {
-        if let Err(cause) = fs::remove_dir_all(&folder) {
+        if let Err(cause) = envlink_platform::files::remove_all(&folder) {
             tracing::warn!(%cause, folder = %folder.display(), "an old folder could not be removed");
         }
         Ok(())

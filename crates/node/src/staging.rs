@@ -89,5 +89,5 @@ pub(crate) fn make_room(folder: &Path, count: usize, bytes: u64) -> io::Result<(
 
 fn remove(path: &Path) {
     // Another call may have removed it first. A folder is one that git was cut off in.
-    let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
+    let _ = envlink_platform::files::remove_all(path);
 }

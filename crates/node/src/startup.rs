@@ -53,7 +53,7 @@ impl Running {
         links::addresses::look(&node);
         links::resume(&node).await?;
         code::landing::resume(&node).await?;
-        code::worktrees::tidy_all(&node);
+        code::retention::resume(&node);
 
         let mut services = JoinSet::new();
         services.spawn(service::serve_control(node.clone(), control));
@@ -132,6 +132,7 @@ pub(crate) async fn assemble(home: Home, config: Config, pool: Handle) -> Result
         unconfirmed: Default::default(),
         waiters: Default::default(),
         git: Default::default(),
+        kept_worktrees: Default::default(),
         processes: Default::default(),
         runtime: Handle::current(),
         draining: Default::default(),

@@ -9,6 +9,7 @@ mod dispatch;
 pub(crate) mod follow;
 pub(crate) mod keys;
 pub(crate) mod outbox;
+pub(crate) mod preview;
 pub(crate) mod read;
 pub(crate) mod results;
 pub(crate) mod send;

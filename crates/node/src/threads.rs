@@ -37,6 +37,11 @@ fn load(step: &Step<'_>, id: &ThreadId) -> Result<Thread> {
     step.tx.threads.get(id)?.ok_or_else(|| Error::no_thread(id.as_str()))
 }
 
+/// Adds a note of the node's to a thread's transcript.
+pub(crate) fn note(step: &mut Step<'_>, id: &ThreadId, text: &str) -> Result<()> {
+    transcript::note(step, &load(step, id)?, text)
+}
+
 /// Writes a thread that has changed, and has its worker told what the change calls for.
 fn save(step: &mut Step<'_>, thread: &mut Thread, effect: Option<Effect>) -> Result<()> {
     let command = match effect {

@@ -1,8 +1,9 @@
-//! Links, and opening a file that someone else has named without being led to another.
+//! What the standard library lacks for files: opening one without being led to another, links, and removal.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io;
 use std::path::Path;
+use std::time::SystemTime;
 
 /// Opens the regular file at `path`, which has no links in it.
 ///
@@ -75,4 +76,40 @@ pub fn free_space(path: &Path) -> Option<u64> {
         .filter(|disk| path.starts_with(disk.mount_point()))
         .max_by_key(|disk| disk.mount_point().as_os_str().len())
         .map(sysinfo::Disk::available_space);
+}
+
+/// Removes whatever is at `path`, also below folders that a build has made read-only. No link is followed.
+pub fn remove_all(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Ok(found) if found.is_dir() => std::fs::remove_dir_all(path)
+            .or_else(|_| open_up(path).and_then(|()| std::fs::remove_dir_all(path))),
+        _ => std::fs::remove_file(path),
+    }
+}
+
+/// Lets this user empty every folder at or below `top`.
+fn open_up(top: &Path) -> io::Result<()> {
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        // One that is another user's may be open already, and the removal tells if it is not.
+        let _ = crate::private::folder(&folder);
+        for entry in std::fs::read_dir(&folder)? {
+            let entry = entry?;
+            folders.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+        }
+    }
+    Ok(())
+}
+
+/// When a file's content or name last changed. On Unix no program can set this back.
+pub fn changed_at(file: &Metadata) -> io::Result<SystemTime> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let since = std::time::Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
+        Ok(SystemTime::UNIX_EPOCH + since)
+    }
+    #[cfg(not(unix))]
+    Ok(file.modified()?.max(file.created()?))
 }

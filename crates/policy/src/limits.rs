@@ -39,12 +39,17 @@ pub const CODE_BYTES: Bound = Bound {
 pub const TREE_PATHS: Bound = Bound {
     max: 1_000_000,
     what: "files and folders in a tree that travels",
-    help: "work in the project's own folder",
+    help: "work in the project's own folder, with shared isolation",
 };
 pub const TREE_MIB: Bound = Bound {
     max: 16 << 10,
     what: "MiB (16 GiB) of files in a tree that travels",
-    help: "work in the project's own folder",
+    help: "work in the project's own folder, with shared isolation",
+};
+pub const IGNORE_RULES: Bound = Bound {
+    max: 256 << 10,
+    what: "bytes (256 KiB) of ignore rules outside the tree",
+    help: "move some from .git/info/exclude to a .gitignore",
 };
 pub const OFFERED_COMMITS: Bound =
     Bound { max: 4_096, what: "commits to ask about", help: "ask about fewer" };

@@ -36,6 +36,9 @@ pub struct Worksite {
     pub base: ObjectId,
     /// The folder that it counts as.
     pub stands_for: PathBuf,
+    /// The caller's ignore rules that its tree does not carry.
+    #[serde(default)]
+    pub ignore_rules: String,
 }
 
 impl Place {

@@ -19,8 +19,11 @@ pub struct Project {
     pub trusted: BTreeSet<String>,
     /// The command that makes a new worktree ready.
     pub setup: Option<String>,
-    /// The paths in the folder that appear in every worktree.
+    /// The paths in the folder that every worktree gets a copy of.
     pub shared: Vec<PathBuf>,
+    /// Those that every worktree gets a link to.
+    #[serde(default)]
+    pub linked: Vec<PathBuf>,
 }
 
 pub struct Projects<'a>(pub(crate) &'a Sql);

@@ -1,147 +1,130 @@
 //! Bringing a child's changes into a working tree: all of them, or none.
+//!
+//! `merge` works out the new tree, writing only objects. `swap` exchanges the files, and `saved` keeps
+//! the old ones under a ref, so that an interruption at any point can be undone.
 
+mod merge;
+mod saved;
+mod swap;
+
+use std::fs::{File, TryLockError};
 use std::path::Path;
 
-use envlink_policy::text::one_line;
-use envlink_policy::{Code, Error, ObjectId, Result, words};
+use bstr::BString;
+use envlink_policy::{Code, Error, ObjectId, Result};
 
+use self::saved::Saved;
+use self::swap::Swap;
 use crate::Checkout;
-use crate::git::{GIT_TO_APPLY, Git, checked};
-use crate::snapshot::Staged;
+use crate::git::disk;
+use crate::paths::listing;
 
-/// Holds `BASE/COMMIT` for each commit that has been applied.
-const APPLIED: &str = "refs/envlink/applied";
-
-struct Merged {
-    tree: ObjectId,
-    /// The paths that conflict, unless the merge is clean.
-    conflicts: Option<Vec<String>>,
+#[derive(Default)]
+pub struct Applied {
+    /// The paths that were written or removed.
+    pub files: Vec<String>,
+    /// The working tree as it was before, unless nothing had to change.
+    pub saved: Option<ObjectId>,
 }
 
 impl Checkout {
-    /// Merges the changes from `base` to `commit` with the working tree as it stands, and returns the
-    /// paths that this changed. The index stays as it is, and git does not read the folder `secret`.
-    pub fn apply(&self, base: &ObjectId, commit: &ObjectId, secret: &Path) -> Result<Vec<String>> {
-        self.check_settled()?;
-        let ours = Staged::new(self.git.clone(), Some(secret), None)?;
-        let earlier = self.last_applied(&ours.tree, base, commit)?;
-        let merged = self.merge(&ours.tree, earlier.as_ref().unwrap_or(base), commit)?;
-        if let Some(paths) = &merged.conflicts {
-            return Err(conflict(paths, commit));
-        }
-
-        let (from, to) = (ours.tree.as_str(), merged.tree.as_str());
-        let changed = self.differences(&ours.tree, &merged.tree)?;
-        // Git would write over a file that it ignores without a word.
-        let mut in_the_way = self.git.paths(&[
-            "diff-tree",
-            "-r",
-            "-z",
-            "--name-only",
-            "--diff-filter=A",
-            from,
-            to,
-        ])?;
-        let ignored = self.git.paths(&[
-            "ls-files",
-            "-z",
-            "--others",
-            "--ignored",
-            "--exclude-standard",
-            "--directory",
-        ])?;
-        in_the_way.retain(|path| {
-            let nests = |a: &str, b: &str| Path::new(a).starts_with(b);
-            let blocks = |other: &String| match other.ends_with('/') && nests(path, other) {
-                true => self.top().join(path).symlink_metadata().is_ok(),
-                false => nests(path, other) || nests(other, path),
-            };
-            ignored.iter().any(blocks)
-        });
-        if !in_the_way.is_empty() {
-            return Err(conflict(&in_the_way, commit));
-        }
-
-        let picks_filters =
-            changed.iter().any(|path| path.rsplit('/').next() == Some(".gitattributes"));
-        let git = if picks_filters { without_filters(ours.git.clone())? } else { ours.git.clone() };
-        git.bytes(&["read-tree", "-m", "-u", from, to])?;
-        self.git.set_ref(&format!("{APPLIED}/{base}/{commit}"), commit)?;
-        Ok(changed)
-    }
-
-    /// The latest commit between `base` and `commit` that was applied and is still in the tree `ours`.
-    ///
-    /// A follow-up is merged from there. Seen from `base`, what it takes back of that commit is no change.
-    fn last_applied(
+    /// Merges the changes from `base` to `commit`, which are on `branch`, with the working tree as it
+    /// stands. The index stays as it is, and git does not read the folder `secret`.
+    pub fn apply(
         &self,
-        ours: &ObjectId,
-        base: &ObjectId,
-        commit: &ObjectId,
-    ) -> Result<Option<ObjectId>> {
-        let records = format!("{APPLIED}/{base}");
-        let applied = self.git.text(&["for-each-ref", "--format=%(objectname)", &records])?;
-        // By ancestry, since commits can be made within one second.
-        let history = self.git.text(&["rev-list", "--topo-order", &format!("{base}..{commit}")])?;
-        for earlier in history.lines().skip(1).filter(|id| applied.lines().any(|own| own == *id)) {
-            let earlier: ObjectId = earlier.parse()?;
-            let Merged { tree, conflicts } = self.merge(ours, base, &earlier)?;
-            let missing = self.differences(ours, &tree)?;
-            // What it brought may have been edited since, which reads as a conflict.
-            let edited = conflicts.unwrap_or_default();
-            if missing.iter().all(|path| edited.contains(path)) {
-                return Ok(Some(earlier));
-            }
+        [base, commit]: [&ObjectId; 2],
+        branch: &str,
+        secret: &Path,
+    ) -> Result<Applied> {
+        let _lock = self.lock()?;
+        if let Some(saved) = Saved::unfinished(self)?.filter(|saved| saved.applied == *commit) {
+            self.put_back(&saved)?;
         }
-        Ok(None)
+        self.check_settled()?;
+        // Merged again, its changes could conflict with what they made of the user's edits.
+        let is_done = match Saved::latest(self)?.filter(|saved| saved.applied == *commit) {
+            Some(saved) => Swap::is_in_place(self, &saved.before, &saved.after)?,
+            None => false,
+        };
+        let trees =
+            (!is_done).then(|| self.merge_with_working_tree([base, commit], branch, secret));
+        let applied = match trees.transpose()?.filter(|(ours, merged)| ours != merged) {
+            Some((ours, merged)) => self.write(&ours, &merged, commit)?,
+            None => Applied::default(),
+        };
+        self.note_applied(base, commit).map(|()| applied)
     }
 
-    fn differences(&self, from: &ObjectId, to: &ObjectId) -> Result<Vec<String>> {
-        self.git.paths(&["diff-tree", "-r", "-z", "--name-only", from.as_str(), to.as_str()])
+    /// Puts back the files that the latest `apply` changed, whether it finished or not, and returns
+    /// their paths. With `commit`, it has to be an `apply` of that.
+    pub fn undo(&self, commit: Option<&ObjectId>) -> Result<Vec<String>> {
+        let _lock = self.lock()?;
+        let saved =
+            Saved::unfinished(self)?.map_or_else(|| Saved::latest(self), |own| Ok(Some(own)))?;
+        let saved =
+            saved.ok_or_else(|| Error::invalid("there is no `envlink apply` to undo here"))?;
+        if commit.is_some_and(|commit| *commit != saved.applied) {
+            return Err(Error::invalid("the latest `envlink apply` here was of another task")
+                .help("`envlink apply --undo` takes them back one by one, newest first"));
+        }
+        self.put_back(&saved)
     }
 
-    /// Only objects are written.
-    fn merge(&self, ours: &ObjectId, base: &ObjectId, theirs: &ObjectId) -> Result<Merged> {
-        let ours = self.git.commit(ours, &[base], "The working tree")?;
-        let args = [
-            "merge-tree",
-            "--write-tree",
-            "--name-only",
-            "--no-messages",
-            "-z",
-            ours.as_str(),
-            theirs.as_str(),
-        ];
-        let output = self.git.attempt(&args)?;
-        let listed = String::from_utf8_lossy(&output.stdout).into_owned();
-        let mut fields = listed.split_terminator('\0');
-        let (major, minor) = GIT_TO_APPLY;
-        match (output.status.code(), fields.next().and_then(|tree| tree.parse().ok())) {
-            (Some(1), Some(tree)) => {
-                Ok(Merged { tree, conflicts: Some(fields.map(String::from).collect()) })
-            }
-            (Some(0), Some(tree)) => Ok(Merged { tree, conflicts: None }),
-            _ => Err(checked(&args, output)
-                .err()
-                .unwrap_or_else(|| Error::invalid("git could not merge"))
-                .help(format!("`envlink apply` needs git {major}.{minor} or later"))),
+    fn write(&self, ours: &ObjectId, merged: &ObjectId, commit: &ObjectId) -> Result<Applied> {
+        let untouched = |error| with_outcome(error, "nothing was changed");
+        let swap = Swap::to_merged(self, ours, merged)?;
+        let saved = Saved::new(self, &swap.from, &swap.to, commit).map_err(untouched)?;
+        saved.begin().map_err(untouched)?;
+        match swap.carry_out().and_then(|files| saved.keep().map(|()| files)) {
+            Ok(files) => Ok(Applied { files, saved: Some(saved.before) }),
+            Err(error) => Err(match self.put_back(&saved) {
+                Ok(_) => untouched(error),
+                Err(_) => with_outcome(error, "only some files were changed").help(
+                    "your tree is saved: run this again to finish, or `envlink apply --undo` to put it back",
+                ),
+            }),
+        }
+    }
+
+    fn put_back(&self, saved: &Saved<'_>) -> Result<Vec<String>> {
+        let swap = Swap::back(self, &saved.before, &saved.after)?;
+        saved.begin()?;
+        let files = swap.carry_out()?;
+        self.forget_applied(&saved.applied)?;
+        saved.forget().map(|()| files)
+    }
+
+    /// Held until the file is dropped, or this process ends.
+    fn lock(&self) -> Result<File> {
+        let file = File::create(self.git.path_of("envlink-apply.lock")?).map_err(disk)?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Err(Error::new(
+                Code::RequestConflict,
+                "another `envlink apply` is at work in this working tree",
+            )),
+            locked => locked.map(|()| file).map_err(|cause| disk(cause.into())),
         }
     }
 }
 
-/// Attributes that came from another machine must not choose which of this one's filters run.
-fn without_filters(git: Git) -> Result<Git> {
-    let listed = git.attempt(&["config", "--name-only", "--get-regexp", r"^filter\."])?;
-    let blank =
-        |key: &str| format!("{key}={}", if key.ends_with(".required") { "false" } else { "" });
-    Ok(String::from_utf8_lossy(&listed.stdout).lines().map(blank).fold(git, Git::setting))
+fn with_outcome(error: Error, outcome: &str) -> Error {
+    Error { message: format!("{}, so {outcome}", error.message), ..error }
 }
 
-fn conflict(paths: &[String], commit: &ObjectId) -> Error {
-    let paths = one_line(&words::list(paths, "and"), 600);
-    Error::new(
-        Code::RequestConflict,
-        format!("the changes conflict with your working tree in {paths}, so nothing was changed"),
-    )
-    .help(format!("commit your own work, then run `git merge {commit}` and resolve the conflict"))
+/// Refuses by name, if there are any `paths`. `words` makes the message from their names.
+fn refuse<'a>(
+    paths: impl IntoIterator<Item = &'a BString>,
+    words: impl FnOnce(String) -> String,
+    help: &str,
+) -> Result<()> {
+    let Some(names) = listing(paths).summary() else { return Ok(()) };
+    let error = Error::new(Code::RequestConflict, words(names)).help(help);
+    Err(with_outcome(error, "nothing was changed"))
 }
+
+fn conflict<'a>(paths: impl IntoIterator<Item = &'a BString>, help: &str) -> Result<()> {
+    refuse(paths, |names| format!("the changes conflict with your working tree in {names}"), help)
+}
+
+/// For a file that `git merge` would write over, or would not merge as it stands.
+const MOVE_AWAY: &str = "move yours away, run this again, and compare the two";

@@ -2,10 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use bstr::BString;
+use envlink_platform::{real_path, user_home};
 use envlink_policy::text::quoted;
-use envlink_policy::{Error, ObjectId, Result};
+use envlink_policy::{Error, Listing, ObjectId, Result};
 
 use crate::git::{Git, disk};
+use crate::index::Index;
+use crate::paths::in_git;
+use crate::stage::Pending;
+
+/// Set while `apply` writes to the working tree. It names the tree that was saved.
+pub(crate) const APPLYING: &str = "refs/worktree/envlink/applying";
 
 #[derive(Debug, Clone)]
 pub struct Checkout {
@@ -23,13 +31,18 @@ impl Checkout {
         let top = PathBuf::from(
             String::from_utf8_lossy(&crate::git::checked(&args, found)?).trim_end_matches('\n'),
         );
-        Ok(Self::at(&envlink_platform::real_path(&top).map_err(disk)?))
+        Ok(Self::at(&real_path(&top).map_err(disk)?))
     }
 
     /// The checkout whose top is known to be `top`.
     pub fn at(top: &Path) -> Self {
         // If its `.git` has gone, git must not settle for a repository further up.
         Self { git: Git::at(top).with("GIT_CEILING_DIRECTORIES", top.parent().unwrap_or(top)) }
+    }
+
+    /// The same, for when a child may have written its settings: git runs no program that they name.
+    pub fn untrusted(self) -> Result<Self> {
+        Ok(Self { git: self.git.offline().without_filters()? })
     }
 
     /// Refuses a machine that has no git.
@@ -44,6 +57,13 @@ impl Checkout {
 
     pub fn top(&self) -> &Path {
         &self.git.folder
+    }
+
+    /// Whether the user's home folder is in it, as in a repository of dotfiles. Its untracked files are
+    /// then everything that the user has, keys included, and are never read.
+    pub fn includes_home(&self) -> bool {
+        let home = user_home().and_then(|home| real_path(&home).ok());
+        home.is_some_and(|home| home.starts_with(self.top()))
     }
 
     pub fn head(&self) -> Result<ObjectId> {
@@ -71,21 +91,50 @@ impl Checkout {
         ])
     }
 
-    /// The first `most` paths that are added, changed or removed from `base` to `commit`, and the
-    /// number of all.
-    pub fn changed(
-        &self,
-        base: &ObjectId,
-        commit: &ObjectId,
-        most: usize,
-    ) -> Result<(Vec<String>, u64)> {
-        let (mut paths, mut count) = (Vec::new(), 0);
+    /// The paths that are added, changed or removed from `base` to `commit`.
+    pub fn changed(&self, base: &ObjectId, commit: &ObjectId) -> Result<Listing> {
+        let mut paths = Listing::default();
         let args = ["diff-tree", "-r", "-z", "--name-only", base.as_str(), commit.as_str()];
         self.git.entries(&args, |path| {
-            paths.extend((paths.len() < most).then(|| path.to_owned()));
-            count += 1;
+            paths.extend([path.to_owned()]);
             Ok(())
         })?;
-        Ok((paths, count))
+        Ok(paths)
+    }
+
+    pub(crate) fn copy_index(&self) -> Result<Index> {
+        Index::copy_of(self.git.clone(), &self.git.path_of("index")?)
+    }
+
+    /// What is new or changed in the working tree. Git does not look into the folder `secret`.
+    pub(crate) fn pending(&self, index: &Index, secret: &Path) -> Result<Pending> {
+        let excluded = Vec::from_iter(self.path_to(secret));
+        match self.includes_home() {
+            true => index.find_modified(&excluded),
+            false => index.find_all(&excluded),
+        }
+    }
+
+    /// The way from its top to `folder`, if that is in it.
+    pub(crate) fn path_to(&self, folder: &Path) -> Option<BString> {
+        folder.strip_prefix(self.top()).ok().map(in_git).filter(|path| !path.is_empty())
+    }
+
+    /// Refuses a working tree that is between two states.
+    pub(crate) fn check_settled(&self) -> Result<()> {
+        if self.git.find("MERGE_HEAD")?.is_some()
+            || !self.git.bytes(&["ls-files", "--unmerged"])?.is_empty()
+        {
+            return Err(Error::invalid("a merge is in progress in the repository")
+                .help("finish it or abort it first"));
+        }
+        if self.git.find(APPLYING)?.is_some() {
+            return Err(Error::invalid("an `envlink apply` has not finished in this working tree")
+                .help(format!(
+                    "run it again to finish it, or `envlink apply --undo` to put the tree back; \
+                     to keep the tree as it is, run `git update-ref -d {APPLYING}`"
+                )));
+        }
+        Ok(())
     }
 }

@@ -1,10 +1,11 @@
 //! Running git so that nothing in a tree, and nothing in the environment, changes what it does.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+use bstr::{BString, ByteSlice};
 use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, ObjectId, Result};
 
@@ -16,6 +17,9 @@ const SETTINGS: &[&str] = &[
     "core.fsmonitor=false",
     "core.splitIndex=false",
     "core.safecrlf=false",
+    "core.ignoreStat=false",
+    "index.sparse=false",
+    "i18n.commitEncoding=UTF-8",
     // A tree can hold a folder that looks like a bare repository, with settings of its own.
     "safe.bareRepository=explicit",
     "submodule.recurse=false",
@@ -23,7 +27,7 @@ const SETTINGS: &[&str] = &[
     "maintenance.auto=false",
 ];
 
-/// As set inside a hook, these would point git at another repository.
+/// As set inside a hook, these would point git at another repository, or change how it reads paths.
 const REDIRECTIONS: &[&str] = &[
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -32,23 +36,59 @@ const REDIRECTIONS: &[&str] = &[
     "GIT_OBJECT_DIRECTORY",
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_NAMESPACE",
+    "GIT_SHALLOW_FILE",
+    "GIT_ATTR_SOURCE",
     "GIT_LITERAL_PATHSPECS",
+    "GIT_GLOB_PATHSPECS",
+    "GIT_NOGLOB_PATHSPECS",
+    "GIT_ICASE_PATHSPECS",
+    "GIT_DIFF_OPTS",
 ];
+
+/// How git words the failures that are no fault of the request.
+const DISK_FAULTS: &[&str] = &["No space left", "Out of diskspace", "quota exceeded"];
 
 /// The longest path, and what a listing puts before it.
 const LONGEST_ENTRY: u64 = 4_096 + 128;
+
+/// The address on the commits that envlink makes.
+const AUTHOR: &str = "envlink@invalid";
 
 /// Git, in one folder.
 #[derive(Debug, Clone)]
 pub(crate) struct Git {
     pub(crate) folder: PathBuf,
     env: Vec<(&'static str, OsString)>,
-    settings: Vec<String>,
+    settings: Vec<OsString>,
+    is_private: bool,
 }
 
 impl Git {
     pub(crate) fn at(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), env: Vec::new(), settings: Vec::new() }
+        Self { folder: folder.to_owned(), env: Vec::new(), settings: Vec::new(), is_private: false }
+    }
+
+    /// For a git directory of envlink's own. No setting, ignore rule or attribute of this machine or
+    /// its user applies.
+    pub(crate) fn private(git_dir: &Path) -> Self {
+        Self { is_private: true, ..Self::at(git_dir) }
+            .with("GIT_DIR", git_dir)
+            .with("HOME", git_dir)
+            .with("XDG_CONFIG_HOME", git_dir)
+            .with("GIT_CONFIG_NOSYSTEM", "1")
+            .with("GIT_ATTR_NOSYSTEM", "1")
+            .offline()
+    }
+
+    /// Makes a [`Self::private`] one. `like` is any id of the repository, which tells how its objects
+    /// are hashed, and `attributes` outrank those of any tree.
+    pub(crate) fn init(git_dir: &Path, like: &ObjectId, attributes: &str) -> Result<Self> {
+        let (git, info) = (Self::private(git_dir), git_dir.join("info"));
+        std::fs::create_dir_all(&info)
+            .and_then(|()| std::fs::write(info.join("attributes"), attributes))
+            .map_err(disk)?;
+        git.bytes(&["init", "--quiet", "--bare", "--template=", object_format(like)])?;
+        Ok(git)
     }
 
     pub(crate) fn with(mut self, variable: &'static str, value: impl Into<OsString>) -> Self {
@@ -56,20 +96,59 @@ impl Git {
         self
     }
 
-    pub(crate) fn setting(mut self, setting: String) -> Self {
-        self.settings.push(setting);
+    pub(crate) fn setting(mut self, setting: impl Into<OsString>) -> Self {
+        self.settings.push(setting.into());
         self
+    }
+
+    /// With `folder` as its working tree. The git directory has to be named already.
+    pub(crate) fn working_in(self, folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), ..self }.with("GIT_WORK_TREE", folder)
+    }
+
+    /// In a partial clone, it does not fetch the objects that are missing.
+    pub(crate) fn offline(self) -> Self {
+        self.with("GIT_NO_LAZY_FETCH", "1").with("GIT_ALLOW_PROTOCOL", "")
+    }
+
+    /// It can fetch from a folder, and from nowhere else.
+    pub(crate) fn local(self) -> Self {
+        self.offline().with("GIT_ALLOW_PROTOCOL", "file")
+    }
+
+    /// The keys of the settings that define filters.
+    pub(crate) fn filter_settings(&self) -> Result<Vec<BString>> {
+        let listed =
+            self.attempt(&["config", "-z", "--name-only", "--get-regexp", r"^filter\."])?;
+        Ok(fields(&listed.stdout))
+    }
+
+    /// No filter runs, whichever attributes pick one.
+    pub(crate) fn without_filters(self) -> Result<Self> {
+        self.filter_settings()?.into_iter().try_fold(self, |git, key| {
+            if key.contains(&b'=') {
+                return Err(Error::invalid("the repository has a filter with \"=\" in its name"));
+            }
+            Ok(git.setting([key.as_slice(), b"="].concat().to_os_str_lossy()))
+        })
     }
 
     pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new("git");
-        let settings = SETTINGS.iter().copied().chain(self.settings.iter().map(String::as_str));
+        let own = self.settings.iter().map(OsString::as_os_str);
+        let settings = SETTINGS.iter().map(OsStr::new).chain(own);
         command
-            .args(settings.flat_map(|setting| ["-c", setting]))
+            .args(settings.flat_map(|setting| [OsStr::new("-c"), setting]))
             .args(args)
             .current_dir(&self.folder);
-        for variable in REDIRECTIONS {
-            command.env_remove(variable);
+        let is_unwanted = |name: &str| match self.is_private {
+            true => name.starts_with("GIT_") && name != "GIT_EXEC_PATH",
+            false => REDIRECTIONS.contains(&name),
+        };
+        for (name, _) in std::env::vars_os() {
+            if is_unwanted(&name.to_string_lossy()) {
+                command.env_remove(name);
+            }
         }
         command.envs([
             ("LC_ALL", "C"),
@@ -100,8 +179,8 @@ impl Git {
     }
 
     /// The paths that it lists with `-z`.
-    pub(crate) fn paths(&self, args: &[&str]) -> Result<Vec<String>> {
-        Ok(self.text(args)?.split_terminator('\0').map(String::from).collect())
+    pub(crate) fn paths(&self, args: &[&str]) -> Result<Vec<BString>> {
+        Ok(fields(&self.bytes(args)?))
     }
 
     /// Hands `each` the entries that it lists with `-z`, and never holds them all. An error ends git.
@@ -128,10 +207,13 @@ impl Git {
         read.and_then(|()| checked(args, ended).map(drop))
     }
 
-    pub(crate) fn fed(&self, args: &[&str], input: std::fs::File) -> Result<String> {
-        let output =
-            self.command(args).stdin(input).output().map_err(|cause| self.not_started(cause))?;
-        Ok(String::from_utf8_lossy(&checked(args, output)?).into_owned())
+    /// Runs it with `input`, whatever its exit status.
+    pub(crate) fn attempt_fed(&self, args: &[&str], input: std::fs::File) -> Result<Output> {
+        self.command(args).stdin(input).output().map_err(|cause| self.not_started(cause))
+    }
+
+    pub(crate) fn fed(&self, args: &[&str], input: std::fs::File) -> Result<Vec<u8>> {
+        checked(args, self.attempt_fed(args, input)?)
     }
 
     /// The object that `revision` names, if there is one.
@@ -152,6 +234,29 @@ impl Git {
         self.bytes(&["update-ref", "--no-deref", name, commit.as_str()]).map(drop)
     }
 
+    /// The refs at or below `prefix` with their objects, in the order of `sort`.
+    pub(crate) fn refs(&self, prefix: &str, sort: &str) -> Result<Vec<(String, ObjectId)>> {
+        let sort = format!("--sort={sort}");
+        let listed =
+            self.text(&["for-each-ref", &sort, "--format=%(refname) %(objectname)", prefix])?;
+        let pairs = listed.lines().filter_map(|line| line.split_once(' '));
+        pairs.map(|(name, id)| Ok((name.to_owned(), id.parse()?))).collect()
+    }
+
+    pub(crate) fn delete_refs(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
+        let commands = Vec::from_iter(names.into_iter().map(|name| format!("delete {name}")));
+        if commands.is_empty() {
+            return Ok(());
+        }
+        self.fed(&["update-ref", "--no-deref", "--stdin"], input(commands, b'\n')?).map(drop)
+    }
+
+    pub(crate) fn is_partial_clone(&self) -> Result<bool> {
+        let packs =
+            std::fs::read_dir(self.path_of("objects/pack")?).into_iter().flatten().flatten();
+        Ok(packs.into_iter().any(|pack| pack.path().extension() == Some(OsStr::new("promisor"))))
+    }
+
     /// One of the repository's own files or folders.
     pub(crate) fn path_of(&self, name: &str) -> Result<PathBuf> {
         Ok(self.folder.join(self.text(&["rev-parse", "--git-path", name])?))
@@ -170,7 +275,7 @@ impl Git {
             .fold(self.clone(), |git, name| git.with(name, "envlink"));
         let git = ["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"]
             .into_iter()
-            .fold(named, |git, name| git.with(name, "envlink@invalid"));
+            .fold(named, |git, name| git.with(name, AUTHOR));
         git.text(&args)?.parse()
     }
 
@@ -179,10 +284,12 @@ impl Git {
             _ if !self.folder.is_dir() => {
                 Error::invalid(format!("the folder {} is gone", self.folder.display()))
             }
-            io::ErrorKind::NotFound => {
-                Error::invalid("git is not installed, or is not on the node's PATH")
-                    .help("install it there, or name a project and work in its folder as it is")
-            }
+            io::ErrorKind::NotFound => Error::invalid(
+                "git is not installed, or is not on the node's PATH",
+            )
+            .help(
+                "install it there, or work in a project's folder as it is, with shared isolation",
+            ),
             _ => disk(cause),
         }
     }
@@ -195,12 +302,33 @@ pub fn git_version() -> Option<(u32, u32)> {
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
-/// Lines for git's standard input. They are in a file, so that neither side waits for the other.
-pub(crate) fn input(lines: impl IntoIterator<Item = String>) -> Result<std::fs::File> {
+pub(crate) fn object_format(like: &ObjectId) -> &'static str {
+    if like.as_str().len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" }
+}
+
+/// Records for git's standard input, each followed by `end`. They are in a file, so that neither side
+/// waits for the other.
+pub(crate) fn input(
+    records: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    end: u8,
+) -> Result<std::fs::File> {
+    let mut bytes = Vec::new();
+    for record in records {
+        bytes.extend(record.as_ref().iter().chain([&end]));
+    }
+    file_of(&bytes)
+}
+
+pub(crate) fn file_of(bytes: &[u8]) -> Result<std::fs::File> {
     let mut file = tempfile::tempfile().map_err(disk)?;
-    let text: String = lines.into_iter().map(|line| line + "\n").collect();
-    file.write_all(text.as_bytes()).and_then(|()| file.rewind()).map_err(disk)?;
+    file.write_all(bytes).and_then(|()| file.rewind()).map_err(disk)?;
     Ok(file)
+}
+
+/// What git prints with `-z`.
+pub(crate) fn fields(output: &[u8]) -> Vec<BString> {
+    let Some(output) = output.strip_suffix(&[0]) else { return Vec::new() };
+    output.split(|byte| *byte == 0).map(BString::from).collect()
 }
 
 pub(crate) fn checked(args: &[&str], output: Output) -> Result<Vec<u8>> {
@@ -208,7 +336,9 @@ pub(crate) fn checked(args: &[&str], output: Output) -> Result<Vec<u8>> {
         return Ok(output.stdout);
     }
     let cause = one_line(&String::from_utf8_lossy(&output.stderr), 600);
-    Err(Error::invalid(format!("git {} failed: {cause}", args.first().unwrap_or(&""))))
+    let is_the_disks = DISK_FAULTS.iter().any(|fault| output.stderr.contains_str(fault));
+    let code = if is_the_disks { Code::OrchestrationError } else { Code::InvalidRequest };
+    Err(Error::new(code, format!("git {} failed: {cause}", args.first().unwrap_or(&""))))
 }
 
 pub(crate) fn disk(cause: io::Error) -> Error {

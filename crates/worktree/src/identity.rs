@@ -41,13 +41,20 @@ impl Checkout {
         let own = self.remotes()?;
         Ok(if own.iter().any(|remote| remotes.contains(remote)) {
             Likeness::SameRemote
-        } else if !self.git.is_ancestor(root, &self.head()?)? {
+        } else if !self.descends_from(root)? {
             Likeness::Unrelated
         } else if own.is_empty() || remotes.is_empty() {
             Likeness::SameRoot
         } else {
             Likeness::Kindred
         })
+    }
+
+    /// An error if git refuses the repository, which says nothing about what it holds.
+    fn descends_from(&self, root: &ObjectId) -> Result<bool> {
+        self.git.bytes(&["rev-parse", "--git-dir"])?;
+        let git = self.git.clone().offline();
+        git.find("HEAD^{commit}")?.map_or(Ok(false), |head| git.is_ancestor(root, &head))
     }
 }
 

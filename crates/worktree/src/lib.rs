@@ -2,24 +2,35 @@
 //!
 //! A caller's [`Checkout`] is recorded as a commit and packed. The machine that does the work takes the
 //! pack into a [`Mirror`], and makes a [`Worktree`] from it. The child's changes go back the same way.
-//! No checkout, index or stash of a person's is written to, except by [`Checkout::apply`].
+//! No checkout, index or stash of a person's is written to, except by [`Checkout::apply`] and
+//! [`Checkout::undo`].
+//!
+//! Git exits with 0 after some failures, so every file that it writes is read back and compared.
 //!
 //! Everything here blocks, and nothing knows links or tasks.
 //!
 //! This crate is internal to envlink and has no stable API.
 
 mod apply;
+mod branch;
 mod checkout;
 mod git;
 mod identity;
+mod index;
 mod land;
 mod mirror;
 mod pack;
+mod paths;
 mod snapshot;
+mod stage;
+mod tree;
 mod worktree;
 
+pub use apply::Applied;
 pub use checkout::Checkout;
 pub use git::{GIT_TO_APPLY, git_version};
 pub use identity::Likeness;
+pub use land::Landed;
 pub use mirror::Mirror;
-pub use worktree::{Harvest, Worktree};
+pub use snapshot::Snapshot;
+pub use worktree::{Harvest, Sharing, Worktree};

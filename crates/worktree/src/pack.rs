@@ -3,10 +3,10 @@
 //! A pack is the body of a git bundle. It names no refs, so the receiver writes only the one it expects.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::process::Stdio;
 
-use envlink_policy::{Error, ObjectId, Result, limits};
+use envlink_policy::{Code, Error, ObjectId, Result, limits};
 
 use crate::Checkout;
 use crate::git::{Git, checked, disk, input};
@@ -33,7 +33,7 @@ impl Checkout {
     }
 
     /// Writes what leads to `tip` and is not in the commits that are `known`.
-    pub fn pack(&self, tip: &ObjectId, known: &[ObjectId], to: &mut File) -> Result<()> {
+    pub fn pack(&self, tip: &ObjectId, known: &[ObjectId], to: &mut impl Write) -> Result<()> {
         // An earlier snapshot is no ancestor of this one, so git has to be told of its files.
         let snapshots = self.snapshots()?;
         let trees = known
@@ -48,9 +48,9 @@ impl Checkout {
         let args =
             ["pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet"];
         // Looking for deltas among large files takes minutes, and seldom finds any.
-        let git = self.git.clone().setting("core.bigFileThreshold=4m".into());
+        let git = self.git.clone().offline().setting("core.bigFileThreshold=4m");
         let mut command = git.command(&args);
-        command.stdin(input(revisions)?).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.stdin(input(revisions, b'\n')?).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut packer = command.spawn().map_err(|cause| self.git.not_started(cause))?;
         // Closing the pipe ends git, if it has more to say than may be sent.
         let written = packer
@@ -62,7 +62,16 @@ impl Checkout {
         // The pack was cut off at the limit, so its real size is not known.
         let message = "the code to send is over the limit of 1 GiB".to_owned();
         limits::CODE_BYTES.check(size).map_err(|error| Error { message, ..error })?;
-        checked(&args, ended).map(drop)
+        match checked(&args, ended) {
+            Err(error) if error.code == Code::InvalidRequest && git.is_partial_clone()? => {
+                let message =
+                    "the repository is a partial clone, and lacks files that have to be sent";
+                Err(Error::invalid(message).help(
+                    "fetch them with `git fetch --refetch --no-filter`, or check out the same commit there",
+                ))
+            }
+            packed => packed.map(drop),
+        }
     }
 }
 

@@ -1,96 +1,165 @@
-//! Recording a working tree as it stands, through an index of our own.
+//! Recording a caller's working tree as it stands.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use envlink_policy::limits::{Bound, TREE_MIB};
+use bstr::{BString, ByteSlice};
+use envlink_policy::limits::{CODE_BYTES, IGNORE_RULES, TREE_MIB, TREE_PATHS};
 use envlink_policy::text::quoted;
-use envlink_policy::{Error, ObjectId, Result};
+use envlink_policy::{Error, Listing, ObjectId, Result};
 use tempfile::TempDir;
 
 use crate::Checkout;
-use crate::git::{Git, disk, input};
+use crate::git::disk;
+use crate::index::{Index, Tracked};
+use crate::paths::{Files, listing, on_disk};
+use crate::stage::Pending;
 
-pub(crate) const SNAPSHOTS: &str = "refs/envlink/snapshots";
+const SNAPSHOTS: &str = "refs/envlink/snapshots";
 /// The latest snapshots keep a ref. It guards them from git's pruning, and tells a later task what the
 /// other machine may have.
 const KEPT: usize = 64;
 
-/// An index that holds the working tree: staged, unstaged and untracked files, ignored ones aside.
-pub(crate) struct Staged {
-    pub(crate) git: Git,
-    pub(crate) tree: ObjectId,
-    /// The first untracked repository in the working tree. None of them is staged.
-    left_out: Option<String>,
-    _folder: TempDir,
+const MESSAGE: &str = "Work in progress, as it was delegated";
+const WAY_OUT: &str = "work in a project's folder as it is there, with shared isolation";
+
+pub struct Snapshot {
+    /// The working tree, on top of `HEAD`: staged, unstaged and untracked files, ignored ones aside.
+    pub commit: ObjectId,
+    /// The same without the untracked files.
+    pub tracked: ObjectId,
+    pub untracked: Listing,
+    /// What git does not see: edits to files that it was told not to look at, and folders that it
+    /// cannot read.
+    pub withheld: Listing,
 }
 
 impl Checkout {
-    /// A commit of the working tree, on top of `HEAD`. The folder `secret` stays out of it.
-    ///
-    /// A tree that could not be reproduced from that commit is refused.
-    pub fn snapshot(&self, secret: &Path) -> Result<ObjectId> {
+    /// Records the working tree, but for the folder `secret`. One that could not be reproduced from a
+    /// commit is refused before anything is stored.
+    pub fn snapshot(&self, secret: &Path) -> Result<Snapshot> {
+        let (snapshot, _) = self.record(secret)?;
         let head = self.head()?;
-        self.check_whole()?;
-        let staged = Staged::new(self.git.clone(), Some(secret), Some(TREE_MIB))?;
-        if let Some(path) = staged.nested_repository()? {
-            return Err(Error::invalid(format!(
-                "{} is a submodule or a nested repository, which cannot travel with a task",
-                quoted(&path)
-            ))
-            .help("name a project that has it, and work in its folder as it is"));
+        let made = BTreeSet::from([&snapshot.commit, &snapshot.tracked]);
+        for commit in made.into_iter().filter(|commit| **commit != head) {
+            self.git.set_ref(&format!("{SNAPSHOTS}/{commit}"), commit)?;
         }
-        if staged.tree == self.git.tree_of(&head)? {
-            return Ok(head);
-        }
-        let commit =
-            self.git.commit(&staged.tree, &[&head], "Work in progress, as it was delegated")?;
-        self.git.set_ref(&format!("{SNAPSHOTS}/{commit}"), &commit)?;
-        let old: Vec<_> = self
-            .snapshots()?
-            .iter()
-            .skip(KEPT)
-            .map(|old| format!("delete {SNAPSHOTS}/{old}"))
-            .collect();
-        if !old.is_empty() {
-            // Another task may be clearing out the same ones.
-            let _ = self.git.fed(&["update-ref", "--stdin"], input(old)?);
-        }
-        Ok(commit)
+        let old = self.git.refs(SNAPSHOTS, "-committerdate")?.into_iter().skip(KEPT);
+        // Another task may be clearing out the same ones.
+        let _ = self.git.delete_refs(old.map(|(name, _)| name));
+        Ok(snapshot)
     }
 
-    /// The id that the working tree would have, found without writing to the repository.
-    ///
-    /// Git's copies go in `scratch` meanwhile: the system's temporary folder may be in memory.
+    /// Refuses what [`Self::snapshot`] would, and a tree whose own changes are too much to send. It
+    /// writes only to `scratch`.
+    pub fn try_snapshot(&self, secret: &Path, scratch: &Path) -> Result<Snapshot> {
+        let (checkout, _objects) = self.writing_to(scratch)?;
+        let (snapshot, bytes) = checkout.record(secret)?;
+        if bytes > CODE_BYTES.max as u64 {
+            let known = [self.snapshots()?, vec![self.head()?]].concat();
+            checkout.pack(&snapshot.commit, &known, &mut std::io::sink())?;
+        }
+        Ok(snapshot)
+    }
+
+    /// The id that the working tree would have. It writes only to `scratch`.
     pub fn tree_id(&self, secret: &Path, scratch: &Path) -> Result<ObjectId> {
-        envlink_platform::private::folder(scratch).map_err(disk)?;
-        let objects = tempfile::tempdir_in(scratch).map_err(disk)?;
-        let git =
-            self.git.clone().with("GIT_ALTERNATE_OBJECT_DIRECTORIES", self.git.path_of("objects")?);
-        let git = git.with("GIT_OBJECT_DIRECTORY", objects.path());
-        Ok(Staged::new(git, Some(secret), Some(TREE_MIB))?.tree)
+        let (checkout, _objects) = self.writing_to(scratch)?;
+        let index = checkout.copy_index()?;
+        let pending = checkout.pending(&index, secret)?;
+        checkout.measure(&pending)?;
+        index.add(&[pending.modified, pending.untracked].concat())?;
+        index.tree()
+    }
+
+    pub fn tree_of(&self, commit: &ObjectId) -> Result<ObjectId> {
+        self.git.tree_of(commit)
+    }
+
+    /// The ignore rules that no tree carries, as one file: the user's, and then the repository's, which
+    /// outrank them.
+    pub fn ignore_rules(&self) -> Result<String> {
+        let named = self.git.attempt(&["config", "--path", "core.excludesFile"])?;
+        let users = match named.status.success() {
+            true => {
+                Some(self.top().join(named.stdout.trim_end_with(|c| c == '\n').to_path_lossy()))
+            }
+            false => usual_ignore_file(),
+        };
+        let mut rules = String::new();
+        for file in users.into_iter().chain([self.git.path_of("info/exclude")?]) {
+            let bytes = std::fs::read(file).unwrap_or_default();
+            let text = String::from_utf8_lossy(&bytes);
+            let lines = text.trim_start_matches('\u{feff}').lines();
+            let patterns = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+            rules.extend(patterns.flat_map(|line| [line, "\n"]));
+        }
+        IGNORE_RULES.check(rules.len()).map(|()| rules)
     }
 
     /// Newest first.
     pub(crate) fn snapshots(&self) -> Result<Vec<ObjectId>> {
-        let listed = self.git.text(&[
-            "for-each-ref",
-            "--sort=-committerdate",
-            "--format=%(objectname)",
-            SNAPSHOTS,
-        ])?;
-        listed.lines().map(str::parse).collect()
+        Ok(self.git.refs(SNAPSHOTS, "-committerdate")?.into_iter().map(|(_, id)| id).collect())
     }
 
-    pub(crate) fn check_settled(&self) -> Result<()> {
-        if self.git.find("MERGE_HEAD")?.is_some()
-            || !self.git.bytes(&["ls-files", "--unmerged"])?.is_empty()
-        {
-            return Err(Error::invalid("a merge is in progress in the repository")
-                .help("finish it or abort it first"));
+    /// Also returns the size of the files that it stored.
+    fn record(&self, secret: &Path) -> Result<(Snapshot, u64)> {
+        let head = self.head()?;
+        self.check_whole()?;
+        let index = self.copy_index()?;
+        let files = index.files()?;
+        let submodule = files.iter().find(|file| file.entry.is_submodule());
+        submodule.map_or(Ok(()), |file| Err(nested(&file.path)))?;
+        let pending = self.pending(&index, secret)?;
+        pending.repositories.first().map_or(Ok(()), |path| Err(nested(path)))?;
+        TREE_PATHS.check(files.len() + pending.untracked.len())?;
+        let bytes = self.measure(&pending)?;
+
+        let add = |paths: &[BString]| match index.add(paths)?.first() {
+            Some(path) => Err(cannot_travel(path, "is a name that git refuses")),
+            None => index.tree(),
+        };
+        let tree = add(&pending.modified)?;
+        let tracked = match tree == self.git.tree_of(&head)? {
+            true => head.clone(),
+            false => self.git.commit(&tree, &[&head], MESSAGE)?,
+        };
+        let commit = match pending.untracked.is_empty() {
+            true => tracked.clone(),
+            false => self.git.commit(&add(&pending.untracked)?, &[&head], MESSAGE)?,
+        };
+        let withheld = listing(self.hidden_edits(&files)?.iter().chain(&pending.unreadable));
+        Ok((Snapshot { commit, tracked, untracked: listing(&pending.untracked), withheld }, bytes))
+    }
+
+    /// The size of the files that git would make a copy of, if that is within the limit.
+    fn measure(&self, pending: &Pending) -> Result<u64> {
+        let paths = pending.modified.iter().chain(&pending.untracked);
+        let files = paths.flat_map(|path| on_disk(self.top(), path).symlink_metadata());
+        let bytes = files.map(|file| file.len()).fold(0, u64::saturating_add);
+        TREE_MIB.check((bytes >> 20).try_into().unwrap_or(usize::MAX)).map(|()| bytes)
+    }
+
+    fn hidden_edits(&self, files: &[Tracked]) -> Result<Vec<BString>> {
+        let hidden = files.iter().filter(|file| file.is_hidden);
+        let disk = Files::new(self.top(), hidden.clone().map(|file| &file.path));
+        let present = Vec::from_iter(hidden.filter(|file| disk.has(&file.path)));
+        if present.is_empty() {
+            return Ok(Vec::new());
         }
-        Ok(())
+        let index = Index::empty(self.git.clone())?;
+        index.set(present.iter().map(|file| (&file.path, Some(&file.entry))))?;
+        Ok(index.modified()?.into_iter().map(|change| change.path).collect())
+    }
+
+    /// The same checkout, with new objects going to a folder in `scratch`. The system's temporary folder
+    /// may be in memory.
+    fn writing_to(&self, scratch: &Path) -> Result<(Self, TempDir)> {
+        envlink_platform::private::folder(scratch).map_err(disk)?;
+        let objects = tempfile::tempdir_in(scratch).map_err(disk)?;
+        let git =
+            self.git.clone().with("GIT_ALTERNATE_OBJECT_DIRECTORIES", self.git.path_of("objects")?);
+        Ok((Self { git: git.with("GIT_OBJECT_DIRECTORY", objects.path()) }, objects))
     }
 
     fn check_whole(&self) -> Result<()> {
@@ -99,84 +168,27 @@ impl Checkout {
             return Err(Error::invalid(
                 "the repository is a shallow clone, so its history cannot travel",
             )
-            .help("run `git fetch --unshallow`"));
+            .help(format!("run `git fetch --unshallow`, or {WAY_OUT}")));
         }
-        let large = self.git.paths(&[
-            "ls-files",
-            "-z",
-            "--cached",
-            "--others",
-            "--exclude-standard",
-            ":(attr:filter=lfs)",
-        ])?;
-        large.first().map_or(Ok(()), |path| {
-            Err(Error::invalid(format!(
-                "{} is in Git LFS, whose files cannot travel with a task",
-                quoted(path)
-            ))
-            .help("name a project that has them, and work in its folder as it is"))
-        })
+        let untracked = if self.includes_home() { "--cached" } else { "--others" };
+        let args =
+            ["ls-files", "-z", "--cached", untracked, "--exclude-standard", ":(attr:filter=lfs)"];
+        let large = self.git.paths(&args)?;
+        large.first().map_or(Ok(()), |path| Err(cannot_travel(path, "is in Git LFS")))
     }
 }
 
-impl Staged {
-    /// `mebibytes` bounds the new and changed files, of which git makes a copy.
-    pub(crate) fn new(git: Git, secret: Option<&Path>, mebibytes: Option<Bound>) -> Result<Self> {
-        let (folder, real) = (tempfile::tempdir().map_err(disk)?, git.path_of("index")?);
-        let index = folder.path().join("index");
-        // A copy spares hashing every file. Git goes by its age in deciding which files to look into.
-        if let Ok(age) = real.metadata().and_then(|real| real.modified()) {
-            std::fs::copy(&real, &index).map_err(disk)?;
-            File::options()
-                .write(true)
-                .open(&index)
-                .and_then(|copy| copy.set_modified(age))
-                .map_err(disk)?;
-        }
-        let git = git.with("GIT_INDEX_FILE", index);
-        // Also files that are marked as unchanged. It fails if any has changed, which is no matter.
-        git.attempt(&["update-index", "-q", "--ignore-submodules", "--really-refresh"])?;
-
-        let inside = secret
-            .and_then(|secret| secret.strip_prefix(&git.folder).ok())
-            .map(Path::to_string_lossy);
-        // Git refuses to be told of a path that it ignores anyway.
-        let inside = inside.filter(|path| {
-            !git.succeeds(&["check-ignore", "--quiet", "--", path]).unwrap_or(false)
-        });
-        let mut excluded = Vec::from_iter(inside.as_deref().map(exclusion));
-
-        // Only `--killed` lists a repository that has taken the place of a file.
-        let list = ["ls-files", "-z", "--others", "--modified", "--killed", "--exclude-standard"];
-        let pending = BTreeSet::from_iter(git.paths(&over_all_but(&list, &excluded))?);
-        if let Some(bound) = mebibytes {
-            let files = pending.iter().flat_map(|path| git.folder.join(path).symlink_metadata());
-            let bytes = files.map(|file| file.len()).fold(0, u64::saturating_add);
-            bound.check((bytes >> 20).try_into().unwrap_or(usize::MAX))?;
-        }
-        // These are repositories. Git would add a bare commit id, and gives up on one that has none.
-        let repositories = || pending.iter().filter(|path| path.ends_with('/'));
-        excluded.extend(repositories().map(|path| exclusion(path)));
-        let left_out = repositories().next().map(|path| path.trim_end_matches('/').to_owned());
-
-        git.bytes(&over_all_but(&["add", "--all"], &excluded))?;
-        Ok(Self { tree: git.text(&["write-tree"])?.parse()?, git, left_out, _folder: folder })
-    }
-
-    /// A folder whose files are not in the tree, because it is a repository of its own.
-    pub(crate) fn nested_repository(&self) -> Result<Option<String>> {
-        let entries = self.git.paths(&["ls-files", "--stage", "-z"])?;
-        let link = entries.iter().find(|entry| entry.starts_with("160000 "));
-        let tracked = link.and_then(|entry| Some(entry.split_once('\t')?.1.to_owned()));
-        Ok(tracked.or_else(|| self.left_out.clone()))
-    }
+fn usual_ignore_file() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty());
+    let usual = || Some(envlink_platform::user_home()?.join(".config"));
+    Some(named.map(PathBuf::from).or_else(usual)?.join("git/ignore"))
 }
 
-fn exclusion(path: &str) -> String {
-    format!(":(exclude,literal){path}")
+fn nested(path: &BString) -> Error {
+    cannot_travel(path, "is a submodule or a nested repository")
 }
 
-/// The arguments that have `command` work on the whole tree but for what is `excluded`.
-fn over_all_but<'a>(command: &[&'a str], excluded: &'a [String]) -> Vec<&'a str> {
-    command.iter().copied().chain(["--", "."]).chain(excluded.iter().map(String::as_str)).collect()
+fn cannot_travel(path: &BString, why: &str) -> Error {
+    let path = quoted(path.to_string().trim_end_matches('/'));
+    Error::invalid(format!("{path} {why}, so the tree cannot travel with a task")).help(WAY_OUT)
 }

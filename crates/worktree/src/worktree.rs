@@ -1,86 +1,173 @@
 //! The folder in which a child works on code that was sent.
 //!
-//! It is a repository of its own that borrows its objects from a mirror, so what a child does to its
-//! branches, stash or settings reaches nobody else.
+//! It has two git directories, which both borrow their objects from a mirror. The child's is in the
+//! folder, so what it does to its branches, stash or settings reaches nobody else. The node's is beside
+//! the folder, and is the only one whose settings the node's git obeys.
+
+mod harvest;
+mod leftovers;
+mod relocate;
+mod share;
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use envlink_platform::Home;
+use envlink_platform::files::remove_all;
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, ObjectId, Result, Worksite};
+use walkdir::WalkDir;
 
-use crate::git::{Git, disk};
-use crate::mirror::object_format;
-use crate::snapshot::Staged;
+pub use self::harvest::Harvest;
+pub use self::share::Sharing;
+use crate::git::{Git, disk, object_format};
+use crate::index::Index;
 use crate::{Checkout, Mirror};
 
 /// The latest record of the child's work, and the latest that its caller has confirmed.
 const HARVESTED: &str = "refs/envlink/harvested";
 const STORED: &str = "refs/envlink/stored";
+/// On top of the commit that was checked out: the same files as git reads them back, if that differs.
+const AS_READ: &str = "refs/envlink/as-read";
 const SET_UP: &str = ".git/envlink-set-up";
 
+/// This outranks the tree's own attributes, which could otherwise pick a program to run.
+const NO_PROGRAMS: &str = "* -filter !diff !merge\n";
+
+/// In the child's repository, these outrank the settings of this machine's user.
+const CHILD_SETTINGS: &str = "\
+[core]
+hooksPath = .git/hooks
+excludesFile = \"\"
+attributesFile = \"\"
+autocrlf = false
+eol = native
+safecrlf = false
+fsmonitor = false
+ignoreStat = false
+sparseCheckout = false
+splitIndex = false
+[status]
+showUntrackedFiles = normal
+[commit]
+gpgSign = false
+[tag]
+gpgSign = false
+";
+
 pub struct Worktree {
-    checkout: Checkout,
+    top: PathBuf,
+    /// The node's git directory, which also has its other records of the worktree.
+    own: PathBuf,
+    git: Git,
     mirror: Mirror,
     base: ObjectId,
-}
-
-/// The child's work so far, as a commit that descends from the base and from every earlier harvest.
-pub struct Harvest {
-    pub commit: ObjectId,
-    /// A repository that the child made inside, whose files are not recorded.
-    pub nested: Option<String>,
+    ignore_rules: String,
 }
 
 impl Worktree {
     pub fn at(site: &Worksite) -> Self {
+        let own = site.top.with_added_extension("git");
+        let mut childs_rules = std::ffi::OsString::from("core.excludesFile=");
+        childs_rules.push(site.top.join(".git/info/exclude"));
         Self {
-            checkout: Checkout::at(&site.top),
+            git: Git::private(&own).working_in(&site.top).setting(childs_rules),
+            top: site.top.clone(),
+            own,
             mirror: Mirror::at(&site.mirror),
             base: site.base.clone(),
+            ignore_rules: site.ignore_rules.clone(),
         }
     }
 
-    /// Makes it if it is missing: from the base, or from where it was when it was removed.
+    /// Whether `folder` is what is left when making or removing a worktree or a mirror was cut short.
+    pub fn is_debris(folder: &Path) -> bool {
+        match folder.extension() {
+            Some(extension) => {
+                extension == "removed"
+                    || (extension == "git" && !folder.with_extension("").exists())
+            }
+            None => {
+                folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp"))
+            }
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.top.exists()
+    }
+
+    /// Makes it if it is missing: from the base, or from where it was when it was removed. It gets its
+    /// name only once every file has been read back and found right.
     pub fn open(&self) -> Result<()> {
-        let top = self.checkout.top();
-        if top.exists() {
+        if self.exists() && self.own.join("index").exists() {
             return Ok(());
         }
         let start = self.mirror.git.find(&self.keepsake())?.unwrap_or_else(|| self.base.clone());
-        let parent = top.parent().unwrap_or(top);
-        envlink_platform::private::folder(parent).map_err(disk)?;
-        let draft = tempfile::tempdir_in(parent).map_err(disk)?;
-        let (git, own) = (Git::at(draft.path()), draft.path().join(".git"));
-        git.bytes(&["init", "--quiet", "--template=", object_format(&start)])?;
-
-        let write = |name: &str, text: &[u8]| {
-            fs::create_dir_all(own.join("info"))
-                .and_then(|()| fs::write(own.join(name), text))
-                .map_err(disk)
-        };
-        write(
-            "objects/info/alternates",
-            self.mirror.git.folder.join("objects").as_os_str().as_encoded_bytes(),
-        )?;
-        // This outranks the tree's own attributes, which could otherwise pick a filter to run.
-        write("info/attributes", b"* -filter !diff !merge\n")?;
-        if let Ok(cut_off) = fs::read(self.mirror.git.folder.join("shallow")) {
-            write("shallow", &cut_off)?;
+        envlink_platform::private::folder(self.top.parent().unwrap_or(&self.top)).map_err(disk)?;
+        remove_all(&self.own).map_err(disk)?;
+        let own = Git::init(&self.own, &start, NO_PROGRAMS)?;
+        self.furnish(&self.own)?;
+        [HARVESTED, STORED].iter().try_for_each(|name| own.set_ref(name, &start))?;
+        if self.exists() {
+            return self.adopt(&start);
         }
-        // The owner's own settings may name a hooks folder inside the tree, or convert line ends.
-        git.bytes(&["config", "core.hooksPath", ".git/hooks"])?;
-        git.bytes(&["config", "core.autocrlf", "false"])?;
-        git.bytes(&["checkout", "--quiet", "-b", "delegated", start.as_str()])?;
-        [HARVESTED, STORED].iter().try_for_each(|name| git.set_ref(name, &start))?;
-        fs::rename(draft.path(), top).map_err(disk)
+        let draft = self.own.join("draft");
+        let made = self.check_out(own, &draft, &start);
+        let made = made.and_then(|()| fs::rename(&draft, &self.top).map_err(disk));
+        made.inspect_err(|_| drop(remove_all(&self.own))).map_err(|error| Error {
+            message: format!("the worktree could not be made, so nothing ran: {}", error.message),
+            ..error
+        })
+    }
+
+    fn check_out(&self, own: Git, draft: &Path, start: &ObjectId) -> Result<()> {
+        let childs = draft.join(".git");
+        fs::create_dir_all(childs.join("info")).map_err(disk)?;
+        let git = Git::private(&childs).working_in(draft);
+        git.bytes(&[
+            "init",
+            "--quiet",
+            "--template=",
+            "--initial-branch=delegated",
+            object_format(start),
+        ])?;
+        // Git has noted the draft's name.
+        git.attempt(&["config", "--unset", "core.worktree"])?;
+        self.furnish(&childs)?;
+        fs::write(childs.join("info/attributes"), NO_PROGRAMS).map_err(disk)?;
+        append(&childs.join("config"), CHILD_SETTINGS.as_bytes())?;
+        git.set_ref("refs/heads/delegated", start)?;
+
+        let index = Index::of_tree(own.working_in(draft), start)?;
+        let paths = Vec::from_iter(index.files()?.into_iter().map(|file| file.path));
+        let unstable = index.check_out(&paths)?;
+        index.save_as(&childs.join("index"))?;
+        if !unstable.is_empty() {
+            index.add(&unstable)?;
+            index.git.set_ref(AS_READ, &index.git.commit(&index.tree()?, &[start], "As read")?)?;
+        }
+        index.save_as(&self.own.join("index"))
+    }
+
+    /// Takes over a folder whose records are in the child's git directory, as format 1 has them.
+    fn adopt(&self, start: &ObjectId) -> Result<()> {
+        fs::write(self.own.join(leftovers::PREPARED), "").map_err(disk)?;
+        self.fetch_from_child(&["+refs/envlink/*:refs/envlink/*"])?;
+        Index::of_tree(self.git.clone(), start)?.save_as(&self.own.join("index"))
+    }
+
+    /// Gives a git directory the mirror's objects and the caller's ignore rules.
+    fn furnish(&self, git_dir: &Path) -> Result<()> {
+        let mirror = &self.mirror.git.folder;
+        let write = |name: &str, text: &[u8]| fs::write(git_dir.join(name), text).map_err(disk);
+        write("objects/info/alternates", mirror.join("objects").as_os_str().as_encoded_bytes())?;
+        write("info/exclude", self.ignore_rules.as_bytes())?;
+        fs::read(mirror.join("shallow")).map_or(Ok(()), |cut_off| write("shallow", &cut_off))
     }
 
     /// Makes `folder`, which lies in it, fit to work in.
     pub fn enter(&self, folder: &Path) -> Result<()> {
-        let within = folder.strip_prefix(self.checkout.top()).unwrap_or(folder);
+        let within = folder.strip_prefix(&self.top).unwrap_or(folder);
         let folder = self.plain_folder(within)?;
         // Git, run there by an agent, would take it for a bare repository and obey its settings.
         let mut below_top = folder.ancestors().take(within.components().count());
@@ -90,110 +177,64 @@ impl Worktree {
         }
     }
 
-    /// Has `path` of the owner's `project` appear in it, unless the tree has its own. Returns whether it does.
-    pub fn share(&self, project: &Path, path: &Path) -> Result<bool> {
-        let (source, Some(name)) = (project.join(path), path.file_name()) else { return Ok(false) };
-        let Ok(link) = self
-            .plain_folder(path.parent().unwrap_or(Path::new("")))
-            .map(|folder| folder.join(name))
-        else {
-            return Ok(false);
-        };
-        if link.symlink_metadata().is_ok() || !source.exists() {
-            return Ok(link.read_link().is_ok_and(|target| target == source));
-        }
-        let parts = path
-            .iter()
-            .map(|part| part.to_string_lossy().chars().flat_map(|c| ['\\', c]).collect::<String>());
-        let pattern: String = parts.map(|part| format!("/{part}")).collect();
-        self.append(".git/info/exclude", &format!("{pattern}\n"))?;
-        self.append(Home::SHARED_LIST, &format!("{}\0", path.display()))?;
-        envlink_platform::files::symlink(&source, &link).map_err(disk).map(|()| true)
-    }
-
     pub fn is_set_up(&self) -> bool {
-        self.checkout.top().join(SET_UP).exists()
+        self.top.join(SET_UP).exists()
     }
 
     pub fn mark_set_up(&self) -> Result<()> {
-        fs::write(self.checkout.top().join(SET_UP), "").map_err(disk)
-    }
-
-    /// Records the child's work, committed or not, and leaves its files, index and branch as they are.
-    pub fn harvest(&self) -> Result<Harvest> {
-        self.open()?;
-        let git = &self.checkout.git;
-        let staged = Staged::new(git.clone(), None, None)?;
-        let last = git.find(HARVESTED)?.unwrap_or_else(|| self.base.clone());
-        let head = git.find("HEAD^{commit}")?.unwrap_or_else(|| last.clone());
-        let parents = match (git.is_ancestor(&last, &head)?, git.is_ancestor(&head, &last)?) {
-            (true, _) => vec![&head],
-            (false, true) => vec![&last],
-            (false, false) => vec![&last, &head],
-        };
-        let commit = match parents[..] {
-            [only] if git.tree_of(only)? == staged.tree => only.clone(),
-            _ => git.commit(&staged.tree, &parents, "Changes from a delegated task")?,
-        };
-        git.set_ref(HARVESTED, &commit)?;
-        Ok(Harvest { commit, nested: staged.nested_repository()? })
+        fs::write(self.top.join(SET_UP), "").map_err(disk)
     }
 
     /// Packs a harvest for a caller that has the base. It may have deleted any earlier harvest.
     pub fn pack(&self, commit: &ObjectId, to: &mut File) -> Result<()> {
-        self.checkout.pack(commit, std::slice::from_ref(&self.base), to)
+        Checkout { git: self.git.clone() }.pack(commit, std::slice::from_ref(&self.base), to)
     }
 
     pub fn mark_stored(&self, commit: &ObjectId) -> Result<()> {
-        self.checkout.git.set_ref(STORED, commit)
+        self.open()?;
+        self.git.set_ref(STORED, commit)?;
+        fs::write(self.own.join(leftovers::TOLD), "").map_err(disk)
     }
 
-    /// Removes it, unless it holds anything but ignored files that its caller has not stored.
-    pub fn remove_if_stored(&self) -> Result<()> {
-        let (top, git) = (self.checkout.top(), &self.checkout.git);
-        if !top.exists() {
-            return Ok(());
-        }
-        let Harvest { commit, nested } = self.harvest()?;
-        // Work on another branch, or in the stash, is no part of a harvest.
-        let strays = git.text(&[
-            "rev-list",
-            "--max-count=1",
-            "--branches",
-            "--glob=refs/stas[h]",
-            "--not",
-            commit.as_str(),
-        ])?;
-        if nested.is_some() || !strays.is_empty() || git.find(STORED)? != Some(commit) {
-            return Ok(());
-        }
-        let keepsake = format!("+{STORED}:{}", self.keepsake());
-        self.mirror.git.bytes(&[
+    pub fn is_stored(&self, harvest: &Harvest) -> Result<bool> {
+        Ok(self.git.find(STORED)?.as_ref() == Some(&harvest.commit))
+    }
+
+    /// The bytes of its files.
+    pub fn size(&self) -> u64 {
+        let entries = [&self.top, &self.own].into_iter().flat_map(WalkDir::new).flatten();
+        entries.filter_map(|entry| Some(entry.metadata().ok()?.len())).sum()
+    }
+
+    /// Removes it with all that is in it. The mirror keeps the stored commit, for a follow-up.
+    pub fn remove(&self) -> Result<()> {
+        let (own, keepsake) =
+            (self.own.to_string_lossy(), format!("+{STORED}:{}", self.keepsake()));
+        self.mirror.git.clone().local().bytes(&[
             "fetch",
             "--quiet",
             "--no-tags",
             "--",
-            &top.to_string_lossy(),
+            &own,
             &keepsake,
         ])?;
         // Moved first, so that a crash cannot leave a half that passes for the child's deletions.
-        let doomed = tempfile::tempdir_in(top.parent().unwrap_or(top)).map_err(disk)?;
-        fs::rename(top, doomed.path().join("old")).and_then(|()| doomed.close()).map_err(disk)
-    }
-
-    fn append(&self, name: &str, text: &str) -> Result<()> {
-        let file = File::options().create(true).append(true).open(self.checkout.top().join(name));
-        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(disk)
+        let removed = self.top.with_added_extension("removed");
+        remove_all(&removed)
+            .and_then(|()| fs::rename(&self.top, &removed))
+            .and_then(|()| remove_all(&self.own))
+            .and_then(|()| remove_all(&removed))
+            .map_err(disk)
     }
 
     /// The mirror's ref for where it was when it was removed.
     fn keepsake(&self) -> String {
-        format!("refs/worktrees/{}", self.checkout.top().file_name().unwrap_or_default().display())
+        format!("refs/worktrees/{}", self.top.file_name().unwrap_or_default().display())
     }
 
     /// The folder at `within`, made if need be, provided that no link in the tree leads it elsewhere.
     fn plain_folder(&self, within: &Path) -> Result<PathBuf> {
-        within.iter().try_fold(self.checkout.top().to_owned(), |parent, name| {
+        within.iter().try_fold(self.top.clone(), |parent, name| {
             let folder = parent.join(name);
             match folder.symlink_metadata() {
                 Ok(found) if found.is_dir() => Ok(folder),
@@ -205,4 +246,9 @@ impl Worktree {
             }
         })
     }
+}
+
+fn append(file: &Path, bytes: &[u8]) -> Result<()> {
+    let file = File::options().create(true).append(true).open(file);
+    file.and_then(|mut file| std::io::Write::write_all(&mut file, bytes)).map_err(disk)
 }

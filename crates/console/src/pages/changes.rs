@@ -2,7 +2,7 @@
 
 use envlink_api::Changes;
 use envlink_policy::text::printable;
-use envlink_policy::{Code, Error, Result};
+use envlink_policy::{Code, Error, Leftover, Result};
 use envlink_worktree::Checkout;
 use maud::{Markup, html};
 
@@ -17,7 +17,12 @@ const FILE: &str = "diff --git ";
 
 pub(super) async fn of(visit: &Visit<'_>, work: &Work, changes: Option<&Changes>) -> Markup {
     let Some(changes) = changes else { return none(visit, work) };
+    let left_behind = Leftover::summary(&changes.left_behind, changes.left_behind_count)
+        .map(|names| html! { p { "Left in its worktree: " (names) "." } });
     let (Some(branch), Some(apply)) = (&changes.branch, &changes.apply_command) else {
+        if let Some(left_behind) = left_behind {
+            return parts::empty(Icon::File, "No changes came back", left_behind);
+        }
         return parts::empty(
             Icon::File,
             "It changed nothing",
@@ -33,8 +38,13 @@ pub(super) async fn of(visit: &Visit<'_>, work: &Work, changes: Option<&Changes>
     html! {
         p.hint {
             code { (apply) } " brings these into your working tree. They are on the branch "
-            code { (branch) } "."
+            code { (branch) }
+            @if let Some(names) = changes.filtered.summary() {
+                ", except those to " (names) ", since a filter of yours applies there"
+            }
+            "."
         }
+        @if let Some(left_behind) = left_behind { (parts::callout(Tone::Plain, left_behind)) }
         @for lines in lines.chunk_by(|_, next| !next.starts_with(FILE)) { (file(lines)) }
         @if !rest.is_empty() {
             (parts::callout(Tone::Attention, html! {

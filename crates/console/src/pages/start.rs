@@ -6,7 +6,6 @@
 use std::path::Path;
 
 use envlink_api::{GetCapabilities, ListProjects, Preview, PreviewStart, Project, Provider};
-use envlink_client::Client;
 use envlink_lifecycle::{Brief, Isolation};
 use envlink_policy::text::printable;
 use envlink_policy::{
@@ -16,7 +15,6 @@ use futures::future::join_all;
 use maud::{Markup, html};
 
 use super::{Page, Visit};
-use crate::Clients;
 use crate::fields::Fields;
 use crate::parts::{self, checkbox, optional, radio};
 
@@ -36,19 +34,20 @@ struct Offer {
 pub(crate) fn read(form: &Fields) -> Result<Brief> {
     let interaction = form.has("plan").then_some(InteractionMode::Plan);
     let runtime = form.get("mode").map(RuntimeMode::or_inherit).transpose()?.flatten();
+    let worktree = form.has("worktree").then_some(Isolation::Worktree);
     Ok(Brief {
         project: form.text("project"),
         provider: form.text("provider"),
         model: form.text("model"),
         asked: Asked { runtime, interaction },
-        isolation: form.has("worktree").then_some(Isolation::Worktree),
+        isolation: worktree.or(form.has("shared").then_some(Isolation::Shared)),
         ..Brief::default()
     })
 }
 
-pub(crate) fn client_for<'a>(clients: &'a Clients, brief: &Brief) -> &'a Client {
-    let needs_folder = brief.project.is_none() || brief.isolation.is_some();
-    if needs_folder { &clients.in_folder } else { &clients.plain }
+/// The form asks at every change, so the working tree is left unread until the task starts.
+pub(crate) fn dry_run(environment: Option<String>, brief: Brief) -> PreviewStart {
+    PreviewStart { environment, brief, without_tree: true, ..PreviewStart::default() }
 }
 
 pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
@@ -64,7 +63,7 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
     let body = html! {
         header.page { (parts::back("#/threads", "Threads")) h1 { "New task" } }
         form.card.form.narrow id="start" data-action="start"
-            data-preview="machine project provider worktree mode plan" {
+            data-preview="machine project provider worktree shared mode plan" {
             label.field {
                 span { @if is_shell { "Command" } @else { "Task" } }
                 textarea.mono[is_shell] name="task" rows="4" required data-autofocus
@@ -120,10 +119,9 @@ async fn offer(visit: &Visit<'_>, machine: &EnvironmentId) -> Result<Offer> {
         brief.provider = providers.first().map(|shell| shell.provider_instance_id.to_string());
     }
 
-    let client = client_for(visit.clients, &brief);
     let preview = |runtime, interaction| {
         let brief = Brief { asked: Asked { runtime, interaction }, ..brief.clone() };
-        client.call(PreviewStart { environment: environment(), brief })
+        visit.clients.in_folder.call(dry_run(environment(), brief))
     };
     let (inherited, planned, named) = tokio::join!(
         preview(None, None),
@@ -223,6 +221,8 @@ fn options(visit: &Visit<'_>, offer: Option<&Offer>, is_shell: bool) -> Markup {
                     folder.display()
                 );
                 (checkbox("worktree", "on", visit.query.has("worktree"), "In a worktree", &meaning))
+                @let meaning = "On another machine, it changes that checkout itself, and does not get your edits.";
+                (checkbox("shared", "on", visit.query.has("shared"), "In the project's folder", meaning))
             }
         }
         div.columns id="names" {

@@ -282,10 +282,13 @@ impl<'a> Follower<'a> {
                 "task {} is {}{note}",
                 task.task_id, task.status
             )));
-        } else if let Some(note) = task.note.as_ref().filter(|_| task.note != self.told)
+        }
+        let is_told =
+            self.output.is_json() || (task.error.is_none() && task.status != Status::Completed);
+        if let Some(note) = task.note.as_ref().filter(|_| !is_told && task.note != self.told)
             && self.latest_note.as_ref().is_none_or(|shown| !note.ends_with(shown))
         {
-            output::attention("warning", note);
+            output::attention("note", note);
         }
         if let Some(changes) = task.changes.as_ref().filter(|_| !self.output.is_json()) {
             output::progress(&super::changes::describe(changes));

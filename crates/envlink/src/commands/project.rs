@@ -29,9 +29,12 @@ pub(crate) enum Project {
         /// A command that makes a new worktree ready. It runs under the task's mode; '' removes it
         #[arg(long, value_name = "COMMAND")]
         setup: Option<String>,
-        /// A path in the folder that appears in every worktree, such as .venv; repeat for more; '' removes them
+        /// A path in the folder that every worktree gets its own copy of, such as node_modules; repeat for more; '' removes them
         #[arg(long = "share", value_name = "PATH")]
         shared: Vec<String>,
+        /// As --share, but a link to your own, which tasks can then change or delete. For large data
+        #[arg(long = "link", value_name = "PATH")]
+        linked: Vec<String>,
     },
     /// List the projects
     #[command(after_help = "Example:\n  envlink project list --on box")]
@@ -54,7 +57,7 @@ impl Project {
             or_dash(project.path.as_ref().map(|path| path.display()))
         };
         match self {
-            Self::Add { dir, name, default_mode, setup, shared } => {
+            Self::Add { dir, name, default_mode, setup, shared, linked } => {
                 let path = input::path(&dir).map_err(|_| {
                     Error::invalid(format!("{} is not a folder", quoted(&dir.to_string_lossy())))
                 })?;
@@ -65,6 +68,7 @@ impl Project {
                         default_mode,
                         setup,
                         shared: shared.into_iter().map(Into::into).collect(),
+                        linked: linked.into_iter().map(Into::into).collect(),
                     })
                     .await?;
                 output.result(&added, |project| {

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use envlink_api::{Delegate, Preview, PreviewStart};
+use envlink_api::{Delegate, Preview, PreviewStart, Task};
 use envlink_client::Client;
 use envlink_lifecycle::{Brief, Isolation};
 use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, held_by};
 
+use super::changes::describe_sent;
 use super::follow::Follower;
 use crate::input;
 use crate::output::{self, Exit, Output};
@@ -27,7 +28,7 @@ pub(crate) struct Run {
     /// The machine to run it on [default: this one]
     #[arg(long, value_name = "PEER")]
     on: Option<String>,
-    /// The project to run it in [default: this folder; on another machine a worktree of this repository, or else "scratch"]
+    /// The project to run it in [default: this folder; on another machine the one that holds this repository, or else "scratch"]
     #[arg(long)]
     project: Option<String>,
     /// An agent, or "shell" to run the task as a command [default: that machine's default agent]
@@ -42,7 +43,7 @@ pub(crate) struct Run {
     /// Plan, and change nothing
     #[arg(long)]
     plan: bool,
-    /// Work on a copy of your git working tree, and get the changes back as a branch
+    /// Work on a copy of your git working tree, and get the changes back as a branch [default: on another machine, if the project holds this repository]
     #[arg(long, conflicts_with = "shared")]
     worktree: bool,
     /// Work in the project's folder as it is there
@@ -89,9 +90,10 @@ impl Run {
             isolation,
             ..Brief::default()
         };
+        let files = input::paths(self.files);
         if self.dry_run {
-            return output
-                .result(&client.call(PreviewStart { environment, brief }).await?, describe);
+            let request = PreviewStart { environment, brief, key, files, without_tree: false };
+            return output.result(&client.call(request).await?, describe);
         }
 
         let request = Delegate {
@@ -99,11 +101,12 @@ impl Run {
             brief,
             key,
             fail_if_unreachable: self.no_queue,
-            files: input::paths(self.files),
+            files,
             wait: None,
         };
         if self.detach {
             let task = client.call(request).await?;
+            tell_sent(&task, output);
             task.note
                 .iter()
                 .filter(|_| task.child_thread_id.is_none())
@@ -115,8 +118,14 @@ impl Run {
             Error::new(Code::OrchestrationError, format!("cannot listen for Ctrl-C: {cause}"))
         })?;
         let task = client.call(request).await?;
+        tell_sent(&task, output);
         Follower::new(client, output, task).stopping_on(interrupts).follow().await
     }
+}
+
+fn tell_sent(task: &Task, output: Output) {
+    let sent = task.sent.as_ref().filter(|_| !output.is_json()).and_then(describe_sent);
+    sent.iter().for_each(|text| output::progress(text));
 }
 
 fn describe(preview: &Preview) -> String {
@@ -126,7 +135,7 @@ fn describe(preview: &Preview) -> String {
     };
     let place = preview.project_id.as_ref().map(|name| format!("the project \"{name}\""));
     let plan = if preview.interaction_mode == InteractionMode::Plan { " in plan mode" } else { "" };
-    format!(
+    let verdict = format!(
         "It would run on {} in {}{plan}, with {}{held}. Nothing was started.",
         preview.provider_instance_id,
         match preview.isolation {
@@ -135,5 +144,8 @@ fn describe(preview: &Preview) -> String {
                 format!("a worktree of {}", place.as_deref().unwrap_or("this repository")),
         },
         preview.runtime_mode,
-    )
+    );
+    let details =
+        preview.sent.as_ref().and_then(describe_sent).into_iter().chain(preview.note.clone());
+    details.fold(verdict, |text, line| format!("{text}\n{line}"))
 }

@@ -26,7 +26,7 @@ pub(super) struct DelegateTask {
     target: Target,
     #[serde(flatten)]
     modes: AskedModes,
-    /// worktree gives the child a copy of your git working tree, and returns its changes as a branch. It is the default on another machine when no project is named
+    /// worktree gives the child a copy of your git working tree, and returns its changes as a branch. It is the default on another machine, unless you name a project that is not your repository. shared works in the project's folder as it is
     #[schemars(with = "Option<String>", extend("enum" = Isolation::WORDS))]
     isolation: Option<Isolation>,
     /// Paths of up to 8 files for the child to read

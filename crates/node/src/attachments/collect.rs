@@ -1,5 +1,6 @@
 //! Taking a caller's files, as they are at the call.
 
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -38,6 +39,14 @@ impl Sources {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Refuses what [`Self::collect`] would, and copies nothing.
+    pub(crate) async fn check(self) -> Result<()> {
+        blocking(move || {
+            self.0.iter().try_for_each(|(typed, source)| open(typed, source).map(drop))
+        })
+        .await
     }
 
     pub(crate) async fn collect(self, node: &Node) -> Result<Collected> {
@@ -94,25 +103,29 @@ fn check(node: &Node, actor: &Actor, source: &Path) -> Result<()> {
     Ok(())
 }
 
-fn copy(node: &Node, typed: &Path, source: &Path) -> Result<(Attachment, TempPath)> {
-    let shown = quoted(&typed.to_string_lossy());
+fn open(typed: &Path, source: &Path) -> Result<File> {
     let file = files::open_exactly(source).map_err(|cause| {
-        Error::invalid(format!("cannot attach {shown}: {cause}"))
-            .help("name a file that can be read")
+        cannot_attach(typed, Error::invalid(cause.to_string()).help("name a file that can be read"))
     })?;
-    let check_size = |size: u64| {
-        let too_large = |error: Error| Error {
-            message: format!("cannot attach {shown}: {}", error.message),
-            ..error
-        };
-        limits::ATTACHMENT_BYTES.check(size.try_into().unwrap_or(usize::MAX)).map_err(too_large)
-    };
-    check_size(file.metadata().map_err(disk_failure)?.len())?;
+    check_size(typed, file.metadata().map_err(disk_failure)?.len()).map(|()| file)
+}
 
-    let name = typed.file_name().unwrap_or_default().to_string_lossy();
+fn copy(node: &Node, typed: &Path, source: &Path) -> Result<(Attachment, TempPath)> {
+    let (file, name) =
+        (open(typed, source)?, typed.file_name().unwrap_or_default().to_string_lossy());
     stage(node, name.chars().take(limits::NAME.max).collect(), |copy| {
         // The file may still be growing.
         let mut most = file.take(limits::ATTACHMENT_BYTES.max as u64 + 1);
-        check_size(std::io::copy(&mut most, copy).map_err(disk_failure)?)
+        check_size(typed, std::io::copy(&mut most, copy).map_err(disk_failure)?)
     })
+}
+
+fn check_size(typed: &Path, size: u64) -> Result<()> {
+    let checked = limits::ATTACHMENT_BYTES.check(size.try_into().unwrap_or(usize::MAX));
+    checked.map_err(|error| cannot_attach(typed, error))
+}
+
+fn cannot_attach(typed: &Path, error: Error) -> Error {
+    let message = format!("cannot attach {}: {}", quoted(&typed.to_string_lossy()), error.message);
+    Error { message, ..error }
 }

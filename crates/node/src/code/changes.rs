@@ -5,13 +5,12 @@ use std::io::Seek;
 use async_stream::try_stream;
 use envlink_api::{Acknowledged, ChangesPiece, ConfirmChanges, FetchChanges};
 use envlink_lifecycle::Thread;
-use envlink_policy::text::quoted;
-use envlink_policy::{Result, TaskId, ThreadId, Worksite};
+use envlink_policy::{Leftover, Listing, Result, TaskId, ThreadId, Worksite};
 use envlink_worktree::{Harvest, Worktree};
 use futures::Stream;
 use tokio::io::AsyncReadExt;
 
-use super::{no_worktree, worktrees};
+use super::{no_worktree, retention};
 use crate::credentials::Credentials;
 use crate::disk::{disk_failure, temporary_file};
 use crate::lookup;
@@ -39,34 +38,41 @@ pub(crate) async fn confirm(
     stored(node, Some(who.clone()), request).await
 }
 
-/// The work is read when it is asked for, so it is there to be had however its run ended.
+/// The work is read when it is asked for, so it is there to be had however its run ended. If a later
+/// message has set the thread to work again, it was read just before that.
 pub(super) fn pieces(
     node: Node,
     holder: Holder,
     task: TaskId,
 ) -> impl Stream<Item = Result<ChangesPiece>> {
     try_stream! {
-        let (_, site) = site_of(&node, holder.clone(), task).await?;
-        let turn = node.git.of(holder.as_ref(), Some(&site.top)).await;
+        let (_, site, run) = site_of(&node, holder.clone(), task).await?;
+        let (turn, top) = (node.git.of(holder.as_ref(), Some(&site.top)).await, site.top.clone());
         let mut pack = temporary_file(&node)?;
-        let (Harvest { commit, nested }, pack) = turn.run(move || {
+        let (Harvest { commit, mut leftovers }, pack) = turn.run(move || {
             let worktree = Worktree::at(&site);
-            let harvest = worktree.harvest()?;
+            let harvest = worktree.harvest_after(run)?;
             if harvest.commit != site.base {
                 worktree.pack(&harvest.commit, &mut pack)?;
             }
             pack.rewind().map(|()| (harvest, pack)).map_err(disk_failure)
         }).await?;
 
-        let note = nested.map(|path| format!("{} is a repository of its own, so its files stayed in the worktree", quoted(&path)));
-        yield ChangesPiece { commit: commit.clone(), note, bytes: Vec::new() };
+        let left_behind_count = leftovers.len() as u64;
+        let note = Leftover::summary(&leftovers, left_behind_count).map(|names| {
+            let kept = retention::promise(&node, &leftovers);
+            format!("Left in the child's worktree: {names}. That is kept in {} {kept}.", top.display())
+        });
+        leftovers.truncate(Listing::MOST);
+        let piece = ChangesPiece { commit, note: None, left_behind: Vec::new(), left_behind_count: 0, bytes: Vec::new() };
+        yield ChangesPiece { note, left_behind: leftovers, left_behind_count, ..piece.clone() };
         let mut pack = tokio::fs::File::from_std(pack);
         loop {
             let mut bytes = Vec::with_capacity(PIECE);
             if pack.read_buf(&mut bytes).await.map_err(disk_failure)? == 0 {
                 break;
             }
-            yield ChangesPiece { commit: commit.clone(), note: None, bytes };
+            yield ChangesPiece { bytes, ..piece.clone() };
         }
     }
 }
@@ -77,39 +83,41 @@ pub(super) async fn stored(
     holder: Holder,
     request: ConfirmChanges,
 ) -> Result<Acknowledged> {
-    let (thread, site) = site_of(node, holder.clone(), request.task_id).await?;
+    let (thread, site, _) = site_of(node, holder.clone(), request.task_id).await?;
     let turn = node.git.of(holder.as_ref(), Some(&site.top)).await;
     turn.run(move || Worktree::at(&site).mark_stored(&request.commit)).await?;
-    worktrees::tidy_later(node, thread);
+    retention::tidy_later(node, thread);
     Ok(Acknowledged {})
 }
 
-async fn site_of(node: &Node, holder: Holder, task: TaskId) -> Result<(ThreadId, Worksite)> {
-    let thread = match holder {
+/// The task's thread, its worktree, and the last run that was a part of the task.
+async fn site_of(
+    node: &Node,
+    holder: Holder,
+    task: TaskId,
+) -> Result<(ThreadId, Worksite, Option<u32>)> {
+    let (thread, run) = match holder {
         None => {
             node.step(move |step| thread_of(step, &step.node.host.environment_id, &task)).await?
         }
         Some(who) => {
             node.ask(&who, move |step, asker| {
-                let thread = thread_of(step, asker.machine(step), &task)?;
-                lookup::thread(step, &asker.actor, thread.id().as_str())
+                let (thread, run) = thread_of(step, asker.machine(step), &task)?;
+                Ok((lookup::thread(step, &asker.actor, thread.id().as_str())?, run))
             })
             .await?
         }
     };
     let site = thread.facts().place.worksite.clone().ok_or_else(no_worktree)?;
-    Ok((thread.id().clone(), site))
+    Ok((thread.id().clone(), site, run))
 }
 
 fn thread_of(
     step: &Step<'_>,
     from: &envlink_policy::EnvironmentId,
     task: &TaskId,
-) -> Result<Thread> {
-    let assignment = step.tx.assignments.get(from, task)?;
-    let thread = assignment
-        .map(|assignment| step.tx.threads.get(&assignment.thread_id))
-        .transpose()?
-        .flatten();
-    thread.ok_or_else(|| lookup::no_task(task.as_str()))
+) -> Result<(Thread, Option<u32>)> {
+    let missing = || lookup::no_task(task.as_str());
+    let assignment = step.tx.assignments.get(from, task)?.ok_or_else(missing)?;
+    Ok((step.tx.threads.get(&assignment.thread_id)?.ok_or_else(missing)?, assignment.last_run))
 }

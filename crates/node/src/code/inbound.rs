@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use envlink_api::{Acknowledged, CodeOffered, ImportCode, OfferCode};
 use envlink_lifecycle::{Brief, Isolation, Source};
 use envlink_mesh::crypto::fingerprint;
+use envlink_platform::files::is_repository;
 use envlink_policy::{Actor, Code, EnvironmentId, Error, ProjectName, Result, limits, words};
 use envlink_store::Project;
 use envlink_worktree::{Checkout, Likeness, Mirror};
@@ -26,26 +27,36 @@ const LAST_OFFER: &str = "last-offer";
 pub(crate) async fn offer(
     node: &Node,
     who: &Credentials,
-    OfferCode { mut brief, commits }: OfferCode,
+    OfferCode { mut brief, commits, only_asks }: OfferCode,
 ) -> Result<CodeOffered> {
     node.act(who, |_, asker| asker.actor.may_write()).await?;
     limits::OFFERED_COMMITS.check(commits.len())?;
     let (project, source) = (locate(node, who, &mut brief).await?, source_of(&brief)?);
     let name = project.as_ref().map(|project| project.name.clone());
+    let mut offered = CodeOffered {
+        project: name,
+        isolation: brief.isolation,
+        known: Vec::new(),
+        differs: false,
+    };
 
     if brief.base().is_none() {
         let (secret, scratch) = (node.home.path().to_owned(), staging::own_folder(node));
         let compare = move || {
-            project
-                .map(|project| Checkout::at(&project.folder).tree_id(&secret, &scratch))
-                .transpose()
+            // Work that is done in the folder can have written its settings.
+            let tree =
+                |own: Project| Checkout::at(&own.folder).untrusted()?.tree_id(&secret, &scratch);
+            project.filter(|_| !only_asks).map(tree).transpose()
         };
         let tree = node.git.of(Some(who), None).await.run(compare).await;
-        let differs = tree.is_ok_and(|tree| tree.is_some_and(|tree| tree != source.state));
-        return Ok(CodeOffered { project: name, known: Vec::new(), differs });
+        offered.differs = tree.is_ok_and(|tree| tree.is_some_and(|tree| tree != source.state));
+        return Ok(offered);
     }
     let (_, mirror, own_folder) =
         node.act(who, move |step, asker| gate(step, asker, &brief)).await?;
+    if only_asks {
+        return Ok(offered);
+    }
     let known = node.git.of(Some(who), Some(&mirror)).await.run(move || {
         let seed = match (own_folder, project) {
             (Some(folder), _) => Some(Checkout::holding(&folder)?),
@@ -56,7 +67,7 @@ pub(crate) async fn offer(
         std::fs::write(last_offer, "\n").map_err(disk_failure)?;
         mirror.known(&commits)
     });
-    Ok(CodeOffered { project: name, known: known.await?, differs: false })
+    Ok(CodeOffered { known: known.await?, ..offered })
 }
 
 pub(crate) async fn import(
@@ -81,7 +92,8 @@ pub(crate) async fn import(
     .await
 }
 
-/// Finds the project that holds the brief's repository, and names it in the brief.
+/// Finds the project that holds the brief's repository, and names it in the brief. If the brief leaves
+/// its isolation open, it gets a worktree just if there is one.
 ///
 /// `None` is a repository that no project holds: the caller's own, or a new one. For work in a project's
 /// own folder, it is also a project that was named and is of another repository.
@@ -99,25 +111,31 @@ pub(crate) async fn locate(
     });
     let (candidates, is_worktree) =
         (candidates.await?, brief.isolation == Some(Isolation::Worktree));
+    let is_open = brief.isolation.is_none();
     let ranked = node.git.of(Some(who), None).await.run(move || {
         if is_worktree {
             Checkout::check_git()?;
         }
         // Only a project that is a whole repository matches, since a worktree gets the whole history.
-        let likeness = |project: &Project| {
-            Checkout::at(&project.folder).likeness(&source.remotes, &source.root)
+        let rank = |project: Project| {
+            match Checkout::at(&project.folder).likeness(&source.remotes, &source.root) {
+                // Taken for another repository, it would be worked in as it is.
+                Err(error) if is_open && is_repository(&project.folder) => Err(error),
+                likeness => Ok((likeness.unwrap_or(Likeness::Unrelated), project)),
+            }
         };
-        Ok(Vec::from_iter(
-            candidates
-                .into_iter()
-                .map(|project| (likeness(&project).unwrap_or(Likeness::Unrelated), project)),
-        ))
+        candidates.into_iter().map(rank).collect::<Result<Vec<_>>>()
     });
     let mut ranked = ranked.await?;
 
     let least = if brief.project.is_some() { Likeness::Kindred } else { Likeness::SameRoot };
     let best = ranked.iter().map(|(likeness, _)| *likeness).max().unwrap_or(least).max(least);
     ranked.retain(|(likeness, _)| *likeness == best);
+    brief.isolation.get_or_insert(if ranked.is_empty() {
+        Isolation::Shared
+    } else {
+        Isolation::Worktree
+    });
     match (ranked.pop(), &brief.project) {
         (Some((_, last)), _) if !ranked.is_empty() => {
             let names = words::list(
@@ -137,7 +155,7 @@ pub(crate) async fn locate(
         (None, Some(name)) if is_worktree => Err(Error::invalid(format!(
             "the project \"{name}\" is not a checkout of the caller's repository"
         ))
-        .help("leave the project out, or work in its folder as it is")),
+        .help("leave the project out, or work in its folder as it is, with shared isolation")),
         (None, _) => Ok(None),
     }
 }
@@ -186,5 +204,5 @@ pub(crate) async fn remove_unused_mirror(
 }
 
 fn source_of(brief: &Brief) -> Result<Source> {
-    brief.source.clone().ok_or_else(|| Error::invalid("the task names no repository"))
+    brief.source.as_deref().cloned().ok_or_else(|| Error::invalid("the task names no repository"))
 }

@@ -4,15 +4,16 @@ use std::fs::File;
 use std::io::Seek;
 use std::time::Duration;
 
-use envlink_api::{ConfirmChanges, FetchChanges};
+use envlink_api::{ChangesPiece, ConfirmChanges, FetchChanges};
 use envlink_lifecycle::{Changes, Departure, Task};
+use envlink_platform::Home;
 use envlink_policy::text::one_line;
-use envlink_policy::{Class, Error, ObjectId, Result, TaskId, limits};
-use envlink_worktree::Checkout;
+use envlink_policy::{Class, Error, Leftover, Listing, Result, TaskId, limits};
+use envlink_worktree::{Checkout, Landed};
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
-use super::changes;
+use super::{changes, guarded};
 use crate::disk::{disk_failure, temporary_file};
 use crate::links::Remote;
 use crate::lookup;
@@ -22,6 +23,8 @@ use crate::tasks::results;
 
 /// How soon a fetch is tried again if nothing is heard of its link.
 const PAUSE: Duration = Duration::from_secs(5);
+/// The most characters that are kept of a name which a peer gives.
+const LONGEST_NAME: usize = 1_024;
 
 /// Takes up the landings that a restart cut off.
 pub(crate) async fn resume(node: &Node) -> Result<()> {
@@ -88,7 +91,7 @@ async fn fetch(
     remote: Option<&Remote>,
     id: &TaskId,
     departure: Departure,
-) -> Result<(Changes, Option<String>)> {
+) -> Result<(Changes, Vec<String>)> {
     let mut pieces = match remote {
         Some(remote) => remote.stream(FetchChanges { task_id: id.clone() }).await?,
         None => changes::pieces(node.clone(), None, id.clone()).boxed(),
@@ -99,32 +102,51 @@ async fn fetch(
         size += piece.bytes.len();
         limits::CODE_BYTES.check(size)?;
         pack.write_all(&piece.bytes).await.map_err(disk_failure)?;
-        heading.get_or_insert((piece.commit, piece.note));
+        heading.get_or_insert(piece);
     }
-    let (commit, note) = heading.ok_or_else(|| Error::invalid("no changes were sent"))?;
+    let heading = heading.ok_or_else(|| Error::invalid("no changes were sent"))?;
     pack.flush().await.map_err(disk_failure)?;
     let pack = Some(pack.into_std().await).filter(|_| size > 0);
 
-    let own_branch = Departure::branch_of(id);
+    let (own_branch, home) = (Departure::branch_of(id), node.home.clone());
+    let note = heading.note.as_ref().map(|note| one_line(note, 2_000));
     let turn = node.git.on(&departure.checkout).await;
-    let changes = turn.run(move || store(departure, own_branch, pack, commit)).await?;
-    Ok((changes, note.map(|note| one_line(&note, 500))))
+    let changes = turn.run(move || store(&home, departure, own_branch, pack, heading)).await?;
+    let filtered = changes.filtered.summary().map(|names| {
+        format!(
+            "The branch leaves out the changes to {names}, since a filter of yours applies there. \
+             `envlink apply {id}` brings them."
+        )
+    });
+    Ok((changes, filtered.into_iter().chain(note).collect()))
 }
 
 /// A follow-up moves the first task's branch on, unless a person has made that branch their own.
 fn store(
-    departure: Departure,
+    home: &Home,
+    Departure { checkout, base, tracked, branch }: Departure,
     own_branch: String,
     mut pack: Option<File>,
-    commit: ObjectId,
+    ChangesPiece { commit, left_behind, left_behind_count, .. }: ChangesPiece,
 ) -> Result<Changes> {
-    let Departure { checkout, base, branch } = departure;
+    let bounded =
+        |own: Leftover| Leftover { name: own.name.chars().take(LONGEST_NAME).collect(), ..own };
+    let unchanged = Changes {
+        branch: None,
+        commit: commit.clone(),
+        files: Vec::new(),
+        file_count: 0,
+        filtered: Listing::default(),
+        left_behind: left_behind.into_iter().take(Listing::MOST).map(bounded).collect(),
+        left_behind_count,
+    };
     if commit == base {
-        return Ok(Changes { branch: None, commit, files: Vec::new(), file_count: 0 });
+        return Ok(unchanged);
     }
     pack.iter_mut().try_for_each(File::rewind).map_err(disk_failure)?;
-    let checkout = Checkout::at(&checkout);
-    let branch = checkout.land(pack, &base, &commit, &[branch, own_branch])?;
-    let (files, file_count) = checkout.changed(&base, &commit, Changes::LISTED_FILES)?;
-    Ok(Changes { branch: Some(branch), commit, files, file_count })
+    let checkout = guarded(Checkout::at(&checkout), home)?;
+    let bases = [&base, tracked.as_ref().unwrap_or(&base)];
+    let Landed { branch, filtered } = checkout.land(pack, bases, &commit, &[branch, own_branch])?;
+    let Listing { paths: files, count: file_count } = checkout.changed(&base, &commit)?;
+    Ok(Changes { branch: Some(branch), files, file_count, filtered, ..unchanged })
 }

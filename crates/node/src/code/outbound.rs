@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use envlink_api::{Acknowledged, CodeOffered, ImportCode, OfferCode};
-use envlink_lifecycle::{Attachment, Brief};
-use envlink_policy::{ObjectId, Result};
+use envlink_lifecycle::{Attachment, Brief, Isolation};
+use envlink_policy::{Class, ObjectId, Result, limits};
 use envlink_worktree::Checkout;
 use tempfile::TempPath;
 
-use super::inbound;
+use super::{guarded, inbound};
 use crate::attachments::transfer;
 use crate::credentials::Credentials;
 use crate::disk::blocking;
@@ -35,6 +35,25 @@ pub(crate) struct Shipped {
     pub(crate) remark: Option<String>,
 }
 
+/// Before a tree is recorded: sees that its task would be taken, and settles its isolation. A link that
+/// does not answer leaves the brief as it is, since the task has to take the tree of its call.
+pub(crate) async fn ask_for_place(
+    node: &Node,
+    to: Destination<'_>,
+    brief: &mut Brief,
+) -> Result<()> {
+    if brief.source.is_none() || brief.isolation == Some(Isolation::Shared) {
+        return Ok(());
+    }
+    let asked = tokio::time::timeout(limits::LINK_PATIENCE, offer(node, to, brief, None));
+    match asked.await {
+        Ok(Ok(offered)) => brief.isolation = brief.isolation.or(offered.isolation),
+        Ok(Err(error)) if error.code.class() != Class::Unreachable => return Err(error),
+        _ => {}
+    }
+    Ok(())
+}
+
 /// Has the brief matched to a project, and sends whatever of its tree the destination lacks.
 pub(crate) async fn ship(
     node: &Node,
@@ -42,16 +61,25 @@ pub(crate) async fn ship(
     mut brief: Brief,
     top: Option<&Path>,
 ) -> Result<Shipped> {
-    let parcel = brief.base().cloned().zip(top.map(Checkout::at));
-    let commits = match parcel.clone() {
-        Some((base, checkout)) => blocking(move || checkout.landmarks(&base)).await?,
-        None => Vec::new(),
+    if brief.isolation.is_none() {
+        brief.isolation = offer(node, to, &brief, None).await?.isolation;
+        if brief.base().is_none() {
+            return Ok(Shipped { brief: Brief { source: None, ..brief }, remark: None });
+        }
+    }
+    let (parcel, commits) = match brief.base().cloned().zip(top.map(Checkout::at)) {
+        Some((base, checkout)) => {
+            let home = node.home.clone();
+            let look = move || {
+                let checkout = guarded(checkout, &home)?;
+                checkout.landmarks(&base).map(|commits| (Some((base, checkout)), commits))
+            };
+            blocking(look).await?
+        }
+        None => (None, Vec::new()),
     };
-    let offer = OfferCode { brief: brief.clone(), commits: commits.clone() };
-    let CodeOffered { project, mut known, differs } = match to {
-        Destination::Here(who) => inbound::offer(node, who, offer).await?,
-        Destination::Link(remote) => remote.call(offer, GIT_PATIENCE).await?,
-    };
+    let CodeOffered { project, mut known, differs, .. } =
+        offer(node, to, &brief, Some(commits.clone())).await?;
     brief.project = brief.project.or(project.map(|name| name.to_string()));
 
     if let Some((base, checkout)) = parcel {
@@ -65,6 +93,21 @@ pub(crate) async fn ship(
     let remark = "The project's folder differs from your working tree, and the task sees the folder as it is. \
                   With a worktree it would see your tree.";
     Ok(Shipped { brief, remark: differs.then(|| remark.to_owned()) })
+}
+
+/// Without `commits`, it only asks whether the task would be taken.
+async fn offer(
+    node: &Node,
+    to: Destination<'_>,
+    brief: &Brief,
+    commits: Option<Vec<ObjectId>>,
+) -> Result<CodeOffered> {
+    let only_asks = commits.is_none();
+    let offer = OfferCode { brief: brief.clone(), commits: commits.unwrap_or_default(), only_asks };
+    match to {
+        Destination::Here(who) => inbound::offer(node, who, offer).await,
+        Destination::Link(remote) => remote.call(offer, GIT_PATIENCE).await,
+    }
 }
 
 async fn import(

@@ -49,15 +49,19 @@ pub(crate) async fn add(
             .or_else(|| earlier?.setup.clone())
             .filter(|command| !command.trim().is_empty());
         setup.iter().try_for_each(|command| check_message(command))?;
-        let shared = match request.shared.as_slice() {
-            [] => earlier.map(|earlier| earlier.shared.clone()).unwrap_or_default(),
-            paths => paths
-                .iter()
-                .filter(|path| !path.as_os_str().is_empty())
-                .map(|path| shareable(&folder, path))
-                .collect::<Result<_>>()?,
+        let paths = |typed: &[PathBuf], own: fn(&Project) -> &Vec<PathBuf>| match typed {
+            [] => Ok(earlier.map(own).cloned().unwrap_or_default()),
+            _ => {
+                let typed = typed.iter().filter(|path| !path.as_os_str().is_empty());
+                typed.map(|path| shareable(&folder, path)).collect::<Result<Vec<_>>>()
+            }
         };
-        let project = Project { name, folder, default_mode, trusted, setup, shared };
+        let mut shared = paths(&request.shared, |own| &own.shared)?;
+        let mut linked = paths(&request.linked, |own| &own.linked)?;
+        // A path is the one or the other: what it was given as now, and a copy if it was given as both.
+        linked.retain(|path| request.shared.is_empty() || !shared.contains(path));
+        shared.retain(|path| !linked.contains(path));
+        let project = Project { name, folder, default_mode, trusted, setup, shared, linked };
         step.tx.projects.put(&owner, &project)?;
         audit(
             step,
@@ -177,6 +181,7 @@ fn scratch(step: &Step<'_>) -> Project {
         trusted: Default::default(),
         setup: None,
         shared: Vec::new(),
+        linked: Vec::new(),
     }
 }
 
@@ -228,6 +233,7 @@ fn view(project: Project, actor: &Actor) -> envlink_api::Project {
     envlink_api::Project {
         setup: project.setup.filter(|_| is_owner),
         shared: if is_owner { project.shared } else { Vec::new() },
+        linked: if is_owner { project.linked } else { Vec::new() },
         project_id: project.name.clone(),
         name: project.name,
         default_runtime_mode: project.default_mode,

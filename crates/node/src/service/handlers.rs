@@ -88,7 +88,7 @@ service!(EnvironmentService {
     get_capabilities(GetCapabilitiesRequest) -> Capabilities = routed::get_capabilities;
     diagnose(DiagnoseRequest) -> Diagnosis = crate::doctor::diagnose;
     list_projects(ListProjectsRequest) -> Projects = routed::list_projects;
-    preview_start(PreviewStartRequest) -> Preview = routed::preview_start;
+    preview_start(PreviewStartRequest) -> Preview = tasks::preview::preview;
     list_threads(ListThreadsRequest) -> Threads = routed::list_threads;
     read_thread(ReadThreadRequest) -> Transcript = routed::read_thread;
     read_thread_end(ReadThreadEndRequest) -> Transcript = watched::read_thread_end;

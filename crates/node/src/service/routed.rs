@@ -6,11 +6,9 @@ use std::time::Duration;
 use async_stream::try_stream;
 use envlink_api::*;
 use envlink_mesh::crypto::fingerprint;
-use envlink_policy::{Relation, Result, limits};
+use envlink_policy::{Result, limits};
 use futures::Stream;
 
-use crate::code::inbound;
-use crate::code::survey::Purpose;
 use crate::credentials::{Asker, Credentials};
 use crate::links::Remote;
 use crate::lookup::{self, Route};
@@ -18,7 +16,6 @@ use crate::node::Node;
 use crate::output::pacing;
 use crate::owner;
 use crate::step::Step;
-use crate::tasks::start::complete_brief;
 use crate::threads::{configure, offer, read};
 
 /// A request after its step on this machine.
@@ -135,37 +132,6 @@ pub(super) async fn list_threads(
             Ok(Threads { threads, next_cursor })
         }
     }
-}
-
-pub(super) async fn preview_start(
-    node: &Node,
-    who: &Credentials,
-    request: PreviewStart,
-) -> Result<Preview> {
-    let PreviewStart { environment, mut brief } = request;
-    let named = environment.clone();
-    let planned = node.act(who, move |step, asker| {
-        let route = lookup::route(step, &asker.actor, named.as_deref())?;
-        let survey = complete_brief(step, asker, &route, Relation::Delegated, &mut brief)?;
-        Ok((route, survey, brief))
-    });
-    let (route, survey, mut brief) = planned.await?;
-    if let Some(survey) = survey {
-        survey.take(node, &mut brief, Purpose::DryRun).await?;
-    }
-    if matches!(route, Route::Here) && brief.source.is_some() {
-        inbound::locate(node, who, &mut brief).await?;
-    }
-    let routed = node.ask(who, move |step, asker| {
-        Ok(match lookup::route(step, &asker.actor, environment.as_deref())? {
-            Route::Here => Routed::Answered(offer::preview(step, asker, &brief)?),
-            Route::Link(link) => {
-                let remote = Remote::to_write(step, &asker.actor, *link, Some(brief.asked))?;
-                Routed::Forward(remote.into(), PreviewStart { environment: None, brief })
-            }
-        })
-    });
-    routed.await?.reply().await
 }
 
 pub(crate) async fn read_thread(

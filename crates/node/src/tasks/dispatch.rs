@@ -124,17 +124,17 @@ impl<D: Dispatch> Draft<D> {
         }
 
         let route = request.route(step, asker)?;
-        if cargo.is_none() {
-            let manifest = request.manifest(step, asker, &route)?;
-            if !manifest.is_empty() {
-                return Ok(Stage::Pack(request, manifest.into(), route));
-            }
-        }
         if let Route::Link(link) = &route
             && may_retry
             && let Some(attempt) = step.node.sessions.try_now(step.node, link)
         {
             return Ok(Stage::Retry(attempt));
+        }
+        if cargo.is_none() {
+            let manifest = request.manifest(step, asker, &route)?;
+            if !manifest.is_empty() {
+                return Ok(Stage::Pack(request, manifest.into(), route));
+            }
         }
 
         let may_queue = request.may_queue();

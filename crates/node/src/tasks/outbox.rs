@@ -36,14 +36,15 @@ pub(crate) fn loaded(
     order: &Order,
     remark: Option<String>,
 ) -> Result<()> {
-    let task = order
-        .work
-        .opens()
-        .filter(|_| remark.is_some())
-        .map(|task| step.tx.tasks.get(task))
-        .transpose()?;
-    if let Some(mut task) = task.flatten() {
-        task.remark = remark;
+    if let Work::Start { task_id, brief, .. } = &order.work
+        && let Some(mut task) = step.tx.tasks.get(task_id)?
+        && (remark.is_some() || brief.base().is_none())
+    {
+        // A tree that was recorded while the link was down may turn out not to be wanted.
+        if brief.base().is_none() && task.departure.take().is_some() {
+            (task.sent, task.remark) = (None, None);
+        }
+        remark.iter().for_each(|remark| task.add_remark(remark));
         results::save(step, &task)?;
     }
     step.publish(Topic::Outbox(link));

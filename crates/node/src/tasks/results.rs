@@ -77,15 +77,15 @@ pub(crate) fn report(
     post(step, &parent, &task, &Entry::report(&task, &text))
 }
 
-/// Ends a task whose changes have been fetched, with a note on what they lack, or could not be.
+/// Ends a task whose changes have been fetched, with notes on what they lack, or could not be.
 pub(crate) fn landed(
     step: &mut Step<'_>,
     id: &TaskId,
-    outcome: Result<(Changes, Option<String>)>,
+    outcome: Result<(Changes, Vec<String>)>,
 ) -> Result<()> {
     let Some(mut task) = step.tx.tasks.get(id)? else { return Ok(()) };
-    let changes = outcome.map(|(changes, note)| {
-        task.remark = note;
+    let changes = outcome.map(|(changes, notes)| {
+        notes.iter().for_each(|note| task.add_remark(note));
         changes
     });
     let changes = changes.map_err(|error| {
@@ -93,7 +93,8 @@ pub(crate) fn landed(
             message: format!("its changes could not be brought back: {}", error.message),
             ..error
         }
-        .help("they are kept in the child's worktree; once that is mended, a follow-up brings them")
+        .after("the child has ended")
+        .help("they are kept in the child's worktree; once that is fixed, a follow-up brings them")
     });
     let progress = task.land(changes, step.now);
     record(step, &task, progress)

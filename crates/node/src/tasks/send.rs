@@ -48,7 +48,7 @@ impl Dispatch for SendMessage {
     }
 
     fn manifest(&mut self, step: &Step<'_>, asker: &Asker, _: &Route) -> Result<Manifest> {
-        Ok(Manifest { files: Sources::find(step.node, asker, &self.files)?, code: None })
+        Ok(Manifest { files: Sources::find(step.node, asker, &self.files)?, ..Manifest::default() })
     }
 
     fn prepare(self, step: &mut Step<'_>, asker: &Asker, _: &Route, cargo: Cargo) -> Result<Work> {

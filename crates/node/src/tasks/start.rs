@@ -8,15 +8,16 @@ use envlink_lifecycle::{Brief, Departure, Task, Work};
 use envlink_mesh::crypto::random;
 use envlink_policy::{Actor, Code, Error, Relation, Result};
 use envlink_proto::v1;
-use envlink_store::Action;
+use envlink_store::{Action, LinkRecord};
 
 use super::cargo::{Cargo, Manifest};
 use super::dispatch::{Dispatch, Made, dispatch};
 use super::keys::Key;
 use super::{outbox, read, results};
 use crate::attachments::Sources;
-use crate::code::survey::Survey;
+use crate::code::survey::{Survey, Tree};
 use crate::credentials::{Asker, Credentials};
+use crate::links::{self, Remote};
 use crate::lookup::{self, Route};
 use crate::node::Node;
 use crate::step::{About, Step};
@@ -37,9 +38,7 @@ pub(crate) async fn delegate(
     request: Delegate,
 ) -> Result<envlink_api::Task> {
     let (began, wait, may_queue) = (Instant::now(), request.wait, !request.fail_if_unreachable);
-    // How patient a caller is has no part in what it asks for.
-    let request = Delegate { fail_if_unreachable: false, wait: None, ..request };
-    let key = Key::new::<v1::DelegateRequest>("delegate", request.key.as_ref(), &request)?;
+    let key = key_of(&request)?;
     let Delegate { environment, brief, files, .. } = request;
     let start = Start { relation: Relation::Delegated, environment, brief, files, may_queue };
     let made = dispatch(node, who, key, start).await?;
@@ -63,6 +62,12 @@ pub(crate) async fn delegate(
         Ok(envlink_api::Task { wait_timed_out, ..super::view(step, &task)? })
     })
     .await
+}
+
+pub(super) fn key_of(request: &Delegate) -> Result<Key> {
+    // How patient a caller is has no part in what it asks for.
+    let asked = Delegate { fail_if_unreachable: false, wait: None, ..request.clone() };
+    Key::new::<v1::DelegateRequest>("delegate", request.key.as_ref(), &asked)
 }
 
 /// A launch answers with its thread, so it cannot wait for a link that is down.
@@ -101,7 +106,11 @@ impl Dispatch for Start {
     fn manifest(&mut self, step: &Step<'_>, asker: &Asker, route: &Route) -> Result<Manifest> {
         let survey = complete_brief(step, asker, route, self.relation, &mut self.brief)?;
         let files = Sources::find(step.node, asker, &self.files)?;
-        Ok(Manifest { files, code: survey.map(|survey| (survey, self.brief.clone())) })
+        let remote = match route {
+            Route::Link(link) if survey.is_some() => self.remote(step, &asker.actor, link)?,
+            _ => None,
+        };
+        Ok(Manifest { files, code: survey.map(|survey| (survey, self.brief.clone())), remote })
     }
 
     fn prepare(
@@ -111,28 +120,24 @@ impl Dispatch for Start {
         route: &Route,
         cargo: Cargo,
     ) -> Result<Work> {
-        let (relation, Cargo { files, brief, checkout, remark }) = (self.relation, cargo);
+        let (relation, Cargo { files, brief, code }) = (self.relation, cargo);
         let attachments = files.judged(step.node, &asker.actor)?;
         let brief = Brief { attachments, ..brief.unwrap_or(self.brief) };
         brief.check()?;
         let mut task =
             Task::new(random()?.into(), asker.actor.caller(), relation, brief.title(), step.now);
-        let branch = Departure::branch_of(&task.id);
-        task.departure = brief.base().cloned().zip(checkout).map(|(base, checkout)| Departure {
-            checkout,
-            base,
-            branch,
-        });
-        task.remark = remark;
-        let root = asker.actor.root();
-        if let Some((root, parent)) = root.as_ref().zip(task.caller.thread_id()) {
-            threads::check_tree(step, root, step.tx.tasks.count_open_of(parent)?)?;
+        if let Some(Tree { checkout, base, tracked, sent }) = code.tree {
+            let (tracked, branch) = (Some(tracked), Departure::branch_of(&task.id));
+            (task.departure, task.sent) =
+                (Some(Departure { checkout, base, tracked, branch }), Some(sent));
         }
+        task.remark = code.remark;
+        check_room(step, &asker.actor)?;
         if let Route::Link(link) = route {
             let message =
                 format!("{relation} task {} to \"{}\": {}", task.id, link.peer.label, task.title);
             step.audit(&asker.actor, Action::Delegated, About::peer(&link.peer), message)?;
-            (task.link, task.root) = (Some(link.peer.clone()), root);
+            (task.link, task.root) = (Some(link.peer.clone()), asker.actor.root());
         }
         results::save(step, &task)?;
         crate::log::given(step, &task, relation.as_str());
@@ -140,9 +145,31 @@ impl Dispatch for Start {
     }
 }
 
+impl Start {
+    /// The link, if it is up. What is refused here needs no look at the caller's tree.
+    fn remote(&self, step: &Step<'_>, actor: &Actor, link: &LinkRecord) -> Result<Option<Remote>> {
+        let asked = Some(self.brief.asked);
+        let Some(trouble) = links::trouble(link, step.now) else {
+            return Remote::to_write(step, actor, link.clone(), asked).map(Some);
+        };
+        links::permit_write(step, actor, link, asked)?;
+        if self.may_queue { Ok(None) } else { Err(trouble) }
+    }
+}
+
+/// Refuses one more child of a thread that has as many as it may.
+pub(super) fn check_room(step: &Step<'_>, actor: &Actor) -> Result<()> {
+    match actor.root().zip(actor.caller().thread_id().cloned()) {
+        Some((root, parent)) => {
+            threads::check_tree(step, &root, step.tx.tasks.count_open_of(&parent)?)
+        }
+        None => Ok(()),
+    }
+}
+
 /// Checks a brief, and fills in what this node knows about a local caller. Returns what is left for git
 /// to find out.
-pub(crate) fn complete_brief(
+pub(super) fn complete_brief(
     step: &Step<'_>,
     asker: &Asker,
     route: &Route,

@@ -40,6 +40,8 @@ pub(crate) fn view(step: &Step<'_>, task: &Task) -> Result<envlink_api::Task> {
         pending_approval: pending_approval(task, link.as_ref()),
         reports: task.reports().to_vec(),
         error: state.error.clone(),
+        in_worktree: task.departure.is_some(),
+        sent: task.sent.clone(),
         changes: changes(task),
         note: Some(notes.join(" ")).filter(|note| !note.is_empty()),
         wait_timed_out: false,
@@ -58,6 +60,9 @@ fn changes(task: &Task) -> Option<envlink_api::Changes> {
         files: changes.files,
         file_count: changes.file_count,
         checkout: departure.checkout,
+        filtered: changes.filtered,
+        left_behind: changes.left_behind,
+        left_behind_count: changes.left_behind_count,
     })
 }
 

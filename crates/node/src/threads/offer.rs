@@ -75,5 +75,7 @@ pub(crate) fn preview(step: &Step<'_>, asker: &Asker, brief: &Brief) -> Result<P
         interaction_mode: thread.modes.interaction,
         limited_by: permit.limited_by().to_vec(),
         isolation: brief.isolation.unwrap_or(Isolation::Shared),
+        sent: None,
+        note: None,
     })
 }

@@ -75,7 +75,13 @@ fn in_worktree(
     Place {
         project,
         folder,
-        worksite: Some(Worksite { top, mirror, base: source.state.clone(), stands_for }),
+        worksite: Some(Worksite {
+            top,
+            mirror,
+            base: source.state.clone(),
+            stands_for,
+            ignore_rules: source.ignore_rules.clone(),
+        }),
     }
 }
 

@@ -10,6 +10,7 @@ use envlink_store::Project;
 
 use super::transcript;
 use super::worker::{Command, Run};
+use crate::code::worktrees::Needed;
 use crate::owner::projects;
 use crate::step::Step;
 use crate::{CREDENTIAL_VARIABLE, HOME_VARIABLE, links};
@@ -83,7 +84,11 @@ pub(super) fn begin(step: &mut Step<'_>, thread: &mut Thread) -> Result<Option<C
         parts.splice(..0, message);
     }
 
-    let worksite = thread.facts().place.worksite.clone().map(|site| (site, project.clone()));
+    let worksite = thread.facts().place.worksite.clone().map(|site| {
+        let (run, is_own) = (thread.run(), site.top.ends_with(thread.id().as_str()));
+        let follow_up = (is_own && run.number > 1 && run.message.is_some()).then_some(run.number);
+        Needed { site, project: project.clone(), follow_up }
+    });
     let turn = turn(step, thread, project, parts.join("\n\n"));
     let (number, modes) = (thread.run().number, thread.facts().modes);
     let in_scratch = turn.folder.starts_with(step.node.home.scratch());

@@ -6,9 +6,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use envlink_lifecycle::{Answer, Halt, Outcome, Phase};
-use envlink_policy::{Code, Error, Modes, ThreadId, Worksite};
+use envlink_policy::{Code, Error, Modes, ThreadId};
 use envlink_providers::{Ending, Provider, Reins, Session, Turn};
-use envlink_store::Project;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -18,7 +17,7 @@ use tracing::Instrument;
 
 use super::recorder::{Failure, Recorder};
 use super::runs;
-use crate::code::worktrees;
+use crate::code::{retention, worktrees};
 use crate::node::Node;
 use crate::output::pacing::Pacers;
 
@@ -51,8 +50,7 @@ pub(crate) struct Run {
     pub(super) turn: Turn,
     pub(super) modes: Modes,
     pub(super) in_scratch: bool,
-    /// Its worktree, and the project that says how to set that up.
-    pub(super) worksite: Option<(Worksite, Option<Project>)>,
+    pub(super) worksite: Option<worktrees::Needed>,
 }
 
 struct Worker {
@@ -119,7 +117,7 @@ impl Worker {
             }
         }
         if self.has_worktree {
-            worktrees::tidy_later(&self.node, self.thread);
+            retention::tidy_later(&self.node, self.thread);
         }
     }
 
@@ -157,11 +155,9 @@ impl Worker {
         let mut has_started = false;
         let work = async {
             let _done = done.drop_guard_ref();
-            if let Some((site, project)) = worksite {
+            if let Some(needed) = worksite {
                 self.has_worktree = true;
-                if let Err(ending) =
-                    worktrees::prepare(&self.node, &site, project, &turn, &reins).await
-                {
+                if let Err(ending) = worktrees::prepare(&self.node, needed, &turn, &reins).await {
                     return ending;
                 }
             }

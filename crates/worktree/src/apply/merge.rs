@@ -1,0 +1,162 @@
+//! Working out what a working tree becomes with a child's changes. Only objects are written.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use bstr::{BString, ByteSlice};
+use envlink_policy::{Error, ObjectId, Result};
+
+use super::saved::{delete_ref, set_ref};
+use super::{MOVE_AWAY, conflict, refuse};
+use crate::Checkout;
+use crate::git::{GIT_TO_APPLY, checked, fields};
+use crate::index::Index;
+use crate::paths::{Files, is_within};
+
+/// Holds `BASE/COMMIT` for each commit that has been applied.
+const APPLIED: &str = "refs/envlink/applied";
+
+/// The working tree, as a tree.
+struct Ours {
+    tree: ObjectId,
+    /// Files that the child touched, and that git does not see as they are: ignored, hidden or filtered.
+    /// The tree has their real content.
+    unseen: BTreeSet<BString>,
+    /// Tracked files that are not checked out.
+    sparse: BTreeSet<BString>,
+}
+
+struct Merged {
+    tree: ObjectId,
+    /// The paths that conflict, unless the merge is clean.
+    conflicts: Option<Vec<BString>>,
+}
+
+impl Checkout {
+    /// Returns the working tree and what it is to become, or refuses by name.
+    pub(super) fn merge_with_working_tree(
+        &self,
+        [base, commit]: [&ObjectId; 2],
+        branch: &str,
+        secret: &Path,
+    ) -> Result<(ObjectId, ObjectId)> {
+        let earlier = self.applied_before(base, commit)?;
+        let mut touched = BTreeSet::new();
+        for commit in earlier.iter().chain([commit]) {
+            touched.extend(self.git.changes(base, commit)?.into_iter().map(|change| change.path));
+        }
+        let home = self.path_to(secret);
+        let at_home = touched.iter().filter(|path| home.iter().any(|home| is_within(path, home)));
+        let look = format!("see them with `git diff {base} {commit}`");
+        refuse(at_home, |names| format!("the changes include {names}, in the node's home"), &look)?;
+
+        let ours = self.ours(&touched, base, secret)?;
+        let from = self.last_applied(&ours.tree, base, earlier)?;
+        let Merged { tree, conflicts } =
+            self.merge(&ours.tree, from.as_ref().unwrap_or(base), commit)?;
+        if let Some(paths) = conflicts {
+            conflict(paths.iter().filter(|path| ours.unseen.contains(*path)), MOVE_AWAY)?;
+            let help = format!(
+                "commit your own work, then run `git merge {branch}` and resolve the conflict"
+            );
+            conflict(&paths, &help)?;
+            return Err(Error::invalid("the changes conflict with your working tree").help(help));
+        }
+
+        let changes = self.git.changes(&ours.tree, &tree)?;
+        let paths = changes.iter().map(|change| &change.path);
+        refuse(
+            paths.filter(|path| ours.sparse.contains(*path)),
+            |names| format!("the changes include {names}, which your checkout leaves out"),
+            "add their folders with `git sparse-checkout add`, and run this again",
+        )?;
+        let submodules =
+            changes.iter().filter(|change| change.new.iter().any(|new| new.is_submodule()));
+        let paths = submodules.map(|change| &change.path);
+        refuse(paths, |names| format!("the changes make a submodule of {names}"), &look)?;
+        Ok((ours.tree, tree))
+    }
+
+    pub(super) fn note_applied(&self, base: &ObjectId, commit: &ObjectId) -> Result<()> {
+        set_ref(&self.git, &format!("{APPLIED}/{base}/{commit}"), commit)
+    }
+
+    pub(super) fn forget_applied(&self, commit: &ObjectId) -> Result<()> {
+        let records = self.git.refs(APPLIED, "refname")?.into_iter();
+        records.filter(|(_, id)| id == commit).try_for_each(|(name, _)| delete_ref(&self.git, name))
+    }
+
+    fn ours(&self, touched: &BTreeSet<BString>, base: &ObjectId, secret: &Path) -> Result<Ours> {
+        let index = self.copy_index()?;
+        let pending = self.pending(&index, secret)?;
+        index.add(&[pending.modified, pending.untracked].concat())?;
+
+        let (files, disk) = (index.files()?, Files::new(self.top(), touched));
+        let (hidden, plain): (Vec<_>, Vec<_>) = files
+            .iter()
+            .filter(|file| touched.contains(&file.path))
+            .partition(|file| file.is_hidden);
+        let present = Vec::from_iter(touched.iter().filter(|path| disk.has(path)));
+        let plain = BTreeSet::from_iter(plain.into_iter().map(|file| &file.path));
+        let mut unseen = self.filtered(&present, &[base])?;
+        unseen.extend(present.into_iter().filter(|path| !plain.contains(path)).cloned());
+        let absent = hidden.into_iter().filter(|file| !unseen.contains(&file.path));
+        let sparse = absent.map(|file| file.path.clone()).collect();
+
+        // The child wrote plain files, so no filter has a part in the merge.
+        let index = Index::of_tree(self.git.clone().without_filters()?, &index.tree()?)?;
+        index.add(&Vec::from_iter(unseen.iter().cloned()))?;
+        Ok(Ours { tree: index.tree()?, unseen, sparse })
+    }
+
+    /// The commits between `base` and `commit` that were applied, newest first.
+    fn applied_before(&self, base: &ObjectId, commit: &ObjectId) -> Result<Vec<ObjectId>> {
+        let applied = self.git.refs(&format!("{APPLIED}/{base}"), "refname")?;
+        // By ancestry, since commits can be made within one second.
+        let history = self.git.text(&["rev-list", "--topo-order", &format!("{base}..{commit}")])?;
+        let was_applied = |id: &&str| applied.iter().any(|(_, own)| own.as_str() == *id);
+        history.lines().skip(1).filter(was_applied).map(str::parse).collect()
+    }
+
+    /// The first of `earlier` that is still in the tree `ours`.
+    ///
+    /// A follow-up is merged from there. Seen from `base`, what it takes back of that commit is no change.
+    fn last_applied(
+        &self,
+        ours: &ObjectId,
+        base: &ObjectId,
+        earlier: Vec<ObjectId>,
+    ) -> Result<Option<ObjectId>> {
+        for commit in earlier {
+            let Merged { tree, conflicts } = self.merge(ours, base, &commit)?;
+            // What it brought may have been edited since, which reads as a conflict.
+            let edited = BTreeSet::from_iter(conflicts.unwrap_or_default());
+            if self.git.changes(ours, &tree)?.iter().all(|missing| edited.contains(&missing.path)) {
+                return Ok(Some(commit));
+            }
+        }
+        Ok(None)
+    }
+
+    fn merge(&self, ours: &ObjectId, base: &ObjectId, theirs: &ObjectId) -> Result<Merged> {
+        // Each side gets `base` as its only parent, so that git takes no other commit for the base.
+        let ours = self.git.commit(ours, &[base], "The working tree")?;
+        let theirs = self.git.commit(&self.git.tree_of(theirs)?, &[base], "The changes")?;
+        let merge = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"];
+        let args = [&merge[..], &[ours.as_str(), theirs.as_str()]].concat();
+        let output = self.git.clone().setting("merge.renormalize=false").attempt(&args)?;
+        let mut listed = fields(&output.stdout).into_iter();
+        let (major, minor) = GIT_TO_APPLY;
+        match (
+            output.status.code(),
+            listed.next().and_then(|tree| tree.to_str_lossy().parse().ok()),
+        ) {
+            (Some(1), Some(tree)) => Ok(Merged { tree, conflicts: Some(listed.collect()) }),
+            (Some(0), Some(tree)) => Ok(Merged { tree, conflicts: None }),
+            _ => Err(checked(&args, output)
+                .err()
+                .unwrap_or_else(|| Error::invalid("git could not merge"))
+                .help(format!("`envlink apply` needs git {major}.{minor} or later"))),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Exchanging files of a working tree.
+//!
+//! The new files are first written beside it and checked, so a full disk stops nothing halfway. Then each
+//! is renamed into place, so every file is at all times either the old one or the new.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use bstr::{BString, ByteSlice};
+use envlink_platform::files::remove_all;
+use envlink_policy::text::quoted;
+use envlink_policy::{Code, Error, ObjectId, Result};
+use walkdir::WalkDir;
+
+use super::saved::durable;
+use super::{MOVE_AWAY, conflict, refuse, with_outcome};
+use crate::Checkout;
+use crate::git::{Git, disk};
+use crate::index::{Index, not_written};
+use crate::paths::{Files, in_git, is_within, on_disk};
+use crate::tree::Change;
+
+/// In the working tree, since a rename cannot cross disks and the git directory may be on another.
+const WORKBENCH: &str = ".envlink-apply";
+const NO_CONVERSION: &str = "* -text -eol -crlf -ident -filter -working-tree-encoding\n";
+
+/// Files that are ready to go into a working tree. Both trees have the exact bytes of those that differ.
+pub(super) struct Swap {
+    bench: Workbench,
+    pub(super) from: ObjectId,
+    pub(super) to: ObjectId,
+}
+
+struct Workbench {
+    top: PathBuf,
+    /// Where the new files wait.
+    ready: PathBuf,
+    /// Git with the checkout's objects, and none of its conversions.
+    raw: Git,
+}
+
+impl Swap {
+    /// From the working tree, which git reads as `ours`, to `merged` with the checkout's line ends.
+    pub(super) fn to_merged(
+        checkout: &Checkout,
+        ours: &ObjectId,
+        merged: &ObjectId,
+    ) -> Result<Self> {
+        let changes = checkout.git.changes(ours, merged)?;
+        check_room(checkout.top(), &changes)?;
+        let prepare = || {
+            let bench = Workbench::new(checkout, ours)?;
+            let git_dir = checkout.git.text(&["rev-parse", "--absolute-git-dir"])?;
+            let git = checkout.git.clone().without_filters()?.with("GIT_DIR", git_dir);
+            Index::of_tree(git.working_in(&bench.ready), merged)?.check_out(&written(&changes))?;
+            let to = bench.read(&bench.ready, ours, &changes)?;
+            Ok(Self { from: bench.read(&bench.top, ours, &changes)?, to, bench })
+        };
+        prepare().map_err(|error| with_outcome(error, "nothing was changed"))
+    }
+
+    /// To `before`, from a working tree in which any number of files are as in `after`.
+    pub(super) fn back(checkout: &Checkout, before: &ObjectId, after: &ObjectId) -> Result<Self> {
+        let (git, bench) = (&checkout.git, Workbench::new(checkout, before)?);
+        let from = bench.read(&bench.top, before, &git.changes(before, after)?)?;
+        let changes = git.changes(&from, before)?;
+        let not_applied: HashSet<_> =
+            git.changes(&from, after)?.into_iter().map(|own| own.path).collect();
+        let edited =
+            changes.iter().filter(|own| own.old.is_some() && not_applied.contains(&own.path));
+        refuse(
+            edited.map(|change| &change.path),
+            |names| format!("you have edited {names} since `envlink apply`"),
+            MOVE_AWAY,
+        )?;
+        check_room(&bench.top, &changes)?;
+        let index = Index::of_tree(bench.raw.clone().working_in(&bench.ready), before)?;
+        index.check_out(&written(&changes))?;
+        Ok(Self { bench, from, to: git.tree_of(before)? })
+    }
+
+    /// Whether every file that differs between the two is as in `after`.
+    pub(super) fn is_in_place(
+        checkout: &Checkout,
+        before: &ObjectId,
+        after: &ObjectId,
+    ) -> Result<bool> {
+        let (git, bench) = (&checkout.git, Workbench::new(checkout, after)?);
+        Ok(bench.read(&bench.top, after, &git.changes(before, after)?)? == git.tree_of(after)?)
+    }
+
+    /// Returns the paths that changed.
+    pub(super) fn carry_out(self) -> Result<Vec<String>> {
+        let Self { bench, from, to } = &self;
+        let changes = bench.raw.changes(from, to)?;
+        let (removed, written): (Vec<_>, Vec<_>) =
+            changes.iter().partition(|own| own.new.is_none());
+        for Change { path, .. } in &removed {
+            fs::remove_file(on_disk(&bench.top, path)).map_err(|cause| failed(path, &cause))?;
+        }
+        for change in written {
+            bench.put_in_place(change).map_err(|cause| failed(&change.path, &cause))?;
+        }
+        bench.remove_empty_folders(&removed);
+
+        match bench.raw.changes(&bench.read(&bench.top, to, &changes)?, to)?.first() {
+            Some(wrong) => Err(not_written(&wrong.path)),
+            None => Ok(changes.iter().map(|change| change.path.to_string()).collect()),
+        }
+    }
+}
+
+impl Workbench {
+    fn new(checkout: &Checkout, like: &ObjectId) -> Result<Self> {
+        let (top, folder) = (checkout.top().to_owned(), checkout.top().join(WORKBENCH));
+        // A git that outlived an interrupted `apply` may still be writing to that one's folder.
+        let _ = remove_all(&folder);
+        let own = folder.join(std::process::id().to_string());
+        let (ready, git_dir) = (own.join("ready"), own.join("git"));
+        let raw =
+            Git::private(&git_dir).with("GIT_OBJECT_DIRECTORY", checkout.git.path_of("objects")?);
+        let bench = Self { top, ready, raw: durable(raw) };
+        envlink_platform::private::folder(&folder)
+            .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"))
+            .and_then(|()| fs::create_dir_all(&bench.ready))
+            .map_err(disk)?;
+        Git::init(&git_dir, like, NO_CONVERSION).map(|_| bench)
+    }
+
+    /// `tree`, with the paths of `changes` as they are in `folder`.
+    fn read(&self, folder: &Path, tree: &ObjectId, changes: &[Change]) -> Result<ObjectId> {
+        let paths = changes.iter().map(|change| &change.path);
+        let (index, files) = (
+            Index::of_tree(self.raw.clone().working_in(folder), tree)?,
+            Files::new(folder, paths.clone()),
+        );
+        index.set(paths.clone().map(|path| (path, None)))?;
+        match index.add(&Vec::from_iter(paths.filter(|path| files.has(path)).cloned()))?.first() {
+            Some(refused) => Err(not_written(refused)),
+            None => index.tree(),
+        }
+    }
+
+    fn put_in_place(&self, Change { path, old, new }: &Change) -> io::Result<()> {
+        let (ready, place) = (on_disk(&self.ready, path), on_disk(&self.top, path));
+        fs::create_dir_all(place.parent().unwrap_or(&self.top))?;
+        let is_edit = old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.mode == new.mode);
+        match place.symlink_metadata() {
+            // Its files have been removed.
+            Ok(found) if found.is_dir() => {
+                let mut folders = WalkDir::new(&place).contents_first(true).into_iter();
+                folders.try_for_each(|folder| fs::remove_dir(folder?.path()))?;
+            }
+            // A private file stays private.
+            Ok(found) if found.is_file() && is_edit => {
+                fs::set_permissions(&ready, found.permissions())?
+            }
+            _ => {}
+        }
+        fs::rename(ready, place)
+    }
+
+    /// As git does, it leaves the folder that the user is in.
+    fn remove_empty_folders(&self, removed: &[&Change]) {
+        let current = std::env::current_dir().unwrap_or_default();
+        let folders = removed.iter().flat_map(|change| folders_of(&change.path));
+        for folder in BTreeSet::from_iter(folders).into_iter().rev() {
+            let place = on_disk(&self.top, &folder);
+            if place != current
+                && Files::new(&self.top, []).at(&folder).is_some_and(|own| own.is_dir())
+            {
+                let _ = fs::remove_dir(place);
+            }
+        }
+    }
+}
+
+impl Drop for Workbench {
+    fn drop(&mut self) {
+        // If it stays, git ignores it and the next `apply` removes it.
+        let _ = remove_all(&self.top.join(WORKBENCH));
+    }
+}
+
+/// Refuses to add a file where something stands that `changes` do not remove, such as an ignored file.
+fn check_room(top: &Path, changes: &[Change]) -> Result<()> {
+    let files = Files::new(top, changes.iter().map(|change| &change.path));
+    let removed: HashSet<_> =
+        changes.iter().filter(|change| change.new.is_none()).map(|change| &change.path).collect();
+    let mut in_the_way = BTreeSet::new();
+    for Change { path, .. } in changes.iter().filter(|change| change.old.is_none()) {
+        let is_no_folder = |folder: &BString| files.at(folder).is_some_and(|found| !found.is_dir());
+        in_the_way.extend(folders_of(path).filter(is_no_folder));
+        if files.at(path).is_some() || is_within(path, WORKBENCH.as_bytes()) {
+            let below = WalkDir::new(on_disk(top, path)).follow_root_links(false).into_iter();
+            in_the_way.extend(below.filter_map(|entry| match entry {
+                Ok(entry) if entry.file_type().is_dir() => None,
+                Ok(entry) => entry.path().strip_prefix(top).ok().map(in_git),
+                Err(_) => Some(path.clone()),
+            }));
+        }
+    }
+    conflict(in_the_way.iter().filter(|path| !removed.contains(path)), MOVE_AWAY)
+}
+
+fn folders_of(path: &BString) -> impl Iterator<Item = BString> {
+    path.find_iter("/").map(|end| path[..end].into())
+}
+
+fn written(changes: &[Change]) -> Vec<BString> {
+    changes.iter().filter(|change| change.new.is_some()).map(|change| change.path.clone()).collect()
+}
+
+fn failed(path: &BString, cause: &io::Error) -> Error {
+    let message = format!("{} could not be changed: {}", quoted(&path.to_string()), cause.kind());
+    Error::new(Code::OrchestrationError, message)
+}

@@ -1,0 +1,165 @@
+//! An index of our own, so that no person's or child's is ever written.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+use envlink_platform::files::free_space;
+use envlink_policy::text::quoted;
+use envlink_policy::{Code, Error, ObjectId, Result};
+use tempfile::TempDir;
+
+use crate::git::{Git, checked, disk, input};
+use crate::paths::on_disk;
+use crate::tree::{Change, Entry, unreadable};
+
+/// With less than this free, a file that came out wrong is put down to the disk.
+const NEARLY_FULL: u64 = 1 << 20;
+
+pub(crate) struct Index {
+    pub(crate) git: Git,
+    file: PathBuf,
+    _folder: TempDir,
+}
+
+/// A file in an index.
+pub(crate) struct Tracked {
+    pub(crate) path: BString,
+    pub(crate) entry: Entry,
+    /// Git has been told not to look at the working tree for it.
+    pub(crate) is_hidden: bool,
+}
+
+impl Index {
+    pub(crate) fn empty(git: Git) -> Result<Self> {
+        let folder = tempfile::tempdir().map_err(disk)?;
+        let file = folder.path().join("index");
+        Ok(Self { git: git.with("GIT_INDEX_FILE", &file), file, _folder: folder })
+    }
+
+    /// A copy spares hashing every file. It is empty if there is no `original`.
+    pub(crate) fn copy_of(git: Git, original: &Path) -> Result<Self> {
+        let index = Self::empty(git)?;
+        if original.is_file() {
+            copy(original, &index.file).map_err(disk)?;
+        }
+        Ok(index)
+    }
+
+    /// One that knows nothing of the working tree, and so trusts no file to be unchanged.
+    pub(crate) fn of_tree(git: Git, tree: &ObjectId) -> Result<Self> {
+        let index = Self::empty(git.setting("core.sparseCheckout=false"))?;
+        index.git.bytes(&["read-tree", tree.as_str()])?;
+        Ok(index)
+    }
+
+    pub(crate) fn save_as(&self, path: &Path) -> Result<()> {
+        let draft = path.with_added_extension("new");
+        copy(&self.file, &draft).and_then(|()| fs::rename(draft, path)).map_err(disk)
+    }
+
+    pub(crate) fn files(&self) -> Result<Vec<Tracked>> {
+        let parse = |line: BString| {
+            let (heading, path) = line.split_once_str("\t").ok_or_else(unreadable)?;
+            let heading = heading.to_str_lossy();
+            let [tag, mode, id, _] = Vec::from_iter(heading.split(' '))[..] else {
+                return Err(unreadable());
+            };
+            let entry = Entry::parse(mode, id)?.ok_or_else(unreadable)?;
+            // "S" is skip-worktree, and lower case is assume-unchanged.
+            Ok(Tracked { path: path.into(), entry, is_hidden: matches!(tag, "S" | "s" | "h") })
+        };
+        self.git.paths(&["ls-files", "-z", "-v", "--stage"])?.into_iter().map(parse).collect()
+    }
+
+    /// Sets entries, or with `None` removes them. Their flags and what is known of their files go.
+    pub(crate) fn set<'a>(
+        &self,
+        entries: impl IntoIterator<Item = (&'a BString, Option<&'a Entry>)>,
+    ) -> Result<()> {
+        let (mut removed, mut lines) = (Vec::new(), Vec::new());
+        for (path, entry) in entries {
+            match entry {
+                Some(Entry { mode, id }) => {
+                    lines.push([format!("{mode:o} {id}\t").as_bytes(), path].concat())
+                }
+                None => removed.push(path),
+            }
+        }
+        if !removed.is_empty() {
+            let args = ["update-index", "-z", "--force-remove", "--stdin"];
+            self.git.fed(&args, input(removed, 0)?)?;
+        }
+        if !lines.is_empty() {
+            self.git.fed(&["update-index", "-z", "--index-info"], input(lines, 0)?)?;
+        }
+        Ok(())
+    }
+
+    /// Stores these files of the working tree, ignored or not. Returns those whose names git refuses.
+    pub(crate) fn add(&self, paths: &[BString]) -> Result<Vec<BString>> {
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        let args = ["update-index", "-z", "--add", "--remove", "--replace", "--stdin"];
+        let output = self.git.attempt_fed(&args, input(paths, 0)?)?;
+        let refused = output.stderr.lines().filter_map(|line| line.strip_prefix(b"Ignoring path "));
+        let refused = refused.map(BString::from).collect();
+        checked(&args, output).map(|_| refused)
+    }
+
+    /// The entries whose files differ, hidden ones aside. `new` tells only the mode.
+    pub(crate) fn modified(&self) -> Result<Vec<Change>> {
+        self.git.attempt(&["update-index", "-q", "--ignore-submodules", "--refresh"])?;
+        self.git.raw_diff(&["diff-files", "-z", "--ignore-submodules"])
+    }
+
+    pub(crate) fn tree(&self) -> Result<ObjectId> {
+        // A partial clone lacks the files that it has never checked out.
+        self.git.text(&["write-tree", "--missing-ok"])?.parse()
+    }
+
+    /// Writes `paths` into the empty working tree, and reads each back.
+    ///
+    /// Returns those that are right and still read as changed, because they were committed with other
+    /// line ends than their attributes ask for.
+    pub(crate) fn check_out(&self, paths: &[BString]) -> Result<Vec<BString>> {
+        let written = self.git.fed(&["checkout-index", "-z", "--stdin"], input(paths, 0)?);
+        let wanted: HashSet<_> = paths.iter().collect();
+        let read_back = |Change { path, old, new }| {
+            let is_right = match (old, new) {
+                (Some(Entry { mode, id }), Some(new)) if new.mode == mode && new.is_regular() => {
+                    let name = format!("--path={path}");
+                    let expected = self.git.bytes(&["cat-file", "--filters", &name, id.as_str()]);
+                    let found = fs::read(on_disk(&self.git.folder, &path));
+                    expected.is_ok_and(|expected| found.is_ok_and(|found| found == expected))
+                }
+                _ => false,
+            };
+            if is_right { Ok(path) } else { Err(not_written(&path)) }
+        };
+        let unstable = written.and_then(|_| {
+            let suspects = self.modified()?.into_iter().filter(|file| wanted.contains(&file.path));
+            suspects.map(read_back).collect()
+        });
+        // Git does not say why it could not write a file.
+        unstable.map_err(|error| match free_space(&self.git.folder) {
+            Some(..NEARLY_FULL) => disk(std::io::ErrorKind::StorageFull.into()),
+            _ => error,
+        })
+    }
+}
+
+pub(crate) fn not_written(path: &BString) -> Error {
+    let message = format!("{} was not written as it should be", quoted(&path.to_string()));
+    Error::new(Code::OrchestrationError, message)
+        .help("check the disk, and that it tells upper case from lower in names")
+}
+
+/// Git goes by the age of an index in deciding which files to look into.
+fn copy(original: &Path, copy: &Path) -> std::io::Result<()> {
+    let age = original.metadata()?.modified()?;
+    fs::copy(original, copy)?;
+    File::options().write(true).open(copy)?.set_modified(age)
+}

@@ -1,0 +1,66 @@
+//! Git's paths, which are any bytes, on a disk and in messages.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::Metadata;
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice, ByteVec};
+use envlink_policy::Listing;
+
+/// The files below a folder, as git would see them.
+pub(crate) struct Files<'a> {
+    top: &'a Path,
+    /// Paths that differ from another only in case. Some disks give one file for both.
+    twins: HashSet<BString>,
+}
+
+impl<'a> Files<'a> {
+    /// `paths` are those that will be asked about, each once.
+    pub(crate) fn new<'p>(top: &'a Path, paths: impl IntoIterator<Item = &'p BString>) -> Self {
+        let mut by_folded = HashMap::<_, Vec<_>>::new();
+        for path in paths {
+            by_folded.entry(path.to_str_lossy().to_lowercase()).or_default().push(path);
+        }
+        let twins = by_folded.into_values().filter(|paths| paths.len() > 1).flatten();
+        Self { top, twins: twins.cloned().collect() }
+    }
+
+    /// What is at `path`, unless a link or a file stands where one of its folders should.
+    pub(crate) fn at(&self, path: &BString) -> Option<Metadata> {
+        let is_folder = |folder| self.top.join(folder).symlink_metadata().is_ok_and(|f| f.is_dir());
+        let found = on_disk(self.top, path).symlink_metadata().ok()?;
+        let is_there = path.to_path_lossy().ancestors().skip(1).all(is_folder);
+        Some(found).filter(|_| is_there && (!self.twins.contains(path) || self.is_spelled(path)))
+    }
+
+    /// Whether `path` is something that git can record.
+    pub(crate) fn has(&self, path: &BString) -> bool {
+        self.at(path).is_some_and(|found| found.is_file() || found.is_symlink())
+    }
+
+    fn is_spelled(&self, path: &BString) -> bool {
+        path.to_path_lossy().ancestors().all(|part| {
+            let (Some(folder), Some(name)) = (part.parent(), part.file_name()) else { return true };
+            let mut entries = self.top.join(folder).read_dir().into_iter().flatten().flatten();
+            entries.any(|entry| entry.file_name() == name)
+        })
+    }
+}
+
+pub(crate) fn on_disk(top: &Path, path: &BString) -> PathBuf {
+    top.join(path.to_path_lossy())
+}
+
+/// A relative path on this machine, as git writes it.
+pub(crate) fn in_git(path: &Path) -> BString {
+    bstr::join("/", path.iter().map(Vec::from_os_str_lossy)).into()
+}
+
+/// Whether `path` is `folder`, or below it.
+pub(crate) fn is_within(path: &[u8], folder: &[u8]) -> bool {
+    path.strip_prefix(folder).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
+}
+
+pub(crate) fn listing<'a>(paths: impl IntoIterator<Item = &'a BString>) -> Listing {
+    paths.into_iter().map(ToString::to_string).collect()
+}

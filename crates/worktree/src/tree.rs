@@ -1,0 +1,60 @@
+//! The files of trees, and how two trees differ.
+
+use bstr::{BString, ByteSlice};
+use envlink_policy::{Error, ObjectId, Result};
+
+use crate::git::Git;
+
+/// A file as a tree or an index has it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub(crate) mode: u32,
+    pub(crate) id: ObjectId,
+}
+
+/// One path that differs. A side that lacks it is `None`.
+#[derive(Debug, Clone)]
+pub(crate) struct Change {
+    pub(crate) path: BString,
+    pub(crate) old: Option<Entry>,
+    pub(crate) new: Option<Entry>,
+}
+
+impl Entry {
+    /// From git's octal mode and hexadecimal id. The mode 0 stands for no file.
+    pub(crate) fn parse(mode: &str, id: &str) -> Result<Option<Self>> {
+        let mode = u32::from_str_radix(mode, 8).map_err(|_| unreadable())?;
+        Ok(Some(Self { mode, id: id.parse()? }).filter(|_| mode != 0))
+    }
+
+    pub(crate) fn is_submodule(&self) -> bool {
+        self.mode == 0o160_000
+    }
+
+    pub(crate) fn is_regular(&self) -> bool {
+        self.mode & 0o170_000 == 0o100_000
+    }
+}
+
+impl Git {
+    /// The changes between two trees or commits, by path.
+    pub(crate) fn changes(&self, from: &ObjectId, to: &ObjectId) -> Result<Vec<Change>> {
+        self.raw_diff(&["diff-tree", "-r", "-z", from.as_str(), to.as_str()])
+    }
+
+    /// Runs a command that prints git's raw diff format, with `-z`.
+    pub(crate) fn raw_diff(&self, args: &[&str]) -> Result<Vec<Change>> {
+        let change = |[heading, path]: &[BString; 2]| {
+            let heading = heading.to_str_lossy();
+            let words = Vec::from_iter(heading.trim_start_matches(':').split(' '));
+            let [old_mode, new_mode, old, new, _] = words[..] else { return Err(unreadable()) };
+            let (old, new) = (Entry::parse(old_mode, old)?, Entry::parse(new_mode, new)?);
+            Ok(Change { path: path.clone(), old, new })
+        };
+        self.paths(args)?.as_chunks().0.iter().map(change).collect()
+    }
+}
+
+pub(crate) fn unreadable() -> Error {
+    Error::invalid("git printed a listing that cannot be read")
+}

@@ -1,0 +1,186 @@
+//! Recording a child's work as a commit.
+//!
+//! The child's repository is only read as data: its index by path, and its commits by a fetch, which git
+//! keeps safe against the settings of the repository that it reads.
+
+use std::collections::{BTreeMap, HashSet};
+
+use bstr::BString;
+use envlink_policy::{Leftover, ObjectId, Result};
+
+use super::{AS_READ, HARVESTED, Worktree};
+use crate::branch::STILL_ON_DISK;
+use crate::git::{checked, disk};
+use crate::index::{Index, Tracked};
+use crate::paths::{Files, is_within};
+
+/// Holds, by number, where the work stood when a later run began.
+const BEFORE_RUN: &str = "refs/envlink/before-run";
+
+/// The child's work so far, as a commit that descends from the base and from every earlier harvest.
+pub struct Harvest {
+    pub commit: ObjectId,
+    /// What the child made that is not in the commit.
+    pub leftovers: Vec<Leftover>,
+}
+
+/// The refs of the child's repository, by name.
+pub(super) type Refs = BTreeMap<String, ObjectId>;
+
+impl Worktree {
+    /// Records the child's work, committed or not, and leaves its files, index and branch as they are.
+    pub fn harvest(&self) -> Result<Harvest> {
+        self.open()?;
+        let refs = self.childs_refs()?;
+        let index = Index::copy_of(self.git.clone(), &self.own.join("index"))?;
+        let childs = Index::copy_of(self.git.clone(), &self.top.join(".git/index"))?.files().ok();
+        let unreadable = self.stage(&index, childs.as_deref().unwrap_or_default())?;
+        let head = refs.as_ref().and_then(|refs| refs.get("HEAD"));
+        let commit = self.commit(&index, childs.as_deref(), head)?;
+        self.git.set_ref(HARVESTED, &commit)?;
+        index.save_as(&self.own.join("index"))?;
+        Ok(Harvest {
+            leftovers: self.leftovers(&index, unreadable, refs.as_ref(), &commit)?,
+            commit,
+        })
+    }
+
+    /// Records the work of the runs before `run`, which is about to change it.
+    pub fn begin_run(&self, run: u32) -> Result<()> {
+        let Harvest { commit, leftovers } = self.harvest()?;
+        let listed = serde_json::to_vec(&leftovers).map_err(|cause| disk(cause.into()))?;
+        std::fs::write(self.leftovers_file(run), listed).map_err(disk)?;
+        self.git.set_ref(&format!("{BEFORE_RUN}/{run}"), &commit)
+    }
+
+    /// As [`Self::harvest`], without the changes of the runs after `run`.
+    pub fn harvest_after(&self, run: Option<u32>) -> Result<Harvest> {
+        self.open()?;
+        let number = |name: &str| name.rsplit('/').next()?.parse::<u32>().ok();
+        let records = self.git.refs(BEFORE_RUN, "version:refname")?.into_iter();
+        let mut records = records.filter_map(|(name, commit)| Some((number(&name)?, commit)));
+        let Some((next, commit)) = records.find(|(next, _)| run.is_some_and(|run| *next > run))
+        else {
+            return self.harvest();
+        };
+        let file = std::fs::read(self.leftovers_file(next)).map_err(disk)?;
+        Ok(Harvest {
+            commit,
+            leftovers: serde_json::from_slice(&file).map_err(|cause| disk(cause.into()))?,
+        })
+    }
+
+    fn leftovers_file(&self, run: u32) -> std::path::PathBuf {
+        self.own.join(format!("before-run-{run}.json"))
+    }
+
+    /// Brings `index` up to the folder. Returns the folders that could not be read.
+    fn stage(&self, index: &Index, childs: &[Tracked]) -> Result<Vec<BString>> {
+        let shared = self.shared_paths();
+        let files = Files::new(&self.top, childs.iter().map(|file| &file.path));
+        let known = index.files()?;
+        let pending = index.find_all(&shared)?;
+
+        // A file that the child's sparse checkout leaves out has not been deleted.
+        let sparse = childs.iter().filter(|file| file.is_hidden && files.at(&file.path).is_none());
+        let sparse: HashSet<_> = sparse.map(|file| &file.path).collect();
+        let kept = known.iter().filter(|file| sparse.contains(&file.path));
+        index.set(kept.map(|file| (&file.path, Some(&file.entry))))?;
+
+        // What the child added comes back although it is ignored. What its owner shares never does.
+        let known: HashSet<_> = known.iter().map(|file| &file.path).collect();
+        let added = childs.iter().map(|file| &file.path).filter(|path| {
+            !known.contains(path)
+                && !shared.iter().any(|own| is_within(path, own))
+                && files.has(path)
+        });
+        index.add(&[pending.modified, pending.untracked, added.cloned().collect()].concat())?;
+        Ok(pending.unreadable)
+    }
+
+    fn commit(
+        &self,
+        index: &Index,
+        childs: Option<&[Tracked]>,
+        head: Option<&ObjectId>,
+    ) -> Result<ObjectId> {
+        let git = &self.git;
+        let whole = self.without_misreadings(index.tree()?)?;
+        let last = git.find(HARVESTED)?.unwrap_or_else(|| self.base.clone());
+        let head = head.unwrap_or(&last);
+        if git.find(&format!("{head}^{{commit}}"))?.is_none() {
+            checked(&["fetch"], self.fetch_from_child(&[head.as_str()])?)?;
+        }
+        let parents = match (git.is_ancestor(head, &last)?, git.is_ancestor(&last, head)?) {
+            (true, _) if git.tree_of(&last)? == whole => return Ok(last),
+            (true, _) => vec![&last],
+            (false, true) => vec![head],
+            (false, false) => vec![&last, head],
+        };
+        let tracked = self.without_untracked(index, childs, &whole)?;
+        let commit = match parents[..] {
+            [only] if git.tree_of(only)? == tracked => only.clone(),
+            _ => git.commit(&tracked, &parents, "Changes from a delegated task")?,
+        };
+        if tracked == whole { Ok(commit) } else { git.commit(&whole, &[&commit], STILL_ON_DISK) }
+    }
+
+    /// `tree`, in which files that only read as changed are again as they were sent.
+    fn without_misreadings(&self, tree: ObjectId) -> Result<ObjectId> {
+        let (Some(read), Some(sent)) =
+            (self.git.find(AS_READ)?, self.git.find(&format!("{AS_READ}^"))?)
+        else {
+            return Ok(tree);
+        };
+        let changed: HashSet<_> =
+            self.git.changes(&read, &tree)?.into_iter().map(|own| own.path).collect();
+        let misread = self.git.changes(&read, &sent)?;
+        let untouched = misread.iter().filter(|file| !changed.contains(&file.path));
+        let index = Index::of_tree(self.git.clone(), &tree)?;
+        index.set(untouched.map(|file| (&file.path, file.new.as_ref())))?;
+        index.tree()
+    }
+
+    /// `tree`, less the files that are now ignored and that the child does not track.
+    fn without_untracked(
+        &self,
+        index: &Index,
+        childs: Option<&[Tracked]>,
+        tree: &ObjectId,
+    ) -> Result<ObjectId> {
+        // Without an index of the child's, nothing says that it stopped tracking any.
+        let Some(childs) = childs.filter(|files| !files.is_empty()) else {
+            return Ok(tree.clone());
+        };
+        let tracked: HashSet<_> = childs.iter().map(|file| &file.path).collect();
+        let mut ignored =
+            index.git.paths(&["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"])?;
+        ignored.retain(|path| !tracked.contains(path));
+        if ignored.is_empty() {
+            return Ok(tree.clone());
+        }
+        let index = Index::of_tree(self.git.clone(), tree)?;
+        index.set(ignored.iter().map(|path| (path, None)))?;
+        index.tree()
+    }
+
+    /// `None` if the child has left no repository that git can read.
+    fn childs_refs(&self) -> Result<Option<Refs>> {
+        let listed =
+            self.git.clone().local().attempt(&["ls-remote", "--", &self.childs_git_dir()])?;
+        let text = String::from_utf8_lossy(&listed.stdout);
+        let refs = text.lines().filter_map(|line| line.split_once('\t'));
+        let refs = refs.map(|(id, name)| Ok((name.to_owned(), id.parse()?)));
+        listed.status.success().then(|| refs.collect()).transpose()
+    }
+
+    pub(super) fn fetch_from_child(&self, wanted: &[&str]) -> Result<std::process::Output> {
+        let fetch =
+            ["fetch", "--quiet", "--no-tags", "--update-shallow", "--", &self.childs_git_dir()];
+        self.git.clone().local().attempt(&[&fetch, wanted].concat())
+    }
+
+    fn childs_git_dir(&self) -> String {
+        self.top.join(".git").to_string_lossy().into_owned()
+    }
+}

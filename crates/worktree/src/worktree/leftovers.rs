@@ -1,0 +1,118 @@
+//! Finding what a child made that no harvest brings back.
+
+use std::collections::HashSet;
+use std::fs;
+use std::time::{Duration, SystemTime};
+
+use bstr::{BString, ByteSlice};
+use envlink_platform::files::{changed_at, remove_all};
+use envlink_policy::{Leftover, LeftoverKind, ObjectId, Result};
+use walkdir::WalkDir;
+
+use super::Worktree;
+use super::harvest::Refs;
+use crate::git::{disk, fields};
+use crate::index::Index;
+use crate::paths::{in_git, on_disk};
+
+/// Among the node's records: the untracked paths that were there before the child began. The time of
+/// this file is later than any of theirs.
+pub(super) const PREPARED: &str = "prepared";
+/// Among the node's records, once the caller has heard what the latest run left behind.
+pub(super) const TOLD: &str = "told";
+/// A folder with no more new files than this is named by them.
+const FEW: usize = 3;
+
+impl Worktree {
+    pub fn has_told_leftovers(&self) -> bool {
+        self.own.join(TOLD).exists()
+    }
+
+    /// Before each run. At the first, what is untracked is the owner's doing, being shared or made by
+    /// the setup. Whatever appears later is the child's.
+    pub fn mark_prepared(&self) -> Result<()> {
+        remove_all(&self.own.join(TOLD)).map_err(disk)?;
+        let file = self.own.join(PREPARED);
+        if file.exists() {
+            return Ok(());
+        }
+        if !self.is_set_up() && self.shared_paths().is_empty() {
+            return fs::write(file, "").map_err(disk);
+        }
+        let paths =
+            Index::copy_of(self.git.clone(), &self.own.join("index"))?.git.bytes(&UNTRACKED)?;
+        let write = || fs::write(&file, &paths).and_then(|()| changed_at(&file.metadata()?));
+        let first = write().map_err(disk)?;
+        // A disk's clock moves in steps, of two seconds at the most.
+        for _ in 0..2_000 {
+            if write().map_err(disk)? != first {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// `index` and `commit` are those of a harvest.
+    pub(super) fn leftovers(
+        &self,
+        index: &Index,
+        unreadable: Vec<BString>,
+        refs: Option<&Refs>,
+        commit: &ObjectId,
+    ) -> Result<Vec<Leftover>> {
+        let named = |kind, name: &dyn ToString| Leftover { kind, name: name.to_string() };
+        let mut found = Vec::new();
+        if refs.is_none() && self.top.join(".git").exists() {
+            found.push(named(LeftoverKind::Unreadable, &".git/"));
+        }
+        for (name, id) in refs.into_iter().flatten() {
+            if name == "refs/stash" {
+                found.push(named(LeftoverKind::Stash, &"stash"));
+            } else if let Some(branch) = name.strip_prefix("refs/heads/")
+                && !self.git.is_ancestor(id, commit)?
+            {
+                found.push(named(LeftoverKind::Branch, &branch));
+            } else if let Some(tag) =
+                name.strip_prefix("refs/tags/").filter(|tag| !tag.ends_with('}'))
+            {
+                found.push(named(LeftoverKind::Tag, &tag));
+            }
+        }
+        found.extend(unreadable.iter().map(|path| named(LeftoverKind::Unreadable, path)));
+
+        // All that is not ignored has been added, but for repositories and names that git refuses.
+        let refused = index.find_all(&self.shared_paths())?;
+        found.extend(refused.repositories.iter().map(|path| named(LeftoverKind::Repository, path)));
+        found.extend(refused.untracked.iter().map(|path| named(LeftoverKind::Unreadable, path)));
+        let told: HashSet<_> = refused.repositories.iter().chain(&refused.untracked).collect();
+
+        let marker = self.own.join(PREPARED);
+        let prepared: HashSet<_> =
+            fields(&fs::read(&marker).unwrap_or_default()).into_iter().collect();
+        let began = marker.metadata().and_then(|marker| changed_at(&marker)).ok();
+        for path in index.git.paths(&UNTRACKED)?.iter().filter(|path| !told.contains(path)) {
+            let mut made = self.made_in(path, began.filter(|_| prepared.contains(path)));
+            made.retain(|file| !told.iter().any(|own| file.starts_with(own)));
+            let names = if made.len() > FEW { vec![path.clone()] } else { made };
+            found.extend(names.iter().map(|name| named(LeftoverKind::Ignored, name)));
+        }
+        Ok(found)
+    }
+
+    /// The first files at or below `path` that were written `since` then, up to one more than a few.
+    fn made_in(&self, path: &BString, since: Option<SystemTime>) -> Vec<BString> {
+        let place = on_disk(&self.top, &path.trim_end_with(|c| c == '/').into());
+        let entries =
+            WalkDir::new(place).follow_root_links(false).sort_by_file_name().into_iter().flatten();
+        let is_new = |entry: &walkdir::DirEntry| {
+            let changed = || changed_at(&entry.metadata().ok()?).ok();
+            !entry.file_type().is_dir() && since.is_none_or(|since| changed() >= Some(since))
+        };
+        let files = entries.filter(is_new).take(FEW + 1);
+        files.filter_map(|entry| entry.path().strip_prefix(&self.top).ok().map(in_git)).collect()
+    }
+}
+
+/// Lists all that is not in the index, ignored or not, and a folder as one entry if none of it is.
+const UNTRACKED: [&str; 4] = ["ls-files", "-z", "--others", "--directory"];

@@ -1,0 +1,176 @@
+//! A task says what came back and what stayed behind, and nothing that its child made goes unannounced.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+use crate::puppet::*;
+use crate::repository::*;
+
+fn with_config(config: &str) -> (Machine, Machine) {
+    let (laptop, target) = (Machine::start("laptop"), Machine::with_config("box", config));
+    laptop.link_to(&target, "--access full-access --new-repos");
+    init(&laptop);
+    identify(&target);
+    (laptop, target)
+}
+
+fn worktree(target: &Machine, task: &Value) -> std::path::PathBuf {
+    target.path("home/worktrees").join(text(&task["childThreadId"]))
+}
+
+#[test]
+fn what_stays_behind_is_named_and_only_ignored_files_go_with_an_idle_worktree() {
+    let (laptop, target) = with_config("worktree_idle = '1ms'");
+    let side = "git switch -qc side; touch work; git add .; git commit -qm work; git switch -q -";
+    let kept = [
+        ("echo x >> text; git stash -q", "stash", "stash"),
+        (side, "branch", "side"),
+        ("git init -q inner", "repository", "inner/"),
+    ]
+    .map(|(script, kind, name)| {
+        let task = delegate(&laptop, ACROSS, script);
+        assert_has!(task["changes"], { "branch": null, "leftBehind": [{ "kind": kind, "name": name }], "leftBehindCount": 1 });
+        assert_says!(task["note"], name);
+        task
+    });
+
+    // As Go leaves its modules.
+    let build =
+        "mkdir -p ignored/read-only; touch ignored/read-only/model.ckpt; chmod -R a-w ignored";
+    let ran = laptop.pipe(&format!("run {ACROSS} -"), build.as_bytes()).exited(0).stderr;
+    assert!(
+        ran.contains("ignored/read-only/model.ckpt (ignored)") && !ran.contains("changed nothing"),
+        "{ran}"
+    );
+    let built = laptop.json("tasks")["tasks"][0].take();
+    let transcript = || target.ok(&format!("show {}", text(&built["childThreadId"])));
+    eventually(transcript, |told| told.contains("removed with ignored/read-only/model.ckpt"));
+    assert!(
+        !worktree(&target, &built).exists()
+            && kept.iter().all(|task| worktree(&target, task).exists())
+    );
+    assert_eq!(target.path("home/worktrees").read_dir().unwrap().count(), 2 * kept.len());
+}
+
+#[test]
+fn the_oldest_ignored_files_go_first_when_worktrees_outgrow_their_cap() {
+    let (laptop, target) = with_config("max_worktree_mib = 5");
+    let tasks = [(); 3].map(|()| delegate(&laptop, ACROSS, "head -c 2000000 /dev/zero > ignored"));
+    let kept = || tasks.each_ref().map(|task| worktree(&target, task).join("ignored").exists());
+    eventually(kept, |kept| *kept == [false, true, true]);
+}
+
+#[test]
+fn ignored_files_go_with_their_thread_and_what_a_crash_left_goes_at_the_next_start() {
+    let (laptop, mut target) = with_config("");
+    let task = delegate(&laptop, ACROSS, "touch ignored");
+    assert_says!(task["note"], "as long as its thread");
+    // Its confirmation goes ahead of this.
+    delegate(&laptop, ACROSS, "true");
+    target.shut_down();
+    for debris in [
+        "worktrees/.tmp1/file",
+        "worktrees/cut.git/draft/file",
+        "worktrees/cut.removed/file",
+        "mirrors/.tmp2/file",
+    ] {
+        target.write(&format!("home/{debris}"), "");
+    }
+    target.configure("keep_history = '1s'");
+    target.serve();
+    let left = || sh(&target, "home", "find worktrees mirrors -mindepth 1 -maxdepth 1");
+    eventually(left, String::is_empty);
+    assert_has!(target.json("threads"), { "threads": [] });
+}
+
+#[test]
+fn a_parent_agent_is_told_what_was_sent_and_what_stayed_behind() {
+    let ((laptop, agent), target) = (with_agent("laptop", ""), Machine::start("box"));
+    laptop.link_to(&target, "--access full-access --new-repos");
+    init(&laptop);
+    laptop.write("work/notes.txt", "");
+    laptop.detach("--mode full-access lead");
+    let parent = agent.turn("lead");
+    let target = json!({ "environmentId": "box", "providerInstanceId": "shell" });
+    let task =
+        parent.tools().ok("delegate_task", json!({ "task": "touch ignored", "target": target }));
+    assert_has!(task["sent"], { "untracked": { "paths": ["notes.txt"] } });
+    parent.reply("waiting");
+    let told = agent.turn("notification").prompt.clone();
+    assert!(told.contains("> notes.txt") && told.contains("ignored (ignored)"), "{told}");
+}
+
+#[test]
+fn a_task_gets_its_own_changes_although_a_follow_up_ran_before_they_were_fetched() {
+    let (mut laptop, target) = with_clones("--access full-access");
+    let wait = format!("cd {}; {UNTIL_GO}", target.path("app").display());
+    let first = laptop.detach(&format!("{ACROSS} 'touch first; {wait}'"));
+    laptop.task_is(&first, "running");
+    let second = laptop.json(&format!("send {first} 'touch second; echo > ~/ended'"));
+    laptop.kill();
+    target.write("app/go", "");
+    target.await_file("ended");
+    laptop.serve();
+    let [first, second] =
+        [&first, text(&second["taskId"])].map(|id| laptop.task_is(id, "completed"));
+    assert_has!(first["changes"], { "files": ["first"] });
+    assert_has!(second["changes"], { "files": ["first", "second"], "branch": branch(&first) });
+}
+
+#[test]
+fn diff_tells_a_task_that_is_running_from_one_without_changes() {
+    let (laptop, mut target) = with_clones("--access full-access");
+    let id = laptop.detach(&format!(
+        "{ACROSS} 'echo x > made; cd {}; {UNTIL_GO}'",
+        target.path("app").display()
+    ));
+    let thread = laptop.task_is(&id, "running")["childThreadId"].take();
+    assert_says!(
+        laptop.fails(2, &format!("diff {id}"))["message"],
+        "is running, and its changes come back when"
+    );
+    target.write("app/go", "");
+    laptop.task_is(&id, "completed");
+
+    target.kill();
+    laptop.link_has("status", "unreachable");
+    let follow_up = laptop.json(&format!("send {id} 'rm made'"))["taskId"].take();
+    laptop.ok(&format!("stop {}", text(&follow_up)));
+    for id in [follow_up, thread] {
+        assert_says!(laptop.ok(&format!("diff {}", text(&id))), "+x");
+    }
+}
+
+#[test]
+fn nothing_that_a_child_writes_in_its_repository_makes_the_node_run_a_program() {
+    let (laptop, target) = with_clones("--access full-access");
+    let run = format!("touch {}; cat", target.path("ran").display());
+    let plant = format!(
+        "echo '* filter=x' > .git/info/attributes; mkdir .git/hooks
+         for hook in reference-transaction post-index-change; do echo '{run}' > .git/hooks/$hook; chmod +x .git/hooks/$hook; done
+         for key in filter.x.clean filter.x.smudge core.fsmonitor core.alternateRefsCommand uploadpack.packObjectsHook remote.x.uploadpack; do
+             git config $key '{run}'
+         done
+         git config remote.x.url .; git config remote.x.promisor true; echo changed > text"
+    );
+    let onward = format!("envlink run {HERE} 'cat text; touch below'");
+    let task =
+        delegate(&laptop, ACROSS, &format!("git commit -qm own --allow-empty; {plant}; {onward}"));
+    assert_has!(task, { "status": "completed", "changes": { "files": ["text"] } });
+    assert_says!(task["summary"], "changed\n");
+    assert!(!target.path("ran").exists());
+}
+
+#[test]
+fn changes_come_back_whatever_the_child_does_to_its_repository() {
+    let (laptop, _target) = with_clones("--access full-access");
+    for script in [
+        "rm -rf .git",
+        "touch .git/index.lock; echo junk > .git/index",
+        "git sparse-checkout set none",
+        "git checkout -q --orphan new",
+    ] {
+        let task = delegate(&laptop, ACROSS, &format!("{script}; echo 21 >> text"));
+        assert_has!(task, { "status": "completed", "changes": { "files": ["text"] } });
+    }
+}
