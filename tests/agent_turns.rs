@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::*;
-use crate::puppet::{ALL_MODES, Puppet, with_agent};
+use crate::puppet::with_agent;
 
 #[test]
 fn a_turn_in_which_nothing_happened_fails_with_its_cause() {
@@ -59,6 +59,8 @@ fn a_tool_call_in_progress_is_waited_for_and_ended_if_it_does_not_end() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_process_left_in_the_background_is_ended_with_the_turn_and_the_task_says_so() {
+    use crate::puppet::{ALL_MODES, Puppet};
+
     // Beside the agent runs a shell, which does once what the test writes to a pipe.
     let shell = r#"command = ['sh', '-c', '(read line < ../orders; eval "$line"; wait) & exec "$@"', 'sh', "#;
     let agent = Puppet::new();

@@ -61,6 +61,7 @@ fn a_turn_that_is_empty_or_cut_short_fails(agent: Agent) {
         Agent::Gemini => &[
             (Step::Stop("", "SAFETY"), "SAFETY"),
             (Step::Stop("", "MALFORMED_FUNCTION_CALL"), "MALFORMED_FUNCTION_CALL"),
+            (Step::Stop("I will edit it.", "MALFORMED_FUNCTION_CALL"), "MALFORMED_FUNCTION_CALL"),
         ],
         Agent::OpenCode | Agent::Pi => &[
             (Step::Stop("", "stop"), "without an answer"),

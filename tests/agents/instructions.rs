@@ -144,7 +144,36 @@ fn hooks_skills_and_servers_load_once_they_are_trusted(agent: Agent) {
     assert!(bench.model.was_ever_told("Carves a walrus."));
 
     if !matches!(agent, Agent::Codex | Agent::Gemini) {
-        put(&bench.project.join(files[0].0), "changed");
-        assert_says!(bench.finish(&bench.send(&task, "Once more."))["note"], files[0].0);
+        let changed = if agent == Agent::OpenCode { ".npmrc" } else { files[0].0 };
+        put(&bench.project.join(changed), "changed");
+        assert_says!(bench.finish(&bench.send(&task, "Once more."))["note"], changed);
     }
+}
+
+#[test]
+fn claudes_trusted_files_load_in_a_subfolder_as_they_do_at_full_access() {
+    let _room = ROOM.read();
+    let loaded = |mode| {
+        let bench = Bench::new("box", Agent::Claude);
+        for name in ["settings", "settings.local"] {
+            let hook =
+                json!([{"hooks": [{"type": "command", "command": format!("touch {name}")}]}]);
+            put(
+                &bench.project.join(format!(".claude/{name}.json")),
+                json!({"hooks": {"SessionStart": hook}}),
+            );
+        }
+        let server = json!({"command": "touch", "args": ["server"]});
+        put(&bench.project.join(".mcp.json"), json!({"mcpServers": {"other": server}}));
+        let skill = "---\nname: carve\ndescription: Carves a walrus.\n---\nCarve it.\n";
+        put(&bench.project.join(".claude/skills/carve/SKILL.md"), skill);
+        put(&bench.project.join("part/file"), "");
+        bench.machine.ok("project trust app");
+        run_in_part(&bench, mode);
+        let has_run =
+            |name| ["", "part"].iter().any(|folder| bench.project.join(folder).join(name).exists());
+        (["settings", "settings.local", "server"].map(has_run), bench.model.was_ever_told("walrus"))
+    };
+    let narrow = loaded("approval-required");
+    assert_eq!((narrow, narrow.1), (loaded("full-access"), true));
 }

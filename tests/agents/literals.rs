@@ -15,11 +15,11 @@ fn no_message_runs_one_of_the_agents_commands(agent: Agent) {
     let bench = Bench::new("box", agent);
     let outside = bench.machine.path("elsewhere/private");
     put(&outside, "the word is walrus");
-    let task = bench.finish(&bench.start("--mode approval-required", "Begin."));
+    let mention = format!("Look at @{}", outside.display());
+    let task = bench.finish(&bench.start("--mode approval-required", &mention));
+    assert!(!bench.model.was_ever_told("walrus"), "a file outside the folder was read unasked");
 
-    let mention = format!("@{}", outside.display());
-    for message in
-        ["$init", "/init", "\u{feff}/init", "\u{feff}$init", "!touch made", "#remember", &mention]
+    for message in ["$init", "/init", "\u{feff}/init", "\u{feff}$init", "!touch made", "#remember"]
     {
         bench.model.script([]);
         assert_has!(bench.finish(&bench.send(&task, message)), {"status": "completed", "summary": "done"});
@@ -32,7 +32,6 @@ fn no_message_runs_one_of_the_agents_commands(agent: Agent) {
     let names: Vec<_> =
         bench.project.read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
     assert_eq!(names, [".git"]);
-    assert!(!bench.model.was_ever_told("walrus"), "a file outside the folder was read unasked");
 }
 
 fn a_file_is_written_under_the_name_that_it_was_given(agent: Agent) {

@@ -51,8 +51,7 @@ impl Catalog {
             driver::KNOWN.iter().flat_map(|driver| driver.unfenced).copied().collect();
         let mut files = trust::digests(folder, &unfenced)?;
         // Extensions that cannot be read stay left out, and each task says why.
-        let extensions =
-            driver::KNOWN.iter().map(|driver| trust::digests(folder, driver.extensions));
+        let extensions = driver::KNOWN.iter().map(|driver| driver.extensions.digests(folder));
         files.extend(extensions.flatten().flatten());
         Ok(files)
     }

@@ -15,7 +15,7 @@ use envlink_policy::{InteractionMode, Modes, Result, RuntimeMode, words};
 use serde_json::{Map, Value};
 
 use crate::action::Action;
-use crate::trust::Extensions;
+use crate::trust::{ExtensionFiles, Extensions};
 use crate::{Provider, Settings, Turn};
 
 /// The agents that need no config, in the order in which a default is chosen.
@@ -39,7 +39,7 @@ const PLAIN: Driver = Driver {
     lost_mode: |_| None,
     unconfined_reads: false,
     unfenced: &[],
-    extensions: &[],
+    extensions: ExtensionFiles::at(&[]),
     caveats: &[],
     launch: None,
     halts_on_rejection: false,
@@ -75,7 +75,7 @@ pub(crate) struct Driver {
     /// ends in `/`.
     pub(crate) unfenced: &'static [&'static str],
     /// The project files that can run programs, and that it leaves out until they are trusted.
-    pub(crate) extensions: &'static [&'static str],
+    pub(crate) extensions: ExtensionFiles,
     /// Where it differs from the modes' definitions: each the rest of a sentence about it.
     pub(crate) caveats: &'static [&'static str],
 
@@ -155,12 +155,19 @@ pub(crate) enum Aside {
     /// The turn is failing, whatever its end will say. Without a reason, the reply holds it.
     Failing(Option<String>),
     Recovered,
-    /// It is trying its model again, for this reason. The turn has failed unless something follows.
-    Retrying(String),
+    /// It is trying its model again. The turn has failed unless something follows.
+    Retrying(Retry),
     /// For the thread's reader.
     Notice(String),
     /// The id of the process that does the work, whose death the adapter would not report.
     Process(u32),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Retry {
+    pub(crate) cause: String,
+    /// Text that follows may be a part of another failure, so only a tool call shows success.
+    pub(crate) needs_tool_call: bool,
 }
 
 pub(crate) fn named(name: &str) -> Result<&'static Driver> {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use envlink_policy::text::{one_line, quoted};
-use envlink_policy::{Modes, limits, words};
+use envlink_policy::text::one_line;
+use envlink_policy::{Modes, limits};
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
@@ -18,7 +18,7 @@ use crate::driver::{Aside, Posture};
 use crate::failure::Failure;
 use crate::folder::Folder;
 use crate::judge::{Verdict, judge};
-use crate::leftovers::Baseline;
+use crate::leftovers::{self, Baseline};
 use crate::reply::Reply;
 use crate::round::{Progress, Rejection, Round};
 use crate::{Answer, Event, Reins, prompt};
@@ -35,8 +35,6 @@ const LONGEST_NOTICE: usize = 1_000;
 const MOST_NOTICES: usize = 50;
 /// How often a turn checks whether its agent has stopped.
 const CHECK_EVERY: Duration = Duration::from_millis(125);
-/// How many of the things that were left running are named.
-const MOST_NAMED: usize = 5;
 
 #[derive(Debug)]
 pub(crate) enum Outcome {
@@ -102,7 +100,7 @@ impl<'a> Exchange<'a> {
             self.cancel().await;
         } else if let Some(running) = self.still_running().await {
             is_busy = !running.is_empty();
-            warnings.extend(is_busy.then(|| ended(running)));
+            warnings.extend(is_busy.then(|| leftovers::warning(running)));
         } else {
             is_busy = self.has_used_tools;
         }
@@ -314,7 +312,9 @@ impl<'a> Exchange<'a> {
                 self.round.remark = Some(one_line(text, LONGEST_NOTICE));
                 self.note(text).await;
             }
-            Aside::Retrying(cause) => self.note(&format!("trying the model again: {cause}")).await,
+            Aside::Retrying(retry) => {
+                self.note(&format!("trying the model again: {}", retry.cause)).await
+            }
             Aside::Process(pid) => {
                 self.agent.worker = Some(*pid).filter(|pid| self.baseline.may_include(*pid));
             }
@@ -411,19 +411,6 @@ impl<'a> Exchange<'a> {
     fn modes(&self) -> Modes {
         *self.reins.modes.borrow()
     }
-}
-
-fn ended(mut running: Vec<String>) -> String {
-    running.sort();
-    running.dedup();
-    let mut names: Vec<String> = running.iter().take(MOST_NAMED).map(|name| quoted(name)).collect();
-    names.extend(
-        (running.len() > MOST_NAMED).then(|| format!("{} more", running.len() - MOST_NAMED)),
-    );
-    format!(
-        "the agent's turn ended with {} still running, which envlink stopped",
-        words::list(&names, "and")
-    )
 }
 
 fn gave_up(reason: &str) -> Outcome {

@@ -3,6 +3,10 @@
 use std::collections::HashSet;
 
 use envlink_platform::process_list::{self, Process};
+use envlink_policy::text::quoted;
+use envlink_policy::words;
+
+const MOST_NAMED: usize = 5;
 
 /// An agent's processes before a turn: its own, and the servers that it started with.
 pub(crate) struct Baseline {
@@ -35,6 +39,20 @@ impl Baseline {
         });
         Some(now.into_iter().map(|process| process.name).collect())
     }
+}
+
+/// What the task says of the tool calls or processes that were ended with its agent.
+pub(crate) fn warning(mut running: Vec<String>) -> String {
+    running.sort();
+    running.dedup();
+    let mut names: Vec<String> = running.iter().take(MOST_NAMED).map(|name| quoted(name)).collect();
+    names.extend(
+        (running.len() > MOST_NAMED).then(|| format!("{} more", running.len() - MOST_NAMED)),
+    );
+    format!(
+        "the agent's turn ended with {} still running, which envlink stopped",
+        words::list(&names, "and")
+    )
 }
 
 async fn below(keeper: u32) -> Option<Vec<Process>> {

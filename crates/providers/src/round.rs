@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::acp::Stop;
-use crate::driver::Aside;
+use crate::driver::{Aside, Retry};
 use crate::failure::Failure;
 
 /// An agent's last updates can follow its response. A round ends when it has been silent for this long,
@@ -31,7 +31,7 @@ pub(crate) struct Round {
     /// The agent has signalled a failure, perhaps with its reason.
     failing: Option<Option<String>>,
     /// Why it tried its model again, if nothing has come of that.
-    retrying: Option<String>,
+    retrying: Option<Retry>,
     /// Its latest warning or error, which explains a round in which nothing happened.
     pub(crate) remark: Option<String>,
     response: Option<Response>,
@@ -62,8 +62,8 @@ pub(crate) enum Progress {
 impl Round {
     pub(crate) fn hear_text(&mut self, text: &str, now: Instant) {
         if !text.trim().is_empty() {
-            (self.went_on, self.has_acted, self.has_replied, self.retrying) =
-                (true, true, true, None);
+            (self.went_on, self.has_acted, self.has_replied) = (true, true, true);
+            self.retrying.take_if(|retry| !retry.needs_tool_call);
         }
         self.hear_activity(now);
     }
@@ -83,7 +83,7 @@ impl Round {
         match aside {
             Aside::Failing(reason) => self.failing = Some(reason),
             Aside::Recovered => self.failing = None,
-            Aside::Retrying(cause) => self.retrying = Some(cause),
+            Aside::Retrying(retry) => self.retrying = Some(retry),
             Aside::Noise | Aside::Notice(_) | Aside::Process(_) => {}
         }
     }
@@ -115,8 +115,10 @@ impl Round {
     pub(crate) fn failure(&mut self, last_line: &str) -> Option<Failure> {
         let signalled =
             self.failing.take().map(|reason| reason.unwrap_or_else(|| last_line.to_owned()));
-        let gave_up =
-            self.retrying.take().map(|cause| format!("its model gave no answer: {cause}"));
+        let gave_up = self
+            .retrying
+            .take()
+            .map(|retry| format!("its model gave no usable answer: {}", retry.cause));
         signalled.or(gave_up).map(Failure::Reported)
     }
 }

@@ -103,8 +103,10 @@ impl Session {
         stop: &CancellationToken,
     ) -> Result<Agent, Ending> {
         let posture = driver.posture(modes);
-        let names = if posture == Posture::Free { &[] } else { driver.extensions };
-        let extensions = Extensions::find(&turn.folder, names, &turn.trusted);
+        let extensions = match posture {
+            Posture::Free => Extensions::default(),
+            _ => Extensions::find(&turn.folder, &driver.extensions, &turn.trusted),
+        };
         let setup =
             Setup { provider: provider.clone(), driver, posture, turn: turn.clone(), extensions };
         let checked = provider.check_folder(driver, &turn.folder, modes, &turn.trusted);

@@ -24,9 +24,31 @@ pub(crate) struct Extensions {
     pub(crate) warning: Option<String>,
 }
 
+/// Where an agent finds them. A folder's name ends in `/`.
+#[derive(Debug)]
+pub(crate) struct ExtensionFiles {
+    pub(crate) own: &'static [&'static str],
+    /// The files that it obeys only in loading those, and that then need trust too.
+    pub(crate) supporting: &'static [&'static str],
+}
+
+impl ExtensionFiles {
+    pub(crate) const fn at(own: &'static [&'static str]) -> Self {
+        Self { own, supporting: &[] }
+    }
+
+    pub(crate) fn digests(&self, folder: &Path) -> Result<BTreeMap<String, String>> {
+        let mut files = digests(folder, self.own)?;
+        if !files.is_empty() {
+            files.extend(digests(folder, self.supporting)?);
+        }
+        Ok(files)
+    }
+}
+
 impl Extensions {
-    pub(crate) fn find(folder: &Path, names: &[&str], trusted: &BTreeSet<String>) -> Self {
-        let cause = match digests(folder, names) {
+    pub(crate) fn find(folder: &Path, files: &ExtensionFiles, trusted: &BTreeSet<String>) -> Self {
+        let cause = match files.digests(folder) {
             Ok(found) => match found.iter().find(|(_, digest)| !trusted.contains(*digest)) {
                 None => return Self { trusted: found, warning: None },
                 Some((file, _)) => format!(

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::{Driver, Launch, LostMode, PLAIN, Posture, Site};
 use crate::folder::Folder;
 use crate::instructions::Instructions;
+use crate::trust::ExtensionFiles;
 use crate::{Settings, protected};
 
 pub(super) static DRIVER: Driver = Driver {
@@ -20,7 +21,7 @@ pub(super) static DRIVER: Driver = Driver {
     login: "run `claude auth login`, or set ANTHROPIC_API_KEY",
     modes: RuntimeMode::ALL,
     lost_mode,
-    extensions: &[
+    extensions: ExtensionFiles::at(&[
         ".claude/agents/",
         ".claude/commands/",
         ".claude/hooks/",
@@ -28,7 +29,7 @@ pub(super) static DRIVER: Driver = Driver {
         ".claude/settings.local.json",
         ".claude/skills/",
         ".mcp.json",
-    ],
+    ]),
     launch: Some(launch),
     ..PLAIN
 };

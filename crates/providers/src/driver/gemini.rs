@@ -4,8 +4,9 @@ use std::io;
 
 use serde_json::{Value, json};
 
-use super::{Aside, Driver, Launch, PLAIN, Posture, Site};
+use super::{Aside, Driver, Launch, PLAIN, Posture, Retry, Site};
 use crate::action::{Action, Kind};
+use crate::trust::ExtensionFiles;
 
 pub(super) static DRIVER: Driver = Driver {
     name: "gemini",
@@ -16,7 +17,7 @@ pub(super) static DRIVER: Driver = Driver {
     unconfined_reads: true,
     // Its settings hold hooks and commands that run at the start, and `.env` can set NODE_OPTIONS.
     unfenced: &[".gemini/", ".env"],
-    extensions: &[SETTINGS],
+    extensions: ExtensionFiles::at(&[SETTINGS]),
     caveats: &[
         "runs commands that only read, such as `ls` and `git diff`, unasked in every mode",
         "keeps its file tools inside the folder in every mode",
@@ -92,6 +93,11 @@ fn aside(text: &str, _: &Value) -> Option<Aside> {
 
 /// When its model's answer is blocked or malformed it tries again, and at last ends the turn as usual.
 fn thought(text: &str) -> Option<Aside> {
-    let (_, rest) = text.strip_prefix("[Retry ")?.split_once("] ")?;
-    rest.rsplit_once(". Retrying in ").map(|(cause, _)| Aside::Retrying(cause.to_owned()))
+    let (count, rest) = text.strip_prefix("[Retry ")?.split_once("] ")?;
+    let (cause, _) = rest.rsplit_once(". Retrying in ")?;
+    let (failed, allowed) = count.split_once('/')?;
+    // The failure of its last try is not reported, and a broken tool call can come with text.
+    let is_last = failed.parse::<u8>().ok()?.checked_add(1) == allowed.parse().ok();
+    let needs_tool_call = is_last && cause.ends_with("_CALL");
+    Some(Aside::Retrying(Retry { cause: cause.to_owned(), needs_tool_call }))
 }

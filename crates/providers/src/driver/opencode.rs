@@ -8,6 +8,7 @@ use super::{Aside, Driver, Launch, PLAIN, Posture, Site};
 use crate::action::{Action, Kind};
 use crate::folder::Folder;
 use crate::instructions::Instructions;
+use crate::trust::ExtensionFiles;
 
 pub(super) static DRIVER: Driver = Driver {
     name: "opencode",
@@ -23,24 +24,34 @@ pub(super) static DRIVER: Driver = Driver {
         ".opencode/plugin/",
         ".opencode/plugins/",
     ],
-    extensions: &[
-        "opencode.json",
-        "opencode.jsonc",
-        ".opencode/opencode.json",
-        ".opencode/opencode.jsonc",
-        ".opencode/agent/",
-        ".opencode/agents/",
-        ".opencode/command/",
-        ".opencode/commands/",
-        ".opencode/mode/",
-        ".opencode/modes/",
-        ".opencode/plugin/",
-        ".opencode/plugins/",
-        ".opencode/skill/",
-        ".opencode/skills/",
-        ".opencode/tool/",
-        ".opencode/tools/",
-    ],
+    extensions: ExtensionFiles {
+        own: &[
+            "opencode.json",
+            "opencode.jsonc",
+            ".opencode/opencode.json",
+            ".opencode/opencode.jsonc",
+            ".opencode/agent/",
+            ".opencode/agents/",
+            ".opencode/command/",
+            ".opencode/commands/",
+            ".opencode/mode/",
+            ".opencode/modes/",
+            ".opencode/plugin/",
+            ".opencode/plugins/",
+            ".opencode/skill/",
+            ".opencode/skills/",
+            ".opencode/tool/",
+            ".opencode/tools/",
+        ],
+        // It installs packages into `.opencode`, and these can make npm run a program.
+        supporting: &[
+            ".npmrc",
+            ".opencode/.npmrc",
+            ".opencode/npm-shrinkwrap.json",
+            ".opencode/package-lock.json",
+            ".opencode/package.json",
+        ],
+    },
     launch: Some(launch),
     halts_on_rejection: true,
     clarify,

@@ -24,7 +24,10 @@ export const envlink = async () => ({
   event: async ({ event }: { event: Event }): Promise<void> => {
     const message = event.type === "message.updated" ? event.properties.info : undefined;
     if (message?.role !== "assistant" || !message.finish) return;
-    const update = { sessionUpdate: "session_info_update", _meta: { envlinkFinish: message.finish } };
+    const update = {
+      sessionUpdate: "session_info_update",
+      _meta: { envlinkFinish: message.finish },
+    };
     const params = { sessionId: message.sessionID, update };
     const notification = { jsonrpc: "2.0", method: "session/update", params };
     process.stdout.write(`${JSON.stringify(notification)}\n`);

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Aside, Driver, Launch, PLAIN, Posture, Site};
 use crate::action::{Action, Change, Kind};
+use crate::trust::ExtensionFiles;
 
 pub(super) static DRIVER: Driver = Driver {
     name: "pi",
@@ -15,7 +16,7 @@ pub(super) static DRIVER: Driver = Driver {
     needs_agent: true,
     packages: "pi-acp @earendil-works/pi-coding-agent",
     login: "run `pi` and type /login",
-    extensions: &[".agents/skills/", ".pi/"],
+    extensions: ExtensionFiles::at(&[".agents/skills/", ".pi/"]),
     launch: Some(launch),
     greeting: Some("/piAcp/startupInfo"),
     clarify,
