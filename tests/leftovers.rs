@@ -118,6 +118,21 @@ fn a_task_gets_its_own_changes_although_a_follow_up_ran_before_they_were_fetched
 }
 
 #[test]
+fn changes_that_arrive_after_those_of_their_follow_up_leave_the_branch_where_it_is() {
+    let laptop = Machine::new("laptop");
+    init(&laptop);
+    let script = "for name in first second; do touch $name; git add .; git commit -qm $name; done
+                  git rev-parse HEAD~2 HEAD~ HEAD; git reset -q --hard HEAD~2";
+    let commits = Vec::from_iter(sh(&laptop, "work", script).lines().map(|id| id.parse().unwrap()));
+    let checkout = envlink_worktree::Checkout::at(&laptop.path("work"));
+    for commit in [&commits[2], &commits[1]] {
+        checkout.land(None, [&commits[0]; 2], commit, &["envlink/task".into()]).unwrap();
+    }
+    let tips = sh(&laptop, "work", "git rev-parse envlink/task refs/envlink/results/envlink/task");
+    assert_eq!(tips, format!("{}\n", commits[2]).repeat(2));
+}
+
+#[test]
 fn diff_tells_a_task_that_is_running_from_one_without_changes() {
     let (laptop, mut target) = with_clones("--access full-access");
     let id = laptop.detach(&format!(

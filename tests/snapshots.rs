@@ -230,7 +230,9 @@ fn an_edit_that_is_hidden_from_git_stays_and_survives_apply() {
             "password\n21\n"
         );
 
-        let task = delegate(&laptop, ACROSS, "echo theirs > text");
+        let told = laptop.run(&format!("run {ACROSS} 'echo theirs > text'")).exited(0).stderr;
+        assert_eq!(told.matches("was not sent").count(), 1, "{told}");
+        let task = laptop.json("tasks")["tasks"][0].take();
         assert_says!(
             laptop.fails(3, &format!("apply {}", text(&task["taskId"])))["message"],
             "working tree in text,"

@@ -100,7 +100,7 @@ pub(crate) fn attention(heading: &str, text: &str) {
 pub(crate) fn complain(error: &Error) {
     labelled(ERROR, "error", &error.message);
     if let Some(help) = error.help_for_people() {
-        labelled(HELP, "help", &help);
+        labelled(HELP, "help", &help.replace("with shared isolation", "with --shared"));
     }
 }
 

@@ -234,6 +234,14 @@ impl Git {
         self.bytes(&["update-ref", "--no-deref", name, commit.as_str()]).map(drop)
     }
 
+    /// As [`Self::set_ref`], unless it is at `commit` or past it.
+    pub(crate) fn advance_ref(&self, name: &str, commit: &ObjectId) -> Result<()> {
+        match self.find(name)? {
+            Some(old) if self.is_ancestor(commit, &old)? => Ok(()),
+            _ => self.set_ref(name, commit),
+        }
+    }
+
     /// The refs at or below `prefix` with their objects, in the order of `sort`.
     pub(crate) fn refs(&self, prefix: &str, sort: &str) -> Result<Vec<(String, ObjectId)>> {
         let sort = format!("--sort={sort}");

@@ -33,7 +33,7 @@ impl Checkout {
         }
         let (tip, filtered) = self.publishable(base, tracked, commit)?;
         let branch = self.move_branch(&tip, branches)?;
-        self.git.set_ref(&format!("{RESULTS}/{branch}"), commit)?;
+        self.git.advance_ref(&format!("{RESULTS}/{branch}"), commit)?;
         self.forget_results()?;
         Ok(Landed { branch, filtered: listing(&filtered) })
     }
@@ -50,7 +50,8 @@ impl Checkout {
             let is_checked_out =
                 checkouts.lines().any(|line| line.strip_prefix("branch ") == Some(&name));
             match &old {
-                Some(old) if old == tip => {}
+                // A follow-up's changes can arrive first.
+                Some(old) if self.git.is_ancestor(tip, old)? => {}
                 Some(old) if is_checked_out || !self.git.is_ancestor(old, tip)? => continue,
                 _ => drop(self.git.bytes(&[
                     "update-ref",

@@ -192,7 +192,7 @@ impl Worktree {
 
     pub fn mark_stored(&self, commit: &ObjectId) -> Result<()> {
         self.open()?;
-        self.git.set_ref(STORED, commit)?;
+        self.git.advance_ref(STORED, commit)?;
         fs::write(self.own.join(leftovers::TOLD), "").map_err(disk)
     }
 

@@ -243,8 +243,8 @@ impl<'a> Follower<'a> {
             .as_ref()
             .map(|approval| approval.approval_id.to_string())
             .or(task.note.clone());
-        let is_new =
-            !task.status.is_final() && std::mem::replace(&mut self.told, news.clone()) != news;
+        let is_new = !task.status.is_final() && self.told != news;
+        let earlier = if is_new { std::mem::replace(&mut self.told, news.clone()) } else { None };
         self.task = task;
         match (approval, news) {
             (Some(approval), _) if is_new => {
@@ -255,7 +255,9 @@ impl<'a> Follower<'a> {
             (Some(_), _) => {}
             (None, news) => {
                 self.prompt.withdraw();
-                news.filter(|_| is_new).iter().for_each(|note| self.say(note));
+                let untold =
+                    news.filter(|_| is_new).and_then(|note| untold(&note, earlier.as_deref()));
+                untold.iter().for_each(|note| self.say(note));
             }
         }
     }
@@ -285,10 +287,11 @@ impl<'a> Follower<'a> {
         }
         let is_told =
             self.output.is_json() || (task.error.is_none() && task.status != Status::Completed);
-        if let Some(note) = task.note.as_ref().filter(|_| !is_told && task.note != self.told)
+        let note = task.note.as_ref().filter(|_| !is_told);
+        if let Some(note) = note.and_then(|note| untold(note, self.told.as_deref()))
             && self.latest_note.as_ref().is_none_or(|shown| !note.ends_with(shown))
         {
-            output::attention("note", note);
+            output::attention("note", &note);
         }
         if let Some(changes) = task.changes.as_ref().filter(|_| !self.output.is_json()) {
             output::progress(&super::changes::describe(changes));
@@ -312,6 +315,13 @@ impl<'a> Follower<'a> {
             output::progress("");
         }
     }
+}
+
+/// The sentences of `note` that the one before it did not have.
+fn untold(note: &str, earlier: Option<&str>) -> Option<String> {
+    let is_new = |sentence: &&str| earlier.is_none_or(|told| !told.contains(sentence.trim_end()));
+    let sentences: String = note.split_inclusive(". ").filter(is_new).collect();
+    Some(sentences.trim_end().to_owned()).filter(|rest| !rest.is_empty())
 }
 
 /// For a reader that has met a gap.

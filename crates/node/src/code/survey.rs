@@ -20,7 +20,7 @@ use crate::staging;
 use crate::step::Step;
 
 const HOME_STAYS: &str = "The repository that you work in includes your home folder, so it was not sent. \
-                          Worktree isolation sends its tracked files.";
+                          Ask for a worktree to send its tracked files.";
 const UNTRACKED_STAY: &str =
     "The repository includes your home folder, so its untracked files were not sent.";
 
