@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Stdio};
 
 use envlink_api::FollowThread;
-use envlink_lifecycle::Work;
+use envlink_lifecycle::{ItemKind, Work};
+use futures::StreamExt;
 use rustix::process::{Pid, Signal};
 use serde_json::json;
 
@@ -238,12 +239,37 @@ fn nobody_slows_a_command_by_naming_a_task_that_is_not_theirs() {
         thread: owner.deliver(&order).unwrap().thread_id.to_string(),
         after_position: 0,
         through_position: None,
-        paced_task_id: Some(task_id),
+        task_id: Some(task_id),
+        paced: true,
     };
     let mut unread = other.call(follow).unwrap();
-    other.block_on(futures::StreamExt::next(&mut unread)).unwrap().unwrap();
+    other.block_on(unread.next()).unwrap().unwrap();
     target.write("app/go", "");
     latest_thread_is(&target, "completed");
+}
+
+#[test]
+fn a_tasks_stream_has_nothing_of_the_next_command_although_its_reader_has_not_heard_of_the_end() {
+    let target = Machine::start("box");
+    let peer = Peer::paired_with(&target, "--access full-access");
+    let order = shell_order(&format!("{UNTIL_GO}; echo own"), None);
+    let Work::Start { task_id, .. } = order.work.clone() else { panic!() };
+    let thread = peer.deliver(&order).unwrap().thread_id.to_string();
+    target.ok(&format!("send {thread} 'echo later'"));
+    let follow = FollowThread {
+        environment: None,
+        thread,
+        after_position: 0,
+        through_position: None,
+        task_id: Some(task_id),
+        paced: false,
+    };
+    let stream = peer.call(follow).unwrap();
+    target.write("app/go", "");
+    let pages: Vec<_> = peer.block_on(stream.collect());
+    let items = pages.into_iter().flat_map(|page| page.unwrap().items);
+    let replies = items.filter(|item| item.kind == ItemKind::Reply).flat_map(|item| item.content);
+    assert_eq!(Vec::from_iter(replies), b"own\n");
 }
 
 #[test]

@@ -23,7 +23,8 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
         thread: thread(),
         after_position: 0,
         through_position: None,
-        paced_task_id: None,
+        task_id: None,
+        paced: false,
     };
     let configure = ConfigureThread {
         environment: None,
@@ -188,7 +189,8 @@ fn a_revoked_link_gets_nothing_on_the_connection_that_it_still_has() {
         thread: thread.clone(),
         after_position: 0,
         through_position: None,
-        paced_task_id: None,
+        task_id: None,
+        paced: false,
     };
     let output = guest.call(follow).unwrap().map(Result::err).boxed();
 

@@ -39,7 +39,8 @@ messages! {
         thread: String,
         after_position: Position,
         through_position: Option<Position>,
-        paced_task_id: Option<TaskId>,
+        task_id: Option<TaskId>,
+        paced: bool,
     }
     WaitThread = v1::WaitThreadRequest {
         environment: Option<String>,

@@ -121,7 +121,8 @@ fn follow(visit: &Visit<'_>, thread: &ThreadRef, shown: &Transcript) {
         thread: thread.thread_id.to_string(),
         after_position: shown.next_position.unwrap_or(0),
         through_position: None,
-        paced_task_id: None,
+        task_id: None,
+        paced: false,
     };
     let goes_on = async move {
         let mut transcripts = client.stream(request).await?;

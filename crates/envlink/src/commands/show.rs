@@ -49,7 +49,8 @@ impl Show {
                 thread: self.id.clone(),
                 after_position: printer.position(),
                 through_position: None,
-                paced_task_id: None,
+                task_id: None,
+                paced: false,
             };
             let mut stream = client.stream(request).await?;
             while let Some(page) = stream.next().await.transpose()? {

@@ -155,10 +155,10 @@ pub(crate) fn follow_thread(
     try_stream! {
         let (remote, thread) = locate(&node, &who, request.environment, request.thread).await?;
         let mut request = FollowThread { environment: None, thread, ..request };
-        if let Some(task) = request.paced_task_id.take() {
+        if let Some(task) = request.task_id.clone().filter(|_| request.paced) {
             let thread = request.thread.clone();
-            request.paced_task_id = node.ask(&who, move |step, asker| {
-                Ok(pacing::is_own_task(step, &asker.actor, &task, &thread)?.then_some(task))
+            request.paced = node.ask(&who, move |step, asker| {
+                pacing::is_own_task(step, &asker.actor, &task, &thread)
             }).await?;
         }
         match remote {

@@ -135,7 +135,8 @@ impl Output {
             thread: child.to_string(),
             after_position: self.after,
             through_position: task.state().last_position,
-            paced_task_id: self.paced.then(|| task.id.clone()),
+            task_id: Some(task.id.clone()),
+            paced: self.paced,
         };
         self.stream = Some(service::follow_thread(node.clone(), who.clone(), request).boxed());
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_stream::try_stream;
 use envlink_api::{FollowThread, ListThreads, ReadThread, Threads, Transcript, Waited};
 use envlink_lifecycle::{Item, Position, Status, Thread};
-use envlink_policy::{Actor, Label, PeerRef, Result, Sight, ThreadId};
+use envlink_policy::{Actor, Label, PeerRef, Result, Sight, TaskId, ThreadId};
 use envlink_store::Window;
 use futures::Stream;
 use tokio::time::{Instant, timeout_at};
@@ -55,27 +55,29 @@ pub(crate) fn page(step: &Step<'_>, actor: &Actor, request: &ReadThread) -> Resu
     transcript(step, &thread, items, None)
 }
 
-/// A slow reader holds nothing but its place in the transcript, unless it names a task to pace. The
-/// caller has checked that such a task is the reader's own.
+/// A slow reader holds nothing but its place in the transcript, unless it is `paced`. The caller has
+/// checked that it may be.
 pub(crate) fn follow(
     node: Node,
     who: Credentials,
     request: FollowThread,
 ) -> impl Stream<Item = Result<Transcript>> {
     try_stream! {
-        let FollowThread { thread, after_position: mut after, through_position: through, paced_task_id, .. } = request;
+        let FollowThread { thread, after_position: mut after, through_position, task_id, paced, .. } = request;
         let (changes, mut told) = (watch(&node, &thread)?, None);
         let whole_id: ThreadId = thread.parse()?;
-        let pacer = paced_task_id.map(|task| Pacer::new(&node, whole_id, task, after));
+        let pacer = task_id.clone().filter(|_| paced).map(|task| Pacer::new(&node, whole_id, task, after));
         loop {
-            let (id, paces) = (thread.clone(), pacer.is_some());
-            let (transcript, delivered) = node.ask(&who, move |step, asker| {
+            let (id, task, paces) = (thread.clone(), task_id.clone(), pacer.is_some());
+            let (transcript, through, delivered) = node.ask(&who, move |step, asker| {
                 let thread = lookup::thread(step, &asker.actor, &id)?;
+                let end = task.map(|task| end_of(step, &asker.actor, &task, &thread)).transpose()?.flatten();
+                let through = through_position.into_iter().chain(end).min();
                 let items = step.tx.items.read(thread.id(), Window { after, through, bytes: STREAM_BYTES })?;
                 let transcript = transcript(step, &thread, items, through)?;
                 let sent = transcript.next_position.unwrap_or(after);
                 let delivered = (paces && !transcript.has_more).then(|| retention::delivered(step, thread.id(), sent));
-                Ok((transcript, delivered.transpose()?.unwrap_or_default()))
+                Ok((transcript, through, delivered.transpose()?.unwrap_or_default()))
             }).await?;
 
             after = transcript.next_position.unwrap_or(after);
@@ -92,6 +94,23 @@ pub(crate) fn follow(
             }
         }
     }
+}
+
+/// The last position of a task that `actor`'s machine gave to `thread`, once that task has ended.
+fn end_of(
+    step: &Step<'_>,
+    actor: &Actor,
+    task: &TaskId,
+    thread: &Thread,
+) -> Result<Option<Position>> {
+    let machine = match actor {
+        Actor::Link { guest, .. } => &guest.peer.environment_id,
+        _ => &step.node.host.environment_id,
+    };
+    let assignment = step.tx.assignments.get(machine, task)?;
+    Ok(assignment
+        .filter(|own| own.thread_id == *thread.id())
+        .and_then(|own| own.state.last_position))
 }
 
 pub(crate) async fn wait(
