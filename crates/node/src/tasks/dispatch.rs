@@ -192,13 +192,18 @@ impl Posted {
             Ok(answer) => answer,
             Err(_) => {
                 let last = node.step(move |step| give_up(step, &peer, &order, waiter, may_queue));
-                let Some(waiter) = last.await? else { return Ok(made) };
+                let Some(waiter) = last.await.map_err(unanswered)? else { return Ok(made) };
                 waiter.await
             }
         };
-        let lost = |_| Error::new(Code::OrchestrationError, "the node is shutting down");
+        let lost =
+            |_| unanswered(Error::new(Code::OrchestrationError, "the node is shutting down"));
         answer.map_err(lost)?.map(made_by)
     }
+}
+
+fn unanswered(error: Error) -> Error {
+    error.after("the request is stored and may have been carried out")
 }
 
 /// Stops waiting, in a step so that it cannot cross the answer. Returns the waiter if there is an
