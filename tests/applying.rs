@@ -97,7 +97,9 @@ fn apply_that_is_killed_before_any_of_its_steps_is_finished_or_undone_by_the_nex
 
     let mut unfinished = 0;
     for step in (1..200).take_while(|step| killed_at(&format!("apply {id}"), *step)) {
-        if sh(&laptop, "work", "git for-each-ref refs/worktree").is_empty() {
+        if sh(&laptop, "work", "git for-each-ref refs/envlink/applying refs/envlink/saved")
+            .is_empty()
+        {
             assert_eq!(
                 sh(&laptop, "work", "git --no-optional-locks status --short"),
                 " M sub/file\n",
@@ -144,7 +146,7 @@ fn an_edit_in_a_renamed_folder_survives_an_interruption_while_files_are_exchange
         if apply.finish().status.is_none()
             && !sh(&laptop, "work", "git for-each-ref '**/applying'").is_empty()
         {
-            let saved = "git show refs/worktree/envlink/applying:src/1000";
+            let saved = "git show refs/envlink/applying:src/1000";
             assert_eq!(sh(&laptop, "work", saved), "1000\nuncommitted\n");
             for line in [format!("apply {other}"), format!("run {ACROSS} true")] {
                 assert_says!(laptop.fails(2, &line)["message"], "has not finished");
@@ -220,4 +222,28 @@ fn changes_reach_neither_the_nodes_home_nor_whatever_a_link_leads_to() {
         );
     }
     assert!(!laptop.path("work/node/config.toml").exists() && !laptop.path("app/file").exists());
+}
+
+#[test]
+fn the_saved_tree_of_a_linked_working_tree_outlasts_a_gc_in_the_main_one() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let id = changed_by(&laptop, "rm old");
+    sh(&laptop, "work", "git worktree add -q ../linked");
+    sh(&laptop, "linked", &format!("echo mine > draft; envlink apply {id}"));
+    sh(&laptop, "work", "git gc -q --prune=now");
+    assert_says!(laptop.fails(2, "apply --undo")["message"], "no `envlink apply` to undo");
+    assert_eq!(sh(&laptop, "linked", "git gc -q; envlink apply --undo >&2; cat old"), "old\n");
+}
+
+#[test]
+fn a_follow_up_takes_back_its_own_edit_although_another_was_thrown_away() {
+    let (laptop, _target) = with_clones("--access full-access");
+    sh(&laptop, "work", "git config core.fileMode false; chmod +x text");
+    let first = changed_by(&laptop, "echo debug >> text; echo edit >> old");
+    laptop.ok(&format!("apply {first}"));
+    sh(&laptop, "work", "git checkout -q old");
+    let second = laptop.json(&format!("send {first} 'seq 20 > text'"))["taskId"].take();
+    laptop.task_is(text(&second), "completed");
+    laptop.ok(&format!("apply {}", text(&second)));
+    assert_eq!(sh(&laptop, "work", "test -x text; tail -1 text; cat old"), "20\nold\nedit\n");
 }

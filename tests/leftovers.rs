@@ -26,6 +26,7 @@ fn what_stays_behind_is_named_and_only_ignored_files_go_with_an_idle_worktree() 
         ("echo x >> text; git stash -q", "stash", "stash"),
         (side, "branch", "side"),
         ("git init -q inner", "repository", "inner/"),
+        ("git init -q sub", "repository", "sub/.git/"),
     ]
     .map(|(script, kind, name)| {
         let task = delegate(&laptop, ACROSS, script);
@@ -50,6 +51,19 @@ fn what_stays_behind_is_named_and_only_ignored_files_go_with_an_idle_worktree() 
             && kept.iter().all(|task| worktree(&target, task).exists())
     );
     assert_eq!(target.path("home/worktrees").read_dir().unwrap().count(), 2 * kept.len());
+}
+
+#[test]
+fn a_commit_on_no_branch_is_named_and_a_result_that_the_child_applied_is_not() {
+    let (laptop, _target) = with_config("");
+    let script = "git switch -q --detach; git commit -qm lost --allow-empty; git rev-parse HEAD; git switch -q delegated 2>/dev/null";
+    let task = delegate(&laptop, ACROSS, script);
+    assert_has!(task["changes"], { "leftBehind": [{ "kind": "commit", "name": text(&task["summary"]).trim() }] });
+
+    let script = format!(
+        "id=$(envlink run --detach {HERE} 'touch below'); envlink wait $id; envlink apply $id; touch above"
+    );
+    assert_has!(delegate(&laptop, ACROSS, &script)["changes"], { "files": ["above", "below"], "leftBehind": [] });
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn a_linked_path_is_the_owners_own() {
 fn links_and_scripts_in_a_shared_folder_lead_to_the_childs_tree() {
     let (laptop, target) = with_clones("--access full-access");
     let install = r#"mkdir -p env/bin; ln -s ../sub env/relative; ln -s $PWD/sub env/absolute; ln -s ../../work env/outside
-                     ln -s /bin/sh env/bin/shell; printf '#!%s/env/bin/shell\ntouch %s/env/installed\n' $PWD $PWD > env/bin/tool; chmod +x env/bin/tool"#;
+                     ln -s /bin/sh env/bin/shell; printf '#!%s/env/bin/shell\ntouch %s/env/installed; cat %s/sub/file\n' $PWD $PWD $PWD > env/bin/tool; chmod +x env/bin/tool"#;
     sh(&target, "app", install);
     target.write("work/file", "outside\n");
     target.ok("project add ../app --share env");
@@ -46,7 +46,7 @@ fn links_and_scripts_in_a_shared_folder_lead_to_the_childs_tree() {
         ACROSS,
         "cat env/relative/file env/absolute/file env/outside/file; env/bin/tool; ls env/installed",
     );
-    assert_has!(task, { "summary": "broken\nbroken\noutside\nenv/installed\n" });
+    assert_has!(task, { "summary": "broken\nbroken\noutside\nbroken\nenv/installed\n" });
     assert!(!target.path("app/env/installed").exists());
 
     target.ok("project add ../app --link env");

@@ -32,6 +32,28 @@ fn a_project_that_is_a_partial_clone_gives_the_child_every_file() {
     sh(&laptop, "work", &format!("git checkout -q main; {}", change("third")));
     sh(&target, "app", "git fetch -q");
     only_new_changes();
+
+    for script in ["touch untracked", "git checkout -q HEAD~"] {
+        sh(&laptop, "work", script);
+        only_new_changes();
+    }
+}
+
+#[test]
+fn a_shallow_project_is_not_taken_for_another_repository() {
+    let (laptop, target) = linked("--access full-access");
+    init(&laptop);
+    sh(&laptop, "work", "git commit -qm second --allow-empty");
+    sh(
+        &target,
+        "app",
+        &format!("git clone -q --depth 1 file://{} .", laptop.path("work").display()),
+    );
+    assert_says!(laptop.fails(2, &format!("run {ON_BOX} true"))["message"], "is a shallow clone");
+    for script in ["echo mine > text", "git checkout -q HEAD~"] {
+        sh(&laptop, "work", script);
+        assert_has!(delegate(&laptop, &format!("{ON_BOX} --worktree"), "cat text"), { "summary": "mine\n" });
+    }
 }
 
 #[test]
@@ -255,6 +277,15 @@ fn a_file_that_the_caller_would_encrypt_is_on_no_branch_in_the_clear() {
 
     laptop.ok(&format!("apply {}", text(&task["taskId"])));
     assert_eq!(sh(&laptop, "work", "cat secrets/new secrets/old"), "hunter2\nearlier\n");
+
+    sh(&laptop, "work", "git add .; git commit -qm new");
+    let task = delegate(&laptop, ACROSS, "cd secrets; cp old copy; mv old moved; rm new");
+    assert_eq!(
+        sh(&laptop, "work", &format!("git grep -h . {} secrets", branch(&task))),
+        "rneyvre\n".repeat(2)
+    );
+    laptop.ok(&format!("apply {}", text(&task["taskId"])));
+    assert_eq!(sh(&laptop, "work/secrets", "grep . *"), "copy:earlier\nmoved:earlier\n");
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub struct Listing {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Leftover {
     pub kind: LeftoverKind,
-    /// A path, which ends in a slash if it is a folder's, or the name of a ref.
+    /// A path, which ends in a slash if it is a folder's, the name of a ref, or the id of a commit.
     pub name: String,
 }
 
@@ -31,6 +31,7 @@ words! {
         Stash = "stash",
         Branch = "branch",
         Tag = "tag",
+        Commit = "commit",
     }
 }
 
@@ -63,7 +64,7 @@ impl FromIterator<String> for Listing {
 impl Leftover {
     /// Whether it may be work that cannot be made again, as a build's output can.
     pub fn is_work(&self) -> bool {
-        matches!(self.kind, LeftoverKind::Repository | LeftoverKind::Stash | LeftoverKind::Branch)
+        !matches!(self.kind, LeftoverKind::Ignored | LeftoverKind::Tag)
     }
 
     /// As [`Listing::summary`], for the `first` of `count`.
@@ -73,7 +74,9 @@ impl Leftover {
             LeftoverKind::Unreadable => format!("{name} (git cannot read it)"),
             LeftoverKind::Repository => format!("{name} (it is a repository of its own)"),
             LeftoverKind::Stash => "the stash".to_owned(),
-            LeftoverKind::Branch | LeftoverKind::Tag => format!("the {kind} {name}"),
+            LeftoverKind::Branch | LeftoverKind::Tag | LeftoverKind::Commit => {
+                format!("the {kind} {name}")
+            }
         };
         summary(first.iter().map(phrase), count)
     }

@@ -3,13 +3,14 @@
 //! The child's trees include its caller's untracked files. They are also unfiltered, so a file that the
 //! caller's repository encrypts is in the clear there.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use bstr::{BString, ByteSlice};
 use envlink_policy::{ObjectId, Result};
 
 use crate::Checkout;
-use crate::git::{Git, fields, file_of, input};
+use crate::filters::Filters;
+use crate::git::{Git, file_of};
 use crate::index::Index;
 use crate::tree::{Change, unreadable};
 
@@ -32,7 +33,16 @@ impl Checkout {
         let history =
             self.git.text(&["rev-list", "--reverse", "--topo-order", "--parents", &range])?;
         let mut rewritten = HashMap::from([(base.clone(), tracked.clone())]);
-        let mut left_out = BTreeSet::new();
+        let filters = Filters::of(&self.git, &[base, commit])?;
+        let originals = filters.originals(&self.git.changes(base, commit)?)?;
+        let is_unfiltered = |change: &&Change| {
+            change
+                .new
+                .as_ref()
+                .is_some_and(|new| new.is_regular() && !originals.contains_key(&new.id))
+        };
+        let (mut seen, mut left_out) = (HashSet::new(), BTreeSet::new());
+        let mut draft = Draft::new(&self.git, base, tracked)?;
         for line in history.lines() {
             let ids: Vec<ObjectId> = line.split(' ').map(str::parse).collect::<Result<_>>()?;
             let (old, old_parents) = ids.split_first().ok_or_else(unreadable)?;
@@ -48,55 +58,22 @@ impl Checkout {
                 continue;
             }
 
-            let mut changes = self.git.changes(base, old)?;
-            let written = changes.iter().filter(|change| has_new_content(change));
-            let filtered =
-                self.filtered(&Vec::from_iter(written.map(|change| &change.path)), &[base, old])?;
-            if filtered.is_empty() && base == tracked && parents == old_parents {
+            let changes = self.git.changes(base, old)?;
+            let written = changes.iter().filter(is_unfiltered).map(|change| &change.path);
+            left_out.extend(
+                filters
+                    .pick(&Vec::from_iter(written.filter(|path| seen.insert((*path).clone()))))?,
+            );
+            if left_out.is_empty() && base == tracked && parents == old_parents {
                 continue;
             }
-            changes.retain(|change| !filtered.contains(&change.path));
-            left_out.extend(filtered);
-            let index = Index::of_tree(self.git.clone(), tracked)?;
-            index.set(changes.iter().map(|change| (&change.path, change.new.as_ref())))?;
-            rewritten
-                .insert(old.clone(), self.recommit(headers, message, &index.tree()?, &parents)?);
+            let kept = changes
+                .iter()
+                .filter(|change| !(is_unfiltered(change) && left_out.contains(&change.path)));
+            let tree = draft.tree_with(kept)?;
+            rewritten.insert(old.clone(), self.recommit(headers, message, &tree, &parents)?);
         }
         Ok((rewritten.remove(commit).unwrap_or_else(|| commit.clone()), left_out))
-    }
-
-    /// Those of `paths` that one of this repository's filters applies to, by the attributes of the
-    /// working tree or of any of `trees`.
-    pub(crate) fn filtered(
-        &self,
-        paths: &[&BString],
-        trees: &[&ObjectId],
-    ) -> Result<BTreeSet<BString>> {
-        let settings = self.git.filter_settings()?;
-        let names = Vec::from_iter(
-            settings
-                .iter()
-                .filter_map(|key| Some(key.strip_prefix(b"filter.")?.rsplit_once_str(".")?.0)),
-        );
-        if names.is_empty() || paths.is_empty() {
-            return Ok(BTreeSet::new());
-        }
-        let look_up = |git: &Git, source: &str| -> Result<Vec<BString>> {
-            let listed =
-                git.fed(&["check-attr", "-z", "--stdin", source, "filter"], input(paths, 0)?)?;
-            let answers = fields(&listed);
-            let picked = answers
-                .as_chunks()
-                .0
-                .iter()
-                .filter(|[_, _, name]| names.contains(&name.as_slice()));
-            Ok(picked.map(|[path, ..]| path.clone()).collect())
-        };
-        let mut filtered = BTreeSet::from_iter(look_up(&self.git, "--no-cached")?);
-        for tree in trees {
-            filtered.extend(look_up(&Index::of_tree(self.git.clone(), tree)?.git, "--cached")?);
-        }
-        Ok(filtered)
     }
 
     /// A commit with the author, committer and message of another. A signature would no longer hold.
@@ -120,7 +97,32 @@ impl Checkout {
     }
 }
 
-fn has_new_content(Change { old, new, .. }: &Change) -> bool {
-    new.as_ref()
-        .is_some_and(|new| new.is_regular() && old.as_ref().is_none_or(|old| old.id != new.id))
+/// One index for all commits, in which only what differs from the last one is changed.
+struct Draft {
+    index: Index,
+    untracked: HashSet<BString>,
+    made: HashMap<BString, Change>,
+}
+
+impl Draft {
+    fn new(git: &Git, base: &ObjectId, tracked: &ObjectId) -> Result<Self> {
+        let untracked = git.changes(tracked, base)?.into_iter().map(|file| file.path).collect();
+        Ok(Self { index: Index::of_tree(git.clone(), tracked)?, untracked, made: HashMap::new() })
+    }
+
+    /// The tracked files that were sent, with just these changes.
+    fn tree_with<'a>(&mut self, changes: impl Iterator<Item = &'a Change>) -> Result<ObjectId> {
+        let wanted = changes.map(|change| (change.path.clone(), change.clone())).collect();
+        let earlier = std::mem::replace(&mut self.made, wanted);
+        let undone = earlier.values().filter(|own| !self.made.contains_key(&own.path));
+        let undone = undone.map(|own| {
+            (&own.path, own.old.as_ref().filter(|_| !self.untracked.contains(&own.path)))
+        });
+        let new = self
+            .made
+            .values()
+            .filter(|own| earlier.get(&own.path).is_none_or(|was| was.new != own.new));
+        self.index.set(undone.chain(new.map(|own| (&own.path, own.new.as_ref()))))?;
+        self.index.tree()
+    }
 }

@@ -12,9 +12,6 @@ use crate::index::Index;
 use crate::paths::in_git;
 use crate::stage::Pending;
 
-/// Set while `apply` writes to the working tree. It names the tree that was saved.
-pub(crate) const APPLYING: &str = "refs/worktree/envlink/applying";
-
 #[derive(Debug, Clone)]
 pub struct Checkout {
     pub(crate) git: Git,
@@ -120,6 +117,21 @@ impl Checkout {
         folder.strip_prefix(self.top()).ok().map(in_git).filter(|path| !path.is_empty())
     }
 
+    /// Where the refs about this one working tree are. Git's own `refs/worktree` will not do: a `git gc`
+    /// in another working tree prunes what those name.
+    pub(crate) fn own_refs(&self) -> Result<String> {
+        let git_dir = PathBuf::from(self.git.text(&["rev-parse", "--absolute-git-dir"])?);
+        Ok(match git_dir.file_name().filter(|_| git_dir.join("commondir").exists()) {
+            Some(name) => format!("refs/envlink/worktrees/{}", name.display()),
+            None => "refs/envlink".to_owned(),
+        })
+    }
+
+    /// It is set while `apply` writes to the working tree, and names the tree that was saved.
+    pub(crate) fn applying_ref(&self) -> Result<String> {
+        Ok(format!("{}/applying", self.own_refs()?))
+    }
+
     /// Refuses a working tree that is between two states.
     pub(crate) fn check_settled(&self) -> Result<()> {
         if self.git.find("MERGE_HEAD")?.is_some()
@@ -128,11 +140,12 @@ impl Checkout {
             return Err(Error::invalid("a merge is in progress in the repository")
                 .help("finish it or abort it first"));
         }
-        if self.git.find(APPLYING)?.is_some() {
+        let applying = self.applying_ref()?;
+        if self.git.find(&applying)?.is_some() {
             return Err(Error::invalid("an `envlink apply` has not finished in this working tree")
                 .help(format!(
                     "run it again to finish it, or `envlink apply --undo` to put the tree back; \
-                     to keep the tree as it is, run `git update-ref -d {APPLYING}`"
+                     to keep the tree as it is, run `git update-ref -d {applying}`"
                 )));
         }
         Ok(())

@@ -259,6 +259,10 @@ impl Git {
         self.fed(&["update-ref", "--no-deref", "--stdin"], input(commands, b'\n')?).map(drop)
     }
 
+    pub(crate) fn is_shallow(&self) -> Result<bool> {
+        Ok(self.text(&["rev-parse", "--is-shallow-repository"])? == "true")
+    }
+
     pub(crate) fn is_partial_clone(&self) -> Result<bool> {
         let packs =
             std::fs::read_dir(self.path_of("objects/pack")?).into_iter().flatten().flatten();

@@ -11,6 +11,8 @@ const MOST_REMOTES: usize = 16;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likeness {
     Unrelated,
+    /// It is a shallow clone, so its first commit is not known, and remotes do not settle it.
+    Unknown,
     /// One first commit, and remotes that all differ: forks, or two projects from one template.
     Kindred,
     /// One first commit, and no remotes to say otherwise.
@@ -42,7 +44,8 @@ impl Checkout {
         Ok(if own.iter().any(|remote| remotes.contains(remote)) {
             Likeness::SameRemote
         } else if !self.descends_from(root)? {
-            Likeness::Unrelated
+            let is_open = (own.is_empty() || remotes.is_empty()) && self.git.is_shallow()?;
+            if is_open { Likeness::Unknown } else { Likeness::Unrelated }
         } else if own.is_empty() || remotes.is_empty() {
             Likeness::SameRoot
         } else {

@@ -111,8 +111,19 @@ impl Index {
 
     /// The entries whose files differ, hidden ones aside. `new` tells only the mode.
     pub(crate) fn modified(&self) -> Result<Vec<Change>> {
+        Ok(self.modified_or_unreadable()?.0)
+    }
+
+    /// Also returns the files that git could not look at, and took for unchanged.
+    pub(crate) fn modified_or_unreadable(&self) -> Result<(Vec<Change>, Vec<BString>)> {
         self.git.attempt(&["update-index", "-q", "--ignore-submodules", "--refresh"])?;
-        self.git.raw_diff(&["diff-files", "-z", "--ignore-submodules"])
+        let args = ["diff-files", "-z", "--ignore-submodules"];
+        let output = self.git.attempt(&args)?;
+        let denied =
+            output.stderr.lines().filter_map(|line| line.strip_suffix(b": Permission denied"));
+        let denied =
+            denied.filter(|path| !path.starts_with(b"warning: ")).map(BString::from).collect();
+        Ok((Change::parse_all(&checked(&args, output)?)?, denied))
     }
 
     pub(crate) fn tree(&self) -> Result<ObjectId> {

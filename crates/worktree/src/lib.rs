@@ -14,6 +14,7 @@
 mod apply;
 mod branch;
 mod checkout;
+mod filters;
 mod git;
 mod identity;
 mod index;

@@ -56,6 +56,11 @@ pub(crate) fn in_git(path: &Path) -> BString {
     bstr::join("/", path.iter().map(Vec::from_os_str_lossy)).into()
 }
 
+/// The folders that `path` is in, from the top down.
+pub(crate) fn folders_of(path: &BString) -> impl Iterator<Item = BString> {
+    path.find_iter("/").map(|end| path[..end].into())
+}
+
 /// Whether `path` is `folder`, or below it.
 pub(crate) fn is_within(path: &[u8], folder: &[u8]) -> bool {
     path.strip_prefix(folder).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))

@@ -164,7 +164,7 @@ impl Checkout {
 
     fn check_whole(&self) -> Result<()> {
         self.check_settled()?;
-        if self.git.text(&["rev-parse", "--is-shallow-repository"])? == "true" {
+        if self.git.is_shallow()? {
             return Err(Error::invalid(
                 "the repository is a shallow clone, so its history cannot travel",
             )

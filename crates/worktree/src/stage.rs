@@ -1,11 +1,14 @@
 //! Finding what in a working tree differs from its index, without storing anything.
 
+use std::fs::File;
+use std::io::ErrorKind;
+
 use bstr::{BString, ByteSlice};
 use envlink_policy::Result;
 
 use crate::git::{checked, fields};
 use crate::index::Index;
-use crate::paths::{Files, is_within};
+use crate::paths::{Files, is_within, on_disk};
 
 /// What `git add --all` would add.
 #[derive(Default)]
@@ -14,7 +17,7 @@ pub(crate) struct Pending {
     pub(crate) untracked: Vec<BString>,
     /// Untracked repositories. Git would add a bare commit id for each, and none of their files.
     pub(crate) repositories: Vec<BString>,
-    /// Folders that could not be listed. Git only warns of them.
+    /// Files and folders that this user cannot read. Git only warns of some, and gives up at others.
     pub(crate) unreadable: Vec<BString>,
 }
 
@@ -22,14 +25,16 @@ impl Index {
     /// Drops the entries whose files are gone, and lists those that changed. Nothing at or below an
     /// `excluded` path counts.
     pub(crate) fn find_modified(&self, excluded: &[BString]) -> Result<Pending> {
-        let paths = self.modified()?.into_iter().map(|change| change.path);
+        let (changes, mut unreadable) = self.modified_or_unreadable()?;
+        let paths = changes.into_iter().map(|change| change.path);
         let paths =
             Vec::from_iter(paths.filter(|path| !excluded.iter().any(|own| is_within(path, own))));
         let files = Files::new(&self.git.folder, &paths);
         let (modified, gone): (Vec<_>, Vec<_>) =
             paths.into_iter().partition(|path| files.has(path));
         self.set(gone.iter().map(|path| (path, None)))?;
-        Ok(Pending { modified, ..Pending::default() })
+        let modified = self.readable(modified, &mut unreadable);
+        Ok(Pending { modified, unreadable, ..Pending::default() })
     }
 
     /// As [`Self::find_modified`], with the untracked files that are not ignored.
@@ -49,9 +54,20 @@ impl Index {
                     .0,
             )
         });
-        let unreadable = folders.map(BString::from).collect();
+        let mut unreadable = pending.unreadable;
+        unreadable.extend(folders.map(BString::from));
         let (repositories, untracked) =
             fields(&checked(&args, output)?).into_iter().partition(|path| path.ends_with(b"/"));
+        let untracked = self.readable(untracked, &mut unreadable);
         Ok(Pending { untracked, repositories, unreadable, ..pending })
+    }
+
+    fn readable(&self, mut paths: Vec<BString>, unreadable: &mut Vec<BString>) -> Vec<BString> {
+        unreadable.extend(paths.extract_if(.., |path| {
+            let file = on_disk(&self.git.folder, path);
+            !file.is_symlink()
+                && File::open(file).is_err_and(|cause| cause.kind() == ErrorKind::PermissionDenied)
+        }));
+        paths
     }
 }

@@ -3,7 +3,7 @@
 use bstr::{BString, ByteSlice};
 use envlink_policy::{Error, ObjectId, Result};
 
-use crate::git::Git;
+use crate::git::{Git, fields};
 
 /// A file as a tree or an index has it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,19 +39,21 @@ impl Entry {
 impl Git {
     /// The changes between two trees or commits, by path.
     pub(crate) fn changes(&self, from: &ObjectId, to: &ObjectId) -> Result<Vec<Change>> {
-        self.raw_diff(&["diff-tree", "-r", "-z", from.as_str(), to.as_str()])
+        Change::parse_all(&self.bytes(&["diff-tree", "-r", "-z", from.as_str(), to.as_str()])?)
     }
+}
 
-    /// Runs a command that prints git's raw diff format, with `-z`.
-    pub(crate) fn raw_diff(&self, args: &[&str]) -> Result<Vec<Change>> {
+impl Change {
+    /// From git's raw diff format, with `-z`.
+    pub(crate) fn parse_all(listed: &[u8]) -> Result<Vec<Self>> {
         let change = |[heading, path]: &[BString; 2]| {
             let heading = heading.to_str_lossy();
             let words = Vec::from_iter(heading.trim_start_matches(':').split(' '));
             let [old_mode, new_mode, old, new, _] = words[..] else { return Err(unreadable()) };
             let (old, new) = (Entry::parse(old_mode, old)?, Entry::parse(new_mode, new)?);
-            Ok(Change { path: path.clone(), old, new })
+            Ok(Self { path: path.clone(), old, new })
         };
-        self.paths(args)?.as_chunks().0.iter().map(change).collect()
+        fields(listed).as_chunks().0.iter().map(change).collect()
     }
 }
 

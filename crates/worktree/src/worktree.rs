@@ -36,6 +36,7 @@ const NO_PROGRAMS: &str = "* -filter !diff !merge\n";
 /// In the child's repository, these outrank the settings of this machine's user.
 const CHILD_SETTINGS: &str = "\
 [core]
+logAllRefUpdates = true
 hooksPath = .git/hooks
 excludesFile = \"\"
 attributesFile = \"\"

@@ -128,7 +128,19 @@ pub(crate) async fn locate(
     });
     let mut ranked = ranked.await?;
 
-    let least = if brief.project.is_some() { Likeness::Kindred } else { Likeness::SameRoot };
+    if let ([(Likeness::Unknown, project)], true) = (&ranked[..], is_open) {
+        let message = format!(
+            "the project \"{}\" is a shallow clone, so it may or may not be the caller's repository",
+            project.name
+        );
+        return Err(Error::new(Code::TargetRequired, message)
+            .help("ask for a worktree of your tree, or work in its folder as it is, with shared isolation"));
+    }
+    let least = match (&brief.project, is_worktree) {
+        (Some(_), true) => Likeness::Unknown,
+        (Some(_), false) => Likeness::Kindred,
+        (None, _) => Likeness::SameRoot,
+    };
     let best = ranked.iter().map(|(likeness, _)| *likeness).max().unwrap_or(least).max(least);
     ranked.retain(|(likeness, _)| *likeness == best);
     brief.isolation.get_or_insert(if ranked.is_empty() {

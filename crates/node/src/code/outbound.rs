@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use envlink_api::{Acknowledged, CodeOffered, ImportCode, OfferCode};
 use envlink_lifecycle::{Attachment, Brief, Isolation};
-use envlink_policy::{Class, ObjectId, Result, limits};
+use envlink_policy::{Class, Code, ObjectId, Result, limits};
 use envlink_worktree::Checkout;
 use tempfile::TempPath;
 
@@ -84,11 +84,15 @@ pub(crate) async fn ship(
 
     if let Some((base, checkout)) = parcel {
         known.retain(|commit| commits.contains(commit));
-        let packed = match known.contains(&base) {
-            true => None,
-            false => Some(pack(node, checkout, base, known).await?),
+        let (sent, relied) =
+            (send(node, to, &brief, &checkout, &base, known.clone()).await, !known.is_empty());
+        match sent {
+            // A partial or shallow clone can have a commit and lack what came before it.
+            Err(error) if relied && error.code == Code::InvalidRequest => {
+                send(node, to, &brief, &checkout, &base, Vec::new()).await?
+            }
+            sent => sent?,
         };
-        import(node, to, brief.clone(), packed).await?;
     }
     let remark = "The project's folder differs from your working tree, and the task sees the folder as it is. \
                   With a worktree it would see your tree.";
@@ -108,6 +112,21 @@ async fn offer(
         Destination::Here(who) => inbound::offer(node, who, offer).await,
         Destination::Link(remote) => remote.call(offer, GIT_PATIENCE).await,
     }
+}
+
+async fn send(
+    node: &Node,
+    to: Destination<'_>,
+    brief: &Brief,
+    checkout: &Checkout,
+    base: &ObjectId,
+    known: Vec<ObjectId>,
+) -> Result<Acknowledged> {
+    let packed = match known.contains(base) {
+        true => None,
+        false => Some(pack(node, checkout.clone(), base.clone(), known).await?),
+    };
+    import(node, to, brief.clone(), packed).await
 }
 
 async fn import(

@@ -62,6 +62,15 @@ pub(crate) async fn delegate(
         Ok(envlink_api::Task { wait_timed_out, ..super::view(step, &task)? })
     })
     .await
+    .map_err(after_start)
+}
+
+/// The node failed to read back work that it had taken on, so a caller must not simply try again.
+fn after_start(error: Error) -> Error {
+    match error.code == Code::OrchestrationError && error.link.is_none() {
+        true => error.after("the work was started"),
+        false => error,
+    }
 }
 
 pub(super) fn key_of(request: &Delegate) -> Result<Key> {
@@ -87,11 +96,11 @@ pub(crate) async fn launch(node: &Node, who: &Credentials, request: Launch) -> R
     });
     let read = ReadThread {
         environment: None,
-        thread: launched.await?,
+        thread: launched.await.map_err(after_start)?,
         after_position: u64::MAX,
         limit: None,
     };
-    Ok(service::read_thread(node, who, read).await?.thread)
+    Ok(service::read_thread(node, who, read).await.map_err(after_start)?.thread)
 }
 
 impl Dispatch for Start {

@@ -1,6 +1,6 @@
 //! Working out what a working tree becomes with a child's changes. Only objects are written.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
@@ -9,12 +9,11 @@ use envlink_policy::{Error, ObjectId, Result};
 use super::saved::{delete_ref, set_ref};
 use super::{MOVE_AWAY, conflict, refuse};
 use crate::Checkout;
+use crate::filters::Filters;
 use crate::git::{GIT_TO_APPLY, checked, fields};
 use crate::index::Index;
 use crate::paths::{Files, is_within};
-
-/// Holds `BASE/COMMIT` for each commit that has been applied.
-const APPLIED: &str = "refs/envlink/applied";
+use crate::tree::{Change, Entry};
 
 /// The working tree, as a tree.
 struct Ours {
@@ -24,6 +23,8 @@ struct Ours {
     unseen: BTreeSet<BString>,
     /// Tracked files that are not checked out.
     sparse: BTreeSet<BString>,
+    /// The child's tree. Where it copied or moved a filtered file, that has its real content too.
+    theirs: ObjectId,
 }
 
 struct Merged {
@@ -50,10 +51,9 @@ impl Checkout {
         let look = format!("see them with `git diff {base} {commit}`");
         refuse(at_home, |names| format!("the changes include {names}, in the node's home"), &look)?;
 
-        let ours = self.ours(&touched, base, secret)?;
-        let from = self.last_applied(&ours.tree, base, earlier)?;
-        let Merged { tree, conflicts } =
-            self.merge(&ours.tree, from.as_ref().unwrap_or(base), commit)?;
+        let ours = self.ours(&touched, [base, commit], secret)?;
+        let from = self.merge_base(&ours.tree, [base, commit], &earlier)?;
+        let Merged { tree, conflicts } = self.merge(&ours.tree, &from, &ours.theirs)?;
         if let Some(paths) = conflicts {
             conflict(paths.iter().filter(|path| ours.unseen.contains(*path)), MOVE_AWAY)?;
             let help = format!(
@@ -78,15 +78,25 @@ impl Checkout {
     }
 
     pub(super) fn note_applied(&self, base: &ObjectId, commit: &ObjectId) -> Result<()> {
-        set_ref(&self.git, &format!("{APPLIED}/{base}/{commit}"), commit)
+        set_ref(&self.git, &format!("{}/{base}/{commit}", self.applied_refs()?), commit)
     }
 
     pub(super) fn forget_applied(&self, commit: &ObjectId) -> Result<()> {
-        let records = self.git.refs(APPLIED, "refname")?.into_iter();
+        let records = self.git.refs(&self.applied_refs()?, "refname")?.into_iter();
         records.filter(|(_, id)| id == commit).try_for_each(|(name, _)| delete_ref(&self.git, name))
     }
 
-    fn ours(&self, touched: &BTreeSet<BString>, base: &ObjectId, secret: &Path) -> Result<Ours> {
+    /// Holds `BASE/COMMIT` for each commit that has been applied.
+    fn applied_refs(&self) -> Result<String> {
+        Ok(format!("{}/applied", self.own_refs()?))
+    }
+
+    fn ours(
+        &self,
+        touched: &BTreeSet<BString>,
+        [base, commit]: [&ObjectId; 2],
+        secret: &Path,
+    ) -> Result<Ours> {
         let index = self.copy_index()?;
         let pending = self.pending(&index, secret)?;
         index.add(&[pending.modified, pending.untracked].concat())?;
@@ -98,7 +108,14 @@ impl Checkout {
             .partition(|file| file.is_hidden);
         let present = Vec::from_iter(touched.iter().filter(|path| disk.has(path)));
         let plain = BTreeSet::from_iter(plain.into_iter().map(|file| &file.path));
-        let mut unseen = self.filtered(&present, &[base])?;
+        let (filters, changes) =
+            (Filters::of(&self.git, &[base])?, self.git.changes(base, commit)?);
+        // A file that is only deleted is compared as git stores it.
+        let deleted = BTreeSet::from_iter(
+            changes.iter().filter(|own| own.new.is_none()).map(|own| &own.path),
+        );
+        let mut unseen = filters.pick(&present)?;
+        unseen.retain(|path| !deleted.contains(path));
         unseen.extend(present.into_iter().filter(|path| !plain.contains(path)).cloned());
         let absent = hidden.into_iter().filter(|file| !unseen.contains(&file.path));
         let sparse = absent.map(|file| file.path.clone()).collect();
@@ -106,40 +123,80 @@ impl Checkout {
         // The child wrote plain files, so no filter has a part in the merge.
         let index = Index::of_tree(self.git.clone().without_filters()?, &index.tree()?)?;
         index.add(&Vec::from_iter(unseen.iter().cloned()))?;
-        Ok(Ours { tree: index.tree()?, unseen, sparse })
+        let theirs = self.with_real_copies(commit, &changes, &filters)?;
+        Ok(Ours { tree: index.tree()?, unseen, sparse, theirs })
+    }
+
+    fn with_real_copies(
+        &self,
+        commit: &ObjectId,
+        changes: &[Change],
+        filters: &Filters,
+    ) -> Result<ObjectId> {
+        let originals = filters.originals(changes)?;
+        if originals.is_empty() {
+            return Ok(commit.clone());
+        }
+        let (raw, disk) =
+            (Index::empty(self.git.clone().without_filters()?)?, Files::new(self.top(), []));
+        raw.add(&Vec::from_iter(originals.values().filter(|path| disk.has(path)).cloned()))?;
+        let real: HashMap<_, _> =
+            raw.files()?.into_iter().map(|file| (file.path, file.entry.id)).collect();
+        let copies = Vec::from_iter(changes.iter().filter_map(|Change { path, new, .. }| {
+            let Entry { mode, id } = new.as_ref()?;
+            // If the original is gone, an earlier `apply` may have moved it here.
+            let id = real.get(originals.get(id)?).cloned();
+            Some((path, id.map(|id| Entry { mode: *mode, id })))
+        }));
+        let lost = copies.iter().filter(|(path, copy)| copy.is_none() && !disk.has(path));
+        conflict(lost.map(|(path, _)| *path), "put back the filtered file that it is a copy of")?;
+        let theirs = Index::of_tree(self.git.clone(), commit)?;
+        theirs.set(copies.iter().filter_map(|(path, copy)| Some((*path, Some(copy.as_ref()?)))))?;
+        theirs.tree()
     }
 
     /// The commits between `base` and `commit` that were applied, newest first.
     fn applied_before(&self, base: &ObjectId, commit: &ObjectId) -> Result<Vec<ObjectId>> {
-        let applied = self.git.refs(&format!("{APPLIED}/{base}"), "refname")?;
+        let applied = self.git.refs(&format!("{}/{base}", self.applied_refs()?), "refname")?;
         // By ancestry, since commits can be made within one second.
         let history = self.git.text(&["rev-list", "--topo-order", &format!("{base}..{commit}")])?;
         let was_applied = |id: &&str| applied.iter().any(|(_, own)| own.as_str() == *id);
         history.lines().skip(1).filter(was_applied).map(str::parse).collect()
     }
 
-    /// The first of `earlier` that is still in the tree `ours`.
-    ///
-    /// A follow-up is merged from there. Seen from `base`, what it takes back of that commit is no change.
-    fn last_applied(
+    /// What a follow-up is merged from: each file as an `earlier` commit had it if that is still in the tree
+    /// `ours`, and otherwise as it was sent. Seen from `base`, what a follow-up takes back is no change.
+    fn merge_base(
         &self,
         ours: &ObjectId,
-        base: &ObjectId,
-        earlier: Vec<ObjectId>,
-    ) -> Result<Option<ObjectId>> {
-        for commit in earlier {
-            let Merged { tree, conflicts } = self.merge(ours, base, &commit)?;
+        [base, commit]: [&ObjectId; 2],
+        earlier: &[ObjectId],
+    ) -> Result<ObjectId> {
+        let differing = |from: &ObjectId, to: &ObjectId| -> Result<BTreeSet<BString>> {
+            Ok(self.git.changes(from, to)?.into_iter().map(|change| change.path).collect())
+        };
+        earlier.iter().rev().try_fold(base.clone(), |from, applied| {
+            let Merged { tree, conflicts } = self.merge(ours, &from, applied)?;
             // What it brought may have been edited since, which reads as a conflict.
-            let edited = BTreeSet::from_iter(conflicts.unwrap_or_default());
-            if self.git.changes(ours, &tree)?.iter().all(|missing| edited.contains(&missing.path)) {
-                return Ok(Some(commit));
+            let missing =
+                &differing(ours, &tree)? - &BTreeSet::from_iter(conflicts.unwrap_or_default());
+            if missing.is_empty() {
+                return Ok(applied.clone());
             }
-        }
-        Ok(None)
+            let partly_there =
+                &missing & &differing(ours, &self.merge(ours, applied, &from)?.tree)?;
+            conflict(partly_there.intersection(&differing(applied, commit)?), MOVE_AWAY)?;
+            let (index, back) =
+                (Index::of_tree(self.git.clone(), applied)?, self.git.changes(applied, &from)?);
+            let thrown_away = back.iter().filter(|change| missing.contains(&change.path));
+            index.set(thrown_away.map(|change| (&change.path, change.new.as_ref())))?;
+            index.tree()
+        })
     }
 
     fn merge(&self, ours: &ObjectId, base: &ObjectId, theirs: &ObjectId) -> Result<Merged> {
         // Each side gets `base` as its only parent, so that git takes no other commit for the base.
+        let base = &self.git.commit(&self.git.tree_of(base)?, &[], "The base")?;
         let ours = self.git.commit(ours, &[base], "The working tree")?;
         let theirs = self.git.commit(&self.git.tree_of(theirs)?, &[base], "The changes")?;
         let merge = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"];

@@ -3,17 +3,14 @@
 use envlink_policy::{ObjectId, Result};
 
 use crate::Checkout;
-use crate::checkout::APPLYING;
 use crate::git::Git;
 
-/// Holds a number for each `apply` that finished, counting up.
-const SAVED: &str = "refs/worktree/envlink/saved";
 const KEPT: usize = 16;
 
 /// Three commits, each the parent of the one before, so that one ref keeps them all. The first two have
 /// the exact bytes of the files that differ between them.
 pub(super) struct Saved<'a> {
-    git: &'a Git,
+    checkout: &'a Checkout,
     pub(super) before: ObjectId,
     pub(super) after: ObjectId,
     /// The child's commit.
@@ -22,53 +19,68 @@ pub(super) struct Saved<'a> {
 
 impl<'a> Saved<'a> {
     pub(super) fn new(
-        Checkout { git }: &'a Checkout,
+        checkout: &'a Checkout,
         before: &ObjectId,
         after: &ObjectId,
         applied: &ObjectId,
     ) -> Result<Self> {
-        let durable = durable(git.clone());
+        let durable = durable(checkout.git.clone());
         let after = durable.commit(after, &[applied], "The working tree after `envlink apply`")?;
         let before =
             durable.commit(before, &[&after], "The working tree before `envlink apply`")?;
-        Ok(Self { git, before, after, applied: applied.clone() })
+        Ok(Self { checkout, before, after, applied: applied.clone() })
     }
 
     /// That of an `apply`, or of its undoing, that was interrupted.
-    pub(super) fn unfinished(Checkout { git }: &'a Checkout) -> Result<Option<Self>> {
-        git.find(APPLYING)?.map(|before| Self::load(git, before)).transpose()
+    pub(super) fn unfinished(checkout: &'a Checkout) -> Result<Option<Self>> {
+        checkout
+            .git
+            .find(&checkout.applying_ref()?)?
+            .map(|before| Self::load(checkout, before))
+            .transpose()
     }
 
-    pub(super) fn latest(Checkout { git }: &'a Checkout) -> Result<Option<Self>> {
-        newest_first(git)?.into_iter().next().map(|(_, before)| Self::load(git, before)).transpose()
+    pub(super) fn latest(checkout: &'a Checkout) -> Result<Option<Self>> {
+        newest_first(checkout)?
+            .into_iter()
+            .next()
+            .map(|(_, before)| Self::load(checkout, before))
+            .transpose()
     }
 
-    fn load(git: &'a Git, before: ObjectId) -> Result<Self> {
-        let ancestor = |steps: u8| git.text(&["rev-parse", &format!("{before}~{steps}")])?.parse();
-        Ok(Self { git, after: ancestor(1)?, applied: ancestor(2)?, before })
+    fn load(checkout: &'a Checkout, before: ObjectId) -> Result<Self> {
+        let ancestor =
+            |steps: u8| checkout.git.text(&["rev-parse", &format!("{before}~{steps}")])?.parse();
+        Ok(Self { checkout, after: ancestor(1)?, applied: ancestor(2)?, before })
     }
 
     /// From here on, the working tree may be partly the one and partly the other.
     pub(super) fn begin(&self) -> Result<()> {
-        set_ref(self.git, APPLYING, &self.before)
+        set_ref(&self.checkout.git, &self.checkout.applying_ref()?, &self.before)
     }
 
     /// The working tree is `after`.
     pub(super) fn keep(&self) -> Result<()> {
-        let earlier = newest_first(self.git)?;
+        let earlier = newest_first(self.checkout)?;
         let last = earlier.first().and_then(|(name, _)| name.rsplit('/').next()?.parse().ok());
-        set_ref(self.git, &format!("{SAVED}/{}", last.unwrap_or(0_u64) + 1), &self.before)?;
+        set_ref(
+            &self.checkout.git,
+            &format!("{}/{}", saved_refs(self.checkout)?, last.unwrap_or(0_u64) + 1),
+            &self.before,
+        )?;
         self.end(earlier.into_iter().skip(KEPT - 1))
     }
 
     /// The working tree is `before`.
     pub(super) fn forget(&self) -> Result<()> {
-        self.end(newest_first(self.git)?.into_iter().take(1).filter(|(_, id)| *id == self.before))
+        self.end(
+            newest_first(self.checkout)?.into_iter().take(1).filter(|(_, id)| *id == self.before),
+        )
     }
 
     fn end(&self, unwanted: impl Iterator<Item = (String, ObjectId)>) -> Result<()> {
-        let mut names = unwanted.map(|(name, _)| name).chain([APPLYING.to_owned()]);
-        names.try_for_each(|name| delete_ref(self.git, name))
+        let mut names = unwanted.map(|(name, _)| name).chain([self.checkout.applying_ref()?]);
+        names.try_for_each(|name| delete_ref(&self.checkout.git, name))
     }
 }
 
@@ -94,6 +106,11 @@ fn unlock(git: &Git, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn newest_first(git: &Git) -> Result<Vec<(String, ObjectId)>> {
-    git.refs(SAVED, "-version:refname")
+fn newest_first(checkout: &Checkout) -> Result<Vec<(String, ObjectId)>> {
+    checkout.git.refs(&saved_refs(checkout)?, "-version:refname")
+}
+
+/// Holds a number for each `apply` that finished, counting up.
+fn saved_refs(checkout: &Checkout) -> Result<String> {
+    Ok(format!("{}/saved", checkout.own_refs()?))
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use envlink_platform::files::remove_all;
 use envlink_policy::text::quoted;
 use envlink_policy::{Code, Error, ObjectId, Result};
@@ -18,7 +18,7 @@ use super::{MOVE_AWAY, conflict, refuse, with_outcome};
 use crate::Checkout;
 use crate::git::{Git, disk};
 use crate::index::{Index, not_written};
-use crate::paths::{Files, in_git, is_within, on_disk};
+use crate::paths::{Files, folders_of, in_git, is_within, on_disk};
 use crate::tree::Change;
 
 /// In the working tree, since a rename cannot cross disks and the git directory may be on another.
@@ -54,6 +54,7 @@ impl Swap {
             let git_dir = checkout.git.text(&["rev-parse", "--absolute-git-dir"])?;
             let git = checkout.git.clone().without_filters()?.with("GIT_DIR", git_dir);
             Index::of_tree(git.working_in(&bench.ready), merged)?.check_out(&written(&changes))?;
+            bench.keep_permissions(&changes)?;
             let to = bench.read(&bench.ready, ours, &changes)?;
             Ok(Self { from: bench.read(&bench.top, ours, &changes)?, to, bench })
         };
@@ -77,6 +78,7 @@ impl Swap {
         check_room(&bench.top, &changes)?;
         let index = Index::of_tree(bench.raw.clone().working_in(&bench.ready), before)?;
         index.check_out(&written(&changes))?;
+        bench.keep_permissions(&changes)?;
         Ok(Self { bench, from, to: git.tree_of(before)? })
     }
 
@@ -100,7 +102,7 @@ impl Swap {
             fs::remove_file(on_disk(&bench.top, path)).map_err(|cause| failed(path, &cause))?;
         }
         for change in written {
-            bench.put_in_place(change).map_err(|cause| failed(&change.path, &cause))?;
+            bench.put_in_place(&change.path).map_err(|cause| failed(&change.path, &cause))?;
         }
         bench.remove_empty_folders(&removed);
 
@@ -142,23 +144,31 @@ impl Workbench {
         }
     }
 
-    fn put_in_place(&self, Change { path, old, new }: &Change) -> io::Result<()> {
-        let (ready, place) = (on_disk(&self.ready, path), on_disk(&self.top, path));
-        fs::create_dir_all(place.parent().unwrap_or(&self.top))?;
-        let is_edit = old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.mode == new.mode);
-        match place.symlink_metadata() {
-            // Its files have been removed.
-            Ok(found) if found.is_dir() => {
-                let mut folders = WalkDir::new(&place).contents_first(true).into_iter();
-                folders.try_for_each(|folder| fs::remove_dir(folder?.path()))?;
+    /// A file that is only edited keeps its permissions, of which git knows one bit at the most.
+    fn keep_permissions(&self, changes: &[Change]) -> Result<()> {
+        for Change { path, old, new } in changes {
+            if let (Some(old), Some(new), Ok(found)) =
+                (old, new, on_disk(&self.top, path).symlink_metadata())
+                && old.mode == new.mode
+                && new.is_regular()
+                && found.is_file()
+            {
+                fs::set_permissions(on_disk(&self.ready, path), found.permissions())
+                    .map_err(disk)?;
             }
-            // A private file stays private.
-            Ok(found) if found.is_file() && is_edit => {
-                fs::set_permissions(&ready, found.permissions())?
-            }
-            _ => {}
         }
-        fs::rename(ready, place)
+        Ok(())
+    }
+
+    fn put_in_place(&self, path: &BString) -> io::Result<()> {
+        let place = on_disk(&self.top, path);
+        fs::create_dir_all(place.parent().unwrap_or(&self.top))?;
+        // If it is a folder, its files have been removed.
+        if place.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            let mut folders = WalkDir::new(&place).contents_first(true).into_iter();
+            folders.try_for_each(|folder| fs::remove_dir(folder?.path()))?;
+        }
+        fs::rename(on_disk(&self.ready, path), place)
     }
 
     /// As git does, it leaves the folder that the user is in.
@@ -202,10 +212,6 @@ fn check_room(top: &Path, changes: &[Change]) -> Result<()> {
         }
     }
     conflict(in_the_way.iter().filter(|path| !removed.contains(path)), MOVE_AWAY)
-}
-
-fn folders_of(path: &BString) -> impl Iterator<Item = BString> {
-    path.find_iter("/").map(|end| path[..end].into())
 }
 
 fn written(changes: &[Change]) -> Vec<BString> {

@@ -1,6 +1,6 @@
 //! Finding what a child made that no harvest brings back.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +13,7 @@ use super::Worktree;
 use super::harvest::Refs;
 use crate::git::{disk, fields};
 use crate::index::Index;
-use crate::paths::{in_git, on_disk};
+use crate::paths::{folders_of, in_git, on_disk};
 
 /// Among the node's records: the untracked paths that were there before the child began. The time of
 /// this file is later than any of theirs.
@@ -71,6 +71,7 @@ impl Worktree {
                 found.push(named(LeftoverKind::Stash, &"stash"));
             } else if let Some(branch) = name.strip_prefix("refs/heads/")
                 && !self.git.is_ancestor(id, commit)?
+                && !refs.is_some_and(|refs| was_applied(refs, branch))
             {
                 found.push(named(LeftoverKind::Branch, &branch));
             } else if let Some(tag) =
@@ -79,13 +80,22 @@ impl Worktree {
                 found.push(named(LeftoverKind::Tag, &tag));
             }
         }
+        found.extend(self.abandoned()?.iter().map(|id| named(LeftoverKind::Commit, id)));
+        let files = index.files()?;
+        let folders = BTreeSet::from_iter(files.iter().flat_map(|file| folders_of(&file.path)));
+        let inner =
+            folders.into_iter().filter(|folder| on_disk(&self.top, folder).join(".git").exists());
+        found.extend(
+            inner.map(|folder| named(LeftoverKind::Repository, &format!("{folder}/.git/"))),
+        );
         found.extend(unreadable.iter().map(|path| named(LeftoverKind::Unreadable, path)));
 
         // All that is not ignored has been added, but for repositories and names that git refuses.
         let refused = index.find_all(&self.shared_paths())?;
         found.extend(refused.repositories.iter().map(|path| named(LeftoverKind::Repository, path)));
         found.extend(refused.untracked.iter().map(|path| named(LeftoverKind::Unreadable, path)));
-        let told: HashSet<_> = refused.repositories.iter().chain(&refused.untracked).collect();
+        let told: HashSet<_> =
+            refused.repositories.iter().chain(&refused.untracked).chain(&unreadable).collect();
 
         let marker = self.own.join(PREPARED);
         let prepared: HashSet<_> =
@@ -100,18 +110,46 @@ impl Worktree {
         Ok(found)
     }
 
+    /// The commits that the child made on no branch and then moved away from, by its reflog.
+    fn abandoned(&self) -> Result<BTreeSet<ObjectId>> {
+        let log = fs::read(self.top.join(".git/logs/HEAD")).unwrap_or_default();
+        let left = log.lines().filter_map(|line| {
+            line.split_once_str("\tcheckout: moving from ")?.1.split_str(" ").next()
+        });
+        let mut abandoned = BTreeSet::new();
+        for id in BTreeSet::from_iter(left)
+            .into_iter()
+            .filter_map(|id| id.to_str_lossy().parse::<ObjectId>().ok())
+        {
+            // Whatever was sent or harvested is here.
+            abandoned.extend(self.git.find(&format!("{id}^{{commit}}"))?.is_none().then_some(id));
+        }
+        Ok(abandoned)
+    }
+
     /// The first files at or below `path` that were written `since` then, up to one more than a few.
     fn made_in(&self, path: &BString, since: Option<SystemTime>) -> Vec<BString> {
         let place = on_disk(&self.top, &path.trim_end_with(|c| c == '/').into());
-        let entries =
-            WalkDir::new(place).follow_root_links(false).sort_by_file_name().into_iter().flatten();
+        let entries = WalkDir::new(place).follow_root_links(false).sort_by_file_name().into_iter();
         let is_new = |entry: &walkdir::DirEntry| {
             let changed = || changed_at(&entry.metadata().ok()?).ok();
             !entry.file_type().is_dir() && since.is_none_or(|since| changed() >= Some(since))
         };
-        let files = entries.filter(is_new).take(FEW + 1);
-        files.filter_map(|entry| entry.path().strip_prefix(&self.top).ok().map(in_git)).collect()
+        let files = entries.filter_map(|entry| match entry {
+            Ok(entry) => is_new(&entry).then(|| entry.into_path()),
+            Err(unreadable) => unreadable.path().map(Into::into),
+        });
+        files
+            .take(FEW + 1)
+            .filter_map(|file| file.strip_prefix(&self.top).ok().map(in_git))
+            .collect()
     }
+}
+
+/// Whether `branch` is the result of a task of the child's own, which it has taken into its tree.
+fn was_applied(refs: &Refs, branch: &str) -> bool {
+    let result = refs.get(&format!("refs/envlink/results/{branch}"));
+    refs.iter().any(|(name, id)| name.starts_with("refs/envlink/applied/") && Some(id) == result)
 }
 
 /// Lists all that is not in the index, ignored or not, and a folder as one entry if none of it is.

@@ -90,7 +90,7 @@ impl Relocation<'_> {
         Ok(within.map_or_else(|| meant.clone(), |within| self.top.join(within)))
     }
 
-    /// A script's text with the path of the copy, if it names the original.
+    /// A script's text with the worktree's paths, if it names any in the project.
     fn relocated_script(&self, entry: &DirEntry) -> io::Result<Option<Vec<u8>>> {
         let folder = entry.path().parent().and_then(Path::file_name).unwrap_or_default();
         if !SCRIPT_FOLDERS.iter().any(|name| folder == *name)
@@ -98,14 +98,16 @@ impl Relocation<'_> {
         {
             return Ok(None);
         }
-        let (text, place) = (fs::read(entry.path())?, self.place());
-        let (named, new) = (self.project.join(self.path), Vec::from_path_lossy(&place));
-        let spellings = [Vec::from_path_lossy(&named), Vec::from_path_lossy(self.source)];
-        let Some(old) = spellings.iter().find(|old| text.contains_str(old) && !text.contains(&0))
-        else {
+        let (original, place) = (fs::read(entry.path())?, self.place());
+        let (bytes, new) =
+            (|path: &Path| Vec::from_path_lossy(path).into_owned(), Vec::from_path_lossy(&place));
+        let mut text = original.replace(bytes(&self.project.join("")), bytes(&self.top.join("")));
+        if !self.source.starts_with(self.project) {
+            text = text.replace(bytes(self.source), &new);
+        }
+        if text == original || original.contains(&0) {
             return Ok(None);
-        };
-        let text = text.replace(old, &new);
+        }
         // A first line cannot name a Python whose path is long or has a space. This is how pip does it.
         let (first, rest) = text.split_once_str("\n").unwrap_or((&text, b""));
         let python = first.strip_prefix(b"#!").filter(|program| program.starts_with(&new));
