@@ -14,7 +14,7 @@ const PARTS: &[&str] = &[
 ];
 
 /// A name that has a word with one of these endings, as in `PGPASS` or `npm_config__authToken`.
-const ENDINGS: &[&str] = &["AUTH", "KEY", "KEYS", "PASS", "TOKEN", "TOKENS"];
+const ENDINGS: &[&str] = &["AUTH", "KEY", "KEYS", "PASS", "PAT", "TOKEN", "TOKENS"];
 
 const WORDS: &[&str] = &[
     "AUTHORIZATION",
@@ -26,7 +26,6 @@ const WORDS: &[&str] = &[
     "HEADERS",
     "JWT",
     "MNEMONIC",
-    "PAT",
     "PSK",
     "PW",
     "PWD",
@@ -35,30 +34,63 @@ const WORDS: &[&str] = &[
     "SOCKET",
 ];
 
-/// Words that only end like one.
-const HARMLESS_WORDS: &[&str] = &["BYPASS", "COMPASS", "TIKTOKEN"];
+/// Endings that only look like one.
+const HARMLESS_ENDINGS: &[&str] = &["BYPASS", "COMPASS", "COMPAT", "EXPAT", "TIKTOKEN"];
 
 /// The ways to an agent or to the owner's desktop whose names have none of those words.
 const AGENTS: &[&str] =
     &["DISPLAY", "GPG_AGENT_INFO", "KRB5CCNAME", "SSH_AGENT_PID", "WAYLAND_DISPLAY", "XAUTHORITY"];
 
 /// The names of a secret within a value, as in `?token=…` or `Server=db;Password=…`.
-const PARAMETERS: &[&str] =
-    &["APIKEY=", "API_KEY=", "PASSWD=", "PASSWORD=", "PWD=", "SECRET=", "TOKEN=", "&SIG=", "?SIG="];
+const PARAMETERS: &[&str] = &[
+    "APIKEY=",
+    "API_KEY=",
+    "PASSWD=",
+    "PASSWORD=",
+    "PWD=",
+    "SECRET=",
+    "TOKEN=",
+    "&SIG=",
+    "?SIG=",
+    "&KEY=",
+    "?KEY=",
+    "&AUTH=",
+    "?AUTH=",
+    "API-KEY=",
+    "ACCESS_KEY=",
+    "ACCESSKEY=",
+    "ACCOUNTKEY=",
+    "SIGNATURE=",
+];
+
+/// Parts of URLs whose path is the secret.
+const WEBHOOKS: &[&str] = &[
+    "HOOKS.SLACK.COM/",
+    "HOOKS.ZAPIER.COM/",
+    "/API/WEBHOOKS/",
+    ".WEBHOOK.OFFICE.COM/",
+    "API.TELEGRAM.ORG/BOT",
+];
 
 pub(crate) fn is_secret(name: &str, value: &str) -> bool {
     let (name, value) = (name.to_uppercase(), value.to_uppercase());
-    suggests_secret(&name)
+    suggests_secret(&name, &value)
         || has_login(&name, &value)
-        || PARAMETERS.iter().any(|parameter| value.contains(parameter))
+        || has_login_without_scheme(&name, &value)
+        || PARAMETERS.iter().chain(WEBHOOKS).any(|part| value.contains(part))
         || value.contains("PRIVATE KEY-----")
 }
 
-fn suggests_secret(name: &str) -> bool {
-    let words = Vec::from_iter(name.split(|c: char| !c.is_ascii_alphabetic()));
+fn suggests_secret(name: &str, value: &str) -> bool {
+    // `KEYFILE` says what `KEY_FILE` does.
+    let words = name.split(|c: char| !c.is_ascii_alphabetic());
+    let words =
+        Vec::from_iter(words.map(|word| word.trim_end_matches("FILE").trim_end_matches("PATH")));
     // A model's tokens are counted, as in `MAX_THINKING_TOKENS`.
+    let is_count = words.contains(&"MAX") && value.parse::<u32>().is_ok();
     let is_harmless = |word: &str| {
-        HARMLESS_WORDS.contains(&word) || (word.starts_with("TOKEN") && words.contains(&"MAX"))
+        HARMLESS_ENDINGS.iter().any(|ending| word.ends_with(ending))
+            || (word.starts_with("TOKEN") && is_count)
     };
     let is_telling =
         |word: &&str| WORDS.contains(word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
@@ -86,6 +118,22 @@ fn has_login(name: &str, value: &str) -> bool {
     in_url || (name.ends_with("_PROXY") && value.contains('@'))
 }
 
+/// Whether `value` has a `user:password@host`, as the address of a proxy or a database may.
+fn has_login_without_scheme(name: &str, value: &str) -> bool {
+    let is_login = |part: &str| {
+        let (login, host) = part.rsplit_once('@')?;
+        let (user, password) = login.split_once(':')?;
+        let is_user = user.chars().all(|c| c.is_alphanumeric() || "_-.%@".contains(c));
+        // These are paths and URLs, mail addresses, packages and images.
+        let is_other = password.starts_with(['/', '\\'])
+            || ["MAILTO", "NPM"].contains(&user)
+            || host.starts_with("SHA256:");
+        Some(is_user && !password.is_empty() && !is_other)
+    };
+    let mut parts = std::iter::once(value).chain(value.split([' ', ',', '|', '=']));
+    !name.ends_with("PATH") && parts.any(|part| is_login(part) == Some(true))
+}
+
 #[cfg(test)]
 mod tests {
     use super::is_secret;
@@ -95,7 +143,8 @@ mod tests {
         let names = "DEPLOY_TOKEN GH_TOKEN2 AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID PGPASSWORD \
                      MYSQL_PWD SSHPASS npm_config__authToken GITHUB_PAT SENTRY_DSN BW_SESSION \
                      SLACK_WEBHOOK_URL API_TOKENS apikey SSH_AUTH_SOCK GPG_AGENT_INFO GIT_ASKPASS \
-                     DBUS_SESSION_BUS_ADDRESS GNOME_KEYRING_CONTROL DOCKER_AUTH_CONFIG";
+                     DBUS_SESSION_BUS_ADDRESS GNOME_KEYRING_CONTROL DOCKER_AUTH_CONFIG \
+                     MAX_API_TOKEN MAX_API_TOKENS GITHUBPAT TLS_KEYFILE PGPASSFILE";
         for name in names.split(' ') {
             assert!(is_secret(name, "x"), "{name}");
         }
@@ -111,6 +160,11 @@ mod tests {
             ("REMOTE", "git+https://ghp_abc@host.test/repo"),
             ("https_proxy", "me:pw@proxy.test:3128"),
             ("HOOK", "https://host.test/run?access_token=abc"),
+            ("GOPROXY", "u:pw@proxy"),
+            ("GOPROXY", "https://proxy.test,u:pw@proxy|direct"),
+            ("MYSQL_DB", "app:pw@tcp(db)/x"),
+            ("MAPS", "https://host.test/find?key=abc"),
+            ("SLACK_URL", "https://hooks.slack.com/services/T0/B0/abc"),
             ("DB", "Server=db;Password=abc"),
             ("SIGNER", "-----BEGIN OPENSSH PRIVATE KEY-----"),
         ] {
@@ -121,12 +175,17 @@ mod tests {
     #[test]
     fn what_a_build_needs_is_no_secret() {
         let names = "PATH HOME LANG CUDA_HOME LD_LIBRARY_PATH TOKENIZERS_PARALLELISM GOPRIVATE \
-                     TIKTOKEN_CACHE_DIR MAX_THINKING_TOKENS SSL_CERT_FILE DOCKER_HOST PYTHONPATH \
+                     TIKTOKEN_CACHE_DIR EXPAT_DIR CUDA_COMPAT SSL_CERT_FILE DOCKER_HOST PYTHONPATH \
                      XDG_RUNTIME_DIR AUTHOR PROXY_BYPASS";
         for name in names.split(' ') {
             assert!(!is_secret(name, "/opt/node@22/bin"), "{name}");
         }
+        assert!(!is_secret("MAX_THINKING_TOKENS", "32000"));
         for value in [
+            "bin:/opt/node@22/bin",
+            "git@host.test:team/repo",
+            "ubuntu:24.04@sha256:abc",
+            "mailto:me@host.test",
             "http://proxy.test:3128",
             "ssh://git@host.test/repo",
             "postgres://app@db/app",
