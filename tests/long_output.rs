@@ -392,3 +392,61 @@ fn a_limit_below_what_is_kept_for_good_is_refused() {
     machine.configure("max_output_mib = 63");
     assert_says!(machine.fails(2, "serve")["message"], "must be at least 64");
 }
+
+#[test]
+fn a_filter_that_outlives_its_command_delivers_everything() {
+    let machine = printer("box", "");
+    machine.write("app/sorted", "exec > >(sort); seq 1000000");
+    assert_eq!(machine.ok(&format!("run {LOCALLY} 'bash sorted'")).lines().count(), 1_000_000);
+
+    // This one is held up by its reader for as long as two idle processes take to be ended.
+    machine.write("app/behind", "echo ready; sh print 40 &");
+    let reader = Reader::start(&machine, &format!("run {LOCALLY} 'sh behind'"));
+    for _ in 0..2 {
+        machine.ok(&format!("run {LOCALLY} 'sleep 1000 &'"));
+    }
+    reader.gets_all_of(40);
+}
+
+#[test]
+fn the_note_names_what_a_command_left_running() {
+    let machine = printer("box", "");
+    let task = machine.json(&format!("run {LOCALLY} 'sleep 1000 &'"));
+    assert_eq!(task["status"], "completed");
+    assert_eq!(task["note"], "what the command left running was ended: sleep");
+    assert!(machine.json(&format!("run {LOCALLY} 'echo done &'"))["note"].is_null());
+}
+
+#[test]
+fn a_run_that_waits_for_its_reader_makes_room_for_a_queued_one() {
+    let machine = printer("box", "max_running = 1");
+    machine.write("app/go", "");
+    let reader = Reader::start(&machine, &format!("run {LOCALLY} 'sh later 40'"));
+    eventually(|| printed(&machine, 40), |printed| *printed >= 4);
+    assert_eq!(machine.ok(&format!("run {LOCALLY} 'echo next'")), "next\n");
+    reader.gets_all_of(40);
+}
+
+#[test]
+fn a_run_that_spools_for_a_queued_one_loses_nothing_at_its_limit() {
+    let machine = printer("box", &format!("max_running = 1\n{SMALLEST_LIMIT}"));
+    machine.write("app/go", "");
+    let reader = Reader::start(&machine, &format!("run {LOCALLY} 'sh later 100'"));
+    machine.json(&format!("run {LOCALLY} --detach true"));
+    eventually(|| printed(&machine, 100), |printed| *printed >= 32);
+    // A command that nobody holds up prints the rest meanwhile.
+    printer("other", "").json(&format!("run {LOCALLY} 'sh print 100'"));
+    assert!(stored(&machine) <= KEPT, "{}", stored(&machine));
+    reader.gets_all_of(100);
+}
+
+#[test]
+fn following_a_thread_fails_if_its_run_does() {
+    let machine = printer("box", "");
+    for (command, status) in [("true", 0), ("false", 1)] {
+        let task = machine.json(&format!("run {LOCALLY} --detach {command}"));
+        let thread = text(&task["childThreadId"]);
+        machine.run(&format!("show {thread} --follow")).exited(status);
+        machine.run(&format!("show {thread}")).exited(0);
+    }
+}

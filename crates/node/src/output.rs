@@ -5,4 +5,5 @@
 
 pub(crate) mod pacing;
 pub(crate) mod retention;
+mod window;
 pub(crate) mod writer;

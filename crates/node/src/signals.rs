@@ -16,6 +16,8 @@ pub(crate) enum Topic {
     Thread(ThreadId),
     /// The reader that sets the pace of its run has moved on, or left.
     Pace(ThreadId),
+    /// Runs have begun to wait for room.
+    Queue,
     /// Any thread or task, and so the open approvals.
     Work,
     /// A link's contact, after every attempt to make it.

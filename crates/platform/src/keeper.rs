@@ -3,12 +3,15 @@
 //!
 //! The keeper's standard input is its lifeline. When that closes, because the node closed it or
 //! because the node died, the keeper ends every process below it and then exits. It does the same
-//! when the command exits, so nothing that a run started outlives it.
+//! when the command exits and its output has drained, so nothing that a run started outlives it.
 //!
 //! On Linux the keeper adopts orphans, so a process cannot leave the tree by detaching. On Windows
 //! a job object does the same. On macOS a process that detaches from both its parent and its group
 //! is lost.
 
+#[cfg(unix)]
+mod drain;
+mod lifeline;
 #[cfg_attr(unix, path = "keeper/unix.rs")]
 #[cfg_attr(windows, path = "keeper/windows.rs")]
 mod system;
@@ -19,6 +22,8 @@ use std::process::{ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, TrySendError};
 use std::thread;
 use std::time::Duration;
+
+pub use lifeline::Lifeline;
 
 /// The first argument that turns the program into a keeper.
 const ARGUMENT: &str = "--keep";

@@ -114,7 +114,7 @@ pub(crate) fn session_of(process: rustix::process::Pid) -> Option<u32> {
 
 /// A number from `/proc/PID/stat`. The name there may hold anything, so fields count from its end.
 #[cfg(target_os = "linux")]
-fn stat_field(pid: u32, index: usize) -> Option<u32> {
+pub(crate) fn stat_field(pid: u32, index: usize) -> Option<u32> {
     // One read gives the beginning of the line, which is all that is wanted.
     let (mut file, mut stat) = (std::fs::File::open(format!("/proc/{pid}/stat")).ok()?, [0; 512]);
     let length = std::io::Read::read(&mut file, &mut stat).ok()?;

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_platform::keeper::{self, Input};
+use envlink_platform::keeper::{self, Input, Lifeline};
 use envlink_policy::ThreadId;
 use parking_lot::{Mutex, RwLock};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
@@ -36,8 +36,8 @@ pub(crate) struct Tree {
 }
 
 #[derive(Debug)]
-pub(crate) struct Pipes {
-    pub(crate) lifeline: ChildStdin,
+pub(crate) struct Pipes<L = ChildStdin> {
+    pub(crate) lifeline: L,
     pub(crate) stdout: ChildStdout,
     pub(crate) stderr: ChildStderr,
 }
@@ -67,21 +67,43 @@ impl Processes {
         Ok(command)
     }
 
-    pub(crate) fn spawn(
+    pub(crate) fn spawn(&self, thread: &ThreadId, command: Command) -> io::Result<(Tree, Pipes)> {
+        let (mut tree, stdout, stderr) = self.start(thread, command)?;
+        let lifeline = tree.keeper.stdin.take().ok_or_else(no_pipes)?;
+        Ok((tree, Pipes { lifeline, stdout, stderr }))
+    }
+
+    /// For a command with [`Input::Nothing`].
+    pub(crate) fn spawn_without_input(
         &self,
         thread: &ThreadId,
         mut command: Command,
-    ) -> io::Result<(Tree, Pipes)> {
+    ) -> io::Result<(Tree, Pipes<Lifeline>)> {
+        let (lifeline, input) = Lifeline::new()?;
+        command.stdin(input);
+        let (tree, stdout, stderr) = self.start(thread, command)?;
+        Ok((tree, Pipes { lifeline, stdout, stderr }))
+    }
+
+    fn start(
+        &self,
+        thread: &ThreadId,
+        mut command: Command,
+    ) -> io::Result<(Tree, ChildStdout, ChildStderr)> {
         let _spawning = self.spawning.read();
         let mut keeper = command.spawn()?;
-        let (Some(pid), Some(lifeline), Some(stdout), Some(stderr)) =
-            (keeper.id(), keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take())
+        let (Some(pid), Some(stdout), Some(stderr)) =
+            (keeper.id(), keeper.stdout.take(), keeper.stderr.take())
         else {
-            return Err(io::Error::other("the process has no pipes"));
+            return Err(no_pipes());
         };
         self.keepers.lock().insert(pid, thread.clone());
-        Ok((Tree { keeper, pid, processes: self.clone() }, Pipes { lifeline, stdout, stderr }))
+        Ok((Tree { keeper, pid, processes: self.clone() }, stdout, stderr))
     }
+}
+
+fn no_pipes() -> io::Error {
+    io::Error::other("the process has no pipes")
 }
 
 impl Tree {

@@ -3,6 +3,7 @@
 use std::io;
 
 use envlink_platform::keeper::Input;
+use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, RuntimeMode};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
@@ -59,7 +60,8 @@ async fn execute(
 ) -> io::Result<Ending> {
     let words = envlink_platform::shell::command(&turn.prompt);
     let start = || {
-        processes.spawn(&turn.thread, Processes::command(provider, turn, Input::Nothing, &words)?)
+        let command = Processes::command(provider, turn, Input::Nothing, &words)?;
+        processes.spawn_without_input(&turn.thread, command)
     };
     let Some(started) = shortage::wait_out(&reins.stop, start).await else {
         return Ok(Ending::Stopped);
@@ -70,17 +72,24 @@ async fn execute(
     let supervise = async {
         let _gone = gone.drop_guard_ref();
         let exited = reins.stop.run_until_cancelled(tree.ended()).await;
-        drop(lifeline);
+        // This closes the lifeline too, which ends a command that is still running.
+        let ended = lifeline.ended_processes();
         if exited.is_none() {
             tree.ended().await;
         }
-        exited
+        (exited, ended)
     };
-    let (exited, _, stderr) = tokio::join!(
+    let ((exited, ended), _, stderr) = tokio::join!(
         supervise,
         relay(stdout, Stream::Stdout, reins, &gone),
         relay(stderr, Stream::Stderr, reins, &gone),
     );
+
+    if let Some(names) = ended {
+        let names = one_line(&names, 200);
+        let warning = format!("what the command left running was ended: {names}");
+        reins.tell(Event::Warning(warning)).await;
+    }
 
     Ok(match exited {
         None => Ending::Stopped,

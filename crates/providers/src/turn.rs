@@ -67,6 +67,8 @@ pub enum Event {
     Tool(String),
     /// Something that the thread's reader should know, in envlink's own words.
     Note(String),
+    /// Something that the caller should know. It goes into the task's note.
+    Warning(String),
     /// The provider's name for this conversation, by which it can be taken up in a new process.
     Conversation(String),
     /// A new conversation is about to begin. The reply is what the thread said in earlier turns, to

@@ -4,7 +4,7 @@ mod printer;
 
 use envlink_api::{FollowThread, GetTask, ReadThread};
 use envlink_client::Client;
-use envlink_lifecycle::Position;
+use envlink_lifecycle::{Position, Status};
 use envlink_policy::{Code, Result};
 use futures::StreamExt;
 
@@ -39,7 +39,12 @@ impl Show {
         let first = client.call(self.page_after(0)).await?;
         let mut printer = Printer::new(output, first)?;
         let read = self.read_on(client, &mut printer).await;
-        printer.finish(read)
+        let status = printer.status();
+        let has_failed = self.follow && status.is_final() && status != Status::Completed;
+        Ok(match printer.finish(read)? {
+            Exit::Done if has_failed => Exit::NotCompleted,
+            exit => exit,
+        })
     }
 
     async fn read_on(&self, client: &Client, printer: &mut Printer) -> Result<()> {

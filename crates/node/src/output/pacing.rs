@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use envlink_lifecycle::Position;
 use envlink_policy::{Actor, Result, TaskId, ThreadId};
@@ -16,7 +16,10 @@ use crate::signals::Topic;
 use crate::step::Step;
 
 #[derive(Default)]
-pub(crate) struct Pacers(Mutex<HashMap<ThreadId, Vec<Arc<Progress>>>>);
+pub(crate) struct Pacers {
+    readers: Mutex<HashMap<ThreadId, Vec<Arc<Progress>>>>,
+    has_queue: AtomicBool,
+}
 
 struct Progress {
     task: TaskId,
@@ -46,25 +49,44 @@ pub(crate) fn is_own_task(
     })
 }
 
+/// Records whether runs wait for room. A reader may be waiting for one of those, as `paste` does, so
+/// the runs that hold the room must not wait for their readers meanwhile.
+pub(crate) fn set_has_queue(node: &Node, has_queue: bool) {
+    let had_queue = node.workers.pacers.has_queue.swap(has_queue, Ordering::SeqCst);
+    if has_queue && !had_queue {
+        node.signals.publish(&Topic::Queue);
+    }
+}
+
 impl Pacers {
+    pub(super) fn has_queue(&self) -> bool {
+        self.has_queue.load(Ordering::SeqCst)
+    }
+
     /// How far the readers of these tasks have been sent, if any is connected.
     ///
     /// The furthest counts: a reader that has reconnected may have left a dead stream behind.
     pub(super) fn position(&self, thread: &ThreadId, tasks: &[TaskId]) -> Option<Position> {
-        let all = self.0.lock();
+        let all = self.readers.lock();
         let readers = all.get(thread)?.iter().filter(|reader| tasks.contains(&reader.task));
         readers.map(|reader| reader.sent.load(Ordering::SeqCst)).max()
     }
 
     pub(super) fn is_reading(&self, thread: &ThreadId) -> bool {
-        self.0.lock().contains_key(thread)
+        self.readers.lock().contains_key(thread)
     }
 }
 
 impl Pacer {
     pub(crate) fn new(node: &Node, thread: ThreadId, task: TaskId, after: Position) -> Self {
         let progress = Arc::new(Progress { task, sent: after.into() });
-        node.workers.pacers.0.lock().entry(thread.clone()).or_default().push(progress.clone());
+        node.workers
+            .pacers
+            .readers
+            .lock()
+            .entry(thread.clone())
+            .or_default()
+            .push(progress.clone());
         Self { node: node.clone(), thread, progress }
     }
 
@@ -76,7 +98,7 @@ impl Pacer {
 
 impl Drop for Pacer {
     fn drop(&mut self) {
-        let mut all = self.node.workers.pacers.0.lock();
+        let mut all = self.node.workers.pacers.readers.lock();
         if let Some(readers) = all.get_mut(&self.thread) {
             readers.retain(|reader| !Arc::ptr_eq(reader, &self.progress));
             if readers.is_empty() {

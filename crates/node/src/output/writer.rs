@@ -1,6 +1,5 @@
 //! Storing one run's output and tool calls.
 
-use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
@@ -10,6 +9,7 @@ use envlink_policy::{Code, Error, Result, TaskId, ThreadId, limits};
 use envlink_store::{Extent, FileItem, NewItem, OutputWriter};
 
 use super::retention;
+use super::window::Window;
 use crate::disk::blocking;
 use crate::node::Node;
 use crate::step::Step;
@@ -20,8 +20,8 @@ const INLINE_BYTES: u64 = 16 << 10;
 const RESERVE: u64 = 2 << 20;
 /// How far a run may get ahead of its pacing reader: enough for both to work at the same time.
 const LEAD: u64 = 4 << 20;
-/// The lead is measured in steps of at least this size.
-const LEAD_STEP: u64 = 64 << 10;
+/// The part of a run's limit that its first bytes take up, also once they have been read.
+const HEAD: u64 = limits::RUN_OUTPUT_BYTES / 2;
 
 /// A run whose output is being dropped unread pauses for this many times as long as it has used the
 /// disk. Its pipe fills meanwhile, so a command that prints without end slows only itself.
@@ -41,10 +41,9 @@ pub(crate) struct Writer {
     checked_file: u32,
     /// The open tasks that the run works for. Only their readers set its pace.
     tasks: Vec<TaskId>,
-    /// The last position and the size of each step of the latest [`LEAD`] bytes.
-    lead: VecDeque<(Position, u64)>,
-    /// The last position before those.
-    due: Position,
+    /// How far the run may be ahead of its pacing reader, and how far while other runs are queued.
+    lead: Window,
+    spool: Window,
     /// The furthest that a pacing reader is known to have come.
     delivered: Position,
     has_dropped_unread: bool,
@@ -74,6 +73,7 @@ impl Writer {
     pub(crate) fn new(node: Node, thread: ThreadId, run: u32) -> Self {
         Self {
             files: Some(node.store.output.writer(thread.clone(), run)),
+            spool: Window::new(node.config.max_output_bytes().saturating_sub(HEAD)),
             node,
             thread,
             run,
@@ -81,8 +81,7 @@ impl Writer {
             file: 0,
             checked_file: 0,
             tasks: Vec::new(),
-            lead: VecDeque::new(),
-            due: 0,
+            lead: Window::new(LEAD),
             delivered: 0,
             has_dropped_unread: false,
         }
@@ -127,10 +126,12 @@ impl Writer {
             return Ok(());
         }
         self.tasks = added.tasks;
-        self.extend_lead(added.last_position, added.bytes);
+        self.lead.extend(added.last_position, added.bytes);
+        self.spool.extend(added.last_position, added.bytes);
         let reader = self.reader();
         if std::mem::replace(&mut self.checked_file, self.file) != self.file && self.is_large() {
             let limit = retention::spool_limit(&self.node).await?;
+            self.spool.limit = limit.saturating_sub(HEAD);
             let through = reader.unwrap_or(Position::MAX);
             let dropped =
                 retention::trim(&self.node, &self.thread, self.run, limit, through).await?;
@@ -145,7 +146,8 @@ impl Writer {
 
     /// Whether the run has to wait for its pacing reader.
     pub(crate) fn is_ahead(&mut self) -> bool {
-        self.due > 0 && self.reader().is_some_and(|sent| sent < self.due)
+        let due = if self.node.workers.pacers.has_queue() { self.spool.due } else { self.lead.due };
+        due > 0 && self.reader().is_some_and(|sent| sent < due)
     }
 
     /// Makes the output durable. Returns a note for the run's outcome if some was dropped unread.
@@ -169,19 +171,6 @@ impl Writer {
         let sent = self.node.workers.pacers.position(&self.thread, &self.tasks)?;
         self.delivered = self.delivered.max(sent);
         Some(sent)
-    }
-
-    fn extend_lead(&mut self, position: Position, bytes: u64) {
-        match self.lead.back_mut().filter(|(_, size)| *size < LEAD_STEP) {
-            Some(last) => *last = (position, last.1 + bytes),
-            None => self.lead.push_back((position, bytes)),
-        }
-        let mut lead: u64 = self.lead.iter().map(|(_, size)| size).sum();
-        while lead > LEAD
-            && let Some((position, size)) = self.lead.pop_front()
-        {
-            (self.due, lead) = (position, lead - size);
-        }
     }
 }
 

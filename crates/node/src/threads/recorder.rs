@@ -35,6 +35,7 @@ pub(super) struct Recorder {
     /// It was withdrawn after it was answered. That answer must not go to the next question.
     is_answered: bool,
     unasked: VecDeque<(Question, Reply)>,
+    warnings: Vec<String>,
 }
 
 /// What the store did not take.
@@ -57,13 +58,24 @@ impl Recorder {
         modes: watch::Sender<Modes>,
     ) -> Self {
         let (output, unasked) = (Writer::new(node.clone(), thread.clone(), run), VecDeque::new());
-        Self { node, thread, run, output, stop, modes, open: None, is_answered: false, unasked }
+        Self {
+            node,
+            thread,
+            run,
+            output,
+            stop,
+            modes,
+            open: None,
+            is_answered: false,
+            unasked,
+            warnings: Vec::new(),
+        }
     }
 
     /// Attends the run until the provider is `done` and all that it said is durable. If the store
     /// fails, the run is stopped, since it would go on unrecorded.
     ///
-    /// Returns a note for the run's outcome if some of its output was dropped unread.
+    /// Returns a note for the run's outcome if the provider gave a warning, or output was dropped unread.
     pub(super) async fn attend(
         mut self,
         mut events: mpsc::Receiver<Event>,
@@ -71,7 +83,7 @@ impl Recorder {
         done: &CancellationToken,
     ) -> Result<Option<String>, Failure> {
         let stop_on_failure = self.stop.clone().drop_guard();
-        let reader = self.node.signals.subscribe([Topic::Pace(self.thread.clone())]);
+        let reader = self.node.signals.subscribe([Topic::Pace(self.thread.clone()), Topic::Queue]);
         let mut batch = Vec::new();
         loop {
             // Events that are not taken fill their queue and then the command's pipe, so the command waits.
@@ -92,9 +104,9 @@ impl Recorder {
         }
         let rest = std::iter::from_fn(|| events.try_recv().ok()).collect();
         self.record(rest).await.map_err(Failure::Output)?;
-        let note = self.output.finish().await.map_err(Failure::Output)?;
+        self.warnings.extend(self.output.finish().await.map_err(Failure::Output)?);
         stop_on_failure.disarm();
-        Ok(note)
+        Ok(Some(self.warnings.join("; ")).filter(|note| !note.is_empty()))
     }
 
     fn obey(&mut self, command: Command) {
@@ -119,6 +131,7 @@ impl Recorder {
         for event in batch {
             match (events.last_mut(), event) {
                 (_, Event::Question(question, reply)) => self.unasked.push_back((question, reply)),
+                (_, Event::Warning(text)) => self.warnings.push(text),
                 (Some(Event::Output(last, joined)), Event::Output(stream, bytes))
                     if *last == stream && joined.len() + bytes.len() <= ITEM_BYTES =>
                 {
@@ -181,7 +194,9 @@ fn add(step: &mut Step<'_>, id: &ThreadId, run: u32, entries: Vec<Entry>) -> Res
             Entry::Other(Event::Conversation(id)) => {
                 changed |= thread.conversation.replace(id.clone()) != Some(id)
             }
-            Entry::Other(Event::Output(..) | Event::Tool(_) | Event::Question(..)) => {}
+            Entry::Other(
+                Event::Output(..) | Event::Tool(_) | Event::Question(..) | Event::Warning(_),
+            ) => {}
         }
     }
     step.publish(Topic::Thread(id.clone()));

@@ -5,6 +5,7 @@ use envlink_lifecycle::{Assignment, Below, Status, Thread};
 use envlink_policy::{Result, ThreadId};
 
 use super::transcript;
+use crate::output::pacing;
 use crate::signals::Topic;
 use crate::step::Step;
 use crate::tasks::{self, results};
@@ -83,9 +84,15 @@ fn tell_caller(
 
 pub(crate) fn admit_runs(step: &mut Step<'_>) -> Result<()> {
     let room = step.node.config.max_running.get() as usize;
-    while !step.node.draining.is_cancelled() && step.tx.threads.running()? < room {
+    let mut has_queue = false;
+    while !step.node.draining.is_cancelled() {
+        let heads = step.tx.threads.heads()?;
+        has_queue = !heads.is_empty();
+        if !has_queue || step.tx.threads.running()? >= room {
+            break;
+        }
         let mut lanes = Vec::new();
-        for head in step.tx.threads.heads()? {
+        for head in heads {
             if head.origin.as_ref().is_some_and(|peer| step.node.unconfirmed.holds_back(peer)) {
                 continue;
             }
@@ -104,6 +111,7 @@ pub(crate) fn admit_runs(step: &mut Step<'_>) -> Result<()> {
         let effect = thread.admit();
         super::save(step, &mut thread, effect)?;
     }
+    pacing::set_has_queue(step.node, has_queue);
     Ok(())
 }
 

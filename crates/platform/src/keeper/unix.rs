@@ -16,6 +16,8 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
+use super::drain::{self, Drain};
+
 /// How long an agent gets to save its conversation and leave after its input has closed.
 const TO_LEAVE: Duration = Duration::from_secs(1);
 /// How long a tree gets to clean up between SIGTERM and SIGKILL.
@@ -24,6 +26,7 @@ const TO_CLEAN_UP: Duration = Duration::from_secs(2);
 /// changed user, or is stuck in the kernel, cannot be ended from here.
 const KILL_ROUNDS: u32 = 100;
 const KILL_ROUND: Duration = Duration::from_millis(50);
+const MOST_NAMES: usize = 10;
 
 pub(super) fn keep(mut command: Command, open_files: Option<u64>) -> io::Result<i32> {
     crate::inherited::reset_for_command()?;
@@ -41,16 +44,30 @@ pub(super) fn keep(mut command: Command, open_files: Option<u64>) -> io::Result<
     let mut child = spawn(command.process_group(0), &signals)?;
     let (group, input) = (Pid::from_child(&child), child.stdin.take());
     let mut tree = Tree { group, signals, status: None, empty: false };
+    let mut left_running = None;
     if input.is_some() {
         super::watch_lifeline(input, || drop(low_level::raise(SIGTERM)));
         tree.wait_for_exit_or_cut(None);
         tree.wait(TO_LEAVE, |tree| tree.status.is_some());
     } else {
         tree.wait_for_exit_or_cut(Some(io::stdin()));
+        left_running = tree.drain().then(names_below);
     }
     tree.signal(Signal::TERM, TO_CLEAN_UP);
     (0..KILL_ROUNDS).for_each(|_| tree.signal(Signal::KILL, KILL_ROUND));
+    if let Some(names) = left_running {
+        // The node may be gone.
+        let _ = rustix::io::write(io::stdin(), names.as_bytes());
+    }
     Ok(tree.status.unwrap_or(128 + Signal::KILL.as_raw()))
+}
+
+fn names_below() -> String {
+    let Some(below) = crate::process_list::below(std::process::id()) else {
+        return "background processes".to_owned();
+    };
+    let names = std::collections::BTreeSet::from_iter(below.into_iter().map(|one| one.name));
+    Vec::from_iter(names.into_iter().take(MOST_NAMES)).join(", ")
 }
 
 /// While the system has no process to give, it waits for one, or for the end of its lifeline.
@@ -120,6 +137,21 @@ impl Tree {
                 return;
             }
         }
+    }
+
+    /// After the command's exit, lets its output drain. Returns whether processes remain after that.
+    fn drain(&mut self) -> bool {
+        let (mut drain, lifeline) = (Drain::new(), io::stdin());
+        while self.status.is_some() && !self.is_gone() {
+            let closed =
+                poll(&mut [PollFd::new(&lifeline, PollFlags::IN)], Some(&Default::default()));
+            if closed == Ok(1) || self.signals.is_cut.load(Ordering::SeqCst) || !drain.goes_on() {
+                self.reap();
+                return !self.is_gone();
+            }
+            self.wait(drain::INTERVAL, Self::is_gone);
+        }
+        false
     }
 
     fn signal(&mut self, signal: Signal, patience: Duration) {

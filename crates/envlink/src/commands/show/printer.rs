@@ -1,7 +1,7 @@
 //! Printing a transcript as it arrives, so that a long one takes no more memory than a short one.
 
 use envlink_api::{Thread, Transcript};
-use envlink_lifecycle::{Item, ItemKind, Position};
+use envlink_lifecycle::{Item, ItemKind, Position, Status};
 use envlink_policy::Result;
 use serde_json::{Value, json};
 
@@ -37,6 +37,10 @@ impl Printer {
 
     pub(super) fn position(&self) -> Position {
         self.rest.next_position.unwrap_or(0)
+    }
+
+    pub(super) fn status(&self) -> Status {
+        self.rest.thread.status
     }
 
     pub(super) fn has_more(&self) -> bool {
