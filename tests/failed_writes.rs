@@ -1,7 +1,6 @@
 //! A result that cannot be written is an error, and a closed pipe ends a command as it ends any Unix tool.
 
 use crate::harness::*;
-use crate::repository;
 
 /// Runs a script in which `envlink` is this machine's.
 fn sh(machine: &Machine, script: &str) -> Finished {
@@ -12,7 +11,7 @@ fn sh(machine: &Machine, script: &str) -> Finished {
 #[cfg(target_os = "linux")]
 fn every_command_fails_when_its_output_cannot_be_written() {
     let (laptop, _target) = linked("--access full-access --new-repos");
-    repository::init(&laptop);
+    crate::repository::init(&laptop);
     let task = laptop.json("run --on box --provider shell 'echo new | tee made'");
     let (id, thread) = (text(&task["taskId"]), text(&task["childThreadId"]));
     let lines = [

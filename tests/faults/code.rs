@@ -1,4 +1,4 @@
-//! A disk that fills gives no child a damaged tree, and costs `apply` none of the user's files.
+//! A disk that fills, or a file that cannot be read, gives no child a damaged tree and costs nobody work.
 
 use crate::harness::*;
 use crate::repository::*;
@@ -77,4 +77,35 @@ fn apply_on_a_full_disk_loses_nothing_and_finishes_once_there_is_room() {
     sh(&laptop, "work", "rm ignored");
     laptop.ok("apply --undo");
     assert_eq!(sh(&laptop, "work", FILES), before);
+}
+
+#[test]
+fn what_git_cannot_read_is_named_and_kept_and_a_read_only_folder_is_still_removed() {
+    raise_loopback();
+    let (laptop, mut target) = (Machine::start("laptop"), Machine::new("box"));
+    // Permissions do not hold for root.
+    target.launcher = ["unshare", "--map-user=1000", "--map-group=1000"].map(String::from).into();
+    target.configure("worktree_idle = '1ms'");
+    target.serve();
+    laptop.link_to(&target, "--access full-access --new-repos");
+    init(&laptop);
+
+    let kept = delegate(
+        &laptop,
+        ACROSS,
+        "echo edit >> sub/file; chmod 644 sub; touch key made; chmod 0 key",
+    );
+    assert_has!(kept, { "status": "completed", "changes": { "files": ["made"] } });
+    assert_eq!(each(&kept["changes"]["leftBehind"], "name"), ["sub/file", "key"]);
+
+    delegate(
+        &laptop,
+        ACROSS,
+        "mkdir -p ignored/module; touch ignored/module/file; chmod -R a-w ignored",
+    );
+    let thread = text(&kept["childThreadId"]);
+    eventually(
+        || sh(&target, "home", "ls worktrees"),
+        |left| *left == format!("{thread}\n{thread}.git\n"),
+    );
 }
