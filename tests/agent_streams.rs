@@ -75,7 +75,7 @@ fn broken_text_costs_only_its_own_characters() {
 }
 
 #[test]
-fn a_huge_tool_result_is_skipped_and_a_lost_part_of_the_reply_is_reported() {
+fn a_huge_tool_result_is_skipped_and_a_lost_part_of_the_reply_fails_the_task() {
     let huge = "x".repeat(17 << 20);
     let (task, _) = play("completed", |turn| {
         turn.update(json!({ "sessionUpdate": "tool_call", "toolCallId": "1", "title": "look", "status": "in_progress" }));
@@ -84,10 +84,13 @@ fn a_huge_tool_result_is_skipped_and_a_lost_part_of_the_reply_is_reported() {
     });
     assert_eq!((text(&task["summary"]), &task["note"]), ("seen", &Value::Null));
 
-    let (task, _) = play("completed", |turn| {
+    let (task, _) = play("failed", |turn| {
+        turn.say("Here: ");
         turn.say(&huge);
         turn.reply("the rest");
     });
+    assert_has!(task, { "summary": "Here: the rest" });
+    assert_says!(task["error"]["message"], "too long or not valid");
     assert_says!(task["note"], "a part of the agent's reply");
 }
 

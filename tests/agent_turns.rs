@@ -56,6 +56,93 @@ fn a_tool_call_in_progress_is_waited_for_and_ended_if_it_does_not_end() {
     assert!(!is_alive(&turn.pid));
 }
 
+fn call(id: &str, status: &str) -> Value {
+    json!({ "sessionUpdate": "tool_call", "toolCallId": id, "title": "make all", "status": status })
+}
+
+#[test]
+fn a_turn_that_ends_in_an_unfinished_tool_call_fails() {
+    let (machine, agent) = with_agent("box", "");
+    let id = machine.detach("work");
+    let turn = agent.turn("work");
+    turn.say("Let me look.");
+    turn.update(call("1", "in_progress"));
+    turn.end();
+    let task = machine.task_is(&id, "failed");
+    assert_says!(task["error"]["message"], "ended its turn with \"make all\" unfinished");
+    assert!(!is_alive(&turn.pid));
+}
+
+#[test]
+fn an_agent_that_exits_with_a_tool_call_open_is_not_said_to_have_been_stopped() {
+    let (machine, agent) = with_agent("box", "");
+    for (last_words, status) in [("", "failed"), ("Started.", "completed")] {
+        let id = machine.detach("work");
+        let turn = agent.turn("work");
+        turn.say("Let me look.");
+        turn.update(call("1", "in_progress"));
+        turn.reply(last_words);
+        turn.die();
+        let task = machine.task_is(&id, status);
+        assert!(!task.to_string().contains("envlink stopped"), "{task:#}");
+        if status == "failed" {
+            assert_says!(task["error"]["message"], "exited with status");
+        } else {
+            assert_says!(task["note"], "exited after its turn");
+        }
+    }
+}
+
+#[test]
+fn a_turn_of_nothing_but_failed_tool_calls_fails_unless_one_was_denied() {
+    let (machine, agent) = with_agent("box", "");
+    let mut failed = call("1", "failed");
+    failed["content"] =
+        json!([{ "type": "content", "content": { "type": "text", "text": "401" } }]);
+    let begin = |options: &str| {
+        let id = machine.detach(&format!("{options} work"));
+        let turn = agent.turn("work");
+        turn.update(failed.clone());
+        (id, turn)
+    };
+
+    let (id, turn) = begin("");
+    turn.end();
+    let task = machine.task_is(&id, "failed");
+    assert_has!(task["error"], { "code": "provider_error" });
+    assert_says!(task["error"]["message"], "\"make all\" failed: 401");
+
+    let (id, turn) = begin("");
+    turn.reply("It does not build.");
+    machine.task_is(&id, "completed");
+
+    let (id, turn) = begin("");
+    turn.uses_tool("write");
+    turn.end();
+    machine.task_is(&id, "completed");
+
+    let (id, turn) = begin("--project app --mode full-access --plan");
+    assert_eq!(turn.asks_to("edit", "file").answer(), "reject_once");
+    turn.end();
+    machine.task_is(&id, "completed");
+}
+
+#[test]
+fn late_text_is_kept_when_the_agent_is_closed_before_another_turn() {
+    let (machine, agent) = with_agent("box", "");
+    let id = machine.detach("work");
+    let turn = agent.turn("work");
+    turn.reply("Let me look.");
+    machine.task_is(&id, "completed");
+    turn.say("The real answer.");
+    machine.node().until("writing after its turn");
+    machine.ok(&format!("stop {}", turn.thread()));
+    eventually(
+        || machine.ok(&format!("show {}", turn.thread())),
+        |shown| shown.contains("the agent wrote: The real answer."),
+    );
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_process_left_in_the_background_is_ended_with_the_turn_and_the_task_says_so() {
@@ -89,7 +176,7 @@ fn a_process_left_in_the_background_is_ended_with_the_turn_and_the_task_says_so(
 }
 
 #[test]
-fn between_turns_text_is_passed_over_and_work_ends_the_agent() {
+fn between_turns_text_becomes_a_note_and_work_ends_the_agent() {
     let (machine, agent) = with_agent("box", "");
     let id = machine.detach("first");
     let first = agent.turn("first");
@@ -103,6 +190,9 @@ fn between_turns_text_is_passed_over_and_work_ends_the_agent() {
     second.reply("two");
     assert_has!(machine.task_is(text(&task["taskId"]), "completed"), { "summary": "two" });
     assert_eq!(second.pid, first.pid);
+    let note = format!("the agent wrote: {}", "stray".repeat(20));
+    assert_says!(machine.json(&format!("show {}", first.thread())).to_string(), note);
+    machine.node().until(&note);
 
     second.uses_tool("woken by a timer");
     eventually(|| is_alive(&second.pid), |alive| !alive);

@@ -133,6 +133,13 @@ impl Agent {
             && !self.has_lost_its_worker()
     }
 
+    /// Whether `text` is what the agent says when a conversation opens, and so no reply.
+    pub(crate) fn is_greeting(&self, text: &str) -> bool {
+        let place = self.setup.driver.greeting;
+        let greeting = place.and_then(|place| self.conversation.meta.pointer(place));
+        greeting.is_some_and(|greeting| greeting == text)
+    }
+
     pub(crate) fn keeper(&self) -> u32 {
         self.process.tree.pid()
     }

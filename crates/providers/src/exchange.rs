@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use envlink_policy::text::one_line;
+use envlink_policy::text::{one_line, quoted};
 use envlink_policy::{Modes, limits};
 use futures::StreamExt;
 use futures::future::BoxFuture;
@@ -64,7 +64,10 @@ pub(crate) struct Exchange<'a> {
     round: Round,
     baseline: Baseline,
     has_used_tools: bool,
+    has_written: bool,
     has_lost_text: bool,
+    /// A person or the mode has denied it something.
+    was_denied: bool,
     notices: usize,
 }
 
@@ -88,7 +91,9 @@ impl<'a> Exchange<'a> {
             round,
             baseline,
             has_used_tools,
+            has_written: false,
             has_lost_text,
+            was_denied: false,
             notices,
         }
     }
@@ -100,7 +105,8 @@ impl<'a> Exchange<'a> {
             self.cancel().await;
         } else if let Some(running) = self.still_running().await {
             is_busy = !running.is_empty();
-            warnings.extend(is_busy.then(|| leftovers::warning(running)));
+            let has_exited = !self.agent.connection.is_open();
+            warnings.extend(is_busy.then(|| leftovers::warning(running, has_exited)));
         } else {
             is_busy = self.has_used_tools;
         }
@@ -129,7 +135,7 @@ impl<'a> Exchange<'a> {
             if let Some(failure) = self.hidden_failure() {
                 return Outcome::Failed(failure);
             }
-            let Round { reasons, rejection, went_on, has_acted, remark, .. } =
+            let Round { reasons, rejection, went_on, has_acted, has_replied, remark, .. } =
                 std::mem::take(&mut self.round);
             // One of the agent's own commands may have only a notice to give.
             let has_answered = has_acted || prompt.starts_with('/') && self.notices > 0;
@@ -142,7 +148,9 @@ impl<'a> Exchange<'a> {
                     format!("Your request ({title}) was rejected: {rule}. Carry on without it.")
                 }
                 (Some(Rejection { title, .. }), _) => return Outcome::Denied(title),
-                (None, Stop::Finished) if has_answered => return Outcome::Completed,
+                (None, Stop::Finished) if has_answered || self.has_lost_text => {
+                    return self.shortfall(has_replied).map_or(Outcome::Completed, Outcome::Failed);
+                }
                 (None, Stop::Finished) => return Outcome::Failed(Failure::Empty(remark)),
                 (None, Stop::Cancelled) => return gave_up("it cancelled its own turn"),
                 (None, Stop::Short(reason)) => return gave_up(&reason),
@@ -150,6 +158,38 @@ impl<'a> Exchange<'a> {
             self.questions.clear();
             self.reply.end_message();
         }
+    }
+
+    /// Why a turn in which the agent acted, and which it ended as usual, is still no answer.
+    fn shortfall(&self, has_replied: bool) -> Option<Failure> {
+        if self.has_lost_text {
+            let how = "sent a reply of which a part was too long or not valid, and is lost";
+            return Some(Failure::Misbehaved(how.to_owned()));
+        }
+        // Agents leave calls open in ordinary turns, such as one that starts a server.
+        if has_replied {
+            return None;
+        }
+        let unfinished = self.calls_in_progress();
+        if !unfinished.is_empty() {
+            if !self.agent.connection.is_open() {
+                return Some(Failure::Gone);
+            }
+            let how = format!("ended its turn with {} unfinished", leftovers::names(unfinished));
+            return Some(Failure::Misbehaved(how));
+        }
+        if self.has_written || self.was_denied {
+            return None;
+        }
+        let call = self.agent.connection.all_calls_failed()?;
+        let title = quoted(&self.title_of(call));
+        let mut how = format!("ended its turn without an answer after {title} failed");
+        let cause = one_line(&call.remarks.join(" "), LONGEST_NOTICE);
+        if !cause.is_empty() {
+            how = format!("{how}: {cause}");
+        }
+        // Not `Empty`, which would take a command's "401" for a lapsed login of the agent's.
+        Some(Failure::Misbehaved(how))
     }
 
     /// The prompt, after what the agent must know first. `None` if the turn is stopped meanwhile.
@@ -238,13 +278,20 @@ impl<'a> Exchange<'a> {
     /// such call, and this system cannot tell of the processes.
     async fn still_running(&mut self) -> Option<Vec<String>> {
         let driver = self.agent.setup.driver;
-        let title = |call: &Action| (driver.clarify)(call.clone()).headline();
-        let calls: Vec<String> = self.agent.connection.calls_in_progress().map(title).collect();
+        let calls = self.calls_in_progress();
         if !calls.is_empty() {
             return Some(calls);
         }
         // The known agents give a command no pipe to read from.
         self.baseline.leftovers(driver.is_known() || !self.has_used_tools).await
+    }
+
+    fn calls_in_progress(&self) -> Vec<String> {
+        self.agent.connection.calls_in_progress().map(|call| self.title_of(call)).collect()
+    }
+
+    fn title_of(&self, call: &Action) -> String {
+        (self.agent.setup.driver.clarify)(call.clone()).headline()
     }
 
     async fn hear(&mut self, message: Message) -> Result<(), Failure> {
@@ -293,13 +340,12 @@ impl<'a> Exchange<'a> {
 
     async fn hear_text(&mut self, text: &str, id: Option<String>, meta: &Value) {
         let driver = self.agent.setup.driver;
-        let greeting =
-            driver.greeting.and_then(|place| self.agent.conversation.meta.pointer(place));
         self.round.remark = error_of(meta).or(self.round.remark.take());
         match (driver.aside)(text, meta) {
             Some(aside) => self.hear_aside(aside).await,
-            None if text.is_empty() || greeting.is_some_and(|greeting| greeting == text) => {}
+            None if text.is_empty() || self.agent.is_greeting(text) => {}
             None => {
+                self.has_written |= !text.trim().is_empty();
                 self.round.hear_text(text, Instant::now());
                 self.reply.push(text, id, self.reins).await;
             }
@@ -377,6 +423,7 @@ impl<'a> Exchange<'a> {
 
     fn reject(&mut self, permission: Permission, rejection: Rejection) {
         permission.reject();
+        self.was_denied = true;
         self.round.rejection = Some(rejection);
         self.round.went_on = false;
     }

@@ -42,17 +42,24 @@ impl Baseline {
 }
 
 /// What the task says of the tool calls or processes that were ended with its agent.
-pub(crate) fn warning(mut running: Vec<String>) -> String {
+pub(crate) fn warning(running: Vec<String>, has_exited: bool) -> String {
+    let names = names(running);
+    if has_exited {
+        format!("the agent exited after its turn, with {names} still running")
+    } else {
+        format!("the agent's turn ended with {names} still running, which envlink stopped")
+    }
+}
+
+/// A short list of tool calls or processes, for a sentence.
+pub(crate) fn names(mut running: Vec<String>) -> String {
     running.sort();
     running.dedup();
     let mut names: Vec<String> = running.iter().take(MOST_NAMED).map(|name| quoted(name)).collect();
     names.extend(
         (running.len() > MOST_NAMED).then(|| format!("{} more", running.len() - MOST_NAMED)),
     );
-    format!(
-        "the agent's turn ended with {} still running, which envlink stopped",
-        words::list(&names, "and")
-    )
+    words::list(&names, "and")
 }
 
 async fn below(keeper: u32) -> Option<Vec<Process>> {

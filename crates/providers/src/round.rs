@@ -27,7 +27,7 @@ pub(crate) struct Round {
     /// It has written text or used a tool.
     pub(crate) has_acted: bool,
     /// Its latest act was to write text.
-    has_replied: bool,
+    pub(crate) has_replied: bool,
     /// The agent has signalled a failure, perhaps with its reason.
     failing: Option<Option<String>>,
     /// Why it tried its model again, if nothing has come of that.

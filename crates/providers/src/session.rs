@@ -17,11 +17,13 @@ pub struct Session {
     processes: Processes,
     idle: Option<Idle>,
     warnings: Vec<String>,
+    /// What happened between turns, and is not yet in the thread.
+    notes: Vec<String>,
 }
 
 impl Session {
     pub fn new(processes: Processes) -> Self {
-        Self { processes, idle: None, warnings: Vec::new() }
+        Self { processes, idle: None, warnings: Vec::new(), notes: Vec::new() }
     }
 
     /// Runs one turn to its end. The future must be polled to completion: stop it with the reins.
@@ -32,13 +34,15 @@ impl Session {
         }
         let Some(driver) = provider.driver else {
             self.close().await;
+            self.tell_notes(&reins).await;
             return shell::run(provider, &self.processes, &turn, &reins).await;
         };
         let task = turn.prompt.clone();
         loop {
             let modes = *reins.modes.borrow();
-            let mut agent = match self.agent_for(provider, driver, &turn, modes, &reins.stop).await
-            {
+            let agent = self.agent_for(provider, driver, &turn, modes, &reins.stop).await;
+            self.tell_notes(&reins).await;
+            let mut agent = match agent {
                 Ok(agent) => agent,
                 Err(ending) => return ending,
             };
@@ -61,6 +65,17 @@ impl Session {
     /// What the caller should know of the turn that has just ended, besides how it ended.
     pub fn take_warning(&mut self) -> Option<String> {
         Some(std::mem::take(&mut self.warnings).join("; ")).filter(|all| !all.is_empty())
+    }
+
+    /// Notes for the thread about an agent that was closed between turns. A turn tells them itself.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
+    }
+
+    async fn tell_notes(&mut self, reins: &Reins) {
+        for note in self.take_notes() {
+            reins.tell(Event::Note(note)).await;
+        }
     }
 
     /// Whether `provider` can take up `turn.conversation`, found out by trying. No prompt is sent.
@@ -87,7 +102,7 @@ impl Session {
     /// Ends that process and all below it. The next turn resumes the conversation in a new one.
     pub async fn close(&mut self) {
         if let Some(idle) = self.idle.take()
-            && let Some(agent) = idle.take().await
+            && let Some(agent) = idle.take(&mut self.notes).await
         {
             agent.close().await;
         }
@@ -113,7 +128,7 @@ impl Session {
 
         let mut note = None;
         if let Some(idle) = self.idle.take() {
-            match idle.take().await {
+            match idle.take(&mut self.notes).await {
                 Some(mut agent) => {
                     if checked.is_ok() && agent.suits(&setup).await {
                         return Ok(agent);

@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::recorder::{Failure, Recorder};
-use super::runs;
+use super::{runs, transcript};
 use crate::code::{retention, worktrees};
 use crate::node::Node;
 use crate::output::pacing::Pacers;
@@ -135,6 +135,7 @@ impl Worker {
             }
         }
         self.session.close().await;
+        self.record_notes().await;
         // Under the lock, so that no command is left in a queue that nobody reads.
         let mut queues = self.node.workers.queues.lock();
         self.commands.try_recv().inspect_err(|_| drop(queues.remove(&self.thread))).ok()
@@ -178,6 +179,19 @@ impl Worker {
                 Outcome { note: outcome.note.or(notes), ..outcome }
             }
             Err(failure) => unrecorded(failure, &provider, has_started, outcome.exit_code),
+        }
+    }
+
+    /// Writes what the closed agent left between turns, since no later run would know of it.
+    async fn record_notes(&mut self) {
+        for note in self.session.take_notes() {
+            let id = self.thread.clone();
+            // Tried once: the thread may have been removed, and the log has the note too.
+            let written =
+                self.node.step(move |step| transcript::note(step, &super::load(step, &id)?, &note));
+            if let Err(error) = written.await {
+                tracing::warn!(%error, "a note could not be added to its thread");
+            }
         }
     }
 

@@ -16,7 +16,11 @@ const MOST_CALLS: usize = 256;
 const MOST_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
-pub(super) struct Calls(VecDeque<Call>);
+pub(super) struct Calls {
+    known: VecDeque<Call>,
+    has_succeeded: bool,
+    latest_failed: Option<Action>,
+}
 
 struct Call {
     id: ToolCallId,
@@ -34,7 +38,8 @@ impl Calls {
     /// Returns the call, unless it is still a placeholder.
     pub(super) fn begin(&mut self, piece: ToolCallUpdate) -> Option<Box<Action>> {
         // Some agents use an id again once its call has ended.
-        self.0.retain(|call| call.id != piece.tool_call_id || !(call.has_ended && call.has_opened));
+        self.known
+            .retain(|call| call.id != piece.tool_call_id || !(call.has_ended && call.has_opened));
         self.entry(&piece.tool_call_id)?.has_opened = true;
         self.update(piece)
     }
@@ -42,7 +47,7 @@ impl Calls {
     /// Returns the call, the first time that it says what it does.
     pub(super) fn update(&mut self, piece: ToolCallUpdate) -> Option<Box<Action>> {
         let call = self.entry(&piece.tool_call_id)?;
-        let status = piece.fields.status;
+        let (status, had_ended) = (piece.fields.status, call.has_ended);
         call.has_ended |=
             matches!(status, Some(ToolCallStatus::Completed | ToolCallStatus::Failed));
         call.is_running |= status == Some(ToolCallStatus::InProgress);
@@ -60,18 +65,23 @@ impl Calls {
         let announcement = is_due.then(|| Box::new(call.action.clone()));
 
         if call.has_ended {
-            (call.action, call.bytes) = Default::default();
+            let action = std::mem::take(&mut call.action);
+            call.bytes = 0;
+            if !had_ended && status == Some(ToolCallStatus::Failed) {
+                self.latest_failed = Some(action);
+            }
         }
-        while self.0.len() > MOST_CALLS || self.bytes() > MOST_BYTES {
-            let ended = self.0.iter().position(|call| call.has_ended && call.announced);
-            self.0.remove(ended.unwrap_or_default());
+        self.has_succeeded |= status == Some(ToolCallStatus::Completed);
+        while self.known.len() > MOST_CALLS || self.bytes() > MOST_BYTES {
+            let ended = self.known.iter().position(|call| call.has_ended && call.announced);
+            self.known.remove(ended.unwrap_or_default());
         }
         announcement
     }
 
     /// For when an update was lost, which may have ended any call.
     pub(super) fn forget_progress(&mut self) {
-        self.0.iter_mut().for_each(|call| call.is_running = false);
+        self.known.iter_mut().for_each(|call| call.is_running = false);
     }
 
     /// How many calls are in progress.
@@ -80,18 +90,24 @@ impl Calls {
     }
 
     pub(super) fn in_progress(&self) -> impl Iterator<Item = &Action> {
-        self.0.iter().filter(|call| call.is_running && call.announced).map(|call| &call.action)
+        self.known.iter().filter(|call| call.is_running && call.announced).map(|call| &call.action)
+    }
+
+    /// The latest call to fail, if every call has failed.
+    pub(super) fn all_failed(&self) -> Option<&Action> {
+        let have_ended = self.known.iter().all(|call| call.has_ended);
+        self.latest_failed.as_ref().filter(|_| have_ended && !self.has_succeeded)
     }
 
     /// Whether the agent has begun to describe the call, and has yet to say what it does.
     pub(super) fn is_streaming(&self, id: &ToolCallId) -> bool {
-        self.0.iter().any(|call| call.id == *id && !call.announced)
+        self.known.iter().any(|call| call.id == *id && !call.announced)
     }
 
     /// All that is known of the call that a request for permission is about.
     pub(super) fn complete(&mut self, piece: ToolCallUpdate) -> Action {
         let mut before = Action::default();
-        if let Some(call) = self.0.iter_mut().find(|call| call.id == piece.tool_call_id) {
+        if let Some(call) = self.known.iter_mut().find(|call| call.id == piece.tool_call_id) {
             // It waits for the answer, and not every agent reports the end of a rejected call.
             call.is_running = false;
             before.clone_from(&call.action);
@@ -112,10 +128,10 @@ impl Calls {
     }
 
     fn entry(&mut self, id: &ToolCallId) -> Option<&mut Call> {
-        if self.0.iter().all(|call| call.id != *id) {
+        if self.known.iter().all(|call| call.id != *id) {
             let (action, announced, has_opened, is_running, has_ended, bytes) = Default::default();
             let id = id.clone();
-            self.0.push_back(Call {
+            self.known.push_back(Call {
                 id,
                 action,
                 announced,
@@ -125,11 +141,11 @@ impl Calls {
                 bytes,
             });
         }
-        self.0.iter_mut().find(|call| call.id == *id)
+        self.known.iter_mut().find(|call| call.id == *id)
     }
 
     fn bytes(&self) -> usize {
-        self.0.iter().map(|call| call.bytes).sum()
+        self.known.iter().map(|call| call.bytes).sum()
     }
 }
 
@@ -207,6 +223,6 @@ mod tests {
     fn calls_that_never_end_are_forgotten() {
         let mut calls = Calls::default();
         (0..2 * MOST_CALLS).for_each(|id| drop(calls.begin(piece(id, json!({})))));
-        assert_eq!(calls.0.len(), MOST_CALLS);
+        assert_eq!(calls.known.len(), MOST_CALLS);
     }
 }

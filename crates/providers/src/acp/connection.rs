@@ -154,6 +154,11 @@ impl Connection {
         self.calls.in_progress()
     }
 
+    /// The latest tool call to fail, if every call since the prompt has failed.
+    pub(crate) fn all_calls_failed(&self) -> Option<&Action> {
+        self.calls.all_failed()
+    }
+
     pub(crate) fn cancel(&self, conversation: &str) {
         // An agent that is gone has nothing left to cancel.
         let _ = self.agent.send_notification(CancelNotification::new(SessionId::new(conversation)));
