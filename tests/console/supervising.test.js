@@ -162,7 +162,10 @@ test("a refused send is shown in its target's transcript", async (t) => {
   await page.locator(".threads a").click();
   await shows(page, ".is-reply", "Noted.");
 
-  const narrow = [["tool", "thread_send", { threadId, message: "do it for me" }]];
+  const narrow = [
+    ["tool", "thread_send", { threadId, message: "do it for me" }],
+    ["say", "It was refused."],
+  ];
   laptop.write("script.json", JSON.stringify({ narrow }));
   const sender = run("--mode", "auto-accept-edits", "narrow").childThreadId;
   await shows(page, ".is-refused_send", sender);

@@ -221,7 +221,7 @@ fn options(visit: &Visit<'_>, offer: Option<&Offer>, is_shell: bool) -> Markup {
                     folder.display()
                 );
                 (checkbox("worktree", "on", visit.query.has("worktree"), "In a worktree", &meaning))
-                @let meaning = "On another machine, it changes that checkout itself, and does not get your edits.";
+                @let meaning = "It changes that checkout itself, and does not get your edits.";
                 (checkbox("shared", "on", visit.query.has("shared"), "In the project's folder", meaning))
             }
         }
