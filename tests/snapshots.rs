@@ -69,7 +69,7 @@ fn a_worktree_that_is_not_the_snapshot_never_runs_whatever_git_says() {
     for fault in ["rm text", ": > text", "seq 20 | tr 1 7 > text", "chmod +x text"] {
         target.write("fault", fault);
         let task = delegate(&laptop, ACROSS, "touch ~/ran");
-        assert_has!(task, { "status": "failed" });
+        assert_has!(task, { "status": "failed", "note": null, "changes": { "files": [] } });
         assert_says!(task["error"]["message"], "nothing ran: \"text\" was not written");
         assert!(task["changes"]["branch"].is_null() && !target.path("ran").exists());
     }

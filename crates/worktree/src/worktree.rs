@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use envlink_platform::files::remove_all;
 use envlink_policy::text::quoted;
-use envlink_policy::{Error, ObjectId, Result, Worksite};
+use envlink_policy::{Code, Error, ObjectId, Result, Worksite};
 use walkdir::WalkDir;
 
 pub use self::harvest::Harvest;
@@ -103,6 +103,16 @@ impl Worktree {
         if self.exists() && self.own.join("index").exists() {
             return Ok(());
         }
+        self.make().map_err(|error| {
+            let _ = remove_all(&self.own);
+            // Git does not always say so, but it is this machine that failed: the code was checked.
+            let message =
+                format!("the worktree could not be made, so nothing ran: {}", error.message);
+            Error { help: error.help, ..Error::new(Code::OrchestrationError, message) }
+        })
+    }
+
+    fn make(&self) -> Result<()> {
         let start = self.mirror.git.find(&self.keepsake())?.unwrap_or_else(|| self.base.clone());
         envlink_platform::private::folder(self.top.parent().unwrap_or(&self.top)).map_err(disk)?;
         remove_all(&self.own).map_err(disk)?;
@@ -113,12 +123,8 @@ impl Worktree {
             return self.adopt(&start);
         }
         let draft = self.own.join("draft");
-        let made = self.check_out(own, &draft, &start);
-        let made = made.and_then(|()| fs::rename(&draft, &self.top).map_err(disk));
-        made.inspect_err(|_| drop(remove_all(&self.own))).map_err(|error| Error {
-            message: format!("the worktree could not be made, so nothing ran: {}", error.message),
-            ..error
-        })
+        self.check_out(own, &draft, &start)?;
+        fs::rename(&draft, &self.top).map_err(disk)
     }
 
     fn check_out(&self, own: Git, draft: &Path, start: &ObjectId) -> Result<()> {
@@ -192,6 +198,9 @@ impl Worktree {
     }
 
     pub fn mark_stored(&self, commit: &ObjectId) -> Result<()> {
+        if !self.exists() {
+            return Ok(());
+        }
         self.open()?;
         self.git.advance_ref(STORED, commit)?;
         fs::write(self.own.join(leftovers::TOLD), "").map_err(disk)

@@ -55,6 +55,10 @@ impl Worktree {
 
     /// As [`Self::harvest`], without the changes of the runs after `run`.
     pub fn harvest_after(&self, run: Option<u32>) -> Result<Harvest> {
+        // One that could never be made has nothing to give.
+        if !self.exists() && self.mirror.git.find(&self.keepsake())?.is_none() {
+            return Ok(Harvest { commit: self.base.clone(), leftovers: Vec::new() });
+        }
         self.open()?;
         let number = |name: &str| name.rsplit('/').next()?.parse::<u32>().ok();
         let records = self.git.refs(BEFORE_RUN, "version:refname")?.into_iter();
