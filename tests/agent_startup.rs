@@ -1,5 +1,7 @@
 //! A thread goes on, whatever its agent makes of logging in and of loading a conversation.
 
+use serde_json::json;
+
 use crate::harness::*;
 use crate::puppet::{ALL_MODES, Puppet, Quirk, with_agent};
 
@@ -43,17 +45,41 @@ fn an_agent_with_no_saved_login_is_reported_as_not_logged_in() {
 }
 
 #[test]
-fn an_agent_that_hangs_or_dies_in_a_load_goes_on_from_the_transcript() {
+fn a_hang_or_a_crash_while_loading_fails_the_run_and_keeps_the_conversation() {
     for quirk in [Quirk::HangsInLoad, Quirk::DiesInLoad] {
         let (machine, agent, thread) = after_one_turn("start_timeout = 3");
         agent.set_quirk(quirk);
         let task = machine.json(&format!("send {thread} second"));
-        let turn = agent.turn("second");
-        assert_says!(turn.prompt, "walrus");
-        turn.reply("two");
-        machine.task_is(text(&task["taskId"]), "completed");
-        assert_says!(machine.ok(&format!("show {thread}")), "could not be loaded");
+        let failed = machine.task_is(text(&task["taskId"]), "failed");
+        assert_says!(text(&failed["error"]["message"]), "could not be loaded");
+
+        agent.set_quirk(None);
+        machine.ok(&format!("send {thread} third"));
+        assert_eq!(agent.turn("third").prompt, "third");
     }
+}
+
+#[test]
+fn moving_a_thread_to_another_account_starts_no_agent_and_a_timeout_there_loses_nothing() {
+    let agent = Puppet::new();
+    let (one, two) = (agent.provider("one", ALL_MODES), agent.provider("two", ALL_MODES));
+    let machine = Machine::with_config("box", &format!("{one}{two}start_timeout = 3"));
+    let id = machine.detach("--provider one first");
+    let first = agent.turn("first");
+    first.reply("done");
+    machine.task_is(&id, "completed");
+
+    agent.set_quirk(Quirk::HangsInLoad);
+    let switch = json!({ "threadId": first.thread(), "modelSelection": { "instanceId": "two" } });
+    assert_has!(machine.json(&format!("tool thread_configure '{switch}'")), { "context": "native" });
+    assert_eq!(agent.starts(), 1);
+
+    let task = machine.json(&format!("send {id} second"));
+    machine.task_is(text(&task["taskId"]), "failed");
+    agent.set_quirk(None);
+    machine.ok(&format!("send {id} third"));
+    let third = agent.turn("third");
+    assert_eq!((&third.conversation, third.prompt.as_str()), (&first.conversation, "third"));
 }
 
 #[test]

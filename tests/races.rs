@@ -1,7 +1,7 @@
 //! A write is judged by the facts at its commit, and a refused one leaves no run behind.
 //!
 //! Each race is held open at a known point: a call waits while a link that is down is tried again, or
-//! an order waits in the outbox, or a switch waits for an agent that it has started.
+//! an order waits in the outbox.
 
 use std::net::TcpListener;
 
@@ -95,32 +95,6 @@ fn a_thread_that_is_raised_while_a_message_is_on_its_way_does_not_get_it() {
     );
     assert!(!shown.contains("too late"));
     assert_has!(target.json("threads")["threads"], [{ "status": "completed" }]);
-}
-
-#[test]
-fn a_thread_that_is_raised_during_a_switch_of_provider_is_not_switched() {
-    let slow = format!(
-        "[providers.slow]\ndriver = 'acp'\nmodes = [{ALL_MODES}]\ncommand = ['sh', '-c', 'echo > tried; {UNTIL_GO}']"
-    );
-    let (machine, agent) = with_agent("box", &slow);
-    let id = machine.detach("--project app --mode auto unrelated");
-    let unrelated = agent.turn("unrelated");
-    unrelated.reply("done");
-    machine.task_is(&id, "completed");
-    machine.detach("--project app --mode auto caller");
-    let caller = agent.turn("caller");
-
-    let switch =
-        json!({ "threadId": unrelated.thread(), "modelSelection": { "instanceId": "slow" } });
-    let error = std::thread::scope(|scope| {
-        let call = scope.spawn(|| caller.tools().refused("thread_configure", switch));
-        machine.await_file("app/tried");
-        machine.ok(&format!("mode {id} full-access"));
-        machine.write("app/go", "");
-        call.join().unwrap()
-    });
-    assert_has!(error, { "code": "runtime_mode_escalation_denied" });
-    assert_has!(machine.json(&format!("show {}", unrelated.thread()))["thread"], { "providerInstanceId": "agent" });
 }
 
 #[test]

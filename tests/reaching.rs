@@ -123,7 +123,7 @@ fn a_narrowed_parent_still_rescues_its_own_child_and_no_other_thread() {
         }
         assert_has!(switch(&child, "shell").unwrap_err(), { "code": "invalid_request" });
         assert_has!(switch(&child, "spare").unwrap(), {
-            "providerInstanceId": "spare", "runtimeMode": "full-access", "context": "transcript",
+            "providerInstanceId": "spare", "runtimeMode": "full-access", "context": "native",
             "delegatedFrom": { "threadId": parent.thread() },
         });
 

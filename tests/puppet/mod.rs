@@ -29,6 +29,7 @@ struct State {
     turns: Vec<Turn>,
     /// The conversations that this account can load.
     sessions: Vec<String>,
+    starts: usize,
     quirk: Option<Quirk>,
     /// The ways of logging in that it was asked to use.
     logins: Vec<String>,
@@ -81,8 +82,13 @@ impl Puppet {
         )
     }
 
-    pub(crate) fn set_quirk(&self, quirk: Quirk) {
-        self.state.lock().unwrap().quirk = Some(quirk);
+    pub(crate) fn set_quirk(&self, quirk: impl Into<Option<Quirk>>) {
+        self.state.lock().unwrap().quirk = quirk.into();
+    }
+
+    /// How many of its processes have been started.
+    pub(crate) fn starts(&self) -> usize {
+        self.state.lock().unwrap().starts
     }
 
     pub(crate) fn logins(&self) -> Vec<String> {
@@ -110,6 +116,7 @@ impl Puppet {
 fn play(stream: TcpStream, state: &Mutex<State>) {
     let mut lines = BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
     let Some(pid) = lines.next() else { return };
+    state.lock().unwrap().starts += 1;
     let (wire, mut session, mut prompt) = (Wire::new(stream), Value::Null, Value::Null);
     let mut is_logged_in = false;
     for message in lines.map(|line| serde_json::from_str::<Value>(&line).unwrap()) {

@@ -42,5 +42,8 @@ words! {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Answer {
     Allow,
-    Deny { message: Option<String> },
+    /// With a message, an agent is told the reason and continues.
+    Deny {
+        message: Option<String>,
+    },
 }

@@ -17,6 +17,7 @@ pub mod inbox;
 mod item;
 mod order;
 mod run;
+mod run_model;
 pub mod schedule;
 mod status;
 mod task;
@@ -32,6 +33,7 @@ pub use order::{
     check_message,
 };
 pub use run::{Halt, Outcome, Phase, Run};
+pub use run_model::{ApprovalRequest, EventId, ItemDraft, RunCommand, RunEvent, RunSpec};
 pub use status::Status;
 pub use task::{Child, Progress, Report, Task, TaskState};
 pub use thread::{Below, Effect, Thread};

@@ -101,6 +101,17 @@ impl Outcome {
     pub fn failed(error: Error, exit_code: Option<i32>) -> Self {
         Self { status: Status::Failed, exit_code, error: Some(error), note: None }
     }
+
+    /// The provider was told to stop, and none of its processes is left.
+    pub fn stopped() -> Self {
+        Halt::forced("its provider stopped".into(), None).into()
+    }
+}
+
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
+        Self::failed(error, None)
+    }
 }
 
 impl From<Halt> for Outcome {

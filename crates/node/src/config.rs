@@ -13,7 +13,7 @@ use envlink_mesh::DEFAULT_PORT;
 use envlink_platform::Home;
 use envlink_policy::text::{decode, quoted};
 use envlink_policy::{Error, Label, ProviderId, Result, RuntimeMode, duration, words};
-use envlink_providers::{Catalog, Misfit, Settings, VariablePattern};
+use envlink_providers::{Catalog, InvalidSetting, Settings, VariablePattern};
 use serde::{Deserialize, Deserializer};
 
 use crate::Retention;
@@ -114,7 +114,7 @@ impl Config {
         let config: Self =
             toml::from_str(text).map_err(|error| mistakes::unreadable(text, &error))?;
         for (id, settings) in &config.providers {
-            settings.check(id).map_err(|Misfit { key, error }| {
+            settings.check(id).map_err(|InvalidSetting { key, error }| {
                 mistakes::misfit(text, &["providers", id.as_str(), key], *error)
             })?;
         }

@@ -36,12 +36,8 @@ mod threads;
 
 pub use config::{Config, Listen, LogFormat};
 pub use doctor::examine_stopped;
+pub use envlink_providers::{CREDENTIAL_VARIABLE, HOME_VARIABLE};
 pub use pruning::Retention;
 pub use startup::Running;
-
-/// The variable in which a thread's processes find the credential that makes them that thread.
-pub const CREDENTIAL_VARIABLE: &str = "ENVLINK_CREDENTIAL";
-/// The variable that names a node's home.
-pub const HOME_VARIABLE: &str = "ENVLINK_HOME";
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

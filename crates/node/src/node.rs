@@ -30,8 +30,6 @@ pub(crate) struct Node(pub(crate) Arc<Parts>);
 pub(crate) struct Parts {
     pub(crate) host: Host,
     pub(crate) home: Home,
-    /// This binary, which hosted agents start to reach their tools.
-    pub(crate) program: std::path::PathBuf,
     pub(crate) config: Config,
     pub(crate) identity: Identity,
     pub(crate) listening: SocketAddr,

@@ -120,7 +120,9 @@ pub(crate) async fn assemble(home: Home, config: Config, pool: Handle) -> Result
         own_addresses: Default::default(),
         pairing_turns: Default::default(),
         workers: Workers::new(config.max_running, pool),
-        program: program::pin(&home).map_err(|cause| unusable(&home, &cause))?,
+        processes: envlink_providers::Processes::new(
+            program::pin(&home).map_err(|cause| unusable(&home, &cause))?,
+        ),
         home,
         config,
         identity,
@@ -133,7 +135,6 @@ pub(crate) async fn assemble(home: Home, config: Config, pool: Handle) -> Result
         waiters: Default::default(),
         git: Default::default(),
         kept_worktrees: Default::default(),
-        processes: Default::default(),
         runtime: Handle::current(),
         draining: Default::default(),
     }));

@@ -11,6 +11,6 @@ mod permission;
 mod porter;
 
 pub(crate) use connection::Connection;
-pub(crate) use conversation::{Conversation, Opening, ToolProcess};
+pub(crate) use conversation::{Conversation, Opening, ToolServer};
 pub(crate) use message::{Message, Stop, error_of};
 pub(crate) use permission::Permission;

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use envlink_lifecycle::{ApprovalKind, ApprovalRequest, EventId};
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use crate::folder::{Folder, Place};
-use crate::{Question, QuestionKind};
 
 /// The keys under which agents' tools take a path.
 const PATH_KEYS: &[&str] = &["path", "file_path", "filePath", "notebook_path", "destination"];
@@ -87,16 +87,16 @@ impl Action {
         }
     }
 
-    pub(crate) fn question(&self, folder: &Folder) -> Question {
+    pub(crate) fn approval_request(&self, id: EventId, folder: &Folder) -> ApprovalRequest {
         let (kind, detail) = match self.kind {
-            Kind::Command => (QuestionKind::Command, self.command(folder)),
-            Kind::Edit => (QuestionKind::Edit, self.description()),
-            Kind::Read => (QuestionKind::Read, self.description()),
+            Kind::Command => (ApprovalKind::Command, self.command(folder)),
+            Kind::Edit => (ApprovalKind::Edit, self.description()),
+            Kind::Read => (ApprovalKind::Read, self.description()),
             Kind::Fetch | Kind::SwitchMode | Kind::Other => {
-                (QuestionKind::Other, self.description())
+                (ApprovalKind::Other, self.description())
             }
         };
-        Question { kind, detail }
+        ApprovalRequest { id, kind, detail }
     }
 
     /// A title may be shortened or be the model's own prose, so it is the last resort.
@@ -158,7 +158,7 @@ mod tests {
     }
 
     fn detail(action: Action) -> String {
-        action.question(&folder()).detail
+        action.approval_request(EventId(1), &folder()).detail
     }
 
     fn edit(before: &str, after: &str) -> Action {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use data_encoding::HEXLOWER;
+use envlink_lifecycle::{Outcome, RunSpec};
 use envlink_platform::keeper::Input;
 use envlink_platform::process::ancestry;
 use envlink_policy::{Code, Error, Result};
@@ -15,14 +16,14 @@ use tokio::process::ChildStderr;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::acp::{Connection, Conversation, Opening, ToolProcess};
+use crate::acp::{Connection, Conversation, Opening, ToolServer};
 use crate::discovery::SearchPath;
 use crate::driver::{Driver, Launch, Posture, Site};
 use crate::failure::{Failure, Remains};
 use crate::log_tail::LogTail;
 use crate::process::{LAST_WORDS, Pipes, Tree};
 use crate::trust::Extensions;
-use crate::{Ending, Processes, Provider, Turn, shortage};
+use crate::{Processes, Provider, shortage};
 
 /// A running agent with an open conversation.
 pub(crate) struct Agent {
@@ -31,8 +32,6 @@ pub(crate) struct Agent {
     pub(crate) conversation: Conversation,
     /// The mode of its own that it was put in.
     pub(crate) mode: Option<&'static str>,
-    /// What the thread's reader should know of its start, and has not been told.
-    pub(crate) notes: Vec<String>,
     /// What it was started without.
     pub(crate) warnings: Vec<String>,
     /// The process behind its adapter, if the adapter would not report its death.
@@ -46,8 +45,9 @@ pub(crate) struct Setup {
     pub(crate) provider: Arc<Provider>,
     pub(crate) driver: &'static Driver,
     pub(crate) posture: Posture,
-    pub(crate) turn: Turn,
+    pub(crate) spec: RunSpec,
     pub(crate) extensions: Extensions,
+    pub(crate) tools: ToolServer,
 }
 
 struct Process {
@@ -66,68 +66,59 @@ impl Agent {
     /// Starts the agent and opens the turn's conversation, or a new one. If that ends the turn, no
     /// process is left.
     pub(crate) async fn start(
-        mut setup: Setup,
+        setup: Setup,
         processes: &Processes,
         stop: &CancellationToken,
-    ) -> Result<Self, Ending> {
-        let mut notes = Vec::new();
-        loop {
-            let (launch, tree, Pipes { lifeline, stdout, stderr }) =
-                setup.spawn(processes, stop).await?;
-            let process = Process::new(tree, stderr);
-            let warnings = [&launch.warning, &setup.extensions.warning];
-            let warnings = warnings.into_iter().flatten().cloned().collect();
-            let (mode, mut connected) = (launch.mode, None);
-            let opened = async {
-                let connection = Connection::new(lifeline, stdout, process.log.clone()).await?;
-                setup.open(connected.insert(connection), launch).await
-            };
-            let patience = setup.provider.settings.start_timeout();
-            let opened = stop.run_until_cancelled(tokio::time::timeout(patience, opened)).await;
-            let was_loading = connected.as_ref().is_some_and(|connection| connection.is_loading);
-            let setback = match (opened, connected) {
-                (Some(Ok(Ok(conversation))), Some(connection)) => {
-                    return Ok(Self {
-                        setup,
-                        connection,
-                        conversation,
-                        mode,
-                        notes,
-                        warnings,
-                        worker: None,
-                        process,
-                    });
-                }
-                (Some(Ok(Err(setback))), _) => Some(setback),
-                (Some(_), _) => Some(Setback::Failed(Failure::Slow(patience))),
-                (None, _) => None,
-            };
-            let remains = process.ended().await;
-            match setback {
-                // It would do the same at every later turn.
-                Some(Setback::Failed(failure))
-                    if was_loading && setup.turn.conversation.take().is_some() =>
-                {
-                    let cause = setup.error(failure, remains).message;
-                    notes.push(format!("the earlier conversation could not be loaded: {cause}"));
-                }
-                Some(Setback::Failed(failure)) => return Err(setup.error(failure, remains).into()),
-                Some(Setback::NoSuchModel(model)) => {
-                    return Err(setup.provider.no_such_model(&model).into());
-                }
-                None => return Err(Ending::Stopped),
+    ) -> Result<Self, Outcome> {
+        let (launch, tree, pipes) = setup.spawn(processes, stop).await?;
+        let process = Process::new(tree, pipes.stderr);
+        let warnings = [&launch.warning, &setup.extensions.warning];
+        let warnings = warnings.into_iter().flatten().cloned().collect();
+        let (mode, mut connected) = (launch.mode, None);
+        let opened = async {
+            let connection =
+                Connection::new(pipes.lifeline, pipes.stdout, process.log.clone()).await?;
+            setup.open(connected.insert(connection), launch).await
+        };
+        let timeout = setup.provider.settings.start_timeout();
+        let opened = stop.run_until_cancelled(tokio::time::timeout(timeout, opened)).await;
+        let was_loading = connected.as_ref().is_some_and(|connection| connection.is_loading);
+        let error = match (opened, connected) {
+            (Some(Ok(Ok(conversation))), Some(connection)) => {
+                return Ok(Self {
+                    setup,
+                    connection,
+                    conversation,
+                    mode,
+                    warnings,
+                    worker: None,
+                    process,
+                });
             }
-        }
+            (Some(Ok(Err(error))), _) => Some(error),
+            (Some(_), _) => Some(Setback::Failed(Failure::Slow(timeout))),
+            (None, _) => None,
+        };
+        let remains = process.ended().await;
+        Err(match error {
+            Some(Setback::Failed(failure)) if was_loading => {
+                while_loading(setup.error(failure, remains)).into()
+            }
+            Some(Setback::Failed(failure)) => setup.error(failure, remains).into(),
+            Some(Setback::NoSuchModel(model)) => setup.provider.no_such_model(&model).into(),
+            None => Outcome::stopped(),
+        })
     }
 
     /// Whether this process can run the turn of `setup` as it is.
     pub(crate) async fn suits(&mut self, setup: &Setup) -> bool {
         self.connection.catch_up(Duration::ZERO).await;
-        let (was, is) = (&self.setup.turn, &setup.turn);
+        let (was, is) = (&self.setup.spec, &setup.spec);
         Arc::ptr_eq(&self.setup.provider, &setup.provider)
             && self.setup.posture == setup.posture
             && self.setup.extensions == setup.extensions
-            && (&was.folder, &was.model, &was.tools.env) == (&is.folder, &is.model, &is.tools.env)
+            && self.setup.tools == setup.tools
+            && (&was.folder, &was.model) == (&is.folder, &is.model)
             && is.conversation.as_ref() == Some(&self.conversation.id)
             && self.connection.is_open()
             && !self.has_lost_its_worker()
@@ -156,12 +147,34 @@ impl Agent {
     }
 }
 
+/// The conversation is kept: a hang or a crash may pass, and a transcript has less than the agent saved.
+fn while_loading(error: Error) -> Error {
+    let message = format!("the thread's conversation could not be loaded: {}", error.message);
+    let retry = "send the message again, or continue from the transcript by moving the thread to \
+                 another kind of agent with `thread_configure`";
+    let help = error.help.iter().fold(retry.to_owned(), |retry, more| format!("{retry}; {more}"));
+    Error { message, ..error }.help(help)
+}
+
 impl Setup {
-    /// The name of envlink's MCP server. A project that could guess it could put its own server in
-    /// its place. It stays the same for a thread, whose conversation is full of it.
-    pub(crate) fn server(&self) -> String {
-        let secret = format!("{} {:?}", self.turn.thread, self.turn.tools.env);
-        format!("envlink{}", HEXLOWER.encode(&digest(&SHA256, secret.as_bytes()).as_ref()[..6]))
+    pub(crate) fn new(
+        provider: Arc<Provider>,
+        driver: &'static Driver,
+        spec: RunSpec,
+        processes: &Processes,
+    ) -> Self {
+        let posture = driver.posture(spec.modes);
+        let extensions = match posture {
+            Posture::Free => Extensions::default(),
+            _ => Extensions::find(&spec.folder, &driver.extensions, &spec.trusted),
+        };
+        // A project that could guess the server's name could put its own server in its place. The name
+        // stays the same for a thread, whose conversation is full of it.
+        let env = provider.thread_variables(&spec);
+        let secret = digest(&SHA256, format!("{} {env:?}", spec.thread).as_bytes());
+        let name = format!("envlink{}", HEXLOWER.encode(&secret.as_ref()[..6]));
+        let tools = ToolServer { name, program: processes.program.clone(), env };
+        Self { provider, driver, posture, spec, extensions, tools }
     }
 
     pub(crate) fn error(&self, failure: Failure, remains: Remains) -> Error {
@@ -172,23 +185,23 @@ impl Setup {
         &self,
         processes: &Processes,
         stop: &CancellationToken,
-    ) -> Result<(Launch, Tree, Pipes), Ending> {
-        let Self { provider, driver, posture, turn, extensions } = self;
+    ) -> Result<(Launch, Tree, Pipes), Outcome> {
+        let Self { provider, driver, posture, spec, extensions, tools } = self;
         let search = SearchPath::of(&provider.settings);
         let program = search.locate(&provider.id, driver, &provider.settings)?;
-        let site = Site { provider, turn, posture: *posture, server: &self.server(), extensions };
+        let site = Site { provider, spec, posture: *posture, tools, extensions };
         let spawned = || -> io::Result<_> {
             let launch = driver.launch.map(|launch| launch(&site)).transpose()?.unwrap_or_default();
             let mut words = vec![OsString::from(&program)];
             words.extend(provider.settings.command(driver).into_iter().skip(1).map(Into::into));
             words.extend(launch.args.iter().cloned());
 
-            let mut command = Processes::command(provider, turn, Input::Relayed, &words)?;
+            let mut command = Processes::command(provider, spec, Input::Relayed, &words)?;
             command.env("PATH", search.for_program(&program)).envs(launch.env.iter().cloned());
-            let (tree, pipes) = processes.spawn(&turn.thread, command)?;
+            let (tree, pipes) = processes.spawn(&spec.thread, command)?;
             Ok((launch, tree, pipes))
         };
-        shortage::wait_out(stop, spawned).await.ok_or(Ending::Stopped)?.map_err(|error| {
+        shortage::wait_out(stop, spawned).await.ok_or(Outcome::stopped())?.map_err(|error| {
             let message = format!("the provider \"{}\" could not be started: {error}", provider.id);
             Error::new(Code::ProviderError, message).into()
         })
@@ -199,25 +212,20 @@ impl Setup {
         connection: &mut Connection,
         launch: Launch,
     ) -> Result<Conversation, Setback> {
-        let Self { provider, turn, .. } = self;
-        let tools = (!launch.has_tools).then(|| ToolProcess {
-            name: self.server(),
-            program: turn.tools.program.clone(),
-            args: vec!["mcp".to_owned()],
-            env: turn.tools.env.clone(),
-        });
+        let Self { provider, spec, .. } = self;
+        let tools = (!launch.has_tools).then(|| self.tools.clone());
         // The known agents find their own logins, and Gemini's `authenticate` replaces the owner's.
         let login_timeout =
             (!self.driver.is_known()).then(|| provider.settings.start_timeout() / 2);
         let opening =
-            Opening { folder: turn.folder.clone(), tools, meta: launch.meta, login_timeout };
-        let conversation = connection.open(&opening, turn.conversation.as_deref()).await?;
+            Opening { folder: spec.folder.clone(), tools, meta: launch.meta, login_timeout };
+        let conversation = connection.open(&opening, spec.conversation.as_deref()).await?;
 
         // Not every agent lists its models again when it takes a conversation up.
         if !conversation.models.is_empty() {
             provider.models.lock().clone_from(&conversation.models);
         }
-        if let Some(model) = &turn.model {
+        if let Some(model) = &spec.model {
             if !provider.models().contains(model) {
                 return Err(Setback::NoSuchModel(model.clone()));
             }

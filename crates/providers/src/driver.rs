@@ -10,13 +10,15 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use envlink_lifecycle::RunSpec;
 use envlink_policy::RuntimeMode::{ApprovalRequired, AutoAcceptEdits, FullAccess};
 use envlink_policy::{InteractionMode, Modes, Result, RuntimeMode, words};
 use serde_json::{Map, Value};
 
+use crate::acp::ToolServer;
 use crate::action::Action;
 use crate::trust::{ExtensionFiles, Extensions};
-use crate::{Provider, Settings, Turn};
+use crate::{Provider, Settings};
 
 /// The agents that need no config, in the order in which a default is chosen.
 pub(crate) static KNOWN: [&Driver; 5] =
@@ -127,10 +129,9 @@ impl Posture {
 /// What a driver knows of the process that is about to start.
 pub(crate) struct Site<'a> {
     pub(crate) provider: &'a Provider,
-    pub(crate) turn: &'a Turn,
+    pub(crate) spec: &'a RunSpec,
     pub(crate) posture: Posture,
-    /// The name for envlink's MCP server.
-    pub(crate) server: &'a str,
+    pub(crate) tools: &'a ToolServer,
     pub(crate) extensions: &'a Extensions,
 }
 
@@ -210,7 +211,7 @@ impl Site<'_> {
 
     /// The object in one of the project's trusted files.
     fn read_json(&self, name: &str) -> io::Result<Value> {
-        let text = envlink_policy::text::decode(&std::fs::read(self.turn.folder.join(name))?);
+        let text = envlink_policy::text::decode(&std::fs::read(self.spec.folder.join(name))?);
         let text = text.filter(|text| !text.trim().is_empty());
         let object = serde_json::from_str(text.as_deref().unwrap_or("{}"));
         object

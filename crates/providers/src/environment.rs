@@ -3,11 +3,17 @@
 use std::ffi::{OsStr, OsString};
 use std::str::FromStr;
 
+use envlink_lifecycle::RunSpec;
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, Result};
 use serde::Deserialize;
 
 use crate::{Provider, logins, secrets};
+
+/// The variable in which a thread's processes find the credential that identifies them as that thread.
+pub const CREDENTIAL_VARIABLE: &str = "ENVLINK_CREDENTIAL";
+/// The variable that names a node's home.
+pub const HOME_VARIABLE: &str = "ENVLINK_HOME";
 
 /// These describe whatever started the node, and are false or harmful for any task.
 const OF_THE_LAUNCHER: &[&str] = &[
@@ -89,6 +95,19 @@ impl Provider {
         }));
         all.extend(self.settings.expanded_env().map(|(name, value)| (name.into(), value)));
         all
+    }
+
+    /// The variables with which a thread's processes reach the node as that thread.
+    pub(crate) fn thread_variables(&self, spec: &RunSpec) -> Vec<(&'static str, String)> {
+        let attachments = self.home.attachments(spec.thread.as_str());
+        let all = [
+            (HOME_VARIABLE, self.home.path().display().to_string()),
+            (CREDENTIAL_VARIABLE, spec.credential.expose().to_owned()),
+            ("ENVLINK_THREAD_ID", spec.thread.to_string()),
+            ("ENVLINK_ATTACHMENTS", attachments.display().to_string()),
+        ];
+        // A probe has no credential.
+        all.into_iter().filter(|(_, value)| !value.is_empty()).collect()
     }
 
     /// The node's variables that the owner's work gets from this provider, and a link's does not.

@@ -1,14 +1,12 @@
 //! One turn with an agent: the prompt, the reply, and every request for permission between them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use envlink_lifecycle::{Answer, EventId, RunCommand, RunEvent};
+use envlink_policy::limits;
 use envlink_policy::text::{one_line, quoted};
-use envlink_policy::{Modes, limits};
-use futures::StreamExt;
-use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
 use serde_json::Value;
-use tokio::sync::oneshot;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::acp::{Message, Permission, Stop, error_of};
@@ -21,12 +19,12 @@ use crate::judge::{Verdict, judge};
 use crate::leftovers::{self, Baseline};
 use crate::reply::Reply;
 use crate::round::{Progress, Rejection, Round};
-use crate::{Answer, Event, Reins, prompt};
+use crate::{RunControl, prompt};
 
 /// How long an agent gets to wind up a cancelled prompt and save its conversation.
 const TO_CANCEL: Duration = Duration::from_secs(2);
 /// Nobody reads more than this before answering.
-const MOST_OPEN_QUESTIONS: usize = 64;
+const MOST_OPEN_APPROVALS: usize = 64;
 /// How often an agent that stops at a rejection is prompted again with no person involved.
 const MOST_NUDGES: usize = 8;
 const LONGEST_TITLE: usize = 200;
@@ -37,7 +35,7 @@ const MOST_NOTICES: usize = 50;
 const CHECK_EVERY: Duration = Duration::from_millis(125);
 
 #[derive(Debug)]
-pub(crate) enum Outcome {
+pub(crate) enum TurnEnd {
     Completed,
     /// The agent would not go on without this, which it was denied.
     Denied(String),
@@ -48,8 +46,8 @@ pub(crate) enum Outcome {
 }
 
 pub(crate) struct Report {
-    pub(crate) outcome: Outcome,
-    /// What the task's caller should know, whatever the outcome.
+    pub(crate) end: TurnEnd,
+    /// What the task's caller should know, however the turn ended.
     pub(crate) warnings: Vec<String>,
     /// Something may still be running, which only the end of the agent's process is sure to end.
     pub(crate) is_busy: bool,
@@ -57,10 +55,10 @@ pub(crate) struct Report {
 
 pub(crate) struct Exchange<'a> {
     agent: &'a mut Agent,
-    reins: &'a Reins,
+    control: &'a RunControl,
     folder: Folder,
     reply: Reply,
-    questions: FuturesUnordered<BoxFuture<'static, Answered>>,
+    approvals: BTreeMap<EventId, OpenApproval>,
     round: Round,
     baseline: Baseline,
     has_used_tools: bool,
@@ -71,23 +69,22 @@ pub(crate) struct Exchange<'a> {
     notices: usize,
 }
 
-struct Answered {
+struct OpenApproval {
     title: String,
     permission: Permission,
-    answer: Option<Answer>,
 }
 
 impl<'a> Exchange<'a> {
-    pub(crate) async fn new(agent: &'a mut Agent, reins: &'a Reins) -> Self {
-        let folder = Folder::of_thread(&agent.setup.turn, &agent.setup.provider.home);
+    pub(crate) async fn new(agent: &'a mut Agent, control: &'a RunControl) -> Self {
+        let folder = Folder::of_thread(&agent.setup.spec, &agent.setup.provider.home);
         let baseline = Baseline::take(agent.keeper()).await;
-        let (reply, questions, round, has_used_tools, has_lost_text, notices) = Default::default();
+        let (reply, approvals, round, has_used_tools, has_lost_text, notices) = Default::default();
         Self {
             agent,
-            reins,
+            control,
             folder,
             reply,
-            questions,
+            approvals,
             round,
             baseline,
             has_used_tools,
@@ -99,9 +96,9 @@ impl<'a> Exchange<'a> {
     }
 
     pub(crate) async fn run(mut self, prompt: &str) -> Report {
-        let outcome = self.converse(prompt).await;
+        let end = self.converse(prompt).await;
         let (mut warnings, mut is_busy) = (self.agent.warnings.clone(), true);
-        if matches!(outcome, Outcome::Stopped | Outcome::Narrowed) {
+        if matches!(end, TurnEnd::Stopped | TurnEnd::Narrowed) {
             self.cancel().await;
         } else if let Some(running) = self.still_running().await {
             is_busy = !running.is_empty();
@@ -115,25 +112,26 @@ impl<'a> Exchange<'a> {
                 "a part of the agent's reply was too long or not valid, and is left out".to_owned(),
             );
         }
-        self.reply.flush(self.reins).await;
-        Report { outcome, warnings, is_busy }
+        self.reply.flush(self.control).await;
+        self.withdraw_approvals().await;
+        Report { end, warnings, is_busy }
     }
 
-    async fn converse(&mut self, message: &str) -> Outcome {
-        let Some(mut prompt) = self.first_prompt(message).await else { return Outcome::Stopped };
+    async fn converse(&mut self, message: &str) -> TurnEnd {
+        let Some(mut prompt) = self.first_prompt(message).await else { return TurnEnd::Stopped };
         let mut nudges = 0;
         loop {
             let stop = match self.follow(&prompt).await {
                 Ok(stop) => stop,
-                Err(Outcome::Failed(failure))
+                Err(TurnEnd::Failed(failure))
                     if !self.round.has_acted && self.log_in_after(&failure).await =>
                 {
                     continue;
                 }
-                Err(outcome) => return outcome,
+                Err(end) => return end,
             };
             if let Some(failure) = self.hidden_failure() {
-                return Outcome::Failed(failure);
+                return TurnEnd::Failed(failure);
             }
             let Round { reasons, rejection, went_on, has_acted, has_replied, remark, .. } =
                 std::mem::take(&mut self.round);
@@ -147,15 +145,15 @@ impl<'a> Exchange<'a> {
                     nudges += 1;
                     format!("Your request ({title}) was rejected: {rule}. Carry on without it.")
                 }
-                (Some(Rejection { title, .. }), _) => return Outcome::Denied(title),
+                (Some(Rejection { title, .. }), _) => return TurnEnd::Denied(title),
                 (None, Stop::Finished) if has_answered || self.has_lost_text => {
-                    return self.shortfall(has_replied).map_or(Outcome::Completed, Outcome::Failed);
+                    return self.shortfall(has_replied).map_or(TurnEnd::Completed, TurnEnd::Failed);
                 }
-                (None, Stop::Finished) => return Outcome::Failed(Failure::Empty(remark)),
+                (None, Stop::Finished) => return TurnEnd::Failed(Failure::Empty(remark)),
                 (None, Stop::Cancelled) => return gave_up("it cancelled its own turn"),
                 (None, Stop::Short(reason)) => return gave_up(&reason),
             };
-            self.questions.clear();
+            self.withdraw_approvals().await;
             self.reply.end_message();
         }
     }
@@ -194,19 +192,20 @@ impl<'a> Exchange<'a> {
 
     /// The prompt, after what the agent must know first. `None` if the turn is stopped meanwhile.
     async fn first_prompt(&mut self, message: &str) -> Option<String> {
-        for note in std::mem::take(&mut self.agent.notes) {
-            self.reins.tell(Event::Note(note)).await;
-        }
         let mut parts = Vec::new();
         if self.agent.conversation.is_new {
-            let (reply, handover) = oneshot::channel();
-            self.reins.tell(Event::Handover(reply)).await;
-            parts.extend(self.reins.stop.run_until_cancelled(handover).await?.ok());
-            self.reins.tell(Event::Conversation(self.agent.conversation.id.clone())).await;
+            self.control.emit(RunEvent::HistoryRequested).await;
+            let history = |command| match command {
+                RunCommand::History(history) => Some(history),
+                _ => None,
+            };
+            parts.push(self.control.receive(history).await?);
+            self.control.emit(RunEvent::Conversation(self.agent.conversation.id.clone())).await;
             self.agent.conversation.is_new = false;
         }
         parts.extend(
-            prompt::lead_in(self.agent.setup.driver, self.modes(), message).map(str::to_owned),
+            prompt::lead_in(self.agent.setup.driver, self.control.modes(), message)
+                .map(str::to_owned),
         );
         parts.push(message.to_owned());
         parts.retain(|part| !part.is_empty());
@@ -215,12 +214,12 @@ impl<'a> Exchange<'a> {
 
     async fn log_in_after(&mut self, failure: &Failure) -> bool {
         let logged_in = self.agent.connection.log_in_after(failure);
-        self.reins.stop.run_until_cancelled(logged_in).await == Some(true)
+        self.control.stop.run_until_cancelled(logged_in).await == Some(true)
     }
 
     /// Sends one prompt and follows it until the agent has stopped, unless the turn ends first.
-    async fn follow(&mut self, prompt: &str) -> Result<Stop, Outcome> {
-        let mut modes = self.reins.modes.clone();
+    async fn follow(&mut self, prompt: &str) -> Result<Stop, TurnEnd> {
+        let mut modes = self.control.modes.clone();
         let (driver, posture) = (self.agent.setup.driver, self.agent.setup.posture);
         let narrowed = async {
             if modes.wait_for(|modes| driver.posture(*modes) < posture).await.is_err() {
@@ -228,28 +227,32 @@ impl<'a> Exchange<'a> {
             }
         };
         tokio::pin!(narrowed);
+        let answer = |command| match command {
+            RunCommand::Answer { id, answer } => Some((id, answer)),
+            _ => None,
+        };
         let mut unsent = Some(prompt);
         let mut checks = tokio::time::interval(CHECK_EVERY);
         checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 biased;
-                () = self.reins.stop.cancelled() => return Err(Outcome::Stopped),
-                () = &mut narrowed => return Err(Outcome::Narrowed),
+                () = self.control.stop.cancelled() => return Err(TurnEnd::Stopped),
+                () = &mut narrowed => return Err(TurnEnd::Narrowed),
                 Some(prompt) = async { unsent.take() } => {
                     self.agent.connection.prompt(&self.agent.conversation.id, prompt);
                 }
-                Some(answered) = self.questions.next() => self.pass_on(answered),
-                () = self.reply.due() => self.reply.flush(self.reins).await,
+                Some((id, answer)) = self.control.receive(answer) => self.pass_on(id, answer),
+                () = self.reply.due() => self.reply.flush(self.control).await,
                 message = self.agent.connection.next() => {
-                    self.hear(message).await.map_err(Outcome::Failed)?;
+                    self.hear(message).await.map_err(TurnEnd::Failed)?;
                     // An agent that is never silent must not put the check off.
                     if matches!(self.round.progress(Instant::now()), Progress::Overrun) {
-                        self.check().await.map_err(Outcome::Failed)?;
+                        self.check().await.map_err(TurnEnd::Failed)?;
                     }
                 }
                 _ = checks.tick() => {
-                    if let Some(stop) = self.check().await.map_err(Outcome::Failed)? {
+                    if let Some(stop) = self.check().await.map_err(TurnEnd::Failed)? {
                         return Ok(stop);
                     }
                 }
@@ -264,7 +267,7 @@ impl<'a> Exchange<'a> {
             return misbehaved("died before it had finished");
         }
         Ok(match self.round.progress(Instant::now()) {
-            _ if !self.questions.is_empty() => None,
+            _ if !self.approvals.is_empty() => None,
             Progress::Active => None,
             Progress::Silent(stop) => {
                 self.still_running().await.is_none_or(|running| running.is_empty()).then_some(stop)
@@ -313,7 +316,8 @@ impl<'a> Exchange<'a> {
                 self.has_used_tools = true;
                 self.round.hear_tool(now);
                 self.reply.interrupt();
-                self.tell(Event::Tool(one_line(&title, LONGEST_TITLE))).await;
+                let (id, title) = (self.control.next_id(), one_line(&title, LONGEST_TITLE));
+                self.tell(RunEvent::ToolCall { id, title }).await;
             }
             Message::Permission(action, permission) => {
                 self.has_used_tools = true;
@@ -331,7 +335,7 @@ impl<'a> Exchange<'a> {
             }
             Message::Ended(ended) => {
                 // It has given up on what it asked.
-                self.questions.clear();
+                self.withdraw_approvals().await;
                 self.round.hear_response(ended?, now);
             }
         }
@@ -347,7 +351,7 @@ impl<'a> Exchange<'a> {
             None => {
                 self.has_written |= !text.trim().is_empty();
                 self.round.hear_text(text, Instant::now());
-                self.reply.push(text, id, self.reins).await;
+                self.reply.push(text, id, self.control).await;
             }
         }
     }
@@ -376,49 +380,58 @@ impl<'a> Exchange<'a> {
         if self.notices <= MOST_NOTICES {
             let text =
                 format!("{}: {}", self.agent.setup.provider.id, one_line(text, LONGEST_NOTICE));
-            self.tell(Event::Note(text)).await;
+            self.tell(RunEvent::Note(text)).await;
         }
     }
 
     async fn consider(&mut self, mut action: Action, permission: Permission) {
         let title = one_line(&action.headline(), LONGEST_TITLE);
-        let rule = match judge(&action, self.modes(), &self.folder, &self.agent.setup.server()) {
+        let rule = match judge(
+            &action,
+            self.control.modes(),
+            &self.folder,
+            &self.agent.setup.tools.name,
+        ) {
             Verdict::Reject(rule) => rule,
             _ if !permission.can_allow() => "it could only be allowed for good, and not just once",
             Verdict::Allow => return permission.allow(),
-            Verdict::Ask if self.questions.len() >= MOST_OPEN_QUESTIONS => {
+            Verdict::Ask if self.approvals.len() >= MOST_OPEN_APPROVALS => {
                 "too many requests are waiting for an answer"
             }
             Verdict::Ask => {
-                if self.agent.setup.turn.for_guest {
+                if self.agent.setup.spec.for_guest {
                     action.conceal_outside(&self.folder);
                 }
-                let question = action.question(&self.folder);
-                // A question is never put in part.
-                if question.detail.len() <= limits::APPROVAL_BYTES {
-                    let (reply, answer) = oneshot::channel();
-                    self.questions.push(Box::pin(async {
-                        Answered { title, permission, answer: answer.await.ok() }
-                    }));
-                    return self.tell(Event::Question(question, reply)).await;
+                let request = action.approval_request(self.control.next_id(), &self.folder);
+                // A person is never shown only a part of a request.
+                if request.detail.len() <= limits::APPROVAL_BYTES {
+                    self.approvals.insert(request.id, OpenApproval { title, permission });
+                    return self.tell(RunEvent::ApprovalRequested(request)).await;
                 }
                 "it is too long to show to a person"
             }
         };
-        self.tell(Event::Note(format!("rejected {title}: {rule}"))).await;
+        self.tell(RunEvent::Note(format!("rejected {title}: {rule}"))).await;
         self.reject(permission, Rejection { title, rule: Some(rule) });
     }
 
-    fn pass_on(&mut self, Answered { title, permission, answer }: Answered) {
+    fn pass_on(&mut self, id: EventId, answer: Answer) {
+        let Some(OpenApproval { title, permission }) = self.approvals.remove(&id) else { return };
         self.round.hear_answer(Instant::now());
         match answer {
-            Some(Answer::Allow) => return permission.allow(),
-            Some(Answer::Deny { message: Some(reason) }) => self.round.reasons.push(format!(
+            Answer::Allow => return permission.allow(),
+            Answer::Deny { message: Some(reason) } => self.round.reasons.push(format!(
                 "The user denied your request ({title}) and said: {reason}\nCarry on accordingly."
             )),
-            Some(Answer::Deny { message: None }) | None => {}
+            Answer::Deny { message: None } => {}
         }
         self.reject(permission, Rejection { title, rule: None });
+    }
+
+    async fn withdraw_approvals(&mut self) {
+        for id in std::mem::take(&mut self.approvals).into_keys() {
+            self.control.emit(RunEvent::ApprovalWithdrawn { id }).await;
+        }
     }
 
     fn reject(&mut self, permission: Permission, rejection: Rejection) {
@@ -437,9 +450,9 @@ impl<'a> Exchange<'a> {
     }
 
     async fn cancel(&mut self) {
-        let Agent { connection, conversation, .. } = &mut *self.agent;
-        connection.cancel(&conversation.id);
-        self.questions.clear();
+        self.agent.connection.cancel(&self.agent.conversation.id);
+        self.withdraw_approvals().await;
+        let connection = &mut self.agent.connection;
         let wound_up = async {
             while connection.is_prompting() {
                 connection.next().await;
@@ -450,16 +463,12 @@ impl<'a> Exchange<'a> {
     }
 
     /// Tells the node of something, after the text that came before it.
-    async fn tell(&mut self, event: Event) {
-        self.reply.flush(self.reins).await;
-        self.reins.tell(event).await;
-    }
-
-    fn modes(&self) -> Modes {
-        *self.reins.modes.borrow()
+    async fn tell(&mut self, event: RunEvent) {
+        self.reply.flush(self.control).await;
+        self.control.emit(event).await;
     }
 }
 
-fn gave_up(reason: &str) -> Outcome {
-    Outcome::Failed(Failure::Misbehaved(format!("stopped before it had finished: {reason}")))
+fn gave_up(reason: &str) -> TurnEnd {
+    TurnEnd::Failed(Failure::Misbehaved(format!("stopped before it had finished: {reason}")))
 }

@@ -3,10 +3,11 @@
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
+use envlink_lifecycle::RunSpec;
 use envlink_platform::Home;
 use envlink_platform::files::is_repository;
 
-use crate::{Turn, protected};
+use crate::protected;
 
 /// The files that agents read of their own accord, in the folders at and above what they work on.
 const INSTRUCTIONS: &[&str] =
@@ -54,9 +55,9 @@ impl Folder {
     }
 
     /// The same, with the thread's attachments in reach.
-    pub(crate) fn of_thread(turn: &Turn, home: &Home) -> Self {
-        let attachments = resolve(&home.attachments(turn.thread.as_str()));
-        Self { attachments, ..Self::new(&turn.folder, home) }
+    pub(crate) fn of_thread(spec: &RunSpec, home: &Home) -> Self {
+        let attachments = resolve(&home.attachments(spec.thread.as_str()));
+        Self { attachments, ..Self::new(&spec.folder, home) }
     }
 
     /// An instruction file that would bring along with `path` the node's secrets, or from a worktree

@@ -1,7 +1,7 @@
 //! What does the work: the built-in shell, and coding agents.
 //!
-//! A provider is handed one [`Turn`] at a time and answers with [`Event`]s and an [`Ending`]. It
-//! knows nothing of links, tasks or the store.
+//! A [`Session`] takes one `RunSpec` at a time, exchanges events and commands through a [`RunControl`],
+//! and returns an `Outcome`. It knows nothing of links, tasks or the store.
 //!
 //! Agents speak the Agent Client Protocol (`acp`), which enforces nothing. So a `driver` sets each
 //! one up to ask before it acts, and the `judge` answers by the thread's modes.
@@ -12,6 +12,7 @@ mod acp;
 mod action;
 mod agent;
 mod catalog;
+mod control;
 mod discovery;
 mod driver;
 mod environment;
@@ -39,12 +40,11 @@ mod shell;
 mod shortage;
 mod trial;
 mod trust;
-mod turn;
 
 pub use catalog::Catalog;
-pub use environment::VariablePattern;
+pub use control::{RunControl, RunHandle};
+pub use environment::{CREDENTIAL_VARIABLE, HOME_VARIABLE, VariablePattern};
 pub use process::Processes;
 pub use provider::Provider;
 pub use session::Session;
-pub use settings::{Misfit, Settings};
-pub use turn::{Answer, Ending, Event, Question, QuestionKind, Reins, Stream, ToolServer, Turn};
+pub use settings::{InvalidSetting, Settings};

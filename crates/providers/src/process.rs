@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use envlink_lifecycle::RunSpec;
 use envlink_platform::keeper::{self, Input, Lifeline};
 use envlink_policy::ThreadId;
 use parking_lot::{Mutex, RwLock};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
-use crate::{Provider, Turn};
+use crate::Provider;
 
 /// How much of the end of standard error goes with a failure.
 pub(crate) const STDERR_TAIL: usize = 2_000;
@@ -22,6 +24,8 @@ pub(crate) const LAST_WORDS: Duration = Duration::from_millis(200);
 /// Which thread each keeper works for, so that a process below one can be told from the owner's.
 #[derive(Debug, Clone, Default)]
 pub struct Processes {
+    /// The `envlink` binary, from which agents get their tools.
+    pub(crate) program: PathBuf,
     keepers: Arc<Mutex<HashMap<u32, ThreadId>>>,
     /// Shared by the spawns that are under way, whose keepers may be at work before they are known.
     spawning: Arc<RwLock<()>>,
@@ -43,6 +47,10 @@ pub(crate) struct Pipes<L = ChildStdin> {
 }
 
 impl Processes {
+    pub fn new(program: PathBuf) -> Self {
+        Self { program, ..Self::default() }
+    }
+
     /// The thread whose keeper is among these processes.
     pub fn thread_among(&self, ancestry: &[u32]) -> Option<ThreadId> {
         let find = || ancestry.iter().find_map(|pid| self.keepers.lock().get(pid).cloned());
@@ -53,17 +61,17 @@ impl Processes {
         })
     }
 
-    /// A command for `words` in the turn's folder, with the provider's environment.
+    /// A command for `words` in the run's folder, with the provider's environment.
     pub(crate) fn command(
         provider: &Provider,
-        turn: &Turn,
+        spec: &RunSpec,
         input: Input,
         words: &[impl AsRef<OsStr>],
     ) -> io::Result<Command> {
         let mut command = Command::from(keeper::command(input, words)?);
-        command.env_clear().envs(provider.environment(turn.for_guest));
-        command.current_dir(&turn.folder).env("PWD", &turn.folder);
-        command.envs(turn.tools.env.iter().cloned());
+        command.env_clear().envs(provider.environment(spec.for_guest));
+        command.current_dir(&spec.folder).env("PWD", &spec.folder);
+        command.envs(provider.thread_variables(spec));
         Ok(command)
     }
 

@@ -31,7 +31,7 @@ pub struct Provider {
 
 impl Provider {
     pub(crate) fn new(id: ProviderId, settings: Settings, home: &Home) -> Result<Self> {
-        let driver = settings.checked_driver(&id).map_err(|misfit| *misfit.error)?;
+        let driver = settings.checked_driver(&id).map_err(|invalid| *invalid.error)?;
         let (models, latest_trial) = Default::default();
         Ok(Self { id, settings, driver, home: home.clone(), models, latest_trial })
     }

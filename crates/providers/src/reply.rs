@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use envlink_lifecycle::RunEvent;
 use tokio::time::Instant;
 
-use crate::{Event, Reins, Stream};
+use crate::RunControl;
 
 /// Short enough to read as live.
 const DELAY: Duration = Duration::from_millis(80);
@@ -27,7 +28,7 @@ pub(crate) struct Reply {
 
 impl Reply {
     /// Adds to the message `id`, or without one to the latest. A blank line separates messages.
-    pub(crate) async fn push(&mut self, text: &str, id: Option<String>, reins: &Reins) {
+    pub(crate) async fn push(&mut self, text: &str, id: Option<String>, control: &RunControl) {
         let is_another =
             id.is_some_and(|id| self.message.replace(id.clone()).is_some_and(|last| last != id));
         if (std::mem::take(&mut self.has_ended) || is_another) && !self.tail.is_empty() {
@@ -42,7 +43,7 @@ impl Reply {
         self.unsent.push_str(text);
         self.due.get_or_insert_with(|| Instant::now() + DELAY);
         if self.unsent.len() >= LARGEST_EVENT {
-            self.flush(reins).await;
+            self.flush(control).await;
         }
     }
 
@@ -54,13 +55,13 @@ impl Reply {
         }
     }
 
-    pub(crate) async fn flush(&mut self, reins: &Reins) {
+    pub(crate) async fn flush(&mut self, control: &RunControl) {
         self.due = None;
         let unsent = std::mem::take(&mut self.unsent);
         let mut rest = unsent.as_str();
         while !rest.is_empty() {
             let (event, more) = rest.split_at(rest.floor_char_boundary(LARGEST_EVENT));
-            reins.tell(Event::Output(Stream::Stdout, event.into())).await;
+            control.emit(RunEvent::Output { bytes: event.into(), stderr: false }).await;
             rest = more;
         }
     }

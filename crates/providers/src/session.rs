@@ -3,68 +3,67 @@
 use std::fmt;
 use std::sync::Arc;
 
-use envlink_policy::{Code, Error, Modes};
+use envlink_lifecycle::{Outcome, RunEvent, RunSpec};
+use envlink_policy::{Code, Error};
 use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Agent, Setup};
-use crate::driver::{Driver, Posture};
-use crate::exchange::{Exchange, Outcome, Report};
+use crate::exchange::{Exchange, Report, TurnEnd};
 use crate::idle::Idle;
-use crate::trust::Extensions;
-use crate::{Ending, Event, Processes, Provider, Reins, Turn, shell};
+use crate::{Processes, Provider, RunControl, shell};
 
 pub struct Session {
     processes: Processes,
     idle: Option<Idle>,
-    warnings: Vec<String>,
     /// What happened between turns, and is not yet in the thread.
     notes: Vec<String>,
 }
 
 impl Session {
     pub fn new(processes: Processes) -> Self {
-        Self { processes, idle: None, warnings: Vec::new(), notes: Vec::new() }
+        Self { processes, idle: None, notes: Vec::new() }
     }
 
-    /// Runs one turn to its end. The future must be polled to completion: stop it with the reins.
-    pub async fn run(&mut self, provider: &Arc<Provider>, mut turn: Turn, reins: Reins) -> Ending {
+    /// Carries out one run. The future must be polled to completion: stop it with a command.
+    pub async fn run(
+        &mut self,
+        provider: &Arc<Provider>,
+        mut spec: RunSpec,
+        control: RunControl,
+    ) -> Outcome {
         #[cfg(feature = "nothing")]
         if provider.id.as_str() == crate::nothing::NAME {
-            return Ending::Completed { exit_code: None };
+            return Outcome::completed(None);
         }
         let Some(driver) = provider.driver else {
             self.close().await;
-            self.tell_notes(&reins).await;
-            return shell::run(provider, &self.processes, &turn, &reins).await;
+            self.tell_notes(&control).await;
+            return shell::run(provider, &self.processes, &spec, &control).await;
         };
-        let task = turn.prompt.clone();
+        let task = spec.prompt.clone();
         loop {
-            let modes = *reins.modes.borrow();
-            let agent = self.agent_for(provider, driver, &turn, modes, &reins.stop).await;
-            self.tell_notes(&reins).await;
+            spec.modes = control.modes();
+            let setup = Setup::new(provider.clone(), driver, spec.clone(), &self.processes);
+            let agent = self.agent_for(setup, &control.stop).await;
+            self.tell_notes(&control).await;
             let mut agent = match agent {
                 Ok(agent) => agent,
-                Err(ending) => return ending,
+                Err(outcome) => return outcome,
             };
-            let report = Exchange::new(&mut agent, &reins).await.run(&turn.prompt).await;
-            if !matches!(report.outcome, Outcome::Narrowed) {
-                return self.conclude(agent, report, &reins).await;
+            let report = Exchange::new(&mut agent, &control).await.run(&spec.prompt).await;
+            if !matches!(report.end, TurnEnd::Narrowed) {
+                return self.conclude(agent, report, &control).await;
             }
             // No agent gives up all that it was started with, so it gets a new process.
-            turn.conversation = Some(agent.conversation.id.clone());
+            spec.conversation = Some(agent.conversation.id.clone());
             agent.close().await;
-            let mode = reins.modes.borrow().runtime;
-            reins.tell(Event::Note(format!("the agent was restarted to keep {mode}"))).await;
-            turn.prompt = format!(
+            let mode = control.modes().runtime;
+            control.emit(RunEvent::Note(format!("the agent was restarted to keep {mode}"))).await;
+            spec.prompt = format!(
                 "You were interrupted because your access was narrowed to {mode}. Carry on with \
                  this, without repeating what is done:\n\n{task}"
             );
         }
-    }
-
-    /// What the caller should know of the turn that has just ended, besides how it ended.
-    pub fn take_warning(&mut self) -> Option<String> {
-        Some(std::mem::take(&mut self.warnings).join("; ")).filter(|all| !all.is_empty())
     }
 
     /// Notes for the thread about an agent that was closed between turns. A turn tells them itself.
@@ -72,26 +71,10 @@ impl Session {
         std::mem::take(&mut self.notes)
     }
 
-    async fn tell_notes(&mut self, reins: &Reins) {
+    async fn tell_notes(&mut self, control: &RunControl) {
         for note in self.take_notes() {
-            reins.tell(Event::Note(note)).await;
+            control.emit(RunEvent::Note(note)).await;
         }
-    }
-
-    /// Whether `provider` can take up `turn.conversation`, found out by trying. No prompt is sent.
-    pub async fn can_resume(
-        &mut self,
-        provider: &Arc<Provider>,
-        turn: &Turn,
-        modes: Modes,
-    ) -> bool {
-        let (Some(driver), Some(_)) = (provider.driver, &turn.conversation) else { return false };
-        match self.agent_for(provider, driver, turn, modes, &CancellationToken::new()).await {
-            Ok(agent) if agent.conversation.is_new => drop(agent.close().await),
-            Ok(agent) => self.idle = Some(Idle::new(agent)),
-            Err(_) => {}
-        }
-        self.is_open()
     }
 
     /// Whether a process is being kept for the next turn.
@@ -111,22 +94,11 @@ impl Session {
     /// The idle agent if it suits the turn, and otherwise a new one.
     async fn agent_for(
         &mut self,
-        provider: &Arc<Provider>,
-        driver: &'static Driver,
-        turn: &Turn,
-        modes: Modes,
+        setup: Setup,
         stop: &CancellationToken,
-    ) -> Result<Agent, Ending> {
-        let posture = driver.posture(modes);
-        let extensions = match posture {
-            Posture::Free => Extensions::default(),
-            _ => Extensions::find(&turn.folder, &driver.extensions, &turn.trusted),
-        };
-        let setup =
-            Setup { provider: provider.clone(), driver, posture, turn: turn.clone(), extensions };
-        let checked = provider.check_folder(driver, &turn.folder, modes, &turn.trusted);
-
-        let mut note = None;
+    ) -> Result<Agent, Outcome> {
+        let Setup { provider, driver, spec, .. } = &setup;
+        let checked = provider.check_folder(driver, &spec.folder, spec.modes, &spec.trusted);
         if let Some(idle) = self.idle.take() {
             match idle.take(&mut self.notes).await {
                 Some(mut agent) => {
@@ -135,40 +107,36 @@ impl Session {
                     }
                     agent.close().await;
                 }
-                None => {
-                    note = Some(
-                        "the agent began to work after its last turn had ended, and was stopped",
-                    )
-                }
+                None => self.notes.push(
+                    "the agent began to work after its last turn had ended, and was stopped".into(),
+                ),
             }
         }
         checked?;
-        let mut agent = Agent::start(setup, &self.processes, stop).await?;
-        agent.notes.extend(note.map(str::to_owned));
-        Ok(agent)
+        Agent::start(setup, &self.processes, stop).await
     }
 
-    async fn conclude(&mut self, agent: Agent, report: Report, reins: &Reins) -> Ending {
-        let Report { outcome, warnings, is_busy } = report;
-        for warning in &warnings {
-            reins.tell(Event::Note(warning.clone())).await;
+    async fn conclude(&mut self, agent: Agent, report: Report, control: &RunControl) -> Outcome {
+        let Report { end, warnings, is_busy } = report;
+        for warning in warnings {
+            control.emit(RunEvent::Note(warning.clone())).await;
+            control.emit(RunEvent::Warning(warning)).await;
         }
-        self.warnings = warnings;
-        let ending = match outcome {
-            Outcome::Completed => Ending::Completed { exit_code: None },
-            Outcome::Denied(title) => {
+        let outcome = match end {
+            TurnEnd::Completed => Outcome::completed(None),
+            TurnEnd::Denied(title) => {
                 let message = format!("the agent stopped when it was denied this: {title}");
                 let help = "send the thread a message that says what to do instead";
                 Error::new(Code::ApprovalDenied, message).help(help).into()
             }
             // Also after a lapsed login, since an agent may read its credentials only once.
-            Outcome::Failed(failure) => {
+            TurnEnd::Failed(failure) => {
                 let setup = agent.setup.clone();
                 return setup.error(failure, agent.close().await).into();
             }
-            Outcome::Stopped | Outcome::Narrowed => {
+            TurnEnd::Stopped | TurnEnd::Narrowed => {
                 agent.close().await;
-                return Ending::Stopped;
+                return Outcome::stopped();
             }
         };
         if is_busy {
@@ -176,7 +144,7 @@ impl Session {
         } else {
             self.idle = Some(Idle::new(agent));
         }
-        ending
+        outcome
     }
 }
 

@@ -38,13 +38,13 @@ pub struct Settings {
 
 /// A setting that makes no sense for its provider.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Misfit {
+pub struct InvalidSetting {
     pub key: &'static str,
     pub error: Box<Error>,
 }
 
 impl Settings {
-    pub fn check(&self, id: &ProviderId) -> Result<(), Misfit> {
+    pub fn check(&self, id: &ProviderId) -> Result<(), InvalidSetting> {
         self.checked_driver(id).map(drop)
     }
 
@@ -52,16 +52,16 @@ impl Settings {
     pub(crate) fn checked_driver(
         &self,
         id: &ProviderId,
-    ) -> Result<Option<&'static Driver>, Misfit> {
+    ) -> Result<Option<&'static Driver>, InvalidSetting> {
         let driver =
             if id.is_shell() { self.check_shell() } else { self.check_agent(id).map(Some) };
-        self.check_env().and(driver).map_err(|mut misfit| {
-            misfit.error.message = format!("in [providers.{id}], {}", misfit.error.message);
-            misfit
+        self.check_env().and(driver).map_err(|mut invalid| {
+            invalid.error.message = format!("in [providers.{id}], {}", invalid.error.message);
+            invalid
         })
     }
 
-    fn check_shell(&self) -> Result<Option<&'static Driver>, Misfit> {
+    fn check_shell(&self) -> Result<Option<&'static Driver>, InvalidSetting> {
         let others = [
             ("driver", self.driver.is_some()),
             ("command", self.command.is_some()),
@@ -70,7 +70,7 @@ impl Settings {
             ("start_timeout", self.start_timeout.is_some()),
         ];
         match others.into_iter().find(|(_, is_set)| *is_set) {
-            Some((key, _)) => Err(misfit(
+            Some((key, _)) => Err(invalid_setting(
                 key,
                 "cannot be set",
                 "remove it: the shell takes only `env` and `pass_env`",
@@ -79,22 +79,22 @@ impl Settings {
         }
     }
 
-    fn check_agent(&self, id: &ProviderId) -> Result<&'static Driver, Misfit> {
+    fn check_agent(&self, id: &ProviderId) -> Result<&'static Driver, InvalidSetting> {
         let driver = driver::named(self.driver.as_deref().unwrap_or(id.as_str()));
         let driver = driver.map_err(|error| match self.driver {
-            Some(_) => Misfit { key: "driver", error: error.into() },
-            None => misfit("driver", "is missing", &error.help.unwrap_or_default()),
+            Some(_) => InvalidSetting { key: "driver", error: error.into() },
+            None => invalid_setting("driver", "is missing", &error.help.unwrap_or_default()),
         })?;
         let command = self.command(driver);
         let Some(program) = command.first().filter(|program| !program.as_os_str().is_empty())
         else {
             let help = r#"add the agent's, such as `command = ["my-agent", "--acp"]`"#;
-            return Err(misfit("command", "names no program", help));
+            return Err(invalid_setting("command", "names no program", help));
         };
         // Agents start in the thread's folder, which must not get to say what the program is.
         if program.is_relative() && program.components().count() > 1 {
             let help = "give the program's name alone, or its whole path";
-            return Err(misfit("command", "begins with a relative path", help));
+            return Err(invalid_setting("command", "begins with a relative path", help));
         }
         let is_kept = |modes: &Vec<RuntimeMode>| {
             !modes.is_empty() && modes.iter().all(|mode| driver.modes.contains(mode))
@@ -102,12 +102,12 @@ impl Settings {
         if !self.modes.as_ref().is_none_or(is_kept) {
             let fault = format!("must list modes that {} can keep", driver.name);
             let help = format!("choose among {}", words::list(driver.modes, "and"));
-            return Err(misfit("modes", &fault, &help));
+            return Err(invalid_setting("modes", &fault, &help));
         }
         Ok(driver)
     }
 
-    fn check_env(&self) -> Result<(), Misfit> {
+    fn check_env(&self) -> Result<(), InvalidSetting> {
         let is_valid = |(name, value): (&String, &String)| {
             !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
         };
@@ -115,7 +115,7 @@ impl Settings {
             return Ok(());
         }
         let help = r#"write it as `env = { NAME = "value" }`"#;
-        Err(misfit("env", "holds something that is not a variable", help))
+        Err(invalid_setting("env", "holds something that is not a variable", help))
     }
 
     /// The program and its arguments, with a leading `~` read as the user's home folder.
@@ -142,8 +142,8 @@ impl Settings {
     }
 }
 
-fn misfit(key: &'static str, fault: &str, help: &str) -> Misfit {
-    Misfit { key, error: Error::invalid(format!("`{key}` {fault}")).help(help).into() }
+fn invalid_setting(key: &'static str, fault: &str, help: &str) -> InvalidSetting {
+    InvalidSetting { key, error: Error::invalid(format!("`{key}` {fault}")).help(help).into() }
 }
 
 /// A length of time like every other in the config, or a number of seconds.
@@ -172,7 +172,7 @@ mod tests {
     fn driver_of(id: &str, table: Value) -> Result<Option<&'static str>> {
         let settings: Settings = serde_json::from_value(table).unwrap();
         let driver =
-            settings.checked_driver(&id.parse().unwrap()).map_err(|misfit| *misfit.error)?;
+            settings.checked_driver(&id.parse().unwrap()).map_err(|invalid| *invalid.error)?;
         Ok(driver.map(|driver| driver.name))
     }
 

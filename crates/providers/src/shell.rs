@@ -2,6 +2,9 @@
 
 use std::io;
 
+use envlink_lifecycle::{
+    Answer, ApprovalKind, ApprovalRequest, Outcome, RunCommand, RunEvent, RunSpec,
+};
 use envlink_platform::keeper::Input;
 use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, RuntimeMode};
@@ -9,10 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
 use crate::process::{LAST_WORDS, Pipes, STDERR_TAIL};
-use crate::{
-    Answer, Ending, Event, Processes, Provider, Question, QuestionKind, Reins, Stream, Turn,
-    shortage,
-};
+use crate::{Processes, Provider, RunControl, shortage};
 
 /// A command is asked about or it is not: the modes between these two would mean nothing.
 pub(crate) const MODES: &[RuntimeMode] = &[RuntimeMode::ApprovalRequired, RuntimeMode::FullAccess];
@@ -28,50 +28,60 @@ pub(crate) fn no_models() -> Error {
 pub(crate) async fn run(
     provider: &Provider,
     processes: &Processes,
-    turn: &Turn,
-    reins: &Reins,
-) -> Ending {
-    let supervised = reins.modes.borrow().runtime != RuntimeMode::FullAccess;
-    if supervised {
-        let question = Question { kind: QuestionKind::Command, detail: turn.prompt.clone() };
-        match reins.ask(question).await {
+    spec: &RunSpec,
+    control: &RunControl,
+) -> Outcome {
+    if control.modes().runtime != RuntimeMode::FullAccess {
+        match ask(&spec.prompt, control).await {
             Some(Answer::Allow) => {}
             Some(Answer::Deny { message }) => {
                 let reason = message.map(|reason| format!(": {reason}")).unwrap_or_default();
                 return Error::new(Code::ApprovalDenied, format!("the command was denied{reason}"))
                     .into();
             }
-            None => return Ending::Stopped,
+            None => return Outcome::stopped(),
         }
     }
-    if reins.stop.is_cancelled() {
-        return Ending::Stopped;
+    if control.stop.is_cancelled() {
+        return Outcome::stopped();
     }
-    execute(provider, processes, turn, reins).await.unwrap_or_else(|error| {
+    execute(provider, processes, spec, control).await.unwrap_or_else(|error| {
         Error::new(Code::ProviderError, format!("the shell could not be started: {error}")).into()
     })
+}
+
+/// Waits for a person, however long that takes. `None` if the run is stopped first.
+async fn ask(command: &str, control: &RunControl) -> Option<Answer> {
+    let (asked, detail) = (control.next_id(), command.to_owned());
+    let request = ApprovalRequest { id: asked, kind: ApprovalKind::Command, detail };
+    control.emit(RunEvent::ApprovalRequested(request)).await;
+    let answer = |command| match command {
+        RunCommand::Answer { id, answer } if id == asked => Some(answer),
+        _ => None,
+    };
+    control.receive(answer).await
 }
 
 async fn execute(
     provider: &Provider,
     processes: &Processes,
-    turn: &Turn,
-    reins: &Reins,
-) -> io::Result<Ending> {
-    let words = envlink_platform::shell::command(&turn.prompt);
+    spec: &RunSpec,
+    control: &RunControl,
+) -> io::Result<Outcome> {
+    let words = envlink_platform::shell::command(&spec.prompt);
     let start = || {
-        let command = Processes::command(provider, turn, Input::Nothing, &words)?;
-        processes.spawn_without_input(&turn.thread, command)
+        let command = Processes::command(provider, spec, Input::Nothing, &words)?;
+        processes.spawn_without_input(&spec.thread, command)
     };
-    let Some(started) = shortage::wait_out(&reins.stop, start).await else {
-        return Ok(Ending::Stopped);
+    let Some(started) = shortage::wait_out(&control.stop, start).await else {
+        return Ok(Outcome::stopped());
     };
     let (mut tree, Pipes { lifeline, stdout, stderr }) = started?;
 
     let gone = CancellationToken::new();
     let supervise = async {
         let _gone = gone.drop_guard_ref();
-        let exited = reins.stop.run_until_cancelled(tree.ended()).await;
+        let exited = control.stop.run_until_cancelled(tree.ended()).await;
         // This closes the lifeline too, which ends a command that is still running.
         let ended = lifeline.ended_processes();
         if exited.is_none() {
@@ -81,19 +91,19 @@ async fn execute(
     };
     let ((exited, ended), _, stderr) = tokio::join!(
         supervise,
-        relay(stdout, Stream::Stdout, reins, &gone),
-        relay(stderr, Stream::Stderr, reins, &gone),
+        relay(stdout, false, control, &gone),
+        relay(stderr, true, control, &gone),
     );
 
     if let Some(names) = ended {
         let names = one_line(&names, 200);
         let warning = format!("what the command left running was ended: {names}");
-        reins.tell(Event::Warning(warning)).await;
+        control.emit(RunEvent::Warning(warning)).await;
     }
 
     Ok(match exited {
-        None => Ending::Stopped,
-        Some(Some(0)) => Ending::Completed { exit_code: Some(0) },
+        None => Outcome::stopped(),
+        Some(Some(0)) => Outcome::completed(Some(0)),
         Some(exit_code) => {
             let message = match exit_code {
                 Some(code) => format!("the command exited with status {code}"),
@@ -101,10 +111,7 @@ async fn execute(
             };
             let stderr =
                 (!stderr.is_empty()).then(|| String::from_utf8_lossy(&stderr).into_owned());
-            Ending::Failed {
-                error: Error { stderr, ..Error::new(Code::CommandFailed, message) },
-                exit_code,
-            }
+            Outcome::failed(Error { stderr, ..Error::new(Code::CommandFailed, message) }, exit_code)
         }
     })
 }
@@ -112,8 +119,8 @@ async fn execute(
 /// Passes a pipe on as events until it closes, and returns the end of what it carried.
 async fn relay(
     mut pipe: impl AsyncRead + Unpin,
-    stream: Stream,
-    reins: &Reins,
+    stderr: bool,
+    control: &RunControl,
     gone: &CancellationToken,
 ) -> Vec<u8> {
     let (mut pending, mut tail) = (Vec::new(), Vec::new());
@@ -134,7 +141,7 @@ async fn relay(
         tail.extend(&chunk[chunk.len().saturating_sub(STDERR_TAIL)..]);
         tail.drain(..tail.len().saturating_sub(STDERR_TAIL));
         if !chunk.is_empty() {
-            reins.tell(Event::Output(stream, chunk)).await;
+            control.emit(RunEvent::Output { bytes: chunk, stderr }).await;
         }
         if !open {
             return tail;

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use envlink_lifecycle::RunSpec;
 use envlink_platform::private;
 use envlink_policy::{Code, Error, InteractionMode, Modes, Result, RuntimeMode};
-use tokio::sync::{Mutex, mpsc, watch};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::Mutex;
 
 use crate::agent::{Agent, Setup};
-use crate::driver::Posture;
-use crate::{Ending, Processes, Provider, Reins, ToolServer, Turn, shell};
+use crate::{Processes, Provider, RunControl, shell};
 
 /// When a provider's latest trial ended, and how: for the owner, and for links. It is locked while one is
 /// under way.
@@ -21,12 +20,7 @@ const THREAD: &str = "trial";
 
 impl Provider {
     /// Callers who ask during a trial share its outcome, so however many ask, one process runs.
-    pub async fn try_out(
-        self: &Arc<Self>,
-        processes: &Processes,
-        tools: ToolServer,
-        for_guest: bool,
-    ) -> Result<()> {
+    pub async fn try_out(self: &Arc<Self>, processes: &Processes, for_guest: bool) -> Result<()> {
         let (asked, kind) = (Instant::now(), usize::from(for_guest));
         let mut latest = Arc::clone(&self.latest_trial).lock_owned().await;
         if let Some((_, outcome)) = latest[kind].as_ref().filter(|(ended, _)| *ended >= asked) {
@@ -35,7 +29,7 @@ impl Provider {
         // A task of its own, so that a caller who leaves does not free the lock early.
         let (provider, processes) = (Arc::clone(self), processes.clone());
         let trial = tokio::spawn(async move {
-            let outcome = start_and_close(provider, &processes, tools, for_guest).await;
+            let outcome = start_and_close(provider, &processes, for_guest).await;
             latest[kind] = Some((Instant::now(), outcome.clone()));
             outcome
         });
@@ -46,55 +40,46 @@ impl Provider {
 async fn start_and_close(
     provider: Arc<Provider>,
     processes: &Processes,
-    tools: ToolServer,
     for_guest: bool,
 ) -> Result<()> {
     // Always the same folder, since agents keep records for each one that they have seen.
     let folder = provider.home.scratch().join(THREAD);
     private::folder(&folder).map_err(not_tried)?;
-    let turn = Turn {
+    let runtime = match provider.driver {
+        Some(_) => RuntimeMode::ApprovalRequired,
+        None => RuntimeMode::FullAccess,
+    };
+    let spec = RunSpec {
         thread: THREAD.parse()?,
+        number: 1,
+        provider: provider.id.clone(),
         folder,
         prompt: "exit 0".to_owned(),
         model: None,
         conversation: None,
+        modes: Modes { runtime, interaction: InteractionMode::Default },
         for_guest,
         trusted: Default::default(),
-        tools,
+        credential: String::new().into(),
     };
-    let stop = CancellationToken::new();
-    let ending = match provider.driver {
+    let (control, mut handle) = RunControl::new(spec.modes);
+    handle.events.close();
+    let outcome = match provider.driver {
         Some(driver) => {
-            let modes = Modes { runtime: RuntimeMode::ApprovalRequired, ..FREE };
-            provider.check_folder(driver, &turn.folder, modes, &turn.trusted)?;
-            let setup = Setup {
-                provider,
-                driver,
-                posture: Posture::Asking,
-                turn,
-                extensions: Default::default(),
-            };
-            match Agent::start(setup, processes, &stop).await {
+            provider.check_folder(driver, &spec.folder, spec.modes, &spec.trusted)?;
+            let setup = Setup::new(provider, driver, spec, processes);
+            match Agent::start(setup, processes, &control.stop).await {
                 Ok(agent) => {
                     agent.close().await;
                     return Ok(());
                 }
-                Err(ending) => ending,
+                Err(outcome) => outcome,
             }
         }
-        None => {
-            let reins = Reins { modes: watch::channel(FREE).1, events: mpsc::channel(1).0, stop };
-            shell::run(&provider, processes, &turn, &reins).await
-        }
+        None => shell::run(&provider, processes, &spec, &control).await,
     };
-    match ending {
-        Ending::Failed { error, .. } => Err(error),
-        Ending::Completed { .. } | Ending::Stopped => Ok(()),
-    }
+    outcome.error.map_or(Ok(()), Err)
 }
-
-const FREE: Modes =
-    Modes { runtime: RuntimeMode::FullAccess, interaction: InteractionMode::Default };
 
 fn not_tried(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::ProviderError, format!("the provider could not be tried: {cause}"))

@@ -3,17 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use envlink_policy::text::{abridged, quoted};
-use envlink_policy::{Error, InteractionMode, Result, Worksite};
-use envlink_providers::{Ending, Event, Reins, Session, Turn};
+use envlink_lifecycle::{Outcome, RunEvent, RunSpec, Status};
+use envlink_policy::text::{abridged, one_line, quoted};
+use envlink_policy::{Error, InteractionMode, ProviderId, Result, Worksite};
+use envlink_providers::{RunControl, Session};
 use envlink_store::Project;
 use envlink_worktree::{Sharing, Worktree};
-use tokio::sync::mpsc;
 
 use crate::node::Node;
 
 /// How much of a setup command's output is kept in the transcript.
 const SETUP_OUTPUT: usize = 4_000;
+const LONGEST_TITLE: usize = 2_000;
 
 /// The worktree that a run needs.
 pub(crate) struct Needed {
@@ -29,10 +30,10 @@ pub(crate) struct Needed {
 pub(crate) async fn prepare(
     node: &Node,
     Needed { site, project, follow_up }: Needed,
-    turn: &Turn,
-    reins: &Reins,
-) -> Result<(), Ending> {
-    let (worktree, folder) = (Arc::new(Worktree::at(&site)), turn.folder.clone());
+    spec: &RunSpec,
+    control: &RunControl,
+) -> Result<(), Outcome> {
+    let (worktree, folder) = (Arc::new(Worktree::at(&site)), spec.folder.clone());
     let (opening, setup) =
         (Arc::clone(&worktree), project.as_ref().and_then(|own| own.setup.clone()));
     let unshared =
@@ -40,13 +41,22 @@ pub(crate) async fn prepare(
     for path in unshared.await? {
         let path = quoted(&path.to_string_lossy());
         let note = format!("{path} is not shared: the project lacks it, or the tree has its own");
-        say(reins, Event::Note(note)).await;
+        control.emit(RunEvent::Note(note)).await;
     }
 
-    let plans = reins.modes.borrow().interaction == InteractionMode::Plan;
+    let plans = control.modes().interaction == InteractionMode::Plan;
     if let Some(command) = setup.filter(|_| !plans && !worktree.is_set_up()) {
-        set_up(node, Turn { folder: site.top.clone(), prompt: command, ..turn.clone() }, reins)
-            .await?;
+        set_up(
+            node,
+            RunSpec {
+                provider: ProviderId::shell(),
+                folder: site.top.clone(),
+                prompt: command,
+                ..spec.clone()
+            },
+            control,
+        )
+        .await?;
         worktree.mark_set_up()?;
     }
     Ok(node.git.on(&site.top).await.run(move || worktree.mark_prepared()).await?)
@@ -69,46 +79,39 @@ fn open(
 
 /// The setup may run code that was sent, so it is a command like any other: the shell asks about it unless
 /// the thread has full access. Its output is a note, and no part of the task's result.
-async fn set_up(node: &Node, turn: Turn, reins: &Reins) -> Result<(), Ending> {
-    let shell = node
-        .catalog
-        .get(&envlink_policy::ProviderId::shell())
-        .ok_or_else(|| Error::invalid("there is no shell"))?;
-    say(reins, Event::Tool(format!("setup: {}", turn.prompt))).await;
-    let (events, mut heard) = mpsc::channel(1);
-    let own = Reins { modes: reins.modes.clone(), events, stop: reins.stop.clone() };
+async fn set_up(node: &Node, spec: RunSpec, control: &RunControl) -> Result<(), Outcome> {
+    let shell =
+        node.catalog.get(&spec.provider).ok_or_else(|| Error::invalid("there is no shell"))?;
+    let title = one_line(&format!("setup: {}", spec.prompt), LONGEST_TITLE);
+    control.emit(RunEvent::ToolCall { id: control.next_id(), title }).await;
+    let (own, mut events) = control.intercept();
     let listen = async {
         let mut output = String::new();
-        while let Some(event) = heard.recv().await {
+        while let Some(event) = events.recv().await {
             match event {
-                Event::Output(_, bytes) => {
+                RunEvent::Output { bytes, .. } => {
                     output = abridged(
                         &(output + &String::from_utf8_lossy(&bytes)),
                         SETUP_OUTPUT,
                         "\n…\n",
                     )
                 }
-                other => say(reins, other).await,
+                other => control.emit(other).await,
             }
         }
         output
     };
     let mut session = Session::new(node.processes.clone());
-    let (ending, output) = tokio::join!(session.run(shell, turn, own), listen);
+    let (outcome, output) = tokio::join!(session.run(shell, spec, own), listen);
     if !output.is_empty() {
-        say(reins, Event::Note(format!("the setup printed:\n{}", output.trim_end()))).await;
+        control.emit(RunEvent::Note(format!("the setup printed:\n{}", output.trim_end()))).await;
     }
-    match ending {
-        Ending::Completed { .. } => Ok(()),
-        Ending::Failed { error, .. } => {
+    match outcome.error {
+        Some(error) => {
             Err(Error { message: format!("in the project's setup, {}", error.message), ..error }
                 .into())
         }
-        Ending::Stopped => Err(Ending::Stopped),
+        None if outcome.status == Status::Completed => Ok(()),
+        None => Err(outcome),
     }
-}
-
-async fn say(reins: &Reins, event: Event) {
-    // The recorder listens until the run has ended, unless the store has failed.
-    let _ = reins.events.send(event).await;
 }

@@ -7,12 +7,12 @@ use envlink_api::Finding;
 use envlink_platform::Home;
 use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Asked, Code, Error, Offer, words};
-use envlink_providers::{Provider, ToolServer};
+use envlink_providers::Provider;
 use tokio::sync::Semaphore;
 
+use crate::Config;
 use crate::node::Node;
 use crate::threads::check_installed;
-use crate::{Config, HOME_VARIABLE};
 
 const CHECK: &str = "provider";
 /// An agent takes a core and hundreds of megabytes to start, and a crowd of them would time out.
@@ -71,9 +71,7 @@ async fn examine(node: &Node, actor: &Actor, provider: &Arc<Provider>) -> Findin
         let asked = Asked { runtime: Some(*mode), interaction: None };
         actor.resolve(&node.host, asked, None, &whole).is_ok()
     });
-    let home = (HOME_VARIABLE.to_owned(), node.home.path().display().to_string());
-    let tools = ToolServer { program: node.program.clone(), env: vec![home] };
-    match provider.try_out(&node.processes, tools, actor.guest().is_some()).await {
+    match provider.try_out(&node.processes, actor.guest().is_some()).await {
         Ok(()) => offers("starts", &offer),
         Err(error) => failed_trial(error),
     }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
-use envlink_lifecycle::{ItemKind, Position};
+use envlink_lifecycle::{ItemDraft, ItemKind, Position};
 use envlink_platform::files::free_space;
 use envlink_policy::{Code, Error, Result, TaskId, ThreadId, limits};
 use envlink_store::{Extent, FileItem, NewItem, OutputWriter};
@@ -49,7 +49,7 @@ pub(crate) struct Writer {
     has_dropped_unread: bool,
 }
 
-/// A piece of output or a tool call, on its way into the transcript.
+/// An item on its way into the transcript.
 pub(crate) struct Piece {
     kind: ItemKind,
     stderr: bool,
@@ -88,9 +88,10 @@ impl Writer {
     }
 
     /// Moves the content of pieces to the run's files. They still have to be [added](Piece::add).
-    pub(crate) async fn write(&mut self, pieces: Vec<&mut Piece>) -> Result<()> {
+    pub(crate) async fn write(&mut self, pieces: &mut [Piece]) -> Result<()> {
         let (mut filed, mut contents) = (Vec::new(), Vec::new());
-        for piece in pieces {
+        // Notes stay in their rows, where no limit on output drops them.
+        for piece in pieces.iter_mut().filter(|piece| piece.kind != ItemKind::Note) {
             let Content::Bytes(bytes) = &mut piece.content else { continue };
             self.written += bytes.len() as u64;
             if self.written > INLINE_BYTES && !bytes.is_empty() {
@@ -174,11 +175,13 @@ impl Writer {
     }
 }
 
-impl Piece {
-    pub(crate) fn new(kind: ItemKind, bytes: Vec<u8>, stderr: bool) -> Self {
-        Self { kind, stderr, content: Content::Bytes(bytes) }
+impl From<ItemDraft> for Piece {
+    fn from(ItemDraft { kind, content, stderr }: ItemDraft) -> Self {
+        Self { kind, stderr, content: Content::Bytes(content) }
     }
+}
 
+impl Piece {
     /// Adds it to the transcript.
     pub(crate) fn add(
         self,

@@ -1,11 +1,10 @@
 //! Opening and answering the approvals of this machine's threads.
 
 use envlink_api::AnswerApproval;
-use envlink_lifecycle::{Answer, Approval, ApprovalKind, ItemKind, Thread};
+use envlink_lifecycle::{Answer, Approval, ApprovalKind, ApprovalRequest, ItemKind, Thread};
 use envlink_mesh::crypto::fingerprint;
 use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Answerer, Error, Result, ThreadId, limits};
-use envlink_providers::{Question, QuestionKind};
 use envlink_store::Action;
 
 use super::transcript;
@@ -22,35 +21,27 @@ pub(super) enum Asked {
     AllowedBefore,
 }
 
-pub(super) fn open(step: &mut Step<'_>, id: &ThreadId, question: Question) -> Result<Asked> {
+pub(super) fn open(step: &mut Step<'_>, id: &ThreadId, request: ApprovalRequest) -> Result<Asked> {
     let (mut thread, host) = (super::load(step, id)?, &step.node.host);
-    let kind = match question.kind {
-        QuestionKind::Command => ApprovalKind::Command,
-        QuestionKind::Edit => ApprovalKind::Edit,
-        QuestionKind::Read => ApprovalKind::Read,
-        QuestionKind::Other => ApprovalKind::Other,
-    };
-    if kind == ApprovalKind::Command
-        && thread.may_act()
-        && is_allowed(step, &thread, &question.detail)
-    {
+    let ApprovalRequest { kind, detail, .. } = request;
+    if kind == ApprovalKind::Command && thread.may_act() && is_allowed(step, &thread, &detail) {
         transcript::add_from(
             step,
             &thread,
             ItemKind::Approval,
-            &format!("allowed for this thread: {}", question.detail),
+            &format!("allowed for this thread: {detail}"),
             None,
         )?;
         return Ok(Asked::AllowedBefore);
     }
-    let text = format!("needs approval ({kind}): {}", question.detail);
+    let text = format!("needs approval ({kind}): {detail}");
     let approval = identified(Approval {
         approval_id: [0; 10].into(),
         environment_id: host.environment_id.clone(),
         label: host.label.clone(),
         thread_id: id.clone(),
         kind,
-        detail: question.detail,
+        detail,
         answerable: true,
         opened_at: step.now,
     });

@@ -6,7 +6,7 @@ use envlink_api::{ConfigureThread, Continuity, SetMode};
 use envlink_lifecycle::{Phase, Thread};
 use envlink_policy::{Actor, ConfigurePermit, Error, Reach, Result, limits};
 use envlink_proto::v1;
-use envlink_providers::{Provider, Session};
+use envlink_providers::Provider;
 use envlink_store::{Action, Request};
 
 use super::runs::{self, Held};
@@ -75,45 +75,18 @@ pub(crate) async fn configure(
     request: ConfigureThread,
 ) -> Result<envlink_api::Thread> {
     let key = Key::new::<v1::ConfigureThreadRequest>("configure", request.key.as_ref(), &request)?;
-
-    // Whether another account can load the conversation is found out by trying, which takes too long
-    // for a step. So the request is judged twice, and the second time counts.
-    let (first, first_key) = (request.clone(), key.clone());
-    let trial = node.act(who, move |step, asker| {
-        if first_key.recall(step, &asker.actor)?.is_some() {
-            return Ok(None);
-        }
-        let (thread, provider, _) = decide(step, &asker.actor, &first)?;
-        let current = step.node.catalog.get(&thread.facts().provider);
-        let is_sibling = current.is_some_and(|current| {
-            current.driver() == provider.driver() && current.id() != provider.id()
-        });
-        let project = projects::holding(step, &thread.facts().place)?;
-        let turn = envlink_providers::Turn {
-            model: first.model,
-            ..runs::turn(step, &thread, project, String::new())
-        };
-        Ok((is_sibling && turn.conversation.is_some()).then_some((
-            provider,
-            turn,
-            thread.facts().modes,
-        )))
-    });
-    let mut loads = false;
-    if let Some((provider, turn, modes)) = trial.await? {
-        let mut session = Session::new(node.processes.clone());
-        loads = session.can_resume(&provider, &turn, modes).await;
-        session.close().await;
-    }
-
     node.act(who, move |step, asker| {
         let actor = &asker.actor;
         if key.recall(step, actor)?.is_some() {
             return read::view(step, &lookup::thread(step, actor, &request.thread)?);
         }
         let (mut thread, provider, permit) = decide(step, actor, &request)?;
-        let (context, how) = if loads || thread.facts().provider == *provider.id() {
+        let driver = step.node.catalog.get(&thread.facts().provider).map(|old| old.driver());
+        let (context, how) = if thread.facts().provider == *provider.id() {
             (Continuity::Native, "which goes on with the same conversation")
+        } else if driver == Some(provider.driver()) && thread.conversation.is_some() {
+            // Only the agent knows whether this account has the conversation, so the next run asks it.
+            (Continuity::Native, "which loads the same conversation, or is handed a transcript if it does not have it")
         } else {
             thread.conversation = None;
             (Continuity::Transcript, "which is handed a transcript of the conversation so far")

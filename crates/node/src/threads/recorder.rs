@@ -1,13 +1,12 @@
-//! Writing down what a provider does during a run, and passing the node's word back to it.
+//! Storing a run's events, and passing the node's commands to it.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use envlink_lifecycle::{Answer, ItemKind};
-use envlink_policy::text::one_line;
-use envlink_policy::{Error, Modes, Result, ThreadId};
-use envlink_providers::{self as providers, Event, Question, Stream};
-use tokio::sync::{mpsc, oneshot, watch};
+use envlink_lifecycle::{Answer, ApprovalRequest, EventId, RunCommand, RunEvent};
+use envlink_policy::{Error, Result, ThreadId};
+use envlink_providers::RunHandle;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{Command, approvals, transcript};
@@ -21,208 +20,174 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 /// Small pieces of output that arrive together are stored as one item of up to this size.
 const ITEM_BYTES: usize = 64 << 10;
 
-type Reply = oneshot::Sender<providers::Answer>;
-
 pub(super) struct Recorder {
     node: Node,
     thread: ThreadId,
     run: u32,
+    handle: RunHandle,
     output: Writer,
-    stop: CancellationToken,
-    modes: watch::Sender<Modes>,
-    /// A person is shown one question at a time.
-    open: Option<Reply>,
-    /// It was withdrawn after it was answered. That answer must not go to the next question.
-    is_answered: bool,
-    unasked: VecDeque<(Question, Reply)>,
+    /// A person is shown one request at a time, and the next answer is for this one.
+    shown: Option<EventId>,
+    queued: VecDeque<ApprovalRequest>,
     warnings: Vec<String>,
+}
+
+pub(super) struct Recorded {
+    /// For the run's outcome: the provider's warnings, and whether output was dropped unread.
+    pub(super) note: Option<String>,
+    pub(super) was_stopped: bool,
 }
 
 /// What the store did not take.
 pub(super) enum Failure {
     Output(Error),
-    Question(Error),
+    Approval(Error),
 }
 
-enum Entry {
-    Piece(Piece),
-    Other(Event),
+/// What one transaction stores.
+#[derive(Default)]
+struct Batch {
+    pieces: Vec<Piece>,
+    conversation: Option<String>,
+    wants_history: bool,
 }
 
 impl Recorder {
-    pub(super) fn new(
-        node: Node,
-        thread: ThreadId,
-        run: u32,
-        stop: CancellationToken,
-        modes: watch::Sender<Modes>,
-    ) -> Self {
-        let (output, unasked) = (Writer::new(node.clone(), thread.clone(), run), VecDeque::new());
-        Self {
-            node,
-            thread,
-            run,
-            output,
-            stop,
-            modes,
-            open: None,
-            is_answered: false,
-            unasked,
-            warnings: Vec::new(),
-        }
+    pub(super) fn new(node: Node, thread: ThreadId, run: u32, handle: RunHandle) -> Self {
+        let output = Writer::new(node.clone(), thread.clone(), run);
+        let (shown, queued, warnings) = Default::default();
+        Self { node, thread, run, handle, output, shown, queued, warnings }
     }
 
-    /// Attends the run until the provider is `done` and all that it said is durable. If the store
-    /// fails, the run is stopped, since it would go on unrecorded.
-    ///
-    /// Returns a note for the run's outcome if the provider gave a warning, or output was dropped unread.
-    pub(super) async fn attend(
+    /// Returns when the provider is `done` and all of its events are durable. If the store fails, it
+    /// returns early and so drops the handle, which stops the run.
+    pub(super) async fn record_run(
         mut self,
-        mut events: mpsc::Receiver<Event>,
         commands: &mut mpsc::UnboundedReceiver<Command>,
         done: &CancellationToken,
-    ) -> Result<Option<String>, Failure> {
-        let stop_on_failure = self.stop.clone().drop_guard();
+    ) -> Result<Recorded, Failure> {
         let reader = self.node.signals.subscribe([Topic::Pace(self.thread.clone()), Topic::Queue]);
-        let mut batch = Vec::new();
+        let mut events = Vec::new();
         loop {
             // Events that are not taken fill their queue and then the command's pipe, so the command waits.
-            let is_ahead = self.output.is_ahead() && !self.stop.is_cancelled();
+            let is_ahead =
+                self.output.is_ahead() && !self.handle.is_stopped() && !done.is_cancelled();
             tokio::select! {
                 biased;
-                Some(command) = commands.recv() => self.obey(command),
-                1.. = events.recv_many(&mut batch, usize::MAX), if !is_ahead => {
-                    self.record(std::mem::take(&mut batch)).await.map_err(Failure::Output)?;
-                }
-                () = done.cancelled() => break,
+                Some(command) = commands.recv() => self.forward(command),
+                count = self.handle.events.recv_many(&mut events, usize::MAX), if !is_ahead => match count {
+                    0 => break,
+                    _ => self.record(std::mem::take(&mut events)).await?,
+                },
                 () = reader.changed(), if is_ahead => {}
-                Some(()) = withdrawn(&mut self.open), if !self.is_answered => {
-                    self.withdraw().await.map_err(Failure::Question)?;
-                }
+                () = done.cancelled(), if is_ahead => {}
             }
-            self.ask_next().await.map_err(Failure::Question)?;
+            self.show_next().await.map_err(Failure::Approval)?;
         }
-        let rest = std::iter::from_fn(|| events.try_recv().ok()).collect();
-        self.record(rest).await.map_err(Failure::Output)?;
         self.warnings.extend(self.output.finish().await.map_err(Failure::Output)?);
-        stop_on_failure.disarm();
-        Ok(Some(self.warnings.join("; ")).filter(|note| !note.is_empty()))
+        let note = Some(self.warnings.join("; ")).filter(|note| !note.is_empty());
+        Ok(Recorded { note, was_stopped: self.handle.is_stopped() })
     }
 
-    fn obey(&mut self, command: Command) {
+    fn forward(&mut self, command: Command) {
         match command {
-            Command::Stop { .. } => self.stop.cancel(),
-            Command::ChangeModes(modes) => drop(self.modes.send_replace(modes)),
+            Command::Stop { .. } => self.handle.send(RunCommand::Stop),
+            Command::ChangeModes(modes) => self.handle.send(RunCommand::SetModes(modes)),
             Command::Resume(answer) => {
-                let answer = match answer {
-                    Answer::Allow => providers::Answer::Allow,
-                    Answer::Deny { message } => providers::Answer::Deny { message },
-                };
-                // An agent that has dropped its question has no use for the answer.
-                let _ = self.open.take().map(|reply| reply.send(answer));
-                self.is_answered = false;
+                if let Some(id) = self.shown.take() {
+                    self.handle.send(RunCommand::Answer { id, answer });
+                }
             }
             Command::Begin(_) => tracing::error!("a run was begun while another was under way"),
         }
     }
 
-    async fn record(&mut self, batch: Vec<Event>) -> Result<()> {
-        let mut events: Vec<Event> = Vec::new();
-        for event in batch {
-            match (events.last_mut(), event) {
-                (_, Event::Question(question, reply)) => self.unasked.push_back((question, reply)),
-                (_, Event::Warning(text)) => self.warnings.push(text),
-                (Some(Event::Output(last, joined)), Event::Output(stream, bytes))
-                    if *last == stream && joined.len() + bytes.len() <= ITEM_BYTES =>
-                {
-                    joined.extend(bytes)
+    async fn record(&mut self, events: Vec<RunEvent>) -> Result<(), Failure> {
+        let (mut batch, mut is_withdrawn) = (Batch::default(), false);
+        for event in join_output(events) {
+            match event.into_item() {
+                Ok(item) => batch.pieces.push(item.into()),
+                Err(RunEvent::Conversation(id)) => batch.conversation = Some(id),
+                Err(RunEvent::HistoryRequested) => batch.wants_history = true,
+                Err(RunEvent::Warning(text)) => self.warnings.push(text),
+                Err(RunEvent::ApprovalRequested(request)) => self.queued.push_back(request),
+                Err(RunEvent::ApprovalWithdrawn { id }) => {
+                    self.queued.retain(|request| request.id != id);
+                    is_withdrawn |= self.shown == Some(id);
                 }
-                (_, event) => events.push(event),
+                Err(RunEvent::Output { .. } | RunEvent::ToolCall { .. } | RunEvent::Note(_)) => {}
             }
         }
-        if events.is_empty() {
-            return Ok(());
+        if !batch.pieces.is_empty() || batch.conversation.is_some() || batch.wants_history {
+            self.store(batch).await.map_err(Failure::Output)?;
         }
-        let (mut entries, began) =
-            (Vec::from_iter(events.into_iter().map(Entry::of)), Instant::now());
-        self.output.write(entries.iter_mut().filter_map(Entry::piece).collect()).await?;
-        let (thread, run) = (self.thread.clone(), self.run);
-        let added = self.node.step(move |step| add(step, &thread, run, entries)).await?;
+        if is_withdrawn {
+            let thread = self.thread.clone();
+            let was_open = self.node.step(move |step| approvals::withdraw(step, &thread)).await;
+            // Otherwise its answer is on the way, and must not be taken for the next request's.
+            if was_open.map_err(Failure::Approval)? {
+                self.shown = None;
+            }
+        }
+        Ok(())
+    }
+
+    async fn store(&mut self, mut batch: Batch) -> Result<()> {
+        let (thread, run, began) = (self.thread.clone(), self.run, Instant::now());
+        self.output.write(&mut batch.pieces).await?;
+        let (added, history) = self.node.step(move |step| add(step, &thread, run, batch)).await?;
+        if let Some(history) = history {
+            self.handle.send(RunCommand::History(history));
+        }
         self.output.committed(added, began).await
     }
 
-    async fn withdraw(&mut self) -> Result<()> {
-        let thread = self.thread.clone();
-        self.is_answered = !self.node.step(move |step| approvals::withdraw(step, &thread)).await?;
-        self.open.take_if(|_| !self.is_answered);
-        Ok(())
-    }
-
-    async fn ask_next(&mut self) -> Result<()> {
-        while self.open.is_none()
-            && let Some((question, reply)) = self.unasked.pop_front()
+    async fn show_next(&mut self) -> Result<()> {
+        while self.shown.is_none()
+            && let Some(request) = self.queued.pop_front()
         {
-            if reply.is_closed() {
-                continue;
-            }
-            let thread = self.thread.clone();
-            match self.node.step(move |step| approvals::open(step, &thread, question)).await? {
-                approvals::Asked::Open => self.open = Some(reply),
-                approvals::Asked::AllowedBefore => drop(reply.send(providers::Answer::Allow)),
+            let (thread, id) = (self.thread.clone(), request.id);
+            match self.node.step(move |step| approvals::open(step, &thread, request)).await? {
+                approvals::Asked::Open => self.shown = Some(id),
+                approvals::Asked::AllowedBefore => {
+                    self.handle.send(RunCommand::Answer { id, answer: Answer::Allow });
+                }
             }
         }
         Ok(())
     }
 }
 
-/// Resolves when the provider has dropped the open question.
-async fn withdrawn(open: &mut Option<Reply>) -> Option<()> {
-    open.as_mut()?.closed().await;
-    Some(())
+fn join_output(mut events: Vec<RunEvent>) -> Vec<RunEvent> {
+    events.dedup_by(|next, last| match (last, next) {
+        (RunEvent::Output { bytes: joined, stderr: was }, RunEvent::Output { bytes, stderr })
+            if was == stderr && joined.len() + bytes.len() <= ITEM_BYTES =>
+        {
+            joined.append(bytes);
+            true
+        }
+        _ => false,
+    });
+    events
 }
 
-fn add(step: &mut Step<'_>, id: &ThreadId, run: u32, entries: Vec<Entry>) -> Result<Added> {
+/// Also returns the thread's history, if it was asked for.
+fn add(
+    step: &mut Step<'_>,
+    id: &ThreadId,
+    run: u32,
+    batch: Batch,
+) -> Result<(Added, Option<String>)> {
     let (mut thread, mut added) = (super::load(step, id)?, Added::default());
-    let mut changed = step.now >= thread.last_activity_at + HEARTBEAT;
-    for entry in entries {
-        match entry {
-            Entry::Piece(piece) => piece.add(step, id, run, &mut added)?,
-            Entry::Other(Event::Note(text)) => transcript::note(step, &thread, &text)?,
-            Entry::Other(Event::Handover(reply)) => {
-                drop(reply.send(transcript::handover(step, &thread)?))
-            }
-            Entry::Other(Event::Conversation(id)) => {
-                changed |= thread.conversation.replace(id.clone()) != Some(id)
-            }
-            Entry::Other(
-                Event::Output(..) | Event::Tool(_) | Event::Question(..) | Event::Warning(_),
-            ) => {}
-        }
+    for piece in batch.pieces {
+        piece.add(step, id, run, &mut added)?;
     }
+    let history = batch.wants_history.then(|| transcript::handover(step, &thread)).transpose()?;
     step.publish(Topic::Thread(id.clone()));
-    if changed {
+    let conversation = batch.conversation.filter(|new| thread.conversation.as_ref() != Some(new));
+    if conversation.is_some() || step.now >= thread.last_activity_at + HEARTBEAT {
+        thread.conversation = conversation.or(thread.conversation);
         super::save(step, &mut thread, None)?;
     }
-    Ok(added)
-}
-
-impl Entry {
-    fn of(event: Event) -> Self {
-        match event {
-            Event::Output(stream, bytes) => {
-                Self::Piece(Piece::new(ItemKind::Reply, bytes, stream == Stream::Stderr))
-            }
-            Event::Tool(text) => {
-                Self::Piece(Piece::new(ItemKind::Tool, one_line(&text, 2_000).into(), false))
-            }
-            other => Self::Other(other),
-        }
-    }
-
-    fn piece(&mut self) -> Option<&mut Piece> {
-        match self {
-            Self::Piece(piece) => Some(piece),
-            Self::Other(_) => None,
-        }
-    }
+    Ok((added, history))
 }

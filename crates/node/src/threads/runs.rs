@@ -1,24 +1,20 @@
 //! The beginning and the end of a run.
 
-use std::sync::Arc;
-
 use envlink_lifecycle::inbox::{self, Standing};
-use envlink_lifecycle::{ItemKind, Outcome, Position, Status, Thread};
+use envlink_lifecycle::{ItemKind, Outcome, Position, RunSpec, Status, Thread};
 use envlink_policy::{Code, Error, Guest, ModePermit, Offer, Result, hold};
-use envlink_providers::{Provider, ToolServer, Turn};
 use envlink_store::Project;
 
 use super::transcript;
 use super::worker::{Command, Run};
 use crate::code::worktrees::Needed;
+use crate::links;
 use crate::owner::projects;
 use crate::step::Step;
-use crate::{CREDENTIAL_VARIABLE, HOME_VARIABLE, links};
 
 /// What a thread would run with today.
 pub(super) struct Held {
     pub(super) permit: ModePermit,
-    pub(super) provider: Arc<Provider>,
     pub(super) project: Option<Project>,
     pub(super) origin: Option<Guest>,
     pub(super) offer: Offer,
@@ -32,7 +28,7 @@ pub(super) fn held(step: &Step<'_>, thread: &Thread) -> Result<Held> {
     if origin.is_some() && project.is_none() && !facts.place.is_new_repository() {
         return Err(Error::new(Code::ProjectNotFound, "its project has been removed"));
     }
-    let provider = step.node.catalog.get(&facts.provider).cloned().ok_or_else(|| {
+    let provider = step.node.catalog.get(&facts.provider).ok_or_else(|| {
         Error::new(
             Code::ProviderUnavailable,
             format!("the provider \"{}\" is no longer configured", facts.provider),
@@ -41,12 +37,12 @@ pub(super) fn held(step: &Step<'_>, thread: &Thread) -> Result<Held> {
     })?;
     let offer = provider.offer(origin.is_some());
     let permit = hold(facts, origin.as_ref(), &step.node.host, &offer)?;
-    Ok(Held { permit, provider, project, origin, offer })
+    Ok(Held { permit, project, origin, offer })
 }
 
 /// Prepares a run that has been admitted, or fails it if it may no longer run.
 pub(super) fn begin(step: &mut Step<'_>, thread: &mut Thread) -> Result<Option<Command>> {
-    let Held { permit, provider, project, .. } = match held(step, thread) {
+    let Held { permit, project, .. } = match held(step, thread) {
         Ok(held) => held,
         Err(error) if error.code == Code::OrchestrationError => return Err(error),
         Err(error) => {
@@ -89,10 +85,21 @@ pub(super) fn begin(step: &mut Step<'_>, thread: &mut Thread) -> Result<Option<C
         let follow_up = (is_own && run.number > 1 && run.message.is_some()).then_some(run.number);
         Needed { site, project: project.clone(), follow_up }
     });
-    let turn = turn(step, thread, project, parts.join("\n\n"));
-    let (number, modes) = (thread.run().number, thread.facts().modes);
-    let in_scratch = turn.folder.starts_with(step.node.home.scratch());
-    Ok(Some(Command::Begin(Box::new(Run { number, provider, turn, modes, in_scratch, worksite }))))
+    let facts = thread.facts();
+    let spec = RunSpec {
+        thread: facts.id.clone(),
+        number: thread.run().number,
+        provider: facts.provider.clone(),
+        folder: facts.place.folder.clone(),
+        prompt: parts.join("\n\n"),
+        model: thread.model.clone(),
+        conversation: thread.conversation.clone(),
+        modes: facts.modes,
+        for_guest: facts.lineage.link_origin.is_some(),
+        trusted: project.map(|project| project.trusted).unwrap_or_default(),
+        credential: thread.credential.clone(),
+    };
+    Ok(Some(Command::Begin(Box::new(Run { spec, worksite }))))
 }
 
 /// Whether a reader would take an agent's reply to `message` for more of the reply before it: the
@@ -105,37 +112,6 @@ fn would_run_on(step: &Step<'_>, thread: &Thread, message: Position) -> Result<b
     let last = items.get(thread.id(), items.last_position(thread.id())?)?;
     Ok(last.is_some_and(|item| item.kind == ItemKind::Reply)
         || open.iter().any(|task| (1..message).contains(&task.state.first_position)))
-}
-
-pub(super) fn turn(
-    step: &Step<'_>,
-    thread: &Thread,
-    project: Option<Project>,
-    prompt: String,
-) -> Turn {
-    let facts = thread.facts();
-    let env = [
-        (HOME_VARIABLE, step.node.home.path().display().to_string()),
-        (CREDENTIAL_VARIABLE, thread.credential.expose().to_owned()),
-        ("ENVLINK_THREAD_ID", facts.id.to_string()),
-        (
-            "ENVLINK_ATTACHMENTS",
-            step.node.home.attachments(facts.id.as_str()).display().to_string(),
-        ),
-    ];
-    Turn {
-        thread: facts.id.clone(),
-        folder: facts.place.folder.clone(),
-        prompt,
-        model: thread.model.clone(),
-        conversation: thread.conversation.clone(),
-        for_guest: facts.lineage.link_origin.is_some(),
-        trusted: project.map(|project| project.trusted).unwrap_or_default(),
-        tools: ToolServer {
-            program: step.node.program.clone(),
-            env: env.map(|(name, value)| (name.to_owned(), value)).into(),
-        },
-    }
 }
 
 pub(crate) fn end(step: &mut Step<'_>, mut thread: Thread, outcome: Outcome) -> Result<()> {

@@ -3,14 +3,13 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
-use std::sync::Arc;
 
-use envlink_lifecycle::{Answer, Halt, Outcome, Phase};
+use envlink_lifecycle::{Answer, Outcome, Phase, RunSpec};
 use envlink_policy::{Code, Error, Modes, ThreadId};
-use envlink_providers::{Ending, Provider, Reins, Session, Turn};
+use envlink_providers::{RunControl, Session};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
@@ -20,9 +19,6 @@ use super::{runs, transcript};
 use crate::code::{retention, worktrees};
 use crate::node::Node;
 use crate::output::pacing::Pacers;
-
-/// Pieces of output that may wait for the store, each at most a pipe's worth.
-const EVENTS: usize = 16;
 
 pub(crate) struct Workers {
     /// Commands come from commits, a few to a run, so these queues need no bound of their own.
@@ -45,11 +41,7 @@ pub(crate) enum Command {
 }
 
 pub(crate) struct Run {
-    pub(super) number: u32,
-    pub(super) provider: Arc<Provider>,
-    pub(super) turn: Turn,
-    pub(super) modes: Modes,
-    pub(super) in_scratch: bool,
+    pub(super) spec: RunSpec,
     pub(super) worksite: Option<worktrees::Needed>,
 }
 
@@ -104,7 +96,7 @@ impl Worker {
         while let Some(command) = self.next().await {
             match command {
                 Command::Begin(run) => {
-                    let number = run.number;
+                    let number = run.spec.number;
                     let outcome = self.run(*run).await;
                     self.record_end(number, Some(outcome)).await;
                 }
@@ -141,44 +133,43 @@ impl Worker {
         self.commands.try_recv().inspect_err(|_| drop(queues.remove(&self.thread))).ok()
     }
 
-    async fn run(&mut self, run: Run) -> Outcome {
-        let Run { number, provider, turn, modes, in_scratch, worksite } = run;
+    async fn run(&mut self, Run { spec, worksite }: Run) -> Outcome {
+        let in_scratch = spec.folder.starts_with(self.node.home.scratch());
         let made =
-            if in_scratch { envlink_platform::private::folder(&turn.folder) } else { Ok(()) };
-        if made.is_err() || (worksite.is_none() && !turn.folder.is_dir()) {
+            if in_scratch { envlink_platform::private::folder(&spec.folder) } else { Ok(()) };
+        if made.is_err() || (worksite.is_none() && !spec.folder.is_dir()) {
             let message = "the thread's folder is gone, or cannot be made";
-            return Outcome::failed(Error::new(Code::ProjectNotFound, message), None);
+            return Error::new(Code::ProjectNotFound, message).into();
         }
+        let Some(provider) = self.node.catalog.get(&spec.provider) else {
+            return Error::new(Code::ProviderUnavailable, "its provider is not configured").into();
+        };
 
-        let ((events, heard), (modes, current)) = (mpsc::channel(EVENTS), watch::channel(modes));
-        let (stop, done) = (CancellationToken::new(), CancellationToken::new());
-        let reins = Reins { modes: current, events, stop: stop.clone() };
-        let mut has_started = false;
+        let (control, handle) = RunControl::new(spec.modes);
+        let recorder = Recorder::new(self.node.clone(), self.thread.clone(), spec.number, handle);
+        let (done, mut has_started) = (CancellationToken::new(), false);
         let work = async {
             let _done = done.drop_guard_ref();
             if let Some(needed) = worksite {
                 self.has_worktree = true;
-                if let Err(ending) = worktrees::prepare(&self.node, needed, &turn, &reins).await {
-                    return ending;
+                if let Err(outcome) = worktrees::prepare(&self.node, needed, &spec, &control).await
+                {
+                    return outcome;
                 }
             }
             has_started = true;
-            self.session.run(&provider, turn, reins).await
+            self.session.run(provider, spec, control).await
         };
-        let recorder =
-            Recorder::new(self.node.clone(), self.thread.clone(), number, stop.clone(), modes);
-        let (ending, recorded) =
-            tokio::join!(work, recorder.attend(heard, &mut self.commands, &done));
-        if stop.is_cancelled() {
+        let (outcome, recorded) =
+            tokio::join!(work, recorder.record_run(&mut self.commands, &done));
+        if !recorded.as_ref().is_ok_and(|recorded| !recorded.was_stopped) {
             self.session.close().await;
         }
-        let (outcome, warning) = (outcome_of(ending), self.session.take_warning());
         match recorded {
-            Ok(note) => {
-                let notes = warning.into_iter().chain(note).reduce(|all, next| all + "; " + &next);
-                Outcome { note: outcome.note.or(notes), ..outcome }
+            Ok(recorded) => Outcome { note: outcome.note.or(recorded.note), ..outcome },
+            Err(failure) => {
+                unrecorded(failure, provider.id().is_shell(), has_started, outcome.exit_code)
             }
-            Err(failure) => unrecorded(failure, &provider, has_started, outcome.exit_code),
         }
     }
 
@@ -216,27 +207,18 @@ impl Worker {
     }
 }
 
-fn outcome_of(ending: Ending) -> Outcome {
-    match ending {
-        Ending::Completed { exit_code } => Outcome::completed(exit_code),
-        Ending::Failed { error, exit_code } => Outcome::failed(error, exit_code),
-        Ending::Stopped => Halt::forced("its provider stopped".into(), None).into(),
-    }
-}
-
 /// The outcome of a run that the store failed to record. It says whether the work had begun.
 fn unrecorded(
     failure: Failure,
-    provider: &Provider,
+    is_shell: bool,
     has_started: bool,
     exit_code: Option<i32>,
 ) -> Outcome {
-    let is_shell = provider.id().is_shell();
     let (lost, error) = match failure {
         // A command is asked about before it starts.
-        Failure::Question(error) if is_shell => return Outcome::failed(error, None),
-        Failure::Output(error) if !has_started => return Outcome::failed(error, None),
-        Failure::Question(error) => ("its request for approval", error),
+        Failure::Approval(error) if is_shell => return error.into(),
+        Failure::Output(error) if !has_started => return error.into(),
+        Failure::Approval(error) => ("its request for approval", error),
         Failure::Output(error) => ("all of its output", error),
     };
     let ran = match (is_shell, exit_code) {

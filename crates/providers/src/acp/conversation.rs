@@ -33,20 +33,19 @@ const AFTER_REPLAY: Duration = Duration::from_millis(300);
 #[derive(Debug)]
 pub(crate) struct Opening {
     pub(crate) folder: PathBuf,
-    pub(crate) tools: Option<ToolProcess>,
+    pub(crate) tools: Option<ToolServer>,
     /// The agent's own additions to the protocol.
     pub(crate) meta: Option<Map<String, Value>>,
     /// How long to wait for `authenticate`, if it may be sent.
     pub(crate) login_timeout: Option<Duration>,
 }
 
-/// An MCP server for the agent to start.
-#[derive(Debug)]
-pub(crate) struct ToolProcess {
+/// envlink's MCP server, which the agent starts as `program mcp`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct ToolServer {
     pub(crate) name: String,
     pub(crate) program: PathBuf,
-    pub(crate) args: Vec<String>,
-    pub(crate) env: Vec<(String, String)>,
+    pub(crate) env: Vec<(&'static str, String)>,
 }
 
 #[derive(Debug)]
@@ -178,10 +177,11 @@ impl Connection {
 
 impl Opening {
     fn servers(&self) -> Vec<McpServer> {
-        let server = |tools: &ToolProcess| {
-            let env = tools.env.iter().map(|(name, value)| EnvVariable::new(name, value)).collect();
+        let server = |tools: &ToolServer| {
+            let env =
+                tools.env.iter().map(|(name, value)| EnvVariable::new(*name, value)).collect();
             let server = McpServerStdio::new(&tools.name, &tools.program);
-            McpServer::Stdio(server.args(tools.args.clone()).env(env))
+            McpServer::Stdio(server.args(vec!["mcp".to_owned()]).env(env))
         };
         self.tools.iter().map(server).collect()
     }

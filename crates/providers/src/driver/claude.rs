@@ -55,12 +55,12 @@ fn lost_mode(settings: &Settings) -> Option<LostMode> {
 }
 
 fn launch(site: &Site) -> io::Result<Launch> {
-    let mut options = json!({"allowedTools": [format!("mcp__{}", site.server)]});
+    let mut options = json!({"allowedTools": [format!("mcp__{}", site.tools.name.as_str())]});
     let mut briefing = format!(
         "The tools of the MCP server {} delegate tasks to other agents and machines.",
-        site.server
+        site.tools.name.as_str()
     );
-    let folder = Folder::new(&site.turn.folder, &site.provider.home);
+    let folder = Folder::new(&site.spec.folder, &site.provider.home);
     let mut instructions = Instructions::new(&folder);
     if site.posture != Posture::Free {
         // A project's settings hold hooks, servers and rules. Its instructions go with them.

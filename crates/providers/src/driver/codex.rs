@@ -36,7 +36,7 @@ fn launch(site: &Site) -> io::Result<Launch> {
         Posture::Free => "agent-full-access",
     };
     // Only a server that is defined here can be approved in advance, and waited for.
-    let tools = &site.turn.tools;
+    let tools = site.tools;
     let server = json!({
         "command": tools.program.to_string_lossy(),
         "args": ["mcp"],
@@ -44,7 +44,8 @@ fn launch(site: &Site) -> io::Result<Launch> {
         "required": true,
         "default_tools_approval_mode": "approve",
     });
-    let config = site.overlay("CODEX_CONFIG", json!({"mcp_servers": {site.server: server}}))?;
+    let config =
+        site.overlay("CODEX_CONFIG", json!({"mcp_servers": {site.tools.name.as_str(): server}}))?;
     Ok(Launch {
         env: vec![config, ("INITIAL_AGENT_MODE", mode.into())],
         mode: Some(mode),

@@ -35,7 +35,7 @@ fn launch(site: &Site) -> io::Result<Launch> {
     // In a folder that it does not trust, it ignores envlink's server without a word.
     let env = vec![("GEMINI_CLI_TRUST_WORKSPACE", "true".into())];
     // Its file tools reach only the folders that it was started with, and those must exist.
-    let attachments = site.provider.home.attachments(site.turn.thread.as_str());
+    let attachments = site.provider.home.attachments(site.spec.thread.as_str());
     envlink_platform::private::folder(&attachments)?;
     let mut args = vec!["--include-directories".into(), attachments.into()];
     if site.posture == Posture::Free {
@@ -72,7 +72,7 @@ fn launch(site: &Site) -> io::Result<Launch> {
     };
     args.extend(["--admin-policy".into(), site.provide(&format!("{name}.toml"), &rules)?.into()]);
     // This blocks every other server. It also approves these, but for the rules above.
-    for server in servers.iter().map(String::as_str).chain([site.server]) {
+    for server in servers.iter().map(String::as_str).chain([site.tools.name.as_str()]) {
         args.push(format!("--allowed-mcp-server-names={server}").into());
     }
     Ok(Launch { args, env, mode: Some("default"), warning, ..Launch::default() })

@@ -77,7 +77,7 @@ fn launch(site: &Site) -> io::Result<Launch> {
         "todowrite": "allow",
         "question": "deny",
         "task": "deny",
-        format!("{}_*", site.server): "allow",
+        format!("{}_*", site.tools.name.as_str()): "allow",
     });
     let plugin = site.provide("opencode.ts", include_str!("opencode.ts"))?;
     let mut config = json!({
@@ -91,7 +91,7 @@ fn launch(site: &Site) -> io::Result<Launch> {
         config["formatter"] = false.into();
         config["lsp"] = false.into();
     }
-    let folder = Folder::new(&site.turn.folder, &site.provider.home);
+    let folder = Folder::new(&site.spec.folder, &site.provider.home);
     let mut instructions = Instructions::new(&folder);
     if !is_free && !site.extensions.are_trusted() {
         env.push(("OPENCODE_DISABLE_PROJECT_CONFIG", "1".into()));

@@ -61,7 +61,7 @@ fn launch(site: &Site) -> io::Result<Launch> {
         ("ENVLINK_PI", pi.unwrap_or_else(|| "pi".into())),
         ("ENVLINK_PI_EXTENSION", site.provide("pi.ts", include_str!("pi.ts"))?.into()),
         ("ENVLINK_PI_FLAGS", flags.into()),
-        ("ENVLINK_PI_TOOLS", site.turn.tools.program.clone().into()),
+        ("ENVLINK_PI_TOOLS", site.tools.program.clone().into()),
     ];
     Ok(Launch { env, has_tools: true, ..Launch::default() })
 }

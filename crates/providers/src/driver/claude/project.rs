@@ -58,7 +58,7 @@ fn plugin(site: &Site) -> io::Result<Option<PathBuf>> {
         for (name, place) in files {
             let target = draft.path().join("project").join(place);
             target.parent().map(fs::create_dir_all).transpose()?;
-            fs::copy(site.turn.folder.join(name), target)?;
+            fs::copy(site.spec.folder.join(name), target)?;
         }
         // Another thread may have made the same copy meanwhile.
         fs::rename(draft.path(), &copy)

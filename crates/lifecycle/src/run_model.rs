@@ -1,0 +1,100 @@
+//! What passes between a node and a provider: a spec starts a run, events come out of it, and commands
+//! go in while it runs. It ends with an [`Outcome`](crate::Outcome).
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use envlink_policy::{Modes, ProviderId, Secret, ThreadId};
+
+use crate::{Answer, ApprovalKind, ItemKind};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RunSpec {
+    pub thread: ThreadId,
+    pub number: u32,
+    pub provider: ProviderId,
+    /// Where the work happens, with every symbolic link resolved.
+    pub folder: PathBuf,
+    pub prompt: String,
+    /// `None` is the provider's default.
+    pub model: Option<String>,
+    /// The conversation to continue, as an earlier [`RunEvent::Conversation`] named it.
+    pub conversation: Option<String>,
+    pub modes: Modes,
+    /// The thread came over a link.
+    pub for_guest: bool,
+    /// The digests of the agent configuration files that the owner accepted in this project.
+    pub trusted: BTreeSet<String>,
+    /// Identifies the run's processes to the node as its thread.
+    pub credential: Secret,
+}
+
+/// Names a tool call or a request, so that a later event or command can refer to it. Unique in its run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EventId(pub u64);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum RunEvent {
+    /// More of the reply, or of the command's output. Text is never cut inside a character.
+    Output { bytes: Vec<u8>, stderr: bool },
+    /// What the agent writes after its last tool call is its final reply.
+    ToolCall { id: EventId, title: String },
+    /// For the thread's reader, in envlink's own words.
+    Note(String),
+    /// For the caller. It goes into the task's note.
+    Warning(String),
+    /// The provider's id for this conversation, by which a new process can load it.
+    Conversation(String),
+    /// Several can be open at once. Each waits for a [`RunCommand::Answer`].
+    ApprovalRequested(ApprovalRequest),
+    /// The provider no longer needs that answer.
+    ApprovalWithdrawn { id: EventId },
+    /// A new conversation is about to begin, and waits for [`RunCommand::History`].
+    HistoryRequested,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ApprovalRequest {
+    pub id: EventId,
+    pub kind: ApprovalKind,
+    /// Exactly what would happen: the whole command, or the paths and the change.
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum RunCommand {
+    /// Ignored if the request has been withdrawn.
+    Answer {
+        id: EventId,
+        answer: Answer,
+    },
+    SetModes(Modes),
+    /// What the thread said in earlier runs, to put before the prompt. Empty for a first run.
+    History(String),
+    Stop,
+}
+
+/// A transcript item that has no position yet.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ItemDraft {
+    pub kind: ItemKind,
+    pub content: Vec<u8>,
+    pub stderr: bool,
+}
+
+impl RunEvent {
+    /// The transcript item that records this event. An event that is not an item is handed back.
+    pub fn into_item(self) -> Result<ItemDraft, Self> {
+        let (kind, content, stderr) = match self {
+            Self::Output { bytes, stderr } => (ItemKind::Reply, bytes, stderr),
+            Self::ToolCall { title, .. } => (ItemKind::Tool, title.into(), false),
+            Self::Note(text) => (ItemKind::Note, text.into(), false),
+            Self::Warning(_)
+            | Self::Conversation(_)
+            | Self::ApprovalRequested(_)
+            | Self::ApprovalWithdrawn { .. }
+            | Self::HistoryRequested => return Err(self),
+        };
+        Ok(ItemDraft { kind, content, stderr })
+    }
+}
