@@ -17,27 +17,23 @@ const LARGEST_VIEW: usize = 128 << 10;
 /// Writes to the store beside a thread that really ran, which is far quicker than running so much.
 fn seed(machine: &mut Machine, id: &str, write: fn(&Tx<'_>, Thread)) {
     machine.shut_down();
-    let (store, id) =
-        (Store::open(&machine.path("home/state/store.db")).unwrap(), id.parse().unwrap());
-    let written = store.transact(
-        move |tx| {
-            write(tx, tx.threads.get(&id)?.unwrap());
-            Ok(())
-        },
-        |()| (),
-    );
-    tokio::runtime::Runtime::new().unwrap().block_on(written).unwrap();
+    let store = Store::open(&machine.path("home/state/store.db")).unwrap();
+    let tx = store.tx();
+    tx.begin().unwrap();
+    write(&tx, tx.threads.get(&id.parse().unwrap()).unwrap().unwrap());
+    tx.commit().unwrap();
+    drop(store);
     machine.serve();
 }
 
 /// Adds threads like this one, from "job 1" on.
 fn copy(tx: &Tx<'_>, thread: &Thread, count: u32) {
-    let (record, id) = (serde_json::to_string(thread).unwrap(), thread.id().as_str());
+    let mut copy = thread.clone();
     for number in 1..=count {
-        let mut copy: Thread =
-            serde_json::from_str(&record.replace(id, &format!("{number:020}"))).unwrap();
+        copy.facts.id = format!("{number:020}").parse().unwrap();
+        copy.facts.lineage.root.thread_id = copy.id().clone();
         copy.title = format!("job {number}");
-        tx.threads.put(&copy).unwrap();
+        tx.threads.put(&copy, None, false).unwrap();
     }
 }
 

@@ -11,26 +11,19 @@ use crate::puppet::*;
 fn add_copies(machine: &mut Machine, task: &Value, task_prefix: &str, thread_prefix: &str) {
     machine.shut_down();
     let store = Store::open(&machine.path("home/state/store.db")).unwrap();
-    let [task, thread, task_prefix, thread_prefix] =
-        [text(&task["taskId"]), text(&task["childThreadId"]), task_prefix, thread_prefix]
-            .map(String::from);
-    let written = store.transact(
-        move |tx| {
-            let records = (tx.tasks.get(&task.parse()?)?, tx.threads.get(&thread.parse()?)?);
-            let records = serde_json::to_string(&records).unwrap();
-            for number in 0..40 {
-                let [task_id, thread_id] =
-                    [&task_prefix, &thread_prefix].map(|prefix| format!("{prefix}{number:012}"));
-                let copy = records.replace(&task, &task_id).replace(&thread, &thread_id);
-                let (task, thread) = serde_json::from_str(&copy).unwrap();
-                tx.threads.put(&thread)?;
-                tx.tasks.put(&task)?;
-            }
-            Ok(())
-        },
-        |()| (),
-    );
-    tokio::runtime::Runtime::new().unwrap().block_on(written).unwrap();
+    let (tx, task, thread) = (store.tx(), text(&task["taskId"]), text(&task["childThreadId"]));
+    tx.begin().unwrap();
+    let mut task = tx.tasks.get(&task.parse().unwrap()).unwrap().unwrap();
+    let mut thread = tx.threads.get(&thread.parse().unwrap()).unwrap().unwrap();
+    for number in 0..40 {
+        task.id = format!("{task_prefix}{number:012}").parse().unwrap();
+        thread.facts.id = format!("{thread_prefix}{number:012}").parse().unwrap();
+        thread.facts.lineage.root.thread_id = thread.id().clone();
+        task.state.child.as_mut().unwrap().thread_id = thread.id().clone();
+        tx.threads.put(&thread, None, false).unwrap();
+        tx.tasks.put(&task).unwrap();
+    }
+    tx.commit().unwrap();
     drop(store);
     machine.serve();
 }

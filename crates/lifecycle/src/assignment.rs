@@ -16,11 +16,11 @@ pub struct Assignment {
     /// What its caller was last told.
     pub state: TaskState,
     /// The positions of the first and the latest message that belong to it.
-    messages: (Position, Position),
+    pub messages: (Position, Position),
     /// How many reports it has had.
     pub reports: u64,
     /// The stop that it is under, and the run that this cut off.
-    halted: Option<(Halt, u32)>,
+    pub halted: Option<(Halt, u32)>,
     /// The thread's last run that was a part of it, once it has ended.
     #[serde(default)]
     pub last_run: Option<u32>,

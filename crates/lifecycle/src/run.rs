@@ -34,9 +34,9 @@ pub enum Phase {
 /// Why work is being ended from outside.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Halt {
-    status: Status,
-    note: String,
-    error: Option<Error>,
+    pub status: Status,
+    pub note: String,
+    pub error: Option<Error>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -26,15 +26,15 @@ pub struct Task {
     pub root: Option<ThreadRef>,
     pub created_at: Timestamp,
     /// When this machine learned of its end, by this machine's clock.
-    ended_at: Option<Timestamp>,
-    state: TaskState,
+    pub ended_at: Option<Timestamp>,
+    pub state: TaskState,
     /// A later state has come that this version cannot read.
-    has_missed_state: bool,
-    cancel_requested: bool,
+    pub has_missed_state: bool,
+    pub cancel_requested: bool,
     /// The latest few.
-    reports: Vec<Report>,
+    pub reports: Vec<Report>,
     /// How many have come after its end.
-    late_reports: usize,
+    pub late_reports: usize,
     /// The latest report that a wait has returned to its caller.
     pub heard: u64,
     /// What its caller should know about the folder that it got, and about what came back.
@@ -45,8 +45,8 @@ pub struct Task {
     #[serde(default)]
     pub sent: Option<SentFiles>,
     /// The final state, held back until the child's changes are here.
-    landing: Option<Box<TaskState>>,
-    changes: Option<Changes>,
+    pub landing: Option<Box<TaskState>>,
+    pub changes: Option<Changes>,
 }
 
 /// What the machine that does a task says about it. Each is whole, so a missed one costs nothing.

@@ -14,14 +14,14 @@ use crate::{Answer, Approval, Delivery, Halt, Outcome, Phase, Position, Run, Sta
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Thread {
-    facts: ThreadFacts,
-    limited_by: Vec<Limit>,
+    pub facts: ThreadFacts,
+    pub limited_by: Vec<Limit>,
     /// The run under way, or the latest.
-    run: Run,
+    pub run: Run,
     /// Messages that wait for it to end.
-    queue: VecDeque<Position>,
+    pub queue: VecDeque<Position>,
     /// A stop disarms wakes, and the next message arms them again.
-    stopped: bool,
+    pub stopped: bool,
     pub title: String,
     pub model: Option<String>,
     /// The provider's name for the conversation, by which a new process takes it up.

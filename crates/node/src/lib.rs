@@ -12,6 +12,7 @@ mod clock;
 mod code;
 mod config;
 mod credentials;
+mod database;
 mod disk;
 mod doctor;
 mod links;

@@ -9,7 +9,6 @@ use envlink_mesh::{Gate, Identity, Relay};
 use envlink_platform::Home;
 use envlink_policy::{EnvironmentId, Host, Result};
 use envlink_providers::{Catalog, Processes};
-use envlink_store::Store;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -38,7 +37,7 @@ pub(crate) struct Parts {
     pub(crate) gate: Gate,
     pub(crate) pairing_turns: crate::queues::Queues<EnvironmentId>,
     pub(crate) catalog: Catalog,
-    pub(crate) store: Store,
+    pub(crate) store: crate::database::Database,
     pub(crate) clock: crate::clock::Clock,
     pub(crate) signals: Signals,
     pub(crate) sessions: Sessions,

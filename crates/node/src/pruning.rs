@@ -119,7 +119,13 @@ fn threads(step: &mut Step<'_>, cursor: Cursor, cutoff: Timestamp) -> Result<Opt
 
 /// A worktree stays for as long as it holds work that its caller has not stored.
 fn is_needed(step: &Step<'_>, thread: &Thread) -> Result<bool> {
-    Ok(step.tx.history.is_needed(thread.id(), step.now)?
+    for peer in step.tx.history.untold_peers(thread.id())? {
+        let record = step.tx.peers.grant(&peer)?;
+        if record.is_some_and(|record| !record.revoked && !record.grant.has_expired(step.now)) {
+            return Ok(true);
+        }
+    }
+    Ok(step.tx.history.has_open_work(thread.id())?
         || step.node.workers.threads().contains(thread.id())
         || step.node.home.worktrees().join(thread.id().as_str()).exists())
 }

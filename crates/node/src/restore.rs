@@ -76,7 +76,8 @@ pub(crate) async fn keep_fresh(node: Node) {
 pub(crate) async fn leave(node: &Node) {
     // On the store's own thread, so that it meets no link's last step.
     let path = node.home.store();
-    let sealed = node.store.transact(|_| Ok(()), move |()| envlink_store::seal(&path));
+    let sealed =
+        node.store.transact(|_| Ok(()), move |()| envlink_store::mark_clean_shutdown(&path));
     if node.step(renew).await.is_ok()
         && let Ok(Err(cause)) = sealed.await
     {

@@ -9,10 +9,11 @@ use std::time::Duration;
 use envlink_mesh::{Identity, Listener, Relay};
 use envlink_platform::{Home, private, program, socket};
 use envlink_policy::{Code, Error, Host, Label, ProviderId, Result};
-use envlink_store::{Store, StoreError};
+use envlink_store::StoreError;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
+use crate::database::Database;
 use crate::links::Unconfirmed;
 use crate::node::{Node, Parts};
 use crate::step::Step;
@@ -161,14 +162,14 @@ fn log_withheld_variables(node: &Node) {
     }
 }
 
-fn open_store(home: &Home) -> Result<Store> {
+fn open_store(home: &Home) -> Result<Database> {
     let path = home.store();
     if restore::has_been_used(home) && path.metadata().is_ok_and(|file| file.len() == 0) {
         return Err(StoreError::Damaged("it is empty".into()).into());
     }
     // SQLite gives its journal the permissions of this file.
     private::file(&path).map_err(|cause| unusable(home, &cause))?;
-    Ok(Store::open(&path)?)
+    Ok(Database::open(&path)?)
 }
 
 fn unusable(home: &Home, cause: &io::Error) -> Error {
@@ -192,7 +193,7 @@ fn claim(home: &Home) -> io::Result<(Home, Option<File>)> {
 }
 
 /// Port 0 is any free port, and that of the last start if possible, since links hold that one.
-async fn listen(identity: &Identity, store: &Store, address: SocketAddr) -> Result<Listener> {
+async fn listen(identity: &Identity, store: &Database, address: SocketAddr) -> Result<Listener> {
     if address.port() == 0
         && let Some(port) = store.transact(|tx| Ok(tx.settings.last_port()?), |port| port).await?
         && let Ok(listener) = Listener::bind(identity, (address.ip(), port).into()).await

@@ -21,6 +21,7 @@ pub(crate) mod stop;
 pub(crate) mod transcript;
 mod worker;
 
+use envlink_lifecycle::schedule::Room;
 use envlink_lifecycle::{Effect, Thread};
 use envlink_policy::{Error, Result, ThreadId};
 pub(crate) use messages::RefusedSend;
@@ -54,7 +55,11 @@ fn save(step: &mut Step<'_>, thread: &mut Thread, effect: Option<Effect>) -> Res
         step.after_commit(step::Effect::Command(thread.id().clone(), command));
     }
     thread.last_activity_at = step.now;
-    step.tx.threads.put(thread)?;
+    step.tx.threads.put(thread, room(step, thread)?, thread.goes_first())?;
     step.stirred.insert(thread.id().clone());
     Ok(())
+}
+
+fn room(step: &Step<'_>, thread: &Thread) -> Result<Option<Room>> {
+    Ok(Room::of(thread.run(), step.tx.tasks.count_open_of(thread.id())? > 0))
 }

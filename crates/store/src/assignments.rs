@@ -1,6 +1,6 @@
 //! The tasks that this machine has taken on, and its answers to the orders that brought them.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use envlink_lifecycle::{Assignment, Receipt};
 use envlink_policy::{EnvironmentId, Error, OrderId, TaskId, ThreadId};
@@ -23,7 +23,7 @@ impl Assignments<'_> {
         &self,
         from: &EnvironmentId,
         task: &TaskId,
-    ) -> Result<Option<Rc<Row<Assignment>>>> {
+    ) -> Result<Option<Arc<Row<Assignment>>>> {
         let select = "SELECT seq, record FROM assignments WHERE caller = ? AND task = ?";
         let key = (from.clone(), task.clone());
         self.0.caches.assignments.get(&key, self.0, select, [from.as_str(), task.as_str()])

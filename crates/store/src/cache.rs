@@ -4,7 +4,7 @@
 
 use std::cell::RefCell;
 use std::hash::Hash;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use envlink_lifecycle::{Assignment, Task, Thread};
 use envlink_policy::{EnvironmentId, TaskId, ThreadId};
@@ -29,7 +29,7 @@ pub(crate) struct Caches {
     pub(crate) threads: Cache<ThreadId, Thread>,
 }
 
-pub(crate) struct Cache<K, T>(RefCell<LruCache<K, Rc<Row<T>>>>);
+pub(crate) struct Cache<K, T>(RefCell<LruCache<K, Arc<Row<T>>>>);
 
 pub(crate) struct Row<T> {
     pub(crate) seq: i64,
@@ -58,19 +58,21 @@ impl<K: Hash + Eq + Clone, T: DeserializeOwned> Cache<K, T> {
         sql: &Sql,
         select: &str,
         params: impl Params,
-    ) -> Result<Option<Rc<Row<T>>>> {
+    ) -> Result<Option<Arc<Row<T>>>> {
         if let Some(row) = self.0.borrow_mut().get(key) {
             return Ok(Some(row.clone()));
         }
         let mut found = sql.rows(select, params, |row| {
             Ok(Row { seq: row.get(0)?, bytes: size(row, 1)?, value: json(row, 1)? })
         })?;
-        Ok(found.pop().map(|row| self.keep(key.clone(), row)))
+        Ok(found
+            .pop()
+            .map(|row| if sql.is_writer { self.keep(key.clone(), row) } else { row.into() }))
     }
 
     /// `row` is in the table as it is.
-    pub(crate) fn keep(&self, key: K, row: Row<T>) -> Rc<Row<T>> {
-        let (row, mut rows) = (Rc::new(row), self.0.borrow_mut());
+    pub(crate) fn keep(&self, key: K, row: Row<T>) -> Arc<Row<T>> {
+        let (row, mut rows) = (Arc::new(row), self.0.borrow_mut());
         match row.bytes <= LONGEST_RECORD {
             true => rows.insert(key, row.clone()),
             false => rows.remove(&key),

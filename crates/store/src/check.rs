@@ -20,7 +20,7 @@ mod tests {
     fn damage_is_found_on_a_page_that_opening_does_not_read() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("store.db");
-        drop(open::open(&path).unwrap());
+        drop(crate::Store::open(&path).unwrap());
         check(&path).unwrap();
 
         let mut bytes = std::fs::read(&path).unwrap();

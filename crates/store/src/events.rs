@@ -20,10 +20,11 @@ pub struct Event {
 }
 
 impl Events<'_> {
-    /// Notes that a task's state has changed, or, with a report, that it has reported.
-    pub fn add(&self, peer: &EnvironmentId, task: &TaskId, report: Option<&Report>) -> Result<()> {
+    /// Notes that a task's state has changed, or, with a report, that it has reported. Returns the
+    /// event's cursor.
+    pub fn add(&self, peer: &EnvironmentId, task: &TaskId, report: Option<&Report>) -> Result<u64> {
         let params = (peer.as_str(), task.as_str(), report.map(Json));
-        self.0.write("REPLACE INTO events VALUES (NULL, ?, ?, ?)", params)
+        self.0.insert("REPLACE INTO events VALUES (NULL, ?, ?, ?)", params).map(i64::unsigned_abs)
     }
 
     /// The oldest events after `cursor`, up to about `bytes` of them.
@@ -52,7 +53,7 @@ impl Events<'_> {
     pub fn repeat_after(&self, cursor: u64, peer: &EnvironmentId, task: &TaskId) -> Result<()> {
         let sql = "SELECT seq FROM events WHERE peer = ? AND task = ? AND report IS NULL";
         let place: Option<i64> = self.0.value(sql, [peer.as_str(), task.as_str()])?;
-        if place > Some(signed(cursor)) { Ok(()) } else { self.add(peer, task, None) }
+        if place > Some(signed(cursor)) { Ok(()) } else { self.add(peer, task, None).map(drop) }
     }
 
     /// The peer has stored the events up to `cursor`.

@@ -1,10 +1,10 @@
 //! Finding and removing what is old.
 
 use envlink_lifecycle::{Task, Thread};
-use envlink_policy::{Caller, ThreadId};
+use envlink_policy::{Caller, EnvironmentId, ThreadId};
 use jiff::Timestamp;
 
-use crate::sql::{Json, Sql};
+use crate::sql::{Json, Sql, parsed};
 use crate::threads::Threads;
 use crate::{AuditEntry, Cursor, Result};
 
@@ -26,25 +26,27 @@ impl History<'_> {
         self.0.page(sql, (cursor, BATCH))
     }
 
-    /// Whether anything still turns on a thread: a run, an open task of its own or for it, news of it
-    /// that a peer has yet to store, or a thread here that it started, which may share its folder.
-    pub fn is_needed(&self, thread: &ThreadId, now: Timestamp) -> Result<bool> {
-        let seq = Threads(self.0).seq(thread)?;
-        let needed = self.0.value(
+    /// Whether a thread has a run, an open task of its own or for it, or a thread here that it started,
+    /// which may share its folder.
+    pub fn has_open_work(&self, thread: &ThreadId) -> Result<bool> {
+        let found = self.0.value(
             "SELECT EXISTS (SELECT 1 FROM threads WHERE seq = ?1 AND room NOT NULL)
                  OR EXISTS (SELECT 1 FROM assignments WHERE thread = ?1 AND +open)
                  OR EXISTS (SELECT 1 FROM tasks JOIN threads ON threads.id = child
                             WHERE caller = ?2 AND +link IS NULL)",
-            (seq, Json(Caller::Thread(thread.clone()))),
-        )?;
-        let listeners: Vec<crate::GrantRecord> = self.0.records(
-            "SELECT grants.record FROM assignments JOIN grants ON grants.peer = caller WHERE thread = ?
-             AND EXISTS (SELECT 1 FROM events WHERE peer = caller AND task = assignments.task AND report IS NULL)",
-            [seq],
-        )?;
-        let may_listen =
-            |record: &crate::GrantRecord| !record.revoked && !record.grant.has_expired(now);
-        Ok(needed == Some(true) || listeners.iter().any(may_listen))
+            (Threads(self.0).seq(thread)?, Json(Caller::Thread(thread.clone()))),
+        );
+        Ok(found? == Some(true))
+    }
+
+    /// The peers that have yet to store the latest state of a task of this thread.
+    pub fn untold_peers(&self, thread: &ThreadId) -> Result<Vec<EnvironmentId>> {
+        self.0.rows(
+            "SELECT DISTINCT caller FROM assignments WHERE thread = ? AND EXISTS
+                 (SELECT 1 FROM events WHERE peer = caller AND task = assignments.task AND report IS NULL)",
+            [Threads(self.0).seq(thread)?],
+            |row| parsed(row, 0),
+        )
     }
 
     /// Removes a thread, its transcript, its inbox and the tasks that it gave and was given. The

@@ -1,12 +1,11 @@
 //! The node's SQLite store: its schema, its migrations, all of its SQL, and the files of runs' output.
 //!
-//! [`Store::transact`] hands a closure a [`Tx`], whose methods lead to the tables. The store decides
-//! nothing.
+//! [`Store::tx`] gives a [`Tx`], whose fields lead to the tables. The store decides nothing, and starts
+//! no thread.
 //!
 //! This crate is internal to envlink and has no stable API.
 
 mod assignments;
-mod attempts;
 mod audit;
 mod cache;
 mod check;
@@ -26,13 +25,13 @@ mod overview;
 mod peers;
 mod projects;
 mod requests;
-mod seal;
+mod savepoints;
 mod settings;
+mod shutdown;
 mod sql;
 mod tasks;
 mod threads;
 mod tx;
-mod writer;
 
 pub use audit::{Action, AuditEntry};
 pub use check::check;
@@ -40,15 +39,16 @@ pub use error::StoreError;
 pub use events::Event;
 pub use invites::{InviteRecord, Redemption};
 pub use items::{NewItem, Window};
+pub use open::Store;
+pub use outbox::Backlog;
 pub use output_files::{FileItem, OutputFile, RunOutput};
 pub use output_folder::{Extent, OUTPUT_FILE_BYTES, OutputFolder, OutputWriter};
 pub use peers::{Contact, GrantRecord, LinkRecord, OfferedLink, Restore};
 pub use projects::Project;
 pub use requests::Request;
-pub use seal::seal;
 pub use settings::{ClockGap, ClockRecord};
+pub use shutdown::mark_clean_shutdown;
 pub use tx::Tx;
-pub use writer::Store;
 
 /// A place in a list, newest first. The page after it holds older rows.
 pub type Cursor = i64;

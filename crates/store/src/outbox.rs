@@ -9,6 +9,14 @@ use crate::sql::{Json, Sql, json, parsed, size};
 
 pub struct Outbox<'a>(pub(crate) &'a Sql);
 
+/// The two ends of a link's outbox.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Backlog {
+    /// In whole seconds.
+    pub oldest_queued_at: Timestamp,
+    pub newest_is_sent: bool,
+}
+
 impl Outbox<'_> {
     /// With `sent`, it counts as sent from the start.
     pub fn add(
@@ -59,9 +67,18 @@ impl Outbox<'_> {
         })
     }
 
-    pub fn is_empty(&self, link: &EnvironmentId) -> Result<bool> {
-        let sql = "SELECT seq FROM outbox WHERE link = ? LIMIT 1";
-        Ok(self.0.value::<i64>(sql, [link.as_str()])?.is_none())
+    /// `None` if the link's outbox is empty.
+    pub fn backlog(&self, link: &EnvironmentId) -> Result<Option<Backlog>> {
+        let found = self.0.rows(
+            "SELECT queued_at, (SELECT sent FROM outbox WHERE link = ?1 ORDER BY seq DESC LIMIT 1)
+             FROM outbox WHERE link = ?1 ORDER BY seq LIMIT 1",
+            [link.as_str()],
+            |row| {
+                let oldest_queued_at = Timestamp::from_second(row.get(0)?).unwrap_or_default();
+                Ok(Backlog { oldest_queued_at, newest_is_sent: row.get(1)? })
+            },
+        );
+        Ok(found?.pop())
     }
 
     pub fn mark_all_sent(&self) -> Result<()> {

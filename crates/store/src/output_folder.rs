@@ -50,7 +50,7 @@ pub(crate) struct OutputReader<'a> {
 }
 
 impl OutputFolder {
-    pub(crate) fn beside(database: &Path) -> Self {
+    pub fn beside(database: &Path) -> Self {
         Self(database.with_file_name("output"))
     }
 

@@ -1,6 +1,6 @@
 //! Other machines: their labels, this machine's links to them, and its grants to them.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use envlink_policy::{EnvironmentId, Error, Grant, Label, LinkRef, PeerRef, Secret, Terms};
 use jiff::Timestamp;
@@ -134,7 +134,7 @@ impl Peers<'_> {
         Ok(self.link_row(id)?.map(|row| row.value.clone()))
     }
 
-    fn link_row(&self, id: &EnvironmentId) -> Result<Option<Rc<Row<LinkRecord>>>> {
+    fn link_row(&self, id: &EnvironmentId) -> Result<Option<Arc<Row<LinkRecord>>>> {
         let select = "SELECT rowid, record FROM links WHERE peer = ?";
         self.0.caches.links.get(id, self.0, select, [id.as_str()])
     }

@@ -2,6 +2,7 @@
 
 use envlink_lifecycle::Delivery;
 use envlink_policy::{Caller, OrderId, TaskId, ThreadId};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -27,10 +28,16 @@ impl Requests<'_> {
             .record("SELECT record FROM requests WHERE caller = ? AND key = ?", (Json(caller), key))
     }
 
-    pub fn put(&self, caller: &Caller, key: &str, request: &Request) -> Result<()> {
+    pub fn put(&self, caller: &Caller, key: &str, request: &Request, now: Timestamp) -> Result<()> {
         self.0.write(
-            "REPLACE INTO requests VALUES (?, ?, ?, unixepoch(), ?)",
-            (Json(caller), key, request.order_id.as_ref().map(OrderId::as_str), Json(request)),
+            "REPLACE INTO requests VALUES (?, ?, ?, ?, ?)",
+            (
+                Json(caller),
+                key,
+                request.order_id.as_ref().map(OrderId::as_str),
+                now.as_second(),
+                Json(request),
+            ),
         )
     }
 

@@ -8,28 +8,30 @@ use rusqlite::{Connection, OptionalExtension, Params, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::attempts::Attempts;
 use crate::cache::Caches;
+use crate::savepoints::Savepoints;
 use crate::{Cursor, OutputFolder, Result, StoreError};
 
 /// The connection, and what is kept in memory beside it.
 pub(crate) struct Sql {
     pub(crate) connection: Connection,
     pub(crate) output: OutputFolder,
-    pub(crate) attempts: Attempts,
+    pub(crate) savepoints: Savepoints,
     pub(crate) caches: Caches,
+    /// Only the connection that writes may cache: no other learns of changes.
+    pub(crate) is_writer: bool,
     /// The last place in the queue of runs that was given out, once that is known.
     pub(crate) last_ticket: Cell<Option<i64>>,
 }
 
 impl Sql {
-    pub(crate) fn new(connection: Connection, output: OutputFolder) -> Self {
-        let (attempts, caches, last_ticket) = Default::default();
-        Self { connection, output, attempts, caches, last_ticket }
+    pub(crate) fn new(connection: Connection, output: OutputFolder, is_writer: bool) -> Self {
+        let (savepoints, caches, last_ticket) = Default::default();
+        Self { connection, output, savepoints, caches, is_writer, last_ticket }
     }
 
     pub(crate) fn write(&self, sql: &str, params: impl Params) -> Result<()> {
-        self.attempts.before_write(self)?;
+        self.savepoints.before_write(self)?;
         self.execute(sql, params)
     }
 

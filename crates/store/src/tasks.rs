@@ -1,6 +1,6 @@
 //! Tasks: callers' records of the work that they handed out.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use envlink_lifecycle::Task;
 use envlink_policy::{Caller, EnvironmentId, TaskId, ThreadId};
@@ -17,7 +17,7 @@ impl Tasks<'_> {
         Ok(self.row(id)?.map(|row| row.value.clone()))
     }
 
-    fn row(&self, id: &TaskId) -> Result<Option<Rc<Row<Task>>>> {
+    fn row(&self, id: &TaskId) -> Result<Option<Arc<Row<Task>>>> {
         let select = "SELECT seq, record FROM tasks WHERE id = ?";
         self.0.caches.tasks.get(id, self.0, select, [id.as_str()])
     }

@@ -1,6 +1,6 @@
 //! Threads, and the queue of their runs.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use envlink_lifecycle::Thread;
 use envlink_lifecycle::schedule::Room;
@@ -8,7 +8,6 @@ use envlink_policy::{EnvironmentId, ThreadFacts, ThreadId, ThreadRef};
 
 use crate::cache::Row;
 use crate::sql::{Json, Sql, parsed, starting_with, to_json};
-use crate::tasks::Tasks;
 use crate::{Cursor, Result};
 
 pub struct Threads<'a>(pub(crate) &'a Sql);
@@ -38,15 +37,15 @@ impl Threads<'_> {
         Ok(self.row(id)?.map(|row| row.seq))
     }
 
-    fn row(&self, id: &ThreadId) -> Result<Option<Rc<Row<Thread>>>> {
+    fn row(&self, id: &ThreadId) -> Result<Option<Arc<Row<Thread>>>> {
         let select = "SELECT seq, record FROM threads WHERE id = ?";
         self.0.caches.threads.get(id, self.0, select, [id.as_str()])
     }
 
     /// Also files the thread for the scheduler, by its run and by its open tasks as they are now.
-    pub fn put(&self, thread: &Thread) -> Result<()> {
-        let (record, room) = (to_json(thread)?, self.room(thread)?);
-        let ticket = (room == Some(Room::Wants)).then(|| self.ticket(thread)).transpose()?;
+    pub fn put(&self, thread: &Thread, room: Option<Room>, goes_first: bool) -> Result<()> {
+        let record = to_json(thread)?;
+        let ticket = (room == Some(Room::Wants)).then(|| self.ticket(goes_first)).transpose()?;
         let room = room.map(Room::as_str);
         let seq = match self.seq(thread.id())? {
             Some(seq) => {
@@ -71,18 +70,14 @@ impl Threads<'_> {
     }
 
     /// Files an unchanged thread again, because its tasks may have changed.
-    pub fn refile(&self, thread: &Thread) -> Result<()> {
+    pub fn refile(&self, thread: &Thread, room: Option<Room>) -> Result<()> {
         let sql = "UPDATE threads SET room = ?2 WHERE seq = ?1 AND room IS NOT ?2";
-        self.0.write(sql, (self.seq(thread.id())?, self.room(thread)?.map(Room::as_str)))
-    }
-
-    fn room(&self, thread: &Thread) -> Result<Option<Room>> {
-        Ok(Room::of(thread.run(), Tasks(self.0).count_open_of(thread.id())? > 0))
+        self.0.write(sql, (self.seq(thread.id())?, room.map(Room::as_str)))
     }
 
     /// A place in the queue: at its end, unless the thread goes first.
-    fn ticket(&self, thread: &Thread) -> Result<i64> {
-        if thread.goes_first() {
+    fn ticket(&self, goes_first: bool) -> Result<i64> {
+        if goes_first {
             return Ok(0);
         }
         let stored = || self.0.value("SELECT max(ticket) FROM threads WHERE room = 'wants'", ());

@@ -1,8 +1,5 @@
 //! A transaction, and the way from it to each table.
 
-use envlink_policy::Error;
-
-use crate::Result;
 use crate::assignments::Assignments;
 use crate::audit::Audit;
 use crate::events::Events;
@@ -19,6 +16,7 @@ use crate::settings::Settings;
 use crate::sql::Sql;
 use crate::tasks::Tasks;
 use crate::threads::Threads;
+use crate::{Result, StoreError};
 
 pub struct Tx<'a> {
     sql: &'a Sql,
@@ -61,12 +59,12 @@ impl<'a> Tx<'a> {
         }
     }
 
-    /// Runs `work`, and undoes its writes alone if it fails. Attempts nest.
-    pub fn attempt<T>(
+    /// Runs `work`, and undoes its writes alone if it fails. Savepoints nest.
+    pub fn attempt<T, E: From<StoreError>>(
         &self,
-        work: impl FnOnce() -> std::result::Result<T, Error>,
-    ) -> std::result::Result<T, Error> {
-        self.sql.attempts.run(self.sql, work)
+        work: impl FnOnce() -> std::result::Result<T, E>,
+    ) -> std::result::Result<T, E> {
+        self.sql.savepoints.run(self.sql, work)
     }
 
     /// How many rows have been written since the store was opened.
@@ -74,27 +72,26 @@ impl<'a> Tx<'a> {
         self.sql.connection.total_changes()
     }
 
-    pub(crate) fn is_open(&self) -> bool {
+    /// False before `begin`, and after a failure that made SQLite undo the whole transaction.
+    pub fn is_open(&self) -> bool {
         self.sql.is_open()
     }
 
-    pub(crate) fn begin(&self) -> Result<()> {
+    pub fn begin(&self) -> Result<()> {
         Ok(self.sql.connection.prepare_cached("BEGIN")?.execute(()).map(drop)?)
     }
 
-    #[cfg(not(feature = "crash-on-cue"))]
-    pub(crate) fn commit(&self) -> Result<()> {
+    /// Syncs the disk if anything was written. After a failure, call [`Self::roll_back`].
+    pub fn commit(&self) -> Result<()> {
+        #[cfg(feature = "crash-on-cue")]
+        return crate::crash::around(&self.sql.connection, || self.sql.execute("COMMIT", ()));
+        #[cfg(not(feature = "crash-on-cue"))]
         self.sql.execute("COMMIT", ())
     }
 
-    #[cfg(feature = "crash-on-cue")]
-    pub(crate) fn commit(&self) -> Result<()> {
-        crate::crash::around(&self.sql.connection, || self.sql.execute("COMMIT", ()))
-    }
-
     /// Undoes the transaction, unless SQLite has done so itself.
-    pub(crate) fn roll_back(&self) {
-        self.sql.attempts.forget();
+    pub fn roll_back(&self) {
+        self.sql.savepoints.forget();
         self.sql.caches.clear();
         if self.is_open()
             && let Err(cause) = self.sql.execute("ROLLBACK", ())

@@ -52,6 +52,7 @@ impl Key {
             &actor.caller(),
             key,
             &Request { digest: digest.clone(), ..made.clone() },
+            step.now,
         )?)
     }
 }

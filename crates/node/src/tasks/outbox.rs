@@ -23,7 +23,7 @@ pub(super) fn post(
     let (peer, has_cargo) = (link.peer.environment_id.clone(), order.work.has_cargo());
     // An idle courier takes it at once, and would spend a commit on saying that it has.
     let leaves =
-        link.contact == Contact::Reached && !has_cargo && step.tx.outbox.is_empty(&peer)?;
+        link.contact == Contact::Reached && !has_cargo && step.tx.outbox.backlog(&peer)?.is_none();
     step.tx.outbox.add(&peer, &order, leaves, step.now)?;
     step.publish(if has_cargo { Topic::Cargo(peer) } else { Topic::Outbox(peer) });
     Ok(order.id)
@@ -77,7 +77,7 @@ pub(crate) fn answered(
     remove(step, order)?;
     if let Some((caller, key, earlier)) = step.tx.requests.of_order(&order.id)? {
         let made = Request { digest: earlier.digest, ..dispatch::made_by(receipt.clone()) };
-        step.tx.requests.put(&caller, &key, &made)?;
+        step.tx.requests.put(&caller, &key, &made, step.now)?;
     }
     step.after_commit(Effect::Answer(order.id.clone(), Ok(receipt).into()));
     Ok(())
@@ -140,7 +140,7 @@ pub(crate) fn withdraw(
     }
     match step.tx.requests.of_order(&order.id)? {
         Some((caller, key, made)) if keeps_task => {
-            step.tx.requests.put(&caller, &key, &Request { order_id: None, ..made })?
+            step.tx.requests.put(&caller, &key, &Request { order_id: None, ..made }, step.now)?
         }
         Some((caller, key, _)) => step.tx.requests.remove(&caller, &key)?,
         None => {}

@@ -30,8 +30,8 @@ fn advance(step: &mut Step<'_>, id: &ThreadId) -> Result<()> {
         tell_caller(step, &thread, ended, false)?;
     }
     match thread.line_up(step.tx.inbox.has_due(id)?) {
-        true => step.tx.threads.put(&thread)?,
-        false => step.tx.threads.refile(&thread)?,
+        true => step.tx.threads.put(&thread, super::room(step, &thread)?, thread.goes_first())?,
+        false => step.tx.threads.refile(&thread, super::room(step, &thread)?)?,
     }
     step.publish(Topic::Thread(id.clone()));
     step.publish(Topic::Work);

@@ -4,25 +4,23 @@
 
 use std::cell::Cell;
 
-use envlink_policy::Error;
-
-use crate::Result;
 use crate::sql::Sql;
+use crate::{Result, StoreError};
 
 #[derive(Default)]
-pub(crate) struct Attempts {
+pub(crate) struct Savepoints {
     /// How many are under way, one within another.
     depth: Cell<u32>,
     /// How many of those, from the outermost, have their savepoint.
     saved: Cell<u32>,
 }
 
-impl Attempts {
-    pub(crate) fn run<T>(
+impl Savepoints {
+    pub(crate) fn run<T, E: From<StoreError>>(
         &self,
         sql: &Sql,
-        work: impl FnOnce() -> std::result::Result<T, Error>,
-    ) -> std::result::Result<T, Error> {
+        work: impl FnOnce() -> std::result::Result<T, E>,
+    ) -> std::result::Result<T, E> {
         let outer = self.depth.replace(self.depth.get() + 1);
         let outcome = work();
         self.depth.set(outer);

@@ -7,33 +7,30 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use envlink_policy::Error;
+use envlink_store::{OutputFolder, Store, StoreError, Tx};
 use tokio::sync::{mpsc, oneshot};
-
-use crate::sql::Sql;
-use crate::{OutputFolder, StoreError, Tx};
 
 /// How many transactions may wait, and so how many share a commit. Further callers wait their turn.
 const QUEUE: usize = 128;
 
 #[derive(Debug, Clone)]
-pub struct Store {
+pub(crate) struct Database {
     jobs: mpsc::Sender<Job>,
-    pub output: OutputFolder,
+    pub(crate) output: OutputFolder,
 }
 
 /// Runs a transaction, and returns what to do once its commit has succeeded or failed.
 type Job = Box<dyn FnOnce(&Tx<'_>) -> Finish + Send>;
 type Finish = Box<dyn FnOnce(Result<(), Error>)>;
 
-impl Store {
-    pub fn open(path: &Path) -> Result<Self, StoreError> {
-        let connection = crate::open::open(path)?;
+impl Database {
+    pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
+        let store = Store::open(path)?;
         let (jobs, queue) = mpsc::channel(QUEUE);
         let output = OutputFolder::beside(path);
-        let folder = output.clone();
         std::thread::Builder::new()
             .name("store".into())
-            .spawn(move || serve(&Tx::new(&Sql::new(connection, folder)), queue))?;
+            .spawn(move || serve(&store.tx(), queue))?;
         Ok(Self { jobs, output })
     }
 
@@ -41,7 +38,7 @@ impl Store {
     ///
     /// `committed` runs once the work is durable, in the order of the commits, and even if the
     /// caller has stopped waiting. It must not block.
-    pub async fn transact<T: 'static, R: Send + 'static>(
+    pub(crate) async fn transact<T: 'static, R: Send + 'static>(
         &self,
         work: impl FnOnce(&Tx<'_>) -> Result<T, Error> + Send + 'static,
         committed: impl FnOnce(T) -> R + Send + 'static,
@@ -98,7 +95,7 @@ mod tests {
     #[tokio::test]
     async fn a_failed_transaction_is_undone_and_its_neighbours_are_not() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(&folder.path().join("store.db")).unwrap();
+        let store = Database::open(&folder.path().join("store.db")).unwrap();
         let write = |port, verdict: Result<(), Error>| {
             store.transact(move |tx| Ok(tx.settings.set_last_port(port)?).and(verdict), |()| ())
         };
@@ -113,7 +110,7 @@ mod tests {
     #[tokio::test]
     async fn a_record_that_was_undone_is_not_read_from_memory() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(&folder.path().join("store.db")).unwrap();
+        let store = Database::open(&folder.path().join("store.db")).unwrap();
         let put = |tx: &Tx<'_>, title: &str| {
             let (id, now) = ([1; 10].into(), jiff::Timestamp::now());
             let task = Task::new(id, Caller::Owner, Relation::Delegated, title.into(), now);
@@ -144,11 +141,11 @@ mod tests {
     fn a_bug_after_a_commit_keeps_no_neighbour_from_its_turn() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("store.db");
-        let sql = Sql::new(crate::open::open(&path).unwrap(), OutputFolder::beside(&path));
+        let store = Store::open(&path).unwrap();
         let (sender, mut told) = oneshot::channel();
         let faulty: Job = Box::new(|_| Box::new(|_| panic!()));
         let sound: Job = Box::new(|_| Box::new(|commit| sender.send(commit).unwrap()));
-        run_batch(&Tx::new(&sql), vec![faulty, sound]);
+        run_batch(&store.tx(), vec![faulty, sound]);
         assert_eq!(told.try_recv(), Ok(Ok(())));
     }
 }
