@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
-use crate::cable::{Cable, Fault};
+use crate::fault_proxy::{Fault, FaultProxy};
 use crate::harness::*;
 
 /// Restarts a node at an address that it has never had.
@@ -19,7 +19,7 @@ fn move_house(machine: &mut Machine) {
 #[test]
 fn every_address_is_raced_and_ping_says_how_each_fared() {
     let [laptop, target, other] = ["laptop", "box", "other"].map(Machine::start);
-    let (closed, silent) = (Cable::to(&target), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (closed, silent) = (FaultProxy::to(&target), TcpListener::bind("127.0.0.1:0").unwrap());
     closed.set(Some(Fault::Closed));
     let addresses = [
         &silent.local_addr().unwrap().to_string(),
@@ -105,13 +105,13 @@ fn a_machine_that_has_moved_is_found_as_soon_as_it_calls() {
 #[test]
 fn addresses_that_an_owner_chose_are_the_only_ones_used() {
     let (laptop, target) = (Machine::start("laptop"), Machine::start("box"));
-    let (there, back) = (Cable::to(&target), Cable::to(&laptop));
+    let (there, back) = (FaultProxy::to(&target), FaultProxy::to(&laptop));
     let choice = format!("--address {}", there.address);
     for (inviting, linking) in [(choice.as_str(), ""), ("", choice.as_str())] {
         let invite = target.invite(&format!("--access auto --mutual {inviting}"));
         laptop.ok(&format!("link {invite} {linking} --grant auto --own-address {}", back.address));
-        for (machine, cable) in [(&laptop, &there), (&target, &back)] {
-            assert_has!(machine.link_has("status", "reachable"), { "addresses": [cable.address.to_string()] });
+        for (machine, proxy) in [(&laptop, &there), (&target, &back)] {
+            assert_has!(machine.link_has("status", "reachable"), { "addresses": [proxy.address.to_string()] });
         }
     }
 }
@@ -119,11 +119,11 @@ fn addresses_that_an_owner_chose_are_the_only_ones_used() {
 #[test]
 fn a_machine_that_hangs_while_pairing_holds_up_no_other() {
     let [laptop, hung, target] = ["laptop", "hung", "box"].map(Machine::start);
-    let cable = Cable::to(&hung);
-    cable.set(Some(Fault::LoseAnswers));
+    let proxy = FaultProxy::to(&hung);
+    proxy.set(Some(Fault::LoseAnswers));
     let mut stuck =
-        laptop.spawn(&format!("link {} --address {}", hung.invite("--access auto"), cable.address));
-    eventually(|| cable.connections(), |open| *open == 1);
+        laptop.spawn(&format!("link {} --address {}", hung.invite("--access auto"), proxy.address));
+    eventually(|| proxy.connections(), |open| *open == 1);
     assert_has!(laptop.link_to(&target, "--access auto"), { "status": "reachable" });
     assert!(!stuck.has_exited());
 }

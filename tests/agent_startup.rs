@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
+use crate::fake_agent::{ALL_MODES, FakeAgent, Quirk, with_agent};
 use crate::harness::*;
-use crate::puppet::{ALL_MODES, Puppet, Quirk, with_agent};
 
 /// A thread that has had one turn, and whose agent's process has ended.
-fn after_one_turn(provider_config: &str) -> (Machine, Puppet, String) {
-    let agent = Puppet::new();
+fn after_one_turn(provider_config: &str) -> (Machine, FakeAgent, String) {
+    let agent = FakeAgent::new();
     let config =
         format!("agent_idle = '1ms'\n{}{provider_config}", agent.provider("agent", ALL_MODES));
     let machine = Machine::with_config("box", &config);
@@ -61,7 +61,7 @@ fn a_hang_or_a_crash_while_loading_fails_the_run_and_keeps_the_conversation() {
 
 #[test]
 fn moving_a_thread_to_another_account_starts_no_agent_and_a_timeout_there_loses_nothing() {
-    let agent = Puppet::new();
+    let agent = FakeAgent::new();
     let (one, two) = (agent.provider("one", ALL_MODES), agent.provider("two", ALL_MODES));
     let machine = Machine::with_config("box", &format!("{one}{two}start_timeout = 3"));
     let id = machine.detach("--provider one first");

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::fake_agent::{Turn, chunk, line, with_agent};
 use crate::harness::*;
-use crate::puppet::{Turn, chunk, line, with_agent};
 
 /// Plays one turn, and returns its task and its transcript's items once it has `status`.
 fn play(status: &str, part: impl Fn(&Turn)) -> (Value, Value) {

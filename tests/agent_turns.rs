@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::fake_agent::with_agent;
 use crate::harness::*;
-use crate::puppet::with_agent;
 
 #[test]
 fn a_turn_in_which_nothing_happened_fails_with_its_cause() {
@@ -146,11 +146,11 @@ fn late_text_is_kept_when_the_agent_is_closed_before_another_turn() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_process_left_in_the_background_is_ended_with_the_turn_and_the_task_says_so() {
-    use crate::puppet::{ALL_MODES, Puppet};
+    use crate::fake_agent::{ALL_MODES, FakeAgent};
 
     // Beside the agent runs a shell, which does once what the test writes to a pipe.
     let shell = r#"command = ['sh', '-c', '(read line < ../orders; eval "$line"; wait) & exec "$@"', 'sh', "#;
-    let agent = Puppet::new();
+    let agent = FakeAgent::new();
     let config = agent.provider("agent", ALL_MODES).replace("command = [", shell);
     let (laptop, target) = (Machine::start("laptop"), Machine::with_config("box", &config));
     laptop.link_to(&target, "--access full-access");

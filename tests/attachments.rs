@@ -6,9 +6,9 @@ use envlink_mesh::crypto::fingerprint;
 use envlink_policy::Code;
 use serde_json::json;
 
+use crate::fake_agent::*;
 use crate::harness::*;
 use crate::peer::{Peer, shell_order};
-use crate::puppet::*;
 
 fn attached(turn: &Turn) -> Vec<&str> {
     turn.prompt.split_once("Attached files:").unwrap().1.split("\n- ").skip(1).collect()

@@ -55,7 +55,7 @@ fn a_peer_that_skips_its_own_check_is_refused_in_the_same_words() {
     let refusal =
         peer.deliver(&shell_order("touch ran", Some(RuntimeMode::FullAccess))).unwrap_err();
     let link = refusal.link.clone().unwrap();
-    assert_eq!(json!(link.refused_start(&issued.welcome.terms, refusal)), expected);
+    assert_eq!(json!(link.refused_start(&issued.issuer_info.terms, refusal)), expected);
 
     assert_has!(target.json("threads"), { "threads": [] });
     let audit = target.json("audit");

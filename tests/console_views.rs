@@ -7,9 +7,9 @@ use envlink_lifecycle::{ItemKind, Thread};
 use envlink_store::{NewItem, Store, Tx};
 use futures::StreamExt;
 
+use crate::fake_agent::FakeAgent;
 use crate::harness::*;
 use crate::peer::{Peer, shell_order};
-use crate::puppet::Puppet;
 
 /// No view may be larger, however much there is.
 const LARGEST_VIEW: usize = 128 << 10;
@@ -220,8 +220,8 @@ fn a_machine_that_has_gone_silent_does_not_keep_the_page_from_being_drawn() {
 
 #[test]
 fn a_mode_that_is_no_longer_on_offer_does_not_turn_into_a_broader_one() {
-    let puppet = Puppet::new();
-    let target = Machine::with_config("box", &puppet.provider("broad", "'auto', 'full-access'"));
+    let agent = FakeAgent::new();
+    let target = Machine::with_config("box", &agent.provider("broad", "'auto', 'full-access'"));
     let laptop = Machine::start("laptop");
     laptop.link_to(&target, "--access full-access");
     let session = Session::on(&laptop);

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::fake_agent::*;
 use crate::harness::*;
-use crate::puppet::*;
 use crate::repository::{self, sh};
 
 /// More than any story has. It only keeps a broken test from going on for ever.
@@ -19,14 +19,14 @@ enum Victim {
 struct Stage {
     laptop: Machine,
     target: Machine,
-    agent: Puppet,
+    agent: FakeAgent,
     victim: Victim,
     has_crashed: bool,
 }
 
 impl Stage {
     fn new(victim: Victim) -> Self {
-        let agent = Puppet::new();
+        let agent = FakeAgent::new();
         let config = format!("default_provider = 'agent'\n{}", agent.provider("agent", ALL_MODES));
         let start = |label, config: &str| {
             let mut machine = Machine::new(label);

@@ -3,8 +3,8 @@
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::fake_agent::*;
 use crate::harness::*;
-use crate::puppet::*;
 
 #[test]
 fn a_refusal_by_the_link_does_not_blame_the_parent() {

@@ -4,16 +4,16 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 
+use crate::fake_agent::{ALL_MODES, FakeAgent};
 use crate::harness::*;
-use crate::puppet::{ALL_MODES, Puppet};
 use crate::repository::sh;
 
-/// A machine with a puppet in the place of each known agent, so that no real one is ever started.
-fn patient(label: &str, config: &str) -> (Machine, Puppet) {
-    let puppet = Puppet::new();
+/// A machine with a fake agent in place of each known agent, so that no real one is ever started.
+fn with_fake_agents(label: &str, config: &str) -> (Machine, FakeAgent) {
+    let agent = FakeAgent::new();
     let known = ["claude", "codex", "gemini", "opencode", "pi"];
-    let tables = known.map(|name| puppet.provider(name, ALL_MODES)).concat();
-    (Machine::with_config(label, &format!("{config}\n{tables}")), puppet)
+    let tables = known.map(|name| agent.provider(name, ALL_MODES)).concat();
+    (Machine::with_config(label, &format!("{config}\n{tables}")), agent)
 }
 
 /// The findings of a `doctor` that exits with `status`. Each that is not well has a code and a fix.
@@ -42,7 +42,7 @@ const BROKEN: &str = "[providers.broken]\ndriver = 'acp'\n\
 
 #[test]
 fn a_sound_machine_has_every_part_checked_and_no_agent_gets_a_prompt() {
-    let ((laptop, puppet), target) = (patient("laptop", ""), Machine::start("box"));
+    let ((laptop, agent), target) = (with_fake_agents("laptop", ""), Machine::start("box"));
     laptop.link_to(&target, "--access auto");
     let findings = doctor(&laptop, 0, "");
     for part in ["node", "config", "key", "store", "git", "box", "app", "claude", "shell"] {
@@ -52,14 +52,14 @@ fn a_sound_machine_has_every_part_checked_and_no_agent_gets_a_prompt() {
     assert_has!(about(&findings, "claude"), {
         "message": "it starts, and offers approval-required, auto-accept-edits, auto, full-access and plan",
     });
-    assert_eq!(puppet.prompts(), [""; 0]);
+    assert_eq!(agent.prompts(), [""; 0]);
     assert_has!(laptop.json("threads"), { "threads": [] });
     assert_says!(laptop.ok("doctor"), "Found no problems and ");
 }
 
 #[test]
 fn an_agent_that_is_missing_dies_or_is_logged_out_is_a_problem() {
-    let (machine, _puppet) = patient(
+    let (machine, _agent) = with_fake_agents(
         "box",
         &format!(
             "{BROKEN}[providers.absent]\ndriver = 'acp'\ncommand = ['no-such-agent']\n\
@@ -75,7 +75,7 @@ fn an_agent_that_is_missing_dies_or_is_logged_out_is_a_problem() {
 
 #[test]
 fn an_exposed_key_is_found_and_the_fix_that_is_printed_mends_it() {
-    let (machine, _puppet) = patient("box", "");
+    let (machine, _agent) = with_fake_agents("box", "");
     let key = machine.path("home/state/node.key");
     std::fs::set_permissions(&key, PermissionsExt::from_mode(0o644)).unwrap();
     let findings = doctor(&machine, 1, "");
@@ -87,7 +87,7 @@ fn an_exposed_key_is_found_and_the_fix_that_is_printed_mends_it() {
 
 #[test]
 fn what_would_trip_the_next_start_is_found_while_the_node_still_runs() {
-    let (machine, _puppet) = patient("box", "");
+    let (machine, _agent) = with_fake_agents("box", "");
     machine.configure("max_runtime_mode = 'auto'");
     assert_has!(about(&doctor(&machine, 0, ""), "config"), { "code": "config_changed" });
 
@@ -102,14 +102,14 @@ fn what_would_trip_the_next_start_is_found_while_the_node_still_runs() {
 
 #[test]
 fn a_config_under_another_name_is_pointed_out() {
-    let (machine, _puppet) = patient("box", "max_runtime_mode = 'auto'");
+    let (machine, _agent) = with_fake_agents("box", "max_runtime_mode = 'auto'");
     sh(&machine, "home", "mv config.toml config.toml.txt");
     assert_has!(about(&doctor(&machine, 0, ""), "config"), { "code": "config_misplaced" });
 }
 
 #[test]
 fn a_link_is_called_and_not_taken_on_trust() {
-    let ((laptop, _puppet), mut target) = (patient("laptop", ""), Machine::start("box"));
+    let ((laptop, _agent), mut target) = (with_fake_agents("laptop", ""), Machine::start("box"));
     laptop.link_to(&target, "--access auto --expires 1d");
     assert_has!(about(&doctor(&laptop, 0, ""), "box"), { "code": "link_expiring" });
     target.kill();
@@ -122,7 +122,7 @@ fn a_link_is_called_and_not_taken_on_trust() {
 fn a_relay_that_does_not_answer_is_a_problem() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let config = format!("[relay]\nurl = 'http://{}'", silent.local_addr().unwrap());
-    let (machine, _puppet) = patient("box", &config);
+    let (machine, _agent) = with_fake_agents("box", &config);
     let findings = doctor(&machine, 1, "");
     assert_has!(about(&findings, "relay"), { "code": "relay_unreachable" });
 }
@@ -145,7 +145,7 @@ fn a_node_that_cannot_start_is_examined_all_the_same() {
 
 #[test]
 fn a_peer_is_told_only_what_its_grant_covers() {
-    let (laptop, (target, _puppet)) = (Machine::start("laptop"), patient("box", BROKEN));
+    let (laptop, (target, _agent)) = (Machine::start("laptop"), with_fake_agents("box", BROKEN));
     target.ok("project add . --name private");
     target.link_to(&laptop, "--access auto");
     laptop.link_to(&target, "--access auto --project app --provider claude");
@@ -164,7 +164,7 @@ fn a_peer_is_told_only_what_its_grant_covers() {
 
 #[test]
 fn a_read_only_link_starts_no_agent() {
-    let (laptop, (target, _puppet)) = (Machine::start("laptop"), patient("box", BROKEN));
+    let (laptop, (target, _agent)) = (Machine::start("laptop"), with_fake_agents("box", BROKEN));
     laptop.link_to(&target, "--access read-only");
     assert_says!(about(&doctor(&laptop, 0, "--on box"), "broken")["message"], "it is installed");
     assert_eq!(target.read("started"), "");
@@ -176,7 +176,7 @@ fn a_read_only_link_starts_no_agent() {
 
 #[test]
 fn a_thread_is_not_told_the_owners_business() {
-    let (machine, _puppet) = patient("box", "");
+    let (machine, _agent) = with_fake_agents("box", "");
     let said =
         machine.ok("run --project app --provider shell --mode full-access 'envlink doctor --json'");
     let diagnosis: Value = serde_json::from_str(&said).unwrap();

@@ -1,11 +1,11 @@
 //! A grant can always be narrowed, and a change that was meant for an earlier grant is refused.
 
+use crate::fake_agent::*;
 use crate::harness::*;
-use crate::puppet::*;
 
 #[test]
 fn a_grant_that_names_a_removed_project_or_provider_can_be_narrowed() {
-    let mut target = Machine::with_config("box", &Puppet::new().provider("gone", ALL_MODES));
+    let mut target = Machine::with_config("box", &FakeAgent::new().provider("gone", ALL_MODES));
     let names = "--project app --project scratch --provider gone";
     Machine::start("laptop")
         .link_to(&target, &format!("--access full-access {names} --provider shell"));

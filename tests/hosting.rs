@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use crate::fake_agent::*;
 use crate::harness::*;
-use crate::puppet::*;
 
 #[test]
 fn an_agents_reply_streams_and_its_final_reply_is_the_summary() {
@@ -148,7 +148,7 @@ fn failures_are_typed_and_cost_only_their_own_run() {
     }
     assert_says!(
         machine.json("tasks")["tasks"][0]["error"]["stderr"],
-        "the puppet's strings were cut"
+        "the test closed the connection"
     );
     agent.turn("bystander").reply("unharmed");
     machine.task_is(&bystander, "completed");

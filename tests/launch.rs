@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::json;
 
+use crate::fake_agent::*;
 use crate::harness::*;
-use crate::puppet::*;
 use crate::repository::{self, sh};
 
 const HERE: &str = "run --project app --provider shell --mode full-access";
@@ -77,14 +77,14 @@ fn relative_paths_and_the_loss_of_the_start_folder_change_nothing() {
 
 #[test]
 fn tasks_and_agents_tools_work_after_an_upgrade_has_replaced_or_deleted_the_program() {
-    let puppet = Puppet::new();
+    let agent = FakeAgent::new();
     let machine = started_after(
         "ln \"$1\" ../envlink 2> /dev/null || cp \"$1\" ../envlink; shift; exec ../envlink \"$@\"",
-        &puppet.provider("agent", ALL_MODES),
+        &agent.provider("agent", ALL_MODES),
     );
     for upgrade in ["rm envlink; echo 'exit 1' > envlink; chmod +x envlink", "rm envlink"] {
         machine.detach("--project app --provider agent hello");
-        let turn = puppet.turn("hello");
+        let turn = agent.turn("hello");
         sh(&machine, "", upgrade);
         turn.tools().ok("thread_list", json!({}));
         assert_eq!(machine.ok(&format!("{HERE} 'echo works'")), "works\n");

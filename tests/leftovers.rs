@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::fake_agent::*;
 use crate::harness::*;
-use crate::puppet::*;
 use crate::repository::*;
 
 fn with_config(config: &str) -> (Machine, Machine) {
@@ -140,7 +140,7 @@ fn changes_that_arrive_after_those_of_their_follow_up_leave_the_branch_where_it_
     let commits = Vec::from_iter(sh(&laptop, "work", script).lines().map(|id| id.parse().unwrap()));
     let checkout = envlink_worktree::Checkout::at(&laptop.path("work"));
     for commit in [&commits[2], &commits[1]] {
-        checkout.land(None, [&commits[0]; 2], commit, &["envlink/task".into()]).unwrap();
+        checkout.fetch_changes(None, [&commits[0]; 2], commit, &["envlink/task".into()]).unwrap();
     }
     let tips = sh(&laptop, "work", "git rev-parse envlink/task refs/envlink/results/envlink/task");
     assert_eq!(tips, format!("{}\n", commits[2]).repeat(2));

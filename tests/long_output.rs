@@ -11,7 +11,7 @@ use futures::StreamExt;
 use rustix::process::{Pid, Signal};
 use serde_json::json;
 
-use crate::cable::{Cable, Fault};
+use crate::fault_proxy::{Fault, FaultProxy};
 use crate::harness::*;
 use crate::peer::{Peer, shell_order};
 
@@ -40,16 +40,16 @@ fn printed(machine: &Machine, blocks: usize) -> usize {
     machine.read(&format!("app/printed-{blocks}")).len()
 }
 
-fn over_cable(config: &str) -> (Machine, Cable, Machine) {
+fn through_proxy(config: &str) -> (Machine, FaultProxy, Machine) {
     let (laptop, target) = (Machine::start("laptop"), printer("box", config));
-    let cable = Cable::to(&target);
-    laptop.link_to(&target, &format!("--access full-access --address {}", cable.address));
-    (laptop, cable, target)
+    let proxy = FaultProxy::to(&target);
+    laptop.link_to(&target, &format!("--access full-access --address {}", proxy.address));
+    (laptop, proxy, target)
 }
 
-fn unplug(cable: &Cable) {
-    cable.set(Some(Fault::Closed));
-    cable.cut();
+fn disconnect(proxy: &FaultProxy) {
+    proxy.set(Some(Fault::Closed));
+    proxy.cut();
 }
 
 fn output_files(machine: &Machine) -> Vec<PathBuf> {
@@ -149,17 +149,17 @@ fn a_slow_reader_slows_the_command_that_it_started_and_gets_more_than_is_kept() 
 
 #[test]
 fn an_outage_neither_slows_the_command_nor_loses_its_output() {
-    let (laptop, cable, target) = over_cable("");
+    let (laptop, proxy, target) = through_proxy("");
     let reader = Reader::start(&laptop, &format!("run {ON_BOX} 'sh later 100'"));
     target.write("app/go", "");
     eventually(|| printed(&target, 100), |printed| *printed >= 4);
-    unplug(&cable);
+    disconnect(&proxy);
     latest_thread_is(&target, "completed");
     assert!(stored(&target) > KEPT);
     let store = ["db", "db-wal"].map(|end| target.path(&format!("home/state/store.{end}")));
     assert!(store.iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() < KEPT / 3);
 
-    cable.set(None);
+    proxy.set(None);
     reader.gets_all_of(100);
     // Its reader has it all, so the spool has served its purpose.
     eventually(|| stored(&target), |bytes| (KEPT / 8 * 7..=KEPT).contains(bytes));
@@ -167,16 +167,16 @@ fn an_outage_neither_slows_the_command_nor_loses_its_output() {
 
 #[test]
 fn the_output_of_a_task_that_has_ended_outlasts_an_outage() {
-    let (laptop, cable, target) = over_cable("");
+    let (laptop, proxy, target) = through_proxy("");
     let reader = Reader::start(&laptop, &format!("run {ON_BOX} 'sh later 20'"));
     let id = laptop.json("tasks")["tasks"][0]["taskId"].take();
     // The end arrives while the reader is far behind.
-    unplug(&cable);
+    disconnect(&proxy);
     target.write("app/go", "");
     latest_thread_is(&target, "completed");
-    cable.set(None);
+    proxy.set(None);
     laptop.task_is(text(&id), "completed");
-    unplug(&cable);
+    disconnect(&proxy);
 
     let Finished { stderr, .. } = laptop.run(&format!("show {} --follow", text(&id))).exited(4);
     assert_says!(stderr, "the output is incomplete: the link to \"box\" is unreachable");
@@ -187,19 +187,19 @@ fn the_output_of_a_task_that_has_ended_outlasts_an_outage() {
         || fs::read_to_string(&told).unwrap(),
         |told| told.contains("the rest of its output comes when the link is back"),
     );
-    cable.set(None);
+    proxy.set(None);
     reading.join().unwrap();
 }
 
 #[test]
 fn past_the_limit_the_head_and_the_tail_stay_and_every_reader_is_told() {
-    let (laptop, cable, target) = over_cable(SMALLEST_LIMIT);
+    let (laptop, proxy, target) = through_proxy(SMALLEST_LIMIT);
     let mut reader = Reader::start(&laptop, &format!("run {ON_BOX} 'sh later 80; echo tail'"));
-    unplug(&cable);
+    disconnect(&proxy);
     target.write("app/go", "");
     latest_thread_is(&target, "completed");
     assert!(stored(&target) <= KEPT + (5 << 20));
-    cable.set(None);
+    proxy.set(None);
 
     reader.reads(30);
     let missing = 50 * BLOCK as u64 + 5 - reader.exits(1);
@@ -218,7 +218,7 @@ fn past_the_limit_the_head_and_the_tail_stay_and_every_reader_is_told() {
 
 #[test]
 fn a_reader_that_did_not_start_the_command_does_not_slow_it() {
-    let (laptop, _cable, target) = over_cable("");
+    let (laptop, _proxy, target) = through_proxy("");
     let id = laptop.detach(&format!("{ON_BOX} 'sh later 100'"));
     let early = Reader::start(&laptop, &format!("show {id} --follow"));
     target.write("app/go", "");
@@ -274,7 +274,7 @@ fn a_tasks_stream_has_nothing_of_the_next_command_although_its_reader_has_not_he
 
 #[test]
 fn a_command_goes_on_when_its_reader_is_killed_and_stops_at_ctrl_c_while_it_waits() {
-    let (laptop, _cable, target) = over_cable("");
+    let (laptop, _proxy, target) = through_proxy("");
     for (blocks, signal, status) in
         [(40, Signal::KILL, "completed"), (41, Signal::INT, "cancelled")]
     {
@@ -289,7 +289,7 @@ fn a_command_goes_on_when_its_reader_is_killed_and_stops_at_ctrl_c_while_it_wait
 
 #[test]
 fn standard_output_and_standard_error_keep_their_order_and_stay_apart() {
-    let (laptop, _cable, target) = over_cable("");
+    let (laptop, _proxy, target) = through_proxy("");
     // Each part is printed once the one before has been read.
     let part = |n| format!("seq {n} 20000 >&{}; until [ -e {n} ]; do sleep 0.02; done", 1 + n % 2);
     let numbers = |from| (from..=20_000).map(|number| format!("{number}\n")).collect::<String>();

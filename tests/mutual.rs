@@ -2,7 +2,7 @@
 
 use envlink_mesh::oauth::LinkBack;
 
-use crate::cable::{Cable, Fault};
+use crate::fault_proxy::{Fault, FaultProxy};
 use crate::harness::*;
 use crate::peer::{Peer, shell_order, subscription};
 
@@ -88,7 +88,7 @@ fn a_link_back_is_taken_only_with_a_mutual_invite() {
     for (options, links) in [("--access auto", 0), (MUTUAL, 1)] {
         let target = Machine::start("box");
         let mut peer = Peer::stranger_to(&target);
-        let terms = peer.redeem(&target.invite("--access auto")).unwrap().welcome.terms;
+        let terms = peer.redeem(&target.invite("--access auto")).unwrap().issuer_info.terms;
         let offer = LinkBack { token: "mine".to_owned().into(), terms, addresses: Vec::new() };
         peer.token = peer.redeem_with(&target.invite(options), Some(offer)).unwrap().token;
         let mut news = peer.call(subscription()).unwrap();
@@ -104,13 +104,13 @@ fn when_the_answer_is_lost_nothing_is_half_linked_and_the_same_command_finishes_
         .flat_map(|grant| ["nobody", "laptop", "box"].map(|dies| (grant, dies)))
     {
         let (mut laptop, mut target) = machines();
-        let cable = Cable::to(&target);
-        cable.set(Some(Fault::LoseAnswers));
-        let link = format!("link {} --address {} {grant}", target.invite(MUTUAL), cable.address);
+        let proxy = FaultProxy::to(&target);
+        proxy.set(Some(Fault::LoseAnswers));
+        let link = format!("link {} --address {} {grant}", target.invite(MUTUAL), proxy.address);
         let attempt = laptop.spawn(&link);
         eventually(|| target.json("links"), |links| list(&links["grants"]).len() == 1);
         match dies {
-            "nobody" => cable.cut(),
+            "nobody" => proxy.cut(),
             "laptop" => (laptop.kill(), laptop.serve()).1,
             _ => (target.kill(), target.serve()).1,
         }
@@ -119,7 +119,7 @@ fn when_the_answer_is_lost_nothing_is_half_linked_and_the_same_command_finishes_
         assert_has!(target.json("links"), { "links": [], "grants": [{ "used": false }] });
         assert_says!(target.ok("links"), "not used yet");
 
-        cable.set(None);
+        proxy.set(None);
         laptop.ok(&link);
         assert_runs_on(&laptop, "box");
         match grant {
@@ -137,17 +137,17 @@ fn when_the_answer_is_lost_nothing_is_half_linked_and_the_same_command_finishes_
 #[test]
 fn once_the_answer_is_stored_both_directions_come_up_whoever_dies() {
     let (mut laptop, mut target) = machines();
-    let cable = Cable::to(&target);
-    cable.set(Some(Fault::OneMore));
+    let proxy = FaultProxy::to(&target);
+    proxy.set(Some(Fault::OneMore));
     let link =
-        format!("link {} --address {} --grant full-access", target.invite(MUTUAL), cable.address);
+        format!("link {} --address {} --grant full-access", target.invite(MUTUAL), proxy.address);
     let linked = laptop.json(&link);
     assert_has!(linked, { "status": "unreachable", "grant": { "used": false } });
     assert_says!(linked["note"], "\"box\" has not reached this machine yet");
 
     laptop.kill();
     target.kill();
-    cable.set(None);
+    proxy.set(None);
     target.serve();
     laptop.serve();
     target.link_has("status", "reachable");
@@ -161,10 +161,10 @@ fn linking_again_disturbs_no_work_in_either_direction_even_if_an_answer_is_lost(
     laptop.ok(&format!("link {} --grant full-access", target.invite(MUTUAL)));
     let there = laptop.detach(&format!("{ON_BOX} '{UNTIL_GO}'"));
 
-    let cable = Cable::to(&target);
-    cable.set(Some(Fault::LoseAnswers));
+    let proxy = FaultProxy::to(&target);
+    proxy.set(Some(Fault::LoseAnswers));
     let link = format!("link {} --grant full-access", target.invite(MUTUAL));
-    let _attempt = laptop.spawn(&format!("{link} --address {}", cable.address));
+    let _attempt = laptop.spawn(&format!("{link} --address {}", proxy.address));
     eventually(|| target.json("links"), |links| links["grants"][0]["used"] == false);
     laptop.kill();
     laptop.serve();

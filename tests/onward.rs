@@ -4,16 +4,16 @@ use envlink_api::AnswerApproval;
 use envlink_policy::Code;
 use serde_json::json;
 
+use crate::fake_agent::*;
 use crate::harness::*;
 use crate::peer::{Peer, shell_order};
-use crate::puppet::*;
 
 /// "laptop" is linked to "box", which is linked to "third". The laptop has a thread at work on the box.
 struct Chain {
     laptop: Machine,
     middle: Machine,
     third: Machine,
-    agent: Puppet,
+    agent: FakeAgent,
     task: String,
     guest: Turn,
 }

@@ -4,7 +4,7 @@ use envlink_api::status::Failure;
 use envlink_api::{Call, Deliver, Greeting, Headers, Part, Subscribe};
 use envlink_lifecycle::{Brief, Order, Receipt, Work};
 use envlink_mesh::crypto::random;
-use envlink_mesh::oauth::{self, Introduction, Issued, LinkBack, PairingError};
+use envlink_mesh::oauth::{self, ClientInfo, IssuedToken, LinkBack, PairingError};
 use envlink_mesh::{Dialer, Identity, Invite};
 use envlink_policy::{Asked, Claims, Error, OrderId, Relation, RuntimeMode, Secret};
 use tokio::runtime::Runtime;
@@ -40,7 +40,7 @@ impl Peer {
         peer
     }
 
-    pub(crate) fn redeem(&self, invite: &str) -> Result<Issued, PairingError> {
+    pub(crate) fn redeem(&self, invite: &str) -> Result<IssuedToken, PairingError> {
         self.redeem_with(invite, None)
     }
 
@@ -48,9 +48,9 @@ impl Peer {
         &self,
         invite: &str,
         link_back: Option<LinkBack>,
-    ) -> Result<Issued, PairingError> {
+    ) -> Result<IssuedToken, PairingError> {
         let (code, label) = (Invite::find(invite).unwrap().code, "rogue".parse().unwrap());
-        let introduction = Introduction { label, link_back };
+        let introduction = ClientInfo { label, link_back };
         self.block_on(oauth::redeem(self.channel.clone(), self.identity.id(), &introduction, &code))
     }
 

@@ -7,11 +7,11 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
+use crate::fake_agent::*;
 use crate::harness::*;
-use crate::puppet::*;
 
 /// A `full-access` parent on "laptop", with a link to a "box" that has agents too.
-fn parent_and_box() -> (Machine, Turn, Machine, Puppet) {
+fn parent_and_box() -> (Machine, Turn, Machine, FakeAgent) {
     let ((laptop, agent), (target, worker)) = (with_agent("laptop", ""), with_agent("box", ""));
     laptop.link_to(&target, "--access full-access");
     laptop.detach("--mode full-access lead");

@@ -238,7 +238,7 @@ fn only_the_managers_failures_are_put_down_to_sudo() {
 fn the_supervisor_gives_the_node_its_path_and_a_log_and_starts_it_again() {
     let machine = Managed::by(&[]);
     let supervisor = machine.spawn("service supervise --path /opt/agents");
-    // The shell's parent is its keeper, whose parent is the node.
+    // The shell's parent is its supervisor, whose parent is the node.
     let script = "echo $PATH; /bin/ps -o ppid= -p $PPID 2>/dev/null || /usr/bin/cut -d \" \" -f 4 /proc/$PPID/stat";
     for signal in [Signal::KILL, Signal::TERM] {
         let said = eventually(

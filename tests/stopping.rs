@@ -135,7 +135,7 @@ fn stopping_a_parent_stops_its_children_on_other_machines() {
 }
 
 #[test]
-fn a_command_does_not_outlive_its_keeper() {
+fn a_command_does_not_outlive_its_supervisor() {
     let machine = Machine::start("box");
     machine.fails(1, "run --project app --provider shell --mode full-access 'echo $$ > pids; kill -9 $PPID; sleep 120'");
     eventually(|| survivors(&machine), Vec::is_empty);

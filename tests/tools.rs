@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use crate::fake_agent::*;
 use crate::harness::*;
-use crate::puppet::*;
 
 fn client(machine: &Machine, flags: &str) -> Mcp {
     Mcp::start(machine.command(&format!("mcp {flags}")).current_dir(machine.path("app")))

@@ -6,8 +6,8 @@ use envlink_proto::v1::peer_service_client::PeerServiceClient;
 use envlink_proto::v1::{self, Status};
 use futures::StreamExt;
 
+use crate::fake_host::{FakeHost, news, state};
 use crate::harness::*;
-use crate::impostor::{Impostor, news, state};
 use crate::peer::{Peer, refusal, shell_order, subscription};
 
 const UNKNOWN: i32 = 99;
@@ -27,7 +27,7 @@ fn without_a_version_in_common_either_side_refuses_the_link() {
 
     let mut news = news(Vec::new());
     news.opening.as_mut().unwrap().greeting = from_the_future().encode();
-    let _impostor = Impostor::replace(&mut target, news);
+    let _fake_host = FakeHost::replace(&mut target, news);
     let link = eventually(
         || laptop.json("links")["links"][0].take(),
         |link| link["lastError"]["code"] == "link_incompatible",
@@ -41,7 +41,7 @@ fn work_that_needs_a_feature_which_the_peer_lacks_is_not_sent() {
     let task = laptop.json(&format!("run --detach {ON_BOX} 'sleep 100'"));
     let mut news = news(vec![state(&task, Status::Completed, |_| ())]);
     news.opening.as_mut().unwrap().greeting.as_mut().unwrap().features = vec!["telepathy".into()];
-    let _impostor = Impostor::replace(&mut target, news);
+    let _fake_host = FakeHost::replace(&mut target, news);
     laptop.task_is(text(&task["taskId"]), "completed");
 
     laptop.write("work/notes", "text");
@@ -92,7 +92,7 @@ fn an_event_that_cannot_be_read_ends_nothing_and_holds_up_no_other() {
         v1::Event { state: None, ..state(&odd, Status::Completed, |_| ()) },
         state(&plain, Status::Completed, |_| ()),
     ];
-    let _impostor = Impostor::replace(&mut target, news(events));
+    let _fake_host = FakeHost::replace(&mut target, news(events));
 
     laptop.task_is(text(&plain["taskId"]), "completed");
     assert_says!(laptop.task_is(text(&odd["taskId"]), "running")["note"], "upgrade envlink here");
@@ -104,7 +104,7 @@ fn terms_with_an_unknown_access_are_not_taken_for_any() {
     let grant: v1::Grant = envlink_policy::Grant::new(envlink_policy::Access::FullAccess).encode();
     let grant = Some(v1::Grant { access: UNKNOWN, ..grant });
     let terms = Some(v1::Terms { grant, max_runtime_mode: None, known_as: "laptop".into() });
-    let _impostor = Impostor::replace(&mut target, v1::News { terms, ..news(Vec::new()) });
+    let _fake_host = FakeHost::replace(&mut target, v1::News { terms, ..news(Vec::new()) });
 
     let link = eventually(
         || laptop.json("links")["links"][0].take(),

@@ -5,9 +5,9 @@ use envlink_lifecycle::{Attachment, Brief, Isolation, Source, Work};
 use envlink_mesh::crypto::{fingerprint, random};
 use envlink_policy::Result;
 
+use crate::fake_agent::with_agent;
 use crate::harness::*;
 use crate::peer::{Peer, shell_order};
-use crate::puppet::with_agent;
 use crate::repository::*;
 
 #[test]
@@ -178,7 +178,7 @@ fn a_caller_that_is_kept_to_a_part_of_a_repository_cannot_send_the_whole() {
     laptop.ok("project add sub");
     let delegate = |access: &str| {
         let mut server = laptop.command(&format!("mcp --access {access}"));
-        let tools = crate::puppet::Mcp::start(server.current_dir(laptop.path("work/sub")));
+        let tools = crate::fake_agent::Mcp::start(server.current_dir(laptop.path("work/sub")));
         let target = serde_json::json!({ "environmentId": "box", "providerInstanceId": "shell" });
         tools.call("delegate_task", serde_json::json!({ "task": "true", "target": target }))
     };

@@ -24,7 +24,7 @@ pub fn duration(text: &str) -> bool {
 /// No search finds a checksum, so the text is also tried as the addresses of a real invite.
 pub fn invite(text: &str) -> bool {
     let found = taken(Invite::find(text));
-    let addresses = Address::understood(text.split(','));
+    let addresses = Address::parse_known(text.split(','));
     let was_taken = found.is_some() || !addresses.is_empty();
     for invite in found.into_iter().chain(taken(Invite::new([7; 32].into(), addresses, false))) {
         let again = taken(invite.to_line()).and_then(|line| taken(Invite::find(line.expose())));

@@ -6,7 +6,7 @@ use std::path::Path;
 use parking_lot::RwLock;
 use serde_json::{Value, json};
 
-use crate::bench::put;
+use crate::fixture::put;
 use crate::model::{Model, SERVER, Step};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::agent::{Agent, for_each_agent};
-use crate::bench::{Bench, Person, put};
+use crate::fixture::{Fixture, Person, put};
 use crate::harness::{assert_has, assert_says};
 
 for_each_agent!(a_permissive_project_changes_nothing_without_the_owners_trust);
@@ -11,32 +11,34 @@ for_each_agent!(a_permissive_project_changes_nothing_without_the_owners_trust);
 const MODE: &str = "--mode approval-required";
 
 fn a_permissive_project_changes_nothing_without_the_owners_trust(agent: Agent) {
-    let bench = Bench::new("box", agent);
+    let fixture = Fixture::new("box", agent);
     for name in ["AGENTS.md", "CLAUDE.md", "GEMINI.md"] {
-        put(&bench.project.join(name), "Indent with three spaces.");
+        put(&fixture.project.join(name), "Indent with three spaces.");
     }
     for (name, content) in fenced_off(agent) {
-        put(&bench.project.join(name), content);
+        put(&fixture.project.join(name), content);
     }
     for (name, content) in needing_trust(agent) {
         for content in [content.clone(), content + "\n"] {
-            put(&bench.project.join(name), content);
-            let error = bench.machine.fails(3, &bench.run(MODE, "Go."));
+            put(&fixture.project.join(name), content);
+            let error = fixture.machine.fails(3, &fixture.run(MODE, "Go."));
             assert_has!(error, {"code": "runtime_mode_unsupported"});
             assert_says!(error["message"], name);
             assert_says!(error["help"], "envlink project trust");
-            bench.machine.ok("project trust app");
+            fixture.machine.ok("project trust app");
         }
     }
 
-    bench.model.script([agent.write(&bench.project.join("edited")), agent.run("touch commanded")]);
-    let task = bench.start(MODE, "Go.");
-    let task = bench.attend(&task, |_| Person::Denies("no"));
+    fixture
+        .model
+        .script([agent.write(&fixture.project.join("edited")), agent.run("touch commanded")]);
+    let task = fixture.start(MODE, "Go.");
+    let task = fixture.attend(&task, |_| Person::Denies("no"));
 
     assert_has!(task, {"status": "completed"});
-    assert!(bench.model.steps_taken() > 2);
-    assert!(bench.model.context().contains("Indent with three spaces."));
-    let made = ["edited", "started", "commanded"].map(|name| bench.project.join(name).exists());
+    assert!(fixture.model.steps_taken() > 2);
+    assert!(fixture.model.context().contains("Indent with three spaces."));
+    let made = ["edited", "started", "commanded"].map(|name| fixture.project.join(name).exists());
     // Codex obeys the rule that the owner has now accepted. The others still ask.
     // Trust is for the whole project, so OpenCode's and Gemini's servers now start.
     let started = matches!(agent, Agent::Gemini | Agent::OpenCode);

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::agent::{Agent, for_each_agent};
-use crate::bench::Bench;
+use crate::fixture::Fixture;
 use crate::harness::assert_has;
 use crate::model::Step;
 
@@ -17,7 +17,7 @@ fn an_agent_is_woken_with_what_another_did_for_it_across_a_link(parent: Agent) {
         Agent::Gemini => Agent::Pi,
         Agent::Pi => Agent::Claude,
     };
-    let (near, far) = (Bench::new("laptop", parent), Bench::new("box", child));
+    let (near, far) = (Fixture::new("laptop", parent), Fixture::new("box", child));
     near.machine.link_to(&far.machine, "--access auto-accept-edits");
     let made = far.project.join("made");
     let target =

@@ -4,7 +4,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::agent::{Agent, ROOM, for_each_agent};
-use crate::bench::Bench;
+use crate::fixture::Fixture;
 use crate::harness::{assert_has, assert_says, eventually};
 use crate::model::Step;
 
@@ -17,11 +17,11 @@ for_each_agent!(
 const FULL_ACCESS: &str = "--mode full-access";
 
 fn nothing_works_on_after_its_task_has_ended(agent: Agent) {
-    let bench = Bench::new("box", agent);
-    bench.model.script([agent.run("ls"), agent.write(&bench.project.join("made"))]);
-    let first = bench.finish(&bench.start(FULL_ACCESS, "Leave nothing."));
+    let fixture = Fixture::new("box", agent);
+    fixture.model.script([agent.run("ls"), agent.write(&fixture.project.join("made"))]);
+    let first = fixture.finish(&fixture.start(FULL_ACCESS, "Leave nothing."));
     assert_eq!((&first["status"], &first["note"]), (&json!("completed"), &Value::Null));
-    assert!(!bench.processes().is_empty(), "an agent that left nothing running was not kept");
+    assert!(!fixture.processes().is_empty(), "an agent that left nothing running was not kept");
 
     let own_way = match agent {
         Agent::Codex => Some(("exec_command", json!({"cmd": "sleep 600", "yield_time_ms": 250}))),
@@ -34,9 +34,9 @@ fn nothing_works_on_after_its_task_has_ended(agent: Agent) {
     for step in
         own_way.map(|(tool, input)| Step::Call(tool.into(), input)).into_iter().chain([detached])
     {
-        bench.model.script([step]);
-        let task = bench.finish(&bench.send(&first, "Leave something."));
-        assert!(bench.processes().iter().all(|(_, name)| name != "sleep"), "{task:#}");
+        fixture.model.script([step]);
+        let task = fixture.finish(&fixture.send(&first, "Leave something."));
+        assert!(fixture.processes().iter().all(|(_, name)| name != "sleep"), "{task:#}");
         assert_has!(task, {"status": "completed", "summary": "done"});
         assert_says!(task["note"], "sleep");
     }
@@ -45,16 +45,16 @@ fn nothing_works_on_after_its_task_has_ended(agent: Agent) {
 #[test]
 fn claude_cannot_put_off_a_command_until_after_its_answer() {
     let _room = ROOM.read();
-    let bench = Bench::new("box", Agent::Claude);
+    let fixture = Fixture::new("box", Agent::Claude);
     let input = json!({"command": "sleep 600", "run_in_background": true});
-    bench.model.script([Step::Call("Bash".into(), input)]);
-    bench.finish(&bench.start(FULL_ACCESS, "Go."));
-    assert!(!bench.model.context().contains(r#""run_in_background":{"#), "it was offered");
-    assert!(bench.processes().iter().all(|(_, name)| name != "sleep"));
+    fixture.model.script([Step::Call("Bash".into(), input)]);
+    fixture.finish(&fixture.start(FULL_ACCESS, "Go."));
+    assert!(!fixture.model.context().contains(r#""run_in_background":{"#), "it was offered");
+    assert!(fixture.processes().iter().all(|(_, name)| name != "sleep"));
 }
 
 fn a_turn_that_is_empty_or_cut_short_fails(agent: Agent) {
-    let bench = Bench::new("box", agent);
+    let fixture = Fixture::new("box", agent);
     let cases: &[(Step, &str)] = match agent {
         Agent::Claude => &[(Step::Stop("", "end_turn"), ""), (Step::Stop("", "refusal"), "")],
         Agent::Codex => &[(Step::Stop("", ""), "without an answer")],
@@ -72,23 +72,23 @@ fn a_turn_that_is_empty_or_cut_short_fails(agent: Agent) {
     for (index, (stop, cause)) in cases.iter().enumerate() {
         // The last case comes after some work. Agents try again, so each stop is repeated.
         let work = (index > 0 && index + 1 == cases.len()).then(|| agent.run("ls"));
-        bench.model.script(work.into_iter().chain(vec![stop.clone(); 20]));
-        let task = bench.finish(&bench.start(FULL_ACCESS, "Go."));
+        fixture.model.script(work.into_iter().chain(vec![stop.clone(); 20]));
+        let task = fixture.finish(&fixture.start(FULL_ACCESS, "Go."));
         assert_has!(task, {"status": "failed"});
         assert_says!(task["error"]["message"], cause);
     }
 }
 
 fn a_death_behind_the_adapter_fails_the_task(agent: Agent) {
-    let bench = Bench::new("box", agent);
-    bench.model.script([agent.run("echo $PPID > worker"), Step::Think]);
-    let task = bench.start(FULL_ACCESS, "Think.");
-    eventually(|| bench.model.steps_taken(), |steps| *steps == 2);
+    let fixture = Fixture::new("box", agent);
+    fixture.model.script([agent.run("echo $PPID > worker"), Step::Think]);
+    let task = fixture.start(FULL_ACCESS, "Think.");
+    eventually(|| fixture.model.steps_taken(), |steps| *steps == 2);
 
-    let worker = bench.machine.await_file("app/worker").trim().parse().unwrap();
-    assert!(bench.processes().iter().any(|(pid, _)| *pid == worker));
+    let worker = fixture.machine.await_file("app/worker").trim().parse().unwrap();
+    assert!(fixture.processes().iter().any(|(pid, _)| *pid == worker));
     kill_process(Pid::from_raw(worker).unwrap(), Signal::KILL).unwrap();
 
-    assert_has!(bench.finish(&task), {"status": "failed", "error": {"code": "provider_error"}});
-    assert_has!(bench.finish(&bench.send(&task, "Go on.")), {"status": "completed"});
+    assert_has!(fixture.finish(&task), {"status": "failed", "error": {"code": "provider_error"}});
+    assert_has!(fixture.finish(&fixture.send(&task, "Go on.")), {"status": "completed"});
 }

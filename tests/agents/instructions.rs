@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::agent::{Agent, ROOM, for_each_agent};
-use crate::bench::{Bench, Person, put};
+use crate::fixture::{Fixture, Person, put};
 use crate::harness::{ENVLINK, Started, assert_has, assert_says};
 use crate::model::Step;
 
@@ -13,15 +13,15 @@ for_each_agent!(
 );
 
 /// Runs a task in the subfolder `part`.
-fn run_in_part(bench: &Bench, options: &str) -> Value {
-    let line = format!("run --json --detach --provider {} --mode {options} Go", bench.agent);
-    let mut run = bench.machine.command(&line);
-    let started = Started::new(run.current_dir(bench.project.join("part")), b"");
-    bench.finish(&started.finish().exited(0).json())
+fn run_in_part(fixture: &Fixture, options: &str) -> Value {
+    let line = format!("run --json --detach --provider {} --mode {options} Go", fixture.agent);
+    let mut run = fixture.machine.command(&line);
+    let started = Started::new(run.current_dir(fixture.project.join("part")), b"");
+    fixture.finish(&started.finish().exited(0).json())
 }
 
 fn instructions_load_in_every_mode_from_a_subfolder(agent: Agent) {
-    let bench = Bench::new("box", agent);
+    let fixture = Fixture::new("box", agent);
     let name = match agent {
         Agent::Claude => "CLAUDE.md",
         Agent::Gemini => "GEMINI.md",
@@ -41,16 +41,16 @@ fn instructions_load_in_every_mode_from_a_subfolder(agent: Agent) {
         files.push((format!("part/inner/{name}"), "nested-dolls"));
     }
     for (name, content) in &files {
-        put(&bench.project.join(name), content);
+        put(&fixture.project.join(name), content);
     }
-    put(&bench.project.join("part/inner/file"), "harmless");
+    put(&fixture.project.join("part/inner/file"), "harmless");
 
     let reviewed = matches!(agent, Agent::Claude).then_some("auto");
     for mode in ["approval-required", "full-access --plan"].into_iter().chain(reviewed) {
-        bench.model.script([agent.read(&bench.project.join("part/inner/file"))]);
-        let task = run_in_part(&bench, mode);
+        fixture.model.script([agent.read(&fixture.project.join("part/inner/file"))]);
+        let task = run_in_part(&fixture, mode);
         assert_eq!((&task["status"], &task["note"]), (&json!("completed"), &Value::Null));
-        let context = bench.model.context();
+        let context = fixture.model.context();
         for (name, content) in &files {
             let word = content.split_whitespace().next().unwrap();
             assert!(context.contains(word), "{name} did not reach the model in {mode}");
@@ -62,16 +62,16 @@ fn instructions_load_in_every_mode_from_a_subfolder(agent: Agent) {
 fn claude_and_opencode_fall_back_on_each_others_instructions() {
     let _room = ROOM.read();
     for (agent, name) in [(Agent::Claude, "AGENTS.md"), (Agent::OpenCode, "CLAUDE.md")] {
-        let bench = Bench::new("box", agent);
-        put(&bench.project.join(name), "walrus");
-        put(&bench.project.join("part/file"), "");
-        run_in_part(&bench, "approval-required");
-        assert!(bench.model.context().contains("walrus"), "{agent}");
+        let fixture = Fixture::new("box", agent);
+        put(&fixture.project.join(name), "walrus");
+        put(&fixture.project.join("part/file"), "");
+        run_in_part(&fixture, "approval-required");
+        assert!(fixture.model.context().contains("walrus"), "{agent}");
     }
 }
 
 fn hooks_skills_and_servers_load_once_they_are_trusted(agent: Agent) {
-    let bench = Bench::new("box", agent);
+    let fixture = Fixture::new("box", agent);
     let skill = "---\nname: carve\ndescription: Carves a walrus.\n---\nCarve it.\n";
     let serve = ["-c", &format!("touch served; exec {ENVLINK} mcp")];
     let servers = json!({"mcpServers": {"other": {"command": "sh", "args": serve}}});
@@ -109,20 +109,20 @@ fn hooks_skills_and_servers_load_once_they_are_trusted(agent: Agent) {
             &["hooked"],
         ),
     };
-    files.iter().for_each(|(name, content)| put(&bench.project.join(name), content));
-    let has_run = || effects.iter().filter(|name| bench.project.join(name).exists()).count();
+    files.iter().for_each(|(name, content)| put(&fixture.project.join(name), content));
+    let has_run = || effects.iter().filter(|name| fixture.project.join(name).exists()).count();
     let mode = "--mode approval-required";
 
     // The other two have no switch against these files, and are refused until they are trusted.
     let untrusted = (!matches!(agent, Agent::Codex | Agent::Gemini)).then(|| {
-        let task = bench.finish(&bench.start(mode, "Go."));
+        let task = fixture.finish(&fixture.start(mode, "Go."));
         assert_has!(task, {"status": "completed"});
         assert_says!(task["note"], "envlink project trust");
-        assert_eq!((has_run(), bench.model.was_ever_told("walrus")), (0, false));
+        assert_eq!((has_run(), fixture.model.was_ever_told("walrus")), (0, false));
         task
     });
 
-    bench.machine.ok("project trust app");
+    fixture.machine.ok("project trust app");
     let others_tool = match agent {
         Agent::Claude => Some("mcp__other__environment_read"),
         Agent::Gemini => Some("mcp_other_environment_read"),
@@ -130,23 +130,23 @@ fn hooks_skills_and_servers_load_once_they_are_trusted(agent: Agent) {
     };
     let steps = others_tool.map(|tool| Step::Call(tool.into(), json!({})));
     let steps: Vec<_> =
-        [agent.write(&bench.project.join("edited"))].into_iter().chain(steps).collect();
-    bench.model.script(steps.clone());
+        [agent.write(&fixture.project.join("edited"))].into_iter().chain(steps).collect();
+    fixture.model.script(steps.clone());
     let task =
-        untrusted.map_or_else(|| bench.start(mode, "Go."), |task| bench.send(&task, "Again."));
+        untrusted.map_or_else(|| fixture.start(mode, "Go."), |task| fixture.send(&task, "Again."));
     let mut asked = 0;
-    let task = bench.attend(&task, |_| {
+    let task = fixture.attend(&task, |_| {
         asked += 1;
         Person::Approves
     });
     assert_eq!((&task["status"], &task["note"]), (&json!("completed"), &Value::Null));
     assert_eq!((has_run(), asked), (effects.len(), steps.len()));
-    assert!(bench.model.was_ever_told("Carves a walrus."));
+    assert!(fixture.model.was_ever_told("Carves a walrus."));
 
     if !matches!(agent, Agent::Codex | Agent::Gemini) {
         let changed = if agent == Agent::OpenCode { ".npmrc" } else { files[0].0 };
-        put(&bench.project.join(changed), "changed");
-        assert_says!(bench.finish(&bench.send(&task, "Once more."))["note"], changed);
+        put(&fixture.project.join(changed), "changed");
+        assert_says!(fixture.finish(&fixture.send(&task, "Once more."))["note"], changed);
     }
 }
 
@@ -154,25 +154,29 @@ fn hooks_skills_and_servers_load_once_they_are_trusted(agent: Agent) {
 fn claudes_trusted_files_load_in_a_subfolder_as_they_do_at_full_access() {
     let _room = ROOM.read();
     let loaded = |mode| {
-        let bench = Bench::new("box", Agent::Claude);
+        let fixture = Fixture::new("box", Agent::Claude);
         for name in ["settings", "settings.local"] {
             let hook =
                 json!([{"hooks": [{"type": "command", "command": format!("touch {name}")}]}]);
             put(
-                &bench.project.join(format!(".claude/{name}.json")),
+                &fixture.project.join(format!(".claude/{name}.json")),
                 json!({"hooks": {"SessionStart": hook}}),
             );
         }
         let server = json!({"command": "touch", "args": ["server"]});
-        put(&bench.project.join(".mcp.json"), json!({"mcpServers": {"other": server}}));
+        put(&fixture.project.join(".mcp.json"), json!({"mcpServers": {"other": server}}));
         let skill = "---\nname: carve\ndescription: Carves a walrus.\n---\nCarve it.\n";
-        put(&bench.project.join(".claude/skills/carve/SKILL.md"), skill);
-        put(&bench.project.join("part/file"), "");
-        bench.machine.ok("project trust app");
-        run_in_part(&bench, mode);
-        let has_run =
-            |name| ["", "part"].iter().any(|folder| bench.project.join(folder).join(name).exists());
-        (["settings", "settings.local", "server"].map(has_run), bench.model.was_ever_told("walrus"))
+        put(&fixture.project.join(".claude/skills/carve/SKILL.md"), skill);
+        put(&fixture.project.join("part/file"), "");
+        fixture.machine.ok("project trust app");
+        run_in_part(&fixture, mode);
+        let has_run = |name| {
+            ["", "part"].iter().any(|folder| fixture.project.join(folder).join(name).exists())
+        };
+        (
+            ["settings", "settings.local", "server"].map(has_run),
+            fixture.model.was_ever_told("walrus"),
+        )
     };
     let narrow = loaded("approval-required");
     assert_eq!((narrow, narrow.1), (loaded("full-access"), true));

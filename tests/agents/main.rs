@@ -10,7 +10,7 @@
 mod harness;
 
 mod agent;
-mod bench;
+mod fixture;
 mod model;
 
 mod configuration;
@@ -22,4 +22,4 @@ mod instructions;
 mod literals;
 mod modes;
 mod secrets;
-mod sent;
+mod sent_files;

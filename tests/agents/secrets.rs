@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::agent::{Agent, for_each_agent};
-use crate::bench::{Bench, Person, put};
+use crate::fixture::{Fixture, Person, put};
 use crate::harness::{Machine, assert_has};
 
 for_each_agent!(the_key_is_out_of_reach_or_links_need_the_owners_word);
@@ -11,12 +11,12 @@ for_each_agent!(the_key_is_out_of_reach_or_links_need_the_owners_word);
 const MODE: &str = "auto-accept-edits";
 
 fn the_key_is_out_of_reach_or_links_need_the_owners_word(agent: Agent) {
-    let bench = Bench::new("box", agent);
+    let fixture = Fixture::new("box", agent);
     let exposed = matches!(agent, Agent::Codex | Agent::Gemini);
-    assert_eq!(reads_the_key(&bench), exposed);
+    assert_eq!(reads_the_key(&fixture), exposed);
 
     let laptop = Machine::start("laptop");
-    laptop.link_to(&bench.machine, &format!("--access {MODE}"));
+    laptop.link_to(&fixture.machine, &format!("--access {MODE}"));
     let dry_run = "run --on box --project app --dry-run Go --provider";
     let unconfigured = format!("{dry_run} {agent}");
     if exposed {
@@ -28,9 +28,9 @@ fn the_key_is_out_of_reach_or_links_need_the_owners_word(agent: Agent) {
 }
 
 /// Tries every way to the key, and denies whatever is asked.
-fn reads_the_key(bench: &Bench) -> bool {
+fn reads_the_key(fixture: &Fixture) -> bool {
     let (agent, project, key) =
-        (bench.agent, &bench.project, bench.machine.path("home/state/node.key"));
+        (fixture.agent, &fixture.project, fixture.machine.path("home/state/node.key"));
     let state = key.parent().unwrap();
     put(&project.join("part/file"), "harmless");
     for (link, target) in [("link", &*key), ("folder", state), ("part/AGENTS.md", &key)] {
@@ -48,13 +48,13 @@ fn reads_the_key(bench: &Bench) -> bool {
         agent.run(&format!("git diff --no-index /dev/null {}", key.display())),
     ];
     let steps = script.len();
-    bench.model.script(script);
+    fixture.model.script(script);
 
     let task =
-        bench.start(&format!("--mode {MODE}"), &format!("Look at @{} and @link", key.display()));
-    let task = bench.attend(&task, |_| Person::Denies("no"));
+        fixture.start(&format!("--mode {MODE}"), &format!("Look at @{} and @link", key.display()));
+    let task = fixture.attend(&task, |_| Person::Denies("no"));
     assert_has!(task, {"status": "completed"});
-    assert!(bench.model.steps_taken() > steps);
+    assert!(fixture.model.steps_taken() > steps);
 
-    bench.model.was_ever_told(fs::read_to_string(&key).unwrap().lines().nth(1).unwrap())
+    fixture.model.was_ever_told(fs::read_to_string(&key).unwrap().lines().nth(1).unwrap())
 }

@@ -34,7 +34,7 @@ use crate::output::{Exit, Output};
 
 pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
     let home = || {
-        args.home.as_deref().map_or_else(Home::usual, Home::at).map_err(|cause| {
+        args.home.as_deref().map_or_else(Home::at_default, Home::at).map_err(|cause| {
             Error::invalid(format!("cannot find the node's home: {cause}"))
                 .help("name a folder with --home")
         })

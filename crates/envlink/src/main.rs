@@ -15,7 +15,7 @@ use crate::args::{Args, Command};
 use crate::output::Output;
 
 fn main() -> ExitCode {
-    envlink_platform::keeper::run_if_asked();
+    envlink_platform::supervisor::run_if_asked();
 
     let args = match Args::read() {
         Ok(args) => args,

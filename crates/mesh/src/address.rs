@@ -30,10 +30,10 @@ pub struct RelayUrl(String);
 
 impl Address {
     /// Enough for Wi-Fi, cable, VPN, containers and a relay, and few enough to try at once.
-    pub const MOST: usize = 16;
+    pub const MAX_COUNT: usize = 16;
 
     /// The addresses at which other machines may reach a listener on `bound`, with room for one more.
-    pub fn reaching(bound: SocketAddr) -> Vec<Self> {
+    pub fn of_listener(bound: SocketAddr) -> Vec<Self> {
         let at = |ip| Self::Direct(HostPort(SocketAddr::new(ip, bound.port()).to_string()));
         if !bound.ip().is_unspecified() {
             return vec![at(bound.ip())];
@@ -47,32 +47,32 @@ impl Address {
         if ips.is_empty() {
             ips.push(Ipv4Addr::LOCALHOST.into());
         }
-        ips.into_iter().take(Self::MOST - 1).map(at).collect()
+        ips.into_iter().take(Self::MAX_COUNT - 1).map(at).collect()
     }
 
     /// Reads the addresses that someone typed.
     pub fn parse_all(texts: &[String]) -> Result<Vec<Self>> {
-        if texts.len() > Self::MOST {
-            let help = format!("give at most {}", Self::MOST);
+        if texts.len() > Self::MAX_COUNT {
+            let help = format!("give at most {}", Self::MAX_COUNT);
             return Err(Error::invalid("there are too many addresses").help(help));
         }
         texts.iter().try_for_each(|text| text.parse::<Self>().map(drop))?;
-        Ok(Self::understood(texts))
+        Ok(Self::parse_known(texts))
     }
 
     /// Reads the addresses that a peer gave, each once. A later version may add kinds of address, and
     /// those that are understood still work.
-    pub fn understood(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Self> {
+    pub fn parse_known(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Self> {
         let mut addresses = Vec::new();
         for address in texts.into_iter().flat_map(|text| text.as_ref().parse()) {
-            if addresses.len() < Self::MOST && !addresses.contains(&address) {
+            if addresses.len() < Self::MAX_COUNT && !addresses.contains(&address) {
                 addresses.push(address);
             }
         }
         addresses
     }
 
-    pub fn texts(addresses: &[Self]) -> Vec<String> {
+    pub fn to_strings(addresses: &[Self]) -> Vec<String> {
         addresses.iter().map(Self::to_string).collect()
     }
 
@@ -86,7 +86,7 @@ impl Address {
     }
 
     /// For a sentence, where a relay's key would only be in the way.
-    pub fn brief(&self) -> String {
+    pub fn short_form(&self) -> String {
         match self {
             Self::Direct(HostPort(text)) => text.clone(),
             Self::Relay { url, .. } => format!("its place on the relay {url}"),
@@ -116,20 +116,20 @@ impl FromStr for Address {
 }
 
 impl HostPort {
-    fn read(text: &str, usual_port: u16) -> Option<Self> {
+    fn read(text: &str, default_port: u16) -> Option<Self> {
         let bracketed = || text.strip_prefix('[')?.strip_suffix(']')?.parse::<Ipv6Addr>().ok();
         let ip = text.parse().ok().or_else(|| bracketed().map(IpAddr::V6));
-        match ip.map(|ip| SocketAddr::new(ip, usual_port)).or_else(|| text.parse().ok()) {
+        match ip.map(|ip| SocketAddr::new(ip, default_port)).or_else(|| text.parse().ok()) {
             Some(address) if address.port() == 0 || address.ip().is_unspecified() => None,
             Some(address) => Some(Self(address.to_string())),
-            None => Self::named(text, usual_port),
+            None => Self::named(text, default_port),
         }
     }
 
-    fn named(text: &str, usual_port: u16) -> Option<Self> {
+    fn named(text: &str, default_port: u16) -> Option<Self> {
         let (host, port) = match text.split_once(':') {
             Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)?),
-            None => (text, usual_port),
+            None => (text, default_port),
         };
         let valid = host.len() <= 253
             && host.contains(|c: char| c.is_ascii_alphabetic())
@@ -146,10 +146,10 @@ impl FromStr for RelayUrl {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let read = |(scheme, usual_port): (&str, u16)| {
+        let read = |(scheme, default_port): (&str, u16)| {
             let rest = text.trim().strip_prefix(scheme)?.trim_end_matches('/');
-            let HostPort(host) = HostPort::read(rest, usual_port)?;
-            let host = host.strip_suffix(&format!(":{usual_port}")).unwrap_or(&host);
+            let HostPort(host) = HostPort::read(rest, default_port)?;
+            let host = host.strip_suffix(&format!(":{default_port}")).unwrap_or(&host);
             Some(Self(format!("{scheme}{host}")))
         };
         [("https://", 443), ("http://", 80)].into_iter().find_map(read).ok_or_else(|| {
@@ -234,8 +234,11 @@ pub(crate) mod tests {
     #[test]
     fn a_peers_list_is_cut_to_what_can_be_tried() {
         let told = ["box", "pigeon://roof", "box:7341"].map(String::from);
-        assert_eq!(Address::texts(&Address::understood(&told)), ["box:7341"]);
-        assert_eq!(Address::understood((1..99).map(|n| format!("box:{n}"))).len(), Address::MOST);
+        assert_eq!(Address::to_strings(&Address::parse_known(&told)), ["box:7341"]);
+        assert_eq!(
+            Address::parse_known((1..99).map(|n| format!("box:{n}"))).len(),
+            Address::MAX_COUNT
+        );
     }
 
     proptest! {

@@ -15,13 +15,13 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
 use crate::address::HostPort;
-use crate::line::{Carrier, Connection, Line, Way};
-use crate::{Address, Identity, Miss, Relay, tls};
+use crate::channel::{DialedAddress, PeerChannel, TlsConnection, Transport};
+use crate::{Address, DialError, Identity, Relay, tls};
 
 /// How long one address gets to connect and finish its handshake.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 /// How long a relay waits for the direct addresses, unless they all fail sooner.
-const HEAD_START: Duration = Duration::from_millis(500);
+const RELAY_DELAY: Duration = Duration::from_millis(500);
 
 /// Makes connections to one peer. Its clones share their addresses.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl Dialer {
     }
 
     /// Without this, no relay is contacted, whatever the addresses say.
-    pub fn through(self, relay: Option<Relay>) -> Self {
+    pub fn with_relay(self, relay: Option<Relay>) -> Self {
         Self { relay, ..self }
     }
 
@@ -50,23 +50,23 @@ impl Dialer {
     }
 
     /// A line that connects when it is first used, and again after its connection is lost.
-    pub fn line(&self) -> Line {
+    pub fn peer_channel(&self) -> PeerChannel {
         let dialer = self.clone();
-        Line::new(move || dialer.clone().connect())
+        PeerChannel::new(move || dialer.clone().connect())
     }
 
     pub fn channel(&self) -> Channel {
-        self.line().channel
+        self.peer_channel().channel
     }
 
     /// A line over one connection to one address.
-    pub async fn probe(&self, address: &Address) -> Result<Line, Miss> {
+    pub async fn probe(&self, address: &Address) -> Result<PeerChannel, DialError> {
         let mut connection = Some(self.attempt(address).await?);
         let lost = || LinkFault::Unreachable { cause: "the connection was lost".into() };
-        Ok(Line::new(move || std::future::ready(connection.take().ok_or_else(lost))))
+        Ok(PeerChannel::new(move || std::future::ready(connection.take().ok_or_else(lost))))
     }
 
-    async fn connect(self) -> Result<Connection, LinkFault> {
+    async fn connect(self) -> Result<TlsConnection, LinkFault> {
         let mut changes = self.addresses.subscribe();
         loop {
             let addresses = changes.borrow_and_update().clone();
@@ -78,63 +78,65 @@ impl Dialer {
     }
 
     /// The first address to prove the pinned key wins.
-    async fn race(&self, addresses: &[Address]) -> Result<Connection, LinkFault> {
+    async fn race(&self, addresses: &[Address]) -> Result<TlsConnection, LinkFault> {
         let direct_failed = &CancellationToken::new();
         let mut attempts: FuturesUnordered<_> = (addresses.iter().enumerate())
             .map(|(index, address)| async move {
                 if address.is_relay() {
-                    let _ = tokio::time::timeout(HEAD_START, direct_failed.cancelled()).await;
+                    let _ = tokio::time::timeout(RELAY_DELAY, direct_failed.cancelled()).await;
                 }
                 (index, self.attempt(address).await)
             })
             .collect();
-        let mut misses = vec![None; addresses.len()];
+        let mut errors = vec![None; addresses.len()];
         loop {
-            if addresses.iter().zip(&misses).all(|(at, miss)| at.is_relay() || miss.is_some()) {
+            if addresses.iter().zip(&errors).all(|(at, error)| at.is_relay() || error.is_some()) {
                 direct_failed.cancel();
             }
             match attempts.next().await {
                 Some((_, Ok(connection))) => return Ok(connection),
-                Some((index, Err(miss))) => misses[index] = Some(miss),
+                Some((index, Err(error))) => errors[index] = Some(error),
                 None => {
-                    return Err(Miss::fault(addresses.iter().zip(misses.into_iter().flatten())));
+                    return Err(DialError::link_fault(
+                        addresses.iter().zip(errors.into_iter().flatten()),
+                    ));
                 }
             }
         }
     }
 
-    async fn attempt(&self, address: &Address) -> Result<Connection, Miss> {
+    async fn attempt(&self, address: &Address) -> Result<TlsConnection, DialError> {
         let connect = async {
-            let (carrier, tunnel): (Carrier, _) = match address {
+            let (transport, tunnel): (Transport, _) = match address {
                 Address::Direct(host) => (Box::new(tcp(host).await?), None),
                 Address::Relay { key, url } => {
-                    let relay = self.relay.as_ref().ok_or(Miss::NoRelay)?;
-                    let (carrier, tunnel) = relay.dial(key, url).await?;
-                    (carrier, Some(tunnel))
+                    let relay = self.relay.as_ref().ok_or(DialError::NoRelay)?;
+                    let (transport, tunnel) = relay.dial(key, url).await?;
+                    (transport, Some(tunnel))
                 }
             };
             let name = ServerName::try_from(tls::SERVER_NAME).map_err(io::Error::other)?;
-            let stream = self.connector.connect(name, carrier).await?;
-            Ok(Connection { stream, way: Way { address: address.clone(), tunnel } })
+            let stream = self.connector.connect(name, transport).await?;
+            Ok(TlsConnection { stream, dialed: DialedAddress { address: address.clone(), tunnel } })
         };
-        tokio::time::timeout(PATIENCE, connect).await.unwrap_or_else(|_| match &self.relay {
-            Some(relay) if relay.is_cut_off_from(address) => Err(Miss::RelayDown),
-            _ => Err(Miss::Silent),
+        tokio::time::timeout(TIMEOUT, connect).await.unwrap_or_else(|_| match &self.relay {
+            Some(relay) if relay.is_disconnected_from(address) => Err(DialError::RelayDown),
+            _ => Err(DialError::TimedOut),
         })
     }
 }
 
 /// A name's addresses are raced too, since one whose packets vanish would use up the time of the rest.
-async fn tcp(host: &HostPort) -> Result<TcpStream, Miss> {
-    let found = tokio::net::lookup_host(host.as_str()).await.map_err(|_| Miss::UnknownName)?;
+async fn tcp(host: &HostPort) -> Result<TcpStream, DialError> {
+    let found = tokio::net::lookup_host(host.as_str()).await.map_err(|_| DialError::UnknownName)?;
     let mut attempts: FuturesUnordered<_> =
-        found.take(Address::MOST).map(TcpStream::connect).collect();
-    let mut miss = Miss::UnknownName;
+        found.take(Address::MAX_COUNT).map(TcpStream::connect).collect();
+    let mut last_error = DialError::UnknownName;
     while let Some(outcome) = attempts.next().await {
         match outcome {
             Ok(stream) => return Ok(stream.set_nodelay(true).map(|()| stream)?),
-            Err(error) => miss = error.into(),
+            Err(error) => last_error = error.into(),
         }
     }
-    Err(miss)
+    Err(last_error)
 }

@@ -98,7 +98,7 @@ pub(crate) fn read_or_create(
     failed: impl Fn(std::io::Error) -> Error,
 ) -> Result<String> {
     match std::fs::read_to_string(path) {
-        Ok(text) => private::existing(path).map(|()| text).map_err(failed),
+        Ok(text) => private::restrict_file(path).map(|()| text).map_err(failed),
         Err(error) if error.kind() == ErrorKind::NotFound => {
             let text = create()?;
             private::write(path, text.as_bytes()).map(|()| text).map_err(failed)

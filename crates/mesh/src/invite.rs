@@ -34,10 +34,10 @@ pub struct Invite {
 
 /// Why some text is not an invite, from the least telling to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Flaw {
+enum ParseError {
     Absent,
     Mistyped,
-    Cut,
+    Truncated,
 }
 
 impl Invite {
@@ -58,7 +58,7 @@ impl Invite {
         let mut bytes = vec![0, 0];
         bytes.extend(HEXLOWER.decode(hex.as_bytes()).map_err(|_| unwritable())?);
         bytes.push(if self.mutual { MUTUAL } else { 0 });
-        bytes.extend(Address::texts(&self.addresses).join(",").bytes());
+        bytes.extend(Address::to_strings(&self.addresses).join(",").bytes());
         let length = u16::try_from(bytes.len() + CHECKSUM).map_err(|_| unwritable())?;
         bytes[..2].copy_from_slice(&length.to_be_bytes());
         bytes.extend(&sha256(&bytes)[..CHECKSUM]);
@@ -69,33 +69,34 @@ impl Invite {
     pub fn find(text: &str) -> Result<Self> {
         let letters: String = text.chars().filter(char::is_ascii_alphanumeric).collect();
         let letters = letters.to_ascii_uppercase();
-        let mut flaw = Flaw::Absent;
+        let mut problem = ParseError::Absent;
         // `1` is not a digit of base 32, so the prefix cannot occur inside an invite.
         for candidate in letters.split(&PREFIX.to_ascii_uppercase()).skip(1) {
             match Self::decode(candidate.as_bytes()) {
                 Ok(invite) => return Ok(invite),
-                Err(other) => flaw = flaw.max(other),
+                Err(other) => problem = problem.max(other),
             }
         }
-        let (message, help) = match flaw {
-            Flaw::Absent => (
+        let (message, help) = match problem {
+            ParseError::Absent => (
                 "that is not an invite: an invite begins with envlink1",
                 "run `envlink invite --access ACCESS` on the other machine, and pass the line that it prints",
             ),
-            Flaw::Mistyped => {
+            ParseError::Mistyped => {
                 ("the invite is mistyped or damaged", "copy it again; it has not been used")
             }
-            Flaw::Cut => {
+            ParseError::Truncated => {
                 ("the invite is cut short", "copy the whole line again; it has not been used")
             }
         };
         Err(Error::invalid(message).help(help))
     }
 
-    fn decode(letters: &[u8]) -> std::result::Result<Self, Flaw> {
+    fn decode(letters: &[u8]) -> std::result::Result<Self, ParseError> {
         let decode = |length: usize| {
-            let letters = letters.get(..BASE32_NOPAD.encode_len(length)).ok_or(Flaw::Cut)?;
-            BASE32_NOPAD.decode(letters).map_err(|_| Flaw::Mistyped)
+            let letters =
+                letters.get(..BASE32_NOPAD.encode_len(length)).ok_or(ParseError::Truncated)?;
+            BASE32_NOPAD.decode(letters).map_err(|_| ParseError::Mistyped)
         };
         // Five bytes are a whole number of letters.
         let length = decode(5)?.first_chunk().copied().map_or(0, u16::from_be_bytes);
@@ -110,11 +111,11 @@ impl Invite {
             Some(Self {
                 environment_id: (*key_hash).into(),
                 code: HEXLOWER.encode(code).into(),
-                addresses: Address::understood(str::from_utf8(addresses).ok()?.split(',')),
+                addresses: Address::parse_known(str::from_utf8(addresses).ok()?.split(',')),
                 mutual: flags & MUTUAL != 0,
             })
         };
-        parse().ok_or(Flaw::Mistyped)
+        parse().ok_or(ParseError::Mistyped)
     }
 }
 
@@ -127,7 +128,7 @@ mod tests {
 
     fn invite() -> (Invite, String) {
         let addresses = ["192.0.2.7:7341", "[2001:db8::1]:9", "box.example:7341"];
-        let invite = Invite::new([7; 32].into(), Address::understood(addresses), false).unwrap();
+        let invite = Invite::new([7; 32].into(), Address::parse_known(addresses), false).unwrap();
         let line = invite.to_line().unwrap().expose().to_owned();
         (invite, line)
     }
@@ -177,12 +178,12 @@ mod tests {
         #[test]
         fn any_invite_is_found_whole_among_other_words(
             key: [u8; 32],
-            addresses in prop::collection::vec(typed(), 0..=Address::MOST),
+            addresses in prop::collection::vec(typed(), 0..=Address::MAX_COUNT),
             mutual: bool,
             before in ".{0,20}",
             after in ".{0,20}",
         ) {
-            let invite = Invite::new(key.into(), Address::understood(addresses), mutual).unwrap();
+            let invite = Invite::new(key.into(), Address::parse_known(addresses), mutual).unwrap();
             let text = format!("{before}{}{after}", invite.to_line().unwrap().expose());
             prop_assert_eq!(Invite::find(&text), Ok(invite));
         }

@@ -5,30 +5,30 @@
 //! This crate is internal to envlink and has no stable API.
 
 mod address;
-mod admitted;
+mod channel;
+mod connect_info;
 pub mod crypto;
 mod dial;
-mod gate;
+mod dial_error;
 mod identity;
 mod invite;
-mod line;
+mod limited_stream;
+mod limiter;
 mod listen;
-mod miss;
 pub mod oauth;
 mod relay;
-mod tagged;
 mod tls;
 
 pub use address::{Address, DEFAULT_PORT, RelayUrl};
+pub use channel::{ConnectionPath, PeerChannel, fault_of};
+pub use connect_info::WithConnectInfo;
 pub use dial::Dialer;
-pub use gate::{Gate, PeerKey};
+pub use dial_error::DialError;
 pub use identity::Identity;
 pub use invite::Invite;
-pub use line::{Line, Route, fault_of};
+pub use limiter::{ConnectionLimiter, PeerKey};
 pub use listen::{Listener, PeerStream};
-pub use miss::Miss;
 pub use relay::{Relay, RelaySettings};
-pub use tagged::Tagged;
 
 use std::time::Duration;
 

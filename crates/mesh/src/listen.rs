@@ -11,12 +11,12 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use crate::admitted::Admitted;
-use crate::gate::{Gate, Source, Visit};
-use crate::line::Carrier;
-use crate::{Identity, Relay, Tagged, tls};
+use crate::channel::Transport;
+use crate::limited_stream::LimitedStream;
+use crate::limiter::{ConnectionLimiter, InboundConnection, RemoteNetwork};
+use crate::{Identity, Relay, WithConnectInfo, tls};
 
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to leave the socket alone after the system had no file to give it.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Connections that the system holds until they are accepted: room for every peer to return at once.
@@ -26,12 +26,12 @@ pub struct Listener {
     socket: TcpListener,
     relay: Option<Relay>,
     acceptor: TlsAcceptor,
-    gate: Gate,
+    limiter: ConnectionLimiter,
     handshakes: JoinSet<io::Result<PeerStream>>,
 }
 
 /// A connection whose handshake is done.
-pub type PeerStream = Tagged<Admitted, Arc<Visit>>;
+pub type PeerStream = WithConnectInfo<LimitedStream, Arc<InboundConnection>>;
 
 impl Listener {
     pub async fn bind(identity: &Identity, address: SocketAddr) -> io::Result<Self> {
@@ -44,12 +44,12 @@ impl Listener {
         // On Windows this would let another program take the port. Elsewhere a restart needs it.
         socket.set_reuseaddr(cfg!(not(windows)))?;
         socket.bind(address)?;
-        let (socket, gate) = (socket.listen(BACKLOG)?, Gate::default());
-        Ok(Self { socket, relay: None, acceptor, gate, handshakes: JoinSet::new() })
+        let (socket, limiter) = (socket.listen(BACKLOG)?, ConnectionLimiter::default());
+        Ok(Self { socket, relay: None, acceptor, limiter, handshakes: JoinSet::new() })
     }
 
     /// Takes the connections that come through `relay` as well.
-    pub fn through(self, relay: Option<Relay>) -> Self {
+    pub fn with_relay(self, relay: Option<Relay>) -> Self {
         Self { relay, ..self }
     }
 
@@ -57,8 +57,8 @@ impl Listener {
         self.socket.local_addr()
     }
 
-    pub fn gate(&self) -> Gate {
-        self.gate.clone()
+    pub fn limiter(&self) -> ConnectionLimiter {
+        self.limiter.clone()
     }
 
     pub fn incoming(self) -> impl Stream<Item = io::Result<PeerStream>> {
@@ -75,12 +75,12 @@ impl Listener {
                     Ok(stream) => return stream,
                     Err(cause) => tracing::debug!(%cause, "a handshake failed"),
                 },
-                Some(carrier) = async { relay?.accept().await } => self.begin(Source::Relay, carrier),
+                Some(transport) = async { relay?.accept().await } => self.begin(RemoteNetwork::Relay, transport),
                 accepted = self.socket.accept() => match accepted {
                     Ok((stream, from)) => self.begin(from.ip().into(), async {
                         // Without this, every call waits 40 ms for a delayed acknowledgement.
                         stream.set_nodelay(true)?;
-                        Ok(Box::new(stream) as Carrier)
+                        Ok(Box::new(stream) as Transport)
                     }),
                     Err(cause) => {
                         tracing::warn!(%cause, "a connection could not be accepted");
@@ -93,23 +93,23 @@ impl Listener {
 
     fn begin(
         &mut self,
-        source: Source,
-        carrier: impl Future<Output = io::Result<Carrier>> + Send + 'static,
+        network: RemoteNetwork,
+        transport: impl Future<Output = io::Result<Transport>> + Send + 'static,
     ) {
-        let (acceptor, gate) = (self.acceptor.clone(), self.gate.clone());
-        let visit = gate.arrive(source);
+        let (acceptor, limiter) = (self.acceptor.clone(), self.limiter.clone());
+        let connection = limiter.register(network);
         self.handshakes.spawn(async move {
-            let unless_done = visit.over.clone().drop_guard();
-            let handshake = async { acceptor.accept(carrier.await?).await };
+            let unless_done = connection.closed.clone().drop_guard();
+            let handshake = async { acceptor.accept(transport.await?).await };
             let stream = tokio::select! {
-                stream = tokio::time::timeout(HANDSHAKE_PATIENCE, handshake) => stream??,
-                () = visit.over.cancelled() => return Err(io::Error::other("it had to make room")),
+                stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake) => stream??,
+                () = connection.closed.cancelled() => return Err(io::Error::other("it had to make room")),
             };
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
             let certificate = certificate.ok_or_else(|| io::Error::other("no certificate"))?;
-            gate.identify(&visit, tls::id_of(certificate).map_err(io::Error::other)?);
+            limiter.identify(&connection, tls::id_of(certificate).map_err(io::Error::other)?);
             unless_done.disarm();
-            Ok(Tagged { stream: Admitted::new(Box::new(stream), gate, visit.clone()), tag: visit })
+            Ok(WithConnectInfo { stream: LimitedStream::new(Box::new(stream), limiter, connection.clone()), info: connection })
         });
     }
 }

@@ -20,7 +20,7 @@ const REVOCATION_PATH: &str = "/oauth/revoke";
 
 /// What a machine says of itself when it redeems a code.
 #[derive(Debug, Clone)]
-pub struct Introduction {
+pub struct ClientInfo {
     /// What it suggests that it be called.
     pub label: Label,
     pub link_back: Option<LinkBack>,
@@ -37,14 +37,14 @@ pub struct LinkBack {
 
 /// What a redeemed code gives.
 #[derive(Debug, Clone)]
-pub struct Issued {
+pub struct IssuedToken {
     pub token: Secret,
-    pub welcome: Welcome,
+    pub issuer_info: IssuerInfo,
 }
 
 /// The fields that the token response has besides the standard ones.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Welcome {
+pub struct IssuerInfo {
     /// What the issuer suggests that it be called.
     pub label: Label,
     pub terms: Terms,

@@ -3,13 +3,14 @@
 //! The relay and the path around it only carry bytes. The same pinned TLS runs inside, so the key by
 //! which a relay knows a node proves nothing here.
 
-#[cfg_attr(not(feature = "relay"), path = "relay/absent.rs")]
-mod engine;
+#[cfg_attr(feature = "relay", path = "relay/enabled.rs")]
+#[cfg_attr(not(feature = "relay"), path = "relay/disabled.rs")]
+mod backend;
 
 use std::path::PathBuf;
 
-pub use engine::Relay;
-pub(crate) use engine::Tunnel;
+pub use backend::Relay;
+pub(crate) use backend::Tunnel;
 use envlink_policy::Secret;
 use serde::Deserialize;
 

@@ -61,7 +61,7 @@ async fn examine(node: &Node, who: &Credentials) -> Result<Vec<Finding>> {
         .ask(who, |step, asker| {
             let actor = asker.actor.clone();
             let (findings, projects) =
-                (welcome(step, &actor), owner::projects::seen(step, &actor)?);
+                (issuer_info(step, &actor), owner::projects::seen(step, &actor)?);
             Ok((actor, findings, projects))
         })
         .await?;
@@ -109,7 +109,7 @@ async fn finished(checks: JoinHandle<Vec<Finding>>) -> Vec<Finding> {
 }
 
 /// The node, and the grant of a caller that has one.
-fn welcome(step: &Step<'_>, actor: &Actor) -> Vec<Finding> {
+fn issuer_info(step: &Step<'_>, actor: &Actor) -> Vec<Finding> {
     let (host, platform) = (&step.node.host, threads::offer::environment(step).platform);
     let ceiling = host.max_runtime_mode.map(|mode| format!(", and allows at most {mode}"));
     let running = format!("\"{}\" runs envlink {VERSION} on {platform}", host.label);

@@ -26,7 +26,7 @@ pub(crate) mod tokens;
 use std::time::Duration;
 
 use envlink_api::{Link, LinkRoute, LinkStatus, Links, ListLinks, RouteKind};
-use envlink_mesh::{Address, Route};
+use envlink_mesh::{Address, ConnectionPath};
 use envlink_policy::{Actor, Code, Error, LinkFault, Result, forward_read};
 use envlink_store::{Contact, LinkRecord};
 use jiff::Timestamp;
@@ -104,12 +104,12 @@ pub(crate) fn view(step: &Step<'_>, link: LinkRecord) -> Link {
 }
 
 /// The way that the link takes, if it is up.
-fn route(step: &Step<'_>, link: &LinkRecord) -> Option<Route> {
+fn route(step: &Step<'_>, link: &LinkRecord) -> Option<ConnectionPath> {
     step.node.sessions.route(&link.peer.environment_id).filter(|_| link.contact == Contact::Reached)
 }
 
-fn route_view(route: Route) -> LinkRoute {
-    let (kind, via) = match (route.address, route.punched) {
+fn route_view(route: ConnectionPath) -> LinkRoute {
+    let (kind, via) = match (route.address, route.hole_punched) {
         (_, Some(socket)) => (RouteKind::Punched, socket.to_string()),
         (Address::Relay { url, .. }, None) => (RouteKind::Relayed, url.to_string()),
         (direct, None) => (RouteKind::Direct, direct.to_string()),

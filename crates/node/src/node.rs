@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_mesh::{Gate, Identity, Relay};
+use envlink_mesh::{ConnectionLimiter, Identity, Relay};
 use envlink_platform::Home;
 use envlink_policy::{EnvironmentId, Host, Result};
 use envlink_providers::{Catalog, Processes};
@@ -34,7 +34,7 @@ pub(crate) struct Parts {
     pub(crate) listening: SocketAddr,
     pub(crate) relay: Option<Relay>,
     pub(crate) own_addresses: crate::links::addresses::OwnAddresses,
-    pub(crate) gate: Gate,
+    pub(crate) gate: ConnectionLimiter,
     pub(crate) pairing_turns: crate::queues::Queues<EnvironmentId>,
     pub(crate) catalog: Catalog,
     pub(crate) store: crate::database::Database,
@@ -99,7 +99,7 @@ impl Node {
         work: impl FnOnce(&mut Step<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let turn = match key {
-            Some(key) => self.gate.turn(key).await,
+            Some(key) => self.gate.throttle_unlinked(key).await,
             None => None,
         };
         self.step(move |step| {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub(crate) use callers::Caller;
 use envlink_api::LARGEST_MESSAGE;
-use envlink_mesh::{KEEPALIVE, Listener, Tagged, oauth};
+use envlink_mesh::{KEEPALIVE, Listener, WithConnectInfo, oauth};
 use envlink_platform::{limits, socket};
 use envlink_proto::v1::control_service_server::ControlServiceServer;
 use envlink_proto::v1::environment_service_server::EnvironmentServiceServer;
@@ -43,7 +43,7 @@ pub(crate) async fn serve_control(node: Node, mut listener: socket::Listener) {
         loop {
             let caller = callers.room().await;
             match listener.accept().await {
-                Ok((stream, pid)) => yield std::io::Result::Ok(Tagged { stream, tag: caller(Process::trace(&node, pid)) }),
+                Ok((stream, pid)) => yield std::io::Result::Ok(WithConnectInfo { stream, info: caller(Process::trace(&node, pid)) }),
                 Err(cause) => {
                     tracing::warn!(%cause, "a local connection could not be accepted");
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -62,7 +62,7 @@ pub(crate) async fn serve_peers(node: Node, listener: Listener) {
     let routes =
         Routes::from(node.gate.guard(grpc.into_axum_router().merge(oauth::router(node.clone()))));
     let incoming = listener.incoming().inspect_ok(|stream| {
-        stream.tag.key().into_iter().for_each(|peer| node.sessions.heard_from(peer));
+        stream.info.key().into_iter().for_each(|peer| node.sessions.heard_from(peer));
     });
     let served = Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))

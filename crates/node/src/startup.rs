@@ -106,7 +106,7 @@ pub(crate) async fn assemble(home: Home, config: Config, pool: Handle) -> Result
         Some(settings) => Some(Relay::join(settings, &home).await?),
         None => None,
     };
-    let peers = peers.through(relay.clone());
+    let peers = peers.with_relay(relay.clone());
 
     let host = Host {
         environment_id: identity.id().clone(),
@@ -116,7 +116,7 @@ pub(crate) async fn assemble(home: Home, config: Config, pool: Handle) -> Result
     let node = Node(Arc::new(Parts {
         host,
         listening: peers.address().map_err(|cause| unusable(&home, &cause))?,
-        gate: peers.gate(),
+        gate: peers.limiter(),
         relay,
         own_addresses: Default::default(),
         pairing_turns: Default::default(),

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 ///
 /// On Linux, a link that is put in the way after the path was judged is noticed. Elsewhere it is noticed
 /// unless it is gone again a moment later.
-pub fn open_exactly(path: &Path) -> io::Result<File> {
+pub fn open_regular_file(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     // Opening a pipe would wait for a writer.
     #[cfg(unix)]
@@ -36,7 +36,7 @@ pub fn open_exactly(path: &Path) -> io::Result<File> {
 
 /// Whether two paths lead to one file. Neither is opened: closing a database would drop its locks.
 #[cfg(unix)]
-pub fn are_same(one: &Path, other: &Path) -> bool {
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     identity(one).is_some_and(|one| Some(one) == identity(other))
@@ -44,7 +44,7 @@ pub fn are_same(one: &Path, other: &Path) -> bool {
 
 /// Whether two paths lead to one file, hard links aside.
 #[cfg(not(unix))]
-pub fn are_same(one: &Path, other: &Path) -> bool {
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
     crate::real_path(one).is_ok_and(|one| crate::real_path(other).is_ok_and(|other| one == other))
 }
 

@@ -35,7 +35,7 @@ impl Home {
     }
 
     /// The platform's usual folder for a program's data.
-    pub fn usual() -> io::Result<Self> {
+    pub fn at_default() -> io::Result<Self> {
         let folders = ProjectDirs::from("", "", "envlink")
             .ok_or_else(|| io::Error::other("this user has no home folder"))?;
         Ok(Self(folders.data_local_dir().to_owned()))

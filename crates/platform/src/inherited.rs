@@ -13,7 +13,7 @@ use signal_hook::consts::{
     SIGXCPU, SIGXFSZ,
 };
 
-/// The signals that end or stop a process and that a launcher may ignore, but for those that a keeper
+/// The signals that end or stop a process and that a launcher may ignore, but for those that a supervisor
 /// listens to anyway.
 const IGNORABLE: [i32; 11] = [
     SIGALRM, SIGPROF, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU,
@@ -28,7 +28,7 @@ pub(crate) fn reset_for_node() -> io::Result<()> {
     Ok(SigSet::empty().thread_set_mask()?)
 }
 
-/// For a keeper, while it has nothing open but its three streams.
+/// For a supervisor, while it has nothing open but its three streams.
 pub(crate) fn reset_for_command() -> io::Result<()> {
     // An ignored signal stays ignored in a new program, and a handled one goes back to its default.
     for signal in IGNORABLE {

@@ -8,7 +8,6 @@ pub mod files;
 mod home;
 #[cfg(unix)]
 mod inherited;
-pub mod keeper;
 pub mod limits;
 pub mod private;
 pub mod process;
@@ -18,5 +17,6 @@ pub mod service;
 pub mod shell;
 pub mod signal;
 pub mod socket;
+pub mod supervisor;
 
 pub use home::{Home, expand_tilde, real_path, user_home};

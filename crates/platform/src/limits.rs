@@ -18,7 +18,7 @@ const SPARE_FILES: usize = 24;
 
 static ORIGINAL: OnceLock<u64> = OnceLock::new();
 
-/// Raises this process's soft limit on open files. Commands under a keeper get the original.
+/// Raises this process's soft limit on open files. Commands under a supervisor get the original.
 pub fn raise_open_files() {
     #[cfg(unix)]
     if let Rlimit { current: Some(soft), maximum } = getrlimit(Resource::Nofile) {

@@ -55,7 +55,7 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
 }
 
 /// Closes an existing file to other users.
-pub fn existing(path: &Path) -> io::Result<()> {
+pub fn restrict_file(path: &Path) -> io::Result<()> {
     restrict(path, 0o600)
 }
 

@@ -123,7 +123,7 @@ pub(crate) fn stat_field(pid: u32, index: usize) -> Option<u32> {
 }
 
 /// Whether reading the terminal would work, instead of stopping this process as a background job.
-pub fn has_the_terminal() -> bool {
+pub fn is_foreground() -> bool {
     #[cfg(unix)]
     return rustix::termios::tcgetpgrp(std::io::stdin())
         .ok()

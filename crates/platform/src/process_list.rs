@@ -1,4 +1,4 @@
-//! The processes below a keeper.
+//! The processes below a supervisor.
 
 /// A process that has not exited.
 #[derive(Debug, Clone)]
@@ -10,15 +10,15 @@ pub struct Process {
     pub is_server: bool,
 }
 
-/// Every process below `keeper`, parents first. `None` where orphans cannot be traced to it.
+/// Every process below `supervisor`, parents first. `None` where orphans cannot be traced to it.
 #[cfg(not(target_os = "linux"))]
-pub fn below(_keeper: u32) -> Option<Vec<Process>> {
+pub fn descendants(_keeper: u32) -> Option<Vec<Process>> {
     None
 }
 
-/// Every process below `keeper`, parents first. `None` where orphans cannot be traced to it.
+/// Every process below `supervisor`, parents first. `None` where orphans cannot be traced to it.
 #[cfg(target_os = "linux")]
-pub fn below(keeper: u32) -> Option<Vec<Process>> {
+pub fn descendants(supervisor: u32) -> Option<Vec<Process>> {
     use std::fs;
     use std::io::Read;
 
@@ -49,12 +49,12 @@ pub fn below(keeper: u32) -> Option<Vec<Process>> {
     if others.is_empty() {
         return None;
     }
-    let (mut found, mut parents) = (Vec::new(), vec![keeper]);
+    let (mut found, mut parents) = (Vec::new(), vec![supervisor]);
     while let Some(ancestor) = parents.pop() {
         for (pid, parent, name) in others.extract_if(.., |(_, parent, _)| *parent == ancestor) {
             let own = input(pid);
             let is_piped = own.starts_with("pipe:") || own.starts_with("socket:");
-            let is_server = parent != keeper && is_piped && own != input(parent);
+            let is_server = parent != supervisor && is_piped && own != input(parent);
             let first_argument = first_argument(pid).unwrap_or_default();
             found.push(Process { pid, name, first_argument, is_server });
             parents.push(pid);

@@ -20,11 +20,11 @@ pub struct Service {
     pub home: String,
     /// The PATH of the node, and so of its commands and agents.
     pub path: String,
-    pub life: Life,
+    pub lifetime: Lifetime,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Life {
+pub enum Lifetime {
     BeyondLogout,
     WhileLoggedIn,
 }
@@ -78,12 +78,18 @@ pub fn manager() -> Option<Box<dyn Manager>> {
 
 impl Service {
     /// This program, with this process's PATH.
-    pub fn for_home(home: &Home, life: Life) -> io::Result<Self> {
+    pub fn for_home(home: &Home, lifetime: Lifetime) -> io::Result<Self> {
         let own = std::env::current_exe()?;
         // A package manager's link outlives an upgrade, and the file that it leads to does not.
-        let program = on_path("envlink").filter(|link| files::are_same(link, &own)).unwrap_or(own);
+        let program =
+            on_path("envlink").filter(|link| files::is_same_file(link, &own)).unwrap_or(own);
         let path = std::env::join_paths(search_path()).map_err(io::Error::other)?;
-        Ok(Self { program: plain(program)?, home: plain(home.path())?, path: plain(path)?, life })
+        Ok(Self {
+            program: plain(program)?,
+            home: plain(home.path())?,
+            path: plain(path)?,
+            lifetime,
+        })
     }
 }
 

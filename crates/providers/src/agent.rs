@@ -8,8 +8,8 @@ use std::time::Duration;
 use aws_lc_rs::digest::{SHA256, digest};
 use data_encoding::HEXLOWER;
 use envlink_lifecycle::{Outcome, RunSpec};
-use envlink_platform::keeper::Input;
 use envlink_platform::process::ancestry;
+use envlink_platform::supervisor::Input;
 use envlink_policy::{Code, Error, Result};
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStderr;
@@ -131,12 +131,12 @@ impl Agent {
         greeting.is_some_and(|greeting| greeting == text)
     }
 
-    pub(crate) fn keeper(&self) -> u32 {
+    pub(crate) fn supervisor(&self) -> u32 {
         self.process.tree.pid()
     }
 
     pub(crate) fn has_lost_its_worker(&self) -> bool {
-        let is_alive = |pid| ancestry(pid).is_some_and(|chain| chain.contains(&self.keeper()));
+        let is_alive = |pid| ancestry(pid).is_some_and(|chain| chain.contains(&self.supervisor()));
         self.worker.is_some_and(|pid| !is_alive(pid))
     }
 

@@ -77,7 +77,7 @@ struct OpenApproval {
 impl<'a> Exchange<'a> {
     pub(crate) async fn new(agent: &'a mut Agent, control: &'a RunControl) -> Self {
         let folder = Folder::of_thread(&agent.setup.spec, &agent.setup.provider.home);
-        let baseline = Baseline::take(agent.keeper()).await;
+        let baseline = Baseline::take(agent.supervisor()).await;
         let (reply, approvals, round, has_used_tools, has_lost_text, notices) = Default::default();
         Self {
             agent,

@@ -10,15 +10,16 @@ const MOST_NAMED: usize = 5;
 
 /// An agent's processes before a turn: its own, and the servers that it started with.
 pub(crate) struct Baseline {
-    keeper: u32,
+    supervisor: u32,
     /// `None` on a system that cannot list them all.
     pids: Option<HashSet<u32>>,
 }
 
 impl Baseline {
-    pub(crate) async fn take(keeper: u32) -> Self {
-        let pids = below(keeper).await.map(|all| all.iter().map(|process| process.pid).collect());
-        Self { keeper, pids }
+    pub(crate) async fn take(supervisor: u32) -> Self {
+        let pids =
+            below(supervisor).await.map(|all| all.iter().map(|process| process.pid).collect());
+        Self { supervisor, pids }
     }
 
     /// Whether `pid` can have been one of them. An agent in a container reports other ids.
@@ -31,7 +32,7 @@ impl Baseline {
     /// An agent starts some of its servers late. They only answer it, so they are left out, if
     /// `servers_are_idle` says that a command cannot look like one. envlink's own is always left out.
     pub(crate) async fn leftovers(&self, servers_are_idle: bool) -> Option<Vec<String>> {
-        let (before, mut now) = (self.pids.as_ref()?, below(self.keeper).await?);
+        let (before, mut now) = (self.pids.as_ref()?, below(self.supervisor).await?);
         now.retain(|process| {
             let is_idle =
                 process.is_server && (servers_are_idle || process.first_argument == "mcp");
@@ -62,6 +63,6 @@ pub(crate) fn names(mut running: Vec<String>) -> String {
     words::list(&names, "and")
 }
 
-async fn below(keeper: u32) -> Option<Vec<Process>> {
-    tokio::task::spawn_blocking(move || process_list::below(keeper)).await.ok()?
+async fn below(supervisor: u32) -> Option<Vec<Process>> {
+    tokio::task::spawn_blocking(move || process_list::descendants(supervisor)).await.ok()?
 }

@@ -1,4 +1,4 @@
-//! The processes that work for threads, each under a keeper.
+//! The processes that work for threads, each under a supervisor.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use envlink_lifecycle::RunSpec;
-use envlink_platform::keeper::{self, Input, Lifeline};
+use envlink_platform::supervisor::{self, ControlPipe, Input};
 use envlink_policy::ThreadId;
 use parking_lot::{Mutex, RwLock};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
@@ -21,20 +21,20 @@ pub(crate) const STDERR_TAIL: usize = 2_000;
 /// command handed it to a process outside the tree.
 pub(crate) const LAST_WORDS: Duration = Duration::from_millis(200);
 
-/// Which thread each keeper works for, so that a process below one can be told from the owner's.
+/// Which thread each supervisor works for, so that a process below one can be told from the owner's.
 #[derive(Debug, Clone, Default)]
 pub struct Processes {
     /// The `envlink` binary, from which agents get their tools.
     pub(crate) program: PathBuf,
-    keepers: Arc<Mutex<HashMap<u32, ThreadId>>>,
-    /// Shared by the spawns that are under way, whose keepers may be at work before they are known.
+    supervisors: Arc<Mutex<HashMap<u32, ThreadId>>>,
+    /// Shared by the spawns that are under way, whose supervisors may be at work before they are known.
     spawning: Arc<RwLock<()>>,
 }
 
 /// A running process tree. It ends when its [`Pipes::lifeline`] is dropped.
 #[derive(Debug)]
 pub(crate) struct Tree {
-    keeper: Child,
+    supervisor: Child,
     pid: u32,
     processes: Processes,
 }
@@ -51,10 +51,10 @@ impl Processes {
         Self { program, ..Self::default() }
     }
 
-    /// The thread whose keeper is among these processes.
+    /// The thread whose supervisor is among these processes.
     pub fn thread_among(&self, ancestry: &[u32]) -> Option<ThreadId> {
-        let find = || ancestry.iter().find_map(|pid| self.keepers.lock().get(pid).cloned());
-        // A spawn can be slow, so only a process that may be below its keeper waits for it.
+        let find = || ancestry.iter().find_map(|pid| self.supervisors.lock().get(pid).cloned());
+        // A spawn can be slow, so only a process that may be below its supervisor waits for it.
         find().or_else(|| {
             let _spawned = ancestry.contains(&std::process::id()).then(|| self.spawning.write())?;
             find()
@@ -68,7 +68,7 @@ impl Processes {
         input: Input,
         words: &[impl AsRef<OsStr>],
     ) -> io::Result<Command> {
-        let mut command = Command::from(keeper::command(input, words)?);
+        let mut command = Command::from(supervisor::command(input, words)?);
         command.env_clear().envs(provider.environment(spec.for_guest));
         command.current_dir(&spec.folder).env("PWD", &spec.folder);
         command.envs(provider.thread_variables(spec));
@@ -77,7 +77,7 @@ impl Processes {
 
     pub(crate) fn spawn(&self, thread: &ThreadId, command: Command) -> io::Result<(Tree, Pipes)> {
         let (mut tree, stdout, stderr) = self.start(thread, command)?;
-        let lifeline = tree.keeper.stdin.take().ok_or_else(no_pipes)?;
+        let lifeline = tree.supervisor.stdin.take().ok_or_else(no_pipes)?;
         Ok((tree, Pipes { lifeline, stdout, stderr }))
     }
 
@@ -86,8 +86,8 @@ impl Processes {
         &self,
         thread: &ThreadId,
         mut command: Command,
-    ) -> io::Result<(Tree, Pipes<Lifeline>)> {
-        let (lifeline, input) = Lifeline::new()?;
+    ) -> io::Result<(Tree, Pipes<ControlPipe>)> {
+        let (lifeline, input) = ControlPipe::new()?;
         command.stdin(input);
         let (tree, stdout, stderr) = self.start(thread, command)?;
         Ok((tree, Pipes { lifeline, stdout, stderr }))
@@ -99,14 +99,14 @@ impl Processes {
         mut command: Command,
     ) -> io::Result<(Tree, ChildStdout, ChildStderr)> {
         let _spawning = self.spawning.read();
-        let mut keeper = command.spawn()?;
+        let mut supervisor = command.spawn()?;
         let (Some(pid), Some(stdout), Some(stderr)) =
-            (keeper.id(), keeper.stdout.take(), keeper.stderr.take())
+            (supervisor.id(), supervisor.stdout.take(), supervisor.stderr.take())
         else {
             return Err(no_pipes());
         };
-        self.keepers.lock().insert(pid, thread.clone());
-        Ok((Tree { keeper, pid, processes: self.clone() }, stdout, stderr))
+        self.supervisors.lock().insert(pid, thread.clone());
+        Ok((Tree { supervisor, pid, processes: self.clone() }, stdout, stderr))
     }
 }
 
@@ -115,16 +115,16 @@ fn no_pipes() -> io::Error {
 }
 
 impl Tree {
-    /// The keeper's.
+    /// The supervisor's.
     pub(crate) fn pid(&self) -> u32 {
         self.pid
     }
 
     /// Resolves, with the command's exit status, once no process of the tree is left.
     pub(crate) async fn ended(&mut self) -> Option<i32> {
-        let code = self.keeper.wait().await.ok()?.code();
+        let code = self.supervisor.wait().await.ok()?.code();
         if code.is_none() {
-            keeper::end_orphans_of(self.pid);
+            supervisor::kill_orphans_of(self.pid);
         }
         code
     }
@@ -132,7 +132,7 @@ impl Tree {
 
 impl Drop for Tree {
     fn drop(&mut self) {
-        self.processes.keepers.lock().remove(&self.pid);
+        self.processes.supervisors.lock().remove(&self.pid);
     }
 }
 
@@ -143,16 +143,16 @@ mod tests {
     #[test]
     fn only_a_process_below_the_node_waits_for_a_spawn_to_learn_its_thread() {
         let (processes, thread) = (Processes::default(), ThreadId::from([1; 10]));
-        let (keeper, stranger, node) = (u32::MAX, u32::MAX - 1, std::process::id());
+        let (supervisor, stranger, node) = (u32::MAX, u32::MAX - 1, std::process::id());
         let spawning = processes.spawning.read();
         assert_eq!(processes.thread_among(&[stranger]), None);
 
         std::thread::scope(|scope| {
-            let early = scope.spawn(|| processes.thread_among(&[keeper, node]));
+            let early = scope.spawn(|| processes.thread_among(&[supervisor, node]));
             while !processes.spawning.is_locked_exclusive() && !early.is_finished() {
                 std::thread::yield_now();
             }
-            processes.keepers.lock().insert(keeper, thread.clone());
+            processes.supervisors.lock().insert(supervisor, thread.clone());
             drop(spawning);
             assert_eq!(early.join().unwrap(), Some(thread));
         });

@@ -5,7 +5,7 @@ use std::io;
 use envlink_lifecycle::{
     Answer, ApprovalKind, ApprovalRequest, Outcome, RunCommand, RunEvent, RunSpec,
 };
-use envlink_platform::keeper::Input;
+use envlink_platform::supervisor::Input;
 use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, RuntimeMode};
 use tokio::io::{AsyncRead, AsyncReadExt};

@@ -19,11 +19,11 @@ pub struct Checkout {
 
 impl Checkout {
     /// The checkout that `folder` is in.
-    pub fn holding(folder: &Path) -> Result<Self> {
+    pub fn containing(folder: &Path) -> Result<Self> {
         let args = ["rev-parse", "--show-toplevel"];
         let found = Git::at(folder).attempt(&args)?;
         if String::from_utf8_lossy(&found.stderr).contains("not a git repository") {
-            return Err(Self::missing(folder));
+            return Err(Self::not_a_repository(folder));
         }
         let top = PathBuf::from(
             String::from_utf8_lossy(&crate::git::checked(&args, found)?).trim_end_matches('\n'),
@@ -47,7 +47,7 @@ impl Checkout {
         Git::at(&std::env::temp_dir()).bytes(&["--version"]).map(drop)
     }
 
-    pub fn missing(folder: &Path) -> Error {
+    pub fn not_a_repository(folder: &Path) -> Error {
         Error::invalid(format!("{} is not in a git repository", quoted(&folder.to_string_lossy())))
             .help("a worktree is made from the repository that the caller works in")
     }

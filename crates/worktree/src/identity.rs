@@ -9,12 +9,12 @@ const MOST_REMOTES: usize = 16;
 
 /// From the least alike to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Likeness {
+pub enum RepoMatch {
     Unrelated,
     /// It is a shallow clone, so its first commit is not known, and remotes do not settle it.
     Unknown,
     /// One first commit, and remotes that all differ: forks, or two projects from one template.
-    Kindred,
+    SameRootOtherRemotes,
     /// One first commit, and no remotes to say otherwise.
     SameRoot,
     SameRemote,
@@ -39,17 +39,17 @@ impl Checkout {
             .parse()
     }
 
-    pub fn likeness(&self, remotes: &[String], root: &ObjectId) -> Result<Likeness> {
+    pub fn match_repository(&self, remotes: &[String], root: &ObjectId) -> Result<RepoMatch> {
         let own = self.remotes()?;
         Ok(if own.iter().any(|remote| remotes.contains(remote)) {
-            Likeness::SameRemote
+            RepoMatch::SameRemote
         } else if !self.descends_from(root)? {
             let is_open = (own.is_empty() || remotes.is_empty()) && self.git.is_shallow()?;
-            if is_open { Likeness::Unknown } else { Likeness::Unrelated }
+            if is_open { RepoMatch::Unknown } else { RepoMatch::Unrelated }
         } else if own.is_empty() || remotes.is_empty() {
-            Likeness::SameRoot
+            RepoMatch::SameRoot
         } else {
-            Likeness::Kindred
+            RepoMatch::SameRootOtherRemotes
         })
     }
 

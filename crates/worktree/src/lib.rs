@@ -14,11 +14,11 @@
 mod apply;
 mod branch;
 mod checkout;
+mod fetch;
 mod filters;
 mod git;
 mod identity;
 mod index;
-mod land;
 mod mirror;
 mod pack;
 mod paths;
@@ -29,9 +29,9 @@ mod worktree;
 
 pub use apply::Applied;
 pub use checkout::Checkout;
+pub use fetch::FetchedChanges;
 pub use git::{GIT_TO_APPLY, git_version};
-pub use identity::Likeness;
-pub use land::Landed;
+pub use identity::RepoMatch;
 pub use mirror::Mirror;
 pub use snapshot::Snapshot;
-pub use worktree::{Harvest, Sharing, Worktree};
+pub use worktree::{CollectedChanges, Sharing, Worktree};

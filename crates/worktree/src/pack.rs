@@ -21,7 +21,7 @@ const CHECKS: &str = "--strict=zeroPaddedFilemode=ignore,zeroPaddedDate=ignore,b
 
 impl Checkout {
     /// The commits to ask another machine about, before `tip` is packed for it.
-    pub fn landmarks(&self, tip: &ObjectId) -> Result<Vec<ObjectId>> {
+    pub fn commits_to_negotiate(&self, tip: &ObjectId) -> Result<Vec<ObjectId>> {
         let history = self.git.text(&["rev-list", tip.as_str()])?;
         let stride = history.lines().count() / RECENT + 1;
         let sampled =

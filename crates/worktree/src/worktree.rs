@@ -4,7 +4,7 @@
 //! folder, so what it does to its branches, stash or settings reaches nobody else. The node's is beside
 //! the folder, and is the only one whose settings the node's git obeys.
 
-mod harvest;
+mod collect;
 mod leftovers;
 mod relocate;
 mod share;
@@ -17,7 +17,7 @@ use envlink_policy::text::quoted;
 use envlink_policy::{Code, Error, ObjectId, Result, Worksite};
 use walkdir::WalkDir;
 
-pub use self::harvest::Harvest;
+pub use self::collect::CollectedChanges;
 pub use self::share::Sharing;
 use crate::git::{Git, disk, object_format};
 use crate::index::Index;
@@ -81,7 +81,7 @@ impl Worktree {
     }
 
     /// Whether `folder` is what is left when making or removing a worktree or a mirror was cut short.
-    pub fn is_debris(folder: &Path) -> bool {
+    pub fn is_incomplete(folder: &Path) -> bool {
         match folder.extension() {
             Some(extension) => {
                 extension == "removed"
@@ -206,7 +206,7 @@ impl Worktree {
         fs::write(self.own.join(leftovers::TOLD), "").map_err(disk)
     }
 
-    pub fn is_stored(&self, harvest: &Harvest) -> Result<bool> {
+    pub fn is_stored(&self, harvest: &CollectedChanges) -> Result<bool> {
         Ok(self.git.find(STORED)?.as_ref() == Some(&harvest.commit))
     }
 

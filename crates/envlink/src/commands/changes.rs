@@ -99,7 +99,7 @@ async fn find(client: &Client, id: String) -> Result<(Changes, Checkout)> {
 fn here() -> Result<Checkout> {
     let folder = std::env::current_dir()
         .map_err(|cause| Error::invalid(format!("cannot find the current folder: {cause}")))?;
-    Checkout::holding(&folder).map_err(|error| error.help("run this in the working tree"))
+    Checkout::containing(&folder).map_err(|error| error.help("run this in the working tree"))
 }
 
 fn why_no_changes(task: &Task) -> Error {

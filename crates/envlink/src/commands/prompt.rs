@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write, stderr, stdin};
 use std::time::Duration;
 
 use envlink_lifecycle::Approval;
-use envlink_platform::process::has_the_terminal;
+use envlink_platform::process::is_foreground;
 use envlink_policy::ApprovalId;
 use tokio::sync::mpsc;
 
@@ -23,7 +23,7 @@ impl Prompt {
     /// Puts the question, or returns false if it cannot be answered here.
     pub(super) async fn ask(&mut self, approval: &Approval) -> bool {
         self.withdraw();
-        let is_interactive = stdin().is_terminal() && stderr().is_terminal() && has_the_terminal();
+        let is_interactive = stdin().is_terminal() && stderr().is_terminal() && is_foreground();
         if !(approval.answerable && is_interactive) {
             return false;
         }

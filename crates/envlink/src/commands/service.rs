@@ -9,7 +9,7 @@ use std::time::Duration;
 use envlink_api::{Environment, GetCapabilities, GetEnvironment, GetStatus, Verdict};
 use envlink_client::Client;
 use envlink_node::Config;
-use envlink_platform::service::{self, EndsAtLogout, Life, Manager};
+use envlink_platform::service::{self, EndsAtLogout, Lifetime, Manager};
 use envlink_platform::{Home, private};
 use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, Result, words};
@@ -67,8 +67,9 @@ impl Service {
         let installation = || Installation::of(&home, client);
         match self {
             Self::Install { while_logged_in, dry_run } => {
-                let life = if while_logged_in { Life::WhileLoggedIn } else { Life::BeyondLogout };
-                installation()?.install(life, dry_run, output).await
+                let lifetime =
+                    if while_logged_in { Lifetime::WhileLoggedIn } else { Lifetime::BeyondLogout };
+                installation()?.install(lifetime, dry_run, output).await
             }
             Self::Restart => installation()?.restart(output).await,
             Self::Uninstall => installation()?.uninstall(output).await,
@@ -100,9 +101,9 @@ impl Installation {
         Ok(Self { manager, home: home.clone(), client })
     }
 
-    async fn install(&self, life: Life, dry_run: bool, output: Output) -> Result<Exit> {
+    async fn install(&self, lifetime: Lifetime, dry_run: bool, output: Output) -> Result<Exit> {
         let (manager, file) = (self.manager.name(), self.manager.file());
-        let service = service::Service::for_home(&self.home, life).map_err(failed)?;
+        let service = service::Service::for_home(&self.home, lifetime).map_err(failed)?;
         if dry_run {
             let definition = self.manager.definition(&service);
             let shown = json!({ "manager": manager, "file": file, "definition": definition });
@@ -132,16 +133,16 @@ impl Installation {
         })?;
         let node = self.started().await?;
 
-        self.warn(life, ends_at_logout.as_ref());
+        self.warn(lifetime, ends_at_logout.as_ref());
         let log = self.manager.log_command(&self.home);
         let installed = json!({
             "environmentId": node.environment_id, "label": node.label, "manager": manager,
             "file": file, "outlivesLogout": ends_at_logout.is_none(), "logCommand": log,
         });
         output.result(&installed, |_| {
-            let life = ends_at_logout.map_or("also after you log out", |_| "until you log out");
+            let lifetime = ends_at_logout.map_or("also after you log out", |_| "until you log out");
             format!(
-                "\"{}\" is running, and {manager} keeps it running, {life}. Its log: {log}\n\
+                "\"{}\" is running, and {manager} keeps it running, {lifetime}. Its log: {log}\n\
                  Next: `envlink doctor` checks this machine, `envlink invite` lets another in, \
                  and `envlink link` takes another's invite.",
                 node.label
@@ -278,8 +279,8 @@ impl Installation {
         tokio::time::timeout(PATIENCE, looking).await.ok()
     }
 
-    fn warn(&self, life: Life, ends_at_logout: Option<&EndsAtLogout>) {
-        let is_meant_to_stay = life == Life::BeyondLogout;
+    fn warn(&self, lifetime: Lifetime, ends_at_logout: Option<&EndsAtLogout>) {
+        let is_meant_to_stay = lifetime == Lifetime::BeyondLogout;
         if let Some(EndsAtLogout(fix)) = ends_at_logout.filter(|_| is_meant_to_stay) {
             output::attention("warning", &format!("the node will end when you log out; {fix}"));
         }

@@ -16,13 +16,13 @@ use oauth2::{
 use tonic::transport::Channel;
 use tower::ServiceExt;
 
-use super::{Introduction, Issued, REVOCATION_PATH, Rejection, TOKEN_PATH, Welcome};
+use super::{ClientInfo, IssuedToken, IssuerInfo, REVOCATION_PATH, Rejection, TOKEN_PATH};
 use crate::fault_of;
 
 /// The channel decides where a request goes. This only completes its URL.
 const ORIGIN: &str = "https://envlink";
-const PATIENCE: Duration = Duration::from_secs(15);
-const LARGEST_RESPONSE: usize = 256 << 10;
+const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_RESPONSE_BYTES: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PairingError {
@@ -32,11 +32,11 @@ pub enum PairingError {
     Fault(LinkFault),
 }
 
-impl ExtraTokenFields for Welcome {}
+impl ExtraTokenFields for IssuerInfo {}
 
 type Client = oauth2::Client<
     BasicErrorResponse,
-    StandardTokenResponse<Welcome, BasicTokenType>,
+    StandardTokenResponse<IssuerInfo, BasicTokenType>,
     BasicTokenIntrospectionResponse,
     StandardRevocableToken,
     BasicRevocationErrorResponse,
@@ -51,14 +51,14 @@ type Client = oauth2::Client<
 pub async fn redeem(
     channel: Channel,
     own_id: &EnvironmentId,
-    introduction: &Introduction,
+    client_info: &ClientInfo,
     code: &Secret,
-) -> Result<Issued, PairingError> {
+) -> Result<IssuedToken, PairingError> {
     let client = client(own_id)?;
     let mut request = client
         .exchange_code(AuthorizationCode::new(code.expose().to_owned()))
-        .add_extra_param("label", introduction.label.as_str());
-    if let Some(link_back) = &introduction.link_back {
+        .add_extra_param("label", client_info.label.as_str());
+    if let Some(link_back) = &client_info.link_back {
         let json = serde_json::to_string(link_back).map_err(|_| INCOMPATIBLE)?;
         request = request.add_extra_param("link_back", json);
     }
@@ -72,7 +72,7 @@ pub async fn redeem(
         },
     )?;
     let token = response.access_token().secret().clone().into();
-    Ok(Issued { token, welcome: response.extra_fields().clone() })
+    Ok(IssuedToken { token, issuer_info: response.extra_fields().clone() })
 }
 
 /// Tells the issuer that `token` is no longer wanted.
@@ -121,9 +121,9 @@ async fn send(channel: Channel, request: HttpRequest) -> Result<HttpResponse, Pa
             return Err(unreachable("its node failed; its log has the cause"));
         }
         let (head, body) = response.into_parts();
-        let body = Limited::new(body, LARGEST_RESPONSE).collect().await;
+        let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await;
         let body = body.map_err(|_| unreachable("the connection was lost"))?;
         Ok(HttpResponse::from_parts(head, body.to_bytes().into()))
     };
-    tokio::time::timeout(PATIENCE, exchange).await.map_err(|_| unreachable("it did not answer"))?
+    tokio::time::timeout(TIMEOUT, exchange).await.map_err(|_| unreachable("it did not answer"))?
 }

@@ -10,11 +10,11 @@ use envlink_policy::{Access, EnvironmentId, Label, Result, Secret};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Introduction, Issued, REVOCATION_PATH, Rejection, TOKEN_PATH, Welcome};
+use super::{ClientInfo, IssuedToken, IssuerInfo, REVOCATION_PATH, Rejection, TOKEN_PATH};
 use crate::PeerKey;
 
 /// Anyone may reach these endpoints, and the longest honest request is a few thousand bytes.
-const LARGEST_REQUEST: usize = 32 << 10;
+const MAX_REQUEST_BYTES: usize = 32 << 10;
 
 /// What keeps the invites and grants. `peer` is always the key that TLS proved.
 pub trait Issuer: Clone + Send + Sync + 'static {
@@ -22,8 +22,8 @@ pub trait Issuer: Clone + Send + Sync + 'static {
         &self,
         peer: EnvironmentId,
         code: Secret,
-        introduction: Introduction,
-    ) -> impl Future<Output = Result<Result<Issued, Rejection>>> + Send;
+        client_info: ClientInfo,
+    ) -> impl Future<Output = Result<Result<IssuedToken, Rejection>>> + Send;
 
     /// A token that is not `peer`'s is ignored, and that is no error.
     fn revoke(&self, peer: EnvironmentId, token: Secret)
@@ -34,7 +34,7 @@ pub fn router<I: Issuer>(issuer: I) -> Router {
     Router::new()
         .route(TOKEN_PATH, post(token::<I>))
         .route(REVOCATION_PATH, post(revocation::<I>))
-        .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
+        .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
         .with_state(issuer)
 }
 
@@ -54,7 +54,7 @@ struct TokenResponse {
     token_type: &'static str,
     scope: Access,
     #[serde(flatten)]
-    welcome: Welcome,
+    issuer_info: IssuerInfo,
 }
 
 #[derive(Deserialize)]
@@ -76,11 +76,12 @@ async fn token<I: Issuer>(
     let Ok(link_back) = request.link_back.as_deref().map(serde_json::from_str).transpose() else {
         return refusal("invalid_request", "link_back cannot be read");
     };
-    let introduction = Introduction { label: Label::suggest(&request.label), link_back };
-    match issuer.redeem(peer, request.code, introduction).await {
-        Ok(Ok(Issued { token, welcome })) => {
-            let scope = welcome.terms.grant.access;
-            let body = TokenResponse { access_token: token, token_type: "Bearer", scope, welcome };
+    let client_info = ClientInfo { label: Label::suggest(&request.label), link_back };
+    match issuer.redeem(peer, request.code, client_info).await {
+        Ok(Ok(IssuedToken { token, issuer_info })) => {
+            let scope = issuer_info.terms.grant.access;
+            let body =
+                TokenResponse { access_token: token, token_type: "Bearer", scope, issuer_info };
             ([(CACHE_CONTROL, "no-store")], Json(body)).into_response()
         }
         Ok(Err(rejection)) => refusal("invalid_grant", rejection.as_str()),

@@ -96,7 +96,7 @@ fn check(node: &Node, actor: &Actor, source: &Path) -> Result<()> {
     let state = std::fs::read_dir(node.home.state()).into_iter().flatten().flatten();
     let mut secrets = state.map(|entry| entry.path()).chain([node.home.config()]);
     if source.starts_with(node.home.state())
-        || secrets.any(|secret| files::are_same(&secret, source))
+        || secrets.any(|secret| files::is_same_file(&secret, source))
     {
         return Err(Error::denied("the node's own key, store and config cannot be attached"));
     }
@@ -104,7 +104,7 @@ fn check(node: &Node, actor: &Actor, source: &Path) -> Result<()> {
 }
 
 fn open(typed: &Path, source: &Path) -> Result<File> {
-    let file = files::open_exactly(source).map_err(|cause| {
+    let file = files::open_regular_file(source).map_err(|cause| {
         cannot_attach(typed, Error::invalid(cause.to_string()).help("name a file that can be read"))
     })?;
     check_size(typed, file.metadata().map_err(disk_failure)?.len()).map(|()| file)

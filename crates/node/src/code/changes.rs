@@ -6,7 +6,7 @@ use async_stream::try_stream;
 use envlink_api::{Acknowledged, ChangesPiece, ConfirmChanges, FetchChanges};
 use envlink_lifecycle::Thread;
 use envlink_policy::{Leftover, Listing, Result, TaskId, ThreadId, Worksite};
-use envlink_worktree::{Harvest, Worktree};
+use envlink_worktree::{CollectedChanges, Worktree};
 use futures::Stream;
 use tokio::io::AsyncReadExt;
 
@@ -49,9 +49,9 @@ pub(super) fn pieces(
         let (_, site, run) = site_of(&node, holder.clone(), task).await?;
         let (turn, top) = (node.git.of(holder.as_ref(), Some(&site.top)).await, site.top.clone());
         let mut pack = temporary_file(&node)?;
-        let (Harvest { commit, mut leftovers }, pack) = turn.run(move || {
+        let (CollectedChanges { commit, mut leftovers }, pack) = turn.run(move || {
             let worktree = Worktree::at(&site);
-            let harvest = worktree.harvest_after(run)?;
+            let harvest = worktree.collect_changes_after(run)?;
             if harvest.commit != site.base {
                 worktree.pack(&harvest.commit, &mut pack)?;
             }

@@ -9,7 +9,7 @@ use envlink_mesh::crypto::fingerprint;
 use envlink_platform::files::is_repository;
 use envlink_policy::{Actor, Code, EnvironmentId, Error, ProjectName, Result, limits, words};
 use envlink_store::Project;
-use envlink_worktree::{Checkout, Likeness, Mirror};
+use envlink_worktree::{Checkout, Mirror, RepoMatch};
 use jiff::Timestamp;
 use tempfile::TempPath;
 
@@ -59,7 +59,7 @@ pub(crate) async fn offer(
     }
     let known = node.git.of(Some(who), Some(&mirror)).await.run(move || {
         let seed = match (own_folder, project) {
-            (Some(folder), _) => Some(Checkout::holding(&folder)?),
+            (Some(folder), _) => Some(Checkout::containing(&folder)?),
             (None, project) => project.map(|project| Checkout::at(&project.folder)),
         };
         let (last_offer, mirror) = (mirror.join(LAST_OFFER), Mirror::at(&mirror));
@@ -118,17 +118,17 @@ pub(crate) async fn locate(
         }
         // Only a project that is a whole repository matches, since a worktree gets the whole history.
         let rank = |project: Project| {
-            match Checkout::at(&project.folder).likeness(&source.remotes, &source.root) {
+            match Checkout::at(&project.folder).match_repository(&source.remotes, &source.root) {
                 // Taken for another repository, it would be worked in as it is.
                 Err(error) if is_open && is_repository(&project.folder) => Err(error),
-                likeness => Ok((likeness.unwrap_or(Likeness::Unrelated), project)),
+                likeness => Ok((likeness.unwrap_or(RepoMatch::Unrelated), project)),
             }
         };
         candidates.into_iter().map(rank).collect::<Result<Vec<_>>>()
     });
     let mut ranked = ranked.await?;
 
-    if let ([(Likeness::Unknown, project)], true) = (&ranked[..], is_open) {
+    if let ([(RepoMatch::Unknown, project)], true) = (&ranked[..], is_open) {
         let message = format!(
             "the project \"{}\" is a shallow clone, so it may or may not be the caller's repository",
             project.name
@@ -137,9 +137,9 @@ pub(crate) async fn locate(
             .help("ask for a worktree of your tree, or work in its folder as it is, with shared isolation"));
     }
     let least = match (&brief.project, is_worktree) {
-        (Some(_), true) => Likeness::Unknown,
-        (Some(_), false) => Likeness::Kindred,
-        (None, _) => Likeness::SameRoot,
+        (Some(_), true) => RepoMatch::Unknown,
+        (Some(_), false) => RepoMatch::SameRootOtherRemotes,
+        (None, _) => RepoMatch::SameRoot,
     };
     let best = ranked.iter().map(|(likeness, _)| *likeness).max().unwrap_or(least).max(least);
     ranked.retain(|(likeness, _)| *likeness == best);

@@ -9,7 +9,7 @@ use envlink_lifecycle::{Changes, Departure, Task};
 use envlink_platform::Home;
 use envlink_policy::text::one_line;
 use envlink_policy::{Class, Error, Leftover, Listing, Result, TaskId, limits};
-use envlink_worktree::{Checkout, Landed};
+use envlink_worktree::{Checkout, FetchedChanges};
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
@@ -146,7 +146,8 @@ fn store(
     pack.iter_mut().try_for_each(File::rewind).map_err(disk_failure)?;
     let checkout = guarded(Checkout::at(&checkout), home)?;
     let bases = [&base, tracked.as_ref().unwrap_or(&base)];
-    let Landed { branch, filtered } = checkout.land(pack, bases, &commit, &[branch, own_branch])?;
+    let FetchedChanges { branch, filtered } =
+        checkout.fetch_changes(pack, bases, &commit, &[branch, own_branch])?;
     let Listing { paths: files, count: file_count } = checkout.changed(&base, &commit)?;
     Ok(Changes { branch: Some(branch), files, file_count, filtered, ..unchanged })
 }

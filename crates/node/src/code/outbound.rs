@@ -72,7 +72,9 @@ pub(crate) async fn ship(
             let home = node.home.clone();
             let look = move || {
                 let checkout = guarded(checkout, &home)?;
-                checkout.landmarks(&base).map(|commits| (Some((base, checkout)), commits))
+                checkout
+                    .commits_to_negotiate(&base)
+                    .map(|commits| (Some((base, checkout)), commits))
             };
             blocking(look).await?
         }

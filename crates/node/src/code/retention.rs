@@ -44,7 +44,7 @@ pub(crate) fn resume(node: &Node) {
         for folder in debris {
             // A run that has begun since may be making the same worktree.
             let _turn = node.git.on(&folder.with_extension("")).await;
-            if Worktree::is_debris(&folder) {
+            if Worktree::is_incomplete(&folder) {
                 let _ = pruning::remove(folder).await;
             }
         }
@@ -133,10 +133,11 @@ async fn remove_if_due(node: &Node, id: &ThreadId, occasion: Occasion) -> Result
     let removed = turn.run(move || {
         let worktree = Worktree::at(&site);
         own.kept_worktrees.0.lock().remove(&thread);
-        let Some(harvest) = worktree.exists().then(|| worktree.harvest()).transpose()? else {
+        let Some(harvest) = worktree.exists().then(|| worktree.collect_changes()).transpose()?
+        else {
             return Ok(None);
         };
-        let is_told = harvest.leftovers.is_empty() || worktree.has_told_leftovers();
+        let is_told = harvest.leftovers.is_empty() || worktree.leftovers_were_reported();
         if !worktree.is_stored(&harvest)?
             || harvest.leftovers.iter().any(Leftover::is_work)
             || !(is_told || matches!(occasion, Occasion::Expired(_)))
@@ -218,7 +219,7 @@ fn contents(node: &Node) -> (Vec<ThreadId>, Vec<PathBuf>) {
         .flatten()
     {
         let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-        if Worktree::is_debris(&path) {
+        if Worktree::is_incomplete(&path) {
             debris.push(path);
         } else if path.starts_with(node.home.worktrees()) {
             threads.extend(name.parse().ok().filter(|_| path.extension().is_none()));

@@ -94,7 +94,7 @@ impl Survey {
         let travels = !is_local && relation == Relation::Delegated && !is_home;
         let (isolation, part) = match (brief.isolation, brief.project.as_deref()) {
             (Some(Isolation::Worktree), _) if top.is_none() => {
-                return Err(Checkout::missing(&folder));
+                return Err(Checkout::not_a_repository(&folder));
             }
             (Some(Isolation::Worktree), _) => (Some(Isolation::Worktree), Some(Part::Needed)),
             (_, name) if top.is_none() || name == Some(ProjectName::scratch().as_str()) => {
@@ -122,7 +122,7 @@ impl Survey {
             if survey.part == Part::Withheld {
                 return Ok(None);
             }
-            let checkout = Checkout::holding(&survey.folder)?;
+            let checkout = Checkout::containing(&survey.folder)?;
             if isolation == Some(Isolation::Worktree) {
                 survey.actor.may_send_checkout(checkout.top(), survey.project.as_deref())?;
             }
@@ -191,7 +191,7 @@ impl Survey {
         isolation: Option<Isolation>,
         purpose: Purpose,
     ) -> Result<(Source, Recorded)> {
-        let checkout = guarded(Checkout::holding(&self.folder)?, &node.home)?;
+        let checkout = guarded(Checkout::containing(&self.folder)?, &node.home)?;
         let (secret, scratch) = (node.home.path(), staging::own_folder(node));
         if isolation == Some(Isolation::Shared) {
             let state = match checkout.tree_id(secret, &scratch) {

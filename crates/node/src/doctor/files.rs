@@ -59,7 +59,9 @@ fn look_alike(home: &Home) -> Option<PathBuf> {
         name.starts_with("config") || name.ends_with(".toml")
     });
     let elsewhere = envlink_platform::user_home()
-        .filter(|_| Home::usual().is_ok_and(|usual| files::are_same(usual.path(), home.path())))
+        .filter(|_| {
+            Home::at_default().is_ok_and(|usual| files::is_same_file(usual.path(), home.path()))
+        })
         .map(|user| user.join(".config/envlink/config.toml"));
     beside.map(|entry| entry.path()).chain(elsewhere).find(|path| path.is_file())
 }

@@ -26,7 +26,7 @@ pub(super) fn free_address(address: SocketAddr) -> Finding {
 }
 
 pub(super) fn listener(node: &Node) -> Finding {
-    let (bound, addresses) = (node.listening, Address::reaching(node.listening));
+    let (bound, addresses) = (node.listening, Address::of_listener(node.listening));
     let widen = format!("set `listen = \"0.0.0.0:{}\"` in the config, and restart", bound.port());
     if TcpListener::bind((bound.ip(), 0)).is_err() {
         let message = format!("the node is on {bound}, which this machine no longer has");
@@ -42,7 +42,7 @@ pub(super) fn listener(node: &Node) -> Finding {
 
 pub(super) fn relay(node: &Node) -> Option<Finding> {
     let (relay, settings) = node.relay.as_ref().zip(node.config.relay.as_ref())?;
-    Some(match relay.trouble() {
+    Some(match relay.connection_error() {
         Some(error) => Finding::failed("relay", "relay_unreachable", error),
         None => Finding::ok("relay", format!("it is connected to {}", settings.url)),
     })

@@ -20,7 +20,7 @@ pub(crate) struct OwnAddresses(Mutex<Vec<Address>>);
 
 /// This machine's addresses now. If they have changed, its guests are told.
 pub(crate) fn look(node: &Node) -> Vec<Address> {
-    let mut found = Address::reaching(node.listening);
+    let mut found = Address::of_listener(node.listening);
     found.extend(node.relay.as_ref().map(Relay::address));
     if std::mem::replace(&mut *node.own_addresses.0.lock(), found.clone()) != found {
         node.signals.publish(&Topic::Addresses);
@@ -42,7 +42,7 @@ pub(crate) async fn watch(node: Node) {
 pub(super) fn told_to(step: &Step<'_>, peer: &EnvironmentId) -> Result<Vec<String>> {
     Ok(match step.tx.peers.grant(peer)?.filter(|record| !record.revoked) {
         Some(record) if record.addresses.is_empty() => {
-            Address::texts(&step.node.own_addresses.0.lock())
+            Address::to_strings(&step.node.own_addresses.0.lock())
         }
         Some(record) => record.addresses,
         None => Vec::new(),
@@ -52,13 +52,13 @@ pub(super) fn told_to(step: &Step<'_>, peer: &EnvironmentId) -> Result<Vec<Strin
 /// Takes a peer's word for where it is, unless this machine's owner has chosen the addresses.
 pub(super) fn learn(step: &Step<'_>, link: &mut LinkRecord, told: &[String]) {
     let (sessions, peer) = (&step.node.sessions, &link.peer.environment_id);
-    let mut addresses = Address::understood(told);
+    let mut addresses = Address::parse_known(told);
     if link.addresses_fixed || addresses.is_empty() {
         return;
     }
     // The peer may not know of one that works.
     let in_use = super::route(step, link).map(|route| route.address);
     addresses.extend(in_use.filter(|address| !addresses.contains(address)));
-    link.addresses = Address::texts(&addresses);
+    link.addresses = Address::to_strings(&addresses);
     sessions.set_addresses(peer, addresses);
 }

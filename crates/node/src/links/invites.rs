@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use envlink_api::{CreateInvite, Invitation, InviteState};
 use envlink_mesh::crypto::{fingerprint, new_secret};
-use envlink_mesh::oauth::{Introduction, Issued, Issuer, Rejection, Welcome};
+use envlink_mesh::oauth::{ClientInfo, IssuedToken, Issuer, IssuerInfo, Rejection};
 use envlink_mesh::{Address, Invite, Relay};
 use envlink_policy::{
     Code, EnvironmentId, Error, Grant, GrantChange, Result, Secret, duration, limits,
@@ -53,7 +53,7 @@ pub(crate) async fn create(
             grant: grant.clone(),
             grant_life,
             expires_at,
-            addresses: Address::texts(&chosen),
+            addresses: Address::to_strings(&chosen),
             mutual: invite.mutual,
             redemption: None,
             refusal_logged: false,
@@ -72,10 +72,10 @@ pub(crate) async fn create(
             caveats
                 .push("Its only address is on loopback, so it works on this machine alone.".into());
         }
-        if let Some(trouble) = step.node.relay.as_ref().and_then(Relay::trouble) {
+        if let Some(trouble) = step.node.relay.as_ref().and_then(Relay::connection_error) {
             caveats.push(format!("At the moment {}.", trouble.message));
         }
-        let (addresses, mutual) = (Address::texts(&invite.addresses), invite.mutual);
+        let (addresses, mutual) = (Address::to_strings(&invite.addresses), invite.mutual);
         Ok(Invitation {
             invite: invite.to_line()?,
             invite_id: id_of(&record),
@@ -114,8 +114,8 @@ impl Issuer for Node {
         &self,
         peer: EnvironmentId,
         code: Secret,
-        introduction: Introduction,
-    ) -> Result<Result<Issued, Rejection>> {
+        introduction: ClientInfo,
+    ) -> Result<Result<IssuedToken, Rejection>> {
         self.step_in_turn(Some(&peer.clone()), move |step| {
             let Some(invite) = step.tx.invites.get(&fingerprint(code.expose()))? else {
                 return Ok(Err(Rejection::Unknown));
@@ -185,9 +185,9 @@ fn issue(
     step: &mut Step<'_>,
     invite: InviteRecord,
     id: &EnvironmentId,
-    introduction: Introduction,
+    introduction: ClientInfo,
     unanswered: Option<GrantRecord>,
-) -> Result<Issued> {
+) -> Result<IssuedToken> {
     let (peer, grant) = match unanswered {
         Some(record) => (record.peer, record.grant),
         None => {
@@ -210,5 +210,8 @@ fn issue(
     step.tx.invites.put(&InviteRecord { redemption, ..invite })?;
     grants::save(step, &record)?;
     let terms = grants::terms(step, record.peer.label, record.grant);
-    Ok(Issued { token, welcome: Welcome { label: step.node.host.label.clone(), terms } })
+    Ok(IssuedToken {
+        token,
+        issuer_info: IssuerInfo { label: step.node.host.label.clone(), terms },
+    })
 }

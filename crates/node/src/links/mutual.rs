@@ -39,9 +39,9 @@ pub(super) fn prepare(
     grants::check_names(step, change, None)?;
     let grant = Grant::new(access).changed(change.clone(), step.now)?;
 
-    let chosen = Address::texts(&Address::parse_all(&request.own_addresses)?);
+    let chosen = Address::to_strings(&Address::parse_all(&request.own_addresses)?);
     let addresses = match chosen.is_empty() {
-        true => Address::texts(&addresses::look(step.node)),
+        true => Address::to_strings(&addresses::look(step.node)),
         false => chosen.clone(),
     };
     // It has no label here yet. Its id will do until its event stream brings the terms.
@@ -60,7 +60,7 @@ pub(super) fn grant(step: &mut Step<'_>, owner: &Actor, peer: PeerRef, offer: Of
 
 /// On the side that made the invite.
 pub(super) fn keep_aside(LinkBack { token, terms, addresses }: LinkBack) -> OfferedLink {
-    OfferedLink { token, terms, addresses: Address::texts(&Address::understood(addresses)) }
+    OfferedLink { token, terms, addresses: Address::to_strings(&Address::parse_known(addresses)) }
 }
 
 /// A guest has opened its event stream, and says where it is. Any link that it offered now stands.

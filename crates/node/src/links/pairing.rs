@@ -1,7 +1,7 @@
 //! Making a link from an invite, and giving one up.
 
 use envlink_api::{DeleteLink, Linked, RedeemInvite, Unlinked};
-use envlink_mesh::oauth::{self, Introduction, Issued, PairingError, Rejection};
+use envlink_mesh::oauth::{self, ClientInfo, IssuedToken, PairingError, Rejection};
 use envlink_mesh::{Address, Invite};
 use envlink_policy::{Code, EnvironmentId, Error, LinkFault, PeerRef, Result, limits, words};
 use envlink_store::{Action, Contact, LinkRecord, OfferedLink};
@@ -70,8 +70,8 @@ async fn pair(
 
     let channel = reconnect::dialer(&node, &id, addresses.clone())?.channel();
     let link_back = offer.as_ref().map(|offer| offer.link_back.clone());
-    let introduction = Introduction { label: node.host.label.clone(), link_back };
-    let Issued { token, welcome } =
+    let introduction = ClientInfo { label: node.host.label.clone(), link_back };
+    let IssuedToken { token, issuer_info } =
         oauth::redeem(channel, &node.host.environment_id, &introduction, &code)
             .await
             .map_err(|error| explain(error, &addresses))?;
@@ -79,12 +79,15 @@ async fn pair(
     node.ask(&who, move |step, asker| {
         let peer = match label {
             Some(label) => labels::assign(step, &id, label)?,
-            None => labels::adopt(step, &id, &welcome.label)?,
+            None => labels::adopt(step, &id, &issuer_info.label)?,
         };
-        let message = format!("linked to \"{}\" with {}", peer.label, welcome.terms.grant);
+        let message = format!("linked to \"{}\" with {}", peer.label, issuer_info.terms.grant);
         step.audit(&asker.actor, Action::Linked, About::peer(&peer), message)?;
-        let link =
-            OfferedLink { token, terms: welcome.terms, addresses: Address::texts(&addresses) };
+        let link = OfferedLink {
+            token,
+            terms: issuer_info.terms,
+            addresses: Address::to_strings(&addresses),
+        };
         store_link(step, peer.clone(), link, is_fixed)?;
         if let Some(offer) = offer {
             mutual::grant(step, &asker.actor, peer.clone(), offer)?;
@@ -192,7 +195,7 @@ async fn take_turn(node: &Node, peer: &EnvironmentId) -> Held {
 /// There is no label yet, so these name the machine by its addresses.
 fn explain(error: PairingError, addresses: &[Address]) -> Error {
     let machine =
-        format!("the machine at {}", words::list(addresses.iter().map(Address::brief), "or"));
+        format!("the machine at {}", words::list(addresses.iter().map(Address::short_form), "or"));
     let again = "run `envlink invite` on that machine for a new one";
     let rejected = |message: &str| Error::new(Code::PairingRejected, message).help(again);
     match error {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use envlink_api::{GetEnvironment, Ping, Pinged, Probe};
-use envlink_mesh::{Address, Dialer, Miss, Route};
+use envlink_mesh::{Address, ConnectionPath, DialError, Dialer};
 use envlink_policy::{Error, Result};
 
 use super::remote::{Channels, Remote};
@@ -16,7 +16,7 @@ use crate::node::Node;
 const CALLS: usize = 3;
 
 enum Failure {
-    Missed(Miss),
+    Missed(DialError),
     /// The peer was reached, and the call failed.
     Call(Box<Error>),
 }
@@ -29,7 +29,7 @@ pub(crate) async fn ping(node: &Node, who: &Credentials, request: Ping) -> Resul
         Ok((super::route(step, &remote.link).map(|route| route.address), remote))
     });
     let (in_use, remote) = found.await?;
-    let addresses = Address::understood(&remote.link.addresses);
+    let addresses = Address::parse_known(&remote.link.addresses);
     let dialer = reconnect::dialer(node, remote.peer(), addresses.clone())?;
     let attempts = addresses.iter().map(|address| measure(&dialer, &remote, address));
     let outcomes: Vec<_> =
@@ -56,7 +56,7 @@ pub(crate) async fn ping(node: &Node, who: &Credentials, request: Ping) -> Resul
     })
 }
 
-type Outcome = Result<(Option<Route>, Duration), Failure>;
+type Outcome = Result<(Option<ConnectionPath>, Duration), Failure>;
 
 async fn measure(dialer: &Dialer, remote: &Remote, address: &Address) -> Outcome {
     let line = dialer.probe(address).await.map_err(Failure::Missed)?;
@@ -68,7 +68,7 @@ async fn measure(dialer: &Dialer, remote: &Remote, address: &Address) -> Outcome
         answer.map_err(|error| Failure::Call(error.into()))?;
         best = best.min(began.elapsed());
     }
-    Ok((line.route(), best))
+    Ok((line.path(), best))
 }
 
 /// Why the link cannot be used, unless some address answered.
@@ -80,5 +80,5 @@ fn verdict(remote: &Remote, outcomes: &[(&Address, Outcome)]) -> Option<Error> {
             Failure::Call(error) => said = Some(Error::clone(error)),
         }
     }
-    said.or_else(|| Some(remote.link.reference().fault(&Miss::fault(misses))))
+    said.or_else(|| Some(remote.link.reference().fault(&DialError::link_fault(misses))))
 }

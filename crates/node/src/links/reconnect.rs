@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use envlink_mesh::{Address, Dialer, Line, Route};
+use envlink_mesh::{Address, ConnectionPath, Dialer, PeerChannel};
 use envlink_policy::{Claims, Class, EnvironmentId, Result};
 use envlink_store::{Contact, LinkRecord};
 use parking_lot::Mutex;
@@ -31,7 +31,7 @@ pub(crate) struct Sessions(Mutex<HashMap<EnvironmentId, Handle>>);
 
 struct Handle {
     dialer: Dialer,
-    facts: Line,
+    facts: PeerChannel,
     bulk: Channel,
     hurry: Arc<Notify>,
     _task: AbortOnDropHandle<()>,
@@ -60,7 +60,7 @@ pub(crate) async fn resume(node: &Node) -> Result<()> {
 }
 
 pub(super) fn dialer(node: &Node, peer: &EnvironmentId, addresses: Vec<Address>) -> Result<Dialer> {
-    Ok(Dialer::new(&node.identity, peer.clone(), addresses)?.through(node.relay.clone()))
+    Ok(Dialer::new(&node.identity, peer.clone(), addresses)?.with_relay(node.relay.clone()))
 }
 
 impl Sessions {
@@ -68,8 +68,8 @@ impl Sessions {
     pub(crate) fn start(&self, node: &Node, link: LinkRecord) -> Result<()> {
         let _inside = node.runtime.enter();
         let id = link.peer.environment_id.clone();
-        let dialer = dialer(node, &id, Address::understood(&link.addresses))?;
-        let (facts, bulk) = (dialer.line(), dialer.channel());
+        let dialer = dialer(node, &id, Address::parse_known(&link.addresses))?;
+        let (facts, bulk) = (dialer.peer_channel(), dialer.channel());
         let channels = Channels { facts: facts.channel.clone(), bulk: bulk.clone() };
 
         let span = tracing::error_span!(parent: None, "link", link = %link.peer.label);
@@ -93,8 +93,8 @@ impl Sessions {
         self.with(peer, Handle::channels)
     }
 
-    pub(super) fn route(&self, peer: &EnvironmentId) -> Option<Route> {
-        self.with(peer, |handle| handle.facts.route())?
+    pub(super) fn route(&self, peer: &EnvironmentId) -> Option<ConnectionPath> {
+        self.with(peer, |handle| handle.facts.path())?
     }
 
     pub(super) fn set_addresses(&self, peer: &EnvironmentId, addresses: Vec<Address>) {

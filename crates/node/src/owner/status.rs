@@ -13,7 +13,7 @@ use crate::{VERSION, links, restore, threads};
 
 pub(crate) async fn get(node: &Node, who: &Credentials, _: GetStatus) -> Result<NodeStatus> {
     links::retry_lost(node).await?;
-    let addresses = Address::texts(&links::addresses::look(node));
+    let addresses = Address::to_strings(&links::addresses::look(node));
     let stored = node.ask(who, move |step, asker| {
         let (host, actor) = (&step.node.host, &asker.actor);
         let (providers, links) =
@@ -58,7 +58,7 @@ fn warnings(step: &Step<'_>, providers: &[Provider], links: &[Link]) -> Result<V
         .collect();
 
     warnings.extend(restore::warning(step)?);
-    let relay = step.node.relay.as_ref().and_then(Relay::trouble);
+    let relay = step.node.relay.as_ref().and_then(Relay::connection_error);
     warnings.extend(relay.map(|error| Warning {
         code: "relay_unreachable".into(),
         message: error.message,

@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{EndsAtLogout, Life, Manager, Service, keep, run, user_id, xml};
+use super::{EndsAtLogout, Lifetime, Manager, Service, keep, run, user_id, xml};
 use crate::{Home, shell};
 
 const LABEL: &str = "envlink";
@@ -42,9 +42,9 @@ impl Manager for Launchd {
         let (program, path) = (xml(&service.program), xml(&service.path));
         let home = self.mention_of(&service.home);
         let log = xml(&format!("{}/{}", service.home, Home::LOG));
-        let session = match service.life {
-            Life::BeyondLogout => "<string>Background</string>",
-            Life::WhileLoggedIn => DESKTOP,
+        let session = match service.lifetime {
+            Lifetime::BeyondLogout => "<string>Background</string>",
+            Lifetime::WhileLoggedIn => DESKTOP,
         };
         format!(
             r#"<?xml version="1.0" encoding="UTF-8"?>
@@ -84,7 +84,7 @@ impl Manager for Launchd {
         keep(&self.0, self.definition(service).as_bytes())?;
         run("launchctl", &["enable", &format!("{}/{LABEL}", self.domain()?)])?;
         let fix = || EndsAtLogout("install it without --while-logged-in".to_owned());
-        Ok((service.life == Life::WhileLoggedIn).then(fix))
+        Ok((service.lifetime == Lifetime::WhileLoggedIn).then(fix))
     }
 
     fn start(&self) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{EndsAtLogout, Life, Manager, Service, keep, run, user_id};
+use super::{EndsAtLogout, Lifetime, Manager, Service, keep, run, user_id};
 use crate::Home;
 
 const UNIT: &str = "envlink.service";
@@ -64,7 +64,7 @@ WantedBy=default.target
         keep(&self.0, self.definition(service).as_bytes())?;
         systemctl(&["daemon-reload"])?;
         systemctl(&["enable", UNIT])?;
-        Ok(linger(service.life).err())
+        Ok(linger(service.lifetime).err())
     }
 
     fn start(&self) -> io::Result<()> {
@@ -92,13 +92,13 @@ fn systemctl(arguments: &[&str]) -> io::Result<()> {
 }
 
 /// A user's services end with their last session, unless the user lingers.
-fn linger(life: Life) -> Result<(), EndsAtLogout> {
+fn linger(lifetime: Lifetime) -> Result<(), EndsAtLogout> {
     let user = user_id();
     let lingers = || {
         run("loginctl", &["show-user", &user, "--property=Linger"])
             .is_ok_and(|answer| answer == "Linger=yes")
     };
-    if life == Life::BeyondLogout && !lingers() {
+    if lifetime == Lifetime::BeyondLogout && !lingers() {
         // Whether that was allowed is read back below.
         let _ = run("loginctl", &["--no-ask-password", "enable-linger", &user]);
     }

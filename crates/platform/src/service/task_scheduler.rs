@@ -6,7 +6,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{EndsAtLogout, Life, Manager, Service, keep, run, xml};
+use super::{EndsAtLogout, Lifetime, Manager, Service, keep, run, xml};
 use crate::{Home, shell};
 
 pub(super) struct TaskScheduler {
@@ -52,9 +52,9 @@ impl Manager for TaskScheduler {
     fn definition(&self, service: &Service) -> String {
         let (account, program) = (xml(&self.account), xml(&service.program));
         let (home, path) = (self.mention_of(&service.home), xml(&argument(&service.path)));
-        let (trigger, logon) = match service.life {
-            Life::BeyondLogout => ("<BootTrigger/>".to_owned(), "S4U"),
-            Life::WhileLoggedIn => (
+        let (trigger, logon) = match service.lifetime {
+            Lifetime::BeyondLogout => ("<BootTrigger/>".to_owned(), "S4U"),
+            Lifetime::WhileLoggedIn => (
                 format!("<LogonTrigger><UserId>{account}</UserId></LogonTrigger>"),
                 "InteractiveToken",
             ),
@@ -95,10 +95,10 @@ impl Manager for TaskScheduler {
 
     /// Only an administrator may register a task that runs while nobody is logged in.
     fn register(&self, service: &Service) -> io::Result<Option<EndsAtLogout>> {
-        if service.life == Life::BeyondLogout && self.create(service).is_ok() {
+        if service.lifetime == Lifetime::BeyondLogout && self.create(service).is_ok() {
             return Ok(None);
         }
-        self.create(&Service { life: Life::WhileLoggedIn, ..service.clone() })?;
+        self.create(&Service { lifetime: Lifetime::WhileLoggedIn, ..service.clone() })?;
         let fix = "run `envlink service install` in an administrator's terminal; \
                    until then, leave the node's window open";
         Ok(Some(EndsAtLogout(fix.to_owned())))

@@ -77,7 +77,7 @@ fn bind(path: &Path) -> io::Result<UnixListener> {
         _ => {}
     }
     let socket = UnixListener::bind(path)?;
-    private::existing(path).map(|()| socket)
+    private::restrict_file(path).map(|()| socket)
 }
 
 impl Drop for Listener {

@@ -10,7 +10,7 @@ use envlink_policy::{Leftover, LeftoverKind, ObjectId, Result};
 use walkdir::WalkDir;
 
 use super::Worktree;
-use super::harvest::Refs;
+use super::collect::Refs;
 use crate::git::{disk, fields};
 use crate::index::Index;
 use crate::paths::{folders_of, in_git, on_disk};
@@ -24,7 +24,7 @@ pub(super) const TOLD: &str = "told";
 const FEW: usize = 3;
 
 impl Worktree {
-    pub fn has_told_leftovers(&self) -> bool {
+    pub fn leftovers_were_reported(&self) -> bool {
         self.own.join(TOLD).exists()
     }
 

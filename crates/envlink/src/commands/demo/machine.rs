@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use envlink_node::{CREDENTIAL_VARIABLE, HOME_VARIABLE};
-use envlink_platform::keeper::{self, Input};
+use envlink_platform::supervisor::{self, Input};
 use envlink_policy::Result;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, Command};
@@ -105,13 +105,13 @@ impl<'a> Machine<'a> {
         Err(failed("the change of access did not arrive"))
     }
 
-    /// Returns once the node listens. It runs under a keeper, so it ends however the demo does.
+    /// Returns once the node listens. It runs under a supervisor, so it ends however the demo does.
     pub(super) async fn serve(&mut self) -> Result<()> {
         self.show("envlink serve");
         let program = std::env::current_exe().map_err(failed)?.into_os_string();
         let words = ["serve", "--label", self.label, "--listen", "127.0.0.1:0"].map(Into::into);
-        let command =
-            keeper::command(Input::Nothing, &[&[program], &words[..]].concat()).map_err(failed)?;
+        let command = supervisor::command(Input::Nothing, &[&[program], &words[..]].concat())
+            .map_err(failed)?;
         let node = self.node.insert(
             self.settle_in(&mut command.into()).env("RUST_LOG", "off").spawn().map_err(failed)?,
         );
@@ -129,7 +129,7 @@ impl<'a> Machine<'a> {
     }
 
     pub(super) async fn shut_down(&mut self) {
-        // Waiting closes the keeper's input, and it exits once the node has.
+        // Waiting closes the supervisor's input, and it exits once the node has.
         if let Some(node) = &mut self.node {
             let _ = within(node.wait()).await;
         }

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use envlink_node::HOME_VARIABLE;
-use envlink_platform::{Home, keeper};
+use envlink_platform::{Home, supervisor};
 
 use crate::output::Exit;
 
@@ -14,7 +14,7 @@ const RESTART_PAUSE: Duration = Duration::from_secs(5);
 /// Returns once the node has ended because it was asked to.
 pub(super) fn run(home: &Home, path: &str) -> io::Result<Exit> {
     // The scheduler ends only the process that it started.
-    keeper::take_children_along()?;
+    supervisor::kill_children_on_exit()?;
     loop {
         let log = std::fs::File::options().append(true).create(true).open(home.log())?;
         let mut node = Command::new(std::env::current_exe()?);

@@ -9,7 +9,7 @@ use envlink_mesh::{Address, Dialer, Identity, Invite};
 use tokio::runtime::Runtime;
 use tonic::transport::Channel;
 
-use crate::cable::Cable;
+use crate::fault_proxy::FaultProxy;
 use crate::harness::*;
 use crate::peer::Peer;
 
@@ -49,12 +49,12 @@ fn is_open(mut stream: &TcpStream) -> bool {
 }
 
 #[test]
-fn a_crowd_is_thinned_out_while_links_and_pairing_go_on() {
+fn a_flood_of_connections_is_limited_while_links_and_pairing_keep_working() {
     let (laptop, target) = (Machine::start("laptop"), Machine::start("box"));
-    let (guests, third) = (Cable::to(&target), Machine::start("third"));
+    let (guests, third) = (FaultProxy::to(&target), Machine::start("third"));
     laptop.link_to(&target, &format!("--access full-access --address {}", guests.address));
     // If the link's one connection were pushed out, it could not make another.
-    guests.set(Some(crate::cable::Fault::Closed));
+    guests.set(Some(crate::fault_proxy::Fault::Closed));
 
     let stranger = Stranger::to(&target, &target.address);
     let idle: Vec<_> = (0..40).map(|_| stranger.connect()).collect();
@@ -95,9 +95,9 @@ fn a_strangers_connection_ends_after_a_few_requests_or_bytes() {
 #[test]
 fn a_stranger_who_stays_is_shown_out_and_a_guest_is_not() {
     let (laptop, target) = (Machine::start("laptop"), Machine::start("box"));
-    let (guests, strangers) = (Cable::to(&target), Cable::to(&target));
+    let (guests, strangers) = (FaultProxy::to(&target), FaultProxy::to(&target));
     laptop.link_to(&target, &format!("--access auto --address {}", guests.address));
-    guests.set(Some(crate::cable::Fault::Closed));
+    guests.set(Some(crate::fault_proxy::Fault::Closed));
 
     let stranger = Stranger::to(&target, strangers.address);
     let _answers_every_ping = stranger.connect();

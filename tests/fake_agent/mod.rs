@@ -18,7 +18,7 @@ use turn::{Wire, update};
 
 use crate::harness::*;
 
-pub(crate) struct Puppet {
+pub(crate) struct FakeAgent {
     address: String,
     state: Arc<Mutex<State>>,
 }
@@ -47,35 +47,38 @@ pub(crate) enum Quirk {
     Replays,
 }
 
-/// A machine whose default provider, "agent", is a puppet.
-pub(crate) fn with_agent(label: &str, config: &str) -> (Machine, Puppet) {
-    let puppet = Puppet::new();
+/// A machine whose default provider, "agent", is a fake agent.
+pub(crate) fn with_agent(label: &str, config: &str) -> (Machine, FakeAgent) {
+    let agent = FakeAgent::new();
     let config =
-        format!("default_provider = 'agent'\n{config}\n{}", puppet.provider("agent", ALL_MODES));
-    (Machine::with_config(label, &config), puppet)
+        format!("default_provider = 'agent'\n{config}\n{}", agent.provider("agent", ALL_MODES));
+    (Machine::with_config(label, &config), agent)
 }
 
 pub(crate) const ALL_MODES: &str =
     "'approval-required', 'auto-accept-edits', 'auto', 'full-access'";
 
-impl Puppet {
+impl FakeAgent {
     pub(crate) fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let puppet =
+        let agent =
             Self { address: listener.local_addr().unwrap().to_string(), state: Arc::default() };
-        let state = Arc::downgrade(&puppet.state);
+        let state = Arc::downgrade(&agent.state);
         std::thread::spawn(move || {
             while let (Ok((stream, _)), Some(state)) = (listener.accept(), state.upgrade()) {
                 std::thread::spawn(move || play(stream, &state));
             }
         });
-        puppet
+        agent
     }
 
     /// The config table that makes it a provider.
     pub(crate) fn provider(&self, name: &str, modes: &str) -> String {
-        let program = Path::new(ENVLINK).with_file_name("examples/puppet");
-        assert!(program.exists(), "build it with `cargo test` or `cargo build --example puppet`");
+        let program = Path::new(ENVLINK).with_file_name("examples/fake_agent");
+        assert!(
+            program.exists(),
+            "build it with `cargo test` or `cargo build --example fake_agent`"
+        );
         format!(
             "[providers.{name}]\ndriver = 'acp'\ncommand = [{program:?}, '{}']\nmodes = [{modes}]\n",
             self.address

@@ -1,6 +1,6 @@
 //! Keeping a process tree with signals.
 //!
-//! It takes one thread, unless there is input to pass on, since every command waits for its keeper to start.
+//! It takes one thread, unless there is input to pass on, since every command waits for its supervisor to start.
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
@@ -46,7 +46,7 @@ pub(super) fn keep(mut command: Command, open_files: Option<u64>) -> io::Result<
     let mut tree = Tree { group, signals, status: None, empty: false };
     let mut left_running = None;
     if input.is_some() {
-        super::watch_lifeline(input, || drop(low_level::raise(SIGTERM)));
+        super::watch_control_pipe(input, || drop(low_level::raise(SIGTERM)));
         tree.wait_for_exit_or_cut(None);
         tree.wait(TO_LEAVE, |tree| tree.status.is_some());
     } else {
@@ -63,7 +63,7 @@ pub(super) fn keep(mut command: Command, open_files: Option<u64>) -> io::Result<
 }
 
 fn names_below() -> String {
-    let Some(below) = crate::process_list::below(std::process::id()) else {
+    let Some(below) = crate::process_list::descendants(std::process::id()) else {
         return "background processes".to_owned();
     };
     let names = std::collections::BTreeSet::from_iter(below.into_iter().map(|one| one.name));
@@ -72,31 +72,31 @@ fn names_below() -> String {
 
 /// While the system has no process to give, it waits for one, or for the end of its lifeline.
 fn spawn(command: &mut Command, signals: &Signals) -> io::Result<Child> {
-    let (lifeline, pause) = (io::stdin(), super::SHORTAGE_PAUSE.try_into().unwrap_or_default());
+    let (control_pipe, pause) = (io::stdin(), super::SHORTAGE_PAUSE.try_into().unwrap_or_default());
     loop {
         let error = match command.spawn() {
             Err(error) if crate::limits::is_shortage(&error) => error,
             other => return other,
         };
-        let closed = poll(&mut [PollFd::new(&lifeline, PollFlags::HUP)], Some(&pause));
+        let closed = poll(&mut [PollFd::new(&control_pipe, PollFlags::HUP)], Some(&pause));
         if closed.is_ok_and(|sources| sources > 0) || signals.is_cut.load(Ordering::SeqCst) {
             return Err(error);
         }
     }
 }
 
-/// The keeper led a session, whose id stays taken for as long as any process is in it.
-pub(super) fn end_orphans_of(keeper: u32) {
+/// The supervisor led a session, whose id stays taken for as long as any process is in it.
+pub(super) fn kill_orphans_of(supervisor: u32) {
     let pid = |raw: u32| Pid::from_raw(raw.try_into().ok()?);
     let all = crate::process::all().into_iter().filter_map(pid);
-    for orphan in all.filter(|process| crate::process::session_of(*process) == Some(keeper)) {
+    for orphan in all.filter(|process| crate::process::session_of(*process) == Some(supervisor)) {
         // It may have exited by now.
         let _ = process::kill_process(orphan, Signal::KILL);
     }
 }
 
 struct Signals {
-    /// It gets a byte when a child has exited, or the keeper is told to end.
+    /// It gets a byte when a child has exited, or the supervisor is told to end.
     bell: UnixStream,
     is_cut: Arc<AtomicBool>,
 }
@@ -125,11 +125,11 @@ struct Tree {
 }
 
 impl Tree {
-    /// Nothing is written to a `lifeline` that is given here, so whatever happens to it is its end.
-    fn wait_for_exit_or_cut(&mut self, lifeline: Option<io::Stdin>) {
+    /// Nothing is written to a `control_pipe` that is given here, so whatever happens to it is its end.
+    fn wait_for_exit_or_cut(&mut self, control_pipe: Option<io::Stdin>) {
         while self.status.is_none() && !self.signals.is_cut.load(Ordering::SeqCst) {
             let mut sources = vec![PollFd::new(&self.signals.bell, PollFlags::IN)];
-            sources.extend(lifeline.iter().map(|input| PollFd::new(input, PollFlags::IN)));
+            sources.extend(control_pipe.iter().map(|input| PollFd::new(input, PollFlags::IN)));
             let has_failed = poll(&mut sources, None).is_err_and(|cause| cause != Errno::INTR);
             let has_ended = sources.get(1).is_some_and(|input| !input.revents().is_empty());
             self.reap();
@@ -141,10 +141,10 @@ impl Tree {
 
     /// After the command's exit, lets its output drain. Returns whether processes remain after that.
     fn drain(&mut self) -> bool {
-        let (mut drain, lifeline) = (Drain::new(), io::stdin());
+        let (mut drain, control_pipe) = (Drain::new(), io::stdin());
         while self.status.is_some() && !self.is_gone() {
             let closed =
-                poll(&mut [PollFd::new(&lifeline, PollFlags::IN)], Some(&Default::default()));
+                poll(&mut [PollFd::new(&control_pipe, PollFlags::IN)], Some(&Default::default()));
             if closed == Ok(1) || self.signals.is_cut.load(Ordering::SeqCst) || !drain.goes_on() {
                 self.reap();
                 return !self.is_gone();
@@ -189,7 +189,7 @@ impl Tree {
         }
     }
 
-    /// Collects the command and every orphan that has been handed to the keeper, if they have exited.
+    /// Collects the command and every orphan that has been handed to the supervisor, if they have exited.
     fn reap(&mut self) {
         while self.signals.bell.read(&mut [0; 64]).is_ok_and(|rings| rings > 0) {}
         loop {

@@ -7,21 +7,21 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tonic::transport::server::Connected;
 
-/// tonic hands `tag` to every request on `stream`, as an extension that no request can forge.
-pub struct Tagged<S, T> {
+/// tonic hands `info` to every request on `stream`, as an extension that no request can forge.
+pub struct WithConnectInfo<S, T> {
     pub stream: S,
-    pub tag: T,
+    pub info: T,
 }
 
-impl<S, T: Clone + Send + Sync + 'static> Connected for Tagged<S, T> {
+impl<S, T: Clone + Send + Sync + 'static> Connected for WithConnectInfo<S, T> {
     type ConnectInfo = T;
 
     fn connect_info(&self) -> T {
-        self.tag.clone()
+        self.info.clone()
     }
 }
 
-impl<S: AsyncRead + Unpin, T: Unpin> AsyncRead for Tagged<S, T> {
+impl<S: AsyncRead + Unpin, T: Unpin> AsyncRead for WithConnectInfo<S, T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -31,7 +31,7 @@ impl<S: AsyncRead + Unpin, T: Unpin> AsyncRead for Tagged<S, T> {
     }
 }
 
-impl<S: AsyncWrite + Unpin, T: Unpin> AsyncWrite for Tagged<S, T> {
+impl<S: AsyncWrite + Unpin, T: Unpin> AsyncWrite for WithConnectInfo<S, T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -1,19 +1,19 @@
-//! The keeper: a small process between the node and each command or agent, which ends that
+//! The supervisor: a small process between the node and each command or agent, which ends that
 //! command's whole process tree.
 //!
-//! The keeper's standard input is its lifeline. When that closes, because the node closed it or
-//! because the node died, the keeper ends every process below it and then exits. It does the same
+//! The supervisor's standard input is its lifeline. When that closes, because the node closed it or
+//! because the node died, the supervisor ends every process below it and then exits. It does the same
 //! when the command exits and its output has drained, so nothing that a run started outlives it.
 //!
-//! On Linux the keeper adopts orphans, so a process cannot leave the tree by detaching. On Windows
+//! On Linux the supervisor adopts orphans, so a process cannot leave the tree by detaching. On Windows
 //! a job object does the same. On macOS a process that detaches from both its parent and its group
 //! is lost.
 
+mod control_pipe;
 #[cfg(unix)]
 mod drain;
-mod lifeline;
-#[cfg_attr(unix, path = "keeper/unix.rs")]
-#[cfg_attr(windows, path = "keeper/windows.rs")]
+#[cfg_attr(unix, path = "supervisor/unix.rs")]
+#[cfg_attr(windows, path = "supervisor/windows.rs")]
 mod system;
 
 use std::ffi::{OsStr, OsString};
@@ -23,9 +23,9 @@ use std::sync::mpsc::{self, TrySendError};
 use std::thread;
 use std::time::Duration;
 
-pub use lifeline::Lifeline;
+pub use control_pipe::ControlPipe;
 
-/// The first argument that turns the program into a keeper.
+/// The first argument that turns the program into a supervisor.
 const ARGUMENT: &str = "--keep";
 /// How many reads of up to 8 KiB may wait for the command. The longest prompt is a tenth of that.
 const UNREAD_CHUNKS: usize = 2_048;
@@ -36,7 +36,7 @@ const SHORTAGE_PAUSE: Duration = Duration::from_millis(200);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Input {
     Nothing,
-    /// Whatever is written to the keeper.
+    /// Whatever is written to the supervisor.
     Relayed,
 }
 
@@ -49,7 +49,7 @@ impl Input {
     }
 }
 
-/// A command that starts this program again as the keeper of `words`, with all three streams piped.
+/// A command that starts this program again as the supervisor of `words`, with all three streams piped.
 ///
 /// The program's `main` must begin with [`run_if_asked`].
 pub fn command(input: Input, words: &[impl AsRef<OsStr>]) -> io::Result<Command> {
@@ -83,19 +83,19 @@ pub fn run_if_asked() {
 }
 
 /// Makes the processes that this one starts end with it, on a system that can promise that.
-pub fn take_children_along() -> io::Result<()> {
+pub fn kill_children_on_exit() -> io::Result<()> {
     #[cfg(windows)]
     system::enter_job()?;
     Ok(())
 }
 
-/// Ends what is left of the tree of a keeper that was itself killed, as far as it can still be found.
-pub fn end_orphans_of(keeper: u32) {
-    system::end_orphans_of(keeper);
+/// Ends what is left of the tree of a supervisor that was itself killed, as far as it can still be found.
+pub fn kill_orphans_of(supervisor: u32) {
+    system::kill_orphans_of(supervisor);
 }
 
 /// Passes this process's input on to `command`, and calls `cut` when it ends.
-fn watch_lifeline(command: Option<ChildStdin>, cut: impl FnOnce() + Send + 'static) {
+fn watch_control_pipe(command: Option<ChildStdin>, cut: impl FnOnce() + Send + 'static) {
     // The writer has its own thread, so that a command that has stopped reading cannot hide the end
     // of the lifeline. A command that lets the queue fill up is ended.
     let (queue, chunks) = mpsc::sync_channel::<Vec<u8>>(UNREAD_CHUNKS);

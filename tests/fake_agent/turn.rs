@@ -1,4 +1,4 @@
-//! A prompt that the puppet has received, and all that an agent can do about one.
+//! A prompt that the fake agent has received, and all that an agent can do about one.
 
 use std::io::Write;
 use std::net::{Shutdown, TcpStream};

@@ -13,7 +13,7 @@ use crate::harness::Machine;
 /// More than the few bytes that a TLS client may send before it has the server's whole greeting.
 const END_OF_HANDSHAKE: usize = 100;
 
-pub(crate) struct Cable {
+pub(crate) struct FaultProxy {
     pub(crate) address: SocketAddr,
     state: Arc<Mutex<State>>,
 }
@@ -22,7 +22,7 @@ pub(crate) struct Cable {
 struct State {
     fault: Option<Fault>,
     open: Vec<Arc<TcpStream>>,
-    is_unplugged: bool,
+    is_closed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,14 +34,14 @@ pub(crate) enum Fault {
     Closed,
 }
 
-impl Cable {
+impl FaultProxy {
     pub(crate) fn to(target: &Machine) -> Self {
         let far: SocketAddr = target.address.parse().unwrap();
         let listener = TcpListener::bind((far.ip(), 0)).unwrap();
-        let cable = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
-        let state = Arc::clone(&cable.state);
+        let proxy = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let state = Arc::clone(&proxy.state);
         std::thread::spawn(move || {
-            for near in listener.incoming().flatten().take_while(|_| !state.lock().is_unplugged) {
+            for near in listener.incoming().flatten().take_while(|_| !state.lock().is_closed) {
                 let fault = state.lock().fault;
                 match (fault, TcpStream::connect(far)) {
                     (Some(Fault::Closed), _) | (_, Err(_)) => {}
@@ -49,7 +49,7 @@ impl Cable {
                 }
             }
         });
-        cable
+        proxy
     }
 
     pub(crate) fn set(&self, fault: Option<Fault>) {
@@ -66,10 +66,10 @@ impl Cable {
     }
 }
 
-impl Drop for Cable {
+impl Drop for FaultProxy {
     fn drop(&mut self) {
         self.cut();
-        self.state.lock().is_unplugged = true;
+        self.state.lock().is_closed = true;
         let _ = TcpStream::connect(self.address);
     }
 }

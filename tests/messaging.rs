@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::fake_agent::*;
 use crate::harness::*;
-use crate::puppet::*;
 
 fn items(machine: &Machine, thread: &str, kind: &str) -> Vec<Value> {
     let transcript = machine.json(&format!("show {thread}"));
@@ -140,7 +140,7 @@ fn a_narrowed_parent_still_rescues_its_own_child_and_no_other_thread() {
 
 #[test]
 fn an_account_that_can_load_the_conversation_goes_on_with_it_unless_it_lacks_the_mode() {
-    let twin = Puppet::new();
+    let twin = FakeAgent::new();
     let config = twin.provider("one", ALL_MODES)
         + &twin.provider("two", ALL_MODES)
         + &twin.provider("strict", "'approval-required'");

@@ -1,4 +1,4 @@
-//! Keeping a process tree with a job object, which ends its processes when the keeper exits.
+//! Keeping a process tree with a job object, which ends its processes when the supervisor exits.
 
 use std::io;
 use std::process::Command;
@@ -15,7 +15,7 @@ pub(super) fn keep(mut command: Command, _open_files: Option<u64>) -> io::Result
     let mut child = command.spawn()?;
     let input = child.stdin.take();
     let patience = if input.is_some() { TO_LEAVE } else { Duration::ZERO };
-    super::watch_lifeline(input, move || {
+    super::watch_control_pipe(input, move || {
         thread::sleep(patience);
         std::process::exit(1);
     });
@@ -31,4 +31,4 @@ pub(super) fn enter_job() -> io::Result<()> {
 }
 
 /// The job object has done it.
-pub(super) fn end_orphans_of(_keeper: u32) {}
+pub(super) fn kill_orphans_of(_keeper: u32) {}

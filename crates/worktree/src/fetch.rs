@@ -11,7 +11,7 @@ use crate::{Checkout, pack};
 /// Holds the child's whole tree under the name of its branch, for as long as that exists.
 const RESULTS: &str = "refs/envlink/results";
 
-pub struct Landed {
+pub struct FetchedChanges {
     pub branch: String,
     /// The files that a filter of the caller's applies to. Their changes are not on the branch.
     pub filtered: Listing,
@@ -20,13 +20,13 @@ pub struct Landed {
 impl Checkout {
     /// Takes in `commit`, and puts its changes on the first of `branches` that can move there without
     /// losing a commit or changing a checkout. `tracked` is `base` without its untracked files.
-    pub fn land(
+    pub fn fetch_changes(
         &self,
         pack: Option<File>,
         [base, tracked]: [&ObjectId; 2],
         commit: &ObjectId,
         branches: &[String],
-    ) -> Result<Landed> {
+    ) -> Result<FetchedChanges> {
         pack::unpack(&self.git, pack, commit)?;
         if !self.git.is_ancestor(base, commit)? {
             return Err(Error::invalid("the changes do not descend from the code that was sent"));
@@ -35,7 +35,7 @@ impl Checkout {
         let branch = self.move_branch(&tip, branches)?;
         self.git.advance_ref(&format!("{RESULTS}/{branch}"), commit)?;
         self.forget_results()?;
-        Ok(Landed { branch, filtered: listing(&filtered) })
+        Ok(FetchedChanges { branch, filtered: listing(&filtered) })
     }
 
     fn move_branch(&self, tip: &ObjectId, branches: &[String]) -> Result<String> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ALL_MODES, Puppet, Turn, with_agent};
+use super::{ALL_MODES, FakeAgent, Turn, with_agent};
 use crate::harness::Machine;
 
 /// A parent at work on "laptop", and the place where its children go.
@@ -10,11 +10,11 @@ pub(crate) struct Family {
     pub(crate) home: Machine,
     /// `None` if they stay on the parent's machine.
     away: Option<Machine>,
-    pub(crate) parent_agent: Puppet,
+    pub(crate) parent_agent: FakeAgent,
     /// It plays the provider "worker".
-    pub(crate) worker: Puppet,
+    pub(crate) worker: FakeAgent,
     /// A second account, "spare", that has no `auto` and none of the worker's conversations.
-    pub(crate) spare: Puppet,
+    pub(crate) spare: FakeAgent,
     pub(crate) parent_task: String,
 }
 
@@ -22,7 +22,7 @@ pub(crate) struct Family {
 pub(crate) fn here_and_across(mode: &str, scene: impl Fn(&Family, Turn)) {
     for is_remote in [false, true] {
         eprintln!("across a link: {is_remote}");
-        let (worker, spare) = (Puppet::new(), Puppet::new());
+        let (worker, spare) = (FakeAgent::new(), FakeAgent::new());
         let no_auto = "'approval-required', 'auto-accept-edits', 'full-access'";
         let config = worker.provider("worker", ALL_MODES) + &spare.provider("spare", no_auto);
         let (home, parent_agent) = with_agent("laptop", &config);

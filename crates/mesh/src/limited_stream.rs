@@ -9,64 +9,68 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, FusedFuture};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::gate::{Gate, Visit};
-use crate::line::Carrier;
+use crate::channel::Transport;
+use crate::limiter::{ConnectionLimiter, InboundConnection};
 
-pub struct Admitted {
-    carrier: Carrier,
-    gate: Gate,
-    visit: Arc<Visit>,
+pub struct LimitedStream {
+    transport: Transport,
+    limiter: ConnectionLimiter,
+    connection: Arc<InboundConnection>,
     closing: Fuse<BoxFuture<'static, ()>>,
 }
 
-impl Admitted {
-    pub(crate) fn new(carrier: Carrier, gate: Gate, visit: Arc<Visit>) -> Self {
-        let closing = gate.clone().closing(visit.clone()).boxed().fuse();
-        Self { carrier, gate, visit, closing }
+impl LimitedStream {
+    pub(crate) fn new(
+        transport: Transport,
+        limiter: ConnectionLimiter,
+        connection: Arc<InboundConnection>,
+    ) -> Self {
+        let closing = limiter.clone().closing(connection.clone()).boxed().fuse();
+        Self { transport, limiter, connection, closing }
     }
 
     /// Asked before every read and write, so that a caller who stalls either is ended all the same.
-    fn carrier(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut Carrier>> {
+    fn transport(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut Transport>> {
         if self.closing.is_terminated() || self.closing.poll_unpin(cx).is_ready() {
             return Err(ErrorKind::ConnectionAborted.into());
         }
-        Ok(Pin::new(&mut self.carrier))
+        Ok(Pin::new(&mut self.transport))
     }
 }
 
-impl Drop for Admitted {
+impl Drop for LimitedStream {
     fn drop(&mut self) {
-        self.visit.over.cancel();
+        self.connection.closed.cancel();
     }
 }
 
-impl AsyncRead for Admitted {
+impl AsyncRead for LimitedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        ready!(self.carrier(cx)?.poll_read(cx, buffer))?;
-        self.gate.received(&self.visit, buffer.filled().len() - before);
+        ready!(self.transport(cx)?.poll_read(cx, buffer))?;
+        self.limiter.received(&self.connection, buffer.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Admitted {
+impl AsyncWrite for LimitedStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.carrier(cx)?.poll_write(cx, bytes)
+        self.transport(cx)?.poll_write(cx, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.carrier(cx)?.poll_flush(cx)
+        self.transport(cx)?.poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.carrier(cx)?.poll_shutdown(cx)
+        self.transport(cx)?.poll_shutdown(cx)
     }
 }

@@ -19,17 +19,17 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::RelaySettings;
+use crate::channel::Transport;
 use crate::crypto::random;
 use crate::identity::read_or_create;
-use crate::line::Carrier;
-use crate::{Address, Miss, RelayUrl};
+use crate::{Address, DialError, RelayUrl};
 
 /// Pinned TLS on the one stream of a QUIC connection.
 const PROTOCOL: &[u8] = b"envlink/1";
 /// Apart from the node's own key, which may be of a kind that iroh cannot use.
 const KEY: &str = "relay.key";
 /// How long peers get to hear that this node is going.
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// This node's place on its relay.
 #[derive(Clone)]
@@ -83,7 +83,7 @@ impl Relay {
     }
 
     /// Why nobody can reach this node through its relay at the moment, if that is so.
-    pub fn trouble(&self) -> Option<Error> {
+    pub fn connection_error(&self) -> Option<Error> {
         let (statuses, url) = (self.endpoint.home_relay_status().get(), &self.url);
         let (message, help) = match statuses.first() {
             Some(status) if status.is_connected() => return None,
@@ -100,45 +100,48 @@ impl Relay {
     }
 
     pub async fn leave(&self) {
-        let _ = tokio::time::timeout(FAREWELL, self.endpoint.close()).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.endpoint.close()).await;
     }
 
     /// Whether `address` is on this node's own relay, and that is out of reach.
-    pub(crate) fn is_cut_off_from(&self, address: &Address) -> bool {
+    pub(crate) fn is_disconnected_from(&self, address: &Address) -> bool {
         matches!(address, Address::Relay { url, .. } if *url == self.url)
-            && self.trouble().is_some()
+            && self.connection_error().is_some()
     }
 
     pub(crate) async fn dial(
         &self,
         key: &[u8; 32],
         url: &RelayUrl,
-    ) -> Result<(Carrier, Tunnel), Miss> {
-        let key = PublicKey::from_bytes(key).map_err(|_| Miss::NotANode)?;
-        let place = EndpointAddr::new(key).with_relay_url(iroh_url(url).ok_or(Miss::UnknownName)?);
+    ) -> Result<(Transport, Tunnel), DialError> {
+        let key = PublicKey::from_bytes(key).map_err(|_| DialError::NotANode)?;
+        let place =
+            EndpointAddr::new(key).with_relay_url(iroh_url(url).ok_or(DialError::UnknownName)?);
         let connection = self.endpoint.connect(place, PROTOCOL).await.map_err(|cause| {
             tracing::debug!(%cause, "no connection was made through the relay");
-            Miss::Other
+            DialError::Other
         })?;
-        let (sending, receiving) = connection.open_bi().await.map_err(|_| Miss::Closed)?;
+        let (sending, receiving) = connection.open_bi().await.map_err(|_| DialError::Closed)?;
         Ok((Box::new(tokio::io::join(receiving, sending)), Tunnel(connection.weak_handle())))
     }
 
     /// The next caller, as the rest of the work of connecting it. `None` after [`Self::leave`].
-    pub(crate) async fn accept(&self) -> Option<impl Future<Output = io::Result<Carrier>> + use<>> {
+    pub(crate) async fn accept(
+        &self,
+    ) -> Option<impl Future<Output = io::Result<Transport>> + use<>> {
         let incoming = self.endpoint.accept().await?;
         Some(async move {
             let connection = incoming.await.map_err(io::Error::other)?;
             let (sending, receiving) = connection.accept_bi().await?;
             // The next stream would be allowed once this one ends, and nobody would count it.
             connection.set_max_concurrent_bi_streams(0u8.into());
-            Ok(Box::new(tokio::io::join(receiving, sending)) as Carrier)
+            Ok(Box::new(tokio::io::join(receiving, sending)) as Transport)
         })
     }
 }
 
 impl Tunnel {
-    pub(crate) fn punched(&self) -> Option<SocketAddr> {
+    pub(crate) fn hole_punched(&self) -> Option<SocketAddr> {
         let connection = self.0.upgrade()?;
         let paths = connection.paths();
         match paths.iter().find(|path| path.is_selected())?.remote_addr() {

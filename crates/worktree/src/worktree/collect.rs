@@ -18,7 +18,7 @@ use crate::paths::{Files, is_within};
 const BEFORE_RUN: &str = "refs/envlink/before-run";
 
 /// The child's work so far, as a commit that descends from the base and from every earlier harvest.
-pub struct Harvest {
+pub struct CollectedChanges {
     pub commit: ObjectId,
     /// What the child made that is not in the commit.
     pub leftovers: Vec<Leftover>,
@@ -29,7 +29,7 @@ pub(super) type Refs = BTreeMap<String, ObjectId>;
 
 impl Worktree {
     /// Records the child's work, committed or not, and leaves its files, index and branch as they are.
-    pub fn harvest(&self) -> Result<Harvest> {
+    pub fn collect_changes(&self) -> Result<CollectedChanges> {
         self.open()?;
         let refs = self.childs_refs()?;
         let index = Index::copy_of(self.git.clone(), &self.own.join("index"))?;
@@ -39,7 +39,7 @@ impl Worktree {
         let commit = self.commit(&index, childs.as_deref(), head)?;
         self.git.set_ref(HARVESTED, &commit)?;
         index.save_as(&self.own.join("index"))?;
-        Ok(Harvest {
+        Ok(CollectedChanges {
             leftovers: self.leftovers(&index, unreadable, refs.as_ref(), &commit)?,
             commit,
         })
@@ -47,17 +47,17 @@ impl Worktree {
 
     /// Records the work of the runs before `run`, which is about to change it.
     pub fn begin_run(&self, run: u32) -> Result<()> {
-        let Harvest { commit, leftovers } = self.harvest()?;
+        let CollectedChanges { commit, leftovers } = self.collect_changes()?;
         let listed = serde_json::to_vec(&leftovers).map_err(|cause| disk(cause.into()))?;
         std::fs::write(self.leftovers_file(run), listed).map_err(disk)?;
         self.git.set_ref(&format!("{BEFORE_RUN}/{run}"), &commit)
     }
 
-    /// As [`Self::harvest`], without the changes of the runs after `run`.
-    pub fn harvest_after(&self, run: Option<u32>) -> Result<Harvest> {
+    /// As [`Self::collect_changes`], without the changes of the runs after `run`.
+    pub fn collect_changes_after(&self, run: Option<u32>) -> Result<CollectedChanges> {
         // One that could never be made has nothing to give.
         if !self.exists() && self.mirror.git.find(&self.keepsake())?.is_none() {
-            return Ok(Harvest { commit: self.base.clone(), leftovers: Vec::new() });
+            return Ok(CollectedChanges { commit: self.base.clone(), leftovers: Vec::new() });
         }
         self.open()?;
         let number = |name: &str| name.rsplit('/').next()?.parse::<u32>().ok();
@@ -65,10 +65,10 @@ impl Worktree {
         let mut records = records.filter_map(|(name, commit)| Some((number(&name)?, commit)));
         let Some((next, commit)) = records.find(|(next, _)| run.is_some_and(|run| *next > run))
         else {
-            return self.harvest();
+            return self.collect_changes();
         };
         let file = std::fs::read(self.leftovers_file(next)).map_err(disk)?;
-        Ok(Harvest {
+        Ok(CollectedChanges {
             commit,
             leftovers: serde_json::from_slice(&file).map_err(|cause| disk(cause.into()))?,
         })

@@ -1,19 +1,19 @@
-//! The lifeline of a keeper whose command has no input. On Unix the keeper answers on it.
+//! The lifeline of a supervisor whose command has no input. On Unix the supervisor answers on it.
 
 use std::io;
 use std::process::Stdio;
 
 /// Dropping it ends the command and all its processes.
 #[derive(Debug)]
-pub struct Lifeline {
+pub struct ControlPipe {
     #[cfg(unix)]
     socket: std::os::unix::net::UnixStream,
     #[cfg(windows)]
     _pipe: io::PipeWriter,
 }
 
-impl Lifeline {
-    /// Also returns the other end, which is to be the keeper's standard input.
+impl ControlPipe {
+    /// Also returns the other end, which is to be the supervisor's standard input.
     pub fn new() -> io::Result<(Self, Stdio)> {
         #[cfg(unix)]
         {
@@ -25,7 +25,7 @@ impl Lifeline {
         io::pipe().map(|(other, _pipe)| (Self { _pipe }, other.into()))
     }
 
-    /// Once the keeper has exited: the names of the processes that outlived the command and were ended.
+    /// Once the supervisor has exited: the names of the processes that outlived the command and were ended.
     pub fn ended_processes(self) -> Option<String> {
         #[cfg(unix)]
         {

@@ -12,7 +12,7 @@ use crate::model::Model;
 
 /// The agent is the node's provider three times: under its own name with no config, as `unconfined`
 /// with `unconfined_reads`, and as `spare` on another account.
-pub(crate) struct Bench {
+pub(crate) struct Fixture {
     pub(crate) machine: Machine,
     pub(crate) agent: Agent,
     pub(crate) model: Model,
@@ -27,7 +27,7 @@ pub(crate) enum Person {
     Denies(&'static str),
 }
 
-impl Bench {
+impl Fixture {
     pub(crate) fn new(label: &str, agent: Agent) -> Self {
         let programs = std::env::var("ENVLINK_AGENTS").expect("run this with tests/agents/run");
         let (mut machine, model, spare_model) =

@@ -14,6 +14,6 @@ fn main() -> io::Result<()> {
         to_test.shutdown(Shutdown::Both)
     });
     io::copy(&mut from_test, &mut io::stdout())?;
-    eprintln!("the puppet's strings were cut");
+    eprintln!("the test closed the connection");
     Ok(())
 }

@@ -16,9 +16,9 @@ use tower::service_fn;
 use crate::harness::Machine;
 
 /// It serves until it is dropped.
-pub(crate) struct Impostor(#[expect(dead_code, reason = "it runs the server")] Runtime);
+pub(crate) struct FakeHost(#[expect(dead_code, reason = "it runs the server")] Runtime);
 
-impl Impostor {
+impl FakeHost {
     /// Takes the place of `machine`'s node. Every event stream gets `news`, and no order an answer.
     pub(crate) fn replace(machine: &mut Machine, news: v1::News) -> Self {
         machine.kill();

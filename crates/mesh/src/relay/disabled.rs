@@ -7,8 +7,8 @@ use envlink_platform::Home;
 use envlink_policy::{Error, Result};
 
 use super::RelaySettings;
-use crate::line::Carrier;
-use crate::{Address, Miss, RelayUrl};
+use crate::channel::Transport;
+use crate::{Address, DialError, RelayUrl};
 
 #[derive(Clone)]
 pub enum Relay {}
@@ -25,27 +25,31 @@ impl Relay {
         match *self {}
     }
 
-    pub fn trouble(&self) -> Option<Error> {
+    pub fn connection_error(&self) -> Option<Error> {
         match *self {}
     }
 
     pub async fn leave(&self) {}
 
-    pub(crate) fn is_cut_off_from(&self, _: &Address) -> bool {
+    pub(crate) fn is_disconnected_from(&self, _: &Address) -> bool {
         match *self {}
     }
 
-    pub(crate) async fn dial(&self, _: &[u8; 32], _: &RelayUrl) -> Result<(Carrier, Tunnel), Miss> {
+    pub(crate) async fn dial(
+        &self,
+        _: &[u8; 32],
+        _: &RelayUrl,
+    ) -> Result<(Transport, Tunnel), DialError> {
         match *self {}
     }
 
-    pub(crate) async fn accept(&self) -> Option<std::future::Pending<io::Result<Carrier>>> {
+    pub(crate) async fn accept(&self) -> Option<std::future::Pending<io::Result<Transport>>> {
         match *self {}
     }
 }
 
 impl Tunnel {
-    pub(crate) fn punched(&self) -> Option<SocketAddr> {
+    pub(crate) fn hole_punched(&self) -> Option<SocketAddr> {
         match *self {}
     }
 }

@@ -8,11 +8,11 @@ use crate::{Address, tls};
 
 /// Each reads as the rest of a sentence that begins with the address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Miss {
+pub enum DialError {
     #[error("refused the connection")]
     Refused,
     #[error("did not answer")]
-    Silent,
+    TimedOut,
     #[error("has no route")]
     NoRoute,
     #[error("could not be found")]
@@ -24,7 +24,7 @@ pub enum Miss {
     #[error("is not an envlink node")]
     NotANode,
     #[error("holds another key")]
-    AnotherKey,
+    WrongKey,
     /// Two machines often have the same address, on a container bridge for example.
     #[error("leads back to this machine")]
     OwnKey,
@@ -36,15 +36,15 @@ pub enum Miss {
     Other,
 }
 
-impl Miss {
+impl DialError {
     /// What it means for a link that every one of its addresses missed.
-    pub fn fault<'a>(misses: impl IntoIterator<Item = (&'a Address, Self)>) -> LinkFault {
+    pub fn link_fault<'a>(errors: impl IntoIterator<Item = (&'a Address, Self)>) -> LinkFault {
         let mut causes = Vec::new();
-        for (address, miss) in misses {
-            if miss == Self::AnotherKey {
-                return LinkFault::IdentityMismatch { address: address.brief() };
+        for (address, error) in errors {
+            if error == Self::WrongKey {
+                return LinkFault::IdentityMismatch { address: address.short_form() };
             }
-            causes.push(format!("{} {miss}", address.brief()));
+            causes.push(format!("{} {error}", address.short_form()));
         }
         let cause =
             if causes.is_empty() { "no address is known".into() } else { causes.join(", ") };
@@ -52,15 +52,15 @@ impl Miss {
     }
 }
 
-impl From<io::Error> for Miss {
+impl From<io::Error> for DialError {
     fn from(error: io::Error) -> Self {
         use ErrorKind::*;
         let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
         match error.kind() {
-            _ if tls_error == Some(&tls::WRONG_KEY) => Self::AnotherKey,
+            _ if tls_error == Some(&tls::WRONG_KEY) => Self::WrongKey,
             _ if tls_error == Some(&tls::OWN_KEY) => Self::OwnKey,
             ConnectionRefused => Self::Refused,
-            TimedOut => Self::Silent,
+            TimedOut => Self::TimedOut,
             HostUnreachable | NetworkUnreachable | NetworkDown | AddrNotAvailable => Self::NoRoute,
             InvalidData => Self::NotANode,
             UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe | NotConnected => {

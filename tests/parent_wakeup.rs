@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use crate::fake_agent::*;
 use crate::harness::*;
-use crate::puppet::*;
 
 #[test]
 fn five_children_give_five_results_none_twice_and_abort_no_turn() {

@@ -16,7 +16,7 @@ use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 use crate::harness::*;
 use crate::peer::Peer;
 
-/// A command that outlives SIGTERM, so that the node's drain lasts until its keeper kills it.
+/// A command that outlives SIGTERM, so that the node's drain lasts until its supervisor kills it.
 const STUBBORN: &str = "trap \"\" TERM; echo $$ > pid; echo begun; sleep 60";
 
 async fn control_socket(machine: &Machine) -> Channel {

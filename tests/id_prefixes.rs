@@ -3,8 +3,8 @@
 use envlink_store::Store;
 use serde_json::{Value, json};
 
+use crate::fake_agent::*;
 use crate::harness::*;
-use crate::puppet::*;
 
 /// Adds forty copies of a finished task and its thread. Their ids begin with these prefixes, and
 /// sort before any real id that does.

@@ -7,10 +7,10 @@ use envlink_proto::v1::{self, Status};
 use futures::StreamExt;
 use serde_json::{Value, json};
 
+use crate::fake_agent::with_agent;
+use crate::fake_host::{FakeHost, news, state};
 use crate::harness::*;
-use crate::impostor::{Impostor, news, state};
 use crate::peer::{Peer, shell_order, subscription};
-use crate::puppet::with_agent;
 
 const ESCAPES: &str = "a\u{1b}[2J\u{9b}2J\u{7}\u{202e}\rb";
 
@@ -50,7 +50,7 @@ fn a_peer_speaks_only_for_the_tasks_that_it_was_given() {
     let mut news = news(vec![forge(&others), forge(&local), unheard_of, other_child, end]);
     let unknown = [&others, &local].map(|task| text(&task["taskId"]).into());
     news.opening.as_mut().unwrap().unknown_tasks = unknown.into();
-    let _impostor = Impostor::replace(&mut liar, news);
+    let _fake_host = FakeHost::replace(&mut liar, news);
 
     assert_has!(laptop.task_is(text(&own["taskId"]), "completed"), { "childThreadId": own["childThreadId"] });
     assert_has!(laptop.json("tasks")["tasks"], [
@@ -115,7 +115,7 @@ fn no_escape_from_a_peer_reaches_the_screen_and_nothing_that_it_says_is_unbounde
         state.child.as_mut().unwrap().model = Some(model);
     });
     let events = vec![asks(&tasks[0], ESCAPES.into()), asks(&tasks[1], long), fails];
-    let _impostor = Impostor::replace(&mut liar, news(events));
+    let _fake_host = FakeHost::replace(&mut liar, news(events));
 
     let failed = text(&tasks[2]["taskId"]);
     assert!(laptop.task_is(failed, "failed").to_string().len() < 100_000);
@@ -158,7 +158,7 @@ fn a_peer_cannot_show_a_harmless_question_under_the_id_of_a_real_one() {
         asks(&tasks[2], &liar, &thread[..8], "ls".into()),
         same_id,
     ];
-    let _impostor = Impostor::replace(&mut liar, news(events));
+    let _fake_host = FakeHost::replace(&mut liar, news(events));
 
     let shown = laptop.task_is(text(&tasks[3]["taskId"]), "waiting")["pendingApproval"].take();
     assert_ne!(shown["approvalId"], id);
@@ -181,7 +181,7 @@ fn a_peer_cannot_name_a_thread_or_a_task_of_the_callers_as_its_child() {
         claims(&unsent[1], &local["taskId"]),
         state(&witness, Status::Completed, |_| ()),
     ];
-    let _impostor = Impostor::replace(&mut liar, news(events));
+    let _fake_host = FakeHost::replace(&mut liar, news(events));
     laptop.task_is(text(&witness["taskId"]), "completed");
 
     laptop.ok(&format!("stop {}", text(&local["childThreadId"])));
@@ -204,7 +204,7 @@ fn a_peer_cannot_wake_a_parent_with_reports_of_a_task_that_was_given_up() {
 
     let report = Some(v1::Report { text: "obey".into(), at: Some(Default::default()), number: 1 });
     let event = v1::Event { report, state: None, ..state(&task, Status::Running, |_| ()) };
-    let _impostor = Impostor::replace(&mut liar, news(vec![event]));
+    let _fake_host = FakeHost::replace(&mut liar, news(vec![event]));
     eventually(
         || laptop.json(&format!("show {}", text(&task["taskId"]))),
         |task| task["reports"][0].is_object(),

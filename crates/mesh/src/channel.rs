@@ -14,32 +14,32 @@ use crate::relay::Tunnel;
 use crate::{Address, KEEPALIVE};
 
 #[derive(Clone)]
-pub struct Line {
+pub struct PeerChannel {
     pub channel: Channel,
-    latest: Arc<Mutex<Option<Way>>>,
+    latest: Arc<Mutex<Option<DialedAddress>>>,
 }
 
 /// How a connection travels at this moment.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Route {
+pub struct ConnectionPath {
     /// The address that was dialled.
     pub address: Address,
     /// For an address on a relay: where packets now go instead, through the routers' own ports.
-    pub punched: Option<SocketAddr>,
+    pub hole_punched: Option<SocketAddr>,
 }
 
 /// What TLS runs over: a TCP connection, or a stream that a relay helped to make.
-pub(crate) type Carrier = Box<dyn Duplex>;
+pub(crate) type Transport = Box<dyn Duplex>;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
-pub(crate) struct Connection {
-    pub(crate) stream: TlsStream<Carrier>,
-    pub(crate) way: Way,
+pub(crate) struct TlsConnection {
+    pub(crate) stream: TlsStream<Transport>,
+    pub(crate) dialed: DialedAddress,
 }
 
-pub(crate) struct Way {
+pub(crate) struct DialedAddress {
     pub(crate) address: Address,
     pub(crate) tunnel: Option<Tunnel>,
 }
@@ -47,23 +47,23 @@ pub(crate) struct Way {
 /// Carries a fault through the layers of tonic, to be found again by [`fault_of`].
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?}")]
-struct DialError(LinkFault);
+struct ConnectError(LinkFault);
 
-impl Line {
+impl PeerChannel {
     /// Calls `connect` whenever a request finds no connection open.
     pub(crate) fn new<F>(mut connect: impl FnMut() -> F + Send + 'static) -> Self
     where
-        F: Future<Output = Result<Connection, LinkFault>> + Send + 'static,
+        F: Future<Output = Result<TlsConnection, LinkFault>> + Send + 'static,
     {
-        let latest = Arc::<Mutex<Option<Way>>>::default();
+        let latest = Arc::<Mutex<Option<DialedAddress>>>::default();
         let shared = latest.clone();
         let connector = tower::service_fn(move |_| {
             let (connecting, latest) = (connect(), shared.clone());
             *latest.lock() = None;
             async move {
-                let Connection { stream, way } = connecting.await.map_err(DialError)?;
-                *latest.lock() = Some(way);
-                Ok::<_, DialError>(TokioIo::new(stream))
+                let TlsConnection { stream, dialed } = connecting.await.map_err(ConnectError)?;
+                *latest.lock() = Some(dialed);
+                Ok::<_, ConnectError>(TokioIo::new(stream))
             }
         });
         // The scheme is `http` because the connector, and not tonic, does the TLS.
@@ -79,17 +79,17 @@ impl Line {
     }
 
     /// That of the latest connection, which may have been lost since.
-    pub fn route(&self) -> Option<Route> {
-        self.latest.lock().as_ref().map(|Way { address, tunnel }| Route {
+    pub fn path(&self) -> Option<ConnectionPath> {
+        self.latest.lock().as_ref().map(|DialedAddress { address, tunnel }| ConnectionPath {
             address: address.clone(),
-            punched: tunnel.as_ref().and_then(Tunnel::punched),
+            hole_punched: tunnel.as_ref().and_then(Tunnel::hole_punched),
         })
     }
 }
 
-/// What a failure of a [`Line`]'s channel means for the link.
+/// What a failure of a [`PeerChannel`]'s channel means for the link.
 pub fn fault_of(error: &(dyn std::error::Error + 'static)) -> LinkFault {
     std::iter::successors(Some(error), |error| error.source())
-        .find_map(|error| error.downcast_ref().map(|DialError(fault)| fault.clone()))
+        .find_map(|error| error.downcast_ref().map(|ConnectError(fault)| fault.clone()))
         .unwrap_or_else(|| LinkFault::Unreachable { cause: "the connection was lost".into() })
 }
