@@ -7,3 +7,7 @@ lint:
   except:
     - RPC_REQUEST_RESPONSE_UNIQUE
     - RPC_RESPONSE_STANDARD_NAME
+# Only additions are allowed. `.ci/protos` compares with the released protos.
+breaking:
+  use:
+    - FILE
