@@ -123,3 +123,23 @@ fn a_rust_log_that_cannot_be_read_is_said_and_does_not_silence_the_node() {
     assert_says!(log, "RUST_LOG is taken as");
     assert_says!(log, "accepted");
 }
+
+#[test]
+fn a_log_that_nobody_reads_blocks_neither_tasks_nor_sigterm_and_its_losses_are_counted() {
+    let mut machine = Machine::new("box");
+    // At this level a few tasks fill both the pipe and the node's queue.
+    machine.env.push(("RUST_LOG".into(), "trace".into()));
+    let with_log_to_a_fifo = r#"mkfifo log && exec "$@" 2<>log"#;
+    machine.launcher = ["sh", "-c", with_log_to_a_fifo, "sh"].map(String::from).into();
+    machine.serve();
+    let run_tasks = |machine: &Machine| {
+        for _ in 0..20 {
+            assert_eq!(machine.ok("run --provider shell --mode full-access 'echo ran'"), "ran\n");
+        }
+    };
+
+    run_tasks(&machine);
+    Started::new(machine.program("cat").arg("log"), b"").until("log lines were dropped");
+    run_tasks(&machine);
+    machine.shut_down();
+}

@@ -77,7 +77,7 @@ impl FakeAgent {
         let program = Path::new(ENVLINK).with_file_name("examples/fake_agent");
         assert!(
             program.exists(),
-            "build it with `cargo test` or `cargo build --example fake_agent`"
+            "build it with `cargo test` or `cargo build --workspace --examples`"
         );
         format!(
             "[providers.{name}]\ndriver = 'acp'\ncommand = [{program:?}, '{}']\nmodes = [{modes}]\n",

@@ -1,32 +1,48 @@
 //! The node's log, on standard error.
 
-use std::io::IsTerminal;
+mod queue;
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::time::Duration;
 
 use envlink_node::LogFormat;
 use tracing_subscriber::EnvFilter;
 
+use self::queue::Queue;
 use crate::output;
 
-const USUAL: &str = "warn,envlink=info";
+const DEFAULT_FILTER: &str = "warn,envlink=info";
+/// How long a stuck reader can delay the node's exit.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(crate) fn begin(format: LogFormat) {
-    // A log that can no longer be written is no reason to stop serving.
-    let log = tracing_subscriber::fmt().log_internal_errors(false).with_writer(std::io::stderr);
-    let log = log.with_env_filter(filter());
+/// Dropping it flushes the last lines.
+pub(crate) struct Log(Arc<Queue>);
+
+pub(crate) fn start(format: LogFormat) -> io::Result<Log> {
+    let queue = Queue::start()?;
+    let log = tracing_subscriber::fmt().with_writer(queue.clone()).with_env_filter(filter());
     match format {
         LogFormat::Text => log.with_target(false).with_ansi(wants_colour()).init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    Ok(Log(queue))
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.0.flush(FLUSH_TIMEOUT);
     }
 }
 
 fn filter() -> EnvFilter {
     let asked = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|text| !text.trim().is_empty());
-    EnvFilter::try_new(asked.as_deref().unwrap_or(USUAL)).unwrap_or_else(|cause| {
-        output::attention("warning", &format!("RUST_LOG is taken as {USUAL}: {cause}"));
-        EnvFilter::new(USUAL)
+    EnvFilter::try_new(asked.as_deref().unwrap_or(DEFAULT_FILTER)).unwrap_or_else(|cause| {
+        output::attention("warning", &format!("RUST_LOG is taken as {DEFAULT_FILTER}: {cause}"));
+        EnvFilter::new(DEFAULT_FILTER)
     })
 }
 
 fn wants_colour() -> bool {
-    std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty())
+    io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty())
 }

@@ -5,6 +5,7 @@ use envlink_platform::{Home, program, signal};
 use envlink_policy::{Code, Error, Label, Result};
 use serde_json::json;
 
+use crate::log;
 use crate::output::{Exit, Output};
 
 #[derive(Debug, clap::Args)]
@@ -25,16 +26,17 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) async fn run(self, home: &Home, output: Output) -> Result<Exit> {
-        program::prepare_to_serve().map_err(|cause| {
-            Error::new(Code::OrchestrationError, format!("cannot start: {cause}"))
-        })?;
+        let cannot_start =
+            |cause| Error::new(Code::OrchestrationError, format!("cannot start: {cause}"));
+        program::prepare_to_serve().map_err(cannot_start)?;
         let config = Config::load(home)?;
         let config = Config {
             label: self.label.or(config.label),
             listen: self.listen.unwrap_or(config.listen),
             ..config
         };
-        crate::log::begin(self.log_format.unwrap_or(config.log_format));
+        let _log =
+            log::start(self.log_format.unwrap_or(config.log_format)).map_err(cannot_start)?;
         let asked_to_end = signal::termination().map_err(|cause| {
             Error::new(Code::OrchestrationError, format!("cannot listen for signals: {cause}"))
         })?;
