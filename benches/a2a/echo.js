@@ -14,7 +14,9 @@ const echo = {
   async execute({ taskId, contextId, userMessage }, bus) {
     const accepted = { id: taskId, contextId, status: { state: "TASK_STATE_WORKING" } };
     bus.publish(AgentEvent.task(Task.fromJSON(accepted)));
-    const parts = [{ text: userMessage.parts[0]?.content?.value }];
+    // A text that begins with a number above zero asks for a reply of that many bytes instead.
+    const text = String(userMessage.parts[0]?.content?.value);
+    const parts = [{ text: "x".repeat(Number.parseInt(text, 10) || 0) || text }];
     const message = { messageId: `${taskId}-reply`, role: "ROLE_AGENT", parts };
     const status = { state: "TASK_STATE_COMPLETED", message };
     const ended = TaskStatusUpdateEvent.fromJSON({ taskId, contextId, status });

@@ -48,7 +48,7 @@ impl Agent {
 
 impl Connection {
     /// One call, which returns with the task once that has completed.
-    pub(crate) async fn round_trip(&mut self, text: &str) -> Result {
+    pub(crate) async fn round_trip(&mut self, text: &str, result_bytes: usize) -> Result {
         let message =
             json!({ "messageId": "message", "role": "ROLE_USER", "parts": [{ "text": text }] });
         let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": { "message": message } });
@@ -60,9 +60,9 @@ impl Connection {
         let response = self.0.send_request(request.body(call.to_string())?).await?;
         let answer: Value = serde_json::from_slice(&response.collect().await?.to_bytes())?;
         let status = &answer["result"]["task"]["status"];
-        match status["state"] == "TASK_STATE_COMPLETED"
-            && status["message"]["parts"][0]["text"] == text
-        {
+        let expected = if result_bytes == 0 { text.len() } else { result_bytes };
+        let reply = status["message"]["parts"][0]["text"].as_str();
+        match status["state"] == "TASK_STATE_COMPLETED" && reply.map(str::len) == Some(expected) {
             true => Ok(()),
             false => Err(answer.to_string().into()),
         }

@@ -53,9 +53,13 @@ impl Node {
             return Err(format!("the node in {} did not start", self.home.display()).into());
         }
         // A client that has not yet noticed the end of its connection would fail one call.
-        (self.server, self.client) =
-            (Some(server), Client::new(Home::at(&self.home)?, Caller::default()));
+        (self.server, self.client) = (Some(server), self.new_client()?);
         Ok(())
+    }
+
+    /// A client with a connection of its own.
+    pub(crate) fn new_client(&self) -> Result<Client> {
+        Ok(Client::new(Home::at(&self.home)?, Caller::default()))
     }
 
     pub(crate) fn memory(&self, field: &str) -> Result<f64> {
@@ -78,8 +82,17 @@ pub(crate) fn request(provider: &str, message: &str) -> Delegate {
 }
 
 /// From the call to the result, stored and returned, as `delegate_task` does it with `mode: "wait"`.
-pub(crate) async fn round_trip(client: &Client, message: &str) -> Result<Task> {
+pub(crate) async fn round_trip(
+    client: &Client,
+    message: &str,
+    result_bytes: usize,
+) -> Result<Task> {
     let wait = Some(Duration::from_secs(30));
     let task = client.call(Delegate { wait, ..request("nothing", message) }).await?;
-    if task.status == Status::Completed { Ok(task) } else { Err(format!("{task:?}").into()) }
+    let has_result = task.summary.as_ref().map_or(0, String::len) == result_bytes;
+    if task.status == Status::Completed && has_result {
+        Ok(task)
+    } else {
+        Err(format!("{task:?}").into())
+    }
 }

@@ -33,7 +33,7 @@ impl Session {
     ) -> Outcome {
         #[cfg(feature = "nothing")]
         if provider.id.as_str() == crate::nothing::NAME {
-            return Outcome::completed(None);
+            return crate::nothing::run(&spec, &control).await;
         }
         let Some(driver) = provider.driver else {
             self.close().await;
