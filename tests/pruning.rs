@@ -127,21 +127,20 @@ fn a_stale_upload_goes_though_its_machine_never_calls_again() {
 }
 
 /// Moves every date in a stopped node's home four years back, which to the node is a clock that is four
-/// years ahead. The store holds its dates as text.
+/// years ahead. A record in the store has a date as `[SECONDS,NANOSECONDS]`.
 fn set_clock_ahead(machine: &Machine) {
-    let (path, now) = (machine.path("home/state/store.db"), jiff::Timestamp::now().to_string());
-    let this_year: u16 = now[..4].parse().unwrap();
-    let mut store = std::fs::read(&path).unwrap();
-    for year in this_year - 1..=this_year + 1 {
-        let [date, earlier] = [year, year - 4].map(|year| format!("\"{year}-").into_bytes());
-        for start in 0..store.len() {
-            if store[start..].starts_with(&date) {
-                store[start..][..date.len()].copy_from_slice(&earlier);
-            }
+    let (path, now) = (machine.path("home/state/store.db"), jiff::Timestamp::now());
+    let (mut store, back) =
+        (std::fs::read(&path).unwrap(), jiff::SignedDuration::from_hours(4 * 8_766));
+    for start in 0..store.len() - 12 {
+        if let [b'[', digits @ .., b','] = &mut store[start..][..12]
+            && let Ok(seconds) = String::from_utf8_lossy(digits).parse::<i64>()
+        {
+            digits.copy_from_slice((seconds - back.as_secs()).to_string().as_bytes());
         }
     }
     std::fs::write(path, store).unwrap();
-    let stamp = format!("{}{}", this_year - 4, now[4..16].replace(['-', 'T', ':'], ""));
+    let stamp = (now - back).strftime("%Y%m%d%H%M");
     sh(machine, "home", &format!("TZ=UTC find . -exec touch -h -t {stamp} {{}} +"));
 }
 

@@ -4,6 +4,7 @@
 //! never written again once its format has been released. The ignored test here writes one for a new format.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
@@ -13,6 +14,7 @@ use crate::harness::*;
 use crate::repository;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
+const COPY: &str = "home/state/store.before-upgrade.db";
 
 fn fixture(format: u32) -> PathBuf {
     Path::new(FIXTURES).join(format!("store-{format}"))
@@ -37,26 +39,47 @@ fn copy_store(from: &Path, to: &Path) {
     }
 }
 
-fn open(fixture: &Path) -> Machine {
-    let mut machine = Machine::new("box");
+fn machine_with(fixture: &Path) -> Machine {
+    let machine = Machine::new("box");
     copy_store(fixture, &machine.path("home/state"));
     machine.configure("keep_history = 'forever'\nkeep_audit = 'forever'");
-    machine.serve();
     machine
+}
+
+fn assert_opens_whole(mut machine: Machine, fixture: &Path) {
+    machine.serve();
+    let answers = fs::read_to_string(fixture.join("answers.json")).unwrap();
+    for (line, expected) in serde_json::from_str::<Map<_, _>>(&answers).unwrap() {
+        eventually(|| lasting_part(machine.json(&line)), |answer| has(answer, &expected));
+    }
+    assert_has!(machine.fails(3, "run --key kept --provider shell false"), { "code": "request_conflict" });
+    assert_eq!(machine.ok("run --provider shell --mode full-access 'echo new'"), "new\n");
+    assert!(!machine.path(COPY).exists());
 }
 
 #[test]
 fn a_store_of_every_format_opens_whole_and_takes_new_work() {
     let mut newest = Machine::start("new");
     newest.shut_down();
-    for format in 1..=format_of(&newest) {
-        let machine = open(&fixture(format));
-        let answers = fs::read_to_string(fixture(format).join("answers.json")).unwrap();
-        for (line, expected) in serde_json::from_str::<Map<_, _>>(&answers).unwrap() {
-            eventually(|| lasting_part(machine.json(&line)), |answer| has(answer, &expected));
-        }
-        assert_has!(machine.fails(3, "run --key kept --provider shell false"), { "code": "request_conflict" });
-        assert_eq!(machine.ok("run --provider shell --mode full-access 'echo new'"), "new\n");
+    for fixture in (1..=format_of(&newest)).map(fixture) {
+        assert_opens_whole(machine_with(&fixture), &fixture);
+    }
+}
+
+#[test]
+fn a_crash_before_or_after_the_commit_of_an_upgrade_leaves_a_private_copy_and_loses_nothing() {
+    for cue in ["0", "1"] {
+        let mut machine = machine_with(&fixture(1));
+        machine.write("cue", cue);
+        machine.env.push(("ENVLINK_CRASH_FILE".into(), machine.path("cue").display().to_string()));
+        machine.run("serve --listen 127.0.0.1:0").exited(137);
+        assert_eq!(machine.path(COPY).metadata().unwrap().mode() & 0o777, 0o600);
+
+        let from_copy = machine_with(&fixture(1));
+        fs::copy(machine.path(COPY), from_copy.path("home/state/store.db")).unwrap();
+        assert_eq!(format_of(&from_copy), 1);
+        assert_opens_whole(from_copy, &fixture(1));
+        assert_opens_whole(machine, &fixture(1));
     }
 }
 
@@ -120,7 +143,8 @@ fn write_the_fixture() {
     let folder = fixture(format_of(&machine));
     let _ = fs::remove_dir_all(&folder);
     copy_store(&machine.path("home/state"), &folder);
-    let opened = open(&folder);
+    let mut opened = machine_with(&folder);
+    opened.serve();
     let threads = eventually(
         || opened.json("threads"),
         |listed| each(&listed["threads"], "status") == ["interrupted", "failed"],

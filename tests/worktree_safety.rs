@@ -3,7 +3,7 @@
 use envlink_api::{ImportCode, OfferCode, Upload};
 use envlink_lifecycle::{Attachment, Brief, Isolation, Source, Work};
 use envlink_mesh::crypto::{fingerprint, random};
-use envlink_policy::Result;
+use envlink_policy::{Error, Result};
 
 use crate::fake_agent::with_agent;
 use crate::harness::*;
@@ -144,7 +144,9 @@ fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> R
         || target.json(&format!("show {thread}")),
         |shown| shown["thread"]["status"] != "running",
     );
-    serde_json::from_value(shown["thread"]["error"].clone()).map_or(Ok(()), Err)
+    let error = &shown["thread"]["error"];
+    let Some(message) = error["message"].as_str() else { return Ok(()) };
+    Err(Error::new(text(&error["code"]).parse()?, message))
 }
 
 #[test]

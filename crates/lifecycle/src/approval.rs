@@ -2,10 +2,10 @@
 
 use envlink_policy::{ApprovalId, EnvironmentId, Label, ThreadId, words};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// It never times out, and it dies with its run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Approval {
     pub approval_id: ApprovalId,

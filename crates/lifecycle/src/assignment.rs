@@ -2,12 +2,10 @@
 
 use envlink_policy::{EnvironmentId, TaskId, ThreadId};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::{Below, Child, Halt, Outcome, Phase, Position, Status, TaskState, Thread};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Assignment {
     /// The machine that holds the task: a peer, or this one.
     pub from: EnvironmentId,
@@ -22,7 +20,6 @@ pub struct Assignment {
     /// The stop that it is under, and the run that this cut off.
     pub halted: Option<(Halt, u32)>,
     /// The thread's last run that was a part of it, once it has ended.
-    #[serde(default)]
     pub last_run: Option<u32>,
 }
 

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use envlink_policy::{AttachmentId, Result, limits};
-use serde::{Deserialize, Serialize};
 
 use crate::Position;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attachment {
     pub id: AttachmentId,
     /// What its sender called it. Only a hint.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use envlink_policy::{Error, Leftover, Listing, ObjectId, Result, TaskId, limits, words};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 words! {
     /// Where a child works.
@@ -16,7 +16,7 @@ words! {
 }
 
 /// The repository that a caller works in.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Source {
     /// Each as `host/path`.
     pub remotes: Vec<String>,
@@ -27,23 +27,21 @@ pub struct Source {
     /// Its working tree at the call: a commit for a worktree to start from, or else a tree to compare.
     pub state: ObjectId,
     /// For a worktree: the ignore rules that its tree does not carry, in git's format.
-    #[serde(default)]
     pub ignore_rules: String,
 }
 
 /// Where a worktree task's code left from, and so where its changes return to.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Departure {
     pub checkout: PathBuf,
     pub base: ObjectId,
     /// `base` without the untracked files, which is where the branch begins. `None` is `base` itself.
-    #[serde(default)]
     pub tracked: Option<ObjectId>,
     pub branch: String,
 }
 
 /// What went into a worktree besides the tracked files, and what could not.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct SentFiles {
     pub untracked: Listing,
     /// Edits that are hidden from git, and folders that it cannot read.
@@ -51,8 +49,7 @@ pub struct SentFiles {
 }
 
 /// A child's work, as it is stored in its caller's repository.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Changes {
     /// `None` if the child changed nothing.
     pub branch: Option<String>,
@@ -61,12 +58,9 @@ pub struct Changes {
     /// How many there are, listed or not.
     pub file_count: u64,
     /// The files whose changes are in `commit` and not on the branch, since a filter applies to them.
-    #[serde(default)]
     pub filtered: Listing,
     /// The first of the things that stayed in the worktree, and the number of all.
-    #[serde(default)]
     pub left_behind: Vec<Leftover>,
-    #[serde(default)]
     pub left_behind_count: u64,
 }
 

@@ -4,7 +4,8 @@
 //! work on the machine that does it, where a [`Thread`] runs it. Time is passed in, and what must
 //! happen in the world comes back as an [`Effect`]. Nothing here knows I/O, protobuf or SQL.
 //!
-//! These types are also the store's records, so their serde form is a stored format.
+//! Their fields are public so that the store can write and rebuild them. A field that has methods is
+//! changed only through those.
 //!
 //! This crate is internal to envlink and has no stable API.
 

@@ -5,20 +5,18 @@ use envlink_policy::{
     Asked, Claims, Error, ObjectId, OrderId, ProviderId, Relation, Result, TaskId, ThreadId,
     limits, words,
 };
-use serde::{Deserialize, Serialize};
 
 use crate::{Attachment, Isolation, Source, TaskState};
 
 /// An entry of a link's outbox. It is sent until it is answered, and carried out once.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Order {
     pub id: OrderId,
     pub claims: Claims,
     pub work: Work,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Work {
     Start { relation: Relation, task_id: TaskId, brief: Brief },
     Send(Letter),
@@ -26,8 +24,7 @@ pub enum Work {
 }
 
 /// A thread to start. It says nothing of lineage, which the receiving node stamps.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Brief {
     pub message: String,
     pub title: Option<String>,
@@ -45,8 +42,7 @@ pub struct Brief {
 }
 
 /// A message for a thread that exists.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Letter {
     /// An id, or a unique prefix of one.
     pub thread: String,
@@ -57,8 +53,7 @@ pub struct Letter {
 }
 
 /// The sender's task for the thread that it sends to.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Hold {
     /// The latest one.
     pub task_id: TaskId,
@@ -68,8 +63,7 @@ pub struct Hold {
     pub next_task_id: TaskId,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum StopTarget {
     /// The child of one of the sender's tasks.
     Task(TaskId),
@@ -108,15 +102,13 @@ words! {
 }
 
 /// The answer to an order that was carried out.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Receipt {
     pub thread_id: ThreadId,
     pub delivery: Option<Delivery>,
     /// The task that the order opened, joined or stopped.
     pub task_id: Option<TaskId>,
     /// That task as it stands when the answer is sent.
-    #[serde(skip)]
     pub state: Option<TaskState>,
 }
 

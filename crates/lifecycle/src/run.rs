@@ -1,12 +1,10 @@
 //! One turn of a thread.
 
 use envlink_policy::{Error, StopPermit};
-use serde::{Deserialize, Serialize};
 
 use crate::{Approval, Position, Status};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Run {
     /// Counted from 1 in each thread.
     pub number: u32,
@@ -16,8 +14,7 @@ pub struct Run {
     pub reports: usize,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Phase {
     /// Not yet begun, and waiting for room.
     Queued,
@@ -32,15 +29,14 @@ pub enum Phase {
 }
 
 /// Why work is being ended from outside.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Halt {
     pub status: Status,
     pub note: String,
     pub error: Option<Error>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Outcome {
     pub status: Status,
     pub exit_code: Option<i32>,

@@ -6,13 +6,12 @@ use envlink_policy::{
     TaskId, ThreadId, ThreadRef, limits,
 };
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::order::title_of;
 use crate::{Approval, Changes, Departure, Outcome, Position, SentFiles, Status, Thread};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Task {
     pub id: TaskId,
     pub caller: Caller,
@@ -42,7 +41,6 @@ pub struct Task {
     /// Set if its child works in a worktree.
     pub departure: Option<Departure>,
     /// Set if it took a tree along, which a follow-up does not.
-    #[serde(default)]
     pub sent: Option<SentFiles>,
     /// The final state, held back until the child's changes are here.
     pub landing: Option<Box<TaskState>>,
@@ -50,8 +48,7 @@ pub struct Task {
 }
 
 /// What the machine that does a task says about it. Each is whole, so a missed one costs nothing.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TaskState {
     /// Rises with every change, so that a late state cannot undo a newer one.
     pub revision: u64,
@@ -70,8 +67,7 @@ pub struct TaskState {
 }
 
 /// The thread that does a task.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Child {
     pub thread_id: ThreadId,
     pub project: Option<ProjectName>,
@@ -81,7 +77,7 @@ pub struct Child {
     pub limited_by: Vec<Limit>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Report {
     /// Counted from 1 in each task, so that one that comes again is known.
     pub number: u64,

@@ -7,12 +7,10 @@ use envlink_policy::{
     StartPermit, ThreadFacts, ThreadId, ThreadRef, limits,
 };
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::{Answer, Approval, Delivery, Halt, Outcome, Phase, Position, Run, Status};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Thread {
     pub facts: ThreadFacts,
     pub limited_by: Vec<Limit>,

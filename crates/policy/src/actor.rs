@@ -3,8 +3,6 @@
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     Access, Ceilings, Code, EnvironmentId, Error, Grant, InteractionMode, Label, PeerRef, Place,
     ProjectName, ProviderId, Result, RuntimeMode, Sight, Source, ThreadFacts, ThreadId, ThreadRef,
@@ -34,8 +32,7 @@ pub struct Guest {
 ///
 /// Nothing here has to be true for a grant to hold: ceilings only narrow, and the thread is taken
 /// as one of that node's own.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Claims {
     pub ceilings: Ceilings,
     pub interaction: InteractionMode,
@@ -57,15 +54,14 @@ pub struct Host {
 }
 
 /// A client is known by its folder and name, so it finds its tasks again after a restart.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClientId {
     pub name: Label,
     pub folder: PathBuf,
 }
 
 /// An [`Actor`]'s lasting identity: whose a task or a request key is.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Caller {
     Owner,
     Client(ClientId),

@@ -1,6 +1,6 @@
 //! The broadest mode that something allows, together with what that something is.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Mode, RuntimeMode, words};
 
@@ -19,14 +19,14 @@ words! {
 }
 
 /// A limit on the runtime mode.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ceiling {
     pub mode: RuntimeMode,
     pub source: Source,
 }
 
 /// A limit on either axis, as `limitedBy` and a refusal report it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Limit {
     pub source: Source,
     pub mode: Mode,
@@ -57,8 +57,7 @@ pub fn held_by(limits: &[Limit]) -> String {
 ///
 /// Ceilings can be added and never removed, so passing them on can only narrow. However many a
 /// peer sends, there are at most as many as sources times modes.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Vec<Ceiling>")]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ceilings(Vec<Ceiling>);
 
 impl Ceilings {

@@ -9,7 +9,7 @@ use crate::words;
 const NAMED: usize = 5;
 
 /// The first of some paths, and the number of all.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Listing {
     pub paths: Vec<String>,
     pub count: u64,

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Another machine, by this machine's name for it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PeerRef {
     pub environment_id: EnvironmentId,
@@ -17,7 +17,7 @@ pub struct PeerRef {
 }
 
 /// The link that an error involves.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LinkRef {
     pub environment_id: EnvironmentId,

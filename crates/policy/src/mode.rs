@@ -1,7 +1,5 @@
 //! The two axes on which a thread is limited. Each type is ordered from narrow to broad.
 
-use serde::{Deserialize, Serialize};
-
 use crate::words;
 
 words! {
@@ -30,7 +28,7 @@ words! {
 }
 
 /// A thread's place on both axes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Modes {
     pub runtime: RuntimeMode,
     pub interaction: InteractionMode,

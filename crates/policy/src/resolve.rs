@@ -1,7 +1,5 @@
 //! The one resolver: which modes a new thread gets.
 
-use serde::{Deserialize, Serialize};
-
 use crate::escalation::Via;
 use crate::words::list;
 use crate::{
@@ -10,7 +8,7 @@ use crate::{
 };
 
 /// The modes that a caller named. One that is left out is inherited.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Asked {
     pub runtime: Option<RuntimeMode>,
     pub interaction: Option<InteractionMode>,

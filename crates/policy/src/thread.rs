@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{EnvironmentId, Modes, ObjectId, PeerRef, ProjectName, ProviderId, ThreadId};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ThreadFacts {
     pub id: ThreadId,
     pub place: Place,
@@ -17,7 +16,7 @@ pub struct ThreadFacts {
 }
 
 /// Where work happens.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Place {
     /// `None` for a folder that the owner has not registered.
     pub project: Option<ProjectName>,
@@ -27,8 +26,7 @@ pub struct Place {
 }
 
 /// A worktree that holds code which was sent.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Worksite {
     pub top: PathBuf,
     /// The repository that its objects are in.
@@ -37,7 +35,6 @@ pub struct Worksite {
     /// The folder that it counts as.
     pub stands_for: PathBuf,
     /// The caller's ignore rules that its tree does not carry.
-    #[serde(default)]
     pub ignore_rules: String,
 }
 
@@ -63,8 +60,7 @@ impl Place {
 }
 
 /// How a thread came to be. Nodes stamp it; no caller supplies it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lineage {
     /// The parent, which this thread's result wakes and whose stop reaches it.
     pub delegated_from: Option<ThreadRef>,
@@ -90,7 +86,7 @@ impl Lineage {
 }
 
 /// A thread on some machine.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ThreadRef {
     pub environment_id: EnvironmentId,

@@ -3,13 +3,12 @@
 pub use envlink_policy::Action;
 use envlink_policy::{Code, PeerRef, ThreadId};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use crate::sql::{Json, Sql};
+use crate::record::{Json, decode};
+use crate::sql::{Sql, size};
 use crate::{Cursor, Result};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AuditEntry {
     pub at: Timestamp,
     pub action: Action,
@@ -26,7 +25,7 @@ pub struct Audit<'a>(pub(crate) &'a Sql);
 
 impl Audit<'_> {
     pub fn add(&self, entry: &AuditEntry) -> Result<()> {
-        self.0.write("INSERT INTO audit VALUES (NULL, ?)", [Json(entry)])
+        self.0.write("INSERT INTO audit (record) VALUES (?)", [Json(entry)])
     }
 
     /// Newest first.
@@ -34,6 +33,11 @@ impl Audit<'_> {
         self.0.page(
             "SELECT seq, record FROM audit WHERE seq < ? ORDER BY seq DESC LIMIT ?",
             (before, limit),
+            read,
         )
     }
+}
+
+pub(crate) fn read(row: &rusqlite::Row<'_>) -> Result<(AuditEntry, usize)> {
+    Ok((decode(row, 1, ())?, size(row, 1..2)?))
 }

@@ -1,96 +1,142 @@
-//! The records that were used last, kept parsed. A task's few steps read the same ones again and again.
+//! What the writer keeps in memory: the records that were used last, and counts of open work.
 //!
-//! A table that has a cache writes through it, and whatever is undone empties them all.
+//! A table that has a cache writes through it, and a rollback empties them all.
 
-use std::cell::RefCell;
+use std::borrow::Borrow;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use envlink_lifecycle::schedule::Room;
 use envlink_lifecycle::{Assignment, Task, Thread};
 use envlink_policy::{EnvironmentId, TaskId, ThreadId};
 use hashlink::LruCache;
-use rusqlite::Params;
-use serde::de::DeserializeOwned;
 
-use crate::sql::{Sql, json, size};
+use crate::sql::Sql;
 use crate::{GrantRecord, LinkRecord, Project, Result};
 
-/// Of each table: room for two full batches of steps, in a megabyte at most.
+/// Of each table: room for two full batches of transactions, or for one with a long summary in each.
 const RECORDS: usize = 256;
-const LONGEST_RECORD: usize = 4 << 10;
+const BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 pub(crate) struct Caches {
-    pub(crate) assignments: Cache<(EnvironmentId, TaskId), Assignment>,
+    pub(crate) assignments: Cache<TaskId, Assignment>,
     pub(crate) grants: Cache<EnvironmentId, GrantRecord>,
     pub(crate) links: Cache<EnvironmentId, LinkRecord>,
     pub(crate) projects: Cache<String, Project>,
     pub(crate) tasks: Cache<TaskId, Task>,
-    pub(crate) threads: Cache<ThreadId, Thread>,
+    pub(crate) threads: Cache<ThreadId, (Thread, Option<Room>)>,
+    pub(crate) counts: Counts,
 }
 
-pub(crate) struct Cache<K, T>(RefCell<LruCache<K, Arc<Row<T>>>>);
+pub(crate) struct Cache<K, T> {
+    rows: RefCell<LruCache<K, Arc<Row<T>>>>,
+    bytes: Cell<usize>,
+}
 
 pub(crate) struct Row<T> {
     pub(crate) seq: i64,
-    /// The length of its JSON.
+    /// The size of its record and its texts.
     pub(crate) bytes: usize,
     pub(crate) value: T,
 }
 
+/// The answers of queries that count rows for each machine, by query. A query runs once, and from then on
+/// each write updates its answer.
+#[derive(Default)]
+pub(crate) struct Counts(RefCell<BTreeMap<&'static str, ByMachine>>);
+
+type ByMachine = BTreeMap<String, u32>;
+
 impl Caches {
     pub(crate) fn clear(&self) {
-        let Self { assignments, grants, links, projects, tasks, threads } = self;
+        let Self { assignments, grants, links, projects, tasks, threads, counts } = self;
         assignments.clear();
         grants.clear();
         links.clear();
         projects.clear();
         tasks.clear();
         threads.clear();
+        counts.0.take();
     }
 }
 
-impl<K: Hash + Eq + Clone, T: DeserializeOwned> Cache<K, T> {
-    /// `select` gives the `rowid, record` of the row that `key` stands for.
-    pub(crate) fn get(
+impl<K: Hash + Eq, T> Cache<K, T> {
+    pub(crate) fn get<Q: Hash + Eq + ToOwned<Owned = K> + ?Sized>(
         &self,
-        key: &K,
         sql: &Sql,
-        select: &str,
-        params: impl Params,
-    ) -> Result<Option<Arc<Row<T>>>> {
-        if let Some(row) = self.0.borrow_mut().get(key) {
+        key: &Q,
+        load: impl FnOnce() -> Result<Option<Row<T>>>,
+    ) -> Result<Option<Arc<Row<T>>>>
+    where
+        K: Borrow<Q>,
+    {
+        if let Some(row) = self.rows.borrow_mut().get(key) {
             return Ok(Some(row.clone()));
         }
-        let mut found = sql.rows(select, params, |row| {
-            Ok(Row { seq: row.get(0)?, bytes: size(row, 1)?, value: json(row, 1)? })
-        })?;
-        Ok(found
-            .pop()
-            .map(|row| if sql.is_writer { self.keep(key.clone(), row) } else { row.into() }))
+        Ok(load()?
+            .map(|row| if sql.is_writer { self.keep(key.to_owned(), row) } else { row.into() }))
     }
 
     /// `row` is in the table as it is.
     pub(crate) fn keep(&self, key: K, row: Row<T>) -> Arc<Row<T>> {
-        let (row, mut rows) = (Arc::new(row), self.0.borrow_mut());
-        match row.bytes <= LONGEST_RECORD {
-            true => rows.insert(key, row.clone()),
-            false => rows.remove(&key),
-        };
+        let (row, mut rows) = (Arc::new(row), self.rows.borrow_mut());
+        let replaced = rows.insert(key, row.clone()).map_or(0, |earlier| earlier.bytes);
+        let mut bytes = self.bytes.get() + row.bytes - replaced;
+        while (rows.len() > RECORDS || bytes > BYTES)
+            && let Some((_, oldest)) = rows.remove_lru()
+        {
+            bytes -= oldest.bytes;
+        }
+        self.bytes.set(bytes);
         row
     }
 
     pub(crate) fn forget(&self, key: &K) {
-        self.0.borrow_mut().remove(key);
+        let removed = self.rows.borrow_mut().remove(key).map_or(0, |row| row.bytes);
+        self.bytes.update(|bytes| bytes - removed);
     }
 
     fn clear(&self) {
-        self.0.borrow_mut().clear();
+        self.rows.borrow_mut().clear();
+        self.bytes.set(0);
     }
 }
 
 impl<K: Hash + Eq, T> Default for Cache<K, T> {
     fn default() -> Self {
-        Self(RefCell::new(LruCache::new(RECORDS)))
+        Self { rows: RefCell::new(LruCache::new_unbounded()), bytes: Cell::new(0) }
+    }
+}
+
+impl Counts {
+    pub(crate) fn read<T>(
+        &self,
+        sql: &Sql,
+        query: &'static str,
+        look: impl FnOnce(&ByMachine) -> T,
+    ) -> Result<T> {
+        let mut answers = self.0.borrow_mut();
+        if !sql.is_writer || !answers.contains_key(query) {
+            let rows = sql.rows(query, (), |row| Ok((row.get(0)?, row.get(1)?)))?;
+            answers.insert(query, rows.into_iter().collect());
+        }
+        Ok(look(&answers[query]))
+    }
+
+    pub(crate) fn of(&self, sql: &Sql, query: &'static str, machine: &str) -> Result<u32> {
+        self.read(sql, query, |counts| counts.get(machine).copied().unwrap_or(0))
+    }
+
+    /// A row of `machine` was written. `before` and `now` say whether `query` counted and counts it.
+    pub(crate) fn update(&self, query: &str, machine: &str, before: bool, now: bool) {
+        if before != now
+            && let Some(counts) = self.0.borrow_mut().get_mut(query)
+        {
+            let count = counts.entry(machine.into()).or_default();
+            *count = if now { *count + 1 } else { count.saturating_sub(1) };
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The store's failures, and the words in which a user meets them.
 
+use std::io::ErrorKind;
+
 use envlink_policy::{Code, Error};
 use rusqlite::ErrorCode;
 
@@ -7,8 +9,6 @@ use rusqlite::ErrorCode;
 pub enum StoreError {
     #[error(transparent)]
     Sql(#[from] rusqlite::Error),
-    #[error(transparent)]
-    Migration(#[from] rusqlite_migration::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error("the store has format {0}")]
@@ -25,6 +25,9 @@ impl From<StoreError> for Error {
         tracing::error!(%cause, "the store failed");
         let code = match &cause {
             StoreError::Sql(error) => error.sqlite_error_code(),
+            StoreError::Io(error) if error.kind() == ErrorKind::StorageFull => {
+                Some(ErrorCode::DiskFull)
+            }
             _ => None,
         };
         let (what, help) = match (&cause, code) {

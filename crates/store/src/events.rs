@@ -6,7 +6,8 @@ use envlink_policy::{EnvironmentId, TaskId};
 use crate::Result;
 use crate::assignments::Assignments;
 use crate::items::signed;
-use crate::sql::{Json, Sql, parsed, size};
+use crate::record::{Json, decode};
+use crate::sql::{Sql, is_null, parsed, size};
 
 pub struct Events<'a>(pub(crate) &'a Sql);
 
@@ -24,7 +25,9 @@ impl Events<'_> {
     /// event's cursor.
     pub fn add(&self, peer: &EnvironmentId, task: &TaskId, report: Option<&Report>) -> Result<u64> {
         let params = (peer.as_str(), task.as_str(), report.map(Json));
-        self.0.insert("REPLACE INTO events VALUES (NULL, ?, ?, ?)", params).map(i64::unsigned_abs)
+        self.0
+            .insert("REPLACE INTO events (peer, task, report) VALUES (?, ?, ?)", params)
+            .map(i64::unsigned_abs)
     }
 
     /// The oldest events after `cursor`, up to about `bytes` of them.
@@ -35,9 +38,10 @@ impl Events<'_> {
             bytes,
             |row| {
                 let (cursor, task_id) = (row.get::<_, i64>(0)?.unsigned_abs(), parsed(row, 1)?);
-                if let Some(Json(report)) = row.get(2)? {
-                    let event = Event { cursor, task_id, state: None, report: Some(report) };
-                    return Ok((event, size(row, 2)?));
+                if !is_null(row, 2)? {
+                    let event =
+                        Event { cursor, task_id, state: None, report: Some(decode(row, 2, ())?) };
+                    return Ok((event, size(row, 2..3)?));
                 }
                 let found = Assignments(self.0).row(peer, &task_id)?;
                 let state = found.as_ref().map(|found| found.value.state.clone());

@@ -1,4 +1,4 @@
-//! Each thread's results and reports that are not yet spent.
+//! Each thread's results and reports that no completed run has received.
 
 use envlink_lifecycle::inbox::{Entry, Kind, Standing};
 use envlink_policy::{TaskId, ThreadId};
@@ -11,7 +11,7 @@ pub struct Inbox<'a>(pub(crate) &'a Sql);
 impl Inbox<'_> {
     pub fn add(&self, thread: &ThreadId, entry: &Entry, standing: Standing) -> Result<()> {
         self.0.write(
-            "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?, ?)",
+            "INSERT INTO inbox (thread, task, kind, state, text) VALUES (?, ?, ?, ?, ?)",
             [
                 thread.as_str(),
                 entry.task_id.as_str(),
@@ -23,7 +23,7 @@ impl Inbox<'_> {
     }
 
     pub fn has_due(&self, thread: &ThreadId) -> Result<bool> {
-        let sql = "SELECT count(*) FROM inbox WHERE thread = ? AND standing = 'due'";
+        let sql = "SELECT count(*) FROM inbox WHERE thread = ? AND state = 'due'";
         Ok(self.0.count(sql, [thread.as_str()])? > 0)
     }
 
@@ -42,12 +42,12 @@ impl Inbox<'_> {
             |row| {
                 let entry =
                     Entry { task_id: parsed(row, 1)?, kind: parsed(row, 2)?, text: row.get(3)? };
-                Ok(((row.get(0)?, entry), size(row, 3)?))
+                Ok(((row.get(0)?, entry), size(row, 3..4)?))
             },
         )?;
         if let Some((last, _)) = found.last() {
             self.0.write(
-                "UPDATE inbox SET standing = iif(seq <= ?, 'received', 'parked') WHERE thread = ?",
+                "UPDATE inbox SET state = iif(seq <= ?, 'received', 'parked') WHERE thread = ?",
                 (last, thread.as_str()),
             )?;
         }
@@ -56,21 +56,25 @@ impl Inbox<'_> {
 
     /// The run under way has seen `task` as it stands.
     pub fn receive_task(&self, thread: &ThreadId, task: &TaskId) -> Result<()> {
-        let sql = "UPDATE inbox SET standing = 'received' WHERE thread = ? AND task = ?";
+        let sql = "UPDATE inbox SET state = 'received' WHERE thread = ? AND task = ?";
         self.0.write(sql, [thread.as_str(), task.as_str()])
     }
 
     /// The run that received them has completed. What did not fit into it falls due.
     pub fn spend_received(&self, thread: &ThreadId) -> Result<()> {
+        // Most threads have no inbox, and even a write that changes nothing costs a savepoint.
+        if self.0.count("SELECT 1 FROM inbox WHERE thread = ?", [thread.as_str()])? == 0 {
+            return Ok(());
+        }
         self.0.write(
-            "DELETE FROM inbox WHERE thread = ? AND standing = 'received'",
+            "DELETE FROM inbox WHERE thread = ? AND state = 'received'",
             [thread.as_str()],
         )?;
-        self.0.write("UPDATE inbox SET standing = 'due' WHERE thread = ?", [thread.as_str()])
+        self.0.write("UPDATE inbox SET state = 'due' WHERE thread = ?", [thread.as_str()])
     }
 
     pub fn park(&self, thread: &ThreadId, from: Standing) -> Result<()> {
-        let sql = "UPDATE inbox SET standing = 'parked' WHERE thread = ? AND standing = ?";
+        let sql = "UPDATE inbox SET state = 'parked' WHERE thread = ? AND state = ?";
         self.0.write(sql, [thread.as_str(), from.as_str()])
     }
 }

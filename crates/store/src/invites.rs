@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use envlink_policy::{EnvironmentId, Grant};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::sql::{Json, Sql};
+use crate::record::{Json, decode};
+use crate::sql::Sql;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct InviteRecord {
     pub code_hash: String,
     pub grant: Grant,
@@ -18,18 +17,15 @@ pub struct InviteRecord {
     pub grant_life: Option<Duration>,
     pub expires_at: Timestamp,
     /// The addresses, if the owner chose them.
-    #[serde(default)]
     pub addresses: Vec<String>,
     /// Whoever redeems it may give this machine a link back.
-    #[serde(default)]
     pub mutual: bool,
     pub redemption: Option<Redemption>,
     /// A refusal of it is in the audit log. Later ones stay out, or anyone could fill the log.
     pub refusal_logged: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Redemption {
     pub by: EnvironmentId,
     pub token_hash: String,
@@ -39,20 +35,29 @@ pub struct Invites<'a>(pub(crate) &'a Sql);
 
 impl Invites<'_> {
     pub fn get(&self, code_hash: &str) -> Result<Option<InviteRecord>> {
-        self.0.record("SELECT record FROM invites WHERE code_hash = ?", [code_hash])
+        self.0.row("SELECT code_hash, record FROM invites WHERE code_hash = ?", [code_hash], read)
     }
 
     pub fn put(&self, invite: &InviteRecord) -> Result<()> {
         let params = (&invite.code_hash, invite.expires_at.as_second(), Json(invite));
-        self.0.write("REPLACE INTO invites VALUES (?, ?, ?)", params)
+        self.0
+            .write("REPLACE INTO invites (code_hash, expires_at, record) VALUES (?, ?, ?)", params)
     }
 
     /// Those that were last made or changed.
     pub fn latest(&self, limit: u32) -> Result<Vec<InviteRecord>> {
-        self.0.records("SELECT record FROM invites ORDER BY rowid DESC LIMIT ?", [limit])
+        self.0.rows(
+            "SELECT code_hash, record FROM invites ORDER BY rowid DESC LIMIT ?",
+            [limit],
+            read,
+        )
     }
 
     pub fn forget_expired_before(&self, time: Timestamp) -> Result<()> {
         self.0.write("DELETE FROM invites WHERE expires_at < ?", [time.as_second()])
     }
+}
+
+fn read(row: &rusqlite::Row<'_>) -> Result<InviteRecord> {
+    decode(row, 1, (row.get(0)?,))
 }

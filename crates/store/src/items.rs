@@ -6,7 +6,7 @@ use rusqlite::Row;
 
 use crate::Result;
 use crate::output_folder::{Extent, OutputReader};
-use crate::sql::{Parsed, Sql, parsed};
+use crate::sql::{Sql, optional, parsed};
 use crate::threads::Threads;
 
 pub struct Items<'a>(pub(crate) &'a Sql);
@@ -148,13 +148,13 @@ fn item(row: &Row<'_>, files: &mut OutputReader<'_>) -> Result<Item> {
         kind: parsed(row, 1)?,
         content,
         stderr: row.get(3)?,
-        sender_thread_id: row.get::<_, Option<_>>(4)?.map(|Parsed(id)| id),
+        sender_thread_id: optional(row, 4)?,
         missing_bytes: unsigned(row, 5)?,
     })
 }
 
 /// A position or a size. Null is 0.
-pub(crate) fn unsigned(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
+pub(crate) fn unsigned(row: &Row<'_>, column: usize) -> Result<u64> {
     Ok(row.get::<_, Option<i64>>(column)?.map_or(0, i64::unsigned_abs))
 }
 

@@ -21,17 +21,20 @@ mod open;
 mod outbox;
 mod output_files;
 mod output_folder;
-mod overview;
 mod peers;
 mod projects;
+mod record;
 mod requests;
 mod savepoints;
 mod settings;
 mod shutdown;
 mod sql;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod tx;
+mod upgrade;
 
 pub use audit::{Action, AuditEntry};
 pub use check::check;

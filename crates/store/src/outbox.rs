@@ -1,13 +1,18 @@
-//! The orders that a link has yet to answer.
+//! The commands that a link has yet to answer.
+
+use std::collections::BTreeSet;
 
 use envlink_lifecycle::Order;
 use envlink_policy::{EnvironmentId, OrderId, TaskId, ThreadId};
 use jiff::Timestamp;
 
 use crate::Result;
-use crate::sql::{Json, Sql, json, parsed, size};
+use crate::record::{Json, decode};
+use crate::sql::{Sql, parsed, size};
 
 pub struct Outbox<'a>(pub(crate) &'a Sql);
+
+const QUEUED: &str = "SELECT link, count(*) FROM outbox GROUP BY link";
 
 /// The two ends of a link's outbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,41 +31,54 @@ impl Outbox<'_> {
         sent: bool,
         now: Timestamp,
     ) -> Result<()> {
-        let opens = order.work.opens().map(TaskId::as_str);
-        let (subject, loading) = (order.work.subject(), order.work.has_cargo());
+        let Order { id, work, .. } = order;
+        let (opens, target, uploading) =
+            (work.opens().map(TaskId::as_str), work.subject(), work.has_cargo());
         self.0.write(
-            "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO outbox (id, link, opens_task, target, uploading, sent, queued_at, record)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                order.id.as_str(),
+                id.as_str(),
                 link.as_str(),
                 opens,
-                subject,
-                loading,
+                target,
+                uploading,
                 sent,
                 now.as_second(),
                 Json(order),
             ),
-        )
-    }
-
-    /// The oldest orders, up to `count` and about `bytes` of them. They count as sent from now on.
-    /// One whose files are still loading stays, and so do later ones for its thread or task.
-    pub fn take(&self, link: &EnvironmentId, count: u32, bytes: usize) -> Result<Vec<Order>> {
-        let found: Vec<(Order, bool)> = self.0.rows_within(
-            "SELECT record, sent FROM outbox AS this WHERE link = ?1 AND NOT loading AND NOT EXISTS
-                 (SELECT 1 FROM outbox WHERE link = ?1 AND loading AND seq < this.seq AND this.subject IN (subject, opens))
-             ORDER BY seq LIMIT ?2",
-            (link.as_str(), count),
-            bytes,
-            |row| Ok(((json(row, 0)?, row.get(1)?), size(row, 0)?)),
         )?;
-        for (order, _) in found.iter().filter(|(_, sent)| !sent) {
-            self.0.write("UPDATE outbox SET sent = TRUE WHERE id = ?", [order.id.as_str()])?;
-        }
-        Ok(found.into_iter().map(|(order, _)| order).collect())
+        self.0.caches.counts.update(QUEUED, link.as_str(), false, true);
+        Ok(())
     }
 
-    /// The orders that may have reached the peer.
+    /// The oldest commands, up to `count` and about `bytes` of them. They count as sent from now on.
+    /// One whose files are still uploading stays, and so do later ones for its thread or task.
+    pub fn take(&self, link: &EnvironmentId, count: u32, bytes: usize) -> Result<Vec<Order>> {
+        let (mut taken, mut unsent, mut blocked, mut spent) =
+            (Vec::new(), Vec::new(), BTreeSet::new(), 0);
+        let sql = "SELECT id, record, sent, uploading, target, opens_task FROM outbox WHERE link = ? ORDER BY seq";
+        self.0.scan(sql, [link.as_str()], |row| {
+            let target: Option<String> = row.get(4)?;
+            if row.get(3)? {
+                blocked.extend(target.into_iter().chain(row.get::<_, Option<String>>(5)?));
+            } else if !target.is_some_and(|target| blocked.contains(&target)) {
+                if !row.get::<_, bool>(2)? {
+                    unsent.push(taken.len());
+                }
+                taken.push(read(row)?);
+                spent += size(row, 1..2)?;
+            }
+            Ok(taken.len() < count as usize && spent < bytes)
+        })?;
+        for index in unsent {
+            self.0
+                .write("UPDATE outbox SET sent = TRUE WHERE id = ?", [taken[index].id.as_str()])?;
+        }
+        Ok(taken)
+    }
+
+    /// The commands that may have reached the peer.
     pub fn sent(&self, link: &EnvironmentId) -> Result<Vec<OrderId>> {
         self.0.rows("SELECT id FROM outbox WHERE link = ? AND sent", [link.as_str()], |row| {
             parsed(row, 0)
@@ -69,7 +87,7 @@ impl Outbox<'_> {
 
     /// `None` if the link's outbox is empty.
     pub fn backlog(&self, link: &EnvironmentId) -> Result<Option<Backlog>> {
-        let found = self.0.rows(
+        self.0.row(
             "SELECT queued_at, (SELECT sent FROM outbox WHERE link = ?1 ORDER BY seq DESC LIMIT 1)
              FROM outbox WHERE link = ?1 ORDER BY seq LIMIT 1",
             [link.as_str()],
@@ -77,33 +95,29 @@ impl Outbox<'_> {
                 let oldest_queued_at = Timestamp::from_second(row.get(0)?).unwrap_or_default();
                 Ok(Backlog { oldest_queued_at, newest_is_sent: row.get(1)? })
             },
-        );
-        Ok(found?.pop())
+        )
     }
 
     pub fn mark_all_sent(&self) -> Result<()> {
         self.0.write("UPDATE outbox SET sent = TRUE", ())
     }
 
+    /// The oldest command whose files or code have yet to be uploaded.
     pub fn first_loading(&self, link: &EnvironmentId) -> Result<Option<Order>> {
-        self.0.record(
-            "SELECT record FROM outbox WHERE link = ? AND loading ORDER BY seq LIMIT 1",
-            [link.as_str()],
-        )
+        let sql = "SELECT id, record FROM outbox WHERE link = ? AND uploading ORDER BY seq LIMIT 1";
+        self.0.row(sql, [link.as_str()], read)
     }
 
-    /// Lets an order go, in the form that loading it gave it.
+    /// Lets a command be sent, in the form that it has after its upload.
     pub fn loaded(&self, order: &Order) -> Result<()> {
-        self.0.write(
-            "UPDATE outbox SET loading = FALSE, record = ? WHERE id = ?",
-            (Json(order), order.id.as_str()),
-        )
+        let sql = "UPDATE outbox SET uploading = FALSE, record = ? WHERE id = ?";
+        self.0.write(sql, (Json(order), order.id.as_str()))
     }
 
-    /// The order, and whether it may have reached the peer.
+    /// The command, and whether it may have reached the peer.
     pub fn get(&self, id: &OrderId) -> Result<Option<(Order, bool)>> {
-        let sql = "SELECT record, sent FROM outbox WHERE id = ?";
-        Ok(self.0.rows(sql, [id.as_str()], |row| Ok((json(row, 0)?, row.get(1)?)))?.pop())
+        let sql = "SELECT id, record, sent FROM outbox WHERE id = ?";
+        self.0.row(sql, [id.as_str()], |row| Ok((read(row)?, row.get(2)?)))
     }
 
     pub fn holds(&self, id: &OrderId) -> Result<bool> {
@@ -111,47 +125,53 @@ impl Outbox<'_> {
     }
 
     pub fn count(&self, link: &EnvironmentId) -> Result<usize> {
-        self.0.count("SELECT count(*) FROM outbox WHERE link = ?", [link.as_str()])
+        Ok(self.0.caches.counts.of(self.0, QUEUED, link.as_str())? as usize)
     }
 
     pub fn remove(&self, id: &OrderId) -> Result<()> {
-        self.0.write("DELETE FROM outbox WHERE id = ?", [id.as_str()])
+        let link: Option<String> =
+            self.0.value("SELECT link FROM outbox WHERE id = ?", [id.as_str()])?;
+        let Some(link) = link else { return Ok(()) };
+        self.0.write("DELETE FROM outbox WHERE id = ?", [id.as_str()])?;
+        self.0.caches.counts.update(QUEUED, &link, true, false);
+        Ok(())
     }
 
     /// The message on `link` that may open `task`.
     pub fn opening(&self, link: &EnvironmentId, task: &TaskId) -> Result<Option<Order>> {
-        self.0.record(
-            "SELECT record FROM outbox WHERE opens = ? AND subject NOT NULL AND +link = ?",
-            [task.as_str(), link.as_str()],
-        )
+        let sql =
+            "SELECT id, record FROM outbox WHERE opens_task = ? AND target NOT NULL AND +link = ?";
+        self.0.row(sql, [task.as_str(), link.as_str()], read)
     }
 
-    /// The orders that would open `task` or are for its `child`, and that the peer cannot have seen.
+    /// The commands that would open `task` or are for its `child`, and that the peer cannot have seen.
     pub fn unsent_for(
         &self,
         link: &EnvironmentId,
         task: &TaskId,
         child: Option<&ThreadId>,
     ) -> Result<Vec<Order>> {
-        self.0.records(
-            "SELECT record FROM outbox WHERE link = ? AND NOT sent AND (opens = ? OR subject = ?) ORDER BY seq",
-            (link.as_str(), task.as_str(), child.map(ThreadId::as_str)),
-        )
+        let sql = "SELECT id, record FROM outbox WHERE link = ? AND NOT sent AND (opens_task = ? OR target = ?) ORDER BY seq";
+        self.0.rows(sql, (link.as_str(), task.as_str(), child.map(ThreadId::as_str)), read)
     }
 
-    /// Some of the orders for new tasks that were queued before `time` and never sent.
+    /// Some of the commands for new tasks that were queued before `time` and never sent.
     pub fn unsent_before(&self, link: &EnvironmentId, time: Timestamp) -> Result<Vec<Order>> {
-        self.0.records(
-            "SELECT record FROM outbox WHERE link = ? AND NOT sent AND opens NOT NULL AND queued_at < ? LIMIT 256",
-            (link.as_str(), time.as_second()),
-        )
+        let sql = "SELECT id, record FROM outbox
+                   WHERE link = ? AND NOT sent AND opens_task NOT NULL AND queued_at < ? LIMIT 256";
+        self.0.rows(sql, (link.as_str(), time.as_second()), read)
     }
 
-    /// The oldest order, sent or not.
+    /// The oldest command, sent or not.
     pub fn first(&self, link: &EnvironmentId) -> Result<Option<Order>> {
-        self.0.record(
-            "SELECT record FROM outbox WHERE link = ? ORDER BY seq LIMIT 1",
+        self.0.row(
+            "SELECT id, record FROM outbox WHERE link = ? ORDER BY seq LIMIT 1",
             [link.as_str()],
+            read,
         )
     }
+}
+
+fn read(row: &rusqlite::Row<'_>) -> Result<Order> {
+    decode(row, 1, (parsed(row, 0)?,))
 }

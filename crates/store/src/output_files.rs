@@ -94,26 +94,26 @@ impl OutputFiles<'_> {
     /// still ahead of it, however far it had come.
     pub fn remove(&self, thread: &ThreadId, run: u32, number: u32) -> Result<()> {
         let seq = self.seq(thread)?;
-        let span = self.0.rows(
+        let span = self.0.row(
             "SELECT first_position, last_position FROM output_files
              WHERE thread = ? AND run = ? AND number = ?",
             (seq, run, number),
             |row| Ok((row.get::<_, i64>(0)?, row.get::<_, i64>(1)?)),
         );
-        let Some((first, last)) = span?.pop() else { return Ok(()) };
+        let Some((first, last)) = span? else { return Ok(()) };
         let bytes = self.0.value(
             "SELECT sum(length) FROM items WHERE thread = ? AND position BETWEEN ? AND ?",
             (seq, first, last),
         );
         let bytes = bytes?.map_or(0, i64::unsigned_abs);
-        let earlier = self.0.rows(
+        let earlier = self.0.row(
             "SELECT position, missing FROM items
              WHERE thread = ? AND position < ? AND run = ? AND missing NOT NULL
              ORDER BY position DESC LIMIT 1",
             (seq, first, run),
             |row| Ok((row.get::<_, i64>(0)?, unsigned(row, 1)?)),
         );
-        let (from, missing) = earlier?.pop().unwrap_or((first, 0));
+        let (from, missing) = earlier?.unwrap_or((first, 0));
 
         self.0.write(
             "DELETE FROM items WHERE thread = ? AND position BETWEEN ? AND ?
@@ -137,7 +137,7 @@ impl OutputFiles<'_> {
     }
 }
 
-fn run_output(row: &Row<'_>) -> rusqlite::Result<RunOutput> {
+fn run_output(row: &Row<'_>) -> Result<RunOutput> {
     Ok(RunOutput {
         thread: parsed(row, 0)?,
         run: row.get(1)?,

@@ -4,20 +4,18 @@ use std::sync::Arc;
 
 use envlink_policy::{EnvironmentId, Error, Grant, Label, LinkRef, PeerRef, Secret, Terms};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::cache::Row;
-use crate::sql::{Json, Sql, parsed, to_json};
+use crate::record::{Json, Record, decode, encode};
+use crate::sql::{Sql, parsed, size};
 
-/// What this machine holds to call another.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// What this machine needs to call another.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LinkRecord {
     pub peer: PeerRef,
     pub addresses: Vec<String>,
     /// The owner chose the addresses, so the peer's word does not change them.
-    #[serde(default)]
     pub addresses_fixed: bool,
     pub token: Secret,
     pub terms: Terms,
@@ -27,8 +25,7 @@ pub struct LinkRecord {
     pub last_reached_at: Timestamp,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Contact {
     /// Not tried since this node started.
     Unknown,
@@ -40,8 +37,7 @@ pub enum Contact {
 }
 
 /// What another machine may do here.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct GrantRecord {
     pub peer: PeerRef,
     pub grant: Grant,
@@ -49,22 +45,18 @@ pub struct GrantRecord {
     pub token_hash: String,
     /// The token has been used, so the answer that carried it was not lost.
     pub token_used: bool,
-    /// The tokens that it replaces, which hold until it is used.
-    #[serde(default)]
+    /// The tokens that it replaces, which stay valid until it is used.
     pub earlier_token_hashes: Vec<String>,
     pub revoked: bool,
     pub paired_at: Timestamp,
     /// Where the owner told the peer to reach this machine. Empty is wherever it is.
-    #[serde(default)]
     pub addresses: Vec<String>,
     /// The link back of a mutual pairing, until the token is used.
-    #[serde(default)]
     pub offered_link: Option<OfferedLink>,
 }
 
 /// What a link is made from.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OfferedLink {
     pub token: Secret,
     pub terms: Terms,
@@ -72,8 +64,7 @@ pub struct OfferedLink {
 }
 
 /// A peer's return from a copy of its home.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Restore {
     /// The time that it gave, if it knew of one.
     pub restored_at: Option<Timestamp>,
@@ -91,43 +82,32 @@ pub struct Peers<'a>(pub(crate) &'a Sql);
 
 impl Peers<'_> {
     pub fn all(&self) -> Result<Vec<PeerRef>> {
-        self.0.rows("SELECT id, label FROM peers ORDER BY label", (), |row| {
-            Ok(PeerRef { environment_id: parsed(row, 0)?, label: parsed(row, 1)? })
-        })
+        self.0.rows("SELECT id, label FROM peers ORDER BY label", (), peer)
     }
 
     pub fn label(&self, id: &EnvironmentId) -> Result<Option<Label>> {
-        let labels = self
-            .0
-            .rows("SELECT label FROM peers WHERE id = ?", [id.as_str()], |row| parsed(row, 0));
-        Ok(labels?.pop())
+        self.0.row("SELECT label FROM peers WHERE id = ?", [id.as_str()], |row| parsed(row, 0))
     }
 
-    /// Gives a machine its label, or a new one.
-    pub fn name(&self, peer: &PeerRef) -> Result<()> {
-        let params = [peer.environment_id.as_str(), peer.label.as_str()];
-        self.0.caches.clear();
+    /// Gives a machine its label, or a new one. Its link and its grant are read with that label, whichever
+    /// they were written with.
+    pub fn name(&self, PeerRef { environment_id, label }: &PeerRef) -> Result<()> {
+        self.0.caches.links.forget(environment_id);
+        self.0.caches.grants.forget(environment_id);
         self.0.write(
-            "INSERT INTO peers VALUES (?1, ?2, NULL) ON CONFLICT (id) DO UPDATE SET label = ?2",
-            params,
-        )?;
-        self.0.write(
-            "UPDATE links SET record = json_set(record, '$.peer.label', ?2) WHERE peer = ?1",
-            params,
-        )?;
-        self.0.write(
-            "UPDATE grants SET record = json_set(record, '$.peer.label', ?2) WHERE peer = ?1",
-            params,
+            "INSERT INTO peers (id, label) VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET label = ?2",
+            [environment_id.as_str(), label.as_str()],
         )
     }
 
     /// The latest restore of a machine that has been noticed.
     pub fn last_restore(&self, id: &EnvironmentId) -> Result<Option<Restore>> {
-        self.0.record("SELECT restore FROM peers WHERE id = ?", [id.as_str()])
+        let sql = "SELECT last_restore FROM peers WHERE id = ? AND last_restore NOT NULL";
+        self.0.row(sql, [id.as_str()], |row| decode(row, 0, ()))
     }
 
     pub fn put_restore(&self, id: &EnvironmentId, restore: &Restore) -> Result<()> {
-        self.0.write("UPDATE peers SET restore = ? WHERE id = ?", (Json(restore), id.as_str()))
+        self.0.write("UPDATE peers SET last_restore = ? WHERE id = ?", (Json(restore), id.as_str()))
     }
 
     pub fn link(&self, id: &EnvironmentId) -> Result<Option<LinkRecord>> {
@@ -135,24 +115,30 @@ impl Peers<'_> {
     }
 
     fn link_row(&self, id: &EnvironmentId) -> Result<Option<Arc<Row<LinkRecord>>>> {
-        let select = "SELECT rowid, record FROM links WHERE peer = ?";
-        self.0.caches.links.get(id, self.0, select, [id.as_str()])
+        let sql = "SELECT id, label, links.rowid, record FROM links JOIN peers ON id = peer WHERE peer = ?";
+        self.0.caches.links.get(self.0, id, || self.0.row(sql, [id.as_str()], read))
     }
 
     pub fn links(&self) -> Result<Vec<LinkRecord>> {
-        self.0.records("SELECT record FROM links JOIN peers ON id = peer ORDER BY label", ())
+        let sql = "SELECT id, label, links.rowid, record FROM links JOIN peers ON id = peer ORDER BY label";
+        self.0.rows(sql, (), |row| Ok(read(row)?.value))
     }
 
     pub fn put_link(&self, link: &LinkRecord) -> Result<()> {
-        let (id, record) = (&link.peer.environment_id, to_json(link)?);
-        let seq = match self.link_row(id)? {
-            Some(row) => {
-                let sql = "UPDATE links SET record = ? WHERE rowid = ?";
-                self.0.write(sql, (&record, row.seq)).map(|()| row.seq)?
-            }
-            None => self.0.insert("INSERT INTO links VALUES (?, ?)", (id.as_str(), &record))?,
+        let (id, record) = (&link.peer.environment_id, encode(link)?);
+        let Some(earlier) = self.link_row(id)? else {
+            return self
+                .0
+                .write("INSERT INTO links (peer, record) VALUES (?, ?)", (id.as_str(), record));
         };
-        self.0.caches.links.keep(id.clone(), Row { seq, bytes: record.len(), value: link.clone() });
+        if earlier.value != *link {
+            self.0.write("UPDATE links SET record = ? WHERE rowid = ?", (&record, earlier.seq))?;
+            let value = LinkRecord { peer: earlier.value.peer.clone(), ..link.clone() };
+            self.0
+                .caches
+                .links
+                .keep(id.clone(), Row { seq: earlier.seq, bytes: record.len(), value });
+        }
         Ok(())
     }
 
@@ -167,24 +153,30 @@ impl Peers<'_> {
     }
 
     pub fn grant(&self, id: &EnvironmentId) -> Result<Option<GrantRecord>> {
-        let select = "SELECT rowid, record FROM grants WHERE peer = ?";
-        Ok(self
-            .0
-            .caches
-            .grants
-            .get(id, self.0, select, [id.as_str()])?
-            .map(|row| row.value.clone()))
+        let sql = "SELECT id, label, grants.rowid, record FROM grants JOIN peers ON id = peer WHERE peer = ?";
+        let row = self.0.caches.grants.get(self.0, id, || self.0.row(sql, [id.as_str()], read))?;
+        Ok(row.map(|row| row.value.clone()))
     }
 
     pub fn grants(&self) -> Result<Vec<GrantRecord>> {
-        self.0.records("SELECT record FROM grants JOIN peers ON id = peer ORDER BY label", ())
+        let sql = "SELECT id, label, grants.rowid, record FROM grants JOIN peers ON id = peer ORDER BY label";
+        self.0.rows(sql, (), |row| Ok(read(row)?.value))
     }
 
     pub fn put_grant(&self, grant: &GrantRecord) -> Result<()> {
         self.0.caches.grants.forget(&grant.peer.environment_id);
         self.0.write(
-            "REPLACE INTO grants VALUES (?, ?)",
+            "REPLACE INTO grants (peer, record) VALUES (?, ?)",
             (grant.peer.environment_id.as_str(), Json(grant)),
         )
     }
+}
+
+fn peer(row: &rusqlite::Row<'_>) -> Result<PeerRef> {
+    Ok(PeerRef { environment_id: parsed(row, 0)?, label: parsed(row, 1)? })
+}
+
+/// A link or a grant.
+fn read<T: Record<Rest = (PeerRef,)>>(row: &rusqlite::Row<'_>) -> Result<Row<T>> {
+    Ok(Row { seq: row.get(2)?, bytes: size(row, 3..4)?, value: decode(row, 3, (peer(row)?,))? })
 }

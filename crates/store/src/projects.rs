@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use envlink_policy::{OwnerPermit, ProjectName, RuntimeMode};
-use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::sql::{Json, Sql};
+use crate::cache::Row;
+use crate::record::{Json, decode};
+use crate::sql::{Sql, parsed, size};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Project {
     pub name: ProjectName,
     pub folder: PathBuf,
@@ -22,7 +22,6 @@ pub struct Project {
     /// The paths in the folder that every worktree gets a copy of.
     pub shared: Vec<PathBuf>,
     /// Those that every worktree gets a link to.
-    #[serde(default)]
     pub linked: Vec<PathBuf>,
 }
 
@@ -30,22 +29,35 @@ pub struct Projects<'a>(pub(crate) &'a Sql);
 
 impl Projects<'_> {
     pub fn get(&self, name: &str) -> Result<Option<Project>> {
-        let select = "SELECT rowid, record FROM projects WHERE name = ?";
-        let row = self.0.caches.projects.get(&name.to_owned(), self.0, select, [name])?;
-        Ok(row.map(|row| row.value.clone()))
+        let load =
+            || self.0.row("SELECT rowid, name, record FROM projects WHERE name = ?", [name], read);
+        Ok(self.0.caches.projects.get(self.0, name, load)?.map(|row| row.value.clone()))
     }
 
     pub fn all(&self) -> Result<Vec<Project>> {
-        self.0.records("SELECT record FROM projects ORDER BY name", ())
+        self.0.rows("SELECT rowid, name, record FROM projects ORDER BY name", (), |row| {
+            Ok(read(row)?.value)
+        })
     }
 
     pub fn put(&self, _owner: &OwnerPermit, project: &Project) -> Result<()> {
         self.0.caches.projects.forget(&project.name.to_string());
-        self.0.write("REPLACE INTO projects VALUES (?, ?)", (project.name.as_str(), Json(project)))
+        self.0.write(
+            "REPLACE INTO projects (name, record) VALUES (?, ?)",
+            (project.name.as_str(), Json(project)),
+        )
     }
 
     pub fn remove(&self, _owner: &OwnerPermit, name: &ProjectName) -> Result<()> {
         self.0.caches.projects.forget(&name.to_string());
         self.0.write("DELETE FROM projects WHERE name = ?", [name.as_str()])
     }
+}
+
+fn read(row: &rusqlite::Row<'_>) -> Result<Row<Project>> {
+    Ok(Row {
+        seq: row.get(0)?,
+        bytes: size(row, 2..3)?,
+        value: decode(row, 2, (parsed(row, 1)?,))?,
+    })
 }

@@ -3,13 +3,11 @@
 use envlink_lifecycle::Delivery;
 use envlink_policy::{Caller, OrderId, TaskId, ThreadId};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::sql::{Json, Sql};
+use crate::sql::{Sql, caller, caller_column, optional};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Request {
     /// Of the arguments, to tell a repeat from another use of the key.
     pub digest: String,
@@ -24,33 +22,47 @@ pub struct Requests<'a>(pub(crate) &'a Sql);
 
 impl Requests<'_> {
     pub fn get(&self, caller: &Caller, key: &str) -> Result<Option<Request>> {
-        self.0
-            .record("SELECT record FROM requests WHERE caller = ? AND key = ?", (Json(caller), key))
+        let sql = "SELECT digest, command_id, task_id, thread_id, delivery FROM requests WHERE caller = ? AND key = ?";
+        self.0.row(sql, (caller_column(caller)?, key), read)
     }
 
     pub fn put(&self, caller: &Caller, key: &str, request: &Request, now: Timestamp) -> Result<()> {
+        let Request { digest, order_id, task_id, thread_id, delivery } = request;
+        let (command, task) =
+            (order_id.as_ref().map(OrderId::as_str), task_id.as_ref().map(TaskId::as_str));
+        let (thread, delivery) =
+            (thread_id.as_ref().map(ThreadId::as_str), delivery.map(Delivery::as_str));
         self.0.write(
-            "REPLACE INTO requests VALUES (?, ?, ?, ?, ?)",
-            (
-                Json(caller),
-                key,
-                request.order_id.as_ref().map(OrderId::as_str),
-                now.as_second(),
-                Json(request),
-            ),
+            "REPLACE INTO requests (caller, key, made_at, digest, command_id, task_id, thread_id, delivery)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (caller_column(caller)?, key, now.as_second(), digest, command, task, thread, delivery),
         )
     }
 
-    /// The request that an order carries.
+    /// The request that a command carries.
     pub fn of_order(&self, order: &OrderId) -> Result<Option<(Caller, String, Request)>> {
-        let sql = "SELECT caller, key, record FROM requests WHERE order_id = ?";
-        let found = self.0.rows(sql, [order.as_str()], |row| {
-            Ok((crate::sql::json(row, 0)?, row.get(1)?, crate::sql::json(row, 2)?))
-        });
-        Ok(found?.pop())
+        self.0.row(
+            "SELECT digest, command_id, task_id, thread_id, delivery, caller, key FROM requests WHERE command_id = ?",
+            [order.as_str()],
+            |row| Ok((caller(row, 5)?, row.get(6)?, read(row)?)),
+        )
     }
 
     pub fn remove(&self, caller: &Caller, key: &str) -> Result<()> {
-        self.0.write("DELETE FROM requests WHERE caller = ? AND key = ?", (Json(caller), key))
+        self.0.write(
+            "DELETE FROM requests WHERE caller = ? AND key = ?",
+            (caller_column(caller)?, key),
+        )
     }
+}
+
+fn read(row: &rusqlite::Row<'_>) -> Result<Request> {
+    let (digest, order_id, task_id) = (row.get(0)?, optional(row, 1)?, optional(row, 2)?);
+    Ok(Request {
+        digest,
+        order_id,
+        task_id,
+        thread_id: optional(row, 3)?,
+        delivery: optional(row, 4)?,
+    })
 }

@@ -20,7 +20,7 @@ pub(crate) fn was_clean(path: &Path) -> bool {
 }
 
 fn marker(path: &Path) -> PathBuf {
-    path.with_extension("seal")
+    path.with_extension("shutdown")
 }
 
 /// The file is not opened: closing it would drop SQLite's locks.

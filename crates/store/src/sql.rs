@@ -1,12 +1,12 @@
 //! Running statements, and passing typed values in and out of them.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::str::FromStr;
 
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSql, ToSqlOutput, ValueRef};
-use rusqlite::{Connection, OptionalExtension, Params, Row};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use envlink_policy::{Caller, ClientId, Error, ThreadRef};
+use rusqlite::types::FromSql;
+use rusqlite::{Connection, Params, Row};
 
 use crate::cache::Caches;
 use crate::savepoints::Savepoints;
@@ -20,14 +20,14 @@ pub(crate) struct Sql {
     pub(crate) caches: Caches,
     /// Only the connection that writes may cache: no other learns of changes.
     pub(crate) is_writer: bool,
-    /// The last place in the queue of runs that was given out, once that is known.
-    pub(crate) last_ticket: Cell<Option<i64>>,
+    /// The last position in the queue of runs that was given out, once that is known.
+    pub(crate) last_queue_position: Cell<Option<i64>>,
 }
 
 impl Sql {
     pub(crate) fn new(connection: Connection, output: OutputFolder, is_writer: bool) -> Self {
-        let (savepoints, caches, last_ticket) = Default::default();
-        Self { connection, output, savepoints, caches, is_writer, last_ticket }
+        let (savepoints, caches, last_queue_position) = Default::default();
+        Self { connection, output, savepoints, caches, is_writer, last_queue_position }
     }
 
     pub(crate) fn write(&self, sql: &str, params: impl Params) -> Result<()> {
@@ -49,25 +49,46 @@ impl Sql {
         Ok(())
     }
 
-    /// Whether a transaction is.
+    /// Whether a transaction is under way.
     pub(crate) fn is_open(&self) -> bool {
         !self.connection.is_autocommit()
+    }
+
+    /// Gives `visit` each row, until it returns false.
+    pub(crate) fn scan(
+        &self,
+        sql: &str,
+        params: impl Params,
+        mut visit: impl FnMut(&Row<'_>) -> Result<bool>,
+    ) -> Result<()> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let mut rows = statement.query(params)?;
+        while let Some(row) = rows.next()?
+            && visit(row)?
+        {}
+        Ok(())
+    }
+
+    /// The first row.
+    pub(crate) fn row<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.connection.prepare_cached(sql)?.query(params)?.next()?.map(read).transpose()
     }
 
     pub(crate) fn rows<T>(
         &self,
         sql: &str,
         params: impl Params,
-        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+        mut read: impl FnMut(&Row<'_>) -> Result<T>,
     ) -> Result<Vec<T>> {
-        Ok(self
-            .connection
-            .prepare_cached(sql)?
-            .query_map(params, read)?
-            .collect::<rusqlite::Result<_>>()?)
+        self.rows_within(sql, params, 1, |row| Ok((read(row)?, 0)))
     }
 
-    /// As [`Self::rows`], but no row is fetched after the one at which their `size` reaches `budget`.
+    /// As [`Self::rows`], but no row is fetched after the one at which their size reaches `budget`.
     pub(crate) fn rows_within<T>(
         &self,
         sql: &str,
@@ -75,77 +96,67 @@ impl Sql {
         budget: usize,
         mut read: impl FnMut(&Row<'_>) -> Result<(T, usize)>,
     ) -> Result<Vec<T>> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let mut rows = statement.query(params)?;
         let (mut values, mut spent) = (Vec::new(), 0);
-        while spent < budget
-            && let Some(row) = rows.next()?
-        {
-            let (value, size) = read(row)?;
-            values.push(value);
-            spent += size;
+        if budget > 0 {
+            self.scan(sql, params, |row| {
+                let (value, size) = read(row)?;
+                values.push(value);
+                spent += size;
+                Ok(spent < budget)
+            })?;
         }
         Ok(values)
     }
 
     /// The first column of the first row, if there is a row and the column is not null.
     pub(crate) fn value<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Option<T>> {
-        Ok(self
-            .connection
-            .prepare_cached(sql)?
-            .query_row(params, |row| row.get(0))
-            .optional()?
-            .flatten())
+        Ok(self.row(sql, params, |row| Ok(row.get(0)?))?.flatten())
     }
 
     pub(crate) fn count(&self, sql: &str, params: impl Params) -> Result<usize> {
         Ok(self.value::<u32>(sql, params)?.unwrap_or(0) as usize)
     }
 
-    pub(crate) fn record<T: DeserializeOwned>(
+    /// Rows whose first column is their `seq`. `read` gives each with its size.
+    pub(crate) fn page<T>(
         &self,
         sql: &str,
         params: impl Params,
-    ) -> Result<Option<T>> {
-        Ok(self.value(sql, params)?.map(|Json(record)| record))
-    }
-
-    pub(crate) fn records<T: DeserializeOwned>(
-        &self,
-        sql: &str,
-        params: impl Params,
-    ) -> Result<Vec<T>> {
-        self.rows(sql, params, |row| json(row, 0))
-    }
-
-    /// Rows of `seq, record`.
-    pub(crate) fn page<T: DeserializeOwned>(
-        &self,
-        sql: &str,
-        params: impl Params,
+        read: impl Fn(&Row<'_>) -> Result<(T, usize)>,
     ) -> Result<Vec<(Cursor, T)>> {
         /// A page of long records ends early, to keep a reply in bounded memory.
         const PAGE_BYTES: usize = 1 << 20;
         self.rows_within(sql, params, PAGE_BYTES, |row| {
-            Ok(((row.get(0)?, json(row, 1)?), size(row, 1)?))
+            let (value, size) = read(row)?;
+            Ok(((row.get(0)?, value), size))
         })
     }
 }
 
-pub(crate) fn json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
-    row.get(column).map(|Json(value)| value)
+/// An id, name or word that is stored as its text.
+pub(crate) fn parsed<T: FromStr<Err = Error>>(row: &Row<'_>, column: usize) -> Result<T> {
+    text(row, column)?.parse().map_err(unreadable)
 }
 
-pub(crate) fn parsed<T>(row: &Row<'_>, column: usize) -> rusqlite::Result<T>
-where
-    T: FromStr<Err = envlink_policy::Error>,
-{
-    row.get(column).map(|Parsed(value)| value)
+pub(crate) fn optional<T: FromStr<Err = Error>>(row: &Row<'_>, column: usize) -> Result<Option<T>> {
+    (!is_null(row, column)?).then(|| parsed(row, column)).transpose()
 }
 
-/// The length of a column's text or bytes.
-pub(crate) fn size(row: &Row<'_>, column: usize) -> rusqlite::Result<usize> {
-    Ok(row.get_ref(column)?.as_bytes().map_or(0, <[u8]>::len))
+pub(crate) fn is_null(row: &Row<'_>, column: usize) -> Result<bool> {
+    Ok(row.get_ref(column)? == rusqlite::types::ValueRef::Null)
+}
+
+pub(crate) fn text<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str> {
+    row.get_ref(column)?.as_str().map_err(unreadable)
+}
+
+/// The length of the text or bytes in these columns.
+pub(crate) fn size(row: &Row<'_>, columns: Range<usize>) -> Result<usize> {
+    columns.map(|column| Ok(row.get_ref(column)?.as_bytes().map_or(0, <[u8]>::len))).sum()
+}
+
+pub(crate) fn unreadable(cause: impl ToString) -> StoreError {
+    StoreError::Damaged(format!("a row cannot be read: {}", cause.to_string()))
 }
 
 /// The bounds between which every id that begins with `prefix` sorts.
@@ -153,34 +164,39 @@ pub(crate) fn starting_with(prefix: &str) -> (&str, String) {
     (prefix, format!("{prefix}{}", char::MAX))
 }
 
-pub(crate) fn to_json(value: &impl Serialize) -> rusqlite::Result<String> {
-    // Room for nearly every record, which then needs no second allocation.
-    let mut text = Vec::with_capacity(2_048);
-    serde_json::to_writer(&mut text, value)
-        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
-    String::from_utf8(text).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+/// A thread's machine and its id.
+pub(crate) fn thread_columns(thread: Option<&ThreadRef>) -> (Option<&str>, Option<&str>) {
+    thread
+        .map(|ThreadRef { environment_id, thread_id }| {
+            (environment_id.as_str(), thread_id.as_str())
+        })
+        .unzip()
 }
 
-/// A value stored as JSON.
-pub(crate) struct Json<T>(pub(crate) T);
-
-impl<T: Serialize> ToSql for Json<T> {
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        to_json(&self.0).map(Into::into)
-    }
+pub(crate) fn caller_column(caller: &Caller) -> Result<String> {
+    Ok(match caller {
+        Caller::Owner => "owner".into(),
+        // A name has no colon.
+        Caller::Client(ClientId { name, folder }) => {
+            let folder =
+                folder.to_str().ok_or_else(|| rusqlite::Error::InvalidPath(folder.clone()))?;
+            format!("client:{name}:{folder}")
+        }
+        Caller::Thread(id) => format!("thread:{id}"),
+        Caller::Link(id) => format!("link:{id}"),
+    })
 }
 
-impl<T: DeserializeOwned> FromSql for Json<T> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
-    }
-}
-
-/// An id, name or word stored as its text.
-pub(crate) struct Parsed<T>(pub(crate) T);
-
-impl<T: FromStr<Err = envlink_policy::Error>> FromSql for Parsed<T> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        value.as_str()?.parse().map(Self).map_err(FromSqlError::other)
-    }
+pub(crate) fn caller(row: &Row<'_>, column: usize) -> Result<Caller> {
+    let mut parts = text(row, column)?.splitn(3, ':');
+    let caller = match (parts.next(), parts.next(), parts.next()) {
+        (Some("owner"), None, None) => Ok(Caller::Owner),
+        (Some("client"), Some(name), Some(folder)) => {
+            name.parse().map(|name| Caller::Client(ClientId { name, folder: folder.into() }))
+        }
+        (Some("thread"), Some(id), None) => id.parse().map(Caller::Thread),
+        (Some("link"), Some(id), None) => id.parse().map(Caller::Link),
+        _ => Err(Error::invalid("unknown kind of caller")),
+    };
+    caller.map_err(unreadable)
 }

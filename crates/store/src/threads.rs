@@ -5,9 +5,11 @@ use std::sync::Arc;
 use envlink_lifecycle::Thread;
 use envlink_lifecycle::schedule::Room;
 use envlink_policy::{EnvironmentId, ThreadFacts, ThreadId, ThreadRef};
+use rusqlite::Params;
 
 use crate::cache::Row;
-use crate::sql::{Json, Sql, parsed, starting_with, to_json};
+use crate::record::{Json, decode, encode};
+use crate::sql::{Sql, optional, parsed, size, starting_with, thread_columns};
 use crate::{Cursor, Result};
 
 pub struct Threads<'a>(pub(crate) &'a Sql);
@@ -15,21 +17,41 @@ pub struct Threads<'a>(pub(crate) &'a Sql);
 /// The origin of threads that came over no link.
 const HERE: &str = "";
 
-/// The oldest run of one origin that wants room.
+const QUEUED: &str =
+    "SELECT origin, count(*) FROM threads WHERE activity = 'queued' GROUP BY origin";
+const RUNNING: &str =
+    "SELECT origin, count(*) FROM threads WHERE activity = 'running' GROUP BY origin";
+const WAITING: &str =
+    "SELECT origin, count(*) FROM threads WHERE activity = 'waiting' GROUP BY origin";
+
+/// A query for what [`read`] takes.
+macro_rules! select_threads {
+    ($rest:literal) => {
+        concat!(
+            "SELECT seq, id, nullif(origin, ''), activity, lineage, facts, record FROM threads ",
+            $rest
+        )
+    };
+}
+pub(crate) use select_threads;
+
+/// The oldest queued run of one origin.
 #[derive(Debug)]
 pub struct Head {
     pub origin: Option<EnvironmentId>,
     pub ticket: i64,
     pub thread: ThreadId,
-    /// How many runs of that origin take room.
+    /// How many runs of that origin are running.
     pub running: u32,
     /// How many wait for a person.
     pub asking: u32,
 }
 
+type ThreadRow = Row<(Thread, Option<Room>)>;
+
 impl Threads<'_> {
     pub fn get(&self, id: &ThreadId) -> Result<Option<Thread>> {
-        Ok(self.row(id)?.map(|row| row.value.clone()))
+        Ok(self.row(id)?.map(|row| row.value.0.clone()))
     }
 
     /// What other tables know a thread by.
@@ -37,71 +59,114 @@ impl Threads<'_> {
         Ok(self.row(id)?.map(|row| row.seq))
     }
 
-    fn row(&self, id: &ThreadId) -> Result<Option<Arc<Row<Thread>>>> {
-        let select = "SELECT seq, record FROM threads WHERE id = ?";
-        self.0.caches.threads.get(id, self.0, select, [id.as_str()])
+    fn row(&self, id: &ThreadId) -> Result<Option<Arc<ThreadRow>>> {
+        let load = || self.0.row(select_threads!("WHERE id = ?"), [id.as_str()], read);
+        self.0.caches.threads.get(self.0, id, load)
     }
 
-    /// Also files the thread for the scheduler, by its run and by its open tasks as they are now.
+    /// A thread that joins the queue does so at its end, unless it `goes_first`. One that is queued
+    /// already keeps its position. A thread's lineage never changes, and is written once.
     pub fn put(&self, thread: &Thread, room: Option<Room>, goes_first: bool) -> Result<()> {
-        let record = to_json(thread)?;
-        let ticket = (room == Some(Room::Wants)).then(|| self.ticket(goes_first)).transpose()?;
-        let room = room.map(Room::as_str);
-        let seq = match self.seq(thread.id())? {
-            Some(seq) => {
-                let sql = "UPDATE threads SET room = ?1, record = ?3,
-                           ticket = iif(?2 IS NULL, NULL, coalesce(ticket, ?2)) WHERE seq = ?4";
-                self.0.write(sql, (room, ticket, &record, seq)).map(|()| seq)?
-            }
-            None => {
-                let ThreadFacts { id, place, lineage, .. } = thread.facts();
-                let origin = lineage.link_origin.as_ref().map_or(HERE, EnvironmentId::as_str);
-                let root = Some(&lineage.root).filter(|root| root.thread_id != *id);
-                let mirror = place.worksite.as_ref().map(|site| site.mirror.to_string_lossy());
-                self.0.insert(
-                    "INSERT INTO threads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-                    (id.as_str(), origin, room, ticket, root.map(Json), mirror, &record),
-                )?
+        let (earlier, record) = (self.row(thread.id())?, encode(thread)?);
+        let (before, facts) = (earlier.as_ref().and_then(|row| row.value.1), &thread.facts);
+        let joins_queue = room == Some(Room::Wants) && before != room;
+        let position = joins_queue.then(|| self.queue_position(goes_first)).transpose()?;
+        let seq = match earlier {
+            None => self.insert(facts, room, position, &record)?,
+            Some(earlier) => {
+                let (seq, stored) = (earlier.seq, &earlier.value.0);
+                if stored.facts != *facts {
+                    self.0
+                        .write("UPDATE threads SET facts = ? WHERE seq = ?", (Json(facts), seq))?;
+                }
+                // SQLite rewrites the index entries of every column that is set, changed or not.
+                if before != room {
+                    let sql = "UPDATE threads SET activity = ?, queue_position = ?, record = ? WHERE seq = ?";
+                    self.0.write(sql, (room.map(activity), position, &record, seq))?;
+                } else if stored != thread {
+                    self.0.write("UPDATE threads SET record = ? WHERE seq = ?", (&record, seq))?;
+                }
+                seq
             }
         };
-        let row = Row { seq, bytes: record.len(), value: thread.clone() };
+        for (query, kind) in [(QUEUED, Room::Wants), (RUNNING, Room::Takes), (WAITING, Room::Asks)]
+        {
+            let (before, now) = (before == Some(kind), room == Some(kind));
+            self.0.caches.counts.update(query, origin(facts), before, now);
+        }
+        let rules = facts.place.worksite.as_ref().map_or(0, |site| site.ignore_rules.len());
+        let row = Row { seq, bytes: record.len() + rules, value: (thread.clone(), room) };
         self.0.caches.threads.keep(thread.id().clone(), row);
         Ok(())
     }
 
-    /// Files an unchanged thread again, because its tasks may have changed.
-    pub fn refile(&self, thread: &Thread, room: Option<Room>) -> Result<()> {
-        let sql = "UPDATE threads SET room = ?2 WHERE seq = ?1 AND room IS NOT ?2";
-        self.0.write(sql, (self.seq(thread.id())?, room.map(Room::as_str)))
+    fn insert(
+        &self,
+        facts: &ThreadFacts,
+        room: Option<Room>,
+        position: Option<i64>,
+        record: &str,
+    ) -> Result<i64> {
+        let ThreadFacts { id, place, lineage, .. } = facts;
+        let root = thread_columns(Some(&lineage.root).filter(|root| root.thread_id != *id));
+        let starter = thread_columns(lineage.starter());
+        let mirror = place.worksite.as_ref().map(|site| site.mirror.to_string_lossy());
+        self.0.insert(
+            "INSERT INTO threads (id, origin, activity, queue_position, root_machine, root_thread,
+                                  starter_machine, starter_thread, mirror, lineage, facts, record)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            rusqlite::params![
+                id.as_str(),
+                origin(facts),
+                room.map(activity),
+                position,
+                root.0,
+                root.1,
+                starter.0,
+                starter.1,
+                mirror,
+                Json(lineage),
+                Json(facts),
+                record,
+            ],
+        )
     }
 
-    /// A place in the queue: at its end, unless the thread goes first.
-    fn ticket(&self, goes_first: bool) -> Result<i64> {
+    /// Gives an unchanged thread another `room`, because its tasks have changed. Writes only if it differs.
+    pub fn refile(&self, thread: &Thread, room: Option<Room>) -> Result<()> {
+        let differs = self.row(thread.id())?.is_some_and(|row| row.value.1 != room);
+        if differs { self.put(thread, room, false) } else { Ok(()) }
+    }
+
+    fn queue_position(&self, goes_first: bool) -> Result<i64> {
         if goes_first {
             return Ok(0);
         }
-        let stored = || self.0.value("SELECT max(ticket) FROM threads WHERE room = 'wants'", ());
-        let last = self.0.last_ticket.get().map_or_else(stored, |last| Ok(Some(last)))?;
-        let ticket = last.unwrap_or(0) + 1;
-        self.0.last_ticket.set(Some(ticket));
-        Ok(ticket)
+        let stored = || {
+            self.0.value("SELECT max(queue_position) FROM threads WHERE activity = 'queued'", ())
+        };
+        let last = self.0.last_queue_position.get().map_or_else(stored, |last| Ok(Some(last)))?;
+        let position = last.unwrap_or(0) + 1;
+        self.0.last_queue_position.set(Some(position));
+        Ok(position)
     }
 
     /// How many threads `root` has below it that this machine knows of: its own, and those on its links.
     pub fn count_under(&self, root: &ThreadRef) -> Result<usize> {
         self.0.count(
-            "SELECT (SELECT count(*) FROM threads WHERE root = ?1) + (SELECT count(*) FROM tasks WHERE root = ?1)",
-            [Json(root)],
+            "SELECT (SELECT count(*) FROM threads WHERE root_machine = ?1 AND root_thread = ?2)
+                  + (SELECT count(*) FROM tasks WHERE root_machine = ?1 AND root_thread = ?2)",
+            thread_columns(Some(root)),
         )
     }
 
     /// How many open tasks came from `starter`, a thread under `root`.
     pub fn count_open_from(&self, starter: &ThreadRef, root: &ThreadRef) -> Result<usize> {
+        let (root, starter) = (thread_columns(Some(root)), thread_columns(Some(starter)));
         self.0.count(
-            "SELECT count(*) FROM threads JOIN assignments ON thread = threads.seq
-             WHERE root = ?1 AND +open AND ?2 IN (threads.record -> '$.facts.lineage.delegatedFrom',
-                                                  threads.record -> '$.facts.lineage.launchedBy')",
-            (Json(root), Json(starter)),
+            "SELECT count(*) FROM threads CROSS JOIN assignments ON thread = threads.seq AND open
+             WHERE root_machine = ? AND root_thread = ? AND starter_machine = ? AND starter_thread = ?",
+            (root.0, root.1, starter.0, starter.1),
         )
     }
 
@@ -112,39 +177,38 @@ impl Threads<'_> {
 
     /// The threads with a run that has not ended or a task that is open.
     pub fn unsettled(&self) -> Result<Vec<ThreadId>> {
-        let sql =
-            "SELECT id FROM threads INDEXED BY threads_by_room WHERE room NOT NULL ORDER BY seq";
+        let sql = "SELECT id FROM threads INDEXED BY threads_by_activity WHERE activity NOT NULL ORDER BY seq";
         self.0.rows(sql, (), |row| parsed(row, 0))
     }
 
     /// The threads whose run waits for a person.
     pub fn waiting(&self) -> Result<Vec<Thread>> {
-        self.0.records("SELECT record FROM threads WHERE room = 'asks' ORDER BY +seq", ())
+        let sql = select_threads!("WHERE activity = 'waiting' ORDER BY +seq");
+        self.0.rows(sql, (), |row| Ok(read(row)?.value.0))
     }
 
-    /// How many runs take room.
+    /// How many runs count against `max_running`.
     pub fn running(&self) -> Result<usize> {
-        self.0.count("SELECT count(*) FROM threads WHERE room = 'takes'", ())
+        self.0.caches.counts.read(self.0, RUNNING, |counts| counts.values().sum::<u32>() as usize)
     }
 
-    /// The head of each origin's queue. It costs one seek an origin, however long the queues are.
+    /// The head of each origin's queue. It costs one seek for each origin that has a queue, however long.
     pub fn heads(&self) -> Result<Vec<Head>> {
-        let sql = "SELECT origin, ticket, id,
-                       (SELECT count(*) FROM threads WHERE room = 'takes' AND origin = head.origin),
-                       (SELECT count(*) FROM threads WHERE room = 'asks' AND origin = head.origin)
-                   FROM threads AS head WHERE room = 'wants' AND origin >= ? ORDER BY origin, ticket LIMIT 1";
-        let (mut heads, mut from) = (Vec::new(), String::new());
-        loop {
-            let found = self.0.rows(sql, [&from], |row| {
-                let origin: String = row.get(0)?;
-                let (ticket, thread, running, asking) =
-                    (row.get(1)?, parsed(row, 2)?, row.get(3)?, row.get(4)?);
-                Ok((Head { origin: origin.parse().ok(), ticket, thread, running, asking }, origin))
-            });
-            let Some((head, origin)) = found?.pop() else { return Ok(heads) };
-            heads.push(head);
-            from = origin + " ";
-        }
+        let counts = &self.0.caches.counts;
+        let origins: Vec<String> = counts.read(self.0, QUEUED, |queued| {
+            queued.iter().filter(|(_, runs)| **runs > 0).map(|(origin, _)| origin.clone()).collect()
+        })?;
+        let sql = "SELECT queue_position, id FROM threads WHERE activity = 'queued' AND origin = ?
+                   ORDER BY queue_position LIMIT 1";
+        let head = |origin: &String| {
+            self.0.row(sql, [origin], |row| {
+                let (ticket, thread) = (row.get(0)?, parsed(row, 1)?);
+                let running = counts.of(self.0, RUNNING, origin)?;
+                let asking = counts.of(self.0, WAITING, origin)?;
+                Ok(Head { origin: origin.parse().ok(), ticket, thread, running, asking })
+            })
+        };
+        origins.iter().filter_map(|origin| head(origin).transpose()).collect()
     }
 
     /// Threads, newest first: those that came from one link, or all.
@@ -155,14 +219,39 @@ impl Threads<'_> {
         limit: u32,
     ) -> Result<Vec<(Cursor, Thread)>> {
         match origin {
-            Some(origin) => self.0.page(
-                "SELECT seq, record FROM threads WHERE origin = ? AND seq < ? ORDER BY seq DESC LIMIT ?",
+            Some(origin) => self.page_of(
+                select_threads!("WHERE origin = ? AND seq < ? ORDER BY seq DESC LIMIT ?"),
                 (origin.as_str(), before, limit),
             ),
-            None => self.0.page(
-                "SELECT seq, record FROM threads WHERE seq < ? ORDER BY seq DESC LIMIT ?",
+            None => self.page_of(
+                select_threads!("WHERE seq < ? ORDER BY seq DESC LIMIT ?"),
                 (before, limit),
             ),
         }
+    }
+
+    pub(crate) fn page_of(&self, sql: &str, params: impl Params) -> Result<Vec<(Cursor, Thread)>> {
+        self.0.page(sql, params, |row| read(row).map(|row| (row.value.0, row.bytes)))
+    }
+}
+
+fn read(row: &rusqlite::Row<'_>) -> Result<ThreadRow> {
+    let lineage = decode(row, 4, (optional(row, 2)?,))?;
+    let thread = decode(row, 6, (decode(row, 5, (parsed(row, 1)?, lineage))?,))?;
+    let word: Option<String> = row.get(3)?;
+    let room = Room::ALL.iter().copied().find(|room| Some(activity(*room)) == word.as_deref());
+    Ok(Row { seq: row.get(0)?, bytes: size(row, 4..7)?, value: (thread, room) })
+}
+
+fn origin(facts: &ThreadFacts) -> &str {
+    facts.lineage.link_origin.as_ref().map_or(HERE, EnvironmentId::as_str)
+}
+
+fn activity(room: Room) -> &'static str {
+    match room {
+        Room::Wants => "queued",
+        Room::Takes => "running",
+        Room::Asks => "waiting",
+        Room::Yields => "delegating",
     }
 }

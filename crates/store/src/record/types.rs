@@ -1,0 +1,246 @@
+//! The stored form of every type. The quoted names and their order are the format: changing either needs a
+//! migration. Every field is named here, so a type that gains one does not compile until its record has it.
+
+use std::fmt;
+
+use envlink_lifecycle::*;
+use envlink_policy::{self as policy, *};
+use serde::de::{self, MapAccess, Visitor};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serializer};
+
+use super::{Json, Record, expect, field, stored_as};
+use crate::assignments::Answer as Answered;
+use crate::{
+    AuditEntry, ClockGap, ClockRecord, Contact, GrantRecord, InviteRecord, LinkRecord, OfferedLink,
+    Project, Redemption, Restore,
+};
+
+/// Ids, names and the words of a closed set are stored as their text.
+macro_rules! texts {
+    ($($type:ty),+ $(,)?) => {
+        stored_as!($([] $type => &'de str:
+            |value, to| to.serialize_str(value.as_str()), |text| text.parse().map_err(de::Error::custom);)+);
+    };
+}
+
+/// A type that is stored as a JSON object, given how to write and read its fields.
+macro_rules! object {
+    ($type:ty, $rest:ty, |$value:ident, $out:ident| $write:block, |$given:pat_param, $map:ident| $read:block) => {
+        impl Record for $type {
+            type Rest = $rest;
+
+            fn write<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                let ($value, mut $out) = (self, to.serialize_map(None)?);
+                $write
+                $out.end()
+            }
+
+            fn read<'de, D: Deserializer<'de>>(from: D, rest: $rest) -> Result<Self, D::Error> {
+                struct Fields($rest);
+
+                impl<'de> Visitor<'de> for Fields {
+                    type Value = $type;
+
+                    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                        f.write_str(stringify!($type))
+                    }
+
+                    fn visit_map<M: MapAccess<'de>>(self, mut $map: M) -> Result<$type, M::Error> {
+                        let Self($given) = self;
+                        let value = $read;
+                        expect(&mut $map, None).map(|()| value)
+                    }
+                }
+
+                from.deserialize_map(Fields(rest))
+            }
+        }
+    };
+}
+
+/// `Type(fields that are stored elsewhere) { field: "stored name" }`
+macro_rules! structs {
+    ($($type:path: $(($($rest:ident: $rest_type:ty),+))? { $($field:ident: $name:literal),+ $(,)? })+) => {$(
+        object!($type, ($($($rest_type,)+)?), |value, out| {
+            let Self { $($($rest: _,)+)? $($field),+ } = value;
+            $(out.serialize_entry($name, &Json($field))?;)+
+        }, |($($($rest,)+)?), map| {
+            Self::Value { $($($rest,)+)? $($field: field(&mut map, $name)?),+ }
+        });
+    )+};
+}
+
+/// A variant is stored as its `kind` and its fields. A field without a name is stored as `value`.
+macro_rules! enums {
+    ($($type:path: { $(
+        $kind:literal => $variant:ident $(($inner:ident))? $({ $($field:ident: $name:literal),+ })?
+    ),+ $(,)? })+) => {$(
+        object!($type, (), |value, out| {
+            match value {$(
+                Self::$variant $(($inner))? $({ $($field),+ })? => {
+                    out.serialize_entry("kind", $kind)?;
+                    $(out.serialize_entry("value", &Json($inner))?;)?
+                    $($(out.serialize_entry($name, &Json($field))?;)+)?
+                }
+            )+}
+        }, |(), map| {
+            expect(&mut map, Some("kind"))?;
+            match map.next_value()? {
+                $($kind => {
+                    $(let $inner = field(&mut map, "value")?;)?
+                    Self::Value::$variant $(($inner))? $({ $($field: field(&mut map, $name)?),+ })?
+                })+
+                other => return Err(de::Error::unknown_variant(other, &[$($kind),+])),
+            }
+        });
+    )+};
+}
+
+texts! {
+    ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, ProjectName, ProviderId, TaskId, ThreadId,
+    Access, Action, Answerer, ApprovalKind, Code, Delivery, InteractionMode, Isolation, LeftoverKind, Mode,
+    Relation, RuntimeMode, SendMode, Sight, policy::Source, Status,
+}
+
+// Access, and other machines.
+structs! {
+    Grant: {
+        access: "access", projects: "projects", providers: "providers", approvals: "approvals", see: "see",
+        max_running: "max_running", expires_at: "expires_at", onward: "onward",
+        worktree_only: "worktree_only", new_repos: "new_repos",
+    }
+    GrantRecord: (peer: PeerRef) {
+        grant: "grant", token_hash: "token_hash", token_used: "token_used",
+        earlier_token_hashes: "earlier_token_hashes", revoked: "revoked", paired_at: "paired_at",
+        addresses: "addresses", offered_link: "offered_link",
+    }
+    OfferedLink: { token: "token", terms: "terms", addresses: "addresses" }
+    Terms: { grant: "grant", max_runtime_mode: "max_runtime_mode", known_as: "known_as" }
+    LinkRecord: (peer: PeerRef) {
+        addresses: "addresses", addresses_fixed: "addresses_fixed", token: "token", terms: "terms",
+        cursor: "cursor", contact: "contact", last_reached_at: "last_reached_at",
+    }
+    InviteRecord: (code_hash: String) {
+        grant: "grant", grant_life: "grant_life", expires_at: "expires_at", addresses: "addresses",
+        mutual: "mutual", redemption: "redemption", refusal_logged: "refusal_logged",
+    }
+    Redemption: { by: "by", token_hash: "token_hash" }
+    Restore: { restored_at: "restored_at", noticed_at: "noticed_at" }
+    PeerRef: { environment_id: "environment_id", label: "label" }
+    LinkRef: { environment_id: "environment_id", label: "label", access: "access" }
+    Ceiling: { mode: "mode", source: "source" }
+    Limit: { source: "source", mode: "mode" }
+    Modes: { runtime: "runtime", interaction: "interaction" }
+    Error: {
+        code: "code", message: "message", help: "help", retryable: "retryable", requested: "requested",
+        limits: "limits", link: "link", stderr: "stderr",
+    }
+}
+
+// The node itself.
+structs! {
+    Project: (name: ProjectName) {
+        folder: "folder", default_mode: "default_mode", trusted: "trusted", setup: "setup", shared: "shared",
+        linked: "linked",
+    }
+    ClockRecord: { read_at: "read_at", gaps: "gaps" }
+    ClockGap: { ended_at: "ended_at", length: "length" }
+    AuditEntry: {
+        at: "at", action: "action", actor: "actor", message: "message", peer: "peer", thread_id: "thread_id",
+        code: "code",
+    }
+}
+
+// Tasks.
+structs! {
+    Task: (id: TaskId, caller: Caller, link: Option<PeerRef>, root: Option<ThreadRef>, reports: Vec<Report>) {
+        relation: "relation", title: "title", created_at: "created_at", ended_at: "ended_at", state: "state",
+        has_missed_state: "has_missed_state", cancel_requested: "cancel_requested",
+        late_reports: "late_reports", heard: "last_report_seen", remark: "remark", departure: "code_origin",
+        landing: "final_state", changes: "changes", sent: "sent_files",
+    }
+    Assignment: (from: EnvironmentId, task_id: TaskId, thread_id: ThreadId) {
+        state: "state", messages: "messages", reports: "reports", halted: "stop", last_run: "last_run",
+    }
+    TaskState: (summary: Option<String>) {
+        revision: "revision", status: "status", child: "child", pending_approval: "pending_approval",
+        exit_code: "exit_code", error: "error", note: "note", last_activity_at: "last_activity_at",
+        first_position: "first_position", last_position: "last_position",
+    }
+    Child: {
+        thread_id: "thread_id", project: "project", provider: "provider", model: "model", modes: "modes",
+        limited_by: "limited_by",
+    }
+    Report: { number: "number", text: "text", at: "at" }
+    Departure: { checkout: "checkout", base: "base", branch: "branch", tracked: "tracked" }
+    SentFiles: { untracked: "untracked", withheld: "withheld" }
+    Changes: {
+        branch: "branch", commit: "commit", files: "files", file_count: "file_count", filtered: "filtered",
+        left_behind: "left_behind", left_behind_count: "left_behind_count",
+    }
+    Listing: { paths: "paths", count: "count" }
+    Leftover: { kind: "kind", name: "name" }
+}
+
+// Commands between machines.
+structs! {
+    Order: (id: OrderId) { claims: "claims", work: "work" }
+    Claims: {
+        ceilings: "ceilings", interaction: "interaction", thread_id: "thread_id", depth: "depth", path: "path",
+        ancestors: "ancestors", root: "root",
+    }
+    Brief: {
+        message: "message", title: "title", project: "project", provider: "provider", model: "model",
+        asked: "asked", attachments: "attachments", isolation: "isolation", source: "source",
+        parent_provider: "parent_provider", parent_driver: "parent_driver",
+    }
+    Asked: { runtime: "runtime", interaction: "interaction" }
+    Attachment: { id: "id", name: "name", size: "size", sha256: "sha256" }
+    envlink_lifecycle::Source: {
+        remotes: "remotes", root: "root", subfolder: "subfolder", state: "state", ignore_rules: "ignore_rules",
+    }
+    Letter: { thread: "thread", message: "message", mode: "mode", attachments: "attachments", hold: "sender_task" }
+    Hold: { task_id: "task_id", join: "join", next_task_id: "next_task_id" }
+    // Its state is not stored: a repeated command gets the task as it is by then.
+    Receipt: (state: Option<TaskState>) { thread_id: "thread_id", delivery: "delivery", task_id: "task_id" }
+}
+
+// Threads.
+structs! {
+    Thread: (facts: ThreadFacts) {
+        limited_by: "limited_by", run: "run", queue: "queue", stopped: "stopped", title: "title", model: "model",
+        conversation: "conversation", credential: "credential", allowed_commands: "allowed_commands",
+        created_at: "created_at", last_activity_at: "last_activity_at",
+    }
+    ThreadFacts: (id: ThreadId, lineage: Lineage) { place: "location", provider: "provider", modes: "modes" }
+    Lineage: (link_origin: Option<EnvironmentId>) {
+        delegated_from: "delegated_from", launched_by: "launched_by", path: "path", ancestors: "ancestors",
+        root: "root", depth: "depth",
+    }
+    ThreadRef: { environment_id: "environment_id", thread_id: "thread_id" }
+    Place: { project: "project", folder: "folder", worksite: "worktree" }
+    Worksite: { top: "top", mirror: "mirror", base: "base", stands_for: "stands_for", ignore_rules: "ignore_rules" }
+    Run: { number: "number", message: "message", phase: "phase", reports: "reports" }
+    Halt: { status: "status", note: "note", error: "error" }
+    Outcome: { status: "status", exit_code: "exit_code", error: "error", note: "note" }
+    Approval: {
+        approval_id: "approval_id", environment_id: "environment_id", label: "label", thread_id: "thread_id",
+        kind: "kind", detail: "detail", answerable: "answerable", opened_at: "opened_at",
+    }
+}
+
+enums! {
+    Contact: { "unknown" => Unknown, "reached" => Reached, "lost" => Lost(error), "ended" => Ended(error) }
+    Work: {
+        "start" => Start { relation: "relation", task_id: "task_id", brief: "spec" },
+        "send" => Send(message),
+        "stop" => Stop { target: "target", reason: "reason" },
+    }
+    StopTarget: { "task" => Task(id), "thread" => Thread(id) }
+    Answered: { "ok" => Ok(receipt), "err" => Err(error) }
+    Phase: {
+        "queued" => Queued, "running" => Running, "waiting" => Waiting(approval), "approved" => Approved,
+        "stopping" => Stopping(reason), "ended" => Ended(outcome),
+    }
+}
