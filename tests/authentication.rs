@@ -204,10 +204,15 @@ fn a_revoked_link_gets_nothing_on_the_connection_that_it_still_has() {
 
 #[test]
 fn the_control_service_is_not_on_the_peer_port() {
-    let (_target, guest, _) = box_with_guest();
+    let (_target, guest, thread) = box_with_guest();
     let headers = Headers::peer(&guest.token, Claims::default());
     let overview = guest.block_on(WatchOverview {}.send(guest.channel.clone(), headers.clone()));
     assert!(matches!(overview, Err(status::Failure::Unreadable)));
+    let follow =
+        FollowTask { task: thread, after_position: 0, without_output: false, paced: false };
+    let attached =
+        guest.block_on(Attach::Follow(follow).send(guest.channel.clone(), headers.clone()));
+    assert!(matches!(attached, Err(status::Failure::Unreadable)));
     let answer = guest.block_on(GetStatus {}.send(guest.channel.clone(), headers));
     assert!(matches!(answer, Err(status::Failure::Unreadable)), "{answer:?}");
 }

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use axum::routing::post_service;
+use axum::routing::{MethodRouter, post_service};
 use envlink_api::{Greeting, Wire};
 use envlink_mesh::{Identity, Listener};
 use envlink_proto::v1;
@@ -21,20 +21,24 @@ pub(crate) struct FakeHost(#[expect(dead_code, reason = "it runs the server")] R
 impl FakeHost {
     /// Takes the place of `machine`'s node. Every event stream gets `news`, and no order an answer.
     pub(crate) fn replace(machine: &mut Machine, news: v1::News) -> Self {
+        Self::with_transcript(machine, news, v1::Transcript::default())
+    }
+
+    /// The same, and whoever reads or follows a thread gets `transcript`.
+    pub(crate) fn with_transcript(
+        machine: &mut Machine,
+        news: v1::News,
+        transcript: v1::Transcript,
+    ) -> Self {
         machine.kill();
-        let subscribe = service_fn(move |request: axum::extract::Request| {
-            let news = news.clone();
-            let handler = service_fn(move |_: Request<v1::SubscribeRequest>| {
-                let all = stream::iter([Ok::<_, Status>(news.clone())]).chain(stream::pending());
-                async { Ok(Response::new(all)) }
-            });
-            async {
-                let mut grpc = Grpc::new(ProstCodec::default());
-                Ok::<_, Infallible>(grpc.server_streaming(handler, request).await)
-            }
-        });
         let routes = axum::Router::new()
-            .route("/envlink.v1.PeerService/Subscribe", post_service(subscribe))
+            .route("/envlink.v1.PeerService/Subscribe", replies(news, true))
+            .route(
+                "/envlink.v1.EnvironmentService/FollowThread",
+                replies(transcript.clone(), false),
+            )
+            .route("/envlink.v1.EnvironmentService/ReadThread", replies(transcript.clone(), false))
+            .route("/envlink.v1.EnvironmentService/ReadThreadEnd", replies(transcript, false))
             .fallback(std::future::pending::<()>);
 
         let runtime = Runtime::new().unwrap();
@@ -45,6 +49,22 @@ impl FakeHost {
         runtime.spawn(server.serve_with_incoming(listener.unwrap().incoming()));
         Self(runtime)
     }
+}
+
+/// Answers any request with `reply`, after which the stream ends or stays open.
+fn replies(reply: impl prost::Message + Clone + 'static, stays_open: bool) -> MethodRouter {
+    post_service(service_fn(move |request: axum::extract::Request| {
+        let reply = reply.clone();
+        let handler = service_fn(move |_: Request<()>| {
+            let rest = stream::pending().take(stays_open.into());
+            let all = stream::iter([Ok::<_, Status>(reply.clone())]).chain(rest);
+            async { Ok(Response::new(all)) }
+        });
+        async {
+            let mut grpc = Grpc::new(ProstCodec::default());
+            Ok::<_, Infallible>(grpc.server_streaming(handler, request).await)
+        }
+    }))
 }
 
 /// The first message of a stream, with these events.

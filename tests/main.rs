@@ -23,6 +23,7 @@ mod agent_turns;
 mod applying;
 mod approvals;
 mod architecture;
+mod attach;
 mod attachments;
 mod authentication;
 mod bad_input;

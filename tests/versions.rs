@@ -5,6 +5,7 @@ use envlink_policy::{Claims, Code};
 use envlink_proto::v1::peer_service_client::PeerServiceClient;
 use envlink_proto::v1::{self, Status};
 use futures::StreamExt;
+use serde_json::{Value, json};
 
 use crate::fake_host::{FakeHost, news, state};
 use crate::harness::*;
@@ -111,4 +112,118 @@ fn terms_with_an_unknown_access_are_not_taken_for_any() {
         |link| link["lastError"]["code"] == "link_incompatible",
     );
     assert_eq!(link["access"], "approval-required");
+}
+
+/// Has `host` end `task` with a transcript whose second item, and whose limit, only a newer node knows.
+fn end_with_an_unknown_item(host: &mut Machine, task: &Value) -> FakeHost {
+    let mode = v1::Mode::FullAccess.into();
+    let thread = v1::Thread {
+        thread_id: text(&task["childThreadId"]).into(),
+        environment_id: host.id(),
+        status: Status::Completed.into(),
+        runtime_mode: v1::RuntimeMode::FullAccess.into(),
+        interaction_mode: v1::InteractionMode::Default.into(),
+        limited_by: vec![v1::Limit { source: UNKNOWN, mode }],
+        provider_instance_id: "shell".into(),
+        created_at: Some(Default::default()),
+        last_activity_at: Some(Default::default()),
+        ..Default::default()
+    };
+    let reply = v1::ItemKind::Reply.into();
+    let items = [(2, reply, "before\n"), (3, UNKNOWN, "a thought"), (4, reply, "after\n")].map(
+        |(position, kind, text)| v1::Item {
+            position,
+            kind,
+            content: text.into(),
+            ..Default::default()
+        },
+    );
+    let transcript = v1::Transcript {
+        thread: Some(thread),
+        items: items.into(),
+        next_position: Some(4),
+        has_more: false,
+    };
+    let ended = state(task, Status::Completed, |state| {
+        (state.first_position, state.last_position) = (1, Some(4))
+    });
+    FakeHost::with_transcript(host, news(vec![ended]), transcript)
+}
+
+fn running_task(machine: &Machine, peer: &str) -> Value {
+    let tasks = eventually(
+        || machine.json("tasks")["tasks"].take(),
+        |tasks| has(&tasks[0], &json!({ "status": "running", "remoteChild": { "label": peer } })),
+    );
+    tasks[0].clone()
+}
+
+#[test]
+fn an_item_of_an_unknown_kind_shows_as_unknown_and_hides_no_other() {
+    let (laptop, mut target) = linked("--access full-access");
+    let run = laptop.spawn(&format!("run {ON_BOX} 'sleep 100'"));
+    let task = running_task(&laptop, "box");
+    let (thread, host) = (text(&task["childThreadId"]), target.id());
+    let _host = end_with_an_unknown_item(&mut target, &task);
+
+    let run = run.finish().exited(0);
+    assert_eq!(run.stdout, "before\nafter\n");
+    assert_says!(run.stderr, "[unknown] a thought");
+    assert_says!(laptop.ok(&format!("show {thread}")), "before\n[unknown] a thought\nafter\n");
+    let read = json!({ "environmentId": "box", "threadId": thread });
+    for command in [format!("show {thread}"), format!("tool thread_read '{read}'")] {
+        assert_has!(laptop.json(&command), {
+            "thread": { "limitedBy": [{ "source": "unknown" }] },
+            "items": [{ "type": "reply" }, { "type": "unknown", "text": "a thought" }, { "type": "reply" }],
+        });
+    }
+    let console = Session::on(&laptop);
+    console.follow(&format!("/threads/{host}/{thread}")).until("is-unknown");
+}
+
+/// "laptop" runs a command on "box" that runs one on "third". Also returns that second task.
+fn over_two_links() -> ([Machine; 3], Started, Value) {
+    let ((laptop, middle), third) =
+        (linked("--access full-access --onward --approvals caller"), Machine::start("third"));
+    middle.link_to(&third, "--access full-access --approvals caller");
+    let onward = format!("{ENVLINK} run --on third --project app --provider shell \"sleep 100\"");
+    let run = laptop.spawn(&format!("run {ON_BOX} '{onward}'"));
+    let task = running_task(&middle, "third");
+    ([laptop, middle, third], run, task)
+}
+
+#[test]
+fn an_item_of_an_unknown_kind_does_not_silence_a_run_two_links_away() {
+    let ([_laptop, _middle, mut third], run, task) = over_two_links();
+    let _host = end_with_an_unknown_item(&mut third, &task);
+    let run = run.finish().exited(0);
+    assert_eq!(run.stdout, "before\nafter\n");
+    assert_says!(run.stderr, "[unknown] a thought");
+}
+
+#[test]
+fn an_approval_of_an_unknown_kind_shows_two_links_away_and_cannot_be_given_there() {
+    let ([laptop, middle, mut third], _run, task) = over_two_links();
+    let thread = text(&task["childThreadId"]);
+    let approval = v1::Approval {
+        approval_id: "0".repeat(20),
+        environment_id: third.id(),
+        label: "third".into(),
+        thread_id: thread.into(),
+        kind: UNKNOWN,
+        detail: "open a port".into(),
+        answerable: true,
+        opened_at: Some(Default::default()),
+    };
+    let waiting = state(&task, Status::Waiting, |state| state.pending_approval = Some(approval));
+    let _host = FakeHost::replace(&mut third, news(vec![waiting]));
+
+    for machine in [&middle, &laptop] {
+        let shown = json!([{ "kind": "unknown", "detail": "open a port", "answerable": false }]);
+        eventually(|| machine.json("approvals")["approvals"].take(), |open| has(open, &shown));
+        assert_says!(
+            machine.fails(3, &format!("approve {thread}"))["help"],
+            format!("on third run `envlink approve {thread}`")
+        );
+    }
 }

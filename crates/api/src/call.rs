@@ -5,8 +5,9 @@ use envlink_proto::v1::control_service_client::ControlServiceClient;
 use envlink_proto::v1::environment_service_client::EnvironmentServiceClient;
 use envlink_proto::v1::overview_service_client::OverviewServiceClient;
 use envlink_proto::v1::peer_service_client::PeerServiceClient;
-use futures::StreamExt;
-use futures::stream::BoxStream;
+use futures::channel::mpsc;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
 use tonic::transport::Channel;
 
 use crate::status::Failure;
@@ -29,22 +30,40 @@ pub trait Call: Clone + Send + 'static {
 /// The replies of a streaming RPC.
 pub type Replies<T, E = Failure> = BoxStream<'static, Result<T, E>>;
 
+/// An open bidirectional RPC, whose request was its first message. Dropping `commands` ends only that side.
+pub struct Duplex<C, T> {
+    pub commands: mpsc::Sender<C>,
+    pub replies: Replies<T>,
+}
+
+/// Each line's reply has one of three shapes: `one Reply`, `many Reply` or `duplex(Command) Reply`.
 macro_rules! calls {
-    ($($client:ident($largest:expr) { $($request:ident => $method:ident -> $shape:ident $reply:ty;)+ })+) => {$($(
+    ($($client:ident($largest:expr) {
+        $($request:ident => $method:ident -> $shape:ident $(($command:ty))? $reply:ident;)+
+    })+) => {$($(
         impl Call for $request {
-            type Reply = calls!(@type $shape $reply);
+            type Reply = calls!(@type $shape $reply $(, $command)?);
 
             async fn send(self, channel: Channel, headers: Headers) -> Result<Self::Reply, Failure> {
                 let mut client = $client::new(channel).max_decoding_message_size($largest);
-                let request = tonic::Request::from_parts(headers.0, Default::default(), self.encode());
-                calls!(@read $shape client.$method(request).await?.into_inner())
+                calls!(@send $shape client.$method, headers, self.encode())
             }
         }
     )+)+};
     (@type one $reply:ty) => { $reply };
     (@type many $reply:ty) => { Replies<$reply> };
-    (@read one $reply:expr) => { read($reply) };
-    (@read many $replies:expr) => { Ok($replies.map(|reply| read(reply?)).boxed()) };
+    (@type duplex $reply:ty, $command:ty) => { Duplex<$command, $reply> };
+    (@send one $client:ident.$method:ident, $headers:ident, $message:expr) => {
+        read($client.$method(request($headers, $message)).await?.into_inner())
+    };
+    (@send many $client:ident.$method:ident, $headers:ident, $message:expr) => {
+        Ok(read_all($client.$method(request($headers, $message)).await?.into_inner()))
+    };
+    (@send duplex $client:ident.$method:ident, $headers:ident, $first:expr) => {{
+        let (commands, messages) = after($first);
+        let replies = read_all($client.$method(request($headers, messages)).await?.into_inner());
+        Ok(Duplex { commands, replies })
+    }};
 }
 
 calls! {
@@ -72,6 +91,7 @@ calls! {
         ListTasks => list_tasks -> one Tasks;
         WaitTasks => wait_tasks -> one Tasks;
         FollowTask => follow_task -> many TaskProgress;
+        Attach => attach -> duplex(TaskCommand) TaskProgress;
         WatchApprovals => watch_approvals -> many Approvals;
     }
     EnvironmentServiceClient(LARGEST_MESSAGE) {
@@ -104,6 +124,20 @@ calls! {
         ConfirmChanges => confirm_changes -> one Acknowledged;
         Subscribe => subscribe -> many News;
     }
+}
+
+fn request<M>(headers: Headers, message: M) -> tonic::Request<M> {
+    tonic::Request::from_parts(headers.0, Default::default(), message)
+}
+
+/// The messages of a duplex call: `first`, and then each command that is sent.
+fn after<W, C: Wire<W>>(first: W) -> (mpsc::Sender<C>, impl Stream<Item = W>) {
+    let (commands, later) = mpsc::channel(0);
+    (commands, stream::iter([first]).chain(later.map(C::encode)))
+}
+
+fn read_all<W: 'static, T: Wire<W>>(replies: tonic::Streaming<W>) -> Replies<T> {
+    replies.map(|reply| read(reply?)).boxed()
 }
 
 fn read<W, T: Wire<W>>(wire: W) -> Result<T, Failure> {

@@ -14,7 +14,7 @@ words! {
     }
 }
 
-enums! { Verdict { Ok, Warning, Problem } }
+enums! { Verdict { Ok, Warning, Problem } | Warning }
 
 messages! {
     Diagnose = v1::DiagnoseRequest { environment: Option<String> }

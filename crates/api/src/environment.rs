@@ -30,7 +30,7 @@ fields!(SentFiles = v1::SentFiles { untracked, withheld });
 fields!(Leftover = v1::Leftover { kind, name });
 enums! {
     Isolation { Shared, Worktree }
-    LeftoverKind { Ignored, Unreadable, Repository, Stash, Branch, Tag, Commit }
+    LeftoverKind { Ignored, Unreadable, Repository, Stash, Branch, Tag, Commit } | Unknown
 }
 
 messages! {

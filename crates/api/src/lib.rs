@@ -9,6 +9,7 @@
 #[macro_use]
 mod wire;
 
+mod attach;
 mod call;
 mod doctor;
 mod environment;
@@ -23,7 +24,8 @@ pub mod status;
 mod task;
 mod thread;
 
-pub use call::{Call, LARGEST_MESSAGE, Replies};
+pub use attach::*;
+pub use call::{Call, Duplex, LARGEST_MESSAGE, Replies};
 pub use doctor::*;
 pub use environment::*;
 pub use headers::Headers;

@@ -18,7 +18,7 @@ enums! {
     InteractionMode { Plan, Default }
     Mode { ApprovalRequired, AutoAcceptEdits, Auto, FullAccess, Plan, Default }
     Access { ReadOnly, ApprovalRequired, AutoAcceptEdits, Auto, FullAccess }
-    Source { LinkAccess, ParentThread, ClientApproval, EnvironmentPolicy, ProjectDefault, Provider }
+    Source { LinkAccess, ParentThread, ClientApproval, EnvironmentPolicy, ProjectDefault, Provider } | Unknown
     Answerer { Here, Caller }
     Sight { Own, All }
 }
@@ -119,7 +119,12 @@ impl Wire<Vec<v1::Ceiling>> for Ceilings {
     }
 
     fn decode(wire: Vec<v1::Ceiling>) -> Result<Self> {
-        Vec::<Ceiling>::decode(wire).map(Self::from)
+        let ceilings = Vec::<Ceiling>::decode(wire)?;
+        // These are enforced, and an unknown source may restrict more than the mode.
+        match ceilings.iter().any(|ceiling| ceiling.source == Source::Unknown) {
+            true => Err(crate::wire::malformed("Source")),
+            false => Ok(ceilings.into()),
+        }
     }
 }
 
@@ -143,6 +148,8 @@ mod tests {
             assert!(RuntimeMode::decode(value).is_err());
             assert!(Access::decode(value).is_err());
             assert!(InteractionMode::decode(value).is_err());
+            let ceiling = v1::Ceiling { source: value, mode: RuntimeMode::Auto.encode() };
+            assert!(Ceilings::decode(vec![ceiling]).is_err());
         }
         let grant: v1::Grant = Grant::new(Access::Auto).encode();
         assert!(Grant::decode(v1::Grant { projects: None, ..grant.clone() }).is_err());

@@ -11,7 +11,7 @@ use envlink_policy::{
 use envlink_proto::v1;
 use jiff::Timestamp;
 
-use crate::{Page, Thread};
+use crate::{CommandResult, Page, Thread};
 
 messages! {
     #[derive(Default)]
@@ -42,7 +42,12 @@ messages! {
         paced: bool,
     }
     #[derive(Default)]
-    TaskProgress = v1::TaskProgress { task: Option<Task>, items: Vec<Item>, output_error: Option<Error> }
+    TaskProgress = v1::TaskProgress {
+        task: Option<Task>,
+        items: Vec<Item>,
+        output_error: Option<Error>,
+        command_result: Option<CommandResult>,
+    }
 }
 
 answers! {

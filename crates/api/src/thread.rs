@@ -142,16 +142,17 @@ envlink_policy::words! {
     Continuity, "a way to carry context" {
         Native = "native",
         Transcript = "transcript",
+        Unknown = "unknown",
     }
 }
 
 enums! {
-    Continuity { Native, Transcript }
+    Continuity { Native, Transcript } | Unknown
     Status { Queued, Running, Waiting, CancelRequested, Idle, Completed, Failed, Cancelled, Interrupted }
-    ItemKind { Message, Reply, Tool, Approval, Notification, Report, RefusedSend, Note }
-    ApprovalKind { Command, Edit, Read, Other }
+    ItemKind { Message, Reply, Tool, Approval, Notification, Report, RefusedSend, Note } | Unknown
+    ApprovalKind { Command, Edit, Read, Other } | Unknown
     SendMode { Auto, Queue, Steer, Restart }
-    Delivery { Started, Queued, Steered, Restarted, Reported }
+    Delivery { Started, Queued, Steered, Restarted, Reported } | Unknown
 }
 
 /// JSON has no bytes, so output that is not UTF-8 shows replacement characters there.

@@ -83,19 +83,24 @@ macro_rules! answers {
     };
 }
 
-/// Converts enums whose variants have the same names on both sides. Zero and unknown values fail.
+/// Converts enums whose variants have the same names on both sides. Zero and unknown values fail, unless
+/// `| Variant` says what they become, which is only for a value that is shown and decides nothing. A
+/// variant that is named only there is sent on as zero.
 macro_rules! enums {
-    ($($name:ident { $($variant:ident),+ $(,)? })+) => {$(
+    ($($name:ident { $($variant:ident),+ $(,)? } $(| $other:ident)?)+) => {$(
+        #[allow(unreachable_patterns, reason = "some arms serve only enums with, or without, a fallback")]
         impl $crate::Wire<i32> for $name {
             fn encode(self) -> i32 {
                 match self {
                     $(Self::$variant => envlink_proto::v1::$name::$variant.into(),)+
+                    $(Self::$other => 0,)?
                 }
             }
 
             fn decode(wire: i32) -> envlink_policy::Result<Self> {
                 match wire.try_into() {
                     $(Ok(envlink_proto::v1::$name::$variant) => Ok(Self::$variant),)+
+                    $(_ => Ok(Self::$other),)?
                     _ => Err($crate::wire::malformed(stringify!($name))),
                 }
             }

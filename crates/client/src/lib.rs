@@ -2,11 +2,14 @@
 //!
 //! This crate is internal to envlink and has no stable API.
 
+mod attached;
+
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
+pub use attached::AttachedTask;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use envlink_api::status::{self, Failure};
 use envlink_api::{Call, Caller, GetEnvironment, Headers, Replies};
 use envlink_platform::{Home, socket};
@@ -21,6 +24,8 @@ const RESTART_TRIES: u32 = 50;
 const RESTART_PAUSE: Duration = Duration::from_millis(200);
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_BUSY_PAUSE: Duration = Duration::from_secs(2);
+/// A batch of output fits in one HTTP/2 frame. Each frame costs both ends a system call or more.
+const FRAME_BYTES: u32 = 1 << 20;
 
 /// It connects on its first call, and again after the node has restarted.
 #[derive(Clone)]
@@ -43,17 +48,10 @@ impl Client {
 
     /// While the node is too busy for it, it waits.
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Reply> {
-        let mut pauses = ExponentialBuilder::new()
-            .with_min_delay(BUSY_PAUSE)
-            .with_max_delay(LONGEST_BUSY_PAUSE)
-            .with_jitter()
-            .without_max_times()
-            .build();
+        let mut pauses = BusyPauses::new();
         loop {
             match self.call_once(request.clone()).await {
-                Err(error) if error == status::busy() => {
-                    tokio::time::sleep(pauses.next().unwrap_or(LONGEST_BUSY_PAUSE)).await;
-                }
+                Err(error) if error == status::busy() => pauses.wait().await,
                 other => return other,
             }
         }
@@ -80,12 +78,7 @@ impl Client {
     async fn call_once<C: Call>(&self, request: C) -> Result<C::Reply> {
         let connection = self.channel.lock().clone();
         let reply = request.send(connection, self.headers.clone()).await;
-        reply.map_err(|failure| self.error(failure)).inspect_err(|error| {
-            if *error == status::busy() {
-                // The old connection closes with its last call, which gives the node its file back.
-                *self.channel.lock() = channel(self.home.clone());
-            }
-        })
+        reply.map_err(|failure| self.error(failure))
     }
 
     /// If `error` says that the node has gone, waits a little for it to be restarted.
@@ -111,7 +104,13 @@ impl Client {
 
     fn error(&self, failure: Failure) -> Error {
         let status = match failure {
-            Failure::Refused(error) => return error,
+            Failure::Refused(error) => {
+                if error == status::busy() {
+                    // The old connection closes with its last call, which gives the node its file back.
+                    *self.channel.lock() = channel(self.home.clone());
+                }
+                return error;
+            }
             Failure::TooLarge => {
                 return Error::new(
                     Code::LimitExceeded,
@@ -147,6 +146,19 @@ impl Client {
     }
 }
 
+struct BusyPauses(ExponentialBackoff);
+
+impl BusyPauses {
+    fn new() -> Self {
+        let pauses = ExponentialBuilder::new().with_min_delay(BUSY_PAUSE).with_jitter();
+        Self(pauses.with_max_delay(LONGEST_BUSY_PAUSE).without_max_times().build())
+    }
+
+    async fn wait(&mut self) {
+        tokio::time::sleep(self.0.next().unwrap_or(LONGEST_BUSY_PAUSE)).await;
+    }
+}
+
 fn channel(home: Home) -> Channel {
     let connector = tower::service_fn(move |_| {
         let home = home.clone();
@@ -157,7 +169,9 @@ fn channel(home: Home) -> Channel {
                 .map_err(|error| NoConnection(error.kind()))
         }
     });
-    Endpoint::from_static("http://envlink").connect_with_connector_lazy(connector)
+    Endpoint::from_static("http://envlink")
+        .max_frame_size(FRAME_BYTES)
+        .connect_with_connector_lazy(connector)
 }
 
 #[cfg(test)]

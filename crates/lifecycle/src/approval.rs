@@ -28,6 +28,15 @@ impl Approval {
         let Self { environment_id, thread_id, kind, detail, opened_at, .. } = self;
         format!("{environment_id}\n{thread_id}\n{kind}\n{}\n{detail}", opened_at.as_nanosecond())
     }
+
+    /// What to give `envlink approve` on the machine that asks. With an unknown kind, the id that was
+    /// worked out here is not that machine's.
+    pub fn id_to_answer(&self) -> &str {
+        match self.kind {
+            ApprovalKind::Unknown => self.thread_id.as_str(),
+            _ => self.approval_id.as_str(),
+        }
+    }
 }
 
 words! {
@@ -36,6 +45,8 @@ words! {
         Edit = "edit",
         Read = "read",
         Other = "other",
+        /// From a newer peer.
+        Unknown = "unknown",
     }
 }
 

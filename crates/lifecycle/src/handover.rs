@@ -11,7 +11,11 @@ pub fn entries(items: &[Item]) -> String {
             ItemKind::Reply => "You replied",
             ItemKind::Tool => "You used a tool",
             ItemKind::Notification => "You were notified",
-            ItemKind::Approval | ItemKind::Report | ItemKind::RefusedSend | ItemKind::Note => {
+            ItemKind::Approval
+            | ItemKind::Report
+            | ItemKind::RefusedSend
+            | ItemKind::Note
+            | ItemKind::Unknown => {
                 return None;
             }
         };

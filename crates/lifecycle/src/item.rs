@@ -28,6 +28,8 @@ words! {
         Report = "report",
         RefusedSend = "refused_send",
         Note = "note",
+        /// From a newer peer.
+        Unknown = "unknown",
     }
 }
 

@@ -89,6 +89,8 @@ words! {
         Steered = "steered",
         Restarted = "restarted",
         Reported = "reported",
+        /// From a newer peer.
+        Unknown = "unknown",
     }
 }
 

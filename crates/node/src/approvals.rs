@@ -79,7 +79,7 @@ fn onward(step: &Step<'_>, actor: &Actor, approval: &Approval, way: Way) -> Resu
 }
 
 fn unanswerable(approval: &Approval, link: &LinkRecord) -> Error {
-    let (label, known_as, id) = (&link.peer.label, &link.terms.known_as, &approval.approval_id);
+    let (label, known_as, id) = (&link.peer.label, &link.terms.known_as, approval.id_to_answer());
     let there = format!("on {} run `envlink approve {id}`", approval.label);
     let error = match link.terms.grant.approvals {
         Answerer::Here => Error::denied(format!(

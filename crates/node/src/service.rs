@@ -1,5 +1,6 @@
 //! The gRPC services, and the two sockets that they are served on.
 
+mod attach;
 mod callers;
 mod conventions;
 mod handlers;

@@ -15,6 +15,8 @@ words! {
         ProjectDefault = "project_default",
         /// Narrows an inherited mode to one that the provider offers.
         Provider = "provider",
+        /// From a newer peer.
+        Unknown = "unknown",
     }
 }
 
@@ -49,6 +51,7 @@ pub fn held_by(limits: &[Limit]) -> String {
         Source::EnvironmentPolicy => "the machine's ceiling",
         Source::ProjectDefault => "the project's default",
         Source::Provider => "what the provider offers",
+        Source::Unknown => "a limit that this version does not know",
     });
     format!("held by {}", words::list(sources, "and"))
 }

@@ -103,7 +103,9 @@ fn cause(Limit { source, mode }: Limit, via: Via<'_>) -> String {
         (Source::EnvironmentPolicy, None) => {
             format!("this machine has max_runtime_mode set to {mode}")
         }
-        (Source::ProjectDefault | Source::Provider, _) => format!("the caller is held to {mode}"),
+        (Source::ProjectDefault | Source::Provider | Source::Unknown, _) => {
+            format!("the caller is held to {mode}")
+        }
     }
 }
 

@@ -32,6 +32,8 @@ words! {
         Branch = "branch",
         Tag = "tag",
         Commit = "commit",
+        /// From a newer peer.
+        Unknown = "unknown",
     }
 }
 
@@ -73,6 +75,7 @@ impl Leftover {
             LeftoverKind::Ignored => format!("{name} (ignored)"),
             LeftoverKind::Unreadable => format!("{name} (git cannot read it)"),
             LeftoverKind::Repository => format!("{name} (it is a repository of its own)"),
+            LeftoverKind::Unknown => name.clone(),
             LeftoverKind::Stash => "the stash".to_owned(),
             LeftoverKind::Branch | LeftoverKind::Tag | LeftoverKind::Commit => {
                 format!("the {kind} {name}")

@@ -67,7 +67,7 @@ pub(super) fn card(approval: &Approval, asker: Option<&Work>) -> Markup {
                     (Icon::Lock)
                     span {
                         "This is answered on " b { (label) } ": in its console, or with "
-                        code { "envlink approve " (id) }
+                        code { "envlink approve " (approval.id_to_answer()) }
                     }
                 }
             }
@@ -111,5 +111,6 @@ fn wish(kind: ApprovalKind) -> &'static str {
         ApprovalKind::Edit => "Make an edit",
         ApprovalKind::Read => "Read a file",
         ApprovalKind::Other => "Use a tool",
+        ApprovalKind::Unknown => "An action of an unknown kind",
     }
 }

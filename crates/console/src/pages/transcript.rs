@@ -36,6 +36,7 @@ fn entry(work: &Work, item: &Item, is_shell: bool) -> Markup {
         ItemKind::Notification => Some("Notification"),
         ItemKind::Report => Some("Report"),
         ItemKind::RefusedSend => Some("Refused send"),
+        ItemKind::Unknown => Some("Unknown"),
         ItemKind::Reply | ItemKind::Tool | ItemKind::Approval | ItemKind::Note => None,
     };
     let icon = match item.kind {

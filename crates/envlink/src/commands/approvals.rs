@@ -106,6 +106,7 @@ pub(super) fn describe(approval: &Approval) -> String {
         ApprovalKind::Edit => "this edit",
         ApprovalKind::Read => "this read",
         ApprovalKind::Other => "this action",
+        ApprovalKind::Unknown => "this action of an unknown kind",
     };
     let lines: String = approval
         .detail
@@ -116,9 +117,8 @@ pub(super) fn describe(approval: &Approval) -> String {
     format!("{what} on \"{}\":{lines}", approval.label)
 }
 
-pub(super) fn how_to_answer(
-    Approval { approval_id: id, label, answerable, .. }: &Approval,
-) -> String {
+pub(super) fn how_to_answer(approval: &Approval) -> String {
+    let (Approval { label, answerable, .. }, id) = (approval, approval.id_to_answer());
     let commands = format!("`envlink approve {id}` or `envlink deny {id}`");
     match answerable {
         _ if std::env::var_os(CREDENTIAL_VARIABLE).is_some() => {

@@ -2,12 +2,11 @@
 
 use std::io::{IsTerminal, stderr, stdout};
 
-use envlink_api::{AnswerApproval, FollowTask, Stop, Task, TaskProgress};
-use envlink_client::Client;
+use envlink_api::{AnswerApproval, FollowTask, Task, TaskCommand, TaskProgress};
+use envlink_client::{AttachedTask, Client};
 use envlink_lifecycle::{Approval, Item, ItemKind, Position, Status};
 use envlink_platform::signal::Interrupts;
 use envlink_policy::{Code, Error, Result};
-use futures::StreamExt;
 
 use super::approvals;
 use super::prompt::Prompt;
@@ -15,6 +14,7 @@ use crate::output::{self, Exit, Output};
 
 pub(super) struct Follower<'a> {
     client: &'a Client,
+    attached: AttachedTask,
     output: Output,
     task: Task,
     /// What has been said about it, so that nothing is said twice.
@@ -41,6 +41,7 @@ impl<'a> Follower<'a> {
     pub(super) fn new(client: &'a Client, output: Output, task: Task) -> Self {
         Self {
             client,
+            attached: AttachedTask::follow(client, follow_request(&task, output)),
             output,
             task,
             told: None,
@@ -59,8 +60,8 @@ impl<'a> Follower<'a> {
 
     /// For the command that started the task. The task then runs no faster than its output is
     /// written, and Ctrl-C or a failed write stops it.
-    pub(super) fn stopping_on(self, interrupts: Interrupts) -> Self {
-        Self { interrupts: Some(interrupts), ..self }
+    pub(super) fn started_here(self, attached: AttachedTask, interrupts: Interrupts) -> Self {
+        Self { attached, interrupts: Some(interrupts), ..self }
     }
 
     pub(super) async fn follow(mut self) -> Result<Exit> {
@@ -68,6 +69,10 @@ impl<'a> Follower<'a> {
             // A failed write is told as it is, whatever else has gone wrong since.
             output::stdout::check()?;
             if self.client.comes_back_after(&error).await {
+                let (after_position, paced) = (self.after, self.has_started_it());
+                let request =
+                    FollowTask { after_position, paced, ..follow_request(&self.task, self.output) };
+                self.attached = AttachedTask::follow(self.client, request);
                 continue;
             }
             let id = &self.task.task_id;
@@ -90,19 +95,10 @@ impl<'a> Follower<'a> {
 
     /// Returns when there is nothing more to wait for.
     async fn listen(&mut self) -> Result<()> {
-        let request = FollowTask {
-            task: self.task.task_id.to_string(),
-            after_position: self.after,
-            without_output: self.output.is_json(),
-            paced: self.has_started_it(),
-        };
-        let mut stream = self.client.stream(request).await?;
         loop {
             tokio::select! {
-                progress = stream.next() => {
-                    let TaskProgress { task, items, output_error } = progress.ok_or_else(|| {
-                        Error::new(Code::NodeUnreachable, "the node stopped before it had answered")
-                    })??;
+                progress = self.attached.next() => {
+                    let TaskProgress { task, items, output_error, .. } = progress?;
                     for item in items {
                         if !self.show(item).await? {
                             return Ok(());
@@ -122,7 +118,7 @@ impl<'a> Follower<'a> {
                 (approval, allow) = self.prompt.answer() => {
                     let answer = AnswerApproval { approval: approval.to_string(), allow, for_thread: false, message: None };
                     // Someone else may have answered first. The task goes on either way.
-                    if let Err(error) = self.client.call(answer).await {
+                    if let Err(error) = self.attached.command(TaskCommand::Answer(answer)).await {
                         output::complain(&error);
                         // The task has not changed, so no update would put the question again.
                         if let Some(open) = self.task.pending_approval.clone().filter(|_| error.retryable) {
@@ -144,7 +140,7 @@ impl<'a> Follower<'a> {
     async fn stop(&mut self) -> Result<bool> {
         if !std::mem::replace(&mut self.is_stopping, true) {
             self.say("Stopping the task.");
-            if let Some(task) = self.client.call(self.stop_request(None)).await?.task {
+            if let Some(task) = self.attached.command(TaskCommand::Stop { reason: None }).await? {
                 self.task = task;
             }
             if self.task.status == Status::Cancelled {
@@ -162,19 +158,14 @@ impl<'a> Follower<'a> {
 
     /// Stops a task that this command started and whose output cannot be written, as a failed write
     /// would stop it locally. A closed terminal leaves it running.
-    async fn stop_unread(&self, stderr: bool) {
+    async fn stop_unread(&mut self, stderr: bool) {
         if !self.has_started_it() || self.terminals[usize::from(stderr)] {
             return;
         }
-        let request = self.stop_request(Some("its output could no longer be written"));
-        if let Err(error) = self.client.call(request).await {
+        let reason = Some("its output could no longer be written".to_owned());
+        if let Err(error) = self.attached.command(TaskCommand::Stop { reason }).await {
             output::attention("warning", &format!("the task could not be stopped: {error}"));
         }
-    }
-
-    fn stop_request(&self, reason: Option<&str>) -> Stop {
-        let (target, reason) = (self.task.task_id.to_string(), reason.map(String::from));
-        Stop { environment: None, target, reason, key: None }
     }
 
     /// Returns whether to go on.
@@ -191,7 +182,11 @@ impl<'a> Follower<'a> {
         match item.kind {
             ItemKind::Reply => return self.write(item).await,
             ItemKind::Note if self.is_stopping && !item.is_gap() => {}
-            ItemKind::Tool | ItemKind::Report | ItemKind::RefusedSend | ItemKind::Note => {
+            ItemKind::Tool
+            | ItemKind::Report
+            | ItemKind::RefusedSend
+            | ItemKind::Note
+            | ItemKind::Unknown => {
                 self.say(&format!("[{}] {}", item.kind, item.text()));
             }
             ItemKind::Message | ItemKind::Approval | ItemKind::Notification => {}
@@ -315,6 +310,11 @@ impl<'a> Follower<'a> {
             output::progress("");
         }
     }
+}
+
+fn follow_request(task: &Task, output: Output) -> FollowTask {
+    let (task, without_output) = (task.task_id.to_string(), output.is_json());
+    FollowTask { task, after_position: 0, without_output, paced: false }
 }
 
 /// The sentences of `note` that the one before it did not have.

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use envlink_api::{Delegate, Preview, PreviewStart, Task};
-use envlink_client::Client;
+use envlink_api::{Delegate, Preview, PreviewStart, StartTask, Task};
+use envlink_client::{AttachedTask, Client};
 use envlink_lifecycle::{Brief, Isolation};
 use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, held_by};
 
@@ -117,9 +117,10 @@ impl Run {
         let interrupts = envlink_platform::signal::interrupts().map_err(|cause| {
             Error::new(Code::OrchestrationError, format!("cannot listen for Ctrl-C: {cause}"))
         })?;
-        let task = client.call(request).await?;
+        let start = StartTask { request, without_output: output.is_json() };
+        let (task, attached) = AttachedTask::start(client, start).await?;
         tell_sent(&task, output);
-        Follower::new(client, output, task).stopping_on(interrupts).follow().await
+        Follower::new(client, output, task).started_here(attached, interrupts).follow().await
     }
 }
 

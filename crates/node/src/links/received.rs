@@ -76,7 +76,9 @@ pub(crate) fn approval(link: &LinkRecord, approval: Approval) -> Approval {
 }
 
 /// No honest node asks anything longer, and what cannot be shown whole cannot be approved from here.
-fn bounded(approval: Approval) -> Approval {
+fn bounded(mut approval: Approval) -> Approval {
+    // Nor can one whose kind this version does not know.
+    approval.answerable &= approval.kind != envlink_lifecycle::ApprovalKind::Unknown;
     if approval.detail.len() <= limits::APPROVAL_BYTES {
         return identified(approval);
     }

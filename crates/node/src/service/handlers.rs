@@ -10,9 +10,9 @@ use envlink_proto::v1::environment_service_server::EnvironmentService;
 use envlink_proto::v1::overview_service_server::OverviewService;
 use envlink_proto::v1::peer_service_server::PeerService;
 use futures::StreamExt;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
-use super::{Caller, routed, watched};
+use super::{Caller, attach, routed, watched};
 use crate::credentials::Credentials;
 use crate::node::Node;
 use crate::{approvals, attachments, code, links, owner, tasks, threads};
@@ -25,7 +25,9 @@ macro_rules! service {
         $($method:ident($request:ident) -> $reply:ident = $handler:path;)*
     } streams {
         $($stream_method:ident($stream_request:ident) -> $stream:ident<$item:ident> = $stream_handler:path;)*
-    }) => {
+    } $(duplex {
+        $($duplex_method:ident($duplex_request:ident) -> $duplex:ident<$duplex_item:ident> = $duplex_handler:path;)*
+    })?) => {
         #[tonic::async_trait]
         impl $service for Node {
             $(async fn $method(&self, request: Request<v1::$request>) -> Result<Response<v1::$reply>, Status> {
@@ -52,6 +54,20 @@ macro_rules! service {
                     Ok(Response::new(replies.map(|reply| reply.map(Wire::encode).map_err(status::encode)).boxed()))
                 }
             )*
+
+            $($(
+                type $duplex = Replies<v1::$duplex_item, Status>;
+
+                async fn $duplex_method(&self, request: Request<Streaming<v1::$duplex_request>>) -> Result<Response<Self::$duplex>, Status> {
+                    let caller = request.extensions().get().cloned();
+                    let (metadata, connection, mut messages) = request.into_parts();
+                    let first = messages.message().await?.unwrap_or_default();
+                    let (who, first) = parse(Request::from_parts(metadata, connection, first)).await.map_err(status::encode)?;
+                    let commands = messages.map(|message| Wire::decode(message.unwrap_or_default())).boxed();
+                    let replies = $duplex_handler(self.clone(), who, caller, first, commands);
+                    Ok(Response::new(replies.map(|reply| reply.map(Wire::encode).map_err(status::encode)).boxed()))
+                }
+            )*)?
         }
     };
 }
@@ -81,6 +97,8 @@ service!(ControlService {
 } streams {
     follow_task(FollowTaskRequest) -> FollowTaskStream<TaskProgress> = tasks::follow::follow;
     watch_approvals(WatchApprovalsRequest) -> WatchApprovalsStream<Approvals> = approvals::watch;
+} duplex {
+    attach(AttachRequest) -> AttachStream<TaskProgress> = attach::attach;
 });
 
 service!(EnvironmentService {

@@ -101,7 +101,7 @@ pub(crate) fn follow(
         }
         // The caller has it now, whether or not the note of that can be written.
         let _ = node.ask(&who, move |step, asker| read::mark_seen(step, &asker.actor, read::load(step, &id)?)).await;
-        yield TaskProgress { task: Some(ended), items: Vec::new(), output_error };
+        yield TaskProgress { task: Some(ended), output_error, ..TaskProgress::default() };
     }
 }
 
