@@ -14,7 +14,7 @@ use envlink_api::status::{self, Failure};
 use envlink_api::{Call, Caller, GetEnvironment, Headers, Replies};
 use envlink_platform::{Home, socket};
 use envlink_policy::{Code, Error, Result, limits};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tonic::transport::{Channel, Endpoint};
@@ -57,22 +57,12 @@ impl Client {
         }
     }
 
-    /// A wait for a busy node is part of the stream, so its reader can do other things meanwhile.
     pub async fn stream<T: Send + 'static, C: Call<Reply = Replies<T>>>(
         &self,
         request: C,
     ) -> Result<Replies<T, Error>> {
         let client = self.clone();
-        let with_errors = |replies: Replies<T>, client: Self| {
-            replies.map_err(move |failure| client.error(failure))
-        };
-        match self.call_once(request.clone()).await {
-            Err(error) if error == status::busy() => {
-                let replies = async move { Ok(with_errors(client.call(request).await?, client)) };
-                Ok(replies.try_flatten_stream().boxed())
-            }
-            other => Ok(with_errors(other?, client).boxed()),
-        }
+        Ok(self.call(request).await?.map_err(move |failure| client.error(failure)).boxed())
     }
 
     async fn call_once<C: Call>(&self, request: C) -> Result<C::Reply> {

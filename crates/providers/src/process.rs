@@ -15,8 +15,6 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use crate::Provider;
 
-/// How much of the end of standard error goes with a failure.
-pub(crate) const STDERR_TAIL: usize = 2_000;
 /// How long a silent pipe is waited for after the tree has ended. It stays open only if the
 /// command handed it to a process outside the tree.
 pub(crate) const LAST_WORDS: Duration = Duration::from_millis(200);

@@ -1,6 +1,10 @@
 //! The built-in provider that runs a task's text as a command.
 
 use std::io;
+#[cfg(unix)]
+use std::os::fd::AsFd as Descriptor;
+#[cfg(windows)]
+use std::os::windows::io::AsHandle as Descriptor;
 
 use envlink_lifecycle::{
     Answer, ApprovalKind, ApprovalRequest, Outcome, RunCommand, RunEvent, RunSpec,
@@ -11,13 +15,14 @@ use envlink_policy::{Code, Error, RuntimeMode};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
-use crate::process::{LAST_WORDS, Pipes, STDERR_TAIL};
+use crate::log_tail::LogTail;
+use crate::process::{LAST_WORDS, Pipes};
 use crate::{Processes, Provider, RunControl, shortage};
 
 /// A command is asked about or it is not: the modes between these two would mean nothing.
 pub(crate) const MODES: &[RuntimeMode] = &[RuntimeMode::ApprovalRequired, RuntimeMode::FullAccess];
 
-/// What a pipe holds.
+/// The most that one event holds, and the usual size of a pipe.
 const CHUNK: usize = 64 << 10;
 
 pub(crate) fn no_models() -> Error {
@@ -109,21 +114,20 @@ async fn execute(
                 Some(code) => format!("the command exited with status {code}"),
                 None => "the command was killed".to_owned(),
             };
-            let stderr =
-                (!stderr.is_empty()).then(|| String::from_utf8_lossy(&stderr).into_owned());
+            let stderr = Some(stderr.text()).filter(|text| !text.is_empty());
             Outcome::failed(Error { stderr, ..Error::new(Code::CommandFailed, message) }, exit_code)
         }
     })
 }
 
-/// Passes a pipe on as events until it closes, and returns the end of what it carried.
+/// Passes a pipe on as events until it closes, and returns the end of it if it is standard error.
 async fn relay(
-    mut pipe: impl AsyncRead + Unpin,
+    mut pipe: impl AsyncRead + Unpin + Descriptor,
     stderr: bool,
     control: &RunControl,
     gone: &CancellationToken,
-) -> Vec<u8> {
-    let (mut pending, mut tail) = (Vec::new(), Vec::new());
+) -> LogTail {
+    let (mut pending, tail, mut is_enlarged) = (Vec::new(), LogTail::default(), false);
     loop {
         pending.reserve(CHUNK);
         let silence = async {
@@ -138,8 +142,12 @@ async fn relay(
         let whole = if open { whole_characters(&pending) } else { pending.len() };
         let unfinished = pending.split_off(whole);
         let chunk = std::mem::replace(&mut pending, unfinished);
-        tail.extend(&chunk[chunk.len().saturating_sub(STDERR_TAIL)..]);
-        tail.drain(..tail.len().saturating_sub(STDERR_TAIL));
+        if stderr {
+            tail.push(&chunk);
+        }
+        if chunk.len() >= CHUNK / 2 && !std::mem::replace(&mut is_enlarged, true) {
+            enlarge(&pipe);
+        }
         if !chunk.is_empty() {
             control.emit(RunEvent::Output { bytes: chunk, stderr }).await;
         }
@@ -147,6 +155,14 @@ async fn relay(
             return tail;
         }
     }
+}
+
+/// Lets a command that prints a lot go on while the store commits, so that the next commit takes full
+/// chunks. Others keep the usual size, since a user's pipes share one allowance.
+fn enlarge(_pipe: &impl Descriptor) {
+    // The system may refuse, which only costs speed.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(_pipe, 1 << 20);
 }
 
 /// The length of `bytes` without a UTF-8 character that has only begun at its end.

@@ -99,7 +99,8 @@ impl<'a> Follower<'a> {
             tokio::select! {
                 progress = self.attached.next() => {
                     let TaskProgress { task, items, output_error, .. } = progress?;
-                    for item in items {
+                    // Each write is a trip to another thread.
+                    for item in Item::join_replies(items) {
                         if !self.show(item).await? {
                             return Ok(());
                         }
