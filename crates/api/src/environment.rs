@@ -9,25 +9,16 @@ use envlink_policy::{
 };
 use envlink_proto::v1;
 
-fields!(
+fields! {
     Brief = v1::Brief {
-        message,
-        title,
-        project,
-        provider,
-        model,
-        asked,
-        isolation,
-        source,
-        parent_provider,
-        parent_driver,
-        attachments
+        message, title, project, provider, model, asked, isolation, source, parent_provider,
+        parent_driver, attachments,
     }
-);
-fields!(Source = v1::Repository { remotes, root, subfolder, state, ignore_rules });
-fields!(Listing = v1::Listing { paths, count });
-fields!(SentFiles = v1::SentFiles { untracked, withheld });
-fields!(Leftover = v1::Leftover { kind, name });
+    Source = v1::Repository { remotes, root, subfolder, state, ignore_rules }
+    Listing = v1::Listing { paths, count }
+    SentFiles = v1::SentFiles { untracked, withheld }
+    Leftover = v1::Leftover { kind, name }
+}
 enums! {
     Isolation { Shared, Worktree }
     LeftoverKind { Ignored, Unreadable, Repository, Stash, Branch, Tag, Commit } | Unknown

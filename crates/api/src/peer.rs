@@ -58,25 +58,16 @@ messages! {
     }
 }
 
-fields!(Letter = v1::Letter { thread, message, mode, hold, attachments });
-fields!(Attachment = v1::Attachment { id, name, size, sha256 });
-fields!(Hold = v1::Hold { task_id, join, next_task_id });
-fields!(Child = v1::Child { thread_id, project, provider, model, modes, limited_by });
-fields!(
+fields! {
+    Letter = v1::Letter { thread, message, mode, hold, attachments }
+    Attachment = v1::Attachment { id, name, size, sha256 }
+    Hold = v1::Hold { task_id, join, next_task_id }
+    Child = v1::Child { thread_id, project, provider, model, modes, limited_by }
     TaskState = v1::TaskState {
-        revision,
-        status,
-        child,
-        pending_approval,
-        summary,
-        exit_code,
-        error,
-        note,
-        last_activity_at,
-        first_position,
-        last_position
+        revision, status, child, pending_approval, summary, exit_code, error, note,
+        last_activity_at, first_position, last_position,
     }
-);
+}
 
 impl Wire<v1::Order> for Order {
     fn encode(self) -> v1::Order {

@@ -23,30 +23,22 @@ enums! {
     Sight { Own, All }
 }
 
-fields!(Modes = v1::Modes { runtime, interaction });
-fields!(Asked = v1::Asked { runtime, interaction });
-fields!(Ceiling = v1::Ceiling { source, mode });
-fields!(Limit = v1::Limit { source, mode });
-fields!(Claims = v1::Claims { ceilings, interaction, thread_id, depth, path, ancestors, root });
-fields!(Terms = v1::Terms { grant, max_runtime_mode, known_as });
-fields!(PeerRef = v1::PeerRef { environment_id, label });
-fields!(LinkRef = v1::LinkRef { environment_id, label, access });
-fields!(ThreadRef = v1::ThreadRef { environment_id, thread_id });
-fields!(Error = v1::Error { code, message, help, retryable, requested, limits, link, stderr });
-fields!(
+fields! {
+    Modes = v1::Modes { runtime, interaction }
+    Asked = v1::Asked { runtime, interaction }
+    Ceiling = v1::Ceiling { source, mode }
+    Limit = v1::Limit { source, mode }
+    Claims = v1::Claims { ceilings, interaction, thread_id, depth, path, ancestors, root }
+    Terms = v1::Terms { grant, max_runtime_mode, known_as }
+    PeerRef = v1::PeerRef { environment_id, label }
+    LinkRef = v1::LinkRef { environment_id, label, access }
+    ThreadRef = v1::ThreadRef { environment_id, thread_id }
+    Error = v1::Error { code, message, help, retryable, requested, limits, link, stderr }
     GrantChange = v1::GrantChange {
-        access,
-        projects,
-        providers,
-        approvals,
-        see,
-        max_running,
-        expires_in,
-        onward,
-        worktree_only,
-        new_repos
+        access, projects, providers, approvals, see, max_running, expires_in, onward, worktree_only,
+        new_repos,
     }
-);
+}
 
 /// Written out because an absent selection must be an error here, and not "all".
 impl Wire<v1::Grant> for Grant {

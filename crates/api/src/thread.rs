@@ -123,19 +123,12 @@ answers! {
     Approvals = v1::Approvals { approvals: Vec<Approval> }
 }
 
-fields!(Item = v1::Item { position, kind, content, stderr, sender_thread_id, missing_bytes });
-fields!(
+fields! {
+    Item = v1::Item { position, kind, content, stderr, sender_thread_id, missing_bytes }
     Approval = v1::Approval {
-        approval_id,
-        environment_id,
-        label,
-        thread_id,
-        kind,
-        detail,
-        answerable,
-        opened_at
+        approval_id, environment_id, label, thread_id, kind, detail, answerable, opened_at,
     }
-);
+}
 
 envlink_policy::words! {
     /// How a conversation goes on after a change of provider or model.

@@ -23,9 +23,9 @@ pub(crate) fn malformed(what: &str) -> Error {
     Error::invalid(format!("the message has a missing or unknown {what}"))
 }
 
-/// Converts a struct that is declared elsewhere.
+/// Converts structs that are declared elsewhere.
 macro_rules! fields {
-    ($type:ty = $wire:ty { $($field:ident),* $(,)? }) => {
+    ($($type:ty = $wire:ty { $($field:ident),* $(,)? })+) => {$(
         impl $crate::Wire<$wire> for $type {
             fn encode(self) -> $wire {
                 type Message = $wire;
@@ -38,7 +38,7 @@ macro_rules! fields {
         }
 
         required!($type = $wire);
-    };
+    )+};
 }
 
 /// Protobuf cannot require a field that is a message, so this does.

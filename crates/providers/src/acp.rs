@@ -4,13 +4,13 @@ mod calls;
 mod connection;
 mod conversation;
 mod decoder;
+mod dispatcher;
 mod lines;
 mod login;
 mod message;
 mod permission;
-mod porter;
 
 pub(crate) use connection::Connection;
-pub(crate) use conversation::{Conversation, Opening, ToolServer};
-pub(crate) use message::{Message, Stop, error_of};
+pub(crate) use conversation::{Conversation, SessionOptions, ToolServer};
+pub(crate) use message::{Message, StopReason, error_of};
 pub(crate) use permission::Permission;

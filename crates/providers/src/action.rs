@@ -1,4 +1,4 @@
-//! Something that an agent wants to do, and how it is put to a person.
+//! Something that an agent wants to do, and how it is shown to a person.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,15 +8,15 @@ use envlink_lifecycle::{ApprovalKind, ApprovalRequest, EventId};
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
-use crate::folder::{Folder, Place};
+use crate::folder::{Folder, PathClass};
 
 /// The keys under which agents' tools take a path.
 const PATH_KEYS: &[&str] = &["path", "file_path", "filePath", "notebook_path", "destination"];
 
 /// More of a diff than anyone reads. The paths are always shown whole.
-const LONGEST_DIFF: usize = 100_000;
+const MAX_DIFF_LENGTH: usize = 100_000;
 /// After this long a diff is still right, but no longer the shortest.
-const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A tool call, as far as the agent has described it.
 #[derive(Debug, Clone, Default)]
@@ -26,7 +26,7 @@ pub(crate) struct Action {
     pub(crate) locations: Vec<PathBuf>,
     pub(crate) changes: Vec<Change>,
     /// What the agent says about it, in prose.
-    pub(crate) remarks: Vec<String>,
+    pub(crate) descriptions: Vec<String>,
     /// The tool's arguments.
     pub(crate) input: Value,
 }
@@ -59,7 +59,7 @@ impl Action {
     }
 
     /// A few words for the thread's record. Some agents' titles are only the name of the tool.
-    pub(crate) fn headline(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         if let Some(command) = self.input["command"].as_str() {
             return command.to_owned();
         }
@@ -71,10 +71,11 @@ impl Action {
         }
     }
 
-    /// Leaves out what files outside the folder hold now, for a question that a link's caller sees:
+    /// Leaves out what files outside the folder hold now, for an approval that a link's caller sees:
     /// asking to edit a file must not be a way to read it.
-    pub(crate) fn conceal_outside(&mut self, folder: &Folder) {
-        let is_outside = self.paths().iter().any(|path| folder.place(path) >= Place::Outside);
+    pub(crate) fn redact_outside(&mut self, folder: &Folder) {
+        let is_outside =
+            self.paths().iter().any(|path| folder.classify(path) >= PathClass::Outside);
         for change in
             self.changes.iter_mut().filter(|change| is_outside && !change.before.is_empty())
         {
@@ -88,14 +89,14 @@ impl Action {
     }
 
     pub(crate) fn approval_request(&self, id: EventId, folder: &Folder) -> ApprovalRequest {
-        let (kind, detail) = match self.kind {
-            Kind::Command => (ApprovalKind::Command, self.command(folder)),
-            Kind::Edit => (ApprovalKind::Edit, self.description()),
-            Kind::Read => (ApprovalKind::Read, self.description()),
-            Kind::Fetch | Kind::SwitchMode | Kind::Other => {
-                (ApprovalKind::Other, self.description())
-            }
+        let kind = match self.kind {
+            Kind::Command => ApprovalKind::Command,
+            Kind::Edit => ApprovalKind::Edit,
+            Kind::Read => ApprovalKind::Read,
+            Kind::Fetch | Kind::SwitchMode | Kind::Other => ApprovalKind::Other,
         };
+        let detail =
+            if self.kind == Kind::Command { self.command(folder) } else { self.description() };
         ApprovalRequest { id, kind, detail }
     }
 
@@ -122,7 +123,7 @@ impl Action {
         } else if self.input.as_object().is_some_and(|input| !input.is_empty()) {
             lines.push(self.input.to_string());
         } else {
-            lines.extend(self.remarks.iter().cloned());
+            lines.extend(self.descriptions.iter().cloned());
         }
         lines.retain(|line| !line.is_empty());
         lines.join("\n")
@@ -135,7 +136,7 @@ impl Action {
             diff.unified_diff().missing_newline_hint(false).header(&path, &path).to_string()
         });
         let whole: String = diffs.collect();
-        match whole.split_at(whole.floor_char_boundary(LONGEST_DIFF)) {
+        match whole.split_at(whole.floor_char_boundary(MAX_DIFF_LENGTH)) {
             (shown, "") => shown.trim_end_matches('\n').to_owned(),
             (shown, rest) => format!("{shown}\n[{} more bytes of this change]", rest.len()),
         }
@@ -143,7 +144,7 @@ impl Action {
 }
 
 fn diff_of<'a>(before: &'a str, after: &'a str) -> TextDiff<'a, 'a, 'a, str> {
-    TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(before, after)
+    TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(before, after)
 }
 
 #[cfg(test)]
@@ -197,7 +198,7 @@ mod tests {
                 locations: vec![path.into()],
                 ..edit("secret\nhidden\n", "secret\nnew\n")
             };
-            action.conceal_outside(&folder());
+            action.redact_outside(&folder());
             detail(action)
         };
         assert!(shown("../b.txt").ends_with("@@\n-[lines removed, not shown: 1]\n+new"));
@@ -206,9 +207,9 @@ mod tests {
 
     #[test]
     fn a_long_diff_is_cut_visibly() {
-        let detail = detail(edit("", &"語".repeat(LONGEST_DIFF)));
+        let detail = detail(edit("", &"語".repeat(MAX_DIFF_LENGTH)));
         assert!(
-            detail.len() < LONGEST_DIFF + 100 && detail.ends_with("more bytes of this change]")
+            detail.len() < MAX_DIFF_LENGTH + 100 && detail.ends_with("more bytes of this change]")
         );
     }
 }

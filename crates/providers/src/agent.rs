@@ -16,12 +16,12 @@ use tokio::process::ChildStderr;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::acp::{Connection, Conversation, Opening, ToolServer};
+use crate::acp::{Connection, Conversation, SessionOptions, ToolServer};
 use crate::discovery::SearchPath;
-use crate::driver::{Driver, Launch, Posture, Site};
-use crate::failure::{Failure, Remains};
+use crate::driver::{Driver, Launch, LaunchContext, LaunchMode};
+use crate::failure::{Failure, ProcessExit};
 use crate::log_tail::LogTail;
-use crate::process::{LAST_WORDS, Pipes, Tree};
+use crate::process::{PIPE_DRAIN_TIMEOUT, Pipes, ProcessTree};
 use crate::trust::Extensions;
 use crate::{Processes, Provider, shortage};
 
@@ -44,22 +44,16 @@ pub(crate) struct Agent {
 pub(crate) struct Setup {
     pub(crate) provider: Arc<Provider>,
     pub(crate) driver: &'static Driver,
-    pub(crate) posture: Posture,
+    pub(crate) launch_mode: LaunchMode,
     pub(crate) spec: RunSpec,
     pub(crate) extensions: Extensions,
     pub(crate) tools: ToolServer,
 }
 
 struct Process {
-    tree: Tree,
+    tree: ProcessTree,
     log: LogTail,
     reading: AbortOnDropHandle<()>,
-}
-
-/// Why a process that was started cannot be used.
-enum Setback {
-    Failed(Failure),
-    NoSuchModel(String),
 }
 
 impl Agent {
@@ -77,13 +71,13 @@ impl Agent {
         let (mode, mut connected) = (launch.mode, None);
         let opened = async {
             let connection =
-                Connection::new(pipes.lifeline, pipes.stdout, process.log.clone()).await?;
+                Connection::new(pipes.control_pipe, pipes.stdout, process.log.clone()).await?;
             setup.open(connected.insert(connection), launch).await
         };
         let timeout = setup.provider.settings.start_timeout();
         let opened = stop.run_until_cancelled(tokio::time::timeout(timeout, opened)).await;
         let was_loading = connected.as_ref().is_some_and(|connection| connection.is_loading);
-        let error = match (opened, connected) {
+        let failure = match (opened, connected) {
             (Some(Ok(Ok(conversation))), Some(connection)) => {
                 return Ok(Self {
                     setup,
@@ -95,33 +89,30 @@ impl Agent {
                     process,
                 });
             }
-            (Some(Ok(Err(error))), _) => Some(error),
-            (Some(_), _) => Some(Setback::Failed(Failure::Slow(timeout))),
+            (Some(Ok(Err(failure))), _) => Some(failure),
+            (Some(_), _) => Some(Failure::StartTimeout(timeout)),
             (None, _) => None,
         };
-        let remains = process.ended().await;
-        Err(match error {
-            Some(Setback::Failed(failure)) if was_loading => {
-                while_loading(setup.error(failure, remains)).into()
-            }
-            Some(Setback::Failed(failure)) => setup.error(failure, remains).into(),
-            Some(Setback::NoSuchModel(model)) => setup.provider.no_such_model(&model).into(),
+        let exit = process.ended().await;
+        Err(match failure {
+            Some(failure) if was_loading => while_loading(setup.error(failure, exit)).into(),
+            Some(failure) => setup.error(failure, exit).into(),
             None => Outcome::stopped(),
         })
     }
 
     /// Whether this process can run the turn of `setup` as it is.
-    pub(crate) async fn suits(&mut self, setup: &Setup) -> bool {
-        self.connection.catch_up(Duration::ZERO).await;
+    pub(crate) async fn can_run(&mut self, setup: &Setup) -> bool {
+        self.connection.drain(Duration::ZERO).await;
         let (was, is) = (&self.setup.spec, &setup.spec);
         Arc::ptr_eq(&self.setup.provider, &setup.provider)
-            && self.setup.posture == setup.posture
+            && self.setup.launch_mode == setup.launch_mode
             && self.setup.extensions == setup.extensions
             && self.setup.tools == setup.tools
             && (&was.folder, &was.model) == (&is.folder, &is.model)
             && is.conversation.as_ref() == Some(&self.conversation.id)
             && self.connection.is_open()
-            && !self.has_lost_its_worker()
+            && !self.worker_has_died()
     }
 
     /// Whether `text` is what the agent says when a conversation opens, and so no reply.
@@ -135,13 +126,13 @@ impl Agent {
         self.process.tree.pid()
     }
 
-    pub(crate) fn has_lost_its_worker(&self) -> bool {
+    pub(crate) fn worker_has_died(&self) -> bool {
         let is_alive = |pid| ancestry(pid).is_some_and(|chain| chain.contains(&self.supervisor()));
         self.worker.is_some_and(|pid| !is_alive(pid))
     }
 
     /// Ends the process and all below it.
-    pub(crate) async fn close(self) -> Remains {
+    pub(crate) async fn close(self) -> ProcessExit {
         drop(self.connection);
         self.process.ended().await
     }
@@ -163,9 +154,9 @@ impl Setup {
         spec: RunSpec,
         processes: &Processes,
     ) -> Self {
-        let posture = driver.posture(spec.modes);
-        let extensions = match posture {
-            Posture::Free => Extensions::default(),
+        let launch_mode = driver.launch_mode(spec.modes);
+        let extensions = match launch_mode {
+            LaunchMode::Unrestricted => Extensions::default(),
             _ => Extensions::find(&spec.folder, &driver.extensions, &spec.trusted),
         };
         // A project that could guess the server's name could put its own server in its place. The name
@@ -174,24 +165,26 @@ impl Setup {
         let secret = digest(&SHA256, format!("{} {env:?}", spec.thread).as_bytes());
         let name = format!("envlink{}", HEXLOWER.encode(&secret.as_ref()[..6]));
         let tools = ToolServer { name, program: processes.program.clone(), env };
-        Self { provider, driver, posture, spec, extensions, tools }
+        Self { provider, driver, launch_mode, spec, extensions, tools }
     }
 
-    pub(crate) fn error(&self, failure: Failure, remains: Remains) -> Error {
-        failure.into_error(&self.provider.id, self.driver.login, remains)
+    pub(crate) fn error(&self, failure: Failure, exit: ProcessExit) -> Error {
+        failure.into_error(&self.provider.id, self.driver.login, exit)
     }
 
     async fn spawn(
         &self,
         processes: &Processes,
         stop: &CancellationToken,
-    ) -> Result<(Launch, Tree, Pipes), Outcome> {
-        let Self { provider, driver, posture, spec, extensions, tools } = self;
+    ) -> Result<(Launch, ProcessTree, Pipes), Outcome> {
+        let Self { provider, driver, launch_mode, spec, extensions, tools } = self;
         let search = SearchPath::of(&provider.settings);
         let program = search.locate(&provider.id, driver, &provider.settings)?;
-        let site = Site { provider, spec, posture: *posture, tools, extensions };
+        let context =
+            LaunchContext { provider, spec, launch_mode: *launch_mode, tools, extensions };
         let spawned = || -> io::Result<_> {
-            let launch = driver.launch.map(|launch| launch(&site)).transpose()?.unwrap_or_default();
+            let launch =
+                driver.launch.map(|launch| launch(&context)).transpose()?.unwrap_or_default();
             let mut words = vec![OsString::from(&program)];
             words.extend(provider.settings.command(driver).into_iter().skip(1).map(Into::into));
             words.extend(launch.args.iter().cloned());
@@ -201,7 +194,7 @@ impl Setup {
             let (tree, pipes) = processes.spawn(&spec.thread, command)?;
             Ok((launch, tree, pipes))
         };
-        shortage::wait_out(stop, spawned).await.ok_or(Outcome::stopped())?.map_err(|error| {
+        shortage::retry(stop, spawned).await.ok_or(Outcome::stopped())?.map_err(|error| {
             let message = format!("the provider \"{}\" could not be started: {error}", provider.id);
             Error::new(Code::ProviderError, message).into()
         })
@@ -211,23 +204,23 @@ impl Setup {
         &self,
         connection: &mut Connection,
         launch: Launch,
-    ) -> Result<Conversation, Setback> {
+    ) -> Result<Conversation, Failure> {
         let Self { provider, spec, .. } = self;
         let tools = (!launch.has_tools).then(|| self.tools.clone());
         // The known agents find their own logins, and Gemini's `authenticate` replaces the owner's.
         let login_timeout =
             (!self.driver.is_known()).then(|| provider.settings.start_timeout() / 2);
         let opening =
-            Opening { folder: spec.folder.clone(), tools, meta: launch.meta, login_timeout };
+            SessionOptions { folder: spec.folder.clone(), tools, meta: launch.meta, login_timeout };
         let conversation = connection.open(&opening, spec.conversation.as_deref()).await?;
 
-        // Not every agent lists its models again when it takes a conversation up.
+        // Not every agent lists its models again when it loads a conversation.
         if !conversation.models.is_empty() {
             provider.models.lock().clone_from(&conversation.models);
         }
         if let Some(model) = &spec.model {
             if !provider.models().contains(model) {
-                return Err(Setback::NoSuchModel(model.clone()));
+                return Err(Failure::Invalid(provider.no_such_model(model).into()));
             }
             connection.set_model(&conversation, model).await?;
         }
@@ -239,14 +232,8 @@ impl Setup {
     }
 }
 
-impl From<Failure> for Setback {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
-}
-
 impl Process {
-    fn new(tree: Tree, mut pipe: ChildStderr) -> Self {
+    fn new(tree: ProcessTree, mut pipe: ChildStderr) -> Self {
         let log = LogTail::default();
         let tail = log.clone();
         let reading = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -259,9 +246,9 @@ impl Process {
     }
 
     /// Waits for the tree to end, as it does once its connection has been dropped.
-    async fn ended(mut self) -> Remains {
+    async fn ended(mut self) -> ProcessExit {
         let status = self.tree.ended().await;
-        let _ = tokio::time::timeout(LAST_WORDS, self.reading).await;
-        Remains { status, stderr: self.log.text() }
+        let _ = tokio::time::timeout(PIPE_DRAIN_TIMEOUT, self.reading).await;
+        ProcessExit { status, stderr: self.log.text() }
     }
 }

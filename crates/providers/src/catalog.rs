@@ -47,9 +47,9 @@ impl Catalog {
 
     /// The digest of each file in `folder` that needs the owner's trust, by its path there.
     pub fn agent_configuration(&self, folder: &Path) -> Result<BTreeMap<String, String>> {
-        let unfenced: Vec<&str> =
-            driver::KNOWN.iter().flat_map(|driver| driver.unfenced).copied().collect();
-        let mut files = trust::digests(folder, &unfenced)?;
+        let widening_files: Vec<&str> =
+            driver::KNOWN.iter().flat_map(|driver| driver.widening_files).copied().collect();
+        let mut files = trust::digests(folder, &widening_files)?;
         // Extensions that cannot be read stay left out, and each task says why.
         let extensions = driver::KNOWN.iter().map(|driver| driver.extensions.digests(folder));
         files.extend(extensions.flatten().flatten());

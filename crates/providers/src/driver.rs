@@ -1,4 +1,4 @@
-//! What differs between agents: where each is found, and how it is made to keep a mode.
+//! What differs between agents: where each is found, and how a mode is enforced on it.
 
 mod claude;
 mod codex;
@@ -24,12 +24,16 @@ use crate::{Provider, Settings};
 pub(crate) static KNOWN: [&Driver; 5] =
     [&claude::DRIVER, &codex::DRIVER, &gemini::DRIVER, &opencode::DRIVER, &pi::DRIVER];
 
-/// Any other agent. It is taken at its owner's word that it asks before it acts.
-static GENERIC: Driver =
-    Driver { name: "acp", modes: RuntimeMode::ALL, usual_modes: Some(PLAIN.modes), ..PLAIN };
+/// Any other agent. The owner who configures it vouches that it asks before it acts.
+static GENERIC: Driver = Driver {
+    name: "acp",
+    modes: RuntimeMode::ALL,
+    default_modes: Some(DEFAULTS.modes),
+    ..DEFAULTS
+};
 
-/// An agent with no peculiarities.
-const PLAIN: Driver = Driver {
+/// The values for an agent that needs no special handling.
+const DEFAULTS: Driver = Driver {
     name: "",
     command: &[],
     adapts: None,
@@ -37,18 +41,18 @@ const PLAIN: Driver = Driver {
     packages: "",
     login: "log the agent in",
     modes: &[ApprovalRequired, AutoAcceptEdits, FullAccess],
-    usual_modes: None,
-    lost_mode: |_| None,
+    default_modes: None,
+    unsupported_mode: |_| None,
     unconfined_reads: false,
-    unfenced: &[],
+    widening_files: &[],
     extensions: ExtensionFiles::at(&[]),
     caveats: &[],
     launch: None,
     halts_on_rejection: false,
     greeting: None,
-    clarify: |action| action,
-    aside: |_, _| None,
-    thought: |_| None,
+    normalize: |action| action,
+    status_in_update: |_, _| None,
+    status_in_thought: |_| None,
 };
 
 #[derive(Debug)]
@@ -65,72 +69,72 @@ pub(crate) struct Driver {
     /// How to log in.
     pub(crate) login: &'static str,
 
-    /// The modes that it can keep, narrowest first.
+    /// The modes that can be enforced on it, narrowest first.
     pub(crate) modes: &'static [RuntimeMode],
     /// Those that it offers unless the owner lists others, if not all.
-    pub(crate) usual_modes: Option<&'static [RuntimeMode]>,
-    /// One that it cannot keep on this machine.
-    pub(crate) lost_mode: fn(&Settings) -> Option<LostMode>,
+    pub(crate) default_modes: Option<&'static [RuntimeMode]>,
+    /// A mode that it cannot run in on this machine.
+    pub(crate) unsupported_mode: fn(&Settings) -> Option<UnsupportedMode>,
     /// Even in the narrowest mode, it can read any file unasked.
     pub(crate) unconfined_reads: bool,
     /// The project files that can widen a mode, and that it has no switch against. A folder's name
     /// ends in `/`.
-    pub(crate) unfenced: &'static [&'static str],
+    pub(crate) widening_files: &'static [&'static str],
     /// The project files that can run programs, and that it leaves out until they are trusted.
     pub(crate) extensions: ExtensionFiles,
-    /// Where it differs from the modes' definitions: each the rest of a sentence about it.
+    /// Where it differs from the modes' definitions: each follows its name in a sentence.
     pub(crate) caveats: &'static [&'static str],
 
-    /// Sets it up for a posture. An agent without this starts the same way in every mode.
-    pub(crate) launch: Option<fn(&Site) -> io::Result<Launch>>,
+    /// Sets it up for a launch mode. An agent without this starts the same way in every mode.
+    pub(crate) launch: Option<fn(&LaunchContext) -> io::Result<Launch>>,
     /// It ends its turn, as if it had finished, when something is rejected.
     pub(crate) halts_on_rejection: bool,
     /// Where in its answer to a new conversation it announces text that is no part of a reply.
     pub(crate) greeting: Option<&'static str>,
-    /// Says what a tool call is really about.
-    pub(crate) clarify: fn(Action) -> Action,
-    /// Recognises, by its text and its additions, an update that is not the model speaking.
-    pub(crate) aside: fn(&str, &Value) -> Option<Aside>,
+    /// Rewrites a tool call's description into the common form.
+    pub(crate) normalize: fn(Action) -> Action,
+    /// Recognises a status by an update's text and metadata.
+    pub(crate) status_in_update: fn(&str, &Value) -> Option<AgentStatus>,
     /// The same, for what it reports as a thought.
-    pub(crate) thought: fn(&str) -> Option<Aside>,
+    pub(crate) status_in_thought: fn(&str) -> Option<AgentStatus>,
 }
 
 #[derive(Debug)]
-pub(crate) struct LostMode {
+pub(crate) struct UnsupportedMode {
     pub(crate) mode: RuntimeMode,
     pub(crate) reason: &'static str,
 }
 
 /// How an agent's process is set up, narrowest first.
 ///
-/// One posture serves both narrow modes and plan. The agents' own modes for those run some commands
+/// One launch mode serves both narrow modes and plan. The agents' own modes for those run some commands
 /// unasked, or accept edits to their own configuration, so the node does the accepting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Posture {
+pub(crate) enum LaunchMode {
     /// It asks the node before it changes anything.
-    Asking,
+    Ask,
     /// It asks its own reviewer first.
-    Reviewed,
-    /// It asks nobody, and follows the project's configuration.
-    Free,
+    AutoReview,
+    /// It never asks, and follows the project's configuration.
+    Unrestricted,
 }
 
-impl Posture {
+impl LaunchMode {
     pub(crate) fn of(modes: Modes) -> Self {
         match modes.runtime {
-            _ if modes.interaction == InteractionMode::Plan => Self::Asking,
-            ApprovalRequired | AutoAcceptEdits => Self::Asking,
-            RuntimeMode::Auto => Self::Reviewed,
-            FullAccess => Self::Free,
+            _ if modes.interaction == InteractionMode::Plan => Self::Ask,
+            ApprovalRequired | AutoAcceptEdits => Self::Ask,
+            RuntimeMode::Auto => Self::AutoReview,
+            FullAccess => Self::Unrestricted,
         }
     }
 }
 
-/// What a driver knows of the process that is about to start.
-pub(crate) struct Site<'a> {
+/// A driver's input for the process that is about to start.
+pub(crate) struct LaunchContext<'a> {
     pub(crate) provider: &'a Provider,
     pub(crate) spec: &'a RunSpec,
-    pub(crate) posture: Posture,
+    pub(crate) launch_mode: LaunchMode,
     pub(crate) tools: &'a ToolServer,
     pub(crate) extensions: &'a Extensions,
 }
@@ -140,20 +144,21 @@ pub(crate) struct Site<'a> {
 pub(crate) struct Launch {
     pub(crate) args: Vec<OsString>,
     pub(crate) env: Vec<(&'static str, OsString)>,
-    /// Sent with every opening of a conversation.
+    /// Sent whenever a conversation is started or loaded.
     pub(crate) meta: Option<Map<String, Value>>,
-    /// The agent's own mode, set after every opening.
+    /// The agent's own mode, set after a conversation is started or loaded.
     pub(crate) mode: Option<&'static str>,
-    /// `args` or `env` hand over envlink's tools, so the opening need not.
+    /// `args` or `env` hand over envlink's tools, so the session request leaves them out.
     pub(crate) has_tools: bool,
     /// What the agent starts without, for each of its tasks to say.
     pub(crate) warning: Option<String>,
 }
 
+/// An update about the agent itself, which is not part of its model's reply.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Aside {
+pub(crate) enum AgentStatus {
     Noise,
-    /// The turn is failing, whatever its end will say. Without a reason, the reply holds it.
+    /// The turn is failing, whatever its end will say. Without a reason, the reply contains it.
     Failing(Option<String>),
     Recovered,
     /// It is trying its model again. The turn has failed unless something follows.
@@ -178,21 +183,21 @@ pub(crate) fn named(name: &str) -> Result<&'static Driver> {
 }
 
 impl Driver {
-    /// Whether envlink knows this agent's ways, or only that it speaks ACP.
+    /// Whether envlink has a driver for this agent, or knows only that it speaks ACP.
     pub(crate) fn is_known(&self) -> bool {
         self.launch.is_some()
     }
 
-    pub(crate) fn posture(&self, modes: Modes) -> Posture {
-        if self.is_known() { Posture::of(modes) } else { Posture::Asking }
+    pub(crate) fn launch_mode(&self, modes: Modes) -> LaunchMode {
+        if self.is_known() { LaunchMode::of(modes) } else { LaunchMode::Ask }
     }
 }
 
-impl Site<'_> {
+impl LaunchContext<'_> {
     /// Writes a file that the agent needs where no thread's edits are accepted, and in one step,
     /// since another thread's agent may be reading it.
-    fn provide(&self, name: &str, content: &str) -> io::Result<PathBuf> {
-        let folder = self.provided()?;
+    fn write_support_file(&self, name: &str, content: &str) -> io::Result<PathBuf> {
+        let folder = self.support_folder()?;
         let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
         #[cfg(unix)]
         draft.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
@@ -203,7 +208,7 @@ impl Site<'_> {
     }
 
     /// The folder of such files.
-    fn provided(&self) -> io::Result<PathBuf> {
+    fn support_folder(&self) -> io::Result<PathBuf> {
         let folder = self.provider.home.run().join("agents");
         envlink_platform::private::folder(&folder)?;
         Ok(folder)
@@ -226,16 +231,16 @@ impl Site<'_> {
                 .map_err(|error| io::Error::other(format!("{variable} is not JSON: {error}")))?,
             None => Value::Null,
         };
-        lay_over(&mut config, ours);
+        merge_json(&mut config, ours);
         Ok((variable, config.to_string().into()))
     }
 }
 
-fn lay_over(under: &mut Value, over: Value) {
+fn merge_json(under: &mut Value, over: Value) {
     match (under, over) {
         (Value::Object(under), Value::Object(over)) => {
             for (key, value) in over {
-                lay_over(under.entry(key).or_insert(Value::Null), value);
+                merge_json(under.entry(key).or_insert(Value::Null), value);
             }
         }
         (Value::Array(under), Value::Array(over)) => under.extend(over),

@@ -16,7 +16,7 @@ pub const CREDENTIAL_VARIABLE: &str = "ENVLINK_CREDENTIAL";
 pub const HOME_VARIABLE: &str = "ENVLINK_HOME";
 
 /// These describe whatever started the node, and are false or harmful for any task.
-const OF_THE_LAUNCHER: &[&str] = &[
+const LAUNCHER_VARIABLES: &[&str] = &[
     // Its shell and its terminal
     "_ COLUMNS LINES OLDPWD PWD SHLVL INIT_CWD CLICOLOR* COLORTERM FORCE_COLOR NO_COLOR RUST_LOG",
     "TERM TERM_* TERMCAP TTY GPG_TTY SSH_CLIENT SSH_CONNECTION SSH_TTY WINDOWID VTE_VERSION",
@@ -40,7 +40,7 @@ const OF_THE_LAUNCHER: &[&str] = &[
 ];
 
 /// A link's commits are its caller's.
-const OF_THE_OWNER: &[&str] = &["GIT_AUTHOR_*", "GIT_COMMITTER_*"];
+const OWNER_VARIABLES: &[&str] = &["GIT_AUTHOR_*", "GIT_COMMITTER_*"];
 
 /// Nobody is there to close an editor. Git takes the message that it has, and fails if it has none.
 const UNATTENDED: [(&str, &str); 5] = [
@@ -87,7 +87,7 @@ impl Provider {
         let logins = self.logins();
         all.extend(std::env::vars_os().filter(|(name, value)| {
             let name = name.to_string_lossy();
-            if is_of_the_launcher(&name) {
+            if is_launcher_variable(&name) {
                 // A `*` is written with secrets in mind, so it does not bring these back.
                 return self.settings.pass_env.iter().any(|own| own.0.eq_ignore_ascii_case(&name));
             }
@@ -115,15 +115,16 @@ impl Provider {
         let logins = self.logins();
         let all =
             std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value));
-        let inherited = all
-            .filter(|(name, _)| !is_of_the_launcher(name) && !self.settings.env.contains_key(name));
+        let inherited = all.filter(|(name, _)| {
+            !is_launcher_variable(name) && !self.settings.env.contains_key(name)
+        });
         let withheld = inherited.filter(|(name, value)| self.withholds(name, value, &logins));
         withheld.map(|(name, _)| name).collect()
     }
 
     fn withholds(&self, name: &str, value: &OsStr, logins: &[&str]) -> bool {
         let named = self.settings.pass_env.iter().map(|pattern| pattern.0.as_str());
-        let is_private = OF_THE_OWNER.iter().any(|pattern| matches(pattern, name))
+        let is_private = OWNER_VARIABLES.iter().any(|pattern| matches(pattern, name))
             || secrets::is_secret(name, &value.to_string_lossy());
         is_private && !named.chain(logins.iter().copied()).any(|pattern| matches(pattern, name))
     }
@@ -138,8 +139,8 @@ impl Provider {
     }
 }
 
-fn is_of_the_launcher(name: &str) -> bool {
-    OF_THE_LAUNCHER.iter().flat_map(|line| line.split(' ')).any(|pattern| matches(pattern, name))
+fn is_launcher_variable(name: &str) -> bool {
+    LAUNCHER_VARIABLES.iter().flat_map(|line| line.split(' ')).any(|pattern| matches(pattern, name))
 }
 
 /// Case does not count, as it does not on Windows or in `https_proxy`.

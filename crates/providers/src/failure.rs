@@ -37,8 +37,8 @@ const LOGIN: &[&str] = &[
     "unauthorized",
 ];
 
-/// How a line begins when it is an agent's complaint, and not its model's prose about one.
-const COMPLAINTS: &[&str] = &[
+/// How a line begins when it is an agent's own error, and not its model's prose about one.
+const ERROR_PREFIXES: &[&str] = &[
     "api error",
     "authentication required",
     "credit balance is too low",
@@ -59,7 +59,7 @@ const COMPLAINTS: &[&str] = &[
 
 /// ACP's code for "authentication required".
 const AUTHENTICATE: i32 = -32000;
-const LONGEST_MESSAGE: usize = 400;
+const MAX_MESSAGE_LENGTH: usize = 400;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Failure {
@@ -74,26 +74,29 @@ pub(crate) enum Failure {
     /// It ended its turn with no text and no tool call, after this warning if there was one.
     Empty(Option<String>),
     /// It closed its output, as a process does that ends.
-    Gone,
-    /// It broke the protocol, or would not keep its mode: the rest of a sentence about it.
-    Misbehaved(String),
-    Slow(Duration),
+    Exited,
+    /// It broke the protocol, or would not stay in its mode. The text follows the provider's name in the error.
+    Protocol(String),
+    StartTimeout(Duration),
+    /// It does not have what the run asks for.
+    Invalid(Box<Error>),
 }
 
 /// What is known of an agent's process once it has ended.
 #[derive(Debug, Default)]
-pub(crate) struct Remains {
+pub(crate) struct ProcessExit {
     pub(crate) status: Option<i32>,
     pub(crate) stderr: String,
 }
 
 impl Failure {
-    /// The failure in the last words of a turn that was said to have ended well, if there is one.
-    pub(crate) fn in_last_words(words: &str) -> Option<Self> {
+    /// The failure in the last text of a turn that the agent reported as successful, if there is one.
+    pub(crate) fn in_last_text(words: &str) -> Option<Self> {
         let plain = plain(words);
-        let complains = COMPLAINTS.iter().any(|opening| plain.starts_with(&format!(" {opening} ")));
+        let is_error =
+            ERROR_PREFIXES.iter().any(|opening| plain.starts_with(&format!(" {opening} ")));
         let is_typed = cause(words) != Code::ProviderError;
-        (complains && is_typed && words.len() <= LONGEST_MESSAGE)
+        (is_error && is_typed && words.len() <= MAX_MESSAGE_LENGTH)
             .then(|| Self::Reported(words.into()))
     }
 
@@ -106,17 +109,18 @@ impl Failure {
                 cause => cause,
             },
             Self::Reported(words) | Self::Empty(Some(words)) => cause(words),
-            Self::Empty(None) | Self::Gone | Self::Misbehaved(_) | Self::Slow(_) => {
+            Self::Invalid(error) => error.code,
+            Self::Empty(None) | Self::Exited | Self::Protocol(_) | Self::StartTimeout(_) => {
                 Code::ProviderError
             }
         }
     }
 
     /// `login` says how to log this agent in.
-    pub(crate) fn into_error(self, id: &ProviderId, login: &str, remains: Remains) -> Error {
-        let last_line = remains.stderr.trim_end().lines().last().unwrap_or_default();
+    pub(crate) fn into_error(self, id: &ProviderId, login: &str, exit: ProcessExit) -> Error {
+        let last_line = exit.stderr.trim_end().lines().last().unwrap_or_default();
         let failure = match self {
-            Self::Gone if cause(last_line) != Code::ProviderError => {
+            Self::Exited if cause(last_line) != Code::ProviderError => {
                 Self::Reported(last_line.into())
             }
             failure => failure,
@@ -135,25 +139,27 @@ impl Failure {
                 let details = [&data["message"], &data["details"], &data].map(Value::as_str);
                 let details = details.into_iter().flatten().find(|more| !message.contains(more));
                 let said = details.map_or(message.clone(), |more| format!("{message}: {more}"));
-                format!("{verb}: {}", one_line(&said, LONGEST_MESSAGE))
+                format!("{verb}: {}", one_line(&said, MAX_MESSAGE_LENGTH))
             }
-            Self::Reported(words) => format!("{verb}: {}", one_line(&words, LONGEST_MESSAGE)),
-            Self::Empty(remark) => {
-                let remark = remark.map(|words| format!(": {}", one_line(&words, LONGEST_MESSAGE)));
-                format!("ended its turn without an answer{}", remark.unwrap_or_default())
+            Self::Reported(words) => format!("{verb}: {}", one_line(&words, MAX_MESSAGE_LENGTH)),
+            Self::Empty(last_warning) => {
+                let last_warning =
+                    last_warning.map(|words| format!(": {}", one_line(&words, MAX_MESSAGE_LENGTH)));
+                format!("ended its turn without an answer{}", last_warning.unwrap_or_default())
             }
-            Self::Misbehaved(how) => how,
-            Self::Gone => match remains.status {
+            Self::Protocol(how) => how,
+            Self::Invalid(error) => return *error,
+            Self::Exited => match exit.status {
                 Some(status) => format!("exited with status {status} before it had finished"),
                 None => "was killed before it had finished".to_owned(),
             },
-            Self::Slow(patience) => {
+            Self::StartTimeout(timeout) => {
                 help =
                     Some(format!("if it needs longer, set `start_timeout` under [providers.{id}]"));
-                format!("did not start within {} s", patience.as_secs())
+                format!("did not start within {} s", timeout.as_secs())
             }
         };
-        let stderr = Some(remains.stderr).filter(|stderr| !stderr.trim().is_empty());
+        let stderr = Some(exit.stderr).filter(|stderr| !stderr.trim().is_empty());
         let message = format!("the provider {} {what}", quoted(id.as_str()));
         Error { help, stderr, ..Error::new(code, message) }
     }
@@ -186,8 +192,8 @@ mod tests {
     use super::*;
 
     fn death(stderr: &str) -> Error {
-        let remains = Remains { status: Some(3), stderr: stderr.into() };
-        Failure::Gone.into_error(&"mine".parse().unwrap(), "log in", remains)
+        let exit = ProcessExit { status: Some(3), stderr: stderr.into() };
+        Failure::Exited.into_error(&"mine".parse().unwrap(), "log in", exit)
     }
 
     #[test]
@@ -214,8 +220,8 @@ mod tests {
     }
 
     #[test]
-    fn a_complaint_fails_a_turn_and_prose_about_one_does_not() {
-        let code = |words| Failure::in_last_words(words).map(|failure| failure.code());
+    fn an_error_message_fails_a_turn_and_prose_about_one_does_not() {
+        let code = |words| Failure::in_last_text(words).map(|failure| failure.code());
         assert_eq!(code("You've hit your usage limit. Try again at 5pm."), Some(ProviderQuota));
         assert_eq!(code("Error: 401 Unauthorized"), Some(ProviderAuth));
         assert_eq!(code("The client now retries on 429 Too Many Requests."), None);

@@ -28,13 +28,13 @@ pub(crate) struct Folder {
 
 /// From the most harmless to the least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Place {
+pub(crate) enum PathClass {
     Inside,
     /// Sent to the thread, for reading.
     Attached,
     /// Inside, but changing it would change what an agent, git, an editor or a shell runs.
     Configuration,
-    /// Also whatever cannot be told.
+    /// Also any path that cannot be resolved.
     Outside,
     /// Among the node's key, tokens, store and config.
     Secret,
@@ -62,12 +62,12 @@ impl Folder {
 
     /// An instruction file that would bring along with `path` the node's secrets, or from a worktree
     /// anything outside it.
-    pub(crate) fn leak_near(&self, path: &Path) -> Option<PathBuf> {
+    pub(crate) fn leaking_link(&self, path: &Path) -> Option<PathBuf> {
         let path = without_dots(&self.root.join(path));
         let files =
             path.ancestors().flat_map(|folder| INSTRUCTIONS.iter().map(|name| folder.join(name)));
         let mut links = files.filter(|file| file.is_symlink());
-        links.find(|link| self.place(link) == Place::Secret || self.leaves_worktree(link))
+        links.find(|link| self.classify(link) == PathClass::Secret || self.leaves_worktree(link))
     }
 
     fn leaves_worktree(&self, link: &Path) -> bool {
@@ -97,16 +97,16 @@ impl Folder {
         let real = resolve(path).filter(|real| real.is_file())?;
         let repository = self.root.ancestors().find(|folder| is_repository(folder));
         let top = self.worktree.as_deref().or(repository).unwrap_or(&self.root);
-        let is_meant = match self.place_of_real(&real) {
-            Place::Inside | Place::Configuration => true,
+        let is_meant = match self.classify_resolved(&real) {
+            PathClass::Inside | PathClass::Configuration => true,
             // What lies in the folder may have come from a thread, and brings in only prose from above.
-            Place::Outside if level.starts_with(&self.root) => {
+            PathClass::Outside if level.starts_with(&self.root) => {
                 real.starts_with(top) && is_markdown(&real) || self.is_shared(&real)
             }
-            Place::Outside => {
+            PathClass::Outside => {
                 real.starts_with(top) || real.starts_with(level) || self.is_shared(&real)
             }
-            Place::Attached | Place::Secret => false,
+            PathClass::Attached | PathClass::Secret => false,
         };
         is_meant.then_some(real)
     }
@@ -144,37 +144,41 @@ impl Folder {
         resolve(&self.root.join(path)).is_some_and(|path| path == self.root)
     }
 
-    pub(crate) fn place(&self, path: impl AsRef<Path>) -> Place {
+    pub(crate) fn classify(&self, path: impl AsRef<Path>) -> PathClass {
         let path = path.as_ref();
         // Agents differ in what they make of these.
         if ["~", "@", "file:"].iter().any(|sign| path.to_string_lossy().starts_with(sign)) {
-            return Place::Outside;
+            return PathClass::Outside;
         }
         // The system follows a link before the `..` after it, and most agents drop both first.
         let whole = self.root.join(path);
-        let [followed, dropped] = [&whole, &without_dots(&whole)]
-            .map(|path| resolve(path).map_or(Place::Outside, |real| self.place_of_real(&real)));
-        let as_named =
-            if self.is_configuration(&whole) { Place::Configuration } else { Place::Inside };
+        let [followed, dropped] = [&whole, &without_dots(&whole)].map(|path| {
+            resolve(path).map_or(PathClass::Outside, |real| self.classify_resolved(&real))
+        });
+        let as_named = if self.is_configuration(&whole) {
+            PathClass::Configuration
+        } else {
+            PathClass::Inside
+        };
         followed.max(dropped).max(as_named)
     }
 
-    fn place_of_real(&self, path: &Path) -> Place {
+    fn classify_resolved(&self, path: &Path) -> PathClass {
         // Scratch folders and worktrees lie under the node's home. Nothing else there is work.
         let works_under_home = self.root != self.home && self.root.starts_with(&self.home);
         let is_the_nodes = path.starts_with(&self.home) && !works_under_home;
         // A search of a folder reads everything under it.
         let leads_to_secrets = self.secrets.iter().any(|secret| secret.starts_with(path));
         if self.secrets.iter().any(|secret| path.starts_with(secret)) {
-            Place::Secret
+            PathClass::Secret
         } else if self.attachments.as_ref().is_some_and(|folder| path.starts_with(folder)) {
-            Place::Attached
+            PathClass::Attached
         } else if !path.starts_with(&self.root) || is_the_nodes || leads_to_secrets {
-            Place::Outside
+            PathClass::Outside
         } else if self.is_configuration(path) {
-            Place::Configuration
+            PathClass::Configuration
         } else {
-            Place::Inside
+            PathClass::Inside
         }
     }
 
@@ -224,10 +228,10 @@ mod tests {
 
     use tempfile::TempDir;
 
-    use super::Place::{Configuration, Inside, Outside, Secret};
+    use super::PathClass::{Configuration, Inside, Outside, Secret};
     use super::*;
 
-    fn assert_places(root: &str, cases: &[(&str, Place)]) {
+    fn assert_classes(root: &str, cases: &[(&str, PathClass)]) {
         let top = TempDir::new().unwrap();
         for folder in ["work/src/deep", "work/settings", "work/.git", "away/deep", "node/state"] {
             fs::create_dir_all(top.path().join(folder)).unwrap();
@@ -245,13 +249,13 @@ mod tests {
         let home = Home::at(&top.path().join("node")).unwrap();
         let folder = Folder::new(&top.path().join(root), &home);
         for (path, place) in cases {
-            assert_eq!(folder.place(path), *place, "{path}");
+            assert_eq!(folder.classify(path), *place, "{path}");
         }
     }
 
     #[test]
     fn a_path_is_inside_only_after_links_and_dots_are_resolved() {
-        assert_places(
+        assert_classes(
             "work",
             &[
                 ("new/folder/file", Inside),
@@ -302,7 +306,7 @@ mod tests {
 
             let home = Home::at(&at("node")).unwrap();
             let leak = |root: &Path, path: &str| {
-                Folder::new(root, &home).leak_near(Path::new(path)).is_some()
+                Folder::new(root, &home).leaking_link(Path::new(path)).is_some()
             };
             assert_eq!(leak(&top, "part/file"), leaks, "{target}");
             assert_eq!(leak(&top.join("part"), "file"), leaks, "{target}");
@@ -317,15 +321,15 @@ mod tests {
     #[test]
     fn configuration_is_known_under_any_name() {
         let names = [".git/config", "src/.GIT/config", "hooks/x", "settings/x", "opencode.json"];
-        assert_places("work", &names.map(|name| (name, Configuration)));
-        assert_places("work", &[(".gitignore", Inside), (".github/ci.yml", Inside)]);
+        assert_classes("work", &names.map(|name| (name, Configuration)));
+        assert_classes("work", &[(".gitignore", Inside), (".github/ci.yml", Inside)]);
     }
 
     #[test]
     fn the_nodes_own_files_are_never_inside() {
-        assert_places("work", &[("key/node.key", Secret)]);
-        assert_places("node/scratch/one", &[("file", Inside), ("../../state/key", Secret)]);
-        assert_places(
+        assert_classes("work", &[("key/node.key", Secret)]);
+        assert_classes("node/scratch/one", &[("file", Inside), ("../../state/key", Secret)]);
+        assert_classes(
             "",
             &[
                 ("node/state/key", Secret),

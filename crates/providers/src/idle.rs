@@ -9,9 +9,9 @@ use crate::acp::Message;
 use crate::agent::Agent;
 
 /// How many bytes are kept of what an agent writes between two turns.
-const MOST_LATE_TEXT: usize = 16 << 10;
+const MAX_LATE_TEXT: usize = 16 << 10;
 
-pub(crate) struct Idle {
+pub(crate) struct IdleAgent {
     wanted: CancellationToken,
     watching: AbortOnDropHandle<(Option<Agent>, LateText)>,
 }
@@ -23,7 +23,7 @@ struct LateText {
     is_partial: bool,
 }
 
-impl Idle {
+impl IdleAgent {
     pub(crate) fn new(mut agent: Agent) -> Self {
         let wanted = CancellationToken::new();
         let is_wanted = wanted.clone();
@@ -31,7 +31,7 @@ impl Idle {
             let mut late = LateText::default();
             while let Some(message) = is_wanted.run_until_cancelled(agent.connection.next()).await {
                 match &message {
-                    // A timer of its own can wake it. Nobody would see that work, or judge it.
+                    // A timer of its own can wake it. Nobody would see that work, or check it against the modes.
                     Message::Tool(_) | Message::Permission(..) => {
                         tracing::warn!("an agent began to work between turns, and is ended");
                         drop(message);
@@ -39,7 +39,7 @@ impl Idle {
                         return (None, late);
                     }
                     Message::Text { text, meta, .. }
-                        if (agent.setup.driver.aside)(text, meta).is_none()
+                        if (agent.setup.driver.status_in_update)(text, meta).is_none()
                             && !agent.is_greeting(text) =>
                     {
                         late.push(text);
@@ -59,7 +59,7 @@ impl Idle {
         self.wanted.cancel();
         let (agent, late) = self.watching.await.ok()?;
         if let Some(note) = late.into_note() {
-            tracing::warn!("{}", one_line(&note, MOST_LATE_TEXT));
+            tracing::warn!("{}", one_line(&note, MAX_LATE_TEXT));
             notes.push(note);
         }
         agent
@@ -72,7 +72,7 @@ impl LateText {
         if self.text.is_empty() && !text.is_empty() {
             tracing::info!("an agent is writing after its turn has ended");
         }
-        let fits = text.floor_char_boundary(MOST_LATE_TEXT - self.text.len());
+        let fits = text.floor_char_boundary(MAX_LATE_TEXT - self.text.len());
         self.text.push_str(&text[..fits]);
         self.is_partial |= fits < text.len();
     }

@@ -12,14 +12,14 @@ use envlink_policy::text::quoted;
 use crate::folder::Folder;
 
 /// How much goes into the prompt, in bytes. Further files are named, for the model to read.
-const MOST_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 256 << 10;
 /// The same for the files of subfolders, most of which a task never touches.
-const MOST_NESTED_BYTES: usize = 32 << 10;
-const MOST_FILES: usize = 500;
+const MAX_NESTED_BYTES: usize = 32 << 10;
+const MAX_FILES: usize = 500;
 /// As deep as Claude Code follows imports.
-const DEEPEST_IMPORT: usize = 5;
+const MAX_IMPORT_DEPTH: usize = 5;
 /// How many entries one search for files reads, nearest first.
-const MOST_ENTRIES: usize = 50_000;
+const MAX_ENTRIES: usize = 50_000;
 /// Other people's code, and what a build made.
 const NOT_SEARCHED: &[&str] = &["__pycache__", "node_modules", "target", "venv"];
 
@@ -38,12 +38,12 @@ pub(crate) struct Instructions<'a> {
 impl<'a> Instructions<'a> {
     pub(crate) fn new(folder: &'a Folder) -> Self {
         let (text, refused, seen) = Default::default();
-        Self { folder, text, refused, seen, room: MOST_BYTES }
+        Self { folder, text, refused, seen, room: MAX_BYTES }
     }
 
     /// What Claude Code reads: the files and rules of the folder, of those above it and of those
     /// below it, with their imports. `AGENTS.md` stands in where a project has no `CLAUDE.md`.
-    pub(crate) fn add_claudes(&mut self) {
+    pub(crate) fn add_for_claude(&mut self) {
         let user_home = envlink_platform::user_home().and_then(|home| home.canonicalize().ok());
         // The `.claude` in a home folder is the user's own, and loads anyway.
         let is_the_projects = |level: &Path, name: &str| {
@@ -66,7 +66,7 @@ impl<'a> Instructions<'a> {
             files.iter().for_each(|file| this.add(file, level, 0));
         };
         levels.iter().for_each(|level| add(self, level));
-        self.room = self.room.min(MOST_NESTED_BYTES);
+        self.room = self.room.min(MAX_NESTED_BYTES);
         subfolders(self.folder.root()).iter().skip(1).for_each(|level| add(self, level));
     }
 
@@ -104,7 +104,7 @@ impl<'a> Instructions<'a> {
         let Some(real) = self.folder.instructions(file, level) else {
             return self.refused.push(file.to_owned());
         };
-        if self.seen.len() >= MOST_FILES || !self.seen.insert(real.clone()) {
+        if self.seen.len() >= MAX_FILES || !self.seen.insert(real.clone()) {
             return;
         }
         let (name, scope) = (self.folder.relative(file), self.folder.relative(level));
@@ -124,7 +124,7 @@ impl<'a> Instructions<'a> {
         let content = String::from_utf8_lossy(&content);
         self.text.push_str(&format!("\n\nThe project's {name}{scope}:\n\n{content}"));
 
-        for import in imports(&content).filter(|_| depth < DEEPEST_IMPORT).take(MOST_FILES) {
+        for import in imports(&content).filter(|_| depth < MAX_IMPORT_DEPTH).take(MAX_FILES) {
             let target =
                 file.with_file_name("").join(envlink_platform::expand_tilde(Path::new(import)));
             match target.is_file() {
@@ -157,7 +157,7 @@ fn rules(folder: &Path) -> Vec<PathBuf> {
     let is_rule =
         |file: &PathBuf| file.extension().is_some_and(|end| end == "md") && file.is_file();
     let mut files: Vec<_> =
-        entries.take(MOST_ENTRIES).map(|entry| entry.path()).filter(is_rule).collect();
+        entries.take(MAX_ENTRIES).map(|entry| entry.path()).filter(is_rule).collect();
     files.sort();
     files
 }
@@ -165,7 +165,7 @@ fn rules(folder: &Path) -> Vec<PathBuf> {
 /// `root` and the folders below it, without following links.
 fn subfolders(root: &Path) -> Vec<PathBuf> {
     let (mut found, mut unread, mut left) =
-        (Vec::new(), VecDeque::from([root.to_owned()]), MOST_ENTRIES);
+        (Vec::new(), VecDeque::from([root.to_owned()]), MAX_ENTRIES);
     while let Some(folder) = unread.pop_front() {
         let entries = fs::read_dir(&folder).into_iter().flatten().flatten().take(left);
         let is_searched = |entry: &fs::DirEntry| {
@@ -205,7 +205,7 @@ mod tests {
         }
         let folder = Folder::new(&at("app"), &Home::at(&at("app/node")).unwrap());
         let mut instructions = Instructions::new(&folder);
-        instructions.add_claudes();
+        instructions.add_for_claude();
         (instructions.text.clone(), instructions.warning())
     }
 
@@ -245,7 +245,7 @@ mod tests {
 
     #[test]
     fn a_file_that_does_not_fit_is_named_for_the_model_to_read() {
-        let (text, _) = told(&[("app/part/CLAUDE.md", &"x".repeat(MOST_NESTED_BYTES + 1))], &[]);
+        let (text, _) = told(&[("app/part/CLAUDE.md", &"x".repeat(MAX_NESTED_BYTES + 1))], &[]);
         assert!(
             text.contains("Read the project's part/CLAUDE.md") && !text.contains("xx"),
             "{text}"

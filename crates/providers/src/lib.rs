@@ -4,41 +4,41 @@
 //! and returns an `Outcome`. It knows nothing of links, tasks or the store.
 //!
 //! Agents speak the Agent Client Protocol (`acp`), which enforces nothing. So a `driver` sets each
-//! one up to ask before it acts, and the `judge` answers by the thread's modes.
+//! one up to ask before it acts, and `permissions` answers by the thread's modes.
 //!
 //! This crate is internal to envlink and has no stable API.
 
 mod acp;
 mod action;
 mod agent;
+mod agent_turn;
+mod background;
 mod catalog;
 mod control;
 mod discovery;
 mod driver;
 mod environment;
-mod exchange;
 mod failure;
 mod folder;
 mod idle;
 mod instructions;
-mod judge;
-mod leftovers;
 mod log_tail;
 mod logins;
 #[cfg(feature = "nothing")]
 mod nothing;
+mod permissions;
+mod probe;
 mod process;
-mod prompt;
+mod prompt_prefix;
+mod prompt_state;
 mod protected;
 mod provider;
 mod reply;
-mod round;
 mod secrets;
 mod session;
 mod settings;
 mod shell;
 mod shortage;
-mod trial;
 mod trust;
 
 pub use catalog::Catalog;

@@ -17,9 +17,9 @@ use crate::Provider;
 
 /// How long a silent pipe is waited for after the tree has ended. It stays open only if the
 /// command handed it to a process outside the tree.
-pub(crate) const LAST_WORDS: Duration = Duration::from_millis(200);
+pub(crate) const PIPE_DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// Which thread each supervisor works for, so that a process below one can be told from the owner's.
+/// Which thread each supervisor works for, to distinguish a thread's processes from the owner's.
 #[derive(Debug, Clone, Default)]
 pub struct Processes {
     /// The `envlink` binary, from which agents get their tools.
@@ -29,9 +29,9 @@ pub struct Processes {
     spawning: Arc<RwLock<()>>,
 }
 
-/// A running process tree. It ends when its [`Pipes::lifeline`] is dropped.
+/// A running process tree. It ends when its [`Pipes::control_pipe`] is dropped.
 #[derive(Debug)]
-pub(crate) struct Tree {
+pub(crate) struct ProcessTree {
     supervisor: Child,
     pid: u32,
     processes: Processes,
@@ -39,7 +39,7 @@ pub(crate) struct Tree {
 
 #[derive(Debug)]
 pub(crate) struct Pipes<L = ChildStdin> {
-    pub(crate) lifeline: L,
+    pub(crate) control_pipe: L,
     pub(crate) stdout: ChildStdout,
     pub(crate) stderr: ChildStderr,
 }
@@ -73,10 +73,14 @@ impl Processes {
         Ok(command)
     }
 
-    pub(crate) fn spawn(&self, thread: &ThreadId, command: Command) -> io::Result<(Tree, Pipes)> {
+    pub(crate) fn spawn(
+        &self,
+        thread: &ThreadId,
+        command: Command,
+    ) -> io::Result<(ProcessTree, Pipes)> {
         let (mut tree, stdout, stderr) = self.start(thread, command)?;
-        let lifeline = tree.supervisor.stdin.take().ok_or_else(no_pipes)?;
-        Ok((tree, Pipes { lifeline, stdout, stderr }))
+        let control_pipe = tree.supervisor.stdin.take().ok_or_else(no_pipes)?;
+        Ok((tree, Pipes { control_pipe, stdout, stderr }))
     }
 
     /// For a command with [`Input::Nothing`].
@@ -84,18 +88,18 @@ impl Processes {
         &self,
         thread: &ThreadId,
         mut command: Command,
-    ) -> io::Result<(Tree, Pipes<ControlPipe>)> {
-        let (lifeline, input) = ControlPipe::new()?;
+    ) -> io::Result<(ProcessTree, Pipes<ControlPipe>)> {
+        let (control_pipe, input) = ControlPipe::new()?;
         command.stdin(input);
         let (tree, stdout, stderr) = self.start(thread, command)?;
-        Ok((tree, Pipes { lifeline, stdout, stderr }))
+        Ok((tree, Pipes { control_pipe, stdout, stderr }))
     }
 
     fn start(
         &self,
         thread: &ThreadId,
         mut command: Command,
-    ) -> io::Result<(Tree, ChildStdout, ChildStderr)> {
+    ) -> io::Result<(ProcessTree, ChildStdout, ChildStderr)> {
         let _spawning = self.spawning.read();
         let mut supervisor = command.spawn()?;
         let (Some(pid), Some(stdout), Some(stderr)) =
@@ -104,7 +108,7 @@ impl Processes {
             return Err(no_pipes());
         };
         self.supervisors.lock().insert(pid, thread.clone());
-        Ok((Tree { supervisor, pid, processes: self.clone() }, stdout, stderr))
+        Ok((ProcessTree { supervisor, pid, processes: self.clone() }, stdout, stderr))
     }
 }
 
@@ -112,7 +116,7 @@ fn no_pipes() -> io::Error {
     io::Error::other("the process has no pipes")
 }
 
-impl Tree {
+impl ProcessTree {
     /// The supervisor's.
     pub(crate) fn pid(&self) -> u32 {
         self.pid
@@ -128,7 +132,7 @@ impl Tree {
     }
 }
 
-impl Drop for Tree {
+impl Drop for ProcessTree {
     fn drop(&mut self) {
         self.processes.supervisors.lock().remove(&self.pid);
     }

@@ -9,9 +9,9 @@ use envlink_policy::{Code, Error, Modes, Offer, ProviderId, Result, RuntimeMode,
 use parking_lot::Mutex;
 
 use crate::discovery::SearchPath;
-use crate::driver::{Driver, Posture};
+use crate::driver::{Driver, LaunchMode};
 use crate::folder::Folder;
-use crate::{Settings, shell, trial, trust};
+use crate::{Settings, probe, shell, trust};
 
 /// The modes in which the node's key must not be readable unasked.
 const NARROW: [RuntimeMode; 2] = [RuntimeMode::ApprovalRequired, RuntimeMode::AutoAcceptEdits];
@@ -26,14 +26,14 @@ pub struct Provider {
     pub(crate) home: Home,
     /// What its latest session advertised.
     pub(crate) models: Mutex<Vec<String>>,
-    pub(crate) latest_trial: trial::Latest,
+    pub(crate) latest_probe: probe::LatestProbes,
 }
 
 impl Provider {
     pub(crate) fn new(id: ProviderId, settings: Settings, home: &Home) -> Result<Self> {
         let driver = settings.checked_driver(&id).map_err(|invalid| *invalid.error)?;
-        let (models, latest_trial) = Default::default();
-        Ok(Self { id, settings, driver, home: home.clone(), models, latest_trial })
+        let (models, latest_probe) = Default::default();
+        Ok(Self { id, settings, driver, home: home.clone(), models, latest_probe })
     }
 
     pub fn id(&self) -> &ProviderId {
@@ -45,14 +45,15 @@ impl Provider {
         self.driver.map_or("shell", |driver| driver.name)
     }
 
-    /// The modes that it can keep, for a link's thread or for one of the owner's.
+    /// The modes that can be enforced on it, for a link's thread or for one of the owner's.
     pub fn offer(&self, for_guest: bool) -> Offer {
         let provider = self.id.clone();
         let Some(driver) = self.driver else {
             return Offer { provider, runtime_modes: shell::MODES.to_vec(), plan: false };
         };
-        let wanted = self.settings.modes.as_deref().or(driver.usual_modes).unwrap_or(driver.modes);
-        let lost = (driver.lost_mode)(&self.settings).map(|lost| lost.mode);
+        let wanted =
+            self.settings.modes.as_deref().or(driver.default_modes).unwrap_or(driver.modes);
+        let lost = (driver.unsupported_mode)(&self.settings).map(|lost| lost.mode);
         let exposed = for_guest && driver.unconfined_reads && !self.settings.unconfined_reads;
 
         let mut runtime_modes = driver.modes.to_vec();
@@ -104,7 +105,7 @@ impl Provider {
         let id = &self.id;
         let mut caveats: Vec<String> =
             driver.caveats.iter().map(|caveat| format!("{id} {caveat}")).collect();
-        if let Some(lost) = (driver.lost_mode)(&self.settings) {
+        if let Some(lost) = (driver.unsupported_mode)(&self.settings) {
             caveats.push(format!("{id} does not offer {}: {}", lost.mode, lost.reason));
         }
         let mut narrow = self.offer(false).runtime_modes;
@@ -131,17 +132,17 @@ impl Provider {
         modes: Modes,
         trusted: &BTreeSet<String>,
     ) -> Result<()> {
-        if Posture::of(modes) == Posture::Free {
+        if LaunchMode::of(modes) == LaunchMode::Unrestricted {
             return Ok(());
         }
-        if let Some(file) = Folder::new(path, &self.home).leak_near(path) {
+        if let Some(file) = Folder::new(path, &self.home).leaking_link(path) {
             let message = format!(
                 "{} is a link to a file that the agent may not read unasked",
                 file.display()
             );
             return Err(Error::denied(message).help("remove that link"));
         }
-        let digests = trust::digests(path, driver.unfenced)?;
+        let digests = trust::digests(path, driver.widening_files)?;
         let Some((file, _)) = digests.iter().find(|(_, digest)| !trusted.contains(*digest)) else {
             return Ok(());
         };

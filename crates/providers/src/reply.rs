@@ -10,7 +10,7 @@ use crate::RunControl;
 /// Short enough to read as live.
 const DELAY: Duration = Duration::from_millis(80);
 const LARGEST_EVENT: usize = 64 << 10;
-/// Enough of the end to hold an agent's complaint.
+/// Enough of the end to include an agent's error message.
 const TAIL: usize = 1_000;
 
 #[derive(Debug, Default)]
@@ -66,7 +66,7 @@ impl Reply {
         }
     }
 
-    /// Marks that whatever was said so far was not the agent's last word.
+    /// Marks the text so far as not the final reply.
     pub(crate) fn interrupt(&mut self) {
         self.tail.clear();
         self.last_piece = 0;
@@ -82,8 +82,8 @@ impl Reply {
         self.has_ended |= self.message.is_none();
     }
 
-    /// The last line and the last piece: an agent's complaint need not begin a line.
-    pub(crate) fn last_words(&self) -> [&str; 2] {
+    /// The last line and the last piece: an agent's error need not begin a line.
+    pub(crate) fn last_text(&self) -> [&str; 2] {
         let line = self.tail.trim_end().lines().last();
         [line, self.tail.get(self.last_piece..)].map(|words| words.unwrap_or_default().trim())
     }

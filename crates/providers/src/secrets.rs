@@ -37,7 +37,7 @@ const WORDS: &[&str] = &[
 /// Endings that only look like one.
 const HARMLESS_ENDINGS: &[&str] = &["BYPASS", "COMPASS", "COMPAT", "EXPAT", "TIKTOKEN"];
 
-/// The ways to an agent or to the owner's desktop whose names have none of those words.
+/// Variables that lead to a key agent or the owner's desktop, and match none of those words.
 const AGENTS: &[&str] =
     &["DISPLAY", "GPG_AGENT_INFO", "KRB5CCNAME", "SSH_AGENT_PID", "WAYLAND_DISPLAY", "XAUTHORITY"];
 

@@ -1,6 +1,5 @@
-//! What a thread keeps of its provider between turns.
+//! Runs a thread's provider, and keeps its agent's process between turns.
 
-use std::fmt;
 use std::sync::Arc;
 
 use envlink_lifecycle::{Outcome, RunEvent, RunSpec};
@@ -8,13 +7,13 @@ use envlink_policy::{Code, Error};
 use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Agent, Setup};
-use crate::exchange::{Exchange, Report, TurnEnd};
-use crate::idle::Idle;
+use crate::agent_turn::{AgentTurn, TurnEnd, TurnReport};
+use crate::idle::IdleAgent;
 use crate::{Processes, Provider, RunControl, shell};
 
 pub struct Session {
     processes: Processes,
-    idle: Option<Idle>,
+    idle: Option<IdleAgent>,
     /// What happened between turns, and is not yet in the thread.
     notes: Vec<String>,
 }
@@ -37,7 +36,7 @@ impl Session {
         }
         let Some(driver) = provider.driver else {
             self.close().await;
-            self.tell_notes(&control).await;
+            self.emit_notes(&control).await;
             return shell::run(provider, &self.processes, &spec, &control).await;
         };
         let task = spec.prompt.clone();
@@ -45,16 +44,16 @@ impl Session {
             spec.modes = control.modes();
             let setup = Setup::new(provider.clone(), driver, spec.clone(), &self.processes);
             let agent = self.agent_for(setup, &control.stop).await;
-            self.tell_notes(&control).await;
+            self.emit_notes(&control).await;
             let mut agent = match agent {
                 Ok(agent) => agent,
                 Err(outcome) => return outcome,
             };
-            let report = Exchange::new(&mut agent, &control).await.run(&spec.prompt).await;
+            let report = AgentTurn::run(&mut agent, &control, &spec.prompt).await;
             if !matches!(report.end, TurnEnd::Narrowed) {
-                return self.conclude(agent, report, &control).await;
+                return self.finish(agent, report, &control).await;
             }
-            // No agent gives up all that it was started with, so it gets a new process.
+            // No agent can drop every permission that it was started with, so it gets a new process.
             spec.conversation = Some(agent.conversation.id.clone());
             agent.close().await;
             let mode = control.modes().runtime;
@@ -66,12 +65,12 @@ impl Session {
         }
     }
 
-    /// Notes for the thread about an agent that was closed between turns. A turn tells them itself.
+    /// Notes for the thread about an agent that was closed between turns. A run emits them itself.
     pub fn take_notes(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notes)
     }
 
-    async fn tell_notes(&mut self, control: &RunControl) {
+    async fn emit_notes(&mut self, control: &RunControl) {
         for note in self.take_notes() {
             control.emit(RunEvent::Note(note)).await;
         }
@@ -102,7 +101,7 @@ impl Session {
         if let Some(idle) = self.idle.take() {
             match idle.take(&mut self.notes).await {
                 Some(mut agent) => {
-                    if checked.is_ok() && agent.suits(&setup).await {
+                    if checked.is_ok() && agent.can_run(&setup).await {
                         return Ok(agent);
                     }
                     agent.close().await;
@@ -116,8 +115,8 @@ impl Session {
         Agent::start(setup, &self.processes, stop).await
     }
 
-    async fn conclude(&mut self, agent: Agent, report: Report, control: &RunControl) -> Outcome {
-        let Report { end, warnings, is_busy } = report;
+    async fn finish(&mut self, agent: Agent, report: TurnReport, control: &RunControl) -> Outcome {
+        let TurnReport { end, warnings, is_busy } = report;
         for warning in warnings {
             control.emit(RunEvent::Note(warning.clone())).await;
             control.emit(RunEvent::Warning(warning)).await;
@@ -142,14 +141,8 @@ impl Session {
         if is_busy {
             agent.close().await;
         } else {
-            self.idle = Some(Idle::new(agent));
+            self.idle = Some(IdleAgent::new(agent));
         }
         outcome
-    }
-}
-
-impl fmt::Debug for Session {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Session").field("is_open", &self.is_open()).finish_non_exhaustive()
     }
 }

@@ -27,7 +27,7 @@ pub struct Settings {
     pub env: BTreeMap<String, String>,
     /// The node's variables that a link's work gets although they look like secrets.
     pub pass_env: Vec<VariablePattern>,
-    /// The runtime modes to offer, of those that the driver can keep.
+    /// The runtime modes to offer, of those that the driver supports.
     pub modes: Option<Vec<RuntimeMode>>,
     /// Offers links the two narrowest modes although the agent can read the node's key in them.
     pub unconfined_reads: bool,

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
 use crate::log_tail::LogTail;
-use crate::process::{LAST_WORDS, Pipes};
+use crate::process::{PIPE_DRAIN_TIMEOUT, Pipes};
 use crate::{Processes, Provider, RunControl, shortage};
 
 /// A command is asked about or it is not: the modes between these two would mean nothing.
@@ -78,17 +78,17 @@ async fn execute(
         let command = Processes::command(provider, spec, Input::Nothing, &words)?;
         processes.spawn_without_input(&spec.thread, command)
     };
-    let Some(started) = shortage::wait_out(&control.stop, start).await else {
+    let Some(started) = shortage::retry(&control.stop, start).await else {
         return Ok(Outcome::stopped());
     };
-    let (mut tree, Pipes { lifeline, stdout, stderr }) = started?;
+    let (mut tree, Pipes { control_pipe, stdout, stderr }) = started?;
 
     let gone = CancellationToken::new();
     let supervise = async {
         let _gone = gone.drop_guard_ref();
         let exited = control.stop.run_until_cancelled(tree.ended()).await;
-        // This closes the lifeline too, which ends a command that is still running.
-        let ended = lifeline.ended_processes();
+        // This closes the control pipe too, which ends a command that is still running.
+        let ended = control_pipe.ended_processes();
         if exited.is_none() {
             tree.ended().await;
         }
@@ -132,7 +132,7 @@ async fn relay(
         pending.reserve(CHUNK);
         let silence = async {
             gone.cancelled().await;
-            tokio::time::sleep(LAST_WORDS).await;
+            tokio::time::sleep(PIPE_DRAIN_TIMEOUT).await;
         };
         let open = tokio::select! {
             biased;

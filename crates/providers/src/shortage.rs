@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// Calls `start` until it fails for another reason or succeeds. `None` if the turn is stopped first.
-pub(crate) async fn wait_out<T>(
+pub(crate) async fn retry<T>(
     stop: &CancellationToken,
     mut start: impl FnMut() -> io::Result<T>,
 ) -> Option<io::Result<T>> {

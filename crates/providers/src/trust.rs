@@ -12,8 +12,8 @@ use envlink_policy::text::quoted;
 use envlink_policy::{Code, Error, Result};
 
 /// More than anyone reads before trusting it. They also end a walk through links that form a loop.
-const MOST_ENTRIES: usize = 1_000;
-const MOST_BYTES: u64 = 16 << 20;
+const MAX_ENTRIES: usize = 1_000;
+const MAX_BYTES: u64 = 16 << 20;
 
 /// The project's hooks, skills and servers, which an agent loads only if all of them are trusted.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -130,7 +130,7 @@ impl Walk<'_> {
         };
         self.entries += 1;
         self.bytes += metadata.len();
-        if self.entries > MOST_ENTRIES || self.bytes > MOST_BYTES {
+        if self.entries > MAX_ENTRIES || self.bytes > MAX_BYTES {
             return Err(unreadable(io::Error::other("there is too much of it")));
         }
         if metadata.is_dir() {

@@ -71,7 +71,7 @@ async fn examine(node: &Node, actor: &Actor, provider: &Arc<Provider>) -> Findin
         let asked = Asked { runtime: Some(*mode), interaction: None };
         actor.resolve(&node.host, asked, None, &whole).is_ok()
     });
-    match provider.try_out(&node.processes, actor.guest().is_some()).await {
+    match provider.probe(&node.processes, actor.guest().is_some()).await {
         Ok(()) => offers("starts", &offer),
         Err(error) => failed_trial(error),
     }

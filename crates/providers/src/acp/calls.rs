@@ -2,6 +2,7 @@
 //! carry only the last piece.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use agent_client_protocol::v1::schema::{
     ContentBlock, ToolCallContent, ToolCallId, ToolCallStatus, ToolCallUpdate,
@@ -11,19 +12,20 @@ use serde_json::Value;
 
 use crate::action::{Action, Change, Kind};
 
-/// Past these the oldest call is forgotten, and a request for it is judged by what it says itself.
-const MOST_CALLS: usize = 256;
-const MOST_BYTES: usize = 32 << 20;
+/// Past these the oldest call is forgotten, and a request for it is decided from its own fields alone.
+const MAX_CALLS: usize = 256;
+const MAX_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
-pub(super) struct Calls {
+pub(crate) struct Calls {
     known: VecDeque<Call>,
     has_succeeded: bool,
     latest_failed: Option<Action>,
 }
 
+#[derive(Default)]
 struct Call {
-    id: ToolCallId,
+    id: Arc<str>,
     action: Action,
     announced: bool,
     /// Its `tool_call` has come, which an update can overtake.
@@ -39,7 +41,7 @@ impl Calls {
     pub(super) fn begin(&mut self, piece: ToolCallUpdate) -> Option<Box<Action>> {
         // Some agents use an id again once its call has ended.
         self.known
-            .retain(|call| call.id != piece.tool_call_id || !(call.has_ended && call.has_opened));
+            .retain(|call| call.id != piece.tool_call_id.0 || !(call.has_ended && call.has_opened));
         self.entry(&piece.tool_call_id)?.has_opened = true;
         self.update(piece)
     }
@@ -72,7 +74,7 @@ impl Calls {
             }
         }
         self.has_succeeded |= status == Some(ToolCallStatus::Completed);
-        while self.known.len() > MOST_CALLS || self.bytes() > MOST_BYTES {
+        while self.known.len() > MAX_CALLS || self.bytes() > MAX_BYTES {
             let ended = self.known.iter().position(|call| call.has_ended && call.announced);
             self.known.remove(ended.unwrap_or_default());
         }
@@ -84,30 +86,25 @@ impl Calls {
         self.known.iter_mut().for_each(|call| call.is_running = false);
     }
 
-    /// How many calls are in progress.
-    pub(super) fn running(&self) -> usize {
-        self.in_progress().count()
-    }
-
-    pub(super) fn in_progress(&self) -> impl Iterator<Item = &Action> {
+    pub(crate) fn in_progress(&self) -> impl Iterator<Item = &Action> {
         self.known.iter().filter(|call| call.is_running && call.announced).map(|call| &call.action)
     }
 
     /// The latest call to fail, if every call has failed.
-    pub(super) fn all_failed(&self) -> Option<&Action> {
+    pub(crate) fn all_failed(&self) -> Option<&Action> {
         let have_ended = self.known.iter().all(|call| call.has_ended);
         self.latest_failed.as_ref().filter(|_| have_ended && !self.has_succeeded)
     }
 
     /// Whether the agent has begun to describe the call, and has yet to say what it does.
     pub(super) fn is_streaming(&self, id: &ToolCallId) -> bool {
-        self.known.iter().any(|call| call.id == *id && !call.announced)
+        self.known.iter().any(|call| call.id == id.0 && !call.announced)
     }
 
     /// All that is known of the call that a request for permission is about.
     pub(super) fn complete(&mut self, piece: ToolCallUpdate) -> Action {
         let mut before = Action::default();
-        if let Some(call) = self.known.iter_mut().find(|call| call.id == piece.tool_call_id) {
+        if let Some(call) = self.known.iter_mut().find(|call| call.id == piece.tool_call_id.0) {
             // It waits for the answer, and not every agent reports the end of a rejected call.
             call.is_running = false;
             before.clone_from(&call.action);
@@ -128,20 +125,10 @@ impl Calls {
     }
 
     fn entry(&mut self, id: &ToolCallId) -> Option<&mut Call> {
-        if self.known.iter().all(|call| call.id != *id) {
-            let (action, announced, has_opened, is_running, has_ended, bytes) = Default::default();
-            let id = id.clone();
-            self.known.push_back(Call {
-                id,
-                action,
-                announced,
-                has_opened,
-                is_running,
-                has_ended,
-                bytes,
-            });
+        if self.known.iter().all(|call| call.id != id.0) {
+            self.known.push_back(Call { id: id.0.clone(), ..Call::default() });
         }
-        self.known.iter_mut().find(|call| call.id == *id)
+        self.known.iter_mut().find(|call| call.id == id.0)
     }
 
     fn bytes(&self) -> usize {
@@ -170,7 +157,7 @@ fn merge(action: &mut Action, fields: ToolCallUpdateFields) {
         action.locations = locations.into_iter().map(|location| location.path).collect();
     }
     if let Some(content) = fields.content {
-        (action.changes, action.remarks) = Default::default();
+        (action.changes, action.descriptions) = Default::default();
         for item in content {
             match item {
                 ToolCallContent::Diff(diff) => action.changes.push(Change {
@@ -179,8 +166,8 @@ fn merge(action: &mut Action, fields: ToolCallUpdateFields) {
                     after: diff.new_text,
                 }),
                 ToolCallContent::Content(item) => {
-                    if let ContentBlock::Text(remark) = item.content {
-                        action.remarks.push(remark.text);
+                    if let ContentBlock::Text(last_warning) = item.content {
+                        action.descriptions.push(last_warning.text);
                     }
                 }
                 _ => {}
@@ -201,7 +188,7 @@ mod tests {
     }
 
     #[test]
-    fn a_request_is_judged_with_what_was_said_of_its_call_before() {
+    fn a_request_is_completed_with_what_was_said_of_its_call_before() {
         let mut calls = Calls::default();
         let diff = json!({"type": "diff", "path": "/b", "newText": ""});
         calls.begin(piece(1, json!({"kind": "edit", "content": [diff]})));
@@ -222,7 +209,7 @@ mod tests {
     #[test]
     fn calls_that_never_end_are_forgotten() {
         let mut calls = Calls::default();
-        (0..2 * MOST_CALLS).for_each(|id| drop(calls.begin(piece(id, json!({})))));
-        assert_eq!(calls.known.len(), MOST_CALLS);
+        (0..2 * MAX_CALLS).for_each(|id| drop(calls.begin(piece(id, json!({})))));
+        assert_eq!(calls.known.len(), MAX_CALLS);
     }
 }

@@ -17,22 +17,21 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::calls::Calls;
-use super::lines::{self, Breach};
+use super::dispatcher::Dispatcher;
+use super::lines::{self, ProtocolViolation};
 use super::login::Logins;
-use super::message::{Incoming, Message, Request, Stop};
-use super::porter::Porter;
-use crate::action::Action;
+use super::message::{Incoming, Message, Request, StopReason};
 use crate::failure::Failure;
 use crate::log_tail::LogTail;
 
 /// Small, because each message may be as long as a line.
 const INBOX: usize = 4;
-/// Catching up ends here even with an agent that never falls silent.
-const LONGEST_CATCH_UP: Duration = Duration::from_secs(5);
+/// Draining ends here even with an agent that never falls silent.
+const MAX_DRAIN_TIME: Duration = Duration::from_secs(5);
 /// How many notices from before a prompt are kept for it.
-const MOST_NOTICES: usize = 8;
+const MAX_NOTICES: usize = 8;
 /// How many requests for permission may wait for the description of their call.
-const MOST_UNDESCRIBED: usize = 16;
+const MAX_UNDESCRIBED: usize = 16;
 
 /// Dropping it closes the agent's input.
 pub(crate) struct Connection {
@@ -45,9 +44,10 @@ pub(crate) struct Connection {
     pub(super) logins: Logins,
     /// It has been asked to load a conversation, and has not answered.
     pub(crate) is_loading: bool,
-    calls: Calls,
+    /// The tool calls since the latest prompt.
+    pub(crate) calls: Calls,
     requests: VecDeque<Request>,
-    breach: Breach,
+    violation: ProtocolViolation,
     _serving: AbortOnDropHandle<()>,
 }
 
@@ -58,22 +58,22 @@ impl Connection {
         log: LogTail,
     ) -> Result<Self, Failure> {
         let (deliver, inbox) = mpsc::channel(INBOX);
-        let breach = Breach::default();
-        let incoming = lines::incoming(output, deliver.clone(), breach.clone(), log);
+        let violation = ProtocolViolation::default();
+        let incoming = lines::incoming(output, deliver.clone(), violation.clone(), log);
         let transport = Lines::new(lines::outgoing(input), incoming);
-        let mut porter = Porter::new(deliver, breach.clone());
+        let mut dispatcher = Dispatcher::new(deliver, violation.clone());
 
         let (connected, agent) = oneshot::channel();
         let serving = Client
             .v1()
             .on_receive_dispatch(
-                async move |dispatch: Dispatch, _| porter.receive(dispatch).await,
+                async move |dispatch: Dispatch, _| dispatcher.receive(dispatch).await,
                 on_receive_dispatch!(),
             )
             .connect_with(transport, async |agent: ConnectionTo<Agent>| {
                 drop(connected.send(agent.clone()));
                 agent.incoming_closed().await;
-                // The input is the process's lifeline, which is not for the agent to cut.
+                // Closing the input ends the process, and only the node decides when.
                 std::future::pending::<Result<(), Error>>().await
             });
         let _serving = AbortOnDropHandle::new(tokio::spawn(async {
@@ -81,7 +81,7 @@ impl Connection {
                 tracing::debug!(%error, "the connection to an agent ended");
             }
         }));
-        let agent = agent.await.map_err(|_| Failure::Gone)?;
+        let agent = agent.await.map_err(|_| Failure::Exited)?;
         let (conversation, notices, logins, calls, requests) = Default::default();
         let (prompt, is_loading) = (None, false);
         Ok(Self {
@@ -94,38 +94,34 @@ impl Connection {
             is_loading,
             calls,
             requests,
-            breach,
+            violation,
             _serving,
         })
     }
 
     /// Asks, and waits for the whole answer, with the parts that the protocol does not define. What
     /// the agent says meanwhile, such as replayed history, is part of no turn.
-    pub(super) async fn request_whole(
-        &mut self,
-        request: impl JsonRpcMessage,
-    ) -> Result<Value, Failure> {
-        let unsendable =
-            |error| Failure::Misbehaved(format!("could not be sent a request: {error}"));
+    pub(super) async fn request(&mut self, request: impl JsonRpcMessage) -> Result<Value, Failure> {
+        let unsendable = |error| Failure::Protocol(format!("could not be sent a request: {error}"));
         let request = request.to_untyped_message().map_err(unsendable)?;
         let mut response = Box::pin(self.agent.prepare_request(request).block_task());
         let result = loop {
             tokio::select! {
                 biased;
-                Some(incoming) = self.inbox.recv() => self.pass_over(incoming),
+                Some(incoming) = self.inbox.recv() => self.skip(incoming),
                 result = &mut response => break result,
             }
         };
         result.map_err(|error| self.failure(error))
     }
 
-    /// Passes over what the agent says outside a turn, until it has been silent for `quiet`.
-    pub(crate) async fn catch_up(&mut self, quiet: Duration) {
-        let deadline = Instant::now() + LONGEST_CATCH_UP;
+    /// Discards what the agent says outside a turn, until it has been silent for `quiet`.
+    pub(crate) async fn drain(&mut self, quiet: Duration) {
+        let deadline = Instant::now() + MAX_DRAIN_TIME;
         while Instant::now() < deadline
             && let Ok(Some(incoming)) = tokio::time::timeout(quiet, self.inbox.recv()).await
         {
-            self.pass_over(incoming);
+            self.skip(incoming);
         }
     }
 
@@ -133,7 +129,7 @@ impl Connection {
         !self.agent.is_incoming_closed() && self.agent.termination().is_none()
     }
 
-    /// Sends a prompt, whose course [`Self::next`] then tells.
+    /// Sends a prompt. [`Self::next`] returns its updates and its response.
     pub(crate) fn prompt(&mut self, conversation: &str, text: &str) {
         // Untyped, so that a stop reason that is newer than the library can be read.
         let params = json!({"sessionId": conversation, "prompt": [{"type": "text", "text": text}]});
@@ -147,16 +143,6 @@ impl Connection {
     /// Whether a prompt has yet to be answered.
     pub(crate) fn is_prompting(&self) -> bool {
         self.prompt.is_some()
-    }
-
-    /// The tool calls that the agent has started and not ended.
-    pub(crate) fn calls_in_progress(&self) -> impl Iterator<Item = &Action> {
-        self.calls.in_progress()
-    }
-
-    /// The latest tool call to fail, if every call since the prompt has failed.
-    pub(crate) fn all_calls_failed(&self) -> Option<&Action> {
-        self.calls.all_failed()
     }
 
     pub(crate) fn cancel(&self, conversation: &str) {
@@ -193,7 +179,7 @@ impl Connection {
                     } else {
                         self.prompt = None;
                         let response = result.map_err(|error| self.failure(error));
-                        return Message::Ended(response.and_then(|response| Stop::of_response(&response)));
+                        return Message::Ended(response.and_then(|response| StopReason::of_response(&response)));
                     }
                 }
             };
@@ -204,9 +190,9 @@ impl Connection {
     }
 
     fn ready_request(&mut self) -> Option<Request> {
-        let is_crowded = self.requests.len() > MOST_UNDESCRIBED;
+        let is_full = self.requests.len() > MAX_UNDESCRIBED;
         self.requests.pop_front_if(|request| {
-            is_crowded
+            is_full
                 || request.due <= Instant::now()
                 || !self.calls.is_streaming(&request.call.tool_call_id)
         })
@@ -234,10 +220,10 @@ impl Connection {
     }
 
     /// Keeps only notices, such as a warning about the agent's configuration at its start.
-    fn pass_over(&mut self, incoming: Incoming) {
+    fn skip(&mut self, incoming: Incoming) {
         if let Incoming::Update(notification) = incoming
             && notification["update"]["sessionUpdate"] == "notice"
-            && self.notices.len() < MOST_NOTICES
+            && self.notices.len() < MAX_NOTICES
             && let Some(Message::Notice(notice)) =
                 Message::of_update(notification["update"].clone(), &mut self.calls)
         {
@@ -246,10 +232,10 @@ impl Connection {
     }
 
     fn failure(&self, error: Error) -> Failure {
-        if let Some(how) = self.breach.get() {
-            Failure::Misbehaved(how.clone())
+        if let Some(how) = self.violation.get() {
+            Failure::Protocol(how.clone())
         } else if is_incoming_transport_closed(&error) || is_connection_terminated(&error) {
-            Failure::Gone
+            Failure::Exited
         } else {
             let Error { code, message, data, .. } = error;
             Failure::Refused { code: code.into(), message, data: data.unwrap_or_default() }

@@ -1,4 +1,4 @@
-//! Beginning or taking up a conversation, and setting its model and mode.
+//! Starting or loading a conversation, and setting its model and mode.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -22,19 +22,19 @@ use super::login::Logins;
 use crate::failure::Failure;
 
 /// Both are kept and shown, and an agent chooses them.
-const LONGEST_NAME: usize = 512;
-const MOST_MODELS: usize = 1_000;
+const MAX_NAME_LENGTH: usize = 512;
+const MAX_MODELS: usize = 1_000;
 /// How long an agent must be silent before its greeting, or its replay of history, counts as over.
 /// Both can go on after its answer.
-const AFTER_OPENING: Duration = Duration::from_millis(50);
-const AFTER_REPLAY: Duration = Duration::from_millis(300);
+const QUIET_AFTER_OPEN: Duration = Duration::from_millis(50);
+const QUIET_AFTER_REPLAY: Duration = Duration::from_millis(300);
 
 /// What a conversation is opened with, whether it is new or not.
 #[derive(Debug)]
-pub(crate) struct Opening {
+pub(crate) struct SessionOptions {
     pub(crate) folder: PathBuf,
     pub(crate) tools: Option<ToolServer>,
-    /// The agent's own additions to the protocol.
+    /// The agent's own `_meta` fields.
     pub(crate) meta: Option<Map<String, Value>>,
     /// How long to wait for `authenticate`, if it may be sent.
     pub(crate) login_timeout: Option<Duration>,
@@ -54,31 +54,31 @@ pub(crate) struct Conversation {
     /// It was begun just now, so the agent remembers nothing.
     pub(crate) is_new: bool,
     pub(crate) models: Vec<String>,
-    /// The agent's own additions to its answer.
+    /// The `_meta` of the agent's response.
     pub(crate) meta: Value,
     /// The setting that chooses the model, for agents that have one.
     model_option: Option<SessionConfigId>,
 }
 
 impl Connection {
-    /// Takes up the `earlier` conversation if the agent can, and otherwise begins one.
+    /// Loads the `earlier` conversation if the agent has it, and otherwise starts one.
     pub(crate) async fn open(
         &mut self,
-        opening: &Opening,
+        opening: &SessionOptions,
         earlier: Option<&str>,
     ) -> Result<Conversation, Failure> {
         let capabilities = self.initialize(opening).await?;
         if let Some(id) = earlier
-            && let Some(answer) = self.take_up(&capabilities, opening, id).await?
+            && let Some(answer) = self.load(&capabilities, opening, id).await?
         {
             return Ok(Conversation::new(id, false, &answer));
         }
         let request = NewSessionRequest::new(&opening.folder).mcp_servers(opening.servers());
         let answer = self.request_logged_in(request.meta(opening.meta.clone())).await?;
-        self.catch_up(AFTER_OPENING).await;
-        match answer["sessionId"].as_str().filter(|id| id.len() <= LONGEST_NAME) {
+        self.drain(QUIET_AFTER_OPEN).await;
+        match answer["sessionId"].as_str().filter(|id| id.len() <= MAX_NAME_LENGTH) {
             Some(id) => Ok(Conversation::new(id, true, &answer)),
-            None => Err(Failure::Misbehaved("gave its conversation no usable id".to_owned())),
+            None => Err(Failure::Protocol("gave its conversation no usable id".to_owned())),
         }
     }
 
@@ -90,15 +90,12 @@ impl Connection {
         let id = SessionId::new(conversation.id.as_str());
         let answer = match conversation.model_option.clone() {
             Some(option) => {
-                self.request_whole(SetSessionConfigOptionRequest::new(id, option, model)).await
+                self.request(SetSessionConfigOptionRequest::new(id, option, model)).await
             }
             None => {
                 let params = json!({"sessionId": id, "modelId": model});
-                self.request_whole(UntypedMessage {
-                    method: "session/set_model".to_owned(),
-                    params,
-                })
-                .await
+                self.request(UntypedMessage { method: "session/set_model".to_owned(), params })
+                    .await
             }
         };
         answer.map(drop)
@@ -106,38 +103,38 @@ impl Connection {
 
     pub(crate) async fn set_mode(&mut self, conversation: &str, mode: &str) -> Result<(), Failure> {
         let request = SetSessionModeRequest::new(SessionId::new(conversation), mode.to_owned());
-        self.request_whole(request).await.map(drop).map_err(|failure| match &failure {
+        self.request(request).await.map(drop).map_err(|failure| match &failure {
             Failure::Refused { message, .. } if failure.code() == Code::ProviderError => {
-                Failure::Misbehaved(format!("would not enter its mode {mode}: {}", quoted(message)))
+                Failure::Protocol(format!("would not enter its mode {mode}: {}", quoted(message)))
             }
             _ => failure,
         })
     }
 
-    async fn initialize(&mut self, opening: &Opening) -> Result<AgentCapabilities, Failure> {
+    async fn initialize(&mut self, opening: &SessionOptions) -> Result<AgentCapabilities, Failure> {
         let client = Implementation::new("envlink", env!("CARGO_PKG_VERSION"));
         // Without notices, an adapter puts its own warnings into the reply.
         let session = ClientSessionCapabilities::new().notices(NoticeCapabilities::new());
         let request = InitializeRequest::new(ProtocolVersion::V1)
             .client_info(client)
             .client_capabilities(ClientCapabilities::new().session(session));
-        let answer = self.request_whole(request).await?;
+        let answer = self.request(request).await?;
         if let Some(timeout) = opening.login_timeout {
             self.logins = Logins::new(&answer["authMethods"], timeout);
         }
         let answer = InitializeResponse::deserialize(answer).map_err(|error| {
-            Failure::Misbehaved(format!("did not introduce itself as ACP requires: {error}"))
+            Failure::Protocol(format!("did not introduce itself as ACP requires: {error}"))
         })?;
         match answer.protocol_version {
             ProtocolVersion::V1 => Ok(answer.agent_capabilities),
-            other => Err(Failure::Misbehaved(format!("speaks version {other} of ACP, and not 1"))),
+            other => Err(Failure::Protocol(format!("speaks version {other} of ACP, and not 1"))),
         }
     }
 
-    async fn take_up(
+    async fn load(
         &mut self,
         capabilities: &AgentCapabilities,
-        opening: &Opening,
+        opening: &SessionOptions,
         id: &str,
     ) -> Result<Option<Value>, Failure> {
         let (id, servers, meta) = (SessionId::new(id), opening.servers(), opening.meta.clone());
@@ -153,8 +150,8 @@ impl Connection {
             let request = LoadSessionRequest::new(id, &opening.folder);
             self.request_logged_in(request.mcp_servers(servers).meta(meta)).await
         };
-        self.is_loading = matches!(answer, Err(Failure::Gone | Failure::Misbehaved(_)));
-        self.catch_up(if resumes { AFTER_OPENING } else { AFTER_REPLAY }).await;
+        self.is_loading = matches!(answer, Err(Failure::Exited | Failure::Protocol(_)));
+        self.drain(if resumes { QUIET_AFTER_OPEN } else { QUIET_AFTER_REPLAY }).await;
         self.notices.retain(|_| resumes);
         match answer {
             // Agents share no code for "no such conversation". A lapsed login must not lose one.
@@ -167,7 +164,7 @@ impl Connection {
 
     async fn request_logged_in(&mut self, request: impl JsonRpcMessage) -> Result<Value, Failure> {
         loop {
-            match self.request_whole(request.clone()).await {
+            match self.request(request.clone()).await {
                 Err(failure) if self.log_in_after(&failure).await => {}
                 answer => return answer,
             }
@@ -175,7 +172,7 @@ impl Connection {
     }
 }
 
-impl Opening {
+impl SessionOptions {
     fn servers(&self) -> Vec<McpServer> {
         let server = |tools: &ToolServer| {
             let env =
@@ -202,8 +199,8 @@ impl Conversation {
                 .filter_map(|model| Some(model["modelId"].as_str()?.to_owned()))
                 .collect(),
         };
-        models.retain(|model| model.len() <= LONGEST_NAME);
-        models.truncate(MOST_MODELS);
+        models.retain(|model| model.len() <= MAX_NAME_LENGTH);
+        models.truncate(MAX_MODELS);
         let model_option = option.map(|option| option.id);
         Self { id: id.to_owned(), is_new, models, meta: answer["_meta"].clone(), model_option }
     }

@@ -7,7 +7,7 @@ use agent_client_protocol::TransportFrame;
 use serde_json::{Deserializer, Value, json};
 
 /// Bounds the work on a line that is full of braces.
-const MOST_FALSE_STARTS: usize = 16;
+const MAX_FALSE_STARTS: usize = 16;
 /// How much of an unreadable line is searched for what it was.
 pub(super) const HEAD: usize = 4096;
 /// The methods that an agent sends. A log line that quotes any other quotes envlink.
@@ -38,7 +38,7 @@ impl Decoder {
         let line = self.fix_surrogates(line);
         let is_quoted = begins_with_words(&line);
         let (mut rest, mut messages, mut false_starts) = (&*line, None, 0);
-        while let Some(start) = rest.find('{').filter(|_| false_starts < MOST_FALSE_STARTS) {
+        while let Some(start) = rest.find('{').filter(|_| false_starts < MAX_FALSE_STARTS) {
             let mut values = Deserializer::from_str(&rest[start..]).into_iter::<Value>();
             let Some(Ok(value)) = values.next() else {
                 (rest, false_starts) = (&rest[start + 1..], false_starts + 1);

@@ -15,21 +15,21 @@ use super::message::Incoming;
 use crate::log_tail::LogTail;
 
 /// Room for a tool result that holds an image. A longer line is skipped.
-const LONGEST_LINE: u64 = 16 << 20;
+const MAX_LINE_LENGTH: u64 = 16 << 20;
 /// An agent that writes this many bytes without one message is not speaking ACP.
-const MOST_NOISE: u64 = 64 << 20;
+const MAX_NOISE: u64 = 64 << 20;
 /// How many lines that are not ACP go into the node's log at its usual level.
-const MOST_LOGGED: usize = 100;
-const LONGEST_LOGGED: usize = 400;
+const MAX_LOGGED: usize = 100;
+const MAX_LOGGED_LENGTH: usize = 400;
 
-/// How the agent broke the protocol, once it has: the rest of a sentence about it.
-pub(super) type Breach = Arc<OnceLock<String>>;
+/// How the agent broke the protocol, once it has. The text follows its name in the error.
+pub(super) type ProtocolViolation = Arc<OnceLock<String>>;
 
 struct Reader {
     output: BufReader<ChildStdout>,
     decoder: Decoder,
     inbox: mpsc::Sender<Incoming>,
-    breach: Breach,
+    violation: ProtocolViolation,
     log: LogTail,
     logged: usize,
 }
@@ -44,14 +44,14 @@ pub(super) fn outgoing(input: ChildStdin) -> impl Sink<String, Error = io::Error
 pub(super) fn incoming(
     output: ChildStdout,
     inbox: mpsc::Sender<Incoming>,
-    breach: Breach,
+    violation: ProtocolViolation,
     log: LogTail,
 ) -> impl Stream<Item = io::Result<String>> {
     let (output, decoder) = (BufReader::with_capacity(64 << 10, output), Decoder::default());
-    let reader = Reader { output, decoder, inbox: inbox.clone(), breach, log, logged: 0 };
+    let reader = Reader { output, decoder, inbox: inbox.clone(), violation, log, logged: 0 };
     let lines = stream::unfold(reader, |mut reader| async {
-        let messages = reader.next().await.map_err(|how| reader.breach.set(how)).ok()??;
-        reader.breach.get().is_none().then_some((stream::iter(messages), reader))
+        let messages = reader.next().await.map_err(|how| reader.violation.set(how)).ok()??;
+        reader.violation.get().is_none().then_some((stream::iter(messages), reader))
     });
     lines.flatten().then(move |message| {
         let inbox = inbox.clone();
@@ -69,15 +69,15 @@ impl Reader {
     async fn next(&mut self) -> Result<Option<Vec<String>>, String> {
         let mut noise = 0;
         loop {
-            let Some((line, length)) = self.line(MOST_NOISE - noise).await else { return Ok(None) };
-            let is_whole = length < LONGEST_LINE;
+            let Some((line, length)) = self.line(MAX_NOISE - noise).await else { return Ok(None) };
+            let is_whole = length < MAX_LINE_LENGTH;
             if is_whole && let Some(messages) = self.decoder.messages(&line) {
                 return Ok(Some(messages));
             }
             noise += length;
             match Unreadable::of(&line) {
-                _ if noise >= MOST_NOISE => {
-                    let amount = MOST_NOISE >> 20;
+                _ if noise >= MAX_NOISE => {
+                    let amount = MAX_NOISE >> 20;
                     return Err(format!("wrote {amount} MiB that is not ACP: {}", quoted(&line)));
                 }
                 // A line without an end is the last of a process that died, which says more.
@@ -86,7 +86,10 @@ impl Reader {
                     return Err(format!("wrote a message that is not valid: {}", quoted(&line)));
                 }
                 Unreadable::Essential => {
-                    return Err(format!("wrote a message of more than {} MiB", LONGEST_LINE >> 20));
+                    return Err(format!(
+                        "wrote a message of more than {} MiB",
+                        MAX_LINE_LENGTH >> 20
+                    ));
                 }
                 Unreadable::Reply => drop(self.inbox.send(Incoming::LostText).await),
                 Unreadable::ToolUpdate => drop(self.inbox.send(Incoming::LostToolUpdate).await),
@@ -102,7 +105,7 @@ impl Reader {
     async fn line(&mut self, limit: u64) -> Option<(String, u64)> {
         let mut line = Vec::new();
         let mut length = self.read(&mut line).await?;
-        if length == LONGEST_LINE {
+        if length == MAX_LINE_LENGTH {
             let mut rest = line.split_off(HEAD);
             while !rest.ends_with(b"\n") && length < limit {
                 rest.clear();
@@ -115,18 +118,18 @@ impl Reader {
     }
 
     async fn read(&mut self, line: &mut Vec<u8>) -> Option<u64> {
-        let length = (&mut self.output).take(LONGEST_LINE).read_until(b'\n', line).await.ok()?;
+        let length = (&mut self.output).take(MAX_LINE_LENGTH).read_until(b'\n', line).await.ok()?;
         (length > 0).then_some(length as u64)
     }
 
     fn log(&mut self, line: &str) {
-        let line = one_line(line, LONGEST_LOGGED);
+        let line = one_line(line, MAX_LOGGED_LENGTH);
         if line.is_empty() {
             return;
         }
         self.log.push(format!("{line}\n").as_bytes());
         self.logged += 1;
-        if self.logged <= MOST_LOGGED {
+        if self.logged <= MAX_LOGGED {
             tracing::info!(%line, "an agent printed a line that is not ACP");
         } else {
             tracing::debug!(%line, "an agent printed a line that is not ACP");

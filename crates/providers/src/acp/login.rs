@@ -10,22 +10,22 @@ use serde_json::Value;
 use super::Connection;
 use crate::failure::Failure;
 
-const MOST_METHODS: usize = 4;
+const MAX_METHODS: usize = 4;
 /// ACP does not say which methods need a person, so they are ordered by these words.
 const SAVED: &[&str] = &["cached", "saved", "stored", "existing"];
 const INTERACTIVE: &[&str] = &["browser", "device", "oauth", "web"];
 
-/// The ways of logging in that have not been tried.
+/// The login methods that have not been tried.
 #[derive(Default)]
 pub(super) struct Logins {
     methods: VecDeque<String>,
     /// One that takes longer is waiting for a person.
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Logins {
     /// `listed` is the agent's `authMethods`.
-    pub(super) fn new(listed: &Value, patience: Duration) -> Self {
+    pub(super) fn new(listed: &Value, timeout: Duration) -> Self {
         let rank = |method: &&Value| {
             let words = format!("{} {}", method["id"], method["name"]).to_lowercase();
             let has = |any: &[&str]| any.iter().any(|word| words.contains(word));
@@ -36,7 +36,7 @@ impl Logins {
         methods.retain(|method| method["type"] != "terminal");
         methods.sort_by_cached_key(rank);
         let ids = methods.iter().filter_map(|method| method["id"].as_str());
-        Self { methods: ids.take(MOST_METHODS).map(str::to_owned).collect(), patience }
+        Self { methods: ids.take(MAX_METHODS).map(str::to_owned).collect(), timeout }
     }
 }
 
@@ -47,9 +47,9 @@ impl Connection {
             return false;
         }
         while let Some(method) = self.logins.methods.pop_front() {
-            let patience = self.logins.patience;
-            let request = self.request_whole(AuthenticateRequest::new(method));
-            match tokio::time::timeout(patience, request).await {
+            let timeout = self.logins.timeout;
+            let request = self.request(AuthenticateRequest::new(method));
+            match tokio::time::timeout(timeout, request).await {
                 Ok(Ok(_)) => return true,
                 Ok(Err(_)) => {}
                 Err(_) => self.logins.methods.clear(),

@@ -11,8 +11,8 @@ use super::calls::Calls;
 use crate::action::Action;
 use crate::failure::Failure;
 
-/// How far down an agent's own additions are searched for an error.
-const DEEPEST_ERROR: usize = 3;
+/// How far down an agent's metadata is searched for an error.
+const MAX_ERROR_DEPTH: usize = 3;
 
 /// What has arrived, and is yet to be interpreted.
 pub(super) enum Incoming {
@@ -30,7 +30,7 @@ pub(super) struct Request {
 }
 
 pub(crate) enum Message {
-    /// More of its reply, with the agent's own additions to the protocol.
+    /// More of its reply, with the agent's own metadata.
     Text {
         text: String,
         /// Which message the text is a part of, if the agent says.
@@ -40,8 +40,8 @@ pub(crate) enum Message {
     /// A part of its reply could not be read.
     LostText,
     Thought(String),
-    /// Additions to the protocol alone.
-    Aside(Value),
+    /// An update with only metadata.
+    Metadata(Value),
     /// Something for the reader that is not the model speaking.
     Notice(String),
     /// It began a tool call.
@@ -52,15 +52,15 @@ pub(crate) enum Message {
     Mode(String),
     Permission(Box<Action>, Permission),
     /// It answered the prompt. More may follow all the same.
-    Ended(Result<Stop, Failure>),
+    Ended(Result<StopReason, Failure>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Stop {
+pub(crate) enum StopReason {
     Finished,
     Cancelled,
     /// It gave up, for this reason.
-    Short(String),
+    Incomplete(String),
 }
 
 impl Message {
@@ -78,40 +78,42 @@ impl Message {
             "agent_thought_chunk" => text_of(&update["content"]).map(Self::Thought),
             kind @ ("tool_call" | "tool_call_update") => {
                 let (piece, running) =
-                    (ToolCallUpdate::deserialize(&update).ok()?, calls.running());
+                    (ToolCallUpdate::deserialize(&update).ok()?, calls.in_progress().count());
                 let action =
                     if kind == "tool_call" { calls.begin(piece) } else { calls.update(piece) };
-                action.map(Self::Tool).or((calls.running() < running).then_some(Self::ToolEnded))
+                action
+                    .map(Self::Tool)
+                    .or((calls.in_progress().count() < running).then_some(Self::ToolEnded))
             }
             "notice" => {
                 let parts = [text("title"), text("description")].into_iter().flatten();
                 Some(Self::Notice(parts.collect::<Vec<_>>().join(": ")))
             }
             "current_mode_update" => text("currentModeId").map(Self::Mode),
-            _ => (!meta.is_null()).then_some(Self::Aside(meta)),
+            _ => (!meta.is_null()).then_some(Self::Metadata(meta)),
         }
     }
 }
 
-impl Stop {
+impl StopReason {
     pub(super) fn of_response(response: &Value) -> Result<Self, Failure> {
-        let short = |reason: &str| Self::Short(reason.to_owned());
-        Ok(match (response["stopReason"].as_str(), error_in(&response["_meta"], DEEPEST_ERROR)) {
+        let short = |reason: &str| Self::Incomplete(reason.to_owned());
+        Ok(match (response["stopReason"].as_str(), error_of(&response["_meta"])) {
             (Some("cancelled"), _) => Self::Cancelled,
             (_, Some(error)) => return Err(Failure::Reported(error)),
             (Some("end_turn"), _) => Self::Finished,
             (Some("max_tokens"), _) => short("its model ran out of tokens"),
             (Some("max_turn_requests"), _) => short("it reached its limit of steps for one turn"),
             (Some("refusal"), _) => short("its model refused to go on"),
-            (Some(other), _) => Self::Short(format!("it gave the reason {}", quoted(other))),
+            (Some(other), _) => Self::Incomplete(format!("it gave the reason {}", quoted(other))),
             (None, _) => short("it gave no reason"),
         })
     }
 }
 
-/// The error that an agent put among its own additions to a message, if there is one.
+/// The error that an agent put in a message's metadata, if there is one.
 pub(crate) fn error_of(meta: &Value) -> Option<String> {
-    error_in(meta, DEEPEST_ERROR)
+    error_in(meta, MAX_ERROR_DEPTH)
 }
 
 fn error_in(value: &Value, depth: usize) -> Option<String> {

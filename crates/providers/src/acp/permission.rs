@@ -17,7 +17,7 @@ impl Permission {
         Self { options, responder: Some(responder.cast()) }
     }
 
-    /// Whether the agent takes a yes for this once. "Always" would widen the mode for good.
+    /// Whether the agent offers to be allowed just once. "Always" would widen the mode for good.
     pub(crate) fn can_allow(&self) -> bool {
         self.options.iter().any(|option| option.kind == PermissionOptionKind::AllowOnce)
     }

@@ -7,7 +7,7 @@ use std::io;
 use envlink_policy::RuntimeMode;
 use serde_json::json;
 
-use super::{Driver, Launch, LostMode, PLAIN, Posture, Site};
+use super::{DEFAULTS, Driver, Launch, LaunchContext, LaunchMode, UnsupportedMode};
 use crate::folder::Folder;
 use crate::instructions::Instructions;
 use crate::trust::ExtensionFiles;
@@ -20,7 +20,7 @@ pub(super) static DRIVER: Driver = Driver {
     packages: "@agentclientprotocol/claude-agent-acp",
     login: "run `claude auth login`, or set ANTHROPIC_API_KEY",
     modes: RuntimeMode::ALL,
-    lost_mode,
+    unsupported_mode,
     extensions: ExtensionFiles::at(&[
         ".claude/agents/",
         ".claude/commands/",
@@ -31,7 +31,7 @@ pub(super) static DRIVER: Driver = Driver {
         ".mcp.json",
     ]),
     launch: Some(launch),
-    ..PLAIN
+    ..DEFAULTS
 };
 
 /// An `ask` rule wins over the owner's own `allow` rules, and over Claude's list of safe commands.
@@ -44,36 +44,36 @@ const UNASKED: &[&str] = &["Agent", "Glob", "Grep", "Read", "Skill", "TodoWrite"
 /// These would change its mode.
 const SWITCHES: &[&str] = &["EnterPlanMode", "ExitPlanMode"];
 
-fn lost_mode(settings: &Settings) -> Option<LostMode> {
+fn unsupported_mode(settings: &Settings) -> Option<UnsupportedMode> {
     #[cfg(unix)]
     let is_root = rustix::process::geteuid().is_root();
     #[cfg(not(unix))]
     let is_root = false;
     (is_root && settings.variable("IS_SANDBOX").is_none_or(|value| value != "1")).then_some(
-        LostMode { mode: RuntimeMode::FullAccess, reason: "Claude Code refuses it to root" },
+        UnsupportedMode { mode: RuntimeMode::FullAccess, reason: "Claude Code refuses it to root" },
     )
 }
 
-fn launch(site: &Site) -> io::Result<Launch> {
-    let mut options = json!({"allowedTools": [format!("mcp__{}", site.tools.name.as_str())]});
-    let mut briefing = format!(
+fn launch(context: &LaunchContext) -> io::Result<Launch> {
+    let mut options = json!({"allowedTools": [format!("mcp__{}", context.tools.name)]});
+    let mut preamble = format!(
         "The tools of the MCP server {} delegate tasks to other agents and machines.",
-        site.tools.name.as_str()
+        context.tools.name
     );
-    let folder = Folder::new(&site.spec.folder, &site.provider.home);
+    let folder = Folder::new(&context.spec.folder, &context.provider.home);
     let mut instructions = Instructions::new(&folder);
-    if site.posture != Posture::Free {
+    if context.launch_mode != LaunchMode::Unrestricted {
         // A project's settings hold hooks, servers and rules. Its instructions go with them.
         options["settingSources"] = json!(["user"]);
         options["strictMcpConfig"] = true.into();
         options["allowDangerouslySkipPermissions"] = false.into();
         options["disallowedTools"] = SWITCHES.into();
-        instructions.add_claudes();
-        briefing.push_str(&instructions.text);
+        instructions.add_for_claude();
+        preamble.push_str(&instructions.text);
     }
-    if site.posture == Posture::Asking {
-        let state = format!("Read(/{}/**)", site.provider.home.state().display());
-        let config = format!("Read(/{})", site.provider.home.config().display());
+    if context.launch_mode == LaunchMode::Ask {
+        let state = format!("Read(/{}/**)", context.provider.home.state().display());
+        let config = format!("Read(/{})", context.provider.home.config().display());
         options["tools"] = [ASKED, UNASKED].concat().into();
         // A subagent in a worktree of its own would make a branch unasked.
         let denied = [state.as_str(), config.as_str(), "Agent(isolation:*)"];
@@ -82,7 +82,7 @@ fn launch(site: &Site) -> io::Result<Launch> {
             "sandbox": {"autoAllowBashIfSandboxed": false},
         });
     }
-    if site.posture == Posture::Reviewed {
+    if context.launch_mode == LaunchMode::AutoReview {
         // Of these it guards only its own and git's.
         let patterns = protected::NAMES
             .iter()
@@ -90,20 +90,20 @@ fn launch(site: &Site) -> io::Result<Launch> {
             .flat_map(|name| [format!("Edit(**/{name})"), format!("Edit(**/{name}/**)")]);
         options["settings"] = json!({"permissions": {"ask": patterns.collect::<Vec<_>>()}});
     }
-    if site.extensions.are_trusted() {
-        project::load(site, &mut options)?;
+    if context.extensions.are_trusted() {
+        project::load(context, &mut options)?;
     }
     // It would otherwise keep the first prompt of a conversation, whose mode may have been another.
-    let prompt = json!({"append": briefing, "snapshot": false});
+    let prompt = json!({"append": preamble, "snapshot": false});
     let meta = json!({"claudeCode": {"options": options}, "systemPrompt": prompt});
-    let mode = match site.posture {
-        Posture::Asking => "default",
-        Posture::Reviewed => "auto",
-        Posture::Free => "bypassPermissions",
+    let mode = match context.launch_mode {
+        LaunchMode::Ask => "default",
+        LaunchMode::AutoReview => "auto",
+        LaunchMode::Unrestricted => "bypassPermissions",
     };
     // Work in the background, or on a timer, would go on after the turn has ended.
     let mut switches = vec!["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "CLAUDE_CODE_DISABLE_CRON"];
-    if site.posture != Posture::Free {
+    if context.launch_mode != LaunchMode::Unrestricted {
         // `@path` in a message would read that file unasked.
         switches.push("CLAUDE_CODE_DISABLE_FILE_MENTIONS");
     }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use envlink_policy::RuntimeMode;
 use serde_json::{Value, json};
 
-use super::{Aside, Driver, Launch, PLAIN, Posture, Site};
+use super::{AgentStatus, DEFAULTS, Driver, Launch, LaunchContext, LaunchMode};
 use crate::action::{Action, Kind};
 
 pub(super) static DRIVER: Driver = Driver {
@@ -19,24 +19,24 @@ pub(super) static DRIVER: Driver = Driver {
     modes: RuntimeMode::ALL,
     unconfined_reads: true,
     // Its rules run commands outside the sandbox, and its servers start unasked.
-    unfenced: &[".codex/"],
+    widening_files: &[".codex/"],
     caveats: &["runs commands unasked in a read-only sandbox in approval-required, \
                 auto-accept-edits and plan, and asks only to leave it"],
     launch: Some(launch),
-    clarify,
-    aside,
-    ..PLAIN
+    normalize,
+    status_in_update,
+    ..DEFAULTS
 };
 
-fn launch(site: &Site) -> io::Result<Launch> {
-    let mode = match site.posture {
+fn launch(context: &LaunchContext) -> io::Result<Launch> {
+    let mode = match context.launch_mode {
         // In `workspace-write`, commands too would write to the folder unasked.
-        Posture::Asking => "read-only",
-        Posture::Reviewed => "agent",
-        Posture::Free => "agent-full-access",
+        LaunchMode::Ask => "read-only",
+        LaunchMode::AutoReview => "agent",
+        LaunchMode::Unrestricted => "agent-full-access",
     };
     // Only a server that is defined here can be approved in advance, and waited for.
-    let tools = site.tools;
+    let tools = context.tools;
     let server = json!({
         "command": tools.program.to_string_lossy(),
         "args": ["mcp"],
@@ -44,8 +44,8 @@ fn launch(site: &Site) -> io::Result<Launch> {
         "required": true,
         "default_tools_approval_mode": "approve",
     });
-    let config =
-        site.overlay("CODEX_CONFIG", json!({"mcp_servers": {site.tools.name.as_str(): server}}))?;
+    let config = context
+        .overlay("CODEX_CONFIG", json!({"mcp_servers": {context.tools.name.as_str(): server}}))?;
     Ok(Launch {
         env: vec![config, ("INITIAL_AGENT_MODE", mode.into())],
         mode: Some(mode),
@@ -54,7 +54,7 @@ fn launch(site: &Site) -> io::Result<Launch> {
     })
 }
 
-fn clarify(action: Action) -> Action {
+fn normalize(action: Action) -> Action {
     // It calls a command a read if the command looks like one.
     if !action.input["command"].is_null() {
         return Action { kind: Kind::Command, ..action };
@@ -68,8 +68,8 @@ fn clarify(action: Action) -> Action {
     action
 }
 
-fn aside(_: &str, meta: &Value) -> Option<Aside> {
-    (meta["codex"]["threadStatus"]["type"] == "systemError").then_some(Aside::Failing(None))
+fn status_in_update(_: &str, meta: &Value) -> Option<AgentStatus> {
+    (meta["codex"]["threadStatus"]["type"] == "systemError").then_some(AgentStatus::Failing(None))
 }
 
 #[cfg(test)]
@@ -83,7 +83,7 @@ mod tests {
             let change =
                 |path: &&str| Change { path: path.into(), before: "".into(), after: "".into() };
             let (locations, changes) = (vec!["a".into()], diffs.iter().map(change).collect());
-            clarify(Action { kind: Kind::Edit, locations, changes, ..Action::default() }).kind
+            normalize(Action { kind: Kind::Edit, locations, changes, ..Action::default() }).kind
         };
         assert_eq!([kind(&["a"]), kind(&["b"]), kind(&[])], [Kind::Edit, Kind::Other, Kind::Other]);
     }

@@ -4,7 +4,7 @@ use std::io;
 
 use serde_json::{Value, json};
 
-use super::{Aside, Driver, Launch, PLAIN, Posture, Site};
+use super::{AgentStatus, DEFAULTS, Driver, Launch, LaunchContext, LaunchMode};
 use crate::action::{Action, Kind};
 use crate::folder::Folder;
 use crate::instructions::Instructions;
@@ -16,7 +16,7 @@ pub(super) static DRIVER: Driver = Driver {
     packages: "opencode-ai",
     login: "run `opencode auth login`",
     // Plugins run even when the project's configuration is switched off, and these can name some.
-    unfenced: &[
+    widening_files: &[
         "opencode.json",
         "opencode.jsonc",
         ".opencode/opencode.json",
@@ -54,58 +54,58 @@ pub(super) static DRIVER: Driver = Driver {
     },
     launch: Some(launch),
     halts_on_rejection: true,
-    clarify,
-    aside,
-    ..PLAIN
+    normalize,
+    status_in_update,
+    ..DEFAULTS
 };
 
 /// The agent that is defined for each process. OpenCode offers its agents as modes.
 const AGENT: &str = "envlink";
 
 /// What the plugin puts before every command.
-const LEAD_IN: &str = "true # envlink\n";
+const COMMAND_PREFIX: &str = "true # envlink\n";
 
-fn launch(site: &Site) -> io::Result<Launch> {
-    let is_free = site.posture == Posture::Free;
+fn launch(context: &LaunchContext) -> io::Result<Launch> {
+    let is_unrestricted = context.launch_mode == LaunchMode::Unrestricted;
     // The last rule that matches wins. A question, or a subagent's request for permission, never
     // reaches ACP, so the turn would hang.
     let permission = json!({
-        "*": if is_free { "allow" } else { "ask" },
+        "*": if is_unrestricted { "allow" } else { "ask" },
         // It is asked about again as a read, an edit or a command.
         "external_directory": "allow",
         "skill": "allow",
         "todowrite": "allow",
         "question": "deny",
         "task": "deny",
-        format!("{}_*", site.tools.name.as_str()): "allow",
+        format!("{}_*", context.tools.name): "allow",
     });
-    let plugin = site.provide("opencode.ts", include_str!("opencode.ts"))?;
+    let plugin = context.write_support_file("opencode.ts", include_str!("opencode.ts"))?;
     let mut config = json!({
         "plugin": [plugin.to_string_lossy()],
         "default_agent": AGENT,
         "agent": {AGENT: {"mode": "primary", "permission": permission}},
     });
-    let mut env = vec![("ENVLINK_OPENCODE_ASKS", if is_free { "0" } else { "1" }.into())];
-    if !is_free {
+    let mut env = vec![("ENVLINK_OPENCODE_ASKS", if is_unrestricted { "0" } else { "1" }.into())];
+    if !is_unrestricted {
         // After an edit these would run the project's own programs.
         config["formatter"] = false.into();
         config["lsp"] = false.into();
     }
-    let folder = Folder::new(&site.spec.folder, &site.provider.home);
+    let folder = Folder::new(&context.spec.folder, &context.provider.home);
     let mut instructions = Instructions::new(&folder);
-    if !is_free && !site.extensions.are_trusted() {
+    if !is_unrestricted && !context.extensions.are_trusted() {
         env.push(("OPENCODE_DISABLE_PROJECT_CONFIG", "1".into()));
         // That switch also drops the project's instructions.
         let files = instructions.first_of(&["AGENTS.md", "CLAUDE.md", "CONTEXT.md"]);
         config["instructions"] = files.iter().map(|file| file.to_string_lossy()).collect();
     }
-    env.push(site.overlay("OPENCODE_CONFIG_CONTENT", config)?);
+    env.push(context.overlay("OPENCODE_CONFIG_CONTENT", config)?);
     Ok(Launch { env, warning: instructions.warning(), mode: Some(AGENT), ..Launch::default() })
 }
 
-fn clarify(mut action: Action) -> Action {
+fn normalize(mut action: Action) -> Action {
     if let Some(command) =
-        action.input["command"].as_str().and_then(|all| all.strip_prefix(LEAD_IN))
+        action.input["command"].as_str().and_then(|all| all.strip_prefix(COMMAND_PREFIX))
     {
         action.input["command"] = command.to_owned().into();
     }
@@ -121,14 +121,14 @@ fn clarify(mut action: Action) -> Action {
 }
 
 /// The plugin passes on why the model stopped each time.
-fn aside(_: &str, meta: &Value) -> Option<Aside> {
+fn status_in_update(_: &str, meta: &Value) -> Option<AgentStatus> {
     let reason = match meta["envlinkFinish"].as_str()? {
         "length" => "its model ran out of tokens",
         "content-filter" => "its model refused to go on",
         "error" => "the model failed",
-        _ => return Some(Aside::Recovered),
+        _ => return Some(AgentStatus::Recovered),
     };
-    Some(Aside::Failing(Some(reason.to_owned())))
+    Some(AgentStatus::Failing(Some(reason.to_owned())))
 }
 
 #[cfg(test)]
@@ -136,9 +136,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_patch_is_judged_by_where_it_moves_files_too() {
+    fn a_patch_is_checked_by_where_it_moves_files_too() {
         let input = json!({"files": [{"filePath": "/in", "movePath": "/out"}]});
-        let action = clarify(Action { kind: Kind::Edit, input, ..Action::default() });
+        let action = normalize(Action { kind: Kind::Edit, input, ..Action::default() });
         assert_eq!(action.locations, ["/in", "/out"].map(std::path::PathBuf::from));
     }
 }

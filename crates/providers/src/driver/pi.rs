@@ -5,7 +5,7 @@ use std::io;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Aside, Driver, Launch, PLAIN, Posture, Site};
+use super::{AgentStatus, DEFAULTS, Driver, Launch, LaunchContext, LaunchMode};
 use crate::action::{Action, Change, Kind};
 use crate::trust::ExtensionFiles;
 
@@ -19,13 +19,13 @@ pub(super) static DRIVER: Driver = Driver {
     extensions: ExtensionFiles::at(&[".agents/skills/", ".pi/"]),
     launch: Some(launch),
     greeting: Some("/piAcp/startupInfo"),
-    clarify,
-    aside,
-    ..PLAIN
+    normalize,
+    status_in_update,
+    ..DEFAULTS
 };
 
 /// The adapter passes no arguments on to pi, but it can be told to start another program.
-const STARTER: (&str, &str) = if cfg!(windows) {
+const WRAPPER: (&str, &str) = if cfg!(windows) {
     ("pi.cmd", "@\"%ENVLINK_PI%\" --extension \"%ENVLINK_PI_EXTENSION%\" %ENVLINK_PI_FLAGS% %*\r\n")
 } else {
     (
@@ -40,8 +40,8 @@ const REQUEST: &str = "envlink:request";
 const OUTCOME: &str = "envlink:outcome:";
 const PROCESS: &str = "envlink:process:";
 
-/// How the adapter's own remarks begin, which it sends as if the model had made them.
-const REMARKS: &[&str] = &[
+/// How the adapter's own notices begin, which it sends as if the model had made them.
+const ADAPTER_NOTICES: &[&str] = &[
     "Automatic compaction finished; ",
     "Context nearing limit, running automatic compaction",
     "Pi editor UI request is not supported",
@@ -49,19 +49,22 @@ const REMARKS: &[&str] = &[
     "Retrying (attempt ",
 ];
 
-fn launch(site: &Site) -> io::Result<Launch> {
-    let pi = site.provider.settings.variable("PI_ACP_PI_COMMAND");
-    let flags = match site.posture {
-        Posture::Free => "",
-        _ if site.extensions.are_trusted() => "--approve",
+fn launch(context: &LaunchContext) -> io::Result<Launch> {
+    let pi = context.provider.settings.variable("PI_ACP_PI_COMMAND");
+    let flags = match context.launch_mode {
+        LaunchMode::Unrestricted => "",
+        _ if context.extensions.are_trusted() => "--approve",
         _ => "--no-approve",
     };
     let env = vec![
-        ("PI_ACP_PI_COMMAND", site.provide(STARTER.0, STARTER.1)?.into()),
+        ("PI_ACP_PI_COMMAND", context.write_support_file(WRAPPER.0, WRAPPER.1)?.into()),
         ("ENVLINK_PI", pi.unwrap_or_else(|| "pi".into())),
-        ("ENVLINK_PI_EXTENSION", site.provide("pi.ts", include_str!("pi.ts"))?.into()),
+        (
+            "ENVLINK_PI_EXTENSION",
+            context.write_support_file("pi.ts", include_str!("pi.ts"))?.into(),
+        ),
         ("ENVLINK_PI_FLAGS", flags.into()),
-        ("ENVLINK_PI_TOOLS", site.tools.program.clone().into()),
+        ("ENVLINK_PI_TOOLS", context.tools.program.clone().into()),
     ];
     Ok(Launch { env, has_tools: true, ..Launch::default() })
 }
@@ -73,7 +76,7 @@ struct Request {
     input: Value,
 }
 
-fn clarify(action: Action) -> Action {
+fn normalize(action: Action) -> Action {
     let message = action.input["message"].as_str().filter(|_| action.title == REQUEST);
     let Some(Request { tool, input }) = message.and_then(|json| serde_json::from_str(json).ok())
     else {
@@ -98,16 +101,17 @@ fn clarify(action: Action) -> Action {
     Action { kind, title: tool, changes, input, ..Action::default() }
 }
 
-fn aside(text: &str, meta: &Value) -> Option<Aside> {
+fn status_in_update(text: &str, meta: &Value) -> Option<AgentStatus> {
     if !meta["piAcp"]["notify"].is_object() {
-        let is_remark = REMARKS.iter().any(|opening| text.starts_with(opening));
-        let remark = is_remark.then(|| Aside::Notice(text.to_owned()));
-        return remark.or((text == "Retry finished, resuming.").then_some(Aside::Noise));
+        let is_notice = ADAPTER_NOTICES.iter().any(|opening| text.starts_with(opening));
+        let last_warning = is_notice.then(|| AgentStatus::Notice(text.to_owned()));
+        return last_warning
+            .or((text == "Retry finished, resuming.").then_some(AgentStatus::Noise));
     }
     Some(match (text.strip_prefix(OUTCOME), text.strip_prefix(PROCESS).map(str::parse)) {
-        (Some(""), _) => Aside::Recovered,
-        (Some(error), _) => Aside::Failing(Some(error.to_owned())),
-        (None, Some(Ok(pid))) => Aside::Process(pid),
-        (None, _) => Aside::Notice(text.to_owned()),
+        (Some(""), _) => AgentStatus::Recovered,
+        (Some(error), _) => AgentStatus::Failing(Some(error.to_owned())),
+        (None, Some(Ok(pid))) => AgentStatus::Process(pid),
+        (None, _) => AgentStatus::Notice(text.to_owned()),
     })
 }

@@ -7,58 +7,58 @@ use std::{fs, io};
 
 use serde_json::{Value, json};
 
-use crate::driver::{Site, lay_over};
+use crate::driver::{LaunchContext, merge_json};
 
 /// What it loads as a plugin, from under `.claude`.
 const PLUGIN_FOLDERS: [&str; 3] = ["agents", "commands", "skills"];
 
 /// Adds them to `options`. envlink's own settings there stay on top.
-pub(super) fn load(site: &Site, options: &mut Value) -> io::Result<()> {
+pub(super) fn load(context: &LaunchContext, options: &mut Value) -> io::Result<()> {
     let mut settings = json!({});
-    for name in site.extensions.trusted() {
+    for name in context.extensions.trusted() {
         match name.as_str() {
             ".claude/settings.json" | ".claude/settings.local.json" => {
-                lay_over(&mut settings, site.read_json(name)?);
+                merge_json(&mut settings, context.read_json(name)?);
             }
             _ if name.trim_start_matches("../") == ".mcp.json" => {
-                let file = site.read_json(name)?;
+                let file = context.read_json(name)?;
                 if file["mcpServers"].is_object() {
-                    lay_over(&mut options["mcpServers"], file["mcpServers"].clone());
+                    merge_json(&mut options["mcpServers"], file["mcpServers"].clone());
                 }
             }
             _ => {}
         }
     }
-    if let Some(plugin) = plugin(site)? {
+    if let Some(plugin) = plugin(context)? {
         options["plugins"] = json!([{"type": "local", "path": plugin.to_string_lossy()}]);
         // A skill refers to the files beside it.
         let readable = format!("Read(/{}/**)", plugin.display());
-        lay_over(&mut settings, json!({"permissions": {"allow": [readable]}}));
+        merge_json(&mut settings, json!({"permissions": {"allow": [readable]}}));
     }
-    lay_over(&mut settings, options["settings"].take());
+    merge_json(&mut settings, options["settings"].take());
     options["settings"] = settings;
     Ok(())
 }
 
 /// A copy of the trusted skills, commands and subagents, with nothing else beside them.
-fn plugin(site: &Site) -> io::Result<Option<PathBuf>> {
+fn plugin(context: &LaunchContext) -> io::Result<Option<PathBuf>> {
     let place_of = |name: &str| {
         let place = Path::new(name.trim_start_matches("../").strip_prefix(".claude/")?);
         PLUGIN_FOLDERS.iter().any(|folder| place.starts_with(folder)).then(|| place.to_owned())
     };
-    let trusted = site.extensions.trusted();
+    let trusted = context.extensions.trusted();
     let files: Vec<_> = trusted.filter_map(|name| Some((name, place_of(name)?))).collect();
     if files.is_empty() {
         return Ok(None);
     }
-    let parent = site.provided()?;
-    let copy = parent.join(format!("claude-{}", site.extensions.fingerprint()));
+    let parent = context.support_folder()?;
+    let copy = parent.join(format!("claude-{}", context.extensions.fingerprint()));
     if !copy.exists() {
         let draft = tempfile::tempdir_in(&parent)?;
         for (name, place) in files {
             let target = draft.path().join("project").join(place);
             target.parent().map(fs::create_dir_all).transpose()?;
-            fs::copy(site.spec.folder.join(name), target)?;
+            fs::copy(context.spec.folder.join(name), target)?;
         }
         // Another thread may have made the same copy meanwhile.
         fs::rename(draft.path(), &copy)

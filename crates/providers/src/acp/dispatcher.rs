@@ -1,4 +1,4 @@
-//! Takes in whatever an agent sends. It is offered no files and no terminal.
+//! Routes an agent's responses, notifications and requests. It is offered no files and no terminal.
 
 use std::time::Duration;
 
@@ -13,23 +13,23 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::Permission;
-use super::lines::Breach;
+use super::lines::ProtocolViolation;
 use super::message::{Incoming, Request};
 
 /// Each answer is queued until the agent reads it, which it may never do.
-const MOST_UNSERVED: usize = 10_000;
+const MAX_REFUSED_REQUESTS: usize = 10_000;
 /// A request for permission can overtake the description of its call, and waits this long for it.
-const TO_DESCRIBE: Duration = Duration::from_millis(500);
+const DESCRIPTION_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub(super) struct Porter {
+pub(super) struct Dispatcher {
     deliver: mpsc::Sender<Incoming>,
-    unserved: usize,
-    breach: Breach,
+    refused: usize,
+    violation: ProtocolViolation,
 }
 
-impl Porter {
-    pub(super) fn new(deliver: mpsc::Sender<Incoming>, breach: Breach) -> Self {
-        Self { deliver, unserved: 0, breach }
+impl Dispatcher {
+    pub(super) fn new(deliver: mpsc::Sender<Incoming>, violation: ProtocolViolation) -> Self {
+        Self { deliver, refused: 0, violation }
     }
 
     pub(super) async fn receive(&mut self, dispatch: Dispatch) -> Result<(), Error> {
@@ -50,7 +50,7 @@ impl Porter {
                     Ok(request) => Incoming::Permission(Request {
                         call: Box::new(request.tool_call),
                         permission: Permission::new(request.options, responder),
-                        due: Instant::now() + TO_DESCRIBE,
+                        due: Instant::now() + DESCRIPTION_TIMEOUT,
                     }),
                     Err(error) => return self.refuse(responder, error),
                 }
@@ -60,9 +60,9 @@ impl Porter {
     }
 
     fn refuse(&mut self, responder: Responder, error: Error) -> Result<(), Error> {
-        self.unserved += 1;
-        if self.unserved > MOST_UNSERVED {
-            let _ = self.breach.set("kept asking for what it was not offered".to_owned());
+        self.refused += 1;
+        if self.refused > MAX_REFUSED_REQUESTS {
+            let _ = self.violation.set("kept asking for what it was not offered".to_owned());
         }
         responder.respond_with_error(error)
     }

@@ -4,26 +4,26 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::acp::Stop;
-use crate::driver::{Aside, Retry};
+use crate::acp::StopReason;
+use crate::driver::{AgentStatus, Retry};
 use crate::failure::Failure;
 
-/// An agent's last updates can follow its response. A round ends when it has been silent for this long,
+/// An agent's last updates can follow its response. A prompt is over when it has been silent for this long,
 const QUIET: Duration = Duration::from_millis(250);
 /// or for this long if it has not replied, or has already gone on after its response.
 const LONG_QUIET: Duration = Duration::from_millis(1_500);
 /// How long a silent agent's tool calls and processes get to end by themselves.
-const TO_FINISH: Duration = Duration::from_secs(3);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long an agent may go on after its response.
-const LONGEST_OVERRUN: Duration = Duration::from_secs(60);
+const MAX_OVERRUN: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(crate) struct Round {
+pub(crate) struct PromptState {
     /// What people said as they denied things. ACP can carry that only in another prompt.
     pub(crate) reasons: Vec<String>,
     pub(crate) rejection: Option<Rejection>,
     /// The agent has said something since that rejection.
-    pub(crate) went_on: bool,
+    pub(crate) continued: bool,
     /// It has written text or used a tool.
     pub(crate) has_acted: bool,
     /// Its latest act was to write text.
@@ -32,8 +32,8 @@ pub(crate) struct Round {
     failing: Option<Option<String>>,
     /// Why it tried its model again, if nothing has come of that.
     retrying: Option<Retry>,
-    /// Its latest warning or error, which explains a round in which nothing happened.
-    pub(crate) remark: Option<String>,
+    /// Its latest warning or error, which explains a prompt after which nothing happened.
+    pub(crate) last_warning: Option<String>,
     response: Option<Response>,
 }
 
@@ -44,69 +44,72 @@ pub(crate) struct Rejection {
 }
 
 struct Response {
-    stop: Stop,
+    stop: StopReason,
     at: Instant,
     /// When the agent was last heard after it.
-    heard: Option<Instant>,
+    last_activity: Option<Instant>,
 }
 
 /// How far an agent is from having stopped, once it has answered the prompt.
 pub(crate) enum Progress {
     Active,
     /// It is silent. What it still has running may yet end.
-    Silent(Stop),
-    Over(Stop),
+    Silent(StopReason),
+    Over(StopReason),
     Overrun,
 }
 
-impl Round {
-    pub(crate) fn hear_text(&mut self, text: &str, now: Instant) {
+impl PromptState {
+    pub(crate) fn on_text(&mut self, text: &str, now: Instant) {
         if !text.trim().is_empty() {
-            (self.went_on, self.has_acted, self.has_replied) = (true, true, true);
+            (self.continued, self.has_acted, self.has_replied) = (true, true, true);
             self.retrying.take_if(|retry| !retry.needs_tool_call);
         }
-        self.hear_activity(now);
+        self.on_activity(now);
     }
 
-    pub(crate) fn hear_tool(&mut self, now: Instant) {
+    pub(crate) fn on_tool_call(&mut self, now: Instant) {
         (self.has_acted, self.has_replied, self.retrying) = (true, false, None);
-        self.hear_activity(now);
+        self.on_activity(now);
     }
 
-    pub(crate) fn hear_activity(&mut self, now: Instant) {
+    pub(crate) fn on_activity(&mut self, now: Instant) {
         if let Some(response) = &mut self.response {
-            response.heard = Some(now);
+            response.last_activity = Some(now);
         }
     }
 
-    pub(crate) fn hear_aside(&mut self, aside: Aside) {
-        match aside {
-            Aside::Failing(reason) => self.failing = Some(reason),
-            Aside::Recovered => self.failing = None,
-            Aside::Retrying(retry) => self.retrying = Some(retry),
-            Aside::Noise | Aside::Notice(_) | Aside::Process(_) => {}
+    pub(crate) fn on_status(&mut self, status: AgentStatus) {
+        match status {
+            AgentStatus::Failing(reason) => self.failing = Some(reason),
+            AgentStatus::Recovered => self.failing = None,
+            AgentStatus::Retrying(retry) => self.retrying = Some(retry),
+            AgentStatus::Noise | AgentStatus::Notice(_) | AgentStatus::Process(_) => {}
         }
     }
 
-    pub(crate) fn hear_response(&mut self, stop: Stop, now: Instant) {
-        self.response = Some(Response { stop, at: now, heard: None });
+    pub(crate) fn on_response(&mut self, stop: StopReason, now: Instant) {
+        self.response = Some(Response { stop, at: now, last_activity: None });
     }
 
     /// A person's time to answer does not count against the agent.
-    pub(crate) fn hear_answer(&mut self, now: Instant) {
+    pub(crate) fn on_answer(&mut self, now: Instant) {
         if let Some(response) = &mut self.response {
-            (response.at, response.heard) = (now, Some(now));
+            (response.at, response.last_activity) = (now, Some(now));
         }
     }
 
     pub(crate) fn progress(&self, now: Instant) -> Progress {
-        let Some(Response { stop, at, heard }) = &self.response else { return Progress::Active };
-        let owes_reply = *stop == Stop::Finished && !self.has_replied && self.rejection.is_none();
-        let quiet = if owes_reply || heard.is_some() { LONG_QUIET } else { QUIET };
-        match now - heard.unwrap_or(*at) {
-            silence if silence >= TO_FINISH => Progress::Over(stop.clone()),
+        let Some(Response { stop, at, last_activity }) = &self.response else {
+            return Progress::Active;
+        };
+        let owes_reply =
+            *stop == StopReason::Finished && !self.has_replied && self.rejection.is_none();
+        let quiet = if owes_reply || last_activity.is_some() { LONG_QUIET } else { QUIET };
+        match now - last_activity.unwrap_or(*at) {
+            silence if silence >= FINISH_TIMEOUT => Progress::Over(stop.clone()),
             silence if silence >= quiet => Progress::Silent(stop.clone()),
-            _ if now - *at >= LONGEST_OVERRUN => Progress::Overrun,
+            _ if now - *at >= MAX_OVERRUN => Progress::Overrun,
             _ => Progress::Active,
         }
     }
@@ -129,13 +132,13 @@ mod tests {
 
     #[test]
     fn an_agent_that_never_stops_after_its_response_overruns() {
-        let (mut round, start) = (Round::default(), Instant::now());
-        round.hear_response(Stop::Finished, start);
-        for second in 0..LONGEST_OVERRUN.as_secs() {
+        let (mut state, start) = (PromptState::default(), Instant::now());
+        state.on_response(StopReason::Finished, start);
+        for second in 0..MAX_OVERRUN.as_secs() {
             let now = start + Duration::from_secs(second);
-            assert!(matches!(round.progress(now), Progress::Active));
-            round.hear_text("more", now);
+            assert!(matches!(state.progress(now), Progress::Active));
+            state.on_text("more", now);
         }
-        assert!(matches!(round.progress(start + LONGEST_OVERRUN), Progress::Overrun));
+        assert!(matches!(state.progress(start + MAX_OVERRUN), Progress::Overrun));
     }
 }

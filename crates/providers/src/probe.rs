@@ -11,29 +11,29 @@ use tokio::sync::Mutex;
 use crate::agent::{Agent, Setup};
 use crate::{Processes, Provider, RunControl, shell};
 
-/// When a provider's latest trial ended, and how: for the owner, and for links. It is locked while one is
+/// When a provider's latest probe ended, and how: for the owner, and for links. It is locked while one is
 /// under way.
-pub(crate) type Latest = Arc<Mutex<[Option<(Instant, Result<()>)>; 2]>>;
+pub(crate) type LatestProbes = Arc<Mutex<[Option<(Instant, Result<()>)>; 2]>>;
 
 /// No thread has this id, so whatever the agent asks of its node is refused.
 const THREAD: &str = "trial";
 
 impl Provider {
-    /// Callers who ask during a trial share its outcome, so however many ask, one process runs.
-    pub async fn try_out(self: &Arc<Self>, processes: &Processes, for_guest: bool) -> Result<()> {
+    /// Callers who ask during a probe share its outcome, so however many ask, one process runs.
+    pub async fn probe(self: &Arc<Self>, processes: &Processes, for_guest: bool) -> Result<()> {
         let (asked, kind) = (Instant::now(), usize::from(for_guest));
-        let mut latest = Arc::clone(&self.latest_trial).lock_owned().await;
+        let mut latest = Arc::clone(&self.latest_probe).lock_owned().await;
         if let Some((_, outcome)) = latest[kind].as_ref().filter(|(ended, _)| *ended >= asked) {
             return outcome.clone();
         }
         // A task of its own, so that a caller who leaves does not free the lock early.
         let (provider, processes) = (Arc::clone(self), processes.clone());
-        let trial = tokio::spawn(async move {
+        let probe = tokio::spawn(async move {
             let outcome = start_and_close(provider, &processes, for_guest).await;
             latest[kind] = Some((Instant::now(), outcome.clone()));
             outcome
         });
-        trial.await.map_err(not_tried)?
+        probe.await.map_err(probe_failed)?
     }
 }
 
@@ -44,7 +44,7 @@ async fn start_and_close(
 ) -> Result<()> {
     // Always the same folder, since agents keep records for each one that they have seen.
     let folder = provider.home.scratch().join(THREAD);
-    private::folder(&folder).map_err(not_tried)?;
+    private::folder(&folder).map_err(probe_failed)?;
     let runtime = match provider.driver {
         Some(_) => RuntimeMode::ApprovalRequired,
         None => RuntimeMode::FullAccess,
@@ -81,6 +81,6 @@ async fn start_and_close(
     outcome.error.map_or(Ok(()), Err)
 }
 
-fn not_tried(cause: impl std::fmt::Display) -> Error {
+fn probe_failed(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::ProviderError, format!("the provider could not be tried: {cause}"))
 }

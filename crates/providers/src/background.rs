@@ -6,16 +6,16 @@ use envlink_platform::process_list::{self, Process};
 use envlink_policy::text::quoted;
 use envlink_policy::words;
 
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 /// An agent's processes before a turn: its own, and the servers that it started with.
-pub(crate) struct Baseline {
+pub(crate) struct ProcessSnapshot {
     supervisor: u32,
     /// `None` on a system that cannot list them all.
     pids: Option<HashSet<u32>>,
 }
 
-impl Baseline {
+impl ProcessSnapshot {
     pub(crate) async fn take(supervisor: u32) -> Self {
         let pids =
             below(supervisor).await.map(|all| all.iter().map(|process| process.pid).collect());
@@ -27,11 +27,11 @@ impl Baseline {
         self.pids.as_ref().is_none_or(|pids| pids.contains(&pid))
     }
 
-    /// The names of the processes that have come since, or `None` if that cannot be told.
+    /// The names of the processes that have started since, or `None` if they cannot be listed.
     ///
     /// An agent starts some of its servers late. They only answer it, so they are left out, if
     /// `servers_are_idle` says that a command cannot look like one. envlink's own is always left out.
-    pub(crate) async fn leftovers(&self, servers_are_idle: bool) -> Option<Vec<String>> {
+    pub(crate) async fn started_since(&self, servers_are_idle: bool) -> Option<Vec<String>> {
         let (before, mut now) = (self.pids.as_ref()?, below(self.supervisor).await?);
         now.retain(|process| {
             let is_idle =
@@ -56,10 +56,9 @@ pub(crate) fn warning(running: Vec<String>, has_exited: bool) -> String {
 pub(crate) fn names(mut running: Vec<String>) -> String {
     running.sort();
     running.dedup();
-    let mut names: Vec<String> = running.iter().take(MOST_NAMED).map(|name| quoted(name)).collect();
-    names.extend(
-        (running.len() > MOST_NAMED).then(|| format!("{} more", running.len() - MOST_NAMED)),
-    );
+    let mut names: Vec<String> = running.iter().take(MAX_NAMED).map(|name| quoted(name)).collect();
+    names
+        .extend((running.len() > MAX_NAMED).then(|| format!("{} more", running.len() - MAX_NAMED)));
     words::list(&names, "and")
 }
 

@@ -1,16 +1,16 @@
-//! What a thread's modes make of something that its agent asks to do.
+//! Whether a thread's modes allow, ask about or reject what its agent wants to do.
 
 use envlink_policy::{InteractionMode, Modes, RuntimeMode};
 
 use crate::action::{Action, Kind};
-use crate::folder::{Folder, Place};
+use crate::folder::{Folder, PathClass};
 
 const IN_PLAN: &str = "this thread is in plan mode, so it can read but cannot edit or run anything";
 const FIXED_MODE: &str = "only this machine's owner can change the thread's mode";
 const SECRET: &str = "the node's own key, store and config are not for editing";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Decision {
     Allow,
     Ask,
     /// With the reason, for the agent.
@@ -18,29 +18,30 @@ pub(crate) enum Verdict {
 }
 
 /// `server` is the name under which the agent knows envlink's own tools.
-pub(crate) fn judge(action: &Action, modes: Modes, folder: &Folder, server: &str) -> Verdict {
+pub(crate) fn decide(action: &Action, modes: Modes, folder: &Folder, server: &str) -> Decision {
     let plans = modes.interaction == InteractionMode::Plan;
     // What names no path could reach any.
-    let reach =
-        || action.paths().iter().map(|path| folder.place(path)).max().unwrap_or(Place::Outside);
-    let leaks = || action.paths().iter().any(|path| folder.leak_near(path).is_some());
+    let reach = || {
+        action.paths().iter().map(|path| folder.classify(path)).max().unwrap_or(PathClass::Outside)
+    };
+    let leaks = || action.paths().iter().any(|path| folder.leaking_link(path).is_some());
     match (action.kind, modes.runtime) {
-        // These police themselves.
-        (Kind::Other, _) if is_tool_of(server, &action.title) => Verdict::Allow,
+        // The node checks these calls itself.
+        (Kind::Other, _) if is_tool_of(server, &action.title) => Decision::Allow,
         (Kind::Edit | Kind::Command | Kind::SwitchMode | Kind::Other, _) if plans => {
-            Verdict::Reject(IN_PLAN)
+            Decision::Reject(IN_PLAN)
         }
-        (_, RuntimeMode::FullAccess) => Verdict::Allow,
-        (Kind::SwitchMode, _) => Verdict::Reject(FIXED_MODE),
-        // The question itself would show what the file holds.
-        (Kind::Edit, _) if reach() == Place::Secret => Verdict::Reject(SECRET),
-        (Kind::Read, _) if reach() <= Place::Configuration && !leaks() => Verdict::Allow,
+        (_, RuntimeMode::FullAccess) => Decision::Allow,
+        (Kind::SwitchMode, _) => Decision::Reject(FIXED_MODE),
+        // The approval would show the file's content.
+        (Kind::Edit, _) if reach() == PathClass::Secret => Decision::Reject(SECRET),
+        (Kind::Read, _) if reach() <= PathClass::Configuration && !leaks() => Decision::Allow,
         (Kind::Edit, RuntimeMode::AutoAcceptEdits | RuntimeMode::Auto)
-            if reach() == Place::Inside =>
+            if reach() == PathClass::Inside =>
         {
-            Verdict::Allow
+            Decision::Allow
         }
-        _ => Verdict::Ask,
+        _ => Decision::Ask,
     }
 }
 
@@ -60,16 +61,16 @@ mod tests {
     use super::*;
 
     /// One letter for each runtime mode, narrowest first: allowed (y), asked (?) or rejected (n).
-    fn verdicts(interaction: InteractionMode, kind: Kind, title: &str, paths: &[&str]) -> String {
+    fn decisions(interaction: InteractionMode, kind: Kind, title: &str, paths: &[&str]) -> String {
         let root = TempDir::new().unwrap();
         let folder = Folder::new(root.path(), &Home::at(&root.path().join("node")).unwrap());
         let locations = paths.iter().map(Into::into).collect();
         let action = Action { kind, title: title.into(), locations, ..Action::default() };
         let letter =
-            |&runtime| match judge(&action, Modes { runtime, interaction }, &folder, "own1") {
-                Verdict::Allow => 'y',
-                Verdict::Ask => '?',
-                Verdict::Reject(_) => 'n',
+            |&runtime| match decide(&action, Modes { runtime, interaction }, &folder, "own1") {
+                Decision::Allow => 'y',
+                Decision::Ask => '?',
+                Decision::Reject(_) => 'n',
             };
         RuntimeMode::ALL.iter().map(letter).collect()
     }
@@ -93,7 +94,7 @@ mod tests {
         ];
         for (kind, paths, by_default, in_plan) in cases {
             let both = [InteractionMode::Default, InteractionMode::Plan]
-                .map(|interaction| verdicts(interaction, *kind, "", paths));
+                .map(|interaction| decisions(interaction, *kind, "", paths));
             assert_eq!(both, [*by_default, *in_plan], "{kind:?} {paths:?}");
         }
     }
@@ -111,17 +112,17 @@ mod tests {
         let folder = Folder::new(root.path(), &Home::at(&root.path().join("node")).unwrap());
         let modes =
             Modes { runtime: RuntimeMode::ApprovalRequired, interaction: InteractionMode::Default };
-        let verdicts = ["sub/file", "file"].map(|path| {
+        let decisions = ["sub/file", "file"].map(|path| {
             let read =
                 Action { kind: Kind::Read, locations: vec![path.into()], ..Action::default() };
-            judge(&read, modes, &folder, "own1")
+            decide(&read, modes, &folder, "own1")
         });
-        assert_eq!(verdicts, [Verdict::Ask, Verdict::Allow]);
+        assert_eq!(decisions, [Decision::Ask, Decision::Allow]);
     }
 
     #[test]
     fn envlinks_own_tools_run_in_every_mode_and_nothing_passes_for_one() {
-        let in_plan = |kind, title| verdicts(InteractionMode::Plan, kind, title, &[]);
+        let in_plan = |kind, title| decisions(InteractionMode::Plan, kind, title, &[]);
         for title in ["own1_task_list", "mcp__own1__task_list", "mcp.own1.task_list"] {
             assert_eq!(in_plan(Kind::Other, title), "yyyy", "{title}");
         }

@@ -3,21 +3,22 @@
 use envlink_policy::text::is_hidden;
 use envlink_policy::{InteractionMode, Modes};
 
-use crate::driver::{Driver, Posture};
+use crate::driver::{Driver, LaunchMode};
 
-const PLAN_BRIEFING: &str = "You are in plan mode. Read what you need, but edit nothing and run \
+const PLAN_PREAMBLE: &str = "You are in plan mode. Read what you need, but edit nothing and run \
                              no commands: they would be rejected. Reply with your plan or answer.";
 
 /// What agents begin their own commands with. All take `/`, and Gemini takes `$` too.
 const COMMAND_PREFIXES: &[char] = &['/', '$', '!', '#', '@', ':', '%', '&', '\\'];
 
 /// The text that goes before `message`, if it needs any.
-pub(crate) fn lead_in(driver: &Driver, modes: Modes, message: &str) -> Option<&'static str> {
+pub(crate) fn for_message(driver: &Driver, modes: Modes, message: &str) -> Option<&'static str> {
     if driver.is_known() && modes.interaction == InteractionMode::Plan {
-        return Some(PLAN_BRIEFING);
+        return Some(PLAN_PREAMBLE);
     }
     // An agent runs its own commands unasked, and some write, install or execute things.
-    (Posture::of(modes) != Posture::Free && is_command(message)).then_some("The message follows.")
+    (LaunchMode::of(modes) != LaunchMode::Unrestricted && is_command(message))
+        .then_some("The message follows.")
 }
 
 /// Whether an agent could take `message` for one of its own commands.
