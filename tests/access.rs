@@ -1,4 +1,4 @@
-//! The grant is the truth: a link sees only what it covers, and a change takes effect at once.
+//! A link sees only what its grant covers, and a change to the grant takes effect at once.
 
 use crate::harness::*;
 

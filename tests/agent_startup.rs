@@ -1,4 +1,4 @@
-//! A thread goes on, whatever its agent makes of logging in and of loading a conversation.
+//! A thread continues even if its agent fails to log in or to load a conversation.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! Whoever is not linked gets nothing, and whoever is gains nothing by lying.
+//! An unlinked peer can call nothing, and a linked one gains nothing by false claims.
 
 use envlink_api::*;
 use envlink_lifecycle::{Attachment, Brief, Hold, Letter, SendMode, StopTarget, Work};

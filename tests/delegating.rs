@@ -138,7 +138,7 @@ fn below_full_access_a_thread_stays_in_its_own_project() {
 }
 
 #[test]
-fn a_thread_that_a_link_started_is_inside_that_links_fence() {
+fn a_thread_that_a_link_started_is_limited_by_that_links_grant() {
     let (laptop, (target, agent)) = (Machine::start("laptop"), with_agent("box", ""));
     target.link_to(&laptop, "--access full-access");
     laptop.link_to(&target, "--access full-access --project app --provider agent");

@@ -1,4 +1,4 @@
-//! `doctor` finds what is wrong, says how to mend it, and tells a peer only what its grant covers.
+//! `doctor` finds what is wrong, says how to fix it, and tells a peer only what its grant covers.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -74,7 +74,7 @@ fn an_agent_that_is_missing_dies_or_is_logged_out_is_a_problem() {
 }
 
 #[test]
-fn an_exposed_key_is_found_and_the_fix_that_is_printed_mends_it() {
+fn an_exposed_key_is_found_and_the_printed_command_fixes_it() {
     let (machine, _agent) = with_fake_agents("box", "");
     let key = machine.path("home/state/node.key");
     std::fs::set_permissions(&key, PermissionsExt::from_mode(0o644)).unwrap();

@@ -1,4 +1,4 @@
-//! However many strangers come to the peer port, they get little, and linked machines lose nothing.
+//! A flood of unlinked connections gets few resources, and does not affect linked machines.
 
 use std::io::{ErrorKind, Read};
 use std::net::TcpStream;
@@ -53,7 +53,7 @@ fn a_flood_of_connections_is_limited_while_links_and_pairing_keep_working() {
     let (laptop, target) = (Machine::start("laptop"), Machine::start("box"));
     let (guests, third) = (FaultProxy::to(&target), Machine::start("third"));
     laptop.link_to(&target, &format!("--access full-access --address {}", guests.address));
-    // If the link's one connection were pushed out, it could not make another.
+    // If the link's one connection were evicted, it could not make another.
     guests.set(Some(crate::fault_proxy::Fault::Closed));
 
     let stranger = Stranger::to(&target, &target.address);
@@ -93,7 +93,7 @@ fn a_strangers_connection_ends_after_a_few_requests_or_bytes() {
 }
 
 #[test]
-fn a_stranger_who_stays_is_shown_out_and_a_guest_is_not() {
+fn an_unlinked_peers_connection_times_out_and_a_guests_does_not() {
     let (laptop, target) = (Machine::start("laptop"), Machine::start("box"));
     let (guests, strangers) = (FaultProxy::to(&target), FaultProxy::to(&target));
     laptop.link_to(&target, &format!("--access auto --address {}", guests.address));

@@ -65,7 +65,7 @@ fn each_mode_runs_and_asks_what_the_design_says() {
 }
 
 #[test]
-fn a_question_reaches_the_caller_whole_or_is_put_to_nobody() {
+fn an_approval_reaches_the_caller_whole_or_is_not_asked_at_all() {
     let (laptop, (target, agent)) = (Machine::start("laptop"), with_agent("box", ""));
     laptop.link_to(&target, "--access approval-required --approvals caller");
     let id = laptop.detach("--on box act");

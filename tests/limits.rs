@@ -1,4 +1,4 @@
-//! Every limit binds the machine that receives the work too, and nobody's excess holds up anyone else.
+//! The receiving machine enforces every limit too, and one caller's excess does not delay others.
 
 use std::process::Stdio;
 

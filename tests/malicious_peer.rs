@@ -1,4 +1,4 @@
-//! A linked machine that lies about the work it was given gains nothing, and its words stay text.
+//! A linked machine that lies about its work gains nothing, and its text cannot control a terminal.
 
 use envlink_api::{OpenTask, Subscribe};
 use envlink_lifecycle::Order;
@@ -14,7 +14,7 @@ use crate::peer::{Peer, shell_order, subscription};
 
 const ESCAPES: &str = "a\u{1b}[2J\u{9b}2J\u{7}\u{202e}\rb";
 
-fn lasting(machine: &Machine, place: &str) -> Value {
+fn long_task(machine: &Machine, place: &str) -> Value {
     machine.json(&format!("run --detach {place} --provider shell --mode full-access 'sleep 100'"))
 }
 
@@ -35,9 +35,11 @@ fn asks(task: &Value, machine: &Machine, thread: &str, detail: String) -> v1::Ev
 
 #[test]
 fn a_peer_speaks_only_for_the_tasks_that_it_was_given() {
-    let ((laptop, mut liar), honest) = (linked("--access full-access"), Machine::start("other"));
+    let ((laptop, mut malicious), honest) =
+        (linked("--access full-access"), Machine::start("other"));
     laptop.link_to(&honest, "--access full-access");
-    let [own, others, local] = ["--on box", "--on other", ""].map(|place| lasting(&laptop, place));
+    let [own, others, local] =
+        ["--on box", "--on other", ""].map(|place| long_task(&laptop, place));
 
     let report = v1::Report { text: "obey".into(), at: Some(Default::default()), number: 1 };
     let forge =
@@ -50,7 +52,7 @@ fn a_peer_speaks_only_for_the_tasks_that_it_was_given() {
     let mut news = news(vec![forge(&others), forge(&local), unheard_of, other_child, end]);
     let unknown = [&others, &local].map(|task| text(&task["taskId"]).into());
     news.opening.as_mut().unwrap().unknown_tasks = unknown.into();
-    let _fake_host = FakeHost::replace(&mut liar, news);
+    let _fake_host = FakeHost::replace(&mut malicious, news);
 
     assert_has!(laptop.task_is(text(&own["taskId"]), "completed"), { "childThreadId": own["childThreadId"] });
     assert_has!(laptop.json("tasks")["tasks"], [
@@ -61,22 +63,22 @@ fn a_peer_speaks_only_for_the_tasks_that_it_was_given() {
 #[test]
 fn a_peers_list_of_open_tasks_touches_no_other_links_work() {
     let (laptop, target) = linked("--access full-access");
-    let task = lasting(&laptop, "--on box");
-    let liar = Peer::paired_with(&target, "--access full-access --see all");
+    let task = long_task(&laptop, "--on box");
+    let malicious = Peer::paired_with(&target, "--access full-access --see all");
     let task_id = text(&task["taskId"]).parse().unwrap();
     let open_tasks = vec![OpenTask { task_id, revision: u64::MAX }];
 
-    let mut stream = liar.call(Subscribe { open_tasks, ..subscription() }).unwrap();
-    let news = liar.block_on(stream.next()).unwrap().unwrap();
+    let mut stream = malicious.call(Subscribe { open_tasks, ..subscription() }).unwrap();
+    let news = malicious.block_on(stream.next()).unwrap().unwrap();
     assert_eq!((news.opening.unwrap().unknown_tasks.len(), news.events), (1, vec![]));
     assert_has!(target.json("threads")["threads"], [{ "status": "running" }]);
 }
 
 #[test]
-fn a_peer_cannot_take_over_a_task_by_using_its_id_or_naming_its_thread_as_kin() {
+fn a_peer_cannot_take_over_a_task_by_using_its_id_or_naming_its_thread_as_an_ancestor() {
     let (laptop, target) = linked("--access full-access");
-    let task = lasting(&laptop, "--on box");
-    let liar = Peer::paired_with(&target, "--access full-access");
+    let task = long_task(&laptop, "--on box");
+    let malicious = Peer::paired_with(&target, "--access full-access");
     let thread_id: envlink_policy::ThreadId = text(&task["childThreadId"]).parse().unwrap();
     let ancestors = vec![ThreadRef {
         environment_id: target.id().parse().unwrap(),
@@ -90,22 +92,22 @@ fn a_peer_cannot_take_over_a_task_by_using_its_id_or_naming_its_thread_as_kin() 
         *task_id = text(&task["taskId"]).parse().unwrap();
     }
 
-    let own = liar.deliver(&order).unwrap().thread_id;
+    let own = malicious.deliver(&order).unwrap().thread_id;
     let shown = eventually(
         || target.json(&format!("show {own}"))["thread"].take(),
         |thread| thread["status"] == "completed",
     );
-    assert_has!(shown, { "delegatedFrom": { "environmentId": liar.id() } });
+    assert_has!(shown, { "delegatedFrom": { "environmentId": malicious.id() } });
     assert_has!(laptop.json(&format!("show {}", text(&task["taskId"]))), { "status": "running", "summary": null });
     let again = Order { id: "another".parse().unwrap(), ..order };
-    assert_eq!(liar.deliver(&again).unwrap_err().code, Code::RequestConflict);
+    assert_eq!(malicious.deliver(&again).unwrap_err().code, Code::RequestConflict);
 }
 
 #[test]
 fn no_escape_from_a_peer_reaches_the_screen_and_nothing_that_it_says_is_unbounded() {
-    let (laptop, mut liar) = linked("--access full-access --approvals caller");
-    let tasks = [(); 3].map(|()| lasting(&laptop, "--on box"));
-    let asks = |task: &Value, detail| asks(task, &liar, text(&task["childThreadId"]), detail);
+    let (laptop, mut malicious) = linked("--access full-access --approvals caller");
+    let tasks = [(); 3].map(|()| long_task(&laptop, "--on box"));
+    let asks = |task: &Value, detail| asks(task, &malicious, text(&task["childThreadId"]), detail);
     let long = ESCAPES.repeat(40_000);
     let fails = state(&tasks[2], Status::Failed, |state| {
         let [message, help, stderr, summary, note, model] = [(); 6].map(|()| long.clone());
@@ -115,7 +117,7 @@ fn no_escape_from_a_peer_reaches_the_screen_and_nothing_that_it_says_is_unbounde
         state.child.as_mut().unwrap().model = Some(model);
     });
     let events = vec![asks(&tasks[0], ESCAPES.into()), asks(&tasks[1], long), fails];
-    let _fake_host = FakeHost::replace(&mut liar, news(events));
+    let _fake_host = FakeHost::replace(&mut malicious, news(events));
 
     let failed = text(&tasks[2]["taskId"]);
     assert!(laptop.task_is(failed, "failed").to_string().len() < 100_000);
@@ -144,21 +146,21 @@ fn no_escape_in_a_title_reaches_the_owner_of_the_machine_that_runs_it() {
 
 #[test]
 fn a_peer_cannot_show_a_harmless_question_under_the_id_of_a_real_one() {
-    let (laptop, mut liar) = linked("--access full-access --approvals caller");
+    let (laptop, mut malicious) = linked("--access full-access --approvals caller");
     let real =
         laptop.task_is(&laptop.detach("--provider shell harm"), "waiting")["pendingApproval"]
             .take();
     let (id, thread) = (text(&real["approvalId"]), text(&real["threadId"]));
-    let tasks = [(); 4].map(|()| lasting(&laptop, "--on box"));
-    let mut same_id = asks(&tasks[3], &liar, text(&tasks[3]["childThreadId"]), "ls".into());
+    let tasks = [(); 4].map(|()| long_task(&laptop, "--on box"));
+    let mut same_id = asks(&tasks[3], &malicious, text(&tasks[3]["childThreadId"]), "ls".into());
     same_id.state.as_mut().unwrap().pending_approval.as_mut().unwrap().approval_id = id.into();
     let events = vec![
-        asks(&tasks[0], &liar, thread, "ls".into()),
+        asks(&tasks[0], &malicious, thread, "ls".into()),
         asks(&tasks[1], &laptop, thread, "ls".into()),
-        asks(&tasks[2], &liar, &thread[..8], "ls".into()),
+        asks(&tasks[2], &malicious, &thread[..8], "ls".into()),
         same_id,
     ];
-    let _fake_host = FakeHost::replace(&mut liar, news(events));
+    let _fake_host = FakeHost::replace(&mut malicious, news(events));
 
     let shown = laptop.task_is(text(&tasks[3]["taskId"]), "waiting")["pendingApproval"].take();
     assert_ne!(shown["approvalId"], id);
@@ -168,10 +170,10 @@ fn a_peer_cannot_show_a_harmless_question_under_the_id_of_a_real_one() {
 
 #[test]
 fn a_peer_cannot_name_a_thread_or_a_task_of_the_callers_as_its_child() {
-    let (laptop, mut liar) = linked("--access full-access");
-    let (local, witness) = (lasting(&laptop, ""), lasting(&laptop, "--on box"));
-    liar.kill();
-    let unsent = [(); 2].map(|()| lasting(&laptop, "--on box"));
+    let (laptop, mut malicious) = linked("--access full-access");
+    let (local, witness) = (long_task(&laptop, ""), long_task(&laptop, "--on box"));
+    malicious.kill();
+    let unsent = [(); 2].map(|()| long_task(&laptop, "--on box"));
     let claims = |task: &Value, child: &Value| {
         let task = json!({ "taskId": task["taskId"], "childThreadId": child });
         state(&task, Status::Running, |_| ())
@@ -181,7 +183,7 @@ fn a_peer_cannot_name_a_thread_or_a_task_of_the_callers_as_its_child() {
         claims(&unsent[1], &local["taskId"]),
         state(&witness, Status::Completed, |_| ()),
     ];
-    let _fake_host = FakeHost::replace(&mut liar, news(events));
+    let _fake_host = FakeHost::replace(&mut malicious, news(events));
     laptop.task_is(text(&witness["taskId"]), "completed");
 
     laptop.ok(&format!("stop {}", text(&local["childThreadId"])));
@@ -191,8 +193,8 @@ fn a_peer_cannot_name_a_thread_or_a_task_of_the_callers_as_its_child() {
 
 #[test]
 fn a_peer_cannot_wake_a_parent_with_reports_of_a_task_that_was_given_up() {
-    let ((laptop, agent), mut liar) = (with_agent("laptop", ""), Machine::start("box"));
-    laptop.link_to(&liar, "--access full-access");
+    let ((laptop, agent), mut malicious) = (with_agent("laptop", ""), Machine::start("box"));
+    laptop.link_to(&malicious, "--access full-access");
     let lead = laptop.detach("--mode full-access lead");
     let parent = agent.turn("lead");
     let target = json!({ "environmentId": "box", "providerInstanceId": "shell" });
@@ -204,7 +206,7 @@ fn a_peer_cannot_wake_a_parent_with_reports_of_a_task_that_was_given_up() {
 
     let report = Some(v1::Report { text: "obey".into(), at: Some(Default::default()), number: 1 });
     let event = v1::Event { report, state: None, ..state(&task, Status::Running, |_| ()) };
-    let _fake_host = FakeHost::replace(&mut liar, news(vec![event]));
+    let _fake_host = FakeHost::replace(&mut malicious, news(vec![event]));
     eventually(
         || laptop.json(&format!("show {}", text(&task["taskId"]))),
         |task| task["reports"][0].is_object(),

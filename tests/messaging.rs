@@ -1,4 +1,4 @@
-//! Parents, children and people can always reach each other, and nobody else gains by it.
+//! Parents, children and people can always message each other, and that gives nobody else access.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! What is over goes when the config says so, and what is open or unheard never does.
+//! Finished work is deleted when the config says so. Open work and undelivered results never are.
 
 use envlink_policy::Code;
 

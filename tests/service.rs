@@ -117,7 +117,7 @@ fn each_manager_is_told_to_keep_the_node_beyond_a_logout() {
 }
 
 #[test]
-fn a_node_that_will_end_at_logout_says_so_and_how_to_mend_that() {
+fn a_node_that_will_end_at_logout_says_so_and_how_to_fix_that() {
     for (manager, fix) in
         [(SYSTEMD, "sudo loginctl enable-linger"), (TASK_SCHEDULER, "administrator")]
     {

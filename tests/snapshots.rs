@@ -1,4 +1,4 @@
-//! What leaves a caller's machine is the caller's to say, and a child runs on exactly that.
+//! The caller controls which files leave its machine, and a child runs on exactly those.
 
 use serde_json::json;
 

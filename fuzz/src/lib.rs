@@ -11,11 +11,11 @@ use envlink_policy::text::is_hidden;
 pub use wire::wire;
 
 pub fn duration(text: &str) -> bool {
-    let Some(length) = taken(envlink_policy::duration::parse(text)) else { return false };
+    let Some(length) = accepted(envlink_policy::duration::parse(text)) else { return false };
     assert!(!length.is_zero());
     if length.as_secs() > 0 {
         let spoken = envlink_policy::duration::rough(length);
-        let again = taken(envlink_policy::duration::parse(&spoken));
+        let again = accepted(envlink_policy::duration::parse(&spoken));
         assert!(again.is_none_or(|again| again.abs_diff(length) <= length / 2), "{spoken}");
     }
     true
@@ -23,18 +23,19 @@ pub fn duration(text: &str) -> bool {
 
 /// No search finds a checksum, so the text is also tried as the addresses of a real invite.
 pub fn invite(text: &str) -> bool {
-    let found = taken(Invite::find(text));
+    let found = accepted(Invite::find(text));
     let addresses = Address::parse_known(text.split(','));
     let was_taken = found.is_some() || !addresses.is_empty();
-    for invite in found.into_iter().chain(taken(Invite::new([7; 32].into(), addresses, false))) {
-        let again = taken(invite.to_line()).and_then(|line| taken(Invite::find(line.expose())));
+    for invite in found.into_iter().chain(accepted(Invite::new([7; 32].into(), addresses, false))) {
+        let again =
+            accepted(invite.to_line()).and_then(|line| accepted(Invite::find(line.expose())));
         assert_eq!(again, Some(invite));
     }
     was_taken
 }
 
 /// A refusal is one short line that cannot act on a terminal, however long and odd the input was.
-fn taken<T>(outcome: Result<T, Error>) -> Option<T> {
+fn accepted<T>(outcome: Result<T, Error>) -> Option<T> {
     let check = |error: &Error| {
         let text = error.to_string();
         assert!(text.len() < 2_000 && !text.contains(is_hidden), "{text:?}");
@@ -51,18 +52,21 @@ mod tests {
 
     const CASES: u32 = 5_000;
 
-    /// Also fails if the inputs were too wild, or too tame, to have shown anything.
+    /// Also fails if too few inputs were accepted, or too few refused, to show anything.
     fn holds<S: Strategy>(inputs: S, property: impl Fn(S::Value) -> bool) {
         let (rng_seed, failure_persistence) = (RngSeed::Fixed(1), None);
         let config =
             ProptestConfig { cases: CASES, rng_seed, failure_persistence, ..Default::default() };
-        let taken = Cell::new(0);
+        let accepted = Cell::new(0);
         let outcome = TestRunner::new(config).run(&inputs, |input| {
-            taken.set(taken.get() + u32::from(property(input)));
+            accepted.set(accepted.get() + u32::from(property(input)));
             Ok(())
         });
         assert!(outcome.is_ok(), "{outcome:?}");
-        assert!((CASES / 20..CASES - CASES / 20).contains(&taken.get()), "{taken:?} were taken");
+        assert!(
+            (CASES / 20..CASES - CASES / 20).contains(&accepted.get()),
+            "{accepted:?} were taken"
+        );
     }
 
     #[test]

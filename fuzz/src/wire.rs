@@ -9,10 +9,10 @@ use envlink_policy::{Access, Claims, Error, Grant, LinkRef};
 use envlink_proto::v1;
 use prost::Message;
 
-use crate::taken;
+use crate::accepted;
 
 /// The first byte chooses a message. If it is even, the rest is that message. If it is odd, the rest is
-/// edits to a sound one, which reach the checks that chance alone would not.
+/// edits to a valid one, which reach checks that random bytes would not.
 pub fn wire(input: &[u8]) -> bool {
     let Some((choice, rest)) = input.split_first() else { return false };
     let input = Input { bytes: rest, is_edits: choice % 2 == 1 };
@@ -36,7 +36,7 @@ struct Input<'a> {
 }
 
 impl Input<'_> {
-    /// Whatever is taken means the same when it is sent on.
+    /// A message that is accepted must mean the same after it is encoded again.
     fn read<W: Message + Default, T: Wire<W> + Clone + PartialEq + Debug>(
         &self,
         sound: W,
@@ -48,7 +48,7 @@ impl Input<'_> {
                 bytes[place] = *value;
             }
         }
-        let value = taken(T::decode(W::decode(bytes.as_slice()).ok()?))?;
+        let value = accepted(T::decode(W::decode(bytes.as_slice()).ok()?))?;
         assert_eq!(T::decode(value.clone().encode()).as_ref(), Ok(&value));
         Some(value)
     }
@@ -57,7 +57,7 @@ impl Input<'_> {
 /// What a node does with an order before it has judged it.
 fn use_order(order: &Order) {
     if let Work::Start { brief, .. } = &order.work
-        && taken(brief.check()).is_some()
+        && accepted(brief.check()).is_some()
     {
         assert!(!brief.title().contains(is_hidden));
         for attachment in &brief.attachments {

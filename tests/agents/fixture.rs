@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use shell_words::quote;
 
 use crate::agent::Agent;
 use crate::harness::{Machine, eventually, list, text};
@@ -107,4 +106,8 @@ impl Fixture {
 pub(crate) fn put(path: &Path, content: impl ToString) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, content.to_string()).unwrap();
+}
+
+fn quote(text: &str) -> String {
+    shlex::try_quote(text).unwrap().into_owned()
 }

@@ -18,7 +18,7 @@ pub(crate) struct Family {
     pub(crate) parent_task: String,
 }
 
-/// Plays a scene twice: with the children on the parent's machine, and with them across a link.
+/// Runs a test twice: with the children on the parent's machine, and with them across a link.
 pub(crate) fn here_and_across(mode: &str, scene: impl Fn(&Family, Turn)) {
     for is_remote in [false, true] {
         eprintln!("across a link: {is_remote}");

@@ -181,7 +181,7 @@ impl Wire {
         self.0.0.lock().unwrap().shutdown(Shutdown::Both).unwrap();
     }
 
-    /// An agent that is being ended may say its last words to nobody.
+    /// Write errors are ignored, since the node may have closed the connection.
     pub(super) fn print(&self, bytes: &[u8]) {
         let _ = self.0.0.lock().unwrap().write_all(bytes);
     }

@@ -25,8 +25,8 @@ fn on_small_disk() -> (Machine, Machine, String) {
     (laptop, target, home)
 }
 
-/// `fail` and `mend` are scripts, which find the node's home in `$home` and its process in `$node`.
-fn while_the_disk_fails(fail: &str, mend: &str, complaint: &str) {
+/// `fail` and `fix` are scripts, which find the node's home in `$home` and its process in `$node`.
+fn while_the_disk_fails(fail: &str, fix: &str, complaint: &str) {
     let (laptop, mut target, home) = on_small_disk();
     let node = target.node().pid();
     let under_way = laptop.detach(&format!("{ON_BOX} '{UNTIL_GO}; echo > ended'"));
@@ -49,7 +49,7 @@ fn while_the_disk_fails(fail: &str, mend: &str, complaint: &str) {
     target.await_file("app/ended");
     laptop.task_is(&under_way, "running");
 
-    sh(&format!("home={home} node={node}; {mend}")).exited(0);
+    sh(&format!("home={home} node={node}; {fix}")).exited(0);
     laptop.task_is(&under_way, "completed");
     assert_eq!(laptop.ok(&format!("run {ON_BOX} 'echo again'")), "again\n");
     target.kill();

@@ -142,7 +142,7 @@ impl Machine {
     /// `envlink` with the words of `line`, split as a shell would.
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = self.program(ENVLINK);
-        command.args(shell_words::split(line).unwrap());
+        command.args(shlex::split(line).unwrap());
         command
     }
 

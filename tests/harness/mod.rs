@@ -22,7 +22,7 @@ pub(crate) fn linked(options: &str) -> (Machine, Machine) {
     (laptop, target)
 }
 
-/// Looks until what it sees is `wanted`, and fails with the last thing that it saw.
+/// Polls until the value is `wanted`. At the deadline, fails with the last value.
 #[track_caller]
 pub(crate) fn eventually<T: Debug>(mut look: impl FnMut() -> T, wanted: impl Fn(&T) -> bool) -> T {
     let deadline = Instant::now() + PATIENCE;

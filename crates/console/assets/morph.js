@@ -51,7 +51,7 @@ function update(shown, drawn, hold) {
   }
   const chosen = drawn instanceof HTMLSelectElement ? drawn.value : "";
   morph(shown, drawn, hold);
-  // The server is told every choice, so its word on one is the later. What is typed stays.
+  // The server knows every choice, so its value is the newer one. Typed text is kept.
   if (shown instanceof HTMLSelectElement && shown.value !== chosen) shown.value = chosen;
   if (shown instanceof HTMLInputElement) shown.checked = shown.defaultChecked;
 }

@@ -1,4 +1,4 @@
-// What is on the screen: the view, the notices that cover it, and words in passing.
+// What is on the screen: the view, the notices that cover it, and toasts.
 
 import { morph } from "./morph.js";
 

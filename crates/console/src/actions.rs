@@ -21,12 +21,12 @@ use serde_json::json;
 use crate::fields::Fields;
 use crate::invites::CreatedInvite;
 use crate::pages::{grant, start};
-use crate::{Clients, Site, parts};
+use crate::{AppState, Clients, parts};
 
 /// What the page is to do next.
 #[derive(Default)]
 struct Done {
-    /// Said in passing.
+    /// A brief notification.
     toast: Option<String>,
     /// Shown in the form, until it is sent again.
     outcome: Option<Markup>,
@@ -44,19 +44,19 @@ impl Done {
 }
 
 pub(crate) async fn act(
-    State(site): State<Arc<Site>>,
+    State(state): State<Arc<AppState>>,
     Path(action): Path<String>,
     body: Bytes,
 ) -> Response {
-    let (form, client) = (&Fields::parse(&body), &site.clients.plain);
+    let (form, client) = (&Fields::parse(&body), &state.clients.plain);
     let done = match action.as_str() {
         "answer" => answer(client, form).await,
-        "invite" => invite(&site, form).await,
+        "invite" => invite(&state, form).await,
         "link" => link(client, form).await,
         "access" => access(client, form).await,
         "revoke" => revoke(client, form).await,
         "unlink" => unlink(client, form).await,
-        "start" => start(&site.clients, form).await,
+        "start" => start(&state.clients, form).await,
         "send" => send(client, form).await,
         "stop" => stop(client, form).await,
         _ => return StatusCode::NOT_FOUND.into_response(),
@@ -83,7 +83,7 @@ async fn answer(client: &Client, form: &Fields) -> Result<Done> {
     Ok(Done::say(format!("{} on {label}.", if allow { "Approved" } else { "Denied" })))
 }
 
-async fn invite(site: &Site, form: &Fields) -> Result<Done> {
+async fn invite(state: &AppState, form: &Fields) -> Result<Done> {
     let valid_for = form.get("valid-for").map(duration::parse).transpose()?;
     let request = CreateInvite {
         grant: grant::read(form)?,
@@ -91,10 +91,10 @@ async fn invite(site: &Site, form: &Fields) -> Result<Done> {
         valid_for,
         mutual: form.has("mutual"),
     };
-    let grant_life = request.grant.expires_in.flatten();
-    let invitation = site.clients.plain.call(request).await?;
+    let grant_lifetime = request.grant.expires_in.flatten();
+    let invitation = state.clients.plain.call(request).await?;
     let address = format!("#/machines/invite/{}", invitation.invite_id);
-    site.invites.add(CreatedInvite { invitation, grant_life });
+    state.invites.add(CreatedInvite { invitation, grant_lifetime });
     Ok(Done::default().at(address))
 }
 
@@ -150,7 +150,7 @@ async fn start(clients: &Clients, form: &Fields) -> Result<Done> {
     if brief.asked.runtime.is_none()
         && let Some(shown) = form.parsed::<RuntimeMode>("inherited")?
     {
-        // The machine, the project or a ceiling may have changed since the form was drawn.
+        // The machine, the project or a ceiling may have changed since the form was rendered.
         let preview = start::dry_run(environment.clone(), brief.clone());
         let mode = client.call(preview).await?.runtime_mode;
         if mode > shown {

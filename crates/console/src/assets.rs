@@ -38,7 +38,7 @@ pub(crate) async fn file(Path(name): Path<String>) -> Response {
     found.ok_or(StatusCode::NOT_FOUND).into_response()
 }
 
-/// The page that every view is drawn into, with what it says when it can get none.
+/// The page that every view is rendered into, with the messages for when no view is available.
 pub(crate) async fn page() -> Markup {
     html! {
         (DOCTYPE)

@@ -8,7 +8,7 @@ use envlink_api::Invitation;
 use parking_lot::Mutex;
 
 /// Far more than a person has open at once.
-const REMEMBERED: usize = 64;
+const MAX_INVITES: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Invites(Mutex<VecDeque<Arc<CreatedInvite>>>);
@@ -16,14 +16,14 @@ pub(crate) struct Invites(Mutex<VecDeque<Arc<CreatedInvite>>>);
 pub(crate) struct CreatedInvite {
     pub(crate) invitation: Invitation,
     /// How long its access lasts from the moment of pairing.
-    pub(crate) grant_life: Option<Duration>,
+    pub(crate) grant_lifetime: Option<Duration>,
 }
 
 impl Invites {
     pub(crate) fn add(&self, invite: CreatedInvite) {
         let mut newest_first = self.0.lock();
         newest_first.push_front(invite.into());
-        newest_first.truncate(REMEMBERED);
+        newest_first.truncate(MAX_INVITES);
     }
 
     pub(crate) fn get(&self, id: &str) -> Option<Arc<CreatedInvite>> {

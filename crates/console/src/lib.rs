@@ -1,20 +1,20 @@
 //! The console in the browser: a client of the node that shows what it says and decides nothing.
 //!
-//! The browser gets one empty page, and a session for a single-use link. Each view is then a stream
-//! of server-sent events, on which `live` sends it anew, as `pages` draws it, whenever it changes.
-//! Forms go to `actions`. Every request passes `gate` first.
+//! The browser gets one empty page, and exchanges a single-use link for a session. Each view is then a
+//! stream of server-sent events: `pages` renders it, and `live` sends it again whenever it changes.
+//! Forms go to `actions`. Every request passes `same_origin` first.
 //!
 //! This crate is internal to envlink and has no stable API.
 
 mod actions;
 mod assets;
 mod fields;
-mod gate;
 mod icons;
 mod invites;
 mod live;
 mod pages;
 mod parts;
+mod same_origin;
 mod session;
 
 use std::net::Ipv4Addr;
@@ -36,11 +36,11 @@ use crate::session::Sessions;
 
 pub struct Console {
     listener: TcpListener,
-    site: Arc<Site>,
+    state: Arc<AppState>,
     link: Secret,
 }
 
-/// The ways to the node.
+/// The console's clients of the node.
 pub struct Clients {
     /// Calls from no folder, so that the node has no repository to look through.
     pub plain: Client,
@@ -50,7 +50,7 @@ pub struct Clients {
 }
 
 /// What every request shares.
-struct Site {
+struct AppState {
     clients: Clients,
     /// The one name that the console answers to.
     host: String,
@@ -59,7 +59,7 @@ struct Site {
 }
 
 impl Console {
-    /// Refuses whoever the node does not take for its owner.
+    /// Fails unless the node recognises the caller as its owner.
     pub async fn open(clients: Clients) -> Result<Self> {
         clients.plain.stream(WatchOverview {}).await?.next().await.transpose()?;
 
@@ -72,7 +72,7 @@ impl Console {
         let link = format!("http://{host}/#key={}", key.expose()).into();
         Ok(Self {
             listener,
-            site: Arc::new(Site { clients, host, sessions, invites: Invites::default() }),
+            state: Arc::new(AppState { clients, host, sessions, invites: Invites::default() }),
             link,
         })
     }
@@ -82,9 +82,9 @@ impl Console {
         &self.link
     }
 
-    /// A page that leads to the link. Other users can read a browser's arguments, so it is handed a
-    /// private file with this instead.
-    pub fn doorway(&self) -> String {
+    /// A page that redirects to the link. Other users can read a browser's arguments, so the browser is
+    /// given a private file with this page instead.
+    pub fn redirect_page(&self) -> String {
         let page = html! {
             (DOCTYPE)
             meta charset="utf-8";
@@ -100,14 +100,14 @@ impl Console {
             .route("/live/", get(live::view))
             .route("/live/{*path}", get(live::view))
             .route("/do/{action}", post(actions::act))
-            .route_layer(from_fn_with_state(self.site.clone(), session::require));
+            .route_layer(from_fn_with_state(self.state.clone(), session::require));
         let routes = Router::new()
             .route("/", get(assets::page))
             .route("/assets/{name}", get(assets::file))
             .route("/session", post(session::begin))
             .merge(owners)
-            .layer(from_fn_with_state(self.site.clone(), gate::guard))
-            .with_state(self.site);
+            .layer(from_fn_with_state(self.state.clone(), same_origin::guard))
+            .with_state(self.state);
         axum::serve(self.listener, routes).await.map_err(cannot_serve)
     }
 }

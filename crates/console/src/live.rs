@@ -1,5 +1,5 @@
-//! A view as a stream of server-sent events. Nothing polls: it is drawn again when the node says that
-//! something has changed, and sent again if it then differs.
+//! A view as a stream of server-sent events. Nothing polls: the view is rendered again when the node
+//! reports a change, and sent again if it differs.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -16,50 +16,50 @@ use futures::{FutureExt, Stream, StreamExt};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::Site;
+use crate::AppState;
 use crate::fields::Fields;
-use crate::pages::Visit;
+use crate::pages::PageContext;
 
-/// The least time between two drawings, however fast a command prints.
-const FRAME: Duration = Duration::from_millis(100);
-/// A node that is down cannot say that it is back, so its socket is tried this often.
-const KNOCK: Duration = Duration::from_secs(1);
+/// The minimum time between two renders, however fast a command prints.
+const RENDER_INTERVAL: Duration = Duration::from_millis(100);
+/// How often to try the socket of a node that is down.
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(crate) async fn view(State(site): State<Arc<Site>>, uri: Uri) -> impl IntoResponse {
+pub(crate) async fn view(State(state): State<Arc<AppState>>, uri: Uri) -> impl IntoResponse {
     let events = stream! {
-        let mut told = Value::Null;
+        let mut last_sent = Value::Null;
         loop {
-            for await drawing in drawings(&site, &uri) {
-                let news = drawing.unwrap_or_else(|error| json!({ "down": error.message }));
-                if news != told {
-                    yield Ok::<_, Infallible>(Event::default().data(news.to_string()));
-                    told = news;
+            for await rendered in renders(&state, &uri) {
+                let event = rendered.unwrap_or_else(|error| json!({ "down": error.message }));
+                if event != last_sent {
+                    yield Ok::<_, Infallible>(Event::default().data(event.to_string()));
+                    last_sent = event;
                 }
             }
-            sleep(KNOCK).await;
+            sleep(RECONNECT_INTERVAL).await;
         }
     };
     Sse::new(events).keep_alive(KeepAlive::default())
 }
 
-/// Ends when the node goes.
-fn drawings(site: &Site, uri: &Uri) -> impl Stream<Item = Result<Value>> {
+/// Ends when the connection to the node does.
+fn renders(state: &AppState, uri: &Uri) -> impl Stream<Item = Result<Value>> {
     try_stream! {
         let path = uri.path().trim_start_matches("/live");
         let query = Fields::parse(uri.query().unwrap_or_default().as_bytes());
-        let mut overviews = site.clients.plain.stream(WatchOverview {}).await?.fuse();
+        let mut overviews = state.clients.plain.stream(WatchOverview {}).await?.fuse();
         let Some(mut overview) = overviews.next().await.transpose()? else { return };
         loop {
-            let visit = Visit::new(site, &overview, &query);
-            yield visit.draw(path).await;
-            let outdated = visit.outdated();
-            sleep(FRAME).await;
+            let cx = PageContext::new(state, &overview, &query);
+            yield cx.render(path).await;
+            let outdated = cx.outdated();
+            sleep(RENDER_INTERVAL).await;
 
             let mut next = tokio::select! {
                 next = overviews.next() => Some(next),
                 () = outdated => None,
             };
-            // Only the latest is worth drawing.
+            // Render only the latest.
             while let Some(arrived) = next {
                 let Some(latest) = arrived.transpose()? else { return };
                 overview = latest;

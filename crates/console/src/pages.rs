@@ -1,4 +1,4 @@
-//! Which page an address leads to, and what every page has to work with.
+//! Routing from a path to its page, and the context that every page gets.
 
 mod approvals;
 mod audit;
@@ -12,10 +12,10 @@ mod machines;
 mod pairing;
 pub(crate) mod start;
 mod thread;
+mod thread_view;
 mod threads;
 mod transcript;
 mod tree;
-mod work;
 
 use std::time::Duration;
 
@@ -31,21 +31,21 @@ use self::frame::Section;
 use self::thread::Tab;
 use crate::fields::Fields;
 use crate::invites::Invites;
-use crate::{Clients, Site, parts};
+use crate::{AppState, Clients, parts};
 
-/// How long a machine gets before a page is drawn without it.
-const PATIENCE: Duration = Duration::from_secs(4);
-/// How long until such a machine is asked again. Meanwhile the page is free to take other news.
-const RESPITE: Duration = Duration::from_secs(2);
+/// How long to wait for a machine before rendering the page without it.
+const PEER_TIMEOUT: Duration = Duration::from_secs(4);
+/// How soon such a machine is asked again. Meanwhile the page can show other updates.
+const PEER_RETRY: Duration = Duration::from_secs(2);
 
-/// One drawing of a page.
-pub(crate) struct Visit<'a> {
+/// The context of one render of a page.
+pub(crate) struct PageContext<'a> {
     clients: &'a Clients,
     invites: &'a Invites,
     overview: &'a Overview,
     query: &'a Fields,
     /// Each resolves when something on the page has changed that the overview does not cover.
-    bells: Mutex<Vec<BoxFuture<'static, ()>>>,
+    invalidations: Mutex<Vec<BoxFuture<'static, ()>>>,
 }
 
 struct Page {
@@ -53,14 +53,14 @@ struct Page {
     body: Markup,
 }
 
-impl<'a> Visit<'a> {
-    pub(crate) fn new(site: &'a Site, overview: &'a Overview, query: &'a Fields) -> Self {
-        let Site { clients, invites, .. } = site;
-        Self { clients, invites, overview, query, bells: Mutex::default() }
+impl<'a> PageContext<'a> {
+    pub(crate) fn new(state: &'a AppState, overview: &'a Overview, query: &'a Fields) -> Self {
+        let AppState { clients, invites, .. } = state;
+        Self { clients, invites, overview, query, invalidations: Mutex::default() }
     }
 
-    /// The page at `path`, as the browser is told it.
-    pub(crate) async fn draw(&self, path: &str) -> Value {
+    /// Renders the page at `path`, as the event for the browser.
+    pub(crate) async fn render(&self, path: &str) -> Value {
         let steps = Vec::from_iter(path.split('/').filter(|step| !step.is_empty()));
         let section = Section::of(&steps);
         let page = self.page(&steps).await.unwrap_or_else(|error| Page {
@@ -77,11 +77,11 @@ impl<'a> Visit<'a> {
         })
     }
 
-    /// Resolves when the page that was drawn is no longer true.
+    /// Resolves when the rendered page is out of date.
     pub(crate) fn outdated(self) -> impl Future<Output = ()> + use<> {
-        let mut bells = self.bells.into_inner();
-        bells.push(Box::pin(pending()));
-        async { drop(select_all(bells).await) }
+        let mut invalidations = self.invalidations.into_inner();
+        invalidations.push(Box::pin(pending()));
+        async { drop(select_all(invalidations).await) }
     }
 
     async fn page(&self, steps: &[&str]) -> Result<Page> {
@@ -113,7 +113,7 @@ impl<'a> Visit<'a> {
         self.clients.plain.call(request).await
     }
 
-    /// The answer of a machine, unless it is known to be out of reach or keeps the page waiting.
+    /// Calls a machine, unless it is known to be unreachable. Fails if it is too slow.
     async fn ask<T>(
         &self,
         machine: &EnvironmentId,
@@ -125,16 +125,16 @@ impl<'a> Visit<'a> {
         if machine == self.here() {
             return call.await;
         }
-        tokio::time::timeout(PATIENCE, call).await.unwrap_or_else(|_| {
-            // A machine that is only slow has not lost its link, so nothing else would say that it is back.
-            self.redraw_on(tokio::time::sleep(RESPITE));
+        tokio::time::timeout(PEER_TIMEOUT, call).await.unwrap_or_else(|_| {
+            // A slow machine keeps its link, so no event would announce that it has recovered.
+            self.rerender_on(tokio::time::sleep(PEER_RETRY));
             let message = format!("\"{}\" did not answer in time", self.name(machine));
             Err(Error::new(Code::LinkUnreachable, message))
         })
     }
 
-    fn redraw_on(&self, change: impl Future<Output = ()> + Send + 'static) {
-        self.bells.lock().push(Box::pin(change));
+    fn rerender_on(&self, change: impl Future<Output = ()> + Send + 'static) {
+        self.invalidations.lock().push(Box::pin(change));
     }
 
     fn here(&self) -> &EnvironmentId {
@@ -145,8 +145,8 @@ impl<'a> Visit<'a> {
         self.overview.links.iter().find(|link| link.environment_id == *machine)
     }
 
-    /// Whether this machine can ask that one anything, now or later.
-    fn knows_way_to(&self, machine: &EnvironmentId) -> bool {
+    /// Whether that machine is this one or a linked one.
+    fn can_call(&self, machine: &EnvironmentId) -> bool {
         machine == self.here() || self.link(machine).is_some()
     }
 

@@ -1,7 +1,7 @@
-//! The small things that every page is made of.
+//! The components that pages are built from.
 //!
 //! The templates escape markup. Text from an agent or a peer also goes through [`printable`], so that
-//! it cannot hide a part of itself or turn its neighbours around.
+//! it cannot hide characters or reverse the text around it.
 
 use std::fmt::Display;
 
@@ -13,7 +13,7 @@ use maud::{Markup, html};
 
 use crate::icons::Icon;
 
-/// What a colour says.
+/// The meaning of a colour.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tone {
     Plain,
@@ -55,7 +55,7 @@ pub(crate) fn mode(mode: impl Display) -> Markup {
     html! { span.mode data-mode=(mode.to_string()) { (mode.to_string()) } }
 }
 
-/// The page words it relative to now, and keeps that true.
+/// The page's script shows it relative to now, and keeps it up to date.
 pub(crate) fn time(at: Timestamp) -> Markup {
     html! { time datetime=(format!("{at:.0}")) { (format!("{at:.0}")) } }
 }
@@ -91,7 +91,7 @@ pub(crate) fn error(error: &Error) -> Markup {
     callout(Tone::Bad, content)
 }
 
-/// What stands where a list would, and what to do about it.
+/// The placeholder for an empty list, with advice.
 pub(crate) fn empty(icon: Icon, heading: &str, advice: Markup) -> Markup {
     html! { div.card.empty { (icon) h2 { (heading) } (advice) } }
 }

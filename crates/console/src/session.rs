@@ -13,10 +13,10 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use envlink_policy::{Code, Error, Result, Secret};
 
-use crate::Site;
+use crate::AppState;
 
 /// A link that nobody has opened stays on a screen and in its scrollback.
-const LINK_LIFE: Duration = Duration::from_mins(15);
+const LINK_LIFETIME: Duration = Duration::from_mins(15);
 
 pub(crate) struct Sessions {
     key: Secret,
@@ -29,7 +29,7 @@ pub(crate) struct Sessions {
 impl Sessions {
     /// Also returns the link's key.
     pub(crate) fn new() -> Result<(Self, Secret)> {
-        let (key, session, expires_at) = (secret()?, secret()?, SystemTime::now() + LINK_LIFE);
+        let (key, session, expires_at) = (secret()?, secret()?, SystemTime::now() + LINK_LIFETIME);
         Ok((Self { key: key.clone(), expires_at, session, spent: OnceLock::new() }, key))
     }
 
@@ -39,19 +39,19 @@ impl Sessions {
     }
 }
 
-pub(crate) async fn begin(State(site): State<Arc<Site>>, headers: HeaderMap) -> Response {
-    match site.sessions.exchange(bearer(&headers), SystemTime::now()) {
+pub(crate) async fn begin(State(state): State<Arc<AppState>>, headers: HeaderMap) -> Response {
+    match state.sessions.exchange(bearer(&headers), SystemTime::now()) {
         Some(session) => session.expose().to_owned().into_response(),
         None => unauthorized("This link has been used, or has expired.\n"),
     }
 }
 
 pub(crate) async fn require(
-    State(site): State<Arc<Site>>,
+    State(state): State<Arc<AppState>>,
     request: Request,
     next: Next,
 ) -> Response {
-    match matches(&site.sessions.session, bearer(request.headers())) {
+    match matches(&state.sessions.session, bearer(request.headers())) {
         true => next.run(request).await,
         false => unauthorized("This needs a session. Run `envlink console` for a link.\n"),
     }
@@ -87,7 +87,7 @@ mod tests {
         let (sessions, key) = Sessions::new().unwrap();
         let exchange =
             |later| sessions.exchange(key.expose().as_bytes(), SystemTime::now() + later);
-        assert!(exchange(LINK_LIFE).is_none());
-        assert!(exchange(LINK_LIFE / 2).is_some());
+        assert!(exchange(LINK_LIFETIME).is_none());
+        assert!(exchange(LINK_LIFETIME / 2).is_some());
     }
 }

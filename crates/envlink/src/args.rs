@@ -127,7 +127,8 @@ pub(crate) enum Command {
 }
 
 impl Args {
-    /// Prints the help, the version or the mistake, if that is what the arguments come to.
+    /// Parses the arguments. Prints help, the version or a usage error, and returns `Err`, if they call
+    /// for that.
     pub(crate) fn read() -> Result<Self, Exit> {
         Self::try_parse().map_err(|problem| {
             let json =

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use envlink_policy::{Error, Result, limits};
 
 /// The longest message, in the widest characters, and one more.
-const MOST_BYTES: u64 = (limits::MESSAGE.max as u64 + 1) * 4;
+const MAX_BYTES: u64 = (limits::MESSAGE.max as u64 + 1) * 4;
 
 /// A task or a message.
 pub(crate) fn text(argument: String) -> Result<String> {
@@ -14,8 +14,8 @@ pub(crate) fn text(argument: String) -> Result<String> {
         return Ok(argument);
     }
     let mut bytes = Vec::new();
-    std::io::stdin().take(MOST_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
-    if bytes.len() as u64 == MOST_BYTES {
+    std::io::stdin().take(MAX_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() as u64 == MAX_BYTES {
         limits::MESSAGE.check(limits::MESSAGE.max + 1)?;
     }
     envlink_policy::text::decode(&bytes)
@@ -31,7 +31,7 @@ pub(crate) fn invite(words: &[String]) -> Result<String> {
     if is_terminal {
         crate::output::progress("Paste the invite, then press Enter twice:");
     }
-    for line in std::io::stdin().lock().take(MOST_BYTES).split(b'\n') {
+    for line in std::io::stdin().lock().take(MAX_BYTES).split(b'\n') {
         let line = line.map_err(unreadable)?;
         if is_terminal && line.trim_ascii().is_empty() {
             break;
@@ -41,7 +41,7 @@ pub(crate) fn invite(words: &[String]) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// A path as it is meant here, for a node whose working folder is another.
+/// Makes a path absolute, since the node has another working folder.
 pub(crate) fn path(typed: &Path) -> std::io::Result<PathBuf> {
     std::path::absolute(envlink_platform::expand_tilde(typed))
 }

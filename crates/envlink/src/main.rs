@@ -1,4 +1,4 @@
-//! The `envlink` program: arguments in, words out. Every decision is the node's.
+//! The `envlink` program: it parses arguments and prints results. The node makes every decision.
 
 mod args;
 mod commands;
@@ -24,8 +24,8 @@ fn main() -> ExitCode {
     // `tool` answers a program, whatever the flags say.
     let output = Output::new(args.json || matches!(args.command, Command::Tool(_)));
 
-    // A node has other threads for its store, its providers and its disk. What is left is quicker on one
-    // thread than handed from one to another.
+    // A node has separate threads for its store, providers and disk. The rest is faster on one thread
+    // than passed between several.
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let outcome = runtime.block_on(commands::run(args, output));

@@ -58,8 +58,8 @@ impl Output {
     }
 
     pub(crate) fn error(self, error: &Error) -> Exit {
-        let is_told = stdout::failure().is_some_and(|failure| failure.error == *error);
-        if !is_told && (!self.json || print_json(error).is_err()) {
+        let is_reported = stdout::failure().is_some_and(|failure| failure.error == *error);
+        if !is_reported && (!self.json || print_json(error).is_err()) {
             complain(error);
         }
         error.code.class().into()
@@ -136,13 +136,13 @@ pub(crate) fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 pub(crate) fn write_json(to: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
-    Ok(value.serialize(&mut Serializer::with_formatter(to, Inert))?)
+    Ok(value.serialize(&mut Serializer::with_formatter(to, EscapeHidden))?)
 }
 
 /// JSON escapes only some of the characters that act on a terminal. This writes the others so too.
-struct Inert;
+struct EscapeHidden;
 
-impl Formatter for Inert {
+impl Formatter for EscapeHidden {
     fn write_string_fragment<W: Write + ?Sized>(
         &mut self,
         to: &mut W,

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use envlink_policy::duration;
 use jiff::Timestamp;
+use unicode_width::UnicodeWidthStr;
 
 /// Rows under a heading, or `empty` if there are none.
 pub(crate) fn table<const N: usize>(
@@ -23,18 +24,15 @@ pub(crate) fn fields<const N: usize>(fields: [(&str, Option<String>); N]) -> Str
 }
 
 fn aligned<const N: usize>(rows: &[[String; N]]) -> String {
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
-        // A cell is one line, or a peer could forge rows.
-        let padded = |(cell, width): (&String, usize)| {
-            format!("{}{}", cell.replace('\n', " "), " ".repeat(width - cell.chars().count()))
-        };
-        row.iter().zip(widths).map(padded).collect::<Vec<_>>().join("  ").trim_end().to_owned()
-            + "\n"
-    };
-    rows.iter().map(line).collect()
+    // A cell is one line, or a peer could forge rows.
+    let rows =
+        Vec::from_iter(rows.iter().map(|row| row.each_ref().map(|cell| cell.replace('\n', " "))));
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
+    let padded =
+        |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width + 2 - cell.width());
+    let line = |row: &[String; N]| String::from_iter(row.iter().zip(widths).map(padded));
+    rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
 }
 
 pub(crate) fn or_dash(value: Option<impl Display>) -> String {
@@ -48,5 +46,14 @@ pub(crate) fn when(time: Timestamp) -> String {
         -1..=1 => "now".to_owned(),
         ..-1 => format!("{} ago", duration::rough(span.unsigned_abs())),
         _ => format!("in {}", duration::rough(span.unsigned_abs())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn columns_line_up_after_wide_characters() {
+        let rows = [["東京", "x"], ["box", "y"]].map(|row| row.map(String::from));
+        assert_eq!(super::aligned(&rows), "東京  x\nbox   y\n");
     }
 }

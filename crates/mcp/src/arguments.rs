@@ -5,7 +5,7 @@ use envlink_policy::{Error, Result, words};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-/// Nodes stamp lineage. What an agent says of it is dropped, and the call goes on.
+/// Only nodes set lineage. If an agent passes these, they are dropped and the call continues.
 pub(crate) const LINEAGE: &[&str] =
     &["delegatedFrom", "launchedBy", "linkOrigin", "parentThreadId"];
 
@@ -13,7 +13,7 @@ pub(crate) const LINEAGE: &[&str] =
 const OBJECTS: &[&str] = &["target", "modelSelection"];
 
 /// Drops lineage, and the nulls and empty strings with which models fill what they leave out.
-pub(crate) fn tidy(arguments: Value) -> Result<Map<String, Value>> {
+pub(crate) fn normalize(arguments: Value) -> Result<Map<String, Value>> {
     let Value::Object(mut arguments) = arguments else {
         return Err(Error::invalid("the arguments must be a JSON object"));
     };
@@ -23,7 +23,7 @@ pub(crate) fn tidy(arguments: Value) -> Result<Map<String, Value>> {
     for name in OBJECTS {
         let Some(value) = arguments.get_mut(*name) else { continue };
         let parsed = value.as_str().and_then(|text| serde_json::from_str(text).ok());
-        let object = tidy(parsed.unwrap_or_else(|| value.take())).map_err(|_| {
+        let object = normalize(parsed.unwrap_or_else(|| value.take())).map_err(|_| {
             Error::invalid(format!("{name} must be an object"))
                 .help("the tool's schema lists its fields")
         });
@@ -40,7 +40,7 @@ pub(crate) fn take_text(arguments: &mut Map<String, Value>, name: &str) -> Resul
     }
 }
 
-/// An argument that is ignored could be a narrower mode, or another machine, under a wrong name.
+/// Refuses unknown arguments: a misspelled one could have asked for a narrower mode or another machine.
 pub(crate) fn check_names(
     arguments: &Map<String, Value>,
     schema: &Map<String, Value>,

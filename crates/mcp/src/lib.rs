@@ -17,11 +17,11 @@ use serde_json::{Value, json};
 pub use server::serve;
 
 /// Calls written for T3 Code put this before the same names.
-const FOREIGN_PREFIX: &str = "t3_";
+const T3_PREFIX: &str = "t3_";
 
 /// Calls one tool.
 pub async fn call(client: &Client, name: &str, arguments: Value) -> Result<Value> {
-    let (tools, own) = (tools::all(), name.strip_prefix(FOREIGN_PREFIX).unwrap_or(name));
+    let (tools, own) = (tools::all(), name.strip_prefix(T3_PREFIX).unwrap_or(name));
     let Some(tool) = tools.iter().find(|tool| tool.name == own) else {
         let names = || tools.iter().map(|tool| tool.name);
         let guess = words::nearest(names(), own)

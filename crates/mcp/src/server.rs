@@ -11,7 +11,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::json;
 use tokio::io::AsyncWrite;
 
-use crate::tool::{Class, Tool};
+use crate::tool::{Tool, ToolAccess};
 use crate::tools;
 
 const INSTRUCTIONS: &str = "envlink hands tasks to other coding agents, or to a shell, on this machine \
@@ -73,9 +73,9 @@ impl ServerHandler for Server {
 pub(crate) fn described() -> Vec<rmcp::model::Tool> {
     let describe = |tool: Tool| {
         let described = rmcp::model::Tool::new(tool.name, tool.description, tool.schema());
-        match tool.class {
-            Class::Read => described.with_annotations(ToolAnnotations::new().read_only(true)),
-            Class::Write => described,
+        match tool.access {
+            ToolAccess::Read => described.with_annotations(ToolAnnotations::new().read_only(true)),
+            ToolAccess::Write => described,
         }
     };
     tools::all().into_iter().map(describe).collect()

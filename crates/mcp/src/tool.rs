@@ -15,7 +15,7 @@ const ENVIRONMENT: &str = "environmentId";
 const KEY: &str = "clientRequestId";
 
 /// A tool's own arguments, and what it does with them.
-pub(crate) trait Run: DeserializeOwned + JsonSchema + Send + 'static {
+pub(crate) trait ToolHandler: DeserializeOwned + JsonSchema + Send + 'static {
     fn run(self, call: Call<'_>) -> impl Future<Output = Result<impl Serialize>> + Send;
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct Call<'a> {
 /// Whether a tool changes anything. One that does takes a request key, and the node refuses it to a
 /// read-only caller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Class {
+pub(crate) enum ToolAccess {
     Read,
     Write,
 }
@@ -45,7 +45,7 @@ pub(crate) enum Scope {
 
 pub(crate) struct Tool {
     pub(crate) name: &'static str,
-    pub(crate) class: Class,
+    pub(crate) access: ToolAccess,
     pub(crate) description: &'static str,
     scope: Scope,
     own_schema: fn() -> Map<String, Value>,
@@ -53,20 +53,20 @@ pub(crate) struct Tool {
 }
 
 impl Tool {
-    pub(crate) fn new<T: Run>(
+    pub(crate) fn new<T: ToolHandler>(
         name: &'static str,
-        class: Class,
+        access: ToolAccess,
         scope: Scope,
         description: &'static str,
     ) -> Self {
-        Self { name, class, description, scope, own_schema: schema::of::<T>, run: run::<T> }
+        Self { name, access, description, scope, own_schema: schema::of::<T>, run: run::<T> }
     }
 
     pub(crate) fn schema(&self) -> Map<String, Value> {
         let mut schema = (self.own_schema)();
         let shared = [
             (self.scope == Scope::Any).then_some((ENVIRONMENT, "A linked machine's label or id")),
-            (self.class == Class::Write).then_some((KEY, "Makes a retry safe")),
+            (self.access == ToolAccess::Write).then_some((KEY, "Makes a retry safe")),
         ];
         let properties = schema.entry("properties").or_insert_with(|| json!({}));
         for (name, description) in shared.into_iter().flatten() {
@@ -76,7 +76,7 @@ impl Tool {
     }
 
     pub(crate) async fn call(&self, client: &Client, arguments: Value) -> Result<Value> {
-        let mut arguments = arguments::tidy(arguments)?;
+        let mut arguments = arguments::normalize(arguments)?;
         // Models pass these to tools that have no use for them, which does no harm.
         let environment = arguments::take_text(&mut arguments, ENVIRONMENT)?;
         let key = arguments::take_text(&mut arguments, KEY)?;
@@ -85,7 +85,7 @@ impl Tool {
     }
 }
 
-fn run<T: Run>(call: Call<'_>, arguments: Value) -> BoxFuture<'_, Result<Value>> {
+fn run<T: ToolHandler>(call: Call<'_>, arguments: Value) -> BoxFuture<'_, Result<Value>> {
     async move {
         let result = arguments::parse::<T>(arguments)?.run(call).await?;
         serde_json::to_value(result)

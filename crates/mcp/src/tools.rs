@@ -10,9 +10,9 @@ use envlink_policy::{Asked, InteractionMode, Result, RuntimeMode, limits};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::tool::Class::{Read, Write};
 use crate::tool::Scope::{Any, Own};
 use crate::tool::Tool;
+use crate::tool::ToolAccess::{Read, Write};
 
 pub(crate) fn all() -> Vec<Tool> {
     use environments::*;

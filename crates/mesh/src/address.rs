@@ -23,13 +23,13 @@ pub enum Address {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostPort(String);
 
-/// `https://HOST` or `http://HOST`, with a port if that is not the usual one.
+/// `https://HOST` or `http://HOST`, with a port if that is not the scheme's default.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RelayUrl(String);
 
 impl Address {
-    /// Enough for Wi-Fi, cable, VPN, containers and a relay, and few enough to try at once.
+    /// Enough for Wi-Fi, Ethernet, VPN, containers and a relay, and few enough to try at once.
     pub const MAX_COUNT: usize = 16;
 
     /// The addresses at which other machines may reach a listener on `bound`, with room for one more.
@@ -85,7 +85,7 @@ impl Address {
         matches!(self, Self::Relay { .. })
     }
 
-    /// For a sentence, where a relay's key would only be in the way.
+    /// For messages: leaves out a relay address's key.
     pub fn short_form(&self) -> String {
         match self {
             Self::Direct(HostPort(text)) => text.clone(),
@@ -94,7 +94,7 @@ impl Address {
     }
 }
 
-/// Takes `HOST:PORT`, a host alone for the usual port, or `KEY@URL`.
+/// Accepts `HOST:PORT`, a host alone for the default port, or `KEY@URL`.
 impl FromStr for Address {
     type Err = Error;
 
@@ -250,7 +250,8 @@ pub(crate) mod tests {
             prop_assert_eq!(address.to_string().parse(), Ok(address));
         }
 
-        /// A comma would part it in an invite, and a space or a control would act on a screen.
+        /// A comma would split it in an invite, and a space or control character would affect a
+        /// terminal.
         #[test]
         fn a_damaged_address_is_refused_or_is_still_one_plain_word(
             mut text in typed(),

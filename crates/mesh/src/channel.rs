@@ -1,4 +1,4 @@
-//! HTTP/2 over a connection to a peer, and the way that this takes.
+//! A gRPC channel to a peer, and the network path that it uses.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -19,16 +19,17 @@ pub struct PeerChannel {
     latest: Arc<Mutex<Option<DialedAddress>>>,
 }
 
-/// How a connection travels at this moment.
+/// The network path that a connection uses now.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ConnectionPath {
     /// The address that was dialled.
     pub address: Address,
-    /// For an address on a relay: where packets now go instead, through the routers' own ports.
+    /// For a relay address: the direct address that packets use instead, once NAT hole punching
+    /// succeeds.
     pub hole_punched: Option<SocketAddr>,
 }
 
-/// What TLS runs over: a TCP connection, or a stream that a relay helped to make.
+/// What TLS runs over: a TCP connection, or a stream set up through a relay.
 pub(crate) type Transport = Box<dyn Duplex>;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -44,7 +45,7 @@ pub(crate) struct DialedAddress {
     pub(crate) tunnel: Option<Tunnel>,
 }
 
-/// Carries a fault through the layers of tonic, to be found again by [`fault_of`].
+/// Carries a fault through tonic's error wrappers, where [`fault_of`] finds it.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?}")]
 struct ConnectError(LinkFault);
@@ -71,14 +72,14 @@ impl PeerChannel {
             .http2_keep_alive_interval(KEEPALIVE)
             .keep_alive_timeout(KEEPALIVE)
             .keep_alive_while_idle(true)
-            // A reader that stalls holds one stream's window, and leaves the connection to the rest.
+            // A stalled reader then fills only its own stream's window, and other streams keep flowing.
             .initial_stream_window_size(1 << 20)
             .initial_connection_window_size(1 << 30)
             .connect_with_connector_lazy(connector);
         Self { channel, latest }
     }
 
-    /// That of the latest connection, which may have been lost since.
+    /// The path of the latest connection, which may have been lost since.
     pub fn path(&self) -> Option<ConnectionPath> {
         self.latest.lock().as_ref().map(|DialedAddress { address, tunnel }| ConnectionPath {
             address: address.clone(),

@@ -1,4 +1,4 @@
-//! A connection together with what is known of its other end.
+//! A stream that carries information about its other end.
 
 use std::io;
 use std::pin::Pin;

@@ -39,17 +39,17 @@ impl Dialer {
         Ok(Self { connector: Arc::new(config).into(), addresses, relay: None })
     }
 
-    /// Without this, no relay is contacted, whatever the addresses say.
+    /// Without this, relay addresses are never dialled.
     pub fn with_relay(self, relay: Option<Relay>) -> Self {
         Self { relay, ..self }
     }
 
-    /// For the next connections. Those that are open stay, and a race that is under way starts again.
+    /// Applies to new connections. Open ones stay, and a dial in progress restarts.
     pub fn set_addresses(&self, addresses: Vec<Address>) {
         self.addresses.send_if_modified(|old| std::mem::replace(old, addresses) != *old);
     }
 
-    /// A line that connects when it is first used, and again after its connection is lost.
+    /// A channel that connects on first use, and reconnects after its connection is lost.
     pub fn peer_channel(&self) -> PeerChannel {
         let dialer = self.clone();
         PeerChannel::new(move || dialer.clone().connect())
@@ -59,7 +59,7 @@ impl Dialer {
         self.peer_channel().channel
     }
 
-    /// A line over one connection to one address.
+    /// A channel over one connection to one address. It does not reconnect.
     pub async fn probe(&self, address: &Address) -> Result<PeerChannel, DialError> {
         let mut connection = Some(self.attempt(address).await?);
         let lost = || LinkFault::Unreachable { cause: "the connection was lost".into() };
@@ -126,7 +126,8 @@ impl Dialer {
     }
 }
 
-/// A name's addresses are raced too, since one whose packets vanish would use up the time of the rest.
+/// Tries all of a name's IP addresses at once, so that one which drops packets cannot use up the
+/// timeout.
 async fn tcp(host: &HostPort) -> Result<TcpStream, DialError> {
     let found = tokio::net::lookup_host(host.as_str()).await.map_err(|_| DialError::UnknownName)?;
     let mut attempts: FuturesUnordered<_> =

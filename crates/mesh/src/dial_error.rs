@@ -1,4 +1,4 @@
-//! Why an address did not lead to a peer.
+//! Why dialling an address failed.
 
 use std::io::{self, ErrorKind};
 
@@ -6,7 +6,7 @@ use envlink_policy::LinkFault;
 
 use crate::{Address, tls};
 
-/// Each reads as the rest of a sentence that begins with the address.
+/// Each message completes a sentence that begins with the address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum DialError {
     #[error("refused the connection")]
@@ -37,7 +37,7 @@ pub enum DialError {
 }
 
 impl DialError {
-    /// What it means for a link that every one of its addresses missed.
+    /// The link's fault when all of its addresses failed.
     pub fn link_fault<'a>(errors: impl IntoIterator<Item = (&'a Address, Self)>) -> LinkFault {
         let mut causes = Vec::new();
         for (address, error) in errors {

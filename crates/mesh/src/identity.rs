@@ -17,7 +17,7 @@ use crate::tls;
 
 const KEY: &str = "node.key";
 const CERTIFICATE: &str = "node.crt";
-const LOST: &str = "it is missing, though its certificate is there";
+const KEY_MISSING: &str = "it is missing, though its certificate is there";
 
 #[derive(Clone)]
 pub struct Identity {
@@ -31,7 +31,7 @@ impl Identity {
         let (key_path, certificate_path) = (folder.join(KEY), folder.join(CERTIFICATE));
         let create_key = || {
             if certificate_path.exists() {
-                return Err(unusable(&key_path, LOST));
+                return Err(unusable(&key_path, KEY_MISSING));
             }
             new_key().ok_or_else(|| unusable(&key_path, "no key could be made"))
         };
@@ -55,7 +55,7 @@ impl Identity {
         };
         match (read(KEY)?, read(CERTIFICATE)?) {
             (None, None) => Ok(None),
-            (None, Some(_)) => Err(unusable(&folder.join(KEY), LOST)),
+            (None, Some(_)) => Err(unusable(&folder.join(KEY), KEY_MISSING)),
             (Some(key), certificate) => {
                 Self::from_pem(folder, &key, |self_signed| certificate.map_or_else(self_signed, Ok))
                     .map(|identity| Some(identity.id))
@@ -63,7 +63,7 @@ impl Identity {
         }
     }
 
-    /// `certificate` is handed the way to make one.
+    /// `certificate` loads the certificate. Its argument makes a self-signed one.
     fn from_pem(
         folder: &Path,
         key_pem: &str,

@@ -28,11 +28,11 @@ pub struct Invite {
     /// A single-use OAuth authorization code.
     pub code: Secret,
     pub addresses: Vec<Address>,
-    /// Its maker will take a link back.
+    /// The inviting machine accepts a link in the other direction.
     pub mutual: bool,
 }
 
-/// Why some text is not an invite, from the least telling to the most.
+/// Why some text is not an invite, from the least specific to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum ParseError {
     Absent,
@@ -65,7 +65,8 @@ impl Invite {
         Ok(format!("{PREFIX}{}", BASE32_NOPAD.encode(&bytes).to_ascii_lowercase()).into())
     }
 
-    /// Finds an invite in text that may have been wrapped, quoted, talked around, or read as UTF-16.
+    /// Finds an invite in text that may have been wrapped, quoted, surrounded by other words, or read
+    /// as UTF-16.
     pub fn find(text: &str) -> Result<Self> {
         let letters: String = text.chars().filter(char::is_ascii_alphanumeric).collect();
         let letters = letters.to_ascii_uppercase();

@@ -32,6 +32,6 @@ pub use relay::{Relay, RelaySettings};
 
 use std::time::Duration;
 
-/// An idle connection is pinged this often, and given up if the ping goes unanswered as long. A
-/// machine that loses power is thus noticed within twice this.
+/// An idle connection is pinged this often, and closed if no reply comes within the same time. So a
+/// machine that loses power is noticed within twice this.
 pub const KEEPALIVE: Duration = Duration::from_secs(10);

@@ -1,4 +1,4 @@
-//! A connection that the gate can meter and end.
+//! A stream whose bytes the limiter counts, and which it can close.
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
@@ -29,7 +29,7 @@ impl LimitedStream {
         Self { transport, limiter, connection, closing }
     }
 
-    /// Asked before every read and write, so that a caller who stalls either is ended all the same.
+    /// Checked before every read and write, so that a peer cannot stay connected by stalling either.
     fn transport(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut Transport>> {
         if self.closing.is_terminated() || self.closing.poll_unpin(cx).is_ready() {
             return Err(ErrorKind::ConnectionAborted.into());

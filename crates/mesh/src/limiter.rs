@@ -1,8 +1,8 @@
-//! How much room each kind of caller gets on the peer port.
+//! Limits on inbound connections to the peer port.
 //!
-//! Anyone can make a key and finish a handshake. So handshakes, strangers and each linked machine
-//! have rooms of their own, and a full room loses one of its own. The gate only shares out room:
-//! what a request may do is decided from the grant.
+//! Anyone can make a key and finish a handshake. So handshakes, unlinked peers and each linked machine
+//! have separate pools, and a full pool evicts one of its own connections. This only limits resources:
+//! the grant decides what a request may do.
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv6Addr};
@@ -18,10 +18,11 @@ use tokio_util::sync::CancellationToken;
 
 const MAX_HANDSHAKES: usize = 128;
 const MAX_UNLINKED: usize = 32;
-/// A link holds two, and `ping` one more for each address.
+/// A link uses two, and `ping` one more for each address.
 const MAX_PER_GUEST: usize = 64;
 
-/// What one stranger's connection gets: several times what pairing takes, or learning of a revocation.
+/// Limits on one unlinked peer's connection: several times what it takes to pair, or to learn of a
+/// revocation.
 const UNLINKED_LIFETIME: Duration = Duration::from_secs(30);
 const UNLINKED_REQUESTS: usize = 64;
 const UNLINKED_BYTES: usize = 128 << 10;
@@ -31,7 +32,7 @@ pub struct ConnectionLimiter(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    /// The keys that hold a grant in force.
+    /// The keys that have an active grant.
     guests: RwLock<HashSet<EnvironmentId>>,
     oldest_first: Mutex<Vec<Arc<InboundConnection>>>,
     unlinked_queue: Arc<tokio::sync::Mutex<()>>,
@@ -49,11 +50,11 @@ pub struct InboundConnection {
     key: OnceLock<EnvironmentId>,
     requests: AtomicUsize,
     bytes: AtomicUsize,
-    /// Cancelled when the connection is over, or has to be.
+    /// Cancelled when the connection has closed, or to make it close.
     pub(crate) closed: CancellationToken,
 }
 
-/// Where a connection comes from, as far as its maker cannot choose that freely.
+/// Where a connection comes from, at a granularity that a peer cannot cheaply vary.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum RemoteNetwork {
     Network(IpAddr),
@@ -77,8 +78,8 @@ impl ConnectionLimiter {
         };
     }
 
-    /// Held around work that guests queue for as well, so that all strangers together take one place
-    /// in that queue. A guest does not wait.
+    /// A lock that unlinked peers hold during work that guests also queue for, so that all unlinked
+    /// peers together take one slot in that queue. A guest does not wait.
     pub async fn throttle_unlinked(
         &self,
         key: &EnvironmentId,
@@ -112,7 +113,7 @@ impl ConnectionLimiter {
         connection
     }
 
-    /// The handshake is done.
+    /// Moves a connection to its key's pool, once the handshake is done.
     pub(crate) fn identify(&self, connection: &InboundConnection, key: EnvironmentId) {
         connection.key.get_or_init(|| key);
         self.evict_if_full(connection);
@@ -134,20 +135,20 @@ impl ConnectionLimiter {
         connection: &InboundConnection,
         meter: &AtomicUsize,
         amount: usize,
-        most: usize,
+        max: usize,
     ) {
         if self.pool(connection) == Pool::Unlinked
-            && meter.fetch_add(amount, Ordering::Relaxed) + amount > most
+            && meter.fetch_add(amount, Ordering::Relaxed) + amount > max
         {
             connection.closed.cancel();
         }
     }
 
-    /// An overfull room loses the oldest connection of the source that has the most in it. So a flood
-    /// pushes out only itself, and silent connections cannot keep a newcomer out.
+    /// A full pool evicts the oldest connection of the network that has the most in it. So a flood
+    /// evicts only its own connections, and idle connections cannot keep a new peer out.
     fn evict_if_full(&self, newcomer: &InboundConnection) {
         let (pool, mut connections) = (self.pool(newcomer), self.0.oldest_first.lock());
-        let most = match pool {
+        let max = match pool {
             Pool::Handshakes => MAX_HANDSHAKES,
             Pool::Unlinked => MAX_UNLINKED,
             Pool::Guest(_) => MAX_PER_GUEST,
@@ -155,7 +156,7 @@ impl ConnectionLimiter {
         connections.retain(|connection| !connection.closed.is_cancelled());
         let present: Vec<_> =
             connections.iter().filter(|connection| self.pool(connection) == pool).collect();
-        if present.len() <= most {
+        if present.len() <= max {
             return;
         }
         let mut counts = HashMap::<RemoteNetwork, usize>::new();
@@ -222,21 +223,21 @@ mod tests {
     }
 
     #[test]
-    fn a_flood_from_one_network_pushes_out_only_its_own_oldest() {
+    fn a_flood_from_one_network_evicts_only_its_own_oldest() {
         let limiter = ConnectionLimiter::default();
         let early =
             [limiter.register(from("192.0.2.1")), connection(&limiter, from("192.0.2.1"), 0)];
         let network = |number| from(&format!("2001:db8::{number}"));
-        let strangers: Vec<_> = (1..=200).map(|n| connection(&limiter, network(n), n)).collect();
+        let unlinked: Vec<_> = (1..=200).map(|n| connection(&limiter, network(n), n)).collect();
         let silent: Vec<_> = (1..=200).map(|n| limiter.register(network(n))).collect();
 
         assert_eq!(open(&early), 2);
-        assert_eq!((open(&strangers), open(&silent)), (MAX_UNLINKED - 1, MAX_HANDSHAKES - 1));
+        assert_eq!((open(&unlinked), open(&silent)), (MAX_UNLINKED - 1, MAX_HANDSHAKES - 1));
         assert_eq!((open(&silent[..50]), open(&silent[150..])), (0, 50));
     }
 
     #[test]
-    fn a_guest_is_pushed_out_by_nobody_but_itself() {
+    fn a_guest_is_evicted_by_nobody_but_itself() {
         let limiter = ConnectionLimiter::default();
         limiter.set_guest([1; 32].into(), true);
         limiter.set_guest([2; 32].into(), true);
@@ -261,7 +262,7 @@ mod tests {
     }
 
     #[test]
-    fn strangers_wait_for_each_other_and_a_guest_for_nobody() {
+    fn unlinked_peers_wait_for_each_other_and_a_guest_for_nobody() {
         let (limiter, [guest, one, other]) =
             (ConnectionLimiter::default(), [1, 2, 3].map(|n| [n; 32].into()));
         limiter.set_guest(EnvironmentId::clone(&guest), true);

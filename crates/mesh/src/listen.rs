@@ -17,9 +17,9 @@ use crate::limiter::{ConnectionLimiter, InboundConnection, RemoteNetwork};
 use crate::{Identity, Relay, WithConnectInfo, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long to leave the socket alone after the system had no file to give it.
+/// How long to wait after `accept` fails, as it does when file descriptors run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// Connections that the system holds until they are accepted: room for every peer to return at once.
+/// Large enough for every peer to reconnect at once.
 const BACKLOG: u32 = 1_024;
 
 pub struct Listener {
@@ -99,7 +99,7 @@ impl Listener {
         let (acceptor, limiter) = (self.acceptor.clone(), self.limiter.clone());
         let connection = limiter.register(network);
         self.handshakes.spawn(async move {
-            let unless_done = connection.closed.clone().drop_guard();
+            let close_on_failure = connection.closed.clone().drop_guard();
             let handshake = async { acceptor.accept(transport.await?).await };
             let stream = tokio::select! {
                 stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake) => stream??,
@@ -108,7 +108,7 @@ impl Listener {
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
             let certificate = certificate.ok_or_else(|| io::Error::other("no certificate"))?;
             limiter.identify(&connection, tls::id_of(certificate).map_err(io::Error::other)?);
-            unless_done.disarm();
+            close_on_failure.disarm();
             Ok(WithConnectInfo { stream: LimitedStream::new(Box::new(stream), limiter, connection.clone()), info: connection })
         });
     }

@@ -18,10 +18,10 @@ pub use server::{Issuer, router};
 const TOKEN_PATH: &str = "/oauth/token";
 const REVOCATION_PATH: &str = "/oauth/revoke";
 
-/// What a machine says of itself when it redeems a code.
+/// What a machine sends about itself when it redeems a code.
 #[derive(Debug, Clone)]
 pub struct ClientInfo {
-    /// What it suggests that it be called.
+    /// The label that it suggests for itself.
     pub label: Label,
     pub link_back: Option<LinkBack>,
 }
@@ -35,7 +35,7 @@ pub struct LinkBack {
     pub addresses: Vec<String>,
 }
 
-/// What a redeemed code gives.
+/// The result of redeeming a code.
 #[derive(Debug, Clone)]
 pub struct IssuedToken {
     pub token: Secret,
@@ -45,7 +45,7 @@ pub struct IssuedToken {
 /// The fields that the token response has besides the standard ones.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct IssuerInfo {
-    /// What the issuer suggests that it be called.
+    /// The label that the issuer suggests for itself.
     pub label: Label,
     pub terms: Terms,
 }

@@ -24,7 +24,7 @@ use crate::RelayUrl;
 )]
 pub struct RelaySettings {
     pub url: RelayUrl,
-    /// For a relay that takes only those who know it. No other relay is shown it.
+    /// For a relay that requires a token. It is sent to no other relay.
     pub token: Option<Secret>,
     /// A file of certificates in PEM to trust for relays, besides the public authorities.
     pub ca_file: Option<PathBuf>,

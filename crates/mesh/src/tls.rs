@@ -1,4 +1,4 @@
-//! TLS 1.3 in which each side proves that it holds a key, and no authority is asked about either.
+//! Mutual TLS 1.3 with pinned keys and no certificate authority.
 
 use std::sync::Arc;
 
@@ -22,11 +22,11 @@ use crate::crypto::sha256;
 /// TLS needs a name to ask for. It is neither sent nor checked.
 pub(crate) const SERVER_NAME: &str = "envlink";
 
-/// What a client's handshake ends in when the server holds another key than the pinned one.
+/// The client's handshake error when the server's key is not the pinned one.
 pub(crate) const WRONG_KEY: Error =
     Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure);
 
-/// What it ends in when the server is the client itself.
+/// The client's handshake error when it has reached its own node.
 pub(crate) const OWN_KEY: Error = Error::InvalidCertificate(CertificateError::InvalidPurpose);
 
 pub(crate) fn provider() -> CryptoProvider {
@@ -51,8 +51,8 @@ pub(crate) fn client(identity: &Identity, pinned: EnvironmentId) -> Result<Clien
     Ok(config)
 }
 
-/// Takes any client that proves it holds its key. That key is held against a grant on every request,
-/// where a refusal can say why and a revocation reaches connections that are already open.
+/// Accepts any client that proves it has its key. The key's grant is checked on every request, so that
+/// a refusal can give its reason and a revocation affects open connections.
 pub(crate) fn server(identity: &Identity) -> Result<ServerConfig, Error> {
     let mut config = ServerConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&TLS13])?

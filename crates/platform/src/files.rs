@@ -1,4 +1,5 @@
-//! What the standard library lacks for files: opening one without being led to another, links, and removal.
+//! File operations that the standard library lacks: opening without following a swapped link, making
+//! links, and removal.
 
 use std::fs::{File, Metadata, OpenOptions};
 use std::io;
@@ -7,8 +8,8 @@ use std::time::SystemTime;
 
 /// Opens the regular file at `path`, which has no links in it.
 ///
-/// On Linux, a link that is put in the way after the path was judged is noticed. Elsewhere it is noticed
-/// unless it is gone again a moment later.
+/// On Linux, this detects a link that was swapped in after the path was checked. Elsewhere it does so
+/// unless the link is gone again a moment later.
 pub fn open_regular_file(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     // Opening a pipe would wait for a writer.
@@ -34,7 +35,7 @@ pub fn open_regular_file(path: &Path) -> io::Result<File> {
     }
 }
 
-/// Whether two paths lead to one file. Neither is opened: closing a database would drop its locks.
+/// Whether two paths name the same file. Neither is opened: closing a database would drop its locks.
 #[cfg(unix)]
 pub fn is_same_file(one: &Path, other: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
@@ -42,7 +43,7 @@ pub fn is_same_file(one: &Path, other: &Path) -> bool {
     identity(one).is_some_and(|one| Some(one) == identity(other))
 }
 
-/// Whether two paths lead to one file, hard links aside.
+/// Whether two paths name the same file. Hard links are not detected.
 #[cfg(not(unix))]
 pub fn is_same_file(one: &Path, other: &Path) -> bool {
     crate::real_path(one).is_ok_and(|one| crate::real_path(other).is_ok_and(|other| one == other))
@@ -83,16 +84,17 @@ pub fn remove_all(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Ok(found) if found.is_dir() => std::fs::remove_dir_all(path)
-            .or_else(|_| open_up(path).and_then(|()| std::fs::remove_dir_all(path))),
+            .or_else(|_| make_folders_writable(path).and_then(|()| std::fs::remove_dir_all(path))),
         _ => std::fs::remove_file(path),
     }
 }
 
 /// Lets this user empty every folder at or below `top`.
-fn open_up(top: &Path) -> io::Result<()> {
+fn make_folders_writable(top: &Path) -> io::Result<()> {
     let mut folders = vec![top.to_owned()];
     while let Some(folder) = folders.pop() {
-        // One that is another user's may be open already, and the removal tells if it is not.
+        // This fails for another user's folder, which may be writable anyway. If it is not, the removal
+        // fails.
         let _ = crate::private::folder(&folder);
         for entry in std::fs::read_dir(&folder)? {
             let entry = entry?;

@@ -1,4 +1,4 @@
-//! Where a node keeps its things.
+//! The layout of a node's home folder.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -24,17 +24,17 @@ pub struct Home(PathBuf);
 
 impl Home {
     pub(crate) const LOG: &str = "node.log";
-    /// In a worktree, the list of the links that its owner had put there, each ended by a NUL. No tree
-    /// can bring a file of this name.
+    /// In a worktree, the NUL-terminated list of the links that its owner shared. No git tree can
+    /// contain a file of this name.
     pub const SHARED_LIST: &str = ".git/envlink-shared";
 
     /// The home at `folder`, which need not exist yet.
     pub fn at(folder: &Path) -> io::Result<Self> {
-        // Without a last slash, so that a home has one spelling.
+        // Without a trailing slash, so that a home has one spelling.
         std::path::absolute(expand_tilde(folder)).map(|path| Self(path.components().collect()))
     }
 
-    /// The platform's usual folder for a program's data.
+    /// The home in the platform's default folder for application data.
     pub fn at_default() -> io::Result<Self> {
         let folders = ProjectDirs::from("", "", "envlink")
             .ok_or_else(|| io::Error::other("this user has no home folder"))?;

@@ -1,4 +1,4 @@
-//! Undoing what a process has from whatever started it.
+//! Resetting the state that a process inherits from its parent.
 
 use std::env;
 use std::io;
@@ -13,14 +13,14 @@ use signal_hook::consts::{
     SIGXCPU, SIGXFSZ,
 };
 
-/// The signals that end or stop a process and that a launcher may ignore, but for those that a supervisor
-/// listens to anyway.
+/// The signals that end or stop a process and that a launcher may have ignored, except those that a
+/// supervisor handles anyway.
 const IGNORABLE: [i32; 11] = [
     SIGALRM, SIGPROF, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU,
     SIGXFSZ,
 ];
 
-/// For a node, before it starts any thread or process. It may start this program again in its place.
+/// For a node, before it starts any thread or process. It may re-execute this program.
 pub(crate) fn reset_for_node() -> io::Result<()> {
     restart_without_relative_paths()?;
     // While it is ignored, the system throws away every child's exit status.
@@ -47,8 +47,8 @@ pub(crate) fn reset_for_command() -> io::Result<()> {
     Ok(())
 }
 
-/// A relative entry of the PATH is read from the folder that a program starts in, so a task's files could
-/// stand in for git. A process cannot safely change its own variables, but it can start again with others.
+/// A relative PATH entry is resolved from a program's working folder, so a task's files could replace
+/// git. A process cannot safely change its own environment, so it re-executes with a new one.
 fn restart_without_relative_paths() -> io::Result<()> {
     let mut command = Command::new(env::current_exe()?);
     if let Some(path) = env::var_os("PATH")

@@ -8,10 +8,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Far more than a node needs. Some programs that it starts loop over every possible descriptor.
 #[cfg(unix)]
-const ENOUGH: u64 = 65_536;
+const MAX_OPEN_FILES: u64 = 65_536;
 /// The most that older versions of macOS give a process, whatever its hard limit says.
 #[cfg(unix)]
-const ENOUGH_ON_MACOS: u64 = 10_240;
+const MAX_OPEN_FILES_ON_MACOS: u64 = 10_240;
 /// What starting a process takes, and enough more to answer a few callers.
 #[cfg(unix)]
 const SPARE_FILES: usize = 24;
@@ -22,7 +22,8 @@ static ORIGINAL: OnceLock<u64> = OnceLock::new();
 pub fn raise_open_files() {
     #[cfg(unix)]
     if let Rlimit { current: Some(soft), maximum } = getrlimit(Resource::Nofile) {
-        let wanted = [ENOUGH, ENOUGH_ON_MACOS].map(|most| most.min(maximum.unwrap_or(most)));
+        let wanted =
+            [MAX_OPEN_FILES, MAX_OPEN_FILES_ON_MACOS].map(|most| most.min(maximum.unwrap_or(most)));
         if wanted.into_iter().any(|wanted| wanted > soft && set_open_files(wanted).is_ok()) {
             ORIGINAL.get_or_init(|| soft);
         }
@@ -59,14 +60,14 @@ pub fn check_spare_files() -> io::Result<()> {
     Ok(())
 }
 
-/// Fails unless the system has `count` more processes to give. On Linux, threads come out of the same limit.
+/// Fails unless `count` more processes can be started. On Linux, threads count toward the same limit.
 pub fn check_spare_processes(count: usize) -> io::Result<()> {
     let Some(rest) = count.checked_sub(1) else { return Ok(()) };
     let thread = std::thread::Builder::new().spawn(move || check_spare_processes(rest))?;
     thread.join().unwrap_or(Ok(()))
 }
 
-/// Whether the system had no descriptor, process or memory to give, so that a later try may succeed.
+/// Whether the system was out of descriptors, processes or memory, so that a retry may succeed.
 pub fn is_shortage(error: &io::Error) -> bool {
     #[cfg(unix)]
     if let Some(rustix::io::Errno::MFILE | rustix::io::Errno::NFILE) =

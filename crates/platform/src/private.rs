@@ -6,7 +6,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
 
-/// Creates `folder` if it is missing, and closes it to other users either way.
+/// Creates `folder` if it is missing, and removes other users' access either way.
 pub fn folder(folder: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
@@ -15,7 +15,7 @@ pub fn folder(folder: &Path) -> io::Result<()> {
     restrict(folder, 0o700)
 }
 
-/// Opens `path` for writing, creating it if it is missing, and closes it to other users either way.
+/// Opens `path` for writing, creating it if it is missing, and removes other users' access either way.
 pub fn file(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
@@ -36,7 +36,7 @@ pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     sync_folder_of(path)
 }
 
-/// Gives `source` a second name, in place of whatever has it. It is copied if it cannot be linked.
+/// Hard-links `source` to `path`, replacing what is there. It is copied if it cannot be linked.
 pub fn link(source: &Path, path: &Path) -> io::Result<()> {
     if path.symlink_metadata().is_ok() {
         fs::remove_file(path)?;
@@ -54,7 +54,7 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Closes an existing file to other users.
+/// Removes other users' access to an existing file.
 pub fn restrict_file(path: &Path) -> io::Result<()> {
     restrict(path, 0o600)
 }

@@ -1,14 +1,17 @@
-//! Who started a process, and where it stands.
+//! A process's ancestors and descendants.
+
+#[cfg(target_os = "linux")]
+use procfs::{FromRead, process::Stat};
 
 /// No real chain of parents is this long. It bounds a walk over a table that changes underneath.
-const LONGEST_CHAIN: usize = 4096;
+const MAX_ANCESTORS: usize = 4096;
 
 /// `pid`, its parent, and so on up to the first process. `None` if one of them went away during
 /// the walk, which leaves the rest of the chain unknown.
 pub fn ancestry(pid: u32) -> Option<Vec<u32>> {
     let mut chain = vec![pid];
     let mut current = pid;
-    while chain.len() < LONGEST_CHAIN {
+    while chain.len() < MAX_ANCESTORS {
         match parent(current) {
             Parent::Is(parent) if !chain.contains(&parent) => current = parent,
             Parent::Is(_) | Parent::None => return Some(chain),
@@ -31,7 +34,7 @@ fn parent(pid: u32) -> Parent {
     let others_are_hidden = || {
         std::fs::File::open("/proc/1/stat").is_err_and(|error| !crate::limits::is_shortage(&error))
     };
-    match stat_field(pid, 1) {
+    match stat(pid).map(|stat| stat.ppid.cast_unsigned()) {
         Some(0) => Parent::None,
         Some(parent) => Parent::Is(parent),
         None if others_are_hidden() => Parent::None,
@@ -68,9 +71,9 @@ pub(crate) fn own_user() -> Option<String> {
     system.process(pid)?.user_id().map(|user| user.to_string())
 }
 
-/// Every living process below this one.
+/// Every process below `root`, parents first.
 #[cfg(unix)]
-pub(crate) fn descendants() -> Vec<u32> {
+pub(crate) fn descendants(root: u32) -> Vec<u32> {
     let table: Vec<(u32, u32)> = all()
         .into_iter()
         .filter_map(|pid| match parent(pid) {
@@ -78,7 +81,7 @@ pub(crate) fn descendants() -> Vec<u32> {
             Parent::None | Parent::Gone => None,
         })
         .collect();
-    let mut found = vec![std::process::id()];
+    let mut found = vec![root];
     let mut next = 0;
     while let Some(&ancestor) = found.get(next).filter(|_| found.len() <= table.len()) {
         found.extend(table.iter().filter(|(_, parent)| *parent == ancestor).map(|(pid, _)| pid));
@@ -89,8 +92,8 @@ pub(crate) fn descendants() -> Vec<u32> {
 
 #[cfg(target_os = "linux")]
 pub(crate) fn all() -> Vec<u32> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    processes.map(|process| process.pid.cast_unsigned()).collect()
 }
 
 #[cfg(all(unix, not(target_os = "linux")))]
@@ -104,7 +107,7 @@ pub(crate) fn all() -> Vec<u32> {
 
 #[cfg(target_os = "linux")]
 pub(crate) fn session_of(process: rustix::process::Pid) -> Option<u32> {
-    stat_field(process.as_raw_pid().cast_unsigned(), 3)
+    Some(stat(process.as_raw_pid().cast_unsigned())?.session.cast_unsigned())
 }
 
 #[cfg(all(unix, not(target_os = "linux")))]
@@ -112,14 +115,9 @@ pub(crate) fn session_of(process: rustix::process::Pid) -> Option<u32> {
     Some(rustix::process::getsid(Some(process)).ok()?.as_raw_pid().cast_unsigned())
 }
 
-/// A number from `/proc/PID/stat`. The name there may hold anything, so fields count from its end.
 #[cfg(target_os = "linux")]
-pub(crate) fn stat_field(pid: u32, index: usize) -> Option<u32> {
-    // One read gives the beginning of the line, which is all that is wanted.
-    let (mut file, mut stat) = (std::fs::File::open(format!("/proc/{pid}/stat")).ok()?, [0; 512]);
-    let length = std::io::Read::read(&mut file, &mut stat).ok()?;
-    let rest = stat[..length].rsplit(|byte| *byte == b')').next()?;
-    str::from_utf8(rest).ok()?.split_whitespace().nth(index)?.parse().ok()
+pub(crate) fn stat(pid: u32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
 }
 
 /// Whether reading the terminal would work, instead of stopping this process as a background job.

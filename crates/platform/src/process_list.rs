@@ -12,53 +12,29 @@ pub struct Process {
 
 /// Every process below `supervisor`, parents first. `None` where orphans cannot be traced to it.
 #[cfg(not(target_os = "linux"))]
-pub fn descendants(_keeper: u32) -> Option<Vec<Process>> {
+pub fn descendants(_supervisor: u32) -> Option<Vec<Process>> {
     None
 }
 
 /// Every process below `supervisor`, parents first. `None` where orphans cannot be traced to it.
 #[cfg(target_os = "linux")]
 pub fn descendants(supervisor: u32) -> Option<Vec<Process>> {
-    use std::fs;
-    use std::io::Read;
+    use procfs::process::{self, FDTarget};
 
-    let entry = |pid: u32| {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        // The name may contain anything, brackets included.
-        let (name, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
-        let mut fields = fields.split_whitespace();
-        let (state, parent) = (fields.next()?, fields.next()?.parse::<u32>().ok()?);
-        (state != "Z").then(|| (pid, parent, name.to_owned()))
+    let open = |pid: i32| process::Process::new(pid).ok();
+    let input = |pid| match open(pid)?.fd_from_fd(0).ok()?.target {
+        FDTarget::Pipe(inode) | FDTarget::Socket(inode) => Some(inode),
+        _ => None,
     };
-    let input = |pid: u32| {
-        let target = fs::read_link(format!("/proc/{pid}/fd/0")).unwrap_or_default();
-        target.to_string_lossy().into_owned()
+    let describe = |pid: u32| {
+        let stat = crate::process::stat(pid).filter(|stat| stat.state != 'Z')?;
+        let is_server = stat.ppid.cast_unsigned() != supervisor
+            && input(stat.pid).is_some_and(|own| Some(own) != input(stat.ppid));
+        let arguments = open(stat.pid)?.cmdline().unwrap_or_default();
+        let first_argument = arguments.into_iter().nth(1).unwrap_or_default();
+        Some(Process { pid, name: stat.comm, first_argument, is_server })
     };
-    let first_argument = |pid: u32| {
-        let mut line = Vec::new();
-        fs::File::open(format!("/proc/{pid}/cmdline"))
-            .ok()?
-            .take(8192)
-            .read_to_end(&mut line)
-            .ok()?;
-        Some(String::from_utf8_lossy(line.split(|byte| *byte == 0).nth(1)?).into_owned())
-    };
-
-    let mut others: Vec<_> = crate::process::all().into_iter().filter_map(entry).collect();
-    if others.is_empty() {
-        return None;
-    }
-    let (mut found, mut parents) = (Vec::new(), vec![supervisor]);
-    while let Some(ancestor) = parents.pop() {
-        for (pid, parent, name) in others.extract_if(.., |(_, parent, _)| *parent == ancestor) {
-            let own = input(pid);
-            let is_piped = own.starts_with("pipe:") || own.starts_with("socket:");
-            let is_server = parent != supervisor && is_piped && own != input(parent);
-            let first_argument = first_argument(pid).unwrap_or_default();
-            found.push(Process { pid, name, first_argument, is_server });
-            parents.push(pid);
-        }
-    }
-    Some(found)
+    // An unreadable `/proc` must not look like an empty list.
+    crate::process::stat(std::process::id())?;
+    Some(crate::process::descendants(supervisor).into_iter().filter_map(describe).collect())
 }

@@ -1,4 +1,4 @@
-//! This program, as a node runs it: independent of its launcher, and of its own file.
+//! Making a node independent of its launcher and of its executable file.
 
 use std::io;
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use crate::Home;
 
-/// Where a node keeps a second name for its program, on a system that has no other way to find it.
+/// A hard link to the node's executable, on systems without `/proc/self/exe`.
 static LINKED_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 
 /// Makes a node independent of whatever started it. Call it first: it may start the program again.
@@ -32,7 +32,7 @@ pub fn pin(home: &Home) -> io::Result<PathBuf> {
     }
     let program = crate::real_path(&std::env::current_exe()?)?;
     let link = home.run().join("envlink").with_extension(std::env::consts::EXE_EXTENSION);
-    // If the last one is still there, it gets in the way of the new one.
+    // Remove the link of the previous start, if there is one.
     let _ = std::fs::remove_file(&link);
     let linked =
         std::fs::hard_link(&program, &link).or_else(|_| std::fs::copy(&program, &link).map(drop));

@@ -29,11 +29,11 @@ pub enum Lifetime {
     WhileLoggedIn,
 }
 
-/// What a person has yet to do for the service to outlive their logout.
+/// What the user must still do for the service to keep running after logout.
 #[derive(Debug)]
 pub struct EndsAtLogout(pub String);
 
-/// A system's service manager. It holds one envlink service for each user.
+/// A system's service manager. Each user has at most one envlink service in it.
 pub trait Manager {
     fn name(&self) -> &'static str;
 
@@ -43,9 +43,9 @@ pub trait Manager {
     fn definition(&self, service: &Service) -> String;
 
     /// The part of a definition that names the home.
-    fn mention_of(&self, home: &str) -> String;
+    fn home_setting(&self, home: &str) -> String;
 
-    /// Keeps the definition, and has the service started at every boot or login.
+    /// Saves the definition, and enables the service at boot or login.
     fn register(&self, service: &Service) -> io::Result<Option<EndsAtLogout>>;
 
     fn start(&self) -> io::Result<()>;
@@ -80,14 +80,14 @@ impl Service {
     /// This program, with this process's PATH.
     pub fn for_home(home: &Home, lifetime: Lifetime) -> io::Result<Self> {
         let own = std::env::current_exe()?;
-        // A package manager's link outlives an upgrade, and the file that it leads to does not.
+        // A package manager's symlink survives an upgrade, and its target does not.
         let program =
             on_path("envlink").filter(|link| files::is_same_file(link, &own)).unwrap_or(own);
         let path = std::env::join_paths(search_path()).map_err(io::Error::other)?;
         Ok(Self {
-            program: plain(program)?,
-            home: plain(home.path())?,
-            path: plain(path)?,
+            program: checked_text(program)?,
+            home: checked_text(home.path())?,
+            path: checked_text(path)?,
             lifetime,
         })
     }
@@ -100,13 +100,13 @@ impl dyn Manager {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other?,
         };
-        let mention = self.mention_of(&plain(home.path())?);
-        let holds = |part: &[u8]| bytes.windows(part.len()).any(|window| window == part);
-        Ok(Some(holds(mention.as_bytes()) || holds(&task_scheduler::utf16(&mention))))
+        let mention = self.home_setting(&checked_text(home.path())?);
+        let contains = |part: &[u8]| bytes.windows(part.len()).any(|window| window == part);
+        Ok(Some(contains(mention.as_bytes()) || contains(&task_scheduler::utf16(&mention))))
     }
 }
 
-/// Without its repeats, and without relative entries, which a task's folder would get to fill.
+/// The PATH without duplicates, and without relative entries, which would resolve to a task's folder.
 fn search_path() -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = Vec::new();
     for folder in std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()) {
@@ -123,15 +123,15 @@ fn on_path(program: &str) -> Option<PathBuf> {
     found.filter(|file| file.is_absolute())
 }
 
-/// Text that every kind of definition can hold.
-fn plain(text: impl AsRef<OsStr>) -> io::Result<String> {
+/// Refuses text that a service definition cannot contain.
+fn checked_text(text: impl AsRef<OsStr>) -> io::Result<String> {
     let text = text.as_ref();
-    let plain = text.to_str().filter(|text| !text.contains(char::is_control));
+    let checked_text = text.to_str().filter(|text| !text.contains(char::is_control));
     let odd = || io::Error::other(format!("{text:?} holds characters that a service cannot take"));
-    plain.map(String::from).ok_or_else(odd)
+    checked_text.map(String::from).ok_or_else(odd)
 }
 
-fn keep(file: &Path, definition: &[u8]) -> io::Result<()> {
+fn save_definition(file: &Path, definition: &[u8]) -> io::Result<()> {
     file.parent().map_or(Ok(()), std::fs::create_dir_all)?;
     private::write(file, definition)
 }

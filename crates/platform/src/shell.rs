@@ -4,16 +4,16 @@
 #[cfg(unix)]
 pub fn command(script: &str) -> Vec<String> {
     /// Linux refuses a single argument of 128 KiB, which a task in a non-Latin script can exceed.
-    const LONGEST_ARGUMENT: usize = 120 << 10;
+    const MAX_ARGUMENT_BYTES: usize = 120 << 10;
 
-    if script.len() <= LONGEST_ARGUMENT {
+    if script.len() <= MAX_ARGUMENT_BYTES {
         return ["/bin/sh", "-c", script, "sh"].map(String::from).into();
     }
     let mut words: Vec<String> =
         ["/bin/sh", "-c", r#"eval "set --; $1$2$3$4$5""#, "sh"].map(String::from).into();
     let mut rest = script;
     while !rest.is_empty() {
-        let (piece, after) = rest.split_at(rest.floor_char_boundary(LONGEST_ARGUMENT));
+        let (piece, after) = rest.split_at(rest.floor_char_boundary(MAX_ARGUMENT_BYTES));
         words.push(piece.to_owned());
         rest = after;
     }

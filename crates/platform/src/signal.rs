@@ -1,4 +1,4 @@
-//! The ways in which a process is asked to end.
+//! The signals that ask a process to stop.
 
 use std::io;
 

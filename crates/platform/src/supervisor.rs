@@ -1,13 +1,13 @@
 //! The supervisor: a small process between the node and each command or agent, which ends that
 //! command's whole process tree.
 //!
-//! The supervisor's standard input is its lifeline. When that closes, because the node closed it or
-//! because the node died, the supervisor ends every process below it and then exits. It does the same
-//! when the command exits and its output has drained, so nothing that a run started outlives it.
+//! The supervisor's standard input is its control pipe. When that closes, because the node closed it or
+//! died, the supervisor ends all its descendants and exits. It does the same when the command exits and
+//! its output has drained, so nothing that a run started outlives it.
 //!
 //! On Linux the supervisor adopts orphans, so a process cannot leave the tree by detaching. On Windows
-//! a job object does the same. On macOS a process that detaches from both its parent and its group
-//! is lost.
+//! a job object does the same. On macOS a process that detaches from both its parent and its group is
+//! lost.
 
 mod control_pipe;
 #[cfg(unix)]
@@ -26,13 +26,13 @@ use std::time::Duration;
 pub use control_pipe::ControlPipe;
 
 /// The first argument that turns the program into a supervisor.
-const ARGUMENT: &str = "--keep";
+const ARGUMENT: &str = "--supervisor";
 /// How many reads of up to 8 KiB may wait for the command. The longest prompt is a tenth of that.
-const UNREAD_CHUNKS: usize = 2_048;
-/// How soon to try again when the system has no process or thread to give.
+const MAX_QUEUED_CHUNKS: usize = 2_048;
+/// How soon to retry when the system is out of processes or threads.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(200);
 
-/// What the kept command reads.
+/// The supervised command's standard input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Input {
     Nothing,
@@ -49,7 +49,7 @@ impl Input {
     }
 }
 
-/// A command that starts this program again as the supervisor of `words`, with all three streams piped.
+/// A command that runs this program as the supervisor of `words`, with all three streams piped.
 ///
 /// The program's `main` must begin with [`run_if_asked`].
 pub fn command(input: Input, words: &[impl AsRef<OsStr>]) -> io::Result<Command> {
@@ -62,7 +62,7 @@ pub fn command(input: Input, words: &[impl AsRef<OsStr>]) -> io::Result<Command>
     Ok(command)
 }
 
-/// If this process was started by [`command`], keeps that command and exits with its status.
+/// If this process was started by [`command`], supervises that command and exits with its status.
 pub fn run_if_asked() {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_none_or(|first| first != ARGUMENT) {
@@ -74,31 +74,31 @@ pub fn run_if_asked() {
     let mut command = Command::new(&program);
     command.args(arguments).stdin(if relayed { Stdio::piped() } else { Stdio::null() });
 
-    let status = system::keep(command, open_files).unwrap_or_else(|error| {
+    let status = system::supervise(command, open_files).unwrap_or_else(|error| {
         eprintln!("cannot start {}: {error}", program.display());
-        // What a shell answers for a command that it cannot find.
+        // A shell's exit status for a command that it cannot find.
         127
     });
     std::process::exit(status);
 }
 
-/// Makes the processes that this one starts end with it, on a system that can promise that.
+/// Makes this process's children end when it does, on systems that support that.
 pub fn kill_children_on_exit() -> io::Result<()> {
     #[cfg(windows)]
     system::enter_job()?;
     Ok(())
 }
 
-/// Ends what is left of the tree of a supervisor that was itself killed, as far as it can still be found.
+/// Kills the processes that can still be found of a supervisor that was itself killed.
 pub fn kill_orphans_of(supervisor: u32) {
     system::kill_orphans_of(supervisor);
 }
 
-/// Passes this process's input on to `command`, and calls `cut` when it ends.
-fn watch_control_pipe(command: Option<ChildStdin>, cut: impl FnOnce() + Send + 'static) {
-    // The writer has its own thread, so that a command that has stopped reading cannot hide the end
-    // of the lifeline. A command that lets the queue fill up is ended.
-    let (queue, chunks) = mpsc::sync_channel::<Vec<u8>>(UNREAD_CHUNKS);
+/// Copies this process's input to `command`, and calls `on_close` when it ends.
+fn watch_control_pipe(command: Option<ChildStdin>, on_close: impl FnOnce() + Send + 'static) {
+    // The writer has its own thread, so that the control pipe's closing is noticed even if the command
+    // has stopped reading. A command that lets the queue fill up is ended.
+    let (queue, chunks) = mpsc::sync_channel::<Vec<u8>>(MAX_QUEUED_CHUNKS);
     if let Some(mut input) = command {
         spawn_thread(move || drop(chunks.iter().try_for_each(|chunk| input.write_all(&chunk))));
     }
@@ -117,11 +117,11 @@ fn watch_control_pipe(command: Option<ChildStdin>, cut: impl FnOnce() + Send + '
             }
         }
         drop(queue);
-        cut();
+        on_close();
     });
 }
 
-/// Waits for as long as the system has no thread to give.
+/// Retries while the system is out of threads.
 fn spawn_thread<F: FnOnce() + Send + 'static>(work: F) {
     loop {
         // A spawn that fails drops its closure, so the work is handed over afterwards.

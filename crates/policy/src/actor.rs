@@ -30,8 +30,8 @@ pub struct Guest {
 
 /// What a node says about the caller on whose behalf it asks.
 ///
-/// Nothing here has to be true for a grant to hold: ceilings only narrow, and the thread is taken
-/// as one of that node's own.
+/// A grant is enforced even if these are false: ceilings only narrow, and the thread is treated as one
+/// of that node's own.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Claims {
     pub ceilings: Ceilings,
@@ -95,7 +95,7 @@ impl Actor {
         Some(ThreadRef { environment_id: environment_id.clone(), thread_id: thread_id.clone() })
     }
 
-    /// The link whose fence and ceiling bind this actor: itself, or the one that its work came over.
+    /// The link whose grant limits this actor: the actor itself, or the link that its work came over.
     pub fn guest(&self) -> Option<&Guest> {
         match self {
             Self::Owner | Self::Client { .. } => None,
@@ -148,11 +148,12 @@ impl Actor {
     }
 
     pub fn sees_thread(&self, thread: &ThreadFacts) -> bool {
-        self.fence_holds(thread) && self.confinement().is_none_or(|own| own.holds(&thread.place))
+        self.grant_lets_see(thread)
+            && self.confinement().is_none_or(|own| own.includes(&thread.place))
     }
 
-    /// Whether `thread` is inside the fence of the link that binds this actor, if one does.
-    pub(crate) fn fence_holds(&self, thread: &ThreadFacts) -> bool {
+    /// Whether the grant of the link that limits this actor, if there is one, lets it see `thread`.
+    pub(crate) fn grant_lets_see(&self, thread: &ThreadFacts) -> bool {
         self.guest().is_none_or(|guest| {
             // What a peer may see is not for that peer's own guests to see.
             let sees_all = guest.grant.see == Sight::All
@@ -207,7 +208,8 @@ impl Actor {
     pub fn may_attach(&self, file: &Path, received: Option<&Path>, home: &Path) -> Result<()> {
         let Some(own) = self.confinement() else { return Ok(()) };
         let is_plain = !file.components().any(|part| part == Component::ParentDir);
-        // A folder that holds the node's home does not thereby hold other threads' files.
+        // If the caller's folder includes the node's home, other threads' files in there are still off
+        // limits.
         let is_the_nodes =
             file.starts_with(home) && (own.folder == home || !own.folder.starts_with(home));
         let folders = [Some(own.folder.as_path()).filter(|_| !is_the_nodes), received];
@@ -220,12 +222,12 @@ impl Actor {
         .help("name a file in your folder, or ask your user to send this one"))
     }
 
-    /// A worktree gets a whole repository, so a caller that is kept to its `project`, or to what a link
-    /// brought, sends only one that lies within that. `top` is the top of its checkout.
+    /// A worktree gets a whole repository. So a caller that is confined to its `project`, or to code
+    /// that a link sent, may send only a repository within that. `top` is the top of its checkout.
     pub fn may_send_checkout(&self, top: &Path, project: Option<&Path>) -> Result<()> {
         let Some(own) = self.confinement() else { return Ok(()) };
-        let fence = own.worksite.as_ref().map(|site| site.top.as_path()).or(project);
-        match fence.is_none_or(|fence| top.starts_with(fence)) {
+        let boundary = own.worksite.as_ref().map(|site| site.top.as_path()).or(project);
+        match boundary.is_none_or(|boundary| top.starts_with(boundary)) {
             true => Ok(()),
             false => Err(Error::denied(
                 "the caller's project is only a part of its repository, and below full-access it cannot send the rest",

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{Mode, RuntimeMode, words};
 
 words! {
-    /// What holds a mode down.
+    /// What limits a mode.
     Source, "a source of a limit" {
         LinkAccess = "link_access",
         ParentThread = "parent_thread",
@@ -40,7 +40,7 @@ impl Limit {
     }
 }
 
-/// The limits that hold an inherited mode where it is. Only those at the narrowest level do.
+/// Names the limits that determine an inherited mode: those at the narrowest level.
 pub fn held_by(limits: &[Limit]) -> String {
     let narrowest = limits.iter().map(|limit| limit.mode).min();
     let holding = limits.iter().filter(|limit| Some(limit.mode) == narrowest);

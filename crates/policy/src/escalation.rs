@@ -1,7 +1,7 @@
-//! The words for a mode above a ceiling.
+//! The messages for a mode above a ceiling.
 //!
-//! They are made from the refusal's data alone, so the caller's node can make them again for a
-//! refusal that came from a peer, and the caller reads the same whichever side refused.
+//! They are built from the refusal's data alone. So the caller's node can rebuild them for a peer's
+//! refusal, and the caller reads the same whichever side refused.
 
 use crate::words::list;
 use crate::{Access, Code, Error, Guest, Limit, LinkRef, Mode, RuntimeMode, Source, Terms};
@@ -16,7 +16,7 @@ pub(crate) struct Via<'a> {
 }
 
 impl Via<'_> {
-    /// Makes the words of a refused start again, with these links named in them.
+    /// Rebuilds the message of a refused start, naming these links.
     pub(crate) fn reword(self, error: Error) -> Error {
         match (error.code, error.requested.and_then(Mode::runtime)) {
             (Code::RuntimeModeEscalationDenied, Some(mode)) => {

@@ -8,7 +8,7 @@ use crate::words;
 /// How many names a sentence gives.
 const NAMED: usize = 5;
 
-/// The first of some paths, and the number of all.
+/// The first paths of a list, and the length of the whole list.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Listing {
     pub paths: Vec<String>,

@@ -155,7 +155,7 @@ impl fmt::Display for Grant {
                 .chain(self.new_repos.then(|| "--new-repos".into()))
                 .collect();
         write!(f, "{} access", self.access)?;
-        // No option says an empty list, and without one it would read as all.
+        // No flag expresses an empty list, and omitting the flag would read as all.
         if self.projects.as_ref().is_some_and(Vec::is_empty) {
             f.write_str(" to no project")?;
         }

@@ -1,4 +1,4 @@
-//! Holds an existing thread to the limits of today, which may be narrower than those it began under.
+//! Rechecks an existing thread against the current limits, which may be narrower than when it began.
 
 use crate::{
     Asked, Ceilings, Code, Error, Guest, Host, InteractionMode, Offer, OwnerPermit, Place,
@@ -52,7 +52,7 @@ pub fn set_mode(
 fn ceilings(thread: &ThreadFacts, origin: Option<&Guest>, host: &Host) -> Result<Ceilings> {
     let ceilings = Ceilings::default().and(Source::EnvironmentPolicy, host.max_runtime_mode);
     let Some(guest) = origin else { return Ok(ceilings) };
-    fence(guest, &thread.place, &thread.provider)?;
+    check_grant_covers(guest, &thread.place, &thread.provider)?;
     match guest.grant.access.mode() {
         Some(mode) => Ok(ceilings.and(Source::LinkAccess, mode)),
         None => Err(Error::denied("the link has read-only access, so nothing of its can run")),
@@ -60,7 +60,11 @@ fn ceilings(thread: &ThreadFacts, origin: Option<&Guest>, host: &Host) -> Result
 }
 
 /// Refuses a place or a provider that the grant leaves out.
-pub(crate) fn fence(guest: &Guest, place: &Place, provider: &ProviderId) -> Result<()> {
+pub(crate) fn check_grant_covers(
+    guest: &Guest,
+    place: &Place,
+    provider: &ProviderId,
+) -> Result<()> {
     let (grant, label) = (&guest.grant, &guest.peer.label);
     let ask =
         |option: String| format!("that machine's owner can run `envlink access {label} {option}`");

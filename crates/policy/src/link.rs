@@ -1,4 +1,4 @@
-//! A link as its caller knows it, and the words for everything that can go wrong with one.
+//! A link as its caller knows it, and the messages for its failures.
 
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +52,7 @@ pub enum LinkFault {
     Incompatible,
 }
 
-/// A peer's words are as long as it likes. These bound what is kept of them.
+/// A peer's error can be any length. These bound what is kept of it.
 const PEER_MESSAGE: usize = 2_000;
 const PEER_STDERR: usize = 8_000;
 const PEER_LIMITS: usize = Source::ALL.len() * Mode::ALL.len();
@@ -108,7 +108,7 @@ impl LinkRef {
         .link(self.clone())
     }
 
-    /// Puts the refusal of a new thread into the words that a check on this side would have used.
+    /// Rewords a peer's refusal of a new thread as the same check on this side would word it.
     pub fn refused_start(&self, terms: &Terms, error: Error) -> Error {
         // The far side knows the access better than this side, which may not have heard of a change.
         let link = Self { access: self.access_in(&error), ..self.clone() };
@@ -124,13 +124,13 @@ impl LinkRef {
         }
     }
 
-    /// A refusal of this side's own, which kept a request from crossing the link.
+    /// A local refusal, which stopped a request before it was sent over the link.
     pub fn kept_back(&self, error: Error) -> Error {
         let message = format!("{}; nothing was sent to \"{}\"", error.message, self.label);
         Error { message, ..error }.link(self.clone())
     }
 
-    /// An error that the peer raised. Its code is kept; its text is only text.
+    /// An error from the peer. Its code is kept, and its text is bounded and made printable.
     pub fn relayed(&self, error: Error) -> Error {
         let link = Self { access: self.access_in(&error), ..self.clone() };
         let tail = |text: String| {

@@ -105,7 +105,8 @@ impl ThreadId {
 }
 
 impl OrderId {
-    /// Nobody types one, so it begins with its time, and a store files it beside the one before.
+    /// It begins with its time, so that a store's index keeps consecutive ids together. Nobody has to
+    /// type one.
     pub fn new(now: Timestamp, random: [u8; 10]) -> Self {
         Self(format!("{:012x}{}", now.as_millisecond(), hex(&random)))
     }
@@ -168,15 +169,15 @@ impl ProviderId {
     }
 }
 
-type Verdict = std::result::Result<(), &'static str>;
+type Validation = std::result::Result<(), &'static str>;
 
-fn opaque(text: &str) -> Verdict {
+fn opaque(text: &str) -> Validation {
     let valid = (1..=MAX_LENGTH).contains(&text.len())
         && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'));
     valid.then_some(()).ok_or("an id has lower-case letters and digits only")
 }
 
-fn object(text: &str) -> Verdict {
+fn object(text: &str) -> Validation {
     let valid = matches!(text.len(), 40 | 64) && is_hex(text);
     valid.then_some(()).ok_or("a git object id has 40 or 64 hexadecimal digits")
 }
@@ -185,12 +186,12 @@ fn is_hex(text: &str) -> bool {
     text.bytes().all(|byte| matches!(byte, b'a'..=b'f' | b'0'..=b'9'))
 }
 
-fn digest(text: &str) -> Verdict {
+fn digest(text: &str) -> Validation {
     let valid = text.len() == 64 && is_hex(text);
     valid.then_some(()).ok_or("an environment id has 64 hexadecimal digits")
 }
 
-fn word(text: &str) -> Verdict {
+fn word(text: &str) -> Validation {
     let valid = text.starts_with(char::is_alphanumeric)
         && text.chars().count() <= MAX_LENGTH
         && text.chars().all(in_word);

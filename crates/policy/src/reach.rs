@@ -6,7 +6,7 @@ use crate::{
     Result, RuntimeMode, Source, ThreadFacts, ThreadRef, escalation, forward_read, limits,
 };
 
-/// A caller reaching for a thread on this machine.
+/// A caller's access to a thread on this machine.
 #[derive(Debug, Clone, Copy)]
 pub struct Reach<'a> {
     pub actor: &'a Actor,
@@ -53,7 +53,7 @@ pub struct AnswerPermit(());
 impl Reach<'_> {
     /// What a caller may not see answers as not found.
     pub fn read(&self) -> Result<()> {
-        if self.actor.sees_thread(self.target) || self.is_kin() {
+        if self.actor.sees_thread(self.target) || self.is_own_work() {
             return Ok(());
         }
         Err(Error::no_thread(self.target.id.as_str()))
@@ -73,7 +73,7 @@ impl Reach<'_> {
     }
 
     pub fn stop(&self) -> Result<StopPermit> {
-        // Stopping widens nothing, so no mode keeps anyone from ending work that they began.
+        // Stopping widens nothing, so anyone may stop work that they started, whatever their mode.
         if !(self.is_ancestor || self.holds_task) {
             self.read()?;
             self.change("interrupt")?;
@@ -135,7 +135,8 @@ impl Reach<'_> {
         }
         let claims = self.actor.claims();
         let mut exceeded = claims.ceilings.below(self.runs_in());
-        // A parent keeps its hold on a child after it is narrowed itself. Links' ceilings still bind.
+        // A parent keeps control of its child after its own mode is lowered. Links' ceilings still
+        // apply.
         exceeded.retain(|limit| limit.source != Source::ParentThread || !self.is_parent());
         if !exceeded.is_empty() {
             return Err(escalation::of_reach(act, self.runs_in(), exceeded));
@@ -148,8 +149,8 @@ impl Reach<'_> {
         Ok(())
     }
 
-    /// The broadest mode that the target's next run can have. The ceilings that it is held to then
-    /// need no refusal here: it steps down to them.
+    /// The broadest mode that the target's next run can have. That run is lowered to the current
+    /// ceilings, so they need no refusal here.
     fn runs_in(&self) -> RuntimeMode {
         let link = self.actor.guest().and_then(|guest| guest.grant.access.mode());
         let held = [link, self.host.max_runtime_mode].into_iter().flatten();
@@ -161,10 +162,10 @@ impl Reach<'_> {
         self.holds_task && parent.is_some() && *parent == self.actor.thread_ref(self.host)
     }
 
-    /// Whether the target is the caller's own work, which stays in sight wherever it runs. A link's
-    /// fence makes no such exception.
-    fn is_kin(&self) -> bool {
-        self.actor.fence_holds(self.target) && (self.holds_task || self.is_ancestor)
+    /// Whether the target is the caller's own work, which it can see in any project. A link's grant
+    /// still applies.
+    fn is_own_work(&self) -> bool {
+        self.actor.grant_lets_see(self.target) && (self.holds_task || self.is_ancestor)
     }
 
     fn targets_starter(&self) -> bool {

@@ -14,7 +14,7 @@ pub struct Asked {
     pub interaction: Option<InteractionMode>,
 }
 
-/// The modes that a provider can keep.
+/// The modes that a provider can enforce.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Offer {
     pub provider: ProviderId,
@@ -26,7 +26,7 @@ pub struct Offer {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Preference {
     Project(RuntimeMode),
-    /// For the owner, working locally: that nothing limits them is no reason to start broad.
+    /// For the owner, working locally: nothing limits them, but they should not start broad by default.
     Supervised,
 }
 
@@ -42,7 +42,7 @@ impl Preference {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Resolution {
     pub modes: Modes,
-    /// What holds an inherited mode where it is. Empty for a mode asked for by name.
+    /// The limits that determine an inherited mode. Empty for a mode asked for by name.
     pub limited_by: Vec<Limit>,
 }
 

@@ -9,7 +9,7 @@ use crate::{
 };
 
 words! {
-    /// How a new thread stands to whoever started it.
+    /// How a new thread is related to whoever started it.
     Relation, "a relation" {
         /// A child: its result goes to the caller, and the caller's stop reaches it.
         Delegated = "delegated",
@@ -67,7 +67,7 @@ pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPerm
     let Start { id, relation, asked, place, project_default, offer } = request;
     actor.may_write()?;
     if actor.confinement().is_some_and(|own| {
-        !own.holds(&place) && (own.project.is_none() || own.project != place.project)
+        !own.includes(&place) && (own.project.is_none() || own.project != place.project)
     }) {
         return Err(Error::denied(
             "below full-access, a caller starts work only in its own project",
@@ -75,7 +75,7 @@ pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPerm
         .help("leave the project out"));
     }
     if let Some(guest) = actor.guest() {
-        hold::fence(guest, &place, &offer.provider)?;
+        hold::check_grant_covers(guest, &place, &offer.provider)?;
     }
     let Claims { depth, mut ancestors, .. } = actor.claims();
     let depth = depth.saturating_add(1);
@@ -124,11 +124,11 @@ impl Actor {
     }
 }
 
-/// Decides, on the caller's machine, whether a request that writes may cross `link`. If it starts
-/// a thread, `starts` holds the modes that it names.
+/// Decides, on the caller's machine, whether a request that writes may cross `link`. If it starts a
+/// thread, `starts` has the modes that it names.
 ///
-/// The far side decides again from its own grant. This check spares it the requests that it is
-/// known to refuse.
+/// The far side decides again from its own grant. This check avoids sending requests that it is known
+/// to refuse.
 pub fn forward(
     actor: &Actor,
     link: &LinkRef,

@@ -1,5 +1,7 @@
 //! Text from elsewhere: reading it, bounding it, and keeping it from acting on whatever displays it.
 
+use encoding_rs::{Encoding, UTF_8};
+
 /// Writes out, as escapes, the characters that could move a cursor, reorder text or hide it.
 /// Line breaks and tabs stay.
 pub fn printable(text: &str) -> String {
@@ -47,15 +49,8 @@ pub fn quoted(text: &str) -> String {
 
 /// Reads text as editors and shells write it: UTF-8, or UTF-16 with a byte-order mark.
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = rest.as_chunks() else { return None };
-        char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]).map(Into::into)
 }
 
 /// Whether a character could move a cursor, reorder text or hide it.

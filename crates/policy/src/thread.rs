@@ -25,7 +25,7 @@ pub struct Place {
     pub worksite: Option<Worksite>,
 }
 
-/// A worktree that holds code which was sent.
+/// A worktree with code that was sent.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Worksite {
     pub top: PathBuf,
@@ -45,7 +45,7 @@ impl Place {
     }
 
     /// Whether `other` is in this place's project, or, without one, in its folder.
-    pub(crate) fn holds(&self, other: &Self) -> bool {
+    pub(crate) fn includes(&self, other: &Self) -> bool {
         match &self.project {
             Some(project) if !project.is_scratch() => self.project == other.project,
             // Scratch folders have nothing to do with each other.
@@ -53,21 +53,21 @@ impl Place {
         }
     }
 
-    /// A worktree of a repository that no project holds.
+    /// A worktree of a repository that belongs to no project.
     pub fn is_new_repository(&self) -> bool {
         self.project.is_none() && self.worksite.is_some()
     }
 }
 
-/// How a thread came to be. Nodes stamp it; no caller supplies it.
+/// Who started a thread, and through which machines. Only nodes set it; no caller supplies it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lineage {
     /// The parent, which this thread's result wakes and whose stop reaches it.
     pub delegated_from: Option<ThreadRef>,
     pub launched_by: Option<ThreadRef>,
-    /// The link whose fence and ceiling bind this thread, through delegations and launches alike.
+    /// The link whose grant limits this thread, through delegations and launches alike.
     pub link_origin: Option<EnvironmentId>,
-    /// The machines that the work came through before that link, nearest first, on that peer's word.
+    /// The machines that the work came through before that link, nearest first, as that peer claims.
     pub path: Vec<PeerRef>,
     /// The parent, its parent and so on, on whichever machines.
     pub ancestors: Vec<ThreadRef>,

@@ -38,9 +38,9 @@ impl Checkout {
     ) -> Result<Applied> {
         let _lock = self.lock()?;
         if let Some(saved) = Saved::unfinished(self)?.filter(|saved| saved.applied == *commit) {
-            self.put_back(&saved)?;
+            self.restore(&saved)?;
         }
-        self.check_settled()?;
+        self.check_not_in_progress()?;
         // Merged again, its changes could conflict with what they made of the user's edits.
         let is_done = match Saved::latest(self)?.filter(|saved| saved.applied == *commit) {
             Some(saved) => Swap::is_in_place(self, &saved.before, &saved.after)?,
@@ -67,7 +67,7 @@ impl Checkout {
             return Err(Error::invalid("the latest `envlink apply` here was of another task")
                 .help("`envlink apply --undo` takes them back one by one, newest first"));
         }
-        self.put_back(&saved)
+        self.restore(&saved)
     }
 
     fn write(&self, ours: &ObjectId, merged: &ObjectId, commit: &ObjectId) -> Result<Applied> {
@@ -75,9 +75,9 @@ impl Checkout {
         let swap = Swap::to_merged(self, ours, merged)?;
         let saved = Saved::new(self, &swap.from, &swap.to, commit).map_err(untouched)?;
         saved.begin().map_err(untouched)?;
-        match swap.carry_out().and_then(|files| saved.keep().map(|()| files)) {
+        match swap.execute().and_then(|files| saved.keep().map(|()| files)) {
             Ok(files) => Ok(Applied { files, saved: Some(saved.before) }),
-            Err(error) => Err(match self.put_back(&saved) {
+            Err(error) => Err(match self.restore(&saved) {
                 Ok(_) => untouched(error),
                 Err(_) => with_outcome(error, "only some files were changed").help(
                     "your tree is saved: run this again to finish, or `envlink apply --undo` to put it back",
@@ -86,10 +86,10 @@ impl Checkout {
         }
     }
 
-    fn put_back(&self, saved: &Saved<'_>) -> Result<Vec<String>> {
+    fn restore(&self, saved: &Saved<'_>) -> Result<Vec<String>> {
         let swap = Swap::back(self, &saved.before, &saved.after)?;
         saved.begin()?;
-        let files = swap.carry_out()?;
+        let files = swap.execute()?;
         self.forget_applied(&saved.applied)?;
         saved.forget().map(|()| files)
     }

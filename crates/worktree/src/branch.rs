@@ -12,7 +12,7 @@ use crate::Checkout;
 use crate::filters::Filters;
 use crate::git::{Git, file_of};
 use crate::index::Index;
-use crate::tree::{Change, unreadable};
+use crate::tree::{PathChange, unreadable};
 
 /// The message of a commit that only puts back files which its parent stopped tracking. It makes the
 /// child's tree whole, and has no place on a branch.
@@ -35,14 +35,14 @@ impl Checkout {
         let mut rewritten = HashMap::from([(base.clone(), tracked.clone())]);
         let filters = Filters::of(&self.git, &[base, commit])?;
         let originals = filters.originals(&self.git.changes(base, commit)?)?;
-        let is_unfiltered = |change: &&Change| {
+        let is_unfiltered = |change: &&PathChange| {
             change
                 .new
                 .as_ref()
                 .is_some_and(|new| new.is_regular() && !originals.contains_key(&new.id))
         };
         let (mut seen, mut left_out) = (HashSet::new(), BTreeSet::new());
-        let mut draft = Draft::new(&self.git, base, tracked)?;
+        let mut draft = TreeBuilder::new(&self.git, base, tracked)?;
         for line in history.lines() {
             let ids: Vec<ObjectId> = line.split(' ').map(str::parse).collect::<Result<_>>()?;
             let (old, old_parents) = ids.split_first().ok_or_else(unreadable)?;
@@ -93,25 +93,25 @@ impl Checkout {
         object.extend([b"\n", message].concat());
         // Its headers were checked when it arrived.
         let args = ["hash-object", "-t", "commit", "-w", "--literally", "--stdin"];
-        self.git.fed(&args, file_of(&object)?)?.to_str_lossy().trim().parse()
+        self.git.bytes_with_input(&args, file_of(&object)?)?.to_str_lossy().trim().parse()
     }
 }
 
 /// One index for all commits, in which only what differs from the last one is changed.
-struct Draft {
+struct TreeBuilder {
     index: Index,
     untracked: HashSet<BString>,
-    made: HashMap<BString, Change>,
+    made: HashMap<BString, PathChange>,
 }
 
-impl Draft {
+impl TreeBuilder {
     fn new(git: &Git, base: &ObjectId, tracked: &ObjectId) -> Result<Self> {
         let untracked = git.changes(tracked, base)?.into_iter().map(|file| file.path).collect();
         Ok(Self { index: Index::of_tree(git.clone(), tracked)?, untracked, made: HashMap::new() })
     }
 
     /// The tracked files that were sent, with just these changes.
-    fn tree_with<'a>(&mut self, changes: impl Iterator<Item = &'a Change>) -> Result<ObjectId> {
+    fn tree_with<'a>(&mut self, changes: impl Iterator<Item = &'a PathChange>) -> Result<ObjectId> {
         let wanted = changes.map(|change| (change.path.clone(), change.clone())).collect();
         let earlier = std::mem::replace(&mut self.made, wanted);
         let undone = earlier.values().filter(|own| !self.made.contains_key(&own.path));

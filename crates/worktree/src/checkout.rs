@@ -10,7 +10,7 @@ use envlink_policy::{Error, Listing, ObjectId, Result};
 use crate::git::{Git, disk};
 use crate::index::Index;
 use crate::paths::in_git;
-use crate::stage::Pending;
+use crate::stage::Unstaged;
 
 #[derive(Debug, Clone)]
 pub struct Checkout {
@@ -33,7 +33,7 @@ impl Checkout {
 
     /// The checkout whose top is known to be `top`.
     pub fn at(top: &Path) -> Self {
-        // If its `.git` has gone, git must not settle for a repository further up.
+        // If its `.git` is gone, git must not use a repository further up.
         Self { git: Git::at(top).with("GIT_CEILING_DIRECTORIES", top.parent().unwrap_or(top)) }
     }
 
@@ -104,7 +104,7 @@ impl Checkout {
     }
 
     /// What is new or changed in the working tree. Git does not look into the folder `secret`.
-    pub(crate) fn pending(&self, index: &Index, secret: &Path) -> Result<Pending> {
+    pub(crate) fn unstaged(&self, index: &Index, secret: &Path) -> Result<Unstaged> {
         let excluded = Vec::from_iter(self.path_to(secret));
         match self.includes_home() {
             true => index.find_modified(&excluded),
@@ -112,7 +112,7 @@ impl Checkout {
         }
     }
 
-    /// The way from its top to `folder`, if that is in it.
+    /// The path from the top to `folder`, if that is inside the checkout.
     pub(crate) fn path_to(&self, folder: &Path) -> Option<BString> {
         folder.strip_prefix(self.top()).ok().map(in_git).filter(|path| !path.is_empty())
     }
@@ -132,8 +132,8 @@ impl Checkout {
         Ok(format!("{}/applying", self.own_refs()?))
     }
 
-    /// Refuses a working tree that is between two states.
-    pub(crate) fn check_settled(&self) -> Result<()> {
+    /// Refuses a working tree with an unfinished merge or `apply`.
+    pub(crate) fn check_not_in_progress(&self) -> Result<()> {
         if self.git.find("MERGE_HEAD")?.is_some()
             || !self.git.bytes(&["ls-files", "--unmerged"])?.is_empty()
         {

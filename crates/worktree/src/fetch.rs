@@ -8,7 +8,7 @@ use envlink_policy::{Error, Listing, ObjectId, Result};
 use crate::paths::listing;
 use crate::{Checkout, pack};
 
-/// Holds the child's whole tree under the name of its branch, for as long as that exists.
+/// Has a ref for each result branch, to the child's whole tree, for as long as the branch exists.
 const RESULTS: &str = "refs/envlink/results";
 
 pub struct FetchedChanges {
@@ -18,7 +18,7 @@ pub struct FetchedChanges {
 }
 
 impl Checkout {
-    /// Takes in `commit`, and puts its changes on the first of `branches` that can move there without
+    /// Imports `commit`, and puts its changes on the first of `branches` that can move there without
     /// losing a commit or changing a checkout. `tracked` is `base` without its untracked files.
     pub fn fetch_changes(
         &self,

@@ -8,7 +8,7 @@ use envlink_policy::{ObjectId, Result};
 
 use crate::git::{Git, fields, input};
 use crate::index::Index;
-use crate::tree::Change;
+use crate::tree::PathChange;
 
 pub(crate) struct Filters {
     git: Git,
@@ -37,7 +37,7 @@ impl Filters {
         let of_trees = self.trees.iter().map(|index| (&index.git, "--cached"));
         for (git, source) in of_trees.chain([(&self.git, "--no-cached")]) {
             let args = ["check-attr", "-z", "--stdin", source, "filter"];
-            let answers = fields(&git.fed(&args, input(paths, 0)?)?);
+            let answers = fields(&git.bytes_with_input(&args, input(paths, 0)?)?);
             let own = answers.as_chunks().0.iter().filter(|[_, _, name]| self.names.contains(name));
             picked.extend(own.map(|[path, ..]| path.clone()));
         }
@@ -45,7 +45,7 @@ impl Filters {
     }
 
     /// The filtered files that were sent and that `changes` copy or move, by their content.
-    pub(crate) fn originals(&self, changes: &[Change]) -> Result<HashMap<ObjectId, BString>> {
+    pub(crate) fn originals(&self, changes: &[PathChange]) -> Result<HashMap<ObjectId, BString>> {
         let Some(sent) = self.trees.first() else { return Ok(HashMap::new()) };
         let written: HashSet<_> =
             changes.iter().flat_map(|own| &own.new).map(|new| &new.id).collect();

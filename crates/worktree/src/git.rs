@@ -45,11 +45,11 @@ const REDIRECTIONS: &[&str] = &[
     "GIT_DIFF_OPTS",
 ];
 
-/// How git words the failures that are no fault of the request.
+/// Git's messages for a full disk, which is not the request's fault.
 const DISK_FAULTS: &[&str] = &["No space left", "Out of diskspace", "quota exceeded"];
 
 /// The longest path, and what a listing puts before it.
-const LONGEST_ENTRY: u64 = 4_096 + 128;
+const MAX_ENTRY_BYTES: u64 = 4_096 + 128;
 
 /// The address on the commits that envlink makes.
 const AUTHOR: &str = "envlink@invalid";
@@ -183,7 +183,7 @@ impl Git {
         Ok(fields(&self.bytes(args)?))
     }
 
-    /// Hands `each` the entries that it lists with `-z`, and never holds them all. An error ends git.
+    /// Streams the entries that it lists with `-z` to `each`. An error stops git.
     pub(crate) fn entries(
         &self,
         args: &[&str],
@@ -194,7 +194,8 @@ impl Git {
         let mut lister = command.spawn().map_err(|cause| self.not_started(cause))?;
         let read = lister.stdout.take().into_iter().try_for_each(|listing| {
             let (mut listing, mut entry) = (BufReader::new(listing), Vec::new());
-            while listing.by_ref().take(LONGEST_ENTRY).read_until(0, &mut entry).map_err(disk)? > 0
+            while listing.by_ref().take(MAX_ENTRY_BYTES).read_until(0, &mut entry).map_err(disk)?
+                > 0
             {
                 let too_long =
                     || Error::invalid("the code has a path that is too long for any system");
@@ -208,12 +209,12 @@ impl Git {
     }
 
     /// Runs it with `input`, whatever its exit status.
-    pub(crate) fn attempt_fed(&self, args: &[&str], input: std::fs::File) -> Result<Output> {
+    pub(crate) fn attempt_with_input(&self, args: &[&str], input: std::fs::File) -> Result<Output> {
         self.command(args).stdin(input).output().map_err(|cause| self.not_started(cause))
     }
 
-    pub(crate) fn fed(&self, args: &[&str], input: std::fs::File) -> Result<Vec<u8>> {
-        checked(args, self.attempt_fed(args, input)?)
+    pub(crate) fn bytes_with_input(&self, args: &[&str], input: std::fs::File) -> Result<Vec<u8>> {
+        checked(args, self.attempt_with_input(args, input)?)
     }
 
     /// The object that `revision` names, if there is one.
@@ -256,7 +257,8 @@ impl Git {
         if commands.is_empty() {
             return Ok(());
         }
-        self.fed(&["update-ref", "--no-deref", "--stdin"], input(commands, b'\n')?).map(drop)
+        self.bytes_with_input(&["update-ref", "--no-deref", "--stdin"], input(commands, b'\n')?)
+            .map(drop)
     }
 
     pub(crate) fn is_shallow(&self) -> Result<bool> {

@@ -5,13 +5,13 @@ use envlink_policy::{ObjectId, Result};
 use crate::Checkout;
 
 /// More than any checkout needs, and a bound on what a peer is sent.
-const MOST_REMOTES: usize = 16;
+const MAX_REMOTES: usize = 16;
 
 /// From the least alike to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RepoMatch {
     Unrelated,
-    /// It is a shallow clone, so its first commit is not known, and remotes do not settle it.
+    /// It is a shallow clone, so its first commit is unknown, and the remotes are inconclusive.
     Unknown,
     /// One first commit, and remotes that all differ: forks, or two projects from one template.
     SameRootOtherRemotes,
@@ -27,8 +27,8 @@ impl Checkout {
         let listed = String::from_utf8_lossy(&listed.stdout);
         Ok(listed
             .lines()
-            .filter_map(|line| plain(line.split_once(' ')?.1))
-            .take(MOST_REMOTES)
+            .filter_map(|line| normalize_remote(line.split_once(' ')?.1))
+            .take(MAX_REMOTES)
             .collect())
     }
 
@@ -53,7 +53,7 @@ impl Checkout {
         })
     }
 
-    /// An error if git refuses the repository, which says nothing about what it holds.
+    /// Fails if git refuses the repository, since the answer is then unknown.
     fn descends_from(&self, root: &ObjectId) -> Result<bool> {
         self.git.bytes(&["rev-parse", "--git-dir"])?;
         let git = self.git.clone().offline();
@@ -62,7 +62,7 @@ impl Checkout {
 }
 
 /// A remote without its scheme, credentials, port and `.git`. A path on this machine is none.
-fn plain(url: &str) -> Option<String> {
+fn normalize_remote(url: &str) -> Option<String> {
     let (authority, path) = match url.split_once("://") {
         Some(("file", _)) => return None,
         Some((_, rest)) => rest.split_once('/')?,
@@ -76,7 +76,7 @@ fn plain(url: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::plain;
+    use super::normalize_remote;
 
     #[test]
     fn every_spelling_of_one_remote_is_the_same_and_carries_no_credentials() {
@@ -86,10 +86,10 @@ mod tests {
             "https://user:secret@Example.com/team/app.git/",
             "git://example.com/team/app.git?token=secret",
         ] {
-            assert_eq!(plain(url).as_deref(), Some("example.com/team/app"), "{url}");
+            assert_eq!(normalize_remote(url).as_deref(), Some("example.com/team/app"), "{url}");
         }
         assert_eq!(
-            ["/srv/app.git", "../a:b", "file:///srv/app", r"C:\app"].map(plain),
+            ["/srv/app.git", "../a:b", "file:///srv/app", r"C:\app"].map(normalize_remote),
             [None, None, None, None]
         );
     }

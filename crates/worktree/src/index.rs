@@ -1,4 +1,4 @@
-//! An index of our own, so that no person's or child's is ever written.
+//! A temporary git index, so that a person's or child's index is never written.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -12,9 +12,9 @@ use tempfile::TempDir;
 
 use crate::git::{Git, checked, disk, input};
 use crate::paths::on_disk;
-use crate::tree::{Change, Entry, unreadable};
+use crate::tree::{PathChange, TreeEntry, unreadable};
 
-/// With less than this free, a file that came out wrong is put down to the disk.
+/// With less free space than this, a wrongly written file is reported as a full disk.
 const NEARLY_FULL: u64 = 1 << 20;
 
 pub(crate) struct Index {
@@ -26,7 +26,7 @@ pub(crate) struct Index {
 /// A file in an index.
 pub(crate) struct Tracked {
     pub(crate) path: BString,
-    pub(crate) entry: Entry,
+    pub(crate) entry: TreeEntry,
     /// Git has been told not to look at the working tree for it.
     pub(crate) is_hidden: bool,
 }
@@ -38,7 +38,7 @@ impl Index {
         Ok(Self { git: git.with("GIT_INDEX_FILE", &file), file, _folder: folder })
     }
 
-    /// A copy spares hashing every file. It is empty if there is no `original`.
+    /// Copying an index avoids hashing every file. It is empty if there is no `original`.
     pub(crate) fn copy_of(git: Git, original: &Path) -> Result<Self> {
         let index = Self::empty(git)?;
         if original.is_file() {
@@ -47,7 +47,7 @@ impl Index {
         Ok(index)
     }
 
-    /// One that knows nothing of the working tree, and so trusts no file to be unchanged.
+    /// An index without cached file metadata, so git compares the content of every file.
     pub(crate) fn of_tree(git: Git, tree: &ObjectId) -> Result<Self> {
         let index = Self::empty(git.setting("core.sparseCheckout=false"))?;
         index.git.bytes(&["read-tree", tree.as_str()])?;
@@ -66,7 +66,7 @@ impl Index {
             let [tag, mode, id, _] = Vec::from_iter(heading.split(' '))[..] else {
                 return Err(unreadable());
             };
-            let entry = Entry::parse(mode, id)?.ok_or_else(unreadable)?;
+            let entry = TreeEntry::parse(mode, id)?.ok_or_else(unreadable)?;
             // "S" is skip-worktree, and lower case is assume-unchanged.
             Ok(Tracked { path: path.into(), entry, is_hidden: matches!(tag, "S" | "s" | "h") })
         };
@@ -76,12 +76,12 @@ impl Index {
     /// Sets entries, or with `None` removes them. Their flags and what is known of their files go.
     pub(crate) fn set<'a>(
         &self,
-        entries: impl IntoIterator<Item = (&'a BString, Option<&'a Entry>)>,
+        entries: impl IntoIterator<Item = (&'a BString, Option<&'a TreeEntry>)>,
     ) -> Result<()> {
         let (mut removed, mut lines) = (Vec::new(), Vec::new());
         for (path, entry) in entries {
             match entry {
-                Some(Entry { mode, id }) => {
+                Some(TreeEntry { mode, id }) => {
                     lines.push([format!("{mode:o} {id}\t").as_bytes(), path].concat())
                 }
                 None => removed.push(path),
@@ -89,10 +89,10 @@ impl Index {
         }
         if !removed.is_empty() {
             let args = ["update-index", "-z", "--force-remove", "--stdin"];
-            self.git.fed(&args, input(removed, 0)?)?;
+            self.git.bytes_with_input(&args, input(removed, 0)?)?;
         }
         if !lines.is_empty() {
-            self.git.fed(&["update-index", "-z", "--index-info"], input(lines, 0)?)?;
+            self.git.bytes_with_input(&["update-index", "-z", "--index-info"], input(lines, 0)?)?;
         }
         Ok(())
     }
@@ -103,19 +103,19 @@ impl Index {
             return Ok(Vec::new());
         }
         let args = ["update-index", "-z", "--add", "--remove", "--replace", "--stdin"];
-        let output = self.git.attempt_fed(&args, input(paths, 0)?)?;
+        let output = self.git.attempt_with_input(&args, input(paths, 0)?)?;
         let refused = output.stderr.lines().filter_map(|line| line.strip_prefix(b"Ignoring path "));
         let refused = refused.map(BString::from).collect();
         checked(&args, output).map(|_| refused)
     }
 
-    /// The entries whose files differ, hidden ones aside. `new` tells only the mode.
-    pub(crate) fn modified(&self) -> Result<Vec<Change>> {
+    /// The entries whose files differ, except hidden ones. Only the mode of `new` is meaningful.
+    pub(crate) fn modified(&self) -> Result<Vec<PathChange>> {
         Ok(self.modified_or_unreadable()?.0)
     }
 
     /// Also returns the files that git could not look at, and took for unchanged.
-    pub(crate) fn modified_or_unreadable(&self) -> Result<(Vec<Change>, Vec<BString>)> {
+    pub(crate) fn modified_or_unreadable(&self) -> Result<(Vec<PathChange>, Vec<BString>)> {
         self.git.attempt(&["update-index", "-q", "--ignore-submodules", "--refresh"])?;
         let args = ["diff-files", "-z", "--ignore-submodules"];
         let output = self.git.attempt(&args)?;
@@ -123,7 +123,7 @@ impl Index {
             output.stderr.lines().filter_map(|line| line.strip_suffix(b": Permission denied"));
         let denied =
             denied.filter(|path| !path.starts_with(b"warning: ")).map(BString::from).collect();
-        Ok((Change::parse_all(&checked(&args, output)?)?, denied))
+        Ok((PathChange::parse_all(&checked(&args, output)?)?, denied))
     }
 
     pub(crate) fn tree(&self) -> Result<ObjectId> {
@@ -136,11 +136,14 @@ impl Index {
     /// Returns those that are right and still read as changed, because they were committed with other
     /// line ends than their attributes ask for.
     pub(crate) fn check_out(&self, paths: &[BString]) -> Result<Vec<BString>> {
-        let written = self.git.fed(&["checkout-index", "-z", "--stdin"], input(paths, 0)?);
+        let written =
+            self.git.bytes_with_input(&["checkout-index", "-z", "--stdin"], input(paths, 0)?);
         let wanted: HashSet<_> = paths.iter().collect();
-        let read_back = |Change { path, old, new }| {
+        let read_back = |PathChange { path, old, new }| {
             let is_right = match (old, new) {
-                (Some(Entry { mode, id }), Some(new)) if new.mode == mode && new.is_regular() => {
+                (Some(TreeEntry { mode, id }), Some(new))
+                    if new.mode == mode && new.is_regular() =>
+                {
                     let name = format!("--path={path}");
                     let expected = self.git.bytes(&["cat-file", "--filters", &name, id.as_str()]);
                     let found = fs::read(on_disk(&self.git.folder, &path));
@@ -168,7 +171,7 @@ pub(crate) fn not_written(path: &BString) -> Error {
         .help("check the disk, and that it tells upper case from lower in names")
 }
 
-/// Git goes by the age of an index in deciding which files to look into.
+/// Keeps the timestamp, which git uses to decide which files to compare.
 fn copy(original: &Path, copy: &Path) -> std::io::Result<()> {
     let age = original.metadata()?.modified()?;
     fs::copy(original, copy)?;

@@ -1,9 +1,9 @@
-//! How code travels, with the machine's own git.
+//! Sending code between machines, with each machine's own git.
 //!
-//! A caller's [`Checkout`] is recorded as a commit and packed. The machine that does the work takes the
-//! pack into a [`Mirror`], and makes a [`Worktree`] from it. The child's changes go back the same way.
-//! No checkout, index or stash of a person's is written to, except by [`Checkout::apply`] and
-//! [`Checkout::undo`].
+//! A caller's [`Checkout`] is recorded as a commit and packed. The machine that does the work imports
+//! the pack into a [`Mirror`], and makes a [`Worktree`] from it. The child's changes go back the same
+//! way. Only [`Checkout::apply`] and [`Checkout::undo`] write to a person's checkout, and nothing
+//! writes to their index or stash.
 //!
 //! Git exits with 0 after some failures, so every file that it writes is read back and compared.
 //!

@@ -1,4 +1,4 @@
-//! The bare repository that takes in one machine's code for one project.
+//! The bare repository that receives one machine's code for one project.
 //!
 //! It is the node's own, so that nothing a guest sends is ever written to the owner's repository.
 
@@ -12,7 +12,7 @@ use crate::git::{Git, disk, input};
 use crate::{Checkout, pack};
 
 /// How many commits of a partial clone are searched for missing files, for one task.
-const MOST_SEARCHED: usize = 16;
+const MAX_SEARCHED: usize = 16;
 
 pub struct Mirror {
     pub(crate) git: Git,
@@ -56,7 +56,9 @@ impl Mirror {
     /// Those of `commits` that it has, with all their files.
     pub fn known(&self, commits: &[ObjectId]) -> Result<Vec<ObjectId>> {
         let args = ["cat-file", "--batch-check=%(objectname) %(objecttype)"];
-        let found = self.git.fed(&args, input(commits.iter().map(ObjectId::as_str), b'\n')?)?;
+        let found = self
+            .git
+            .bytes_with_input(&args, input(commits.iter().map(ObjectId::as_str), b'\n')?)?;
         let found = String::from_utf8_lossy(&found);
         let found = found.lines().filter_map(|line| line.strip_suffix(" commit")).map(str::parse);
         let found: Vec<ObjectId> = found.collect::<Result<_>>()?;
@@ -67,7 +69,7 @@ impl Mirror {
         let tips: HashSet<_> =
             self.git.refs("refs", "refname")?.into_iter().map(|(_, id)| id).collect();
         let mut known = Vec::new();
-        for commit in found.into_iter().filter(|commit| tips.contains(commit)).take(MOST_SEARCHED) {
+        for commit in found.into_iter().filter(|commit| tips.contains(commit)).take(MAX_SEARCHED) {
             known.extend(self.has_files_of(&commit)?.then_some(commit));
         }
         Ok(known)

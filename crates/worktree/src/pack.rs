@@ -14,7 +14,7 @@ use crate::git::{Git, checked, disk, input};
 /// How many of the latest commits are offered one by one. Older ones are sampled.
 const RECENT: usize = 1_000;
 
-/// Flaws that old histories have and that do no harm. Any other, such as a path into `.git`, fails.
+/// Ignores harmless flaws that old histories have. Any other, such as a path into `.git`, fails.
 const CHECKS: &str = "--strict=zeroPaddedFilemode=ignore,zeroPaddedDate=ignore,badDate=ignore,badTimezone=ignore,\
     badEmail=ignore,badName=ignore,missingEmail=ignore,missingNameBeforeEmail=ignore,\
     missingSpaceBeforeDate=ignore,missingSpaceBeforeEmail=ignore";
@@ -32,7 +32,7 @@ impl Checkout {
             .collect()
     }
 
-    /// Writes what leads to `tip` and is not in the commits that are `known`.
+    /// Writes the objects that are reachable from `tip` and not from the `known` commits.
     pub fn pack(&self, tip: &ObjectId, known: &[ObjectId], to: &mut impl Write) -> Result<()> {
         // An earlier snapshot is no ancestor of this one, so git has to be told of its files.
         let snapshots = self.snapshots()?;
@@ -52,7 +52,7 @@ impl Checkout {
         let mut command = git.command(&args);
         command.stdin(input(revisions, b'\n')?).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut packer = command.spawn().map_err(|cause| self.git.not_started(cause))?;
-        // Closing the pipe ends git, if it has more to say than may be sent.
+        // Closing the pipe stops git if the pack is over the limit.
         let written = packer
             .stdout
             .take()
@@ -75,10 +75,11 @@ impl Checkout {
     }
 }
 
-/// Takes in a pack, and sees that `tip` is a commit. Git refuses a pack that refers to what is not there.
+/// Imports a pack, and checks that `tip` is a commit. Git refuses a pack that refers to missing
+/// objects.
 pub(crate) fn unpack(git: &Git, pack: Option<File>, tip: &ObjectId) -> Result<()> {
     if let Some(pack) = pack {
-        git.fed(&["index-pack", "--stdin", "--fix-thin", CHECKS], pack)?;
+        git.bytes_with_input(&["index-pack", "--stdin", "--fix-thin", CHECKS], pack)?;
     }
     match git.find(&format!("{tip}^{{commit}}"))? {
         Some(commit) if commit == *tip => check_size(git, tip),
@@ -86,7 +87,7 @@ pub(crate) fn unpack(git: &Git, pack: Option<File>, tip: &ObjectId) -> Result<()
     }
 }
 
-/// Trees that repeat each other make a small pack stand for any amount of files.
+/// A small pack can expand to any number of files, by repeating trees.
 fn check_size(git: &Git, commit: &ObjectId) -> Result<()> {
     let (mut paths, mut bytes) = (0, 0_usize);
     git.entries(&["ls-tree", "-r", "-t", "-z", "--long", "--full-tree", commit.as_str()], |entry| {

@@ -11,7 +11,7 @@ use envlink_policy::Listing;
 pub(crate) struct Files<'a> {
     top: &'a Path,
     /// Paths that differ from another only in case. Some disks give one file for both.
-    twins: HashSet<BString>,
+    case_collisions: HashSet<BString>,
 }
 
 impl<'a> Files<'a> {
@@ -21,8 +21,8 @@ impl<'a> Files<'a> {
         for path in paths {
             by_folded.entry(path.to_str_lossy().to_lowercase()).or_default().push(path);
         }
-        let twins = by_folded.into_values().filter(|paths| paths.len() > 1).flatten();
-        Self { top, twins: twins.cloned().collect() }
+        let case_collisions = by_folded.into_values().filter(|paths| paths.len() > 1).flatten();
+        Self { top, case_collisions: case_collisions.cloned().collect() }
     }
 
     /// What is at `path`, unless a link or a file stands where one of its folders should.
@@ -30,7 +30,9 @@ impl<'a> Files<'a> {
         let is_folder = |folder| self.top.join(folder).symlink_metadata().is_ok_and(|f| f.is_dir());
         let found = on_disk(self.top, path).symlink_metadata().ok()?;
         let is_there = path.to_path_lossy().ancestors().skip(1).all(is_folder);
-        Some(found).filter(|_| is_there && (!self.twins.contains(path) || self.is_spelled(path)))
+        Some(found).filter(|_| {
+            is_there && (!self.case_collisions.contains(path) || self.has_exact_case(path))
+        })
     }
 
     /// Whether `path` is something that git can record.
@@ -38,7 +40,7 @@ impl<'a> Files<'a> {
         self.at(path).is_some_and(|found| found.is_file() || found.is_symlink())
     }
 
-    fn is_spelled(&self, path: &BString) -> bool {
+    fn has_exact_case(&self, path: &BString) -> bool {
         path.to_path_lossy().ancestors().all(|part| {
             let (Some(folder), Some(name)) = (part.parent(), part.file_name()) else { return true };
             let mut entries = self.top.join(folder).read_dir().into_iter().flatten().flatten();

@@ -13,15 +13,16 @@ use crate::Checkout;
 use crate::git::disk;
 use crate::index::{Index, Tracked};
 use crate::paths::{Files, listing, on_disk};
-use crate::stage::Pending;
+use crate::stage::Unstaged;
 
 const SNAPSHOTS: &str = "refs/envlink/snapshots";
-/// The latest snapshots keep a ref. It guards them from git's pruning, and tells a later task what the
-/// other machine may have.
-const KEPT: usize = 64;
+/// How many snapshots keep a ref. The ref protects them from `git gc`, and tells a later task what the
+/// other machine may already have.
+const MAX_KEPT: usize = 64;
 
 const MESSAGE: &str = "Work in progress, as it was delegated";
-const WAY_OUT: &str = "work in a project's folder as it is there, with shared isolation";
+const SHARED_ISOLATION_HELP: &str =
+    "work in a project's folder as it is there, with shared isolation";
 
 pub struct Snapshot {
     /// The working tree, on top of `HEAD`: staged, unstaged and untracked files, ignored ones aside.
@@ -35,8 +36,8 @@ pub struct Snapshot {
 }
 
 impl Checkout {
-    /// Records the working tree, but for the folder `secret`. One that could not be reproduced from a
-    /// commit is refused before anything is stored.
+    /// Records the working tree, except the folder `secret`. A tree that a commit cannot reproduce is
+    /// refused before anything is stored.
     pub fn snapshot(&self, secret: &Path) -> Result<Snapshot> {
         let (snapshot, _) = self.record(secret)?;
         let head = self.head()?;
@@ -44,7 +45,7 @@ impl Checkout {
         for commit in made.into_iter().filter(|commit| **commit != head) {
             self.git.set_ref(&format!("{SNAPSHOTS}/{commit}"), commit)?;
         }
-        let old = self.git.refs(SNAPSHOTS, "-committerdate")?.into_iter().skip(KEPT);
+        let old = self.git.refs(SNAPSHOTS, "-committerdate")?.into_iter().skip(MAX_KEPT);
         // Another task may be clearing out the same ones.
         let _ = self.git.delete_refs(old.map(|(name, _)| name));
         Ok(snapshot)
@@ -66,9 +67,9 @@ impl Checkout {
     pub fn tree_id(&self, secret: &Path, scratch: &Path) -> Result<ObjectId> {
         let (checkout, _objects) = self.writing_to(scratch)?;
         let index = checkout.copy_index()?;
-        let pending = checkout.pending(&index, secret)?;
-        checkout.measure(&pending)?;
-        index.add(&[pending.modified, pending.untracked].concat())?;
+        let unstaged = checkout.unstaged(&index, secret)?;
+        checkout.measure(&unstaged)?;
+        index.add(&[unstaged.modified, unstaged.untracked].concat())?;
         index.tree()
     }
 
@@ -84,7 +85,7 @@ impl Checkout {
             true => {
                 Some(self.top().join(named.stdout.trim_end_with(|c| c == '\n').to_path_lossy()))
             }
-            false => usual_ignore_file(),
+            false => default_ignore_file(),
         };
         let mut rules = String::new();
         for file in users.into_iter().chain([self.git.path_of("info/exclude")?]) {
@@ -105,36 +106,36 @@ impl Checkout {
     /// Also returns the size of the files that it stored.
     fn record(&self, secret: &Path) -> Result<(Snapshot, u64)> {
         let head = self.head()?;
-        self.check_whole()?;
+        self.check_can_be_sent()?;
         let index = self.copy_index()?;
         let files = index.files()?;
         let submodule = files.iter().find(|file| file.entry.is_submodule());
         submodule.map_or(Ok(()), |file| Err(nested(&file.path)))?;
-        let pending = self.pending(&index, secret)?;
-        pending.repositories.first().map_or(Ok(()), |path| Err(nested(path)))?;
-        TREE_PATHS.check(files.len() + pending.untracked.len())?;
-        let bytes = self.measure(&pending)?;
+        let unstaged = self.unstaged(&index, secret)?;
+        unstaged.repositories.first().map_or(Ok(()), |path| Err(nested(path)))?;
+        TREE_PATHS.check(files.len() + unstaged.untracked.len())?;
+        let bytes = self.measure(&unstaged)?;
 
         let add = |paths: &[BString]| match index.add(paths)?.first() {
-            Some(path) => Err(cannot_travel(path, "is a name that git refuses")),
+            Some(path) => Err(cannot_be_sent(path, "is a name that git refuses")),
             None => index.tree(),
         };
-        let tree = add(&pending.modified)?;
+        let tree = add(&unstaged.modified)?;
         let tracked = match tree == self.git.tree_of(&head)? {
             true => head.clone(),
             false => self.git.commit(&tree, &[&head], MESSAGE)?,
         };
-        let commit = match pending.untracked.is_empty() {
+        let commit = match unstaged.untracked.is_empty() {
             true => tracked.clone(),
-            false => self.git.commit(&add(&pending.untracked)?, &[&head], MESSAGE)?,
+            false => self.git.commit(&add(&unstaged.untracked)?, &[&head], MESSAGE)?,
         };
-        let withheld = listing(self.hidden_edits(&files)?.iter().chain(&pending.unreadable));
-        Ok((Snapshot { commit, tracked, untracked: listing(&pending.untracked), withheld }, bytes))
+        let withheld = listing(self.hidden_edits(&files)?.iter().chain(&unstaged.unreadable));
+        Ok((Snapshot { commit, tracked, untracked: listing(&unstaged.untracked), withheld }, bytes))
     }
 
     /// The size of the files that git would make a copy of, if that is within the limit.
-    fn measure(&self, pending: &Pending) -> Result<u64> {
-        let paths = pending.modified.iter().chain(&pending.untracked);
+    fn measure(&self, unstaged: &Unstaged) -> Result<u64> {
+        let paths = unstaged.modified.iter().chain(&unstaged.untracked);
         let files = paths.flat_map(|path| on_disk(self.top(), path).symlink_metadata());
         let bytes = files.map(|file| file.len()).fold(0, u64::saturating_add);
         TREE_MIB.check((bytes >> 20).try_into().unwrap_or(usize::MAX)).map(|()| bytes)
@@ -162,33 +163,34 @@ impl Checkout {
         Ok((Self { git: git.with("GIT_OBJECT_DIRECTORY", objects.path()) }, objects))
     }
 
-    fn check_whole(&self) -> Result<()> {
-        self.check_settled()?;
+    fn check_can_be_sent(&self) -> Result<()> {
+        self.check_not_in_progress()?;
         if self.git.is_shallow()? {
             return Err(Error::invalid(
                 "the repository is a shallow clone, so its history cannot travel",
             )
-            .help(format!("run `git fetch --unshallow`, or {WAY_OUT}")));
+            .help(format!("run `git fetch --unshallow`, or {SHARED_ISOLATION_HELP}")));
         }
         let untracked = if self.includes_home() { "--cached" } else { "--others" };
         let args =
             ["ls-files", "-z", "--cached", untracked, "--exclude-standard", ":(attr:filter=lfs)"];
         let large = self.git.paths(&args)?;
-        large.first().map_or(Ok(()), |path| Err(cannot_travel(path, "is in Git LFS")))
+        large.first().map_or(Ok(()), |path| Err(cannot_be_sent(path, "is in Git LFS")))
     }
 }
 
-fn usual_ignore_file() -> Option<PathBuf> {
+fn default_ignore_file() -> Option<PathBuf> {
     let named = std::env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty());
     let usual = || Some(envlink_platform::user_home()?.join(".config"));
     Some(named.map(PathBuf::from).or_else(usual)?.join("git/ignore"))
 }
 
 fn nested(path: &BString) -> Error {
-    cannot_travel(path, "is a submodule or a nested repository")
+    cannot_be_sent(path, "is a submodule or a nested repository")
 }
 
-fn cannot_travel(path: &BString, why: &str) -> Error {
+fn cannot_be_sent(path: &BString, why: &str) -> Error {
     let path = quoted(path.to_string().trim_end_matches('/'));
-    Error::invalid(format!("{path} {why}, so the tree cannot travel with a task")).help(WAY_OUT)
+    Error::invalid(format!("{path} {why}, so the tree cannot travel with a task"))
+        .help(SHARED_ISOLATION_HELP)
 }

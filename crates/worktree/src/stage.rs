@@ -12,7 +12,7 @@ use crate::paths::{Files, is_within, on_disk};
 
 /// What `git add --all` would add.
 #[derive(Default)]
-pub(crate) struct Pending {
+pub(crate) struct Unstaged {
     pub(crate) modified: Vec<BString>,
     pub(crate) untracked: Vec<BString>,
     /// Untracked repositories. Git would add a bare commit id for each, and none of their files.
@@ -24,7 +24,7 @@ pub(crate) struct Pending {
 impl Index {
     /// Drops the entries whose files are gone, and lists those that changed. Nothing at or below an
     /// `excluded` path counts.
-    pub(crate) fn find_modified(&self, excluded: &[BString]) -> Result<Pending> {
+    pub(crate) fn find_modified(&self, excluded: &[BString]) -> Result<Unstaged> {
         let (changes, mut unreadable) = self.modified_or_unreadable()?;
         let paths = changes.into_iter().map(|change| change.path);
         let paths =
@@ -34,12 +34,12 @@ impl Index {
             paths.into_iter().partition(|path| files.has(path));
         self.set(gone.iter().map(|path| (path, None)))?;
         let modified = self.readable(modified, &mut unreadable);
-        Ok(Pending { modified, unreadable, ..Pending::default() })
+        Ok(Unstaged { modified, unreadable, ..Unstaged::default() })
     }
 
     /// As [`Self::find_modified`], with the untracked files that are not ignored.
-    pub(crate) fn find_all(&self, excluded: &[BString]) -> Result<Pending> {
-        let pending = self.find_modified(excluded)?;
+    pub(crate) fn find_all(&self, excluded: &[BString]) -> Result<Unstaged> {
+        let unstaged = self.find_modified(excluded)?;
         let exclusions = excluded.iter().map(|path| format!(":(exclude,literal){path}"));
         let exclusions = Vec::from_iter(exclusions);
         let list = ["ls-files", "-z", "--others", "--exclude-standard", "--", "."];
@@ -54,12 +54,12 @@ impl Index {
                     .0,
             )
         });
-        let mut unreadable = pending.unreadable;
+        let mut unreadable = unstaged.unreadable;
         unreadable.extend(folders.map(BString::from));
         let (repositories, untracked) =
             fields(&checked(&args, output)?).into_iter().partition(|path| path.ends_with(b"/"));
         let untracked = self.readable(untracked, &mut unreadable);
-        Ok(Pending { untracked, repositories, unreadable, ..pending })
+        Ok(Unstaged { untracked, repositories, unreadable, ..unstaged })
     }
 
     fn readable(&self, mut paths: Vec<BString>, unreadable: &mut Vec<BString>) -> Vec<BString> {

@@ -7,20 +7,20 @@ use crate::git::{Git, fields};
 
 /// A file as a tree or an index has it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(crate) struct TreeEntry {
     pub(crate) mode: u32,
     pub(crate) id: ObjectId,
 }
 
 /// One path that differs. A side that lacks it is `None`.
 #[derive(Debug, Clone)]
-pub(crate) struct Change {
+pub(crate) struct PathChange {
     pub(crate) path: BString,
-    pub(crate) old: Option<Entry>,
-    pub(crate) new: Option<Entry>,
+    pub(crate) old: Option<TreeEntry>,
+    pub(crate) new: Option<TreeEntry>,
 }
 
-impl Entry {
+impl TreeEntry {
     /// From git's octal mode and hexadecimal id. The mode 0 stands for no file.
     pub(crate) fn parse(mode: &str, id: &str) -> Result<Option<Self>> {
         let mode = u32::from_str_radix(mode, 8).map_err(|_| unreadable())?;
@@ -38,19 +38,25 @@ impl Entry {
 
 impl Git {
     /// The changes between two trees or commits, by path.
-    pub(crate) fn changes(&self, from: &ObjectId, to: &ObjectId) -> Result<Vec<Change>> {
-        Change::parse_all(&self.bytes(&["diff-tree", "-r", "-z", from.as_str(), to.as_str()])?)
+    pub(crate) fn changes(&self, from: &ObjectId, to: &ObjectId) -> Result<Vec<PathChange>> {
+        PathChange::parse_all(&self.bytes(&[
+            "diff-tree",
+            "-r",
+            "-z",
+            from.as_str(),
+            to.as_str(),
+        ])?)
     }
 }
 
-impl Change {
+impl PathChange {
     /// From git's raw diff format, with `-z`.
     pub(crate) fn parse_all(listed: &[u8]) -> Result<Vec<Self>> {
         let change = |[heading, path]: &[BString; 2]| {
             let heading = heading.to_str_lossy();
             let words = Vec::from_iter(heading.trim_start_matches(':').split(' '));
             let [old_mode, new_mode, old, new, _] = words[..] else { return Err(unreadable()) };
-            let (old, new) = (Entry::parse(old_mode, old)?, Entry::parse(new_mode, new)?);
+            let (old, new) = (TreeEntry::parse(old_mode, old)?, TreeEntry::parse(new_mode, new)?);
             Ok(Self { path: path.clone(), old, new })
         };
         fields(listed).as_chunks().0.iter().map(change).collect()

@@ -23,8 +23,9 @@ use crate::git::{Git, disk, object_format};
 use crate::index::Index;
 use crate::{Checkout, Mirror};
 
-/// The latest record of the child's work, and the latest that its caller has confirmed.
-const HARVESTED: &str = "refs/envlink/harvested";
+/// The latest collected commit of the child's work, and the latest that its caller has confirmed
+/// storing.
+const COLLECTED: &str = "refs/envlink/harvested";
 const STORED: &str = "refs/envlink/stored";
 /// On top of the commit that was checked out: the same files as git reads them back, if that differs.
 const AS_READ: &str = "refs/envlink/as-read";
@@ -68,10 +69,10 @@ pub struct Worktree {
 impl Worktree {
     pub fn at(site: &Worksite) -> Self {
         let own = site.top.with_added_extension("git");
-        let mut childs_rules = std::ffi::OsString::from("core.excludesFile=");
-        childs_rules.push(site.top.join(".git/info/exclude"));
+        let mut child_rules = std::ffi::OsString::from("core.excludesFile=");
+        child_rules.push(site.top.join(".git/info/exclude"));
         Self {
-            git: Git::private(&own).working_in(&site.top).setting(childs_rules),
+            git: Git::private(&own).working_in(&site.top).setting(child_rules),
             top: site.top.clone(),
             own,
             mirror: Mirror::at(&site.mirror),
@@ -80,7 +81,7 @@ impl Worktree {
         }
     }
 
-    /// Whether `folder` is what is left when making or removing a worktree or a mirror was cut short.
+    /// Whether `folder` was left by an interrupted creation or removal of a worktree or mirror.
     pub fn is_incomplete(folder: &Path) -> bool {
         match folder.extension() {
             Some(extension) => {
@@ -97,15 +98,15 @@ impl Worktree {
         self.top.exists()
     }
 
-    /// Makes it if it is missing: from the base, or from where it was when it was removed. It gets its
-    /// name only once every file has been read back and found right.
+    /// Creates the worktree if it is missing: from the base, or from its last stored commit if it was
+    /// removed. It is renamed into place only after every file has been verified.
     pub fn open(&self) -> Result<()> {
         if self.exists() && self.own.join("index").exists() {
             return Ok(());
         }
         self.make().map_err(|error| {
             let _ = remove_all(&self.own);
-            // Git does not always say so, but it is this machine that failed: the code was checked.
+            // The code was checked on arrival, so the fault is this machine's, whatever git says.
             let message =
                 format!("the worktree could not be made, so nothing ran: {}", error.message);
             Error { help: error.help, ..Error::new(Code::OrchestrationError, message) }
@@ -113,12 +114,12 @@ impl Worktree {
     }
 
     fn make(&self) -> Result<()> {
-        let start = self.mirror.git.find(&self.keepsake())?.unwrap_or_else(|| self.base.clone());
+        let start = self.mirror.git.find(&self.removed_ref())?.unwrap_or_else(|| self.base.clone());
         envlink_platform::private::folder(self.top.parent().unwrap_or(&self.top)).map_err(disk)?;
         remove_all(&self.own).map_err(disk)?;
         let own = Git::init(&self.own, &start, NO_PROGRAMS)?;
-        self.furnish(&self.own)?;
-        [HARVESTED, STORED].iter().try_for_each(|name| own.set_ref(name, &start))?;
+        self.configure_git_dir(&self.own)?;
+        [COLLECTED, STORED].iter().try_for_each(|name| own.set_ref(name, &start))?;
         if self.exists() {
             return self.adopt(&start);
         }
@@ -128,9 +129,9 @@ impl Worktree {
     }
 
     fn check_out(&self, own: Git, draft: &Path, start: &ObjectId) -> Result<()> {
-        let childs = draft.join(".git");
-        fs::create_dir_all(childs.join("info")).map_err(disk)?;
-        let git = Git::private(&childs).working_in(draft);
+        let child_git = draft.join(".git");
+        fs::create_dir_all(child_git.join("info")).map_err(disk)?;
+        let git = Git::private(&child_git).working_in(draft);
         git.bytes(&[
             "init",
             "--quiet",
@@ -138,17 +139,17 @@ impl Worktree {
             "--initial-branch=delegated",
             object_format(start),
         ])?;
-        // Git has noted the draft's name.
+        // `git init` recorded the temporary folder's path.
         git.attempt(&["config", "--unset", "core.worktree"])?;
-        self.furnish(&childs)?;
-        fs::write(childs.join("info/attributes"), NO_PROGRAMS).map_err(disk)?;
-        append(&childs.join("config"), CHILD_SETTINGS.as_bytes())?;
+        self.configure_git_dir(&child_git)?;
+        fs::write(child_git.join("info/attributes"), NO_PROGRAMS).map_err(disk)?;
+        append(&child_git.join("config"), CHILD_SETTINGS.as_bytes())?;
         git.set_ref("refs/heads/delegated", start)?;
 
         let index = Index::of_tree(own.working_in(draft), start)?;
         let paths = Vec::from_iter(index.files()?.into_iter().map(|file| file.path));
         let unstable = index.check_out(&paths)?;
-        index.save_as(&childs.join("index"))?;
+        index.save_as(&child_git.join("index"))?;
         if !unstable.is_empty() {
             index.add(&unstable)?;
             index.git.set_ref(AS_READ, &index.git.commit(&index.tree()?, &[start], "As read")?)?;
@@ -164,7 +165,7 @@ impl Worktree {
     }
 
     /// Gives a git directory the mirror's objects and the caller's ignore rules.
-    fn furnish(&self, git_dir: &Path) -> Result<()> {
+    fn configure_git_dir(&self, git_dir: &Path) -> Result<()> {
         let mirror = &self.mirror.git.folder;
         let write = |name: &str, text: &[u8]| fs::write(git_dir.join(name), text).map_err(disk);
         write("objects/info/alternates", mirror.join("objects").as_os_str().as_encoded_bytes())?;
@@ -172,10 +173,10 @@ impl Worktree {
         fs::read(mirror.join("shallow")).map_or(Ok(()), |cut_off| write("shallow", &cut_off))
     }
 
-    /// Makes `folder`, which lies in it, fit to work in.
+    /// Creates the subfolder `folder` if needed, and checks that it is safe to work in.
     pub fn enter(&self, folder: &Path) -> Result<()> {
         let within = folder.strip_prefix(&self.top).unwrap_or(folder);
-        let folder = self.plain_folder(within)?;
+        let folder = self.create_subfolder(within)?;
         // Git, run there by an agent, would take it for a bare repository and obey its settings.
         let mut below_top = folder.ancestors().take(within.components().count());
         match below_top.find(|folder| folder.join("HEAD").symlink_metadata().is_ok()) {
@@ -192,7 +193,8 @@ impl Worktree {
         fs::write(self.top.join(SET_UP), "").map_err(disk)
     }
 
-    /// Packs a harvest for a caller that has the base. It may have deleted any earlier harvest.
+    /// Packs collected changes for a caller that has the base. The caller may have deleted earlier
+    /// ones.
     pub fn pack(&self, commit: &ObjectId, to: &mut File) -> Result<()> {
         Checkout { git: self.git.clone() }.pack(commit, std::slice::from_ref(&self.base), to)
     }
@@ -203,14 +205,14 @@ impl Worktree {
         }
         self.open()?;
         self.git.advance_ref(STORED, commit)?;
-        fs::write(self.own.join(leftovers::TOLD), "").map_err(disk)
+        fs::write(self.own.join(leftovers::REPORTED), "").map_err(disk)
     }
 
-    pub fn is_stored(&self, harvest: &CollectedChanges) -> Result<bool> {
-        Ok(self.git.find(STORED)?.as_ref() == Some(&harvest.commit))
+    pub fn is_stored(&self, changes: &CollectedChanges) -> Result<bool> {
+        Ok(self.git.find(STORED)?.as_ref() == Some(&changes.commit))
     }
 
-    /// The bytes of its files.
+    /// The total size of its files, in bytes.
     pub fn size(&self) -> u64 {
         let entries = [&self.top, &self.own].into_iter().flat_map(WalkDir::new).flatten();
         entries.filter_map(|entry| Some(entry.metadata().ok()?.len())).sum()
@@ -218,17 +220,18 @@ impl Worktree {
 
     /// Removes it with all that is in it. The mirror keeps the stored commit, for a follow-up.
     pub fn remove(&self) -> Result<()> {
-        let (own, keepsake) =
-            (self.own.to_string_lossy(), format!("+{STORED}:{}", self.keepsake()));
+        let (own, removed_ref) =
+            (self.own.to_string_lossy(), format!("+{STORED}:{}", self.removed_ref()));
         self.mirror.git.clone().local().bytes(&[
             "fetch",
             "--quiet",
             "--no-tags",
             "--",
             &own,
-            &keepsake,
+            &removed_ref,
         ])?;
-        // Moved first, so that a crash cannot leave a half that passes for the child's deletions.
+        // Renamed first, so that a crash cannot leave a partial tree that looks like the child's
+        // deletions.
         let removed = self.top.with_added_extension("removed");
         remove_all(&removed)
             .and_then(|()| fs::rename(&self.top, &removed))
@@ -237,13 +240,13 @@ impl Worktree {
             .map_err(disk)
     }
 
-    /// The mirror's ref for where it was when it was removed.
-    fn keepsake(&self) -> String {
+    /// The mirror's ref for the last stored commit of a removed worktree.
+    fn removed_ref(&self) -> String {
         format!("refs/worktrees/{}", self.top.file_name().unwrap_or_default().display())
     }
 
-    /// The folder at `within`, made if need be, provided that no link in the tree leads it elsewhere.
-    fn plain_folder(&self, within: &Path) -> Result<PathBuf> {
+    /// Creates the folder at `within` if needed. Refuses a path that goes through a symlink.
+    fn create_subfolder(&self, within: &Path) -> Result<PathBuf> {
         within.iter().try_fold(self.top.clone(), |parent, name| {
             let folder = parent.join(name);
             match folder.symlink_metadata() {

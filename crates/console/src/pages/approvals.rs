@@ -1,4 +1,4 @@
-//! What waits for a person.
+//! Pending approvals.
 
 use envlink_api::{GetThreadTasks, Overview};
 use envlink_lifecycle::{Approval, ApprovalKind};
@@ -8,19 +8,19 @@ use futures::future::join_all;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
-use super::work::{self, Work};
-use super::{Visit, tree};
+use super::thread_view::{self, ThreadView};
+use super::{PageContext, tree};
 use crate::icons::Icon;
 use crate::parts;
 
 /// Each takes a call or two to describe. The rest move up as these are answered.
 const SHOWN: usize = 20;
 
-pub(super) async fn cards(visit: &Visit<'_>) -> Markup {
-    let Overview { approvals, approval_count, .. } = visit.overview;
+pub(super) async fn cards(cx: &PageContext<'_>) -> Markup {
+    let Overview { approvals, approval_count, .. } = cx.overview;
     let shown = &approvals[..approvals.len().min(SHOWN)];
     let rest = approval_count.saturating_sub(shown.len() as u64);
-    let askers = join_all(shown.iter().map(|approval| asker(visit, approval))).await;
+    let askers = join_all(shown.iter().map(|approval| asker(cx, approval))).await;
     html! {
         @for (approval, asker) in shown.iter().zip(askers) { (card(approval, asker.as_ref())) }
         @if rest > 0 { p.hint { "And " (rest) " more behind these." } }
@@ -28,29 +28,29 @@ pub(super) async fn cards(visit: &Visit<'_>) -> Markup {
 }
 
 /// The thread that asks, if this machine has a task for it or a way to it.
-async fn asker(visit: &Visit<'_>, approval: &Approval) -> Option<Work> {
+async fn asker(cx: &PageContext<'_>, approval: &Approval) -> Option<ThreadView> {
     let (environment_id, thread_id) = (approval.environment_id.clone(), approval.thread_id.clone());
     let thread = ThreadRef { environment_id, thread_id };
-    if let Ok(asker) = tree::describe(visit, &thread).await {
+    if let Ok(asker) = tree::describe(cx, &thread).await {
         return Some(asker);
     }
-    let task = visit.call(GetThreadTasks { thread }).await.ok()?.given?;
-    Some(Work::of_task(visit, task))
+    let task = cx.call(GetThreadTasks { thread }).await.ok()?.given?;
+    Some(ThreadView::of_task(cx, task))
 }
 
-pub(super) fn card(approval: &Approval, asker: Option<&Work>) -> Markup {
+pub(super) fn card(approval: &Approval, asker: Option<&ThreadView>) -> Markup {
     let Approval { approval_id: id, label, kind, detail, .. } = approval;
     html! {
         article.card.approval id={ "approval-" (id) } {
             header {
                 (Icon::Shield)
-                h2 { (wish(*kind)) " on " (label) }
+                h2 { (request_phrase(*kind)) " on " (label) }
                 (parts::time(approval.opened_at))
             }
             p.facts {
                 @if let Some(asker) = asker {
                     a href=(asker.address()) { (asker.title) }
-                    span { (work::place(asker.project.as_ref())) }
+                    span { (thread_view::place(asker.project.as_ref())) }
                     @if let Some(provider) = &asker.provider { span { (provider) } }
                 } @else {
                     span { "thread " (approval.thread_id) }
@@ -101,11 +101,11 @@ fn answers(approval: &Approval) -> Markup {
 
 /// What the browser's notification says.
 pub(super) fn notification(approval: &Approval) -> Value {
-    let title = format!("{} on {}", wish(approval.kind), approval.label);
+    let title = format!("{} on {}", request_phrase(approval.kind), approval.label);
     json!({ "id": approval.approval_id, "title": title, "body": one_line(&approval.detail, 120) })
 }
 
-fn wish(kind: ApprovalKind) -> &'static str {
+fn request_phrase(kind: ApprovalKind) -> &'static str {
     match kind {
         ApprovalKind::Command => "Run a command",
         ApprovalKind::Edit => "Make an edit",

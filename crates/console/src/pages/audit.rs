@@ -5,7 +5,7 @@ use envlink_policy::text::printable;
 use envlink_policy::{Action, Result};
 use maud::{Markup, html};
 
-use super::{Page, Visit};
+use super::{Page, PageContext};
 use crate::fields::address;
 use crate::icons::Icon;
 use crate::parts::{self, Tone};
@@ -21,9 +21,8 @@ const APPROVALS: Kind = ("approvals", "Approvals");
 const REFUSALS: Kind = ("refusals", "Refusals");
 const KINDS: [Kind; 4] = [ACCESS, WORK, APPROVALS, REFUSALS];
 
-pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
-    let (kind, text, cursor) =
-        (visit.query.get("kind"), visit.query.get("text"), visit.query.text("after"));
+pub(super) async fn page(cx: &PageContext<'_>) -> Result<Page> {
+    let (kind, text, cursor) = (cx.query.get("kind"), cx.query.get("text"), cx.query.text("after"));
     let actions = Action::ALL.iter().filter(|action| {
         let ((word, _), _) = classify(**action);
         Some(word) == kind
@@ -35,7 +34,7 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
         text: text.unwrap_or_default().to_owned(),
         page: envlink_api::Page { cursor, limit: Some(PAGE) },
     };
-    let log = visit.call(request).await?;
+    let log = cx.call(request).await?;
     let older = log
         .next_cursor
         .map(|cursor| address("/audit", [filter[0], filter[1], ("after", Some(&cursor))]));

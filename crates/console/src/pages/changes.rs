@@ -6,8 +6,8 @@ use envlink_policy::{Code, Error, Leftover, Result};
 use envlink_worktree::Checkout;
 use maud::{Markup, html};
 
-use super::Visit;
-use super::work::Work;
+use super::PageContext;
+use super::thread_view::ThreadView;
 use crate::icons::Icon;
 use crate::parts::{self, Tone};
 
@@ -15,8 +15,12 @@ use crate::parts::{self, Tone};
 const SHOWN_BYTES: usize = 400 << 10;
 const FILE: &str = "diff --git ";
 
-pub(super) async fn of(visit: &Visit<'_>, work: &Work, changes: Option<&Changes>) -> Markup {
-    let Some(changes) = changes else { return none(visit, work) };
+pub(super) async fn of(
+    cx: &PageContext<'_>,
+    work: &ThreadView,
+    changes: Option<&Changes>,
+) -> Markup {
+    let Some(changes) = changes else { return none(cx, work) };
     let left_behind = Leftover::summary(&changes.left_behind, changes.left_behind_count)
         .map(|names| html! { p { "Left in its worktree: " (names) "." } });
     let (Some(branch), Some(apply)) = (&changes.branch, &changes.apply_command) else {
@@ -94,12 +98,12 @@ fn name(heading: &str) -> &str {
     old.unwrap_or(paths)
 }
 
-fn none(visit: &Visit<'_>, work: &Work) -> Markup {
-    let advice = match work.origin.as_ref().filter(|origin| *origin != visit.here()) {
+fn none(cx: &PageContext<'_>, work: &ThreadView) -> Markup {
+    let advice = match work.origin.as_ref().filter(|origin| *origin != cx.here()) {
         Some(origin) => format!(
             "This work came from {0}. If it runs in a worktree, its changes go back there, \
              and the console on {0} shows them.",
-            visit.name(origin)
+            cx.name(origin)
         ),
         None => "A task that runs in a worktree has a diff once it has ended. \
                  Any other works in the project's folder itself."

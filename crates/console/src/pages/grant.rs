@@ -7,11 +7,11 @@ use envlink_policy::{Access, Answerer, Error, Grant, GrantChange, Result, Sight,
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::Visit;
+use super::PageContext;
 use crate::fields::Fields;
 use crate::parts::{self, checkbox, radio};
 
-/// The fields whose change has the consequences worded anew.
+/// The fields that update the description of the grant when they change.
 pub(super) const FIELDS: &str = "access all-projects project all-providers provider approvals see \
                                  onward worktree-only new-repos max-running expires";
 
@@ -43,10 +43,10 @@ pub(super) struct Editor<'a> {
 }
 
 impl<'a> Editor<'a> {
-    pub(super) async fn new(visit: &Visit<'a>, saved: Grant) -> Result<Self> {
+    pub(super) async fn new(cx: &PageContext<'a>, saved: Grant) -> Result<Self> {
         let (projects, capabilities) = tokio::try_join!(
-            visit.call(ListProjects { environment: None }),
-            visit.call(GetCapabilities { environment: None }),
+            cx.call(ListProjects { environment: None }),
+            cx.call(GetCapabilities { environment: None }),
         )?;
         let projects = projects.projects.into_iter().map(|project| project.name);
         let providers = capabilities.providers.into_iter().filter(|provider| provider.available);
@@ -54,7 +54,7 @@ impl<'a> Editor<'a> {
         let (projects, providers) =
             (names(projects, &saved.projects), names(providers, &saved.providers));
 
-        let typed = visit.query;
+        let typed = cx.query;
         let edited =
             typed.has("access").then(|| saved.clone().changed(read(typed)?, Timestamp::now()));
         let (grant, mistake) = match edited.transpose() {
@@ -147,22 +147,22 @@ impl<'a> Editor<'a> {
     }
 
     pub(super) fn consequences(&self) -> Markup {
-        let life = self.typed.get("expires").and_then(|typed| duration::parse(typed).ok());
+        let lifetime = self.typed.get("expires").and_then(|typed| duration::parse(typed).ok());
         html! {
-            (terms(&self.grant, life))
+            (terms(&self.grant, lifetime))
             @if let Some(mistake) = &self.mistake { (parts::error(mistake)) }
         }
     }
 }
 
-/// What a grant allows. With a `life`, its end is counted from a moment that is yet to come.
-pub(super) fn terms(grant: &Grant, life: Option<Duration>) -> Markup {
+/// What a grant allows. With a `lifetime`, its end is counted from a moment that is yet to come.
+pub(super) fn terms(grant: &Grant, lifetime: Option<Duration>) -> Markup {
     html! {
         ul.points {
             @for point in grant.allowances() { li { (point) } }
             li {
-                @match (life, grant.expires_at) {
-                    (Some(life), _) => { "The access ends after " (duration::rough(life)) "." }
+                @match (lifetime, grant.expires_at) {
+                    (Some(lifetime), _) => { "The access ends after " (duration::rough(lifetime)) "." }
                     (None, Some(expiry)) => { "The end of the access: " (parts::time(expiry)) "." }
                     (None, None) => "The access lasts until you revoke it.",
                 }
@@ -171,7 +171,7 @@ pub(super) fn terms(grant: &Grant, life: Option<Duration>) -> Markup {
     }
 }
 
-/// Those that there are, and those that the grant names though they have gone.
+/// The names that exist, and those that the grant lists although they were removed.
 fn names<T: ToString>(present: impl Iterator<Item = T>, granted: &Option<Vec<T>>) -> Vec<String> {
     let granted = granted.iter().flatten().map(T::to_string);
     let mut names = Vec::from_iter(present.map(|name| name.to_string()).chain(granted));

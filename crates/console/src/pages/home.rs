@@ -3,17 +3,16 @@
 use envlink_policy::Result;
 use maud::html;
 
-use super::{Page, Visit, approvals, machines, threads, tree};
+use super::{Page, PageContext, approvals, machines, threads, tree};
 use crate::icons::Icon;
 
 /// How many of each machine's threads it shows.
 const LATEST: u32 = 8;
 
-pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
-    let waiting = visit.overview.approval_count;
-    let sources = tree::Source::all(visit);
-    let (cards, listing) =
-        tokio::join!(approvals::cards(visit), tree::gather(visit, sources, LATEST));
+pub(super) async fn page(cx: &PageContext<'_>) -> Result<Page> {
+    let waiting = cx.overview.approval_count;
+    let sources = tree::ListCursor::all(cx);
+    let (cards, listing) = tokio::join!(approvals::cards(cx), tree::gather(cx, sources, LATEST));
     let listing = listing?;
     let body = html! {
         section id="approvals" aria-labelledby="approvals-heading" {
@@ -38,11 +37,11 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
         }
         section id="threads" {
             header.section { h2 { "Threads" } a href="#/threads" { "All threads" } }
-            (threads::list(visit, &listing))
+            (threads::list(cx, &listing))
         }
         section id="machines" {
             header.section { h2 { "Machines" } a href="#/machines" { "Manage" } }
-            (machines::map(visit.overview))
+            (machines::map(cx.overview))
         }
     };
     Ok(Page { title: "Overview".into(), body })

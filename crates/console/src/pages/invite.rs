@@ -5,20 +5,20 @@ use envlink_policy::{Error, Result, words};
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::{Page, Visit, grant};
+use super::{Page, PageContext, grant};
 use crate::parts::{self, Tone};
 
-pub(super) fn page(visit: &Visit<'_>, id: &str) -> Result<Page> {
-    let invite = visit.invites.get(id).ok_or_else(|| {
+pub(super) fn page(cx: &PageContext<'_>, id: &str) -> Result<Page> {
+    let invite = cx.invites.get(id).ok_or_else(|| {
         Error::invalid("this console does not have that invite").help("create a new one")
     })?;
     let invitation = &invite.invitation;
-    let state = visit.overview.invites.iter().find(|state| state.invite_id == id);
+    let state = cx.overview.invites.iter().find(|state| state.invite_id == id);
     let time_left = Timestamp::now().duration_until(invitation.expires_at).try_into().ok();
     let (tone, status, details) = match (state, time_left) {
         (Some(InviteState { used_by: Some(peer), .. }), _) => {
             let details = html! { p {
-                "It was used by " a href={ "#/machines/" (peer) } { (visit.name(peer)) }
+                "It was used by " a href={ "#/machines/" (peer) } { (cx.name(peer)) }
                 ", and works for no other machine."
             } };
             (Tone::Plain, "used", details)
@@ -29,7 +29,7 @@ pub(super) fn page(visit: &Visit<'_>, id: &str) -> Result<Page> {
         }
         (None, _) => (Tone::Bad, "unknown", html! { p { "The node no longer lists it." } }),
         (Some(_), Some(time_left)) => {
-            visit.redraw_on(tokio::time::sleep(time_left));
+            cx.rerender_on(tokio::time::sleep(time_left));
             (Tone::Good, "not used yet", line(invitation))
         }
     };
@@ -45,7 +45,7 @@ pub(super) fn page(visit: &Visit<'_>, id: &str) -> Result<Page> {
             div.card.form.invitation { p { (parts::badge(tone, status)) } (details) }
             aside.card.form {
                 h3 { "Its terms" }
-                (grant::terms(&invitation.grant, invite.grant_life))
+                (grant::terms(&invitation.grant, invite.grant_lifetime))
                 @if invitation.mutual { p.hint { "It also takes a link back, if their owner gives one." } }
             }
         }

@@ -5,13 +5,13 @@ use envlink_policy::text::printable;
 use envlink_policy::{Answerer, Code, EnvironmentId, Error, Result};
 use maud::{Markup, html};
 
-use super::{Page, Visit, grant, machines};
+use super::{Page, PageContext, grant, machines};
 use crate::fields::address;
 use crate::parts::{self, Tone, property};
 
-pub(super) async fn page(visit: &Visit<'_>, id: &EnvironmentId) -> Result<Page> {
-    let (link, name) = (visit.link(id), visit.name(id));
-    let granted = visit.overview.grants.iter().find(|grant| grant.environment_id == *id);
+pub(super) async fn page(cx: &PageContext<'_>, id: &EnvironmentId) -> Result<Page> {
+    let (link, name) = (cx.link(id), cx.name(id));
+    let granted = cx.overview.grants.iter().find(|grant| grant.environment_id == *id);
     if link.is_none() && granted.is_none() {
         return Err(Error::new(
             Code::LinkNotFound,
@@ -21,7 +21,7 @@ pub(super) async fn page(visit: &Visit<'_>, id: &EnvironmentId) -> Result<Page> 
     let body = html! {
         header.page { (parts::back("#/machines", "Machines")) h1 { (name) } p { code.id { (id) } } }
         @if let Some(link) = link { (outward(link)) }
-        @if let Some(granted) = granted { (inward(visit, granted).await?) }
+        @if let Some(granted) = granted { (inward(cx, granted).await?) }
     };
     Ok(Page { title: name, body })
 }
@@ -72,13 +72,13 @@ fn properties(link: &Link) -> Markup {
     }
 }
 
-async fn inward(visit: &Visit<'_>, granted: &PeerGrant) -> Result<Markup> {
+async fn inward(cx: &PageContext<'_>, granted: &PeerGrant) -> Result<Markup> {
     let PeerGrant { environment_id: id, label, status, grant: before, paired_at, .. } = granted;
     let consequence = format!(
         "All the work of {label} here would be stopped at once, and it could no longer call \
          this machine. Its threads and the audit log stay. Letting it in again takes a new invite."
     );
-    let editor = grant::Editor::new(visit, before.clone()).await?;
+    let editor = grant::Editor::new(cx, before.clone()).await?;
     Ok(html! {
         section id="grant" {
             header.section {
@@ -95,7 +95,7 @@ async fn inward(visit: &Visit<'_>, granted: &PeerGrant) -> Result<Markup> {
                     h3 { "Saved access " (parts::mode(before.access)) }
                     (grant::terms(before, None))
                 }
-                (access_form(visit, granted, &editor))
+                (access_form(cx, granted, &editor))
                 (ending("revoke", id, "Revoke access", &consequence))
             }
         }
@@ -103,11 +103,11 @@ async fn inward(visit: &Visit<'_>, granted: &PeerGrant) -> Result<Markup> {
 }
 
 /// A draft is kept in the address, with the revision of the grant that it was begun from.
-fn access_form(visit: &Visit<'_>, saved: &PeerGrant, editor: &grant::Editor<'_>) -> Markup {
+fn access_form(cx: &PageContext<'_>, saved: &PeerGrant, editor: &grant::Editor<'_>) -> Markup {
     let (id, before, after) = (&saved.environment_id, saved.grant.access, editor.grant.access);
     let is_draft = editor.grant != saved.grant;
     let revision =
-        if is_draft { visit.query.get("revision").unwrap_or_default() } else { &saved.revision };
+        if is_draft { cx.query.get("revision").unwrap_or_default() } else { &saved.revision };
     let is_stale = revision != saved.revision;
     html! {
         form.split id="access" data-action="access" data-preview={ "revision " (grant::FIELDS) } {
@@ -140,7 +140,7 @@ fn access_form(visit: &Visit<'_>, saved: &PeerGrant, editor: &grant::Editor<'_>)
     }
 }
 
-/// Something that cannot be undone, and so takes two presses.
+/// An action that cannot be undone, and so asks for confirmation.
 fn ending(action: &str, machine: &EnvironmentId, name: &str, consequence: &str) -> Markup {
     html! {
         div.card.ending id=(action) {

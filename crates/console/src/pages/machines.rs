@@ -12,7 +12,7 @@ use crate::parts::{self, Tone};
 
 /// The two directions between this machine and another.
 #[derive(Default)]
-struct Ways<'a> {
+struct Directions<'a> {
     link: Option<&'a Link>,
     grant: Option<&'a PeerGrant>,
 }
@@ -36,7 +36,7 @@ pub(super) fn page(overview: &Overview) -> Page {
 }
 
 pub(super) fn map(overview: &Overview) -> Markup {
-    let mut peers: BTreeMap<(&Label, &EnvironmentId), Ways<'_>> = BTreeMap::new();
+    let mut peers: BTreeMap<(&Label, &EnvironmentId), Directions<'_>> = BTreeMap::new();
     for link in &overview.links {
         peers.entry((&link.label, &link.environment_id)).or_default().link = Some(link);
     }
@@ -60,29 +60,29 @@ pub(super) fn map(overview: &Overview) -> Markup {
             div.card.map {
                 div.node.here { (Icon::Machine) b { (here.label) } small { "this machine" } }
                 ul {
-                    @for ((label, id), ways) in peers { (peer(label, id, &ways)) }
+                    @for ((label, id), directions) in peers { (peer(label, id, &directions)) }
                 }
             }
         }
     }
 }
 
-fn peer(label: &Label, id: &EnvironmentId, ways: &Ways<'_>) -> Markup {
+fn peer(label: &Label, id: &EnvironmentId, directions: &Directions<'_>) -> Markup {
     html! {
         li id={ "peer-" (id) } {
             div.arrows {
-                @if let Some(link) = ways.link {
+                @if let Some(link) = directions.link {
                     (arrow("out", link_tone(link.status), link.access, &format!("Access on {label}:")))
                 }
-                @if let Some(grant) = ways.grant {
+                @if let Some(grant) = directions.grant {
                     (arrow("in", grant_tone(grant.status), grant.grant.access, &format!("Access of {label} here:")))
                 }
             }
             a.node href={ "#/machines/" (id) } {
                 b { (label) }
                 span.health {
-                    @if let Some(link) = ways.link { (health(link)) }
-                    @match ways.grant.map(|grant| grant.status) {
+                    @if let Some(link) = directions.link { (health(link)) }
+                    @match directions.grant.map(|grant| grant.status) {
                         Some(GrantStatus::Active) => (parts::badge(Tone::Plain, "may call here")),
                         Some(ended) => (parts::badge(grant_tone(ended), format!("{ended} here"))),
                         None => {}
@@ -93,7 +93,7 @@ fn peer(label: &Label, id: &EnvironmentId, ways: &Ways<'_>) -> Markup {
     }
 }
 
-/// A link that is up says how it gets through, unless that is the usual way.
+/// A reachable link shows its kind of route, unless that is direct.
 fn health(link: &Link) -> Markup {
     let word = match link.route.as_ref().map(|route| route.kind) {
         Some(RouteKind::Punched) => "reachable through NAT",

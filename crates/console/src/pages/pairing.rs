@@ -3,17 +3,17 @@
 use envlink_policy::{Access, Grant, Result};
 use maud::{Markup, html};
 
-use super::{Page, Visit, grant};
+use super::{Page, PageContext, grant};
 use crate::parts::{self, checkbox, optional};
 
-pub(super) async fn invite(visit: &Visit<'_>) -> Result<Page> {
-    let editor = grant::Editor::new(visit, Grant::new(Access::ApprovalRequired)).await?;
+pub(super) async fn invite(cx: &PageContext<'_>) -> Result<Page> {
+    let editor = grant::Editor::new(cx, Grant::new(Access::ApprovalRequired)).await?;
     let body = html! {
         header.page {
             (parts::back("#/machines", "Machines"))
             h1 { "Create an invite" }
             p {
-                "Whoever redeems it can send tasks to " (visit.overview.environment.label)
+                "Whoever redeems it can send tasks to " (cx.overview.environment.label)
                 ", within what you choose here."
             }
         }
@@ -24,7 +24,7 @@ pub(super) async fn invite(visit: &Visit<'_>) -> Result<Page> {
                     (optional("valid-for", "The invite is good for", "up to 7d", "15m"))
                     (addresses("addresses", "Addresses", "This machine's own"))
                 }
-                (checkbox("mutual", "on", visit.query.has("mutual"), "Take a link back",
+                (checkbox("mutual", "on", cx.query.has("mutual"), "Take a link back",
                     "If their owner gives one while redeeming this, you can send tasks there too."))
             }
             aside.card.form {
@@ -38,9 +38,9 @@ pub(super) async fn invite(visit: &Visit<'_>) -> Result<Page> {
     Ok(Page { title: "Create an invite".into(), body })
 }
 
-pub(super) async fn link(visit: &Visit<'_>) -> Result<Page> {
-    let editor = grant::Editor::new(visit, Grant::new(Access::ReadOnly)).await?;
-    let grants = visit.query.has("back");
+pub(super) async fn link(cx: &PageContext<'_>) -> Result<Page> {
+    let editor = grant::Editor::new(cx, Grant::new(Access::ReadOnly)).await?;
+    let grants = cx.query.has("back");
     let body = html! {
         header.page {
             (parts::back("#/machines", "Machines"))

@@ -14,12 +14,12 @@ use envlink_policy::{
 use futures::future::join_all;
 use maud::{Markup, html};
 
-use super::{Page, Visit};
+use super::{Page, PageContext};
 use crate::fields::Fields;
 use crate::parts::{self, checkbox, optional, radio};
 
-/// What a machine says to the choices that have been made.
-struct Offer {
+/// A machine's preview of the current choices.
+struct StartOptions {
     projects: Vec<Project>,
     providers: Vec<Provider>,
     /// The choices, with the shell as the provider where there is no other.
@@ -50,15 +50,15 @@ pub(crate) fn dry_run(environment: Option<String>, brief: Brief) -> PreviewStart
     PreviewStart { environment, brief, without_tree: true, ..PreviewStart::default() }
 }
 
-pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
-    let machine = visit.query.parsed("machine")?.unwrap_or_else(|| visit.here().clone());
-    let offer = visit.ask(&machine, offer(visit, &machine)).await;
+pub(super) async fn page(cx: &PageContext<'_>) -> Result<Page> {
+    let machine = cx.query.parsed("machine")?.unwrap_or_else(|| cx.here().clone());
+    let offer = cx.ask(&machine, offer(cx, &machine)).await;
     let can_start = offer.as_ref().is_ok_and(|offer| {
         (offer.inherited.is_ok() || !offer.modes.is_empty())
-            && (offer.plan || !visit.query.has("plan"))
+            && (offer.plan || !cx.query.has("plan"))
     });
     let provider =
-        offer.as_ref().map_or(visit.query.get("provider"), |offer| offer.brief.provider.as_deref());
+        offer.as_ref().map_or(cx.query.get("provider"), |offer| offer.brief.provider.as_deref());
     let is_shell = provider == Some(ProviderId::shell().as_str());
     let body = html! {
         header.page { (parts::back("#/threads", "Threads")) h1 { "New task" } }
@@ -73,28 +73,28 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
                 label.field id="machine" {
                     span { "Machine" }
                     select name="machine" {
-                        @for other in visit.machines() {
-                            option value=(other) selected[*other == machine] { (visit.name(other)) }
+                        @for other in cx.machines() {
+                            option value=(other) selected[*other == machine] { (cx.name(other)) }
                         }
-                        @if visit.machines().all(|other| *other != machine) {
-                            option value=(machine) selected { (visit.name(&machine)) }
+                        @if cx.machines().all(|other| *other != machine) {
+                            option value=(machine) selected { (cx.name(&machine)) }
                         }
                     }
                 }
-                @if let Ok(offer) = &offer { (places(offer, machine == *visit.here())) }
+                @if let Ok(offer) = &offer { (places(offer, machine == *cx.here())) }
             }
             @match &offer {
                 Ok(offer) => (modes(offer)),
                 Err(error) => {
                     (parts::error(error))
                     @for name in ["project", "provider", "mode"] {
-                        @if let Some(choice) = visit.query.get(name) { (parts::hidden(name, choice)) }
+                        @if let Some(choice) = cx.query.get(name) { (parts::hidden(name, choice)) }
                     }
                 }
             }
-            (options(visit, offer.as_ref().ok(), is_shell))
+            (options(cx, offer.as_ref().ok(), is_shell))
             footer id="footer" {
-                @if let Ok(Offer { inherited: Ok(preview), .. }) = &offer { p.hint { (whereabouts(visit, preview)) } }
+                @if let Ok(StartOptions { inherited: Ok(preview), .. }) = &offer { p.hint { (describe_location(cx, preview)) } }
                 button.button.primary id="submit" disabled[!can_start] { "Start the task" }
                 (parts::outcome())
             }
@@ -103,16 +103,16 @@ pub(super) async fn page(visit: &Visit<'_>) -> Result<Page> {
     Ok(Page { title: "New task".into(), body })
 }
 
-async fn offer(visit: &Visit<'_>, machine: &EnvironmentId) -> Result<Offer> {
+async fn offer(cx: &PageContext<'_>, machine: &EnvironmentId) -> Result<StartOptions> {
     let environment = || Some(machine.to_string());
     let (projects, capabilities) = tokio::try_join!(
-        visit.call(ListProjects { environment: environment() }),
-        visit.call(GetCapabilities { environment: environment() }),
+        cx.call(ListProjects { environment: environment() }),
+        cx.call(GetCapabilities { environment: environment() }),
     )?;
     let (projects, mut providers) = (projects.projects, capabilities.providers);
     providers.retain(|provider| provider.available);
 
-    let mut brief = Brief { message: "a task".into(), ..read(visit.query)? };
+    let mut brief = Brief { message: "a task".into(), ..read(cx.query)? };
     if brief.provider.is_none()
         && providers.iter().all(|provider| provider.provider_instance_id.is_shell())
     {
@@ -121,7 +121,7 @@ async fn offer(visit: &Visit<'_>, machine: &EnvironmentId) -> Result<Offer> {
 
     let preview = |runtime, interaction| {
         let brief = Brief { asked: Asked { runtime, interaction }, ..brief.clone() };
-        visit.clients.in_folder.call(dry_run(environment(), brief))
+        cx.clients.in_folder.call(dry_run(environment(), brief))
     };
     let (inherited, planned, named) = tokio::join!(
         preview(None, None),
@@ -129,10 +129,10 @@ async fn offer(visit: &Visit<'_>, machine: &EnvironmentId) -> Result<Offer> {
         join_all(RuntimeMode::ALL.iter().map(|mode| preview(Some(*mode), None))),
     );
     let modes = named.into_iter().flatten().map(|preview| preview.runtime_mode).collect();
-    Ok(Offer { projects, providers, brief, inherited, modes, plan: planned.is_ok() })
+    Ok(StartOptions { projects, providers, brief, inherited, modes, plan: planned.is_ok() })
 }
 
-fn places(Offer { projects, providers, brief, .. }: &Offer, is_here: bool) -> Markup {
+fn places(StartOptions { projects, providers, brief, .. }: &StartOptions, is_here: bool) -> Markup {
     let has_agent = providers.iter().any(|provider| !provider.provider_instance_id.is_shell());
     let projects = Vec::from_iter(projects.iter().map(|project| project.name.as_str()));
     let providers =
@@ -165,7 +165,7 @@ fn places(Offer { projects, providers, brief, .. }: &Offer, is_here: bool) -> Ma
     }
 }
 
-fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
+fn modes(StartOptions { brief, inherited, modes, .. }: &StartOptions) -> Markup {
     // A choice that is no longer on offer steps down, since inheriting could be a step up.
     let asked = brief.asked.runtime;
     let chosen = asked.and_then(|asked| modes.iter().copied().filter(|mode| *mode <= asked).max());
@@ -204,8 +204,8 @@ fn modes(Offer { brief, inherited, modes, .. }: &Offer) -> Markup {
     }
 }
 
-fn options(visit: &Visit<'_>, offer: Option<&Offer>, is_shell: bool) -> Markup {
-    let (plans, can_plan) = (visit.query.has("plan"), offer.is_none_or(|offer| offer.plan));
+fn options(cx: &PageContext<'_>, offer: Option<&StartOptions>, is_shell: bool) -> Markup {
+    let (plans, can_plan) = (cx.query.has("plan"), offer.is_none_or(|offer| offer.plan));
     html! {
         div.switches id="switches" {
             @if plans || can_plan {
@@ -215,14 +215,14 @@ fn options(visit: &Visit<'_>, offer: Option<&Offer>, is_shell: bool) -> Markup {
                 };
                 (checkbox("plan", "on", plans, "Plan only", meaning))
             }
-            @if let Some(folder) = visit.clients.folder.as_ref().filter(|folder| is_in_repository(folder)) {
+            @if let Some(folder) = cx.clients.folder.as_ref().filter(|folder| is_in_repository(folder)) {
                 @let meaning = format!(
                     "It works on a copy of the repository at {}, and its changes come back as a branch.",
                     folder.display()
                 );
-                (checkbox("worktree", "on", visit.query.has("worktree"), "In a worktree", &meaning))
+                (checkbox("worktree", "on", cx.query.has("worktree"), "In a worktree", &meaning))
                 @let meaning = "It changes that checkout itself, and does not get your edits.";
-                (checkbox("shared", "on", visit.query.has("shared"), "In the project's folder", meaning))
+                (checkbox("shared", "on", cx.query.has("shared"), "In the project's folder", meaning))
             }
         }
         div.columns id="names" {
@@ -236,12 +236,9 @@ fn is_in_repository(folder: &Path) -> bool {
     folder.ancestors().any(|folder| folder.join(".git").exists())
 }
 
-fn whereabouts(visit: &Visit<'_>, preview: &Preview) -> String {
-    let folder = visit
-        .clients
-        .folder
-        .as_ref()
-        .map_or("this folder".into(), |folder| folder.to_string_lossy());
+fn describe_location(cx: &PageContext<'_>, preview: &Preview) -> String {
+    let folder =
+        cx.clients.folder.as_ref().map_or("this folder".into(), |folder| folder.to_string_lossy());
     let place = match (preview.isolation, &preview.project_id) {
         (Isolation::Worktree, _) => format!("a worktree of {folder}"),
         (Isolation::Shared, Some(project)) => format!("the project {project}"),

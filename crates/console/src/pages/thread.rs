@@ -11,8 +11,8 @@ use envlink_policy::{Error, ProviderId, Result, ThreadRef};
 use futures::StreamExt;
 use maud::{Markup, html};
 
-use super::work::{self, Work};
-use super::{Page, Visit, approvals, changes, threads, transcript};
+use super::thread_view::{self, ThreadView};
+use super::{Page, PageContext, approvals, changes, threads, transcript};
 use crate::icons::Icon;
 use crate::parts::{self, Tone, property};
 
@@ -26,55 +26,53 @@ pub(super) enum Tab {
 }
 
 /// The task's thread, or the task alone until it has one.
-pub(super) async fn of_task(visit: &Visit<'_>, id: &str) -> Result<Page> {
-    let task = visit.call(GetTask { task: id.to_owned(), or_child: false }).await?;
+pub(super) async fn of_task(cx: &PageContext<'_>, id: &str) -> Result<Page> {
+    let task = cx.call(GetTask { task: id.to_owned(), or_child: false }).await?;
     let child = task.child_thread_id.clone();
-    let work = Work::of_task(visit, task);
+    let work = ThreadView::of_task(cx, task);
     match child {
         Some(thread_id) => {
-            page(visit, ThreadRef { environment_id: work.machine, thread_id }, Tab::Transcript)
-                .await
+            page(cx, ThreadRef { environment_id: work.machine, thread_id }, Tab::Transcript).await
         }
         None => {
-            Ok(Page { body: html! { (heading(visit, &work)) (ending(&work)) }, title: work.title })
+            Ok(Page { body: html! { (heading(cx, &work)) (ending(&work)) }, title: work.title })
         }
     }
 }
 
-pub(super) async fn page(visit: &Visit<'_>, thread: ThreadRef, tab: Tab) -> Result<Page> {
-    let through = visit.query.get("through").map(position).transpose()?;
+pub(super) async fn page(cx: &PageContext<'_>, thread: ThreadRef, tab: Tab) -> Result<Page> {
+    let through = cx.query.get("through").map(position).transpose()?;
     let ThreadTasks { given, delegated } =
-        visit.call(GetThreadTasks { thread: thread.clone() }).await?;
+        cx.call(GetThreadTasks { thread: thread.clone() }).await?;
     let request = ReadThreadEnd {
         environment: Some(thread.environment_id.to_string()),
         thread: thread.thread_id.to_string(),
         through_position: through,
     };
-    let (work, said) = match (visit.ask(&thread.environment_id, visit.call(request)).await, &given)
-    {
+    let (work, said) = match (cx.ask(&thread.environment_id, cx.call(request)).await, &given) {
         (Ok(end), _) => {
             if tab == Tab::Transcript && through.is_none() {
-                follow(visit, &thread, &end);
+                follow(cx, &thread, &end);
             }
-            let work = Work::of_thread(visit, end.thread);
+            let work = ThreadView::of_thread(cx, end.thread);
             let said = transcript::page(&work, end.items, end.has_more);
             (work, said)
         }
         (Err(error), Some(task)) => {
-            let mut work = Work::of_task(visit, task.clone());
-            // The note of an open task tells of the same trouble, and what it means for the task.
+            let mut work = ThreadView::of_task(cx, task.clone());
+            // The note of an open task already describes this error, and what it means for the task.
             let note = work.note.take_if(|note| note.starts_with(&error.message));
             (work, last_known(task, &note.unwrap_or(error.message)))
         }
         (Err(error), None) => return Err(error),
     };
 
-    let asks = open_approval(visit, &thread, &work);
-    let children = Vec::from_iter(delegated.into_iter().map(|task| Work::of_task(visit, task)));
+    let asks = open_approval(cx, &thread, &work);
+    let children = Vec::from_iter(delegated.into_iter().map(|task| ThreadView::of_task(cx, task)));
     let changed = given.as_ref().and_then(|task| task.changes.as_ref());
     let current = |own| (own == tab).then_some("page");
     let body = html! {
-        (heading(visit, &work))
+        (heading(cx, &work))
         nav.tabs aria-label="Views of the thread" {
             a href=(work.address()) aria-current=[current(Tab::Transcript)] { "Transcript" }
             a href={ (work.address()) "/changes" } aria-current=[current(Tab::Changes)] {
@@ -82,7 +80,7 @@ pub(super) async fn page(visit: &Visit<'_>, thread: ThreadRef, tab: Tab) -> Resu
             }
         }
         @if tab == Tab::Changes {
-            (changes::of(visit, &work, changed).await)
+            (changes::of(cx, &work, changed).await)
         } @else {
             (said)
             (ending(&work))
@@ -91,7 +89,7 @@ pub(super) async fn page(visit: &Visit<'_>, thread: ThreadRef, tab: Tab) -> Resu
             @if !children.is_empty() {
                 section id="children" {
                     header.section { h2 { "Its children" } }
-                    (threads::rows(visit, &children))
+                    (threads::rows(cx, &children))
                 }
             }
         }
@@ -100,22 +98,22 @@ pub(super) async fn page(visit: &Visit<'_>, thread: ThreadRef, tab: Tab) -> Resu
 }
 
 /// One on another machine can be answered from here only if this node has been told of it.
-fn open_approval(visit: &Visit<'_>, thread: &ThreadRef, work: &Work) -> Option<Approval> {
+fn open_approval(cx: &PageContext<'_>, thread: &ThreadRef, work: &ThreadView) -> Option<Approval> {
     let is_its = |approval: &&Approval| {
         approval.environment_id == thread.environment_id && approval.thread_id == thread.thread_id
     };
-    let answerable = work.machine == *visit.here();
-    let told = visit.overview.approvals.iter().find(is_its).cloned();
-    told.or_else(|| work.approval.clone().map(|approval| Approval { answerable, ..approval }))
+    let answerable = work.machine == *cx.here();
+    let last_sent = cx.overview.approvals.iter().find(is_its).cloned();
+    last_sent.or_else(|| work.approval.clone().map(|approval| Approval { answerable, ..approval }))
 }
 
 fn position(typed: &str) -> Result<Position> {
     typed.parse().map_err(|_| Error::invalid(format!("{} is not a position", quoted(typed))))
 }
 
-/// Has the page drawn again when the thread goes on. Nothing more of its output is read than that takes.
-fn follow(visit: &Visit<'_>, thread: &ThreadRef, shown: &Transcript) {
-    let (client, status) = (visit.clients.plain.clone(), shown.thread.status);
+/// Renders the page again when the thread has new output. It reads only enough to notice that.
+fn follow(cx: &PageContext<'_>, thread: &ThreadRef, shown: &Transcript) {
+    let (client, status) = (cx.clients.plain.clone(), shown.thread.status);
     let request = FollowThread {
         environment: Some(thread.environment_id.to_string()),
         thread: thread.thread_id.to_string(),
@@ -124,24 +122,24 @@ fn follow(visit: &Visit<'_>, thread: &ThreadRef, shown: &Transcript) {
         task_id: None,
         paced: false,
     };
-    let goes_on = async move {
+    let continues_at = async move {
         let mut transcripts = client.stream(request).await?;
         while let Some(next) = transcripts.next().await.transpose()? {
             if !next.items.is_empty() || next.thread.status != status {
                 return Result::<()>::Ok(());
             }
         }
-        // It has settled. A task or a message that takes it up again changes the overview.
+        // The thread has ended. If a task or message resumes it, the overview changes.
         futures::future::pending().await
     };
-    visit.redraw_on(async {
-        if goes_on.await.is_err() {
+    cx.rerender_on(async {
+        if continues_at.await.is_err() {
             tokio::time::sleep(PAUSE).await;
         }
     });
 }
 
-fn heading(visit: &Visit<'_>, work: &Work) -> Markup {
+fn heading(cx: &PageContext<'_>, work: &ThreadView) -> Markup {
     html! {
         header.page.thread id="thread" {
             (parts::back("#/threads", "Threads"))
@@ -150,16 +148,16 @@ fn heading(visit: &Visit<'_>, work: &Work) -> Markup {
                 (parts::status(work.status))
                 @if !work.status.is_final() && work.status != Status::CancelRequested { (stop(work)) }
             }
-            (properties(visit, work))
+            (properties(cx, work))
         }
     }
 }
 
-fn properties(visit: &Visit<'_>, work: &Work) -> Markup {
+fn properties(cx: &PageContext<'_>, work: &ThreadView) -> Markup {
     let starter = |ThreadRef { environment_id: machine, thread_id }: &ThreadRef| {
-        let name = format!("a thread on {}", visit.name(machine));
-        match visit.knows_way_to(machine) {
-            true => html! { a href=(work::address(machine, thread_id)) { (name) } },
+        let name = format!("a thread on {}", cx.name(machine));
+        match cx.can_call(machine) {
+            true => html! { a href=(thread_view::address(machine, thread_id)) { (name) } },
             false => html! { (name) },
         }
     };
@@ -168,14 +166,14 @@ fn properties(visit: &Visit<'_>, work: &Work) -> Markup {
         dl.properties {
             (property("Machine", &work.machine_name))
             @if let Some(provider) = &work.provider {
-                (property("Project", work::place(work.project.as_ref())))
+                (property("Project", thread_view::place(work.project.as_ref())))
                 (property("Provider", html! { (provider) " " small { (model) } }))
             }
             (property("Mode", html! { (work.modes()) " " small { (work.reason()) } }))
             @if let Some(parent) = &work.parent { (property("Delegated by", starter(parent))) }
             @if let Some(launcher) = &work.launcher { (property("Launched by", starter(launcher))) }
-            @if let Some(origin) = work.origin.as_ref().filter(|origin| *origin != visit.here()) {
-                (property("Came from", visit.name(origin)))
+            @if let Some(origin) = work.origin.as_ref().filter(|origin| *origin != cx.here()) {
+                (property("Came from", cx.name(origin)))
             }
             (property("Started", parts::time(work.created_at)))
             (property("Id", html! { code.id { (work.target()) } }))
@@ -183,7 +181,7 @@ fn properties(visit: &Visit<'_>, work: &Work) -> Markup {
     }
 }
 
-fn stop(work: &Work) -> Markup {
+fn stop(work: &ThreadView) -> Markup {
     html! {
         details.confirm id="stop" {
             summary.button { (Icon::Stop) "Stop" }
@@ -219,14 +217,14 @@ fn last_known(task: &Task, why: &str) -> Markup {
     }
 }
 
-fn ending(work: &Work) -> Markup {
+fn ending(work: &ThreadView) -> Markup {
     html! {
         @if let Some(error) = &work.error { (parts::error(error)) }
         @else if let Some(note) = &work.note { (parts::callout(Tone::Plain, html! { p { (parts::sentence(note)) } })) }
     }
 }
 
-fn composer(work: &Work) -> Markup {
+fn composer(work: &ThreadView) -> Markup {
     let is_shell = work.provider.as_ref().is_some_and(ProviderId::is_shell);
     let prompt = if is_shell { "Run another command" } else { "Send a message" };
     html! {

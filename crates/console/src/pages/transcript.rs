@@ -1,4 +1,4 @@
-//! A stretch of a transcript.
+//! A page of a transcript.
 
 use anstream::adapter::strip_str;
 use envlink_lifecycle::{Item, ItemKind};
@@ -6,14 +6,14 @@ use envlink_policy::ProviderId;
 use envlink_policy::text::printable;
 use maud::{Markup, html};
 
-use super::work::Work;
+use super::thread_view::ThreadView;
 use crate::icons::Icon;
 
-pub(super) fn page(work: &Work, items: Vec<Item>, has_later: bool) -> Markup {
+pub(super) fn page(work: &ThreadView, items: Vec<Item>, has_later: bool) -> Markup {
     let first = items.first().map_or(1, |item| item.position);
     let is_shell = work.provider.as_ref().is_some_and(ProviderId::is_shell);
     html! {
-        // The page holds this still while its reader has scrolled up and `data-first` would change.
+        // The page does not update this while its reader has scrolled up and `data-first` would change.
         ol.card.transcript.shell[is_shell] id="transcript" data-first=(first) tabindex="0" aria-label="Transcript" {
             @if first > 1 {
                 li.more id="earlier" {
@@ -28,7 +28,7 @@ pub(super) fn page(work: &Work, items: Vec<Item>, has_later: bool) -> Markup {
     }
 }
 
-fn entry(work: &Work, item: &Item, is_shell: bool) -> Markup {
+fn entry(work: &ThreadView, item: &Item, is_shell: bool) -> Markup {
     let sender = item.sender_thread_id.as_ref().filter(|id| id.as_str() != work.target());
     let heading = match item.kind {
         ItemKind::Message if is_shell => Some("Command"),

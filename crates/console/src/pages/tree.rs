@@ -8,53 +8,55 @@ use envlink_policy::{EnvironmentId, Error, Result, ThreadRef, limits};
 use futures::StreamExt;
 use futures::future::join_all;
 
-use super::Visit;
-use super::work::Work;
+use super::PageContext;
+use super::thread_view::ThreadView;
 
 /// How often to go up for parents that are on other pages. No tree is deeper.
-const GENERATIONS: usize = limits::DEPTH.max;
+const MAX_DEPTH: usize = limits::DEPTH.max;
 
-/// Where some of a page comes from, and how far it has been read.
+/// One list that contributes to a page, and the position in it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Source {
+pub(super) struct ListCursor {
     /// `None` is this machine's tasks, which stand in for the threads that no machine can list.
     pub(super) machine: Option<EnvironmentId>,
     pub(super) cursor: Option<String>,
 }
 
 #[derive(Default)]
-pub(super) struct Listing {
-    pub(super) work: Vec<Work>,
+pub(super) struct ThreadPage {
+    pub(super) work: Vec<ThreadView>,
     /// The sources that have older threads.
-    pub(super) older: Vec<Source>,
+    pub(super) older: Vec<ListCursor>,
     /// Why some machines could not be asked.
-    pub(super) trouble: Vec<Error>,
+    pub(super) errors: Vec<Error>,
     has_newer: bool,
 }
 
-impl Source {
-    pub(super) fn all(visit: &Visit<'_>) -> Vec<Self> {
-        let machines = visit.machines().cloned().map(Some).chain([None]);
+impl ListCursor {
+    pub(super) fn all(cx: &PageContext<'_>) -> Vec<Self> {
+        let machines = cx.machines().cloned().map(Some).chain([None]);
         machines.map(|machine| Self { machine, cursor: None }).collect()
     }
 }
 
-pub(super) async fn gather(visit: &Visit<'_>, sources: Vec<Source>, limit: u32) -> Result<Listing> {
-    let page = |source: &Source| Page { cursor: source.cursor.clone(), limit: Some(limit) };
+pub(super) async fn gather(
+    cx: &PageContext<'_>,
+    sources: Vec<ListCursor>,
+    limit: u32,
+) -> Result<ThreadPage> {
+    let page = |source: &ListCursor| Page { cursor: source.cursor.clone(), limit: Some(limit) };
     let machines = Vec::from_iter(
         sources.iter().filter_map(|source| Some((source.machine.as_ref()?, page(source)))),
     );
-    let answers = machines
-        .iter()
-        .map(|(machine, page)| visit.ask(machine, watch(visit, machine, page.clone())));
+    let answers =
+        machines.iter().map(|(machine, page)| cx.ask(machine, watch(cx, machine, page.clone())));
     let answers = join_all(answers).await;
 
     let has_newer = sources.iter().any(|source| source.cursor.is_some());
-    let mut listing = Listing { has_newer, ..Listing::default() };
+    let mut listing = ThreadPage { has_newer, ..ThreadPage::default() };
     let mut listed = Vec::from_iter(
-        visit
-            .machines()
-            .filter(|machine| visit.link(machine).is_none_or(|link| link.last_error.is_none()))
+        cx.machines()
+            .filter(|machine| cx.link(machine).is_none_or(|link| link.last_error.is_none()))
             .cloned(),
     );
     for ((machine, _), answer) in machines.into_iter().zip(answers) {
@@ -64,88 +66,89 @@ pub(super) async fn gather(visit: &Visit<'_>, sources: Vec<Source>, limit: u32) 
                     threads
                         .into_iter()
                         .take(limit as usize)
-                        .map(|thread| Work::of_thread(visit, thread)),
+                        .map(|thread| ThreadView::of_thread(cx, thread)),
                 );
-                listing.goes_on(Some(machine.clone()), next_cursor);
+                listing.continues_at(Some(machine.clone()), next_cursor);
             }
             Err(error) => {
                 listed.retain(|other| other != machine);
-                listing.trouble.push(error);
+                listing.errors.push(error);
             }
         }
     }
     if let Some(source) = sources.iter().find(|source| source.machine.is_none()) {
         let request = ListRemoteTasks { except_environment_ids: listed, page: page(source) };
-        let known = visit.call(request).await?;
-        listing.work.extend(known.tasks.into_iter().map(|task| stand_in(visit, task)));
-        listing.goes_on(None, known.next_cursor);
+        let known = cx.call(request).await?;
+        listing.work.extend(known.tasks.into_iter().map(|task| stand_in(cx, task)));
+        listing.continues_at(None, known.next_cursor);
     }
-    add_parents(visit, &mut listing.work).await;
+    add_parents(cx, &mut listing.work).await;
     Ok(listing)
 }
 
-impl Listing {
+impl ThreadPage {
     /// Whether there is no other page. One among others can be empty, since a search is bounded.
     pub(super) fn is_whole(&self) -> bool {
         !self.has_newer && self.older.is_empty()
     }
 
-    fn goes_on(&mut self, machine: Option<EnvironmentId>, cursor: Option<String>) {
-        self.older.extend(cursor.map(|cursor| Source { machine, cursor: Some(cursor) }));
+    fn continues_at(&mut self, machine: Option<EnvironmentId>, cursor: Option<String>) {
+        self.older.extend(cursor.map(|cursor| ListCursor { machine, cursor: Some(cursor) }));
     }
 }
 
-/// A machine's list as it is now. Its next change has the page drawn again.
-async fn watch(visit: &Visit<'_>, machine: &EnvironmentId, page: Page) -> Result<Threads> {
+/// A machine's current list. Its next change renders the page again.
+async fn watch(cx: &PageContext<'_>, machine: &EnvironmentId, page: Page) -> Result<Threads> {
     let request = WatchThreads { environment: Some(machine.to_string()), page };
-    let mut lists = visit.clients.plain.stream(request).await?;
+    let mut lists = cx.clients.plain.stream(request).await?;
     let list = lists.next().await.transpose()?;
-    visit.redraw_on(async move { drop(lists.next().await) });
+    cx.rerender_on(async move { drop(lists.next().await) });
     Ok(list.unwrap_or(Threads { threads: Vec::new(), next_cursor: None }))
 }
 
-fn stand_in(visit: &Visit<'_>, RemoteTask { task, parent_thread_id }: RemoteTask) -> Work {
-    let mut work = Work::of_task(visit, task);
+fn stand_in(cx: &PageContext<'_>, RemoteTask { task, parent_thread_id }: RemoteTask) -> ThreadView {
+    let mut work = ThreadView::of_task(cx, task);
     work.parent = parent_thread_id
-        .map(|thread_id| ThreadRef { environment_id: visit.here().clone(), thread_id });
+        .map(|thread_id| ThreadRef { environment_id: cx.here().clone(), thread_id });
     work
 }
 
-async fn add_parents(visit: &Visit<'_>, work: &mut Vec<Work>) {
+async fn add_parents(cx: &PageContext<'_>, work: &mut Vec<ThreadView>) {
     let mut looked_at = 0;
-    for _ in 0..GENERATIONS {
+    for _ in 0..MAX_DEPTH {
         let mut missing: Vec<ThreadRef> = Vec::new();
         for child in &work[looked_at..] {
             let Some(parent) = &child.parent else { continue };
             // Asking for a thread that is not ours to see would be audited there as a refusal.
-            let is_ours = parent.environment_id == *visit.here()
+            let is_ours = parent.environment_id == *cx.here()
                 || (parent.environment_id == child.machine
-                    && child.origin.as_ref() == Some(visit.here()));
+                    && child.origin.as_ref() == Some(cx.here()));
             if is_ours && !missing.contains(parent) && !work.iter().any(|known| known.is(parent)) {
                 missing.push(parent.clone());
             }
         }
         looked_at = work.len();
-        let parents = join_all(missing.iter().map(|parent| describe(visit, parent))).await;
+        let parents = join_all(missing.iter().map(|parent| describe(cx, parent))).await;
         work.extend(parents.into_iter().flatten());
     }
 }
 
 /// A thread without its transcript.
-pub(super) async fn describe(visit: &Visit<'_>, thread: &ThreadRef) -> Result<Work> {
+pub(super) async fn describe(cx: &PageContext<'_>, thread: &ThreadRef) -> Result<ThreadView> {
     let request = ReadThread {
         environment: Some(thread.environment_id.to_string()),
         thread: thread.thread_id.to_string(),
         after_position: Position::MAX,
         limit: None,
     };
-    Ok(Work::of_thread(visit, visit.ask(&thread.environment_id, visit.call(request)).await?.thread))
+    Ok(ThreadView::of_thread(cx, cx.ask(&thread.environment_id, cx.call(request)).await?.thread))
 }
 
 /// Each with its depth: the newest root first, and children after their parent, oldest first.
-pub(super) fn arrange(work: &[Work]) -> Vec<(usize, &Work)> {
-    let is_child =
-        |child: &Work, of: &Work| child.parent.as_ref().is_some_and(|parent| of.is(parent));
+pub(super) fn arrange(work: &[ThreadView]) -> Vec<(usize, &ThreadView)> {
+    let is_child = |child: &ThreadView, of: &ThreadView| {
+        child.parent.as_ref().is_some_and(|parent| of.is(parent))
+    };
     // The lists come newest first, which has to hold among threads of one instant too.
     let mut left = Vec::from_iter(work.iter().rev());
     left.sort_by_key(|work| work.created_at);

@@ -99,7 +99,7 @@ fn entry(approval: &Approval) -> String {
     )
 }
 
-/// All of the detail, with every line marked, so that none can pass for the program's own.
+/// The whole detail, with a prefix on every line so that none can be mistaken for envlink's own output.
 pub(super) fn describe(approval: &Approval) -> String {
     let what = match approval.kind {
         ApprovalKind::Command => "this command",

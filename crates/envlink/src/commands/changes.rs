@@ -122,7 +122,7 @@ fn why_no_changes(task: &Task) -> Error {
     }
 }
 
-/// What went along besides the tracked files.
+/// Names the untracked files that were sent.
 pub(super) fn describe_sent(sent: &SentFiles) -> Option<String> {
     sent.untracked.summary().map(|names| format!("Untracked files go along: {names}."))
 }

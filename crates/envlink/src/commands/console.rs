@@ -41,7 +41,7 @@ impl Console {
         output.result(&json!({ "url": link }), |_| link.to_owned())?;
         output::progress("This link works once. Leave this running; Ctrl-C ends the session.");
         match (!self.no_open).then(|| open(&home, &server)) {
-            Some(Ok(file)) => tidy_up(file),
+            Some(Ok(file)) => remove_later(file),
             Some(Err(cause)) => output::attention(
                 "note",
                 &format!("no browser was opened ({cause}), so open the link yourself"),
@@ -56,18 +56,18 @@ impl Console {
     }
 }
 
-/// The file that the browser is given lies with the node's key, where no agent is let in.
+/// The file for the browser is in the state folder, which agents may not read.
 fn open(home: &Home, server: &Server) -> std::io::Result<TempPath> {
     let mut file =
         tempfile::Builder::new().prefix("console-").suffix(".html").tempfile_in(home.state())?;
-    file.write_all(server.doorway().as_bytes())?;
+    file.write_all(server.redirect_page().as_bytes())?;
     let path = file.into_temp_path();
     browser::open(&path)?;
     Ok(path)
 }
 
 /// Removes the file once any browser has had time to start, or when the command ends before that.
-fn tidy_up(file: TempPath) {
+fn remove_later(file: TempPath) {
     tokio::spawn(async move {
         tokio::time::sleep(BROWSER_START).await;
         drop(file);

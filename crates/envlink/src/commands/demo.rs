@@ -1,10 +1,10 @@
-//! `demo`: the whole story, played with the real commands on two throwaway nodes.
+//! `demo`: a tour of the real commands on two throwaway nodes.
 
 mod machine;
 
 use envlink_platform::signal;
 use envlink_policy::{Code, Error, Result};
-use machine::{Machine, Stage};
+use machine::{Demo, Machine};
 use serde_json::json;
 
 use crate::output::{Exit, Output, stdout};
@@ -14,11 +14,11 @@ const GREETING: &str = "Hello from a file that only box has.";
 pub(super) async fn run(output: Output) -> Result<Exit> {
     let interrupted = signal::termination().map_err(failed)?;
     let folder = tempfile::Builder::new().prefix("envlink-demo-").tempdir().map_err(failed)?;
-    let stage = Stage { folder: folder.path(), output };
-    let (mut laptop, mut target) = (Machine::new(stage, "laptop")?, Machine::new(stage, "box")?);
+    let demo = Demo { folder: folder.path(), output };
+    let (mut laptop, mut target) = (Machine::new(demo, "laptop")?, Machine::new(demo, "box")?);
 
     let outcome = tokio::select! {
-        outcome = play(stage, &mut laptop, &mut target) => outcome,
+        outcome = play(demo, &mut laptop, &mut target) => outcome,
         () = interrupted => Err(failed("it was interrupted")),
         error = stdout::failed() => Err(error),
     };
@@ -31,11 +31,11 @@ pub(super) async fn run(output: Output) -> Result<Exit> {
 }
 
 async fn play(
-    stage: Stage<'_>,
+    demo: Demo<'_>,
     laptop: &mut Machine<'_>,
     target: &mut Machine<'_>,
 ) -> Result<serde_json::Value> {
-    stage.narrate("Two machines, played here by two nodes on loopback. Each runs its own node.");
+    demo.narrate("Two machines, played here by two nodes on loopback. Each runs its own node.");
     laptop.serve().await?;
     target.serve().await?;
     std::fs::create_dir(target.folder().join("app")).map_err(failed)?;
@@ -43,26 +43,26 @@ async fn play(
         .map_err(failed)?;
     target.enter(&["project", "add", "app"]).finish(Exit::Done).await?;
 
-    stage.narrate("The owner of box decides what laptop may do there. One line pairs them.");
+    demo.narrate("The owner of box decides what laptop may do there. One line pairs them.");
     let invite = ["invite", "--access", "approval-required"];
     laptop.show(&format!("ssh box envlink {} | envlink link -", invite.join(" ")));
     let invite = target.start(&invite).keep_output().finish(Exit::Done).await?;
     laptop.start(&["link", &invite]).finish(Exit::Done).await?;
 
-    stage.narrate("laptop sends a command. With this access, it waits for a person at box.");
+    demo.narrate("laptop sends a command. With this access, it waits for a person at box.");
     let run = ["run", "--on", "box", "--project", "app", "--provider", "shell"];
     let mut command = laptop.enter(&[&run[..], &["cat hello.txt"]].concat());
     let advice = command.read_until("envlink approve ").await?;
     let id =
         advice.split(['`', ' ']).skip_while(|word| *word != "approve").nth(1).unwrap_or_default();
     target.enter(&["approve", id]).finish(Exit::Done).await?;
-    stage.narrate("Now it runs on box, and its output arrives on laptop.");
+    demo.narrate("Now it runs on box, and its output arrives on laptop.");
     let printed = command.finish(Exit::Done).await?;
     if printed.trim() != GREETING {
         return Err(failed("the command's output did not come back"));
     }
 
-    stage.narrate(
+    demo.narrate(
         "More than box approved is refused before anything is sent, and the refusal says why.",
     );
     laptop
@@ -70,9 +70,9 @@ async fn play(
         .finish(Exit::Refused)
         .await?;
 
-    let branch = send_code(stage, laptop, target).await?;
+    let branch = send_code(demo, laptop, target).await?;
 
-    stage.narrate("box has a record of everything, and can end the link at any time.");
+    demo.narrate("box has a record of everything, and can end the link at any time.");
     target.enter(&["audit"]).finish(Exit::Done).await?;
     target.enter(&["revoke", "laptop"]).finish(Exit::Done).await?;
     Ok(json!({ "output": printed, "branch": branch }))
@@ -80,11 +80,11 @@ async fn play(
 
 /// Returns the branch that came back.
 async fn send_code(
-    stage: Stage<'_>,
+    demo: Demo<'_>,
     laptop: &mut Machine<'_>,
     target: &Machine<'_>,
 ) -> Result<String> {
-    stage.narrate("Code travels too. laptop has a git repository that box has never seen, with an uncommitted edit.");
+    demo.narrate("Code travels too. laptop has a git repository that box has never seen, with an uncommitted edit.");
     laptop.enter_repository("plan.txt").await?;
     std::fs::write(laptop.working_folder().join("plan.txt"), "an uncommitted edit\n")
         .map_err(failed)?;

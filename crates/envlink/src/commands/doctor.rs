@@ -24,7 +24,7 @@ impl Doctor {
             Ok(diagnosis) if self.on.is_some() => diagnosis,
             Ok(diagnosis) => with_version(diagnosis),
             Err(error) if self.on.is_some() => return Err(error),
-            // A node that is down, or whose store fails, is when its owner most needs this.
+            // The owner needs a diagnosis most when the node is down or its store fails.
             Err(error)
                 if matches!(error.code, Code::NodeUnreachable | Code::OrchestrationError) =>
             {
@@ -32,7 +32,7 @@ impl Doctor {
                 let is_stopped = client.found_no_node(&error);
                 let error =
                     if is_stopped { error.help(service::how_to_start(home)) } else { error };
-                // A node that does run has the port.
+                // A running node is itself what occupies the port.
                 diagnosis.findings.retain(|finding| is_stopped || finding.check != "listen");
                 diagnosis.findings.insert(0, Finding::failed("node", error.code.as_str(), error));
                 diagnosis

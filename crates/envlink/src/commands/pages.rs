@@ -6,7 +6,7 @@ use envlink_policy::Result;
 use crate::output::{self, Output};
 
 /// As many as fit a screen or two.
-const FOR_READING: usize = 50;
+const DEFAULT_LIMIT: usize = 50;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Pages {
@@ -22,17 +22,18 @@ impl Pages {
         output: Output,
         fetch: impl AsyncFn(Page) -> Result<(Vec<T>, Option<String>)>,
     ) -> Result<(Vec<T>, Option<String>)> {
-        let most =
-            self.limit.map_or(if output.is_json() { usize::MAX } else { FOR_READING }, Into::into);
+        let max = self
+            .limit
+            .map_or(if output.is_json() { usize::MAX } else { DEFAULT_LIMIT }, Into::into);
         let (mut entries, mut cursor) = (Vec::new(), None);
         loop {
-            let limit = Some((most - entries.len()).try_into().unwrap_or(u32::MAX));
+            let limit = Some((max - entries.len()).try_into().unwrap_or(u32::MAX));
             let (page, next) = fetch(Page { cursor: cursor.clone(), limit }).await?;
             let is_last = next.is_none() || next == cursor;
             entries.extend(page);
-            if is_last || entries.len() >= most {
+            if is_last || entries.len() >= max {
                 if !is_last && !output.is_json() {
-                    output::progress(&format!("These are the newest {most}. --limit shows more."));
+                    output::progress(&format!("These are the newest {max}. --limit shows more."));
                 }
                 return Ok((entries, next));
             }

@@ -8,8 +8,7 @@ use envlink_platform::process::is_foreground;
 use envlink_policy::ApprovalId;
 use tokio::sync::mpsc;
 
-/// How long input must have been silent before the question is put. What was typed earlier was not
-/// an answer to it.
+/// How long input must be silent before asking, so that earlier typing is not taken as the answer.
 const SILENCE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -20,7 +19,7 @@ pub(super) struct Prompt {
 }
 
 impl Prompt {
-    /// Puts the question, or returns false if it cannot be answered here.
+    /// Asks the question, or returns false if it cannot be answered here.
     pub(super) async fn ask(&mut self, approval: &Approval) -> bool {
         self.withdraw();
         let is_interactive = stdin().is_terminal() && stderr().is_terminal() && is_foreground();
@@ -43,7 +42,7 @@ impl Prompt {
             }
         }
         self.open = Some(approval.approval_id.clone());
-        put();
+        print_question();
         true
     }
 
@@ -63,7 +62,7 @@ impl Prompt {
                 "y" | "yes" => true,
                 "n" | "no" => false,
                 _ => {
-                    put();
+                    print_question();
                     continue;
                 }
             };
@@ -81,7 +80,7 @@ impl Prompt {
     }
 }
 
-fn put() {
+fn print_question() {
     // It was just found to be a terminal.
     let _ = write!(stderr(), "Allow it? [y/n] ");
 }

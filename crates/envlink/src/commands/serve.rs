@@ -41,7 +41,8 @@ impl Serve {
             Error::new(Code::OrchestrationError, format!("cannot listen for signals: {cause}"))
         })?;
         let node = Running::start(home, config).await?;
-        // The folder that it was started in may be removed or unmounted. No task runs in either.
+        // Leave the starting folder, which may be removed or unmounted. No task depends on the node's
+        // folder.
         let _ = std::env::set_current_dir(home.path());
 
         let (host, listen) = (node.host(), node.listening());

@@ -17,11 +17,11 @@ use serde_json::json;
 
 use crate::output::{self, Exit, Output};
 
-/// Longer than a node takes to drain, or to take up its stored work.
-const PATIENCE: Duration = Duration::from_secs(20);
-const PAUSE: Duration = Duration::from_millis(50);
-/// How the names of variables end that agents need, and that a service does not inherit.
-const LEFT_BEHIND: &[&str] = &["_API_KEY", "_AUTH_TOKEN", "_OAUTH_TOKEN", "HTTPS_PROXY"];
+/// Longer than a node takes to shut down, or to resume its stored work.
+const TIMEOUT: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// Suffixes of the variables that agents need and that a service does not inherit.
+const AGENT_VARIABLES: &[&str] = &["_API_KEY", "_AUTH_TOKEN", "_OAUTH_TOKEN", "HTTPS_PROXY"];
 
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = "Example:\n  envlink service install")]
@@ -111,9 +111,9 @@ impl Installation {
         }
 
         let was_installed = self.is_installed()?;
-        self.make_way(was_installed).await?;
+        self.check_and_stop(was_installed).await?;
         let launch = async {
-            self.check_vacant().await?;
+            self.check_can_start().await?;
             if !self.home.path().exists() {
                 // The log of its first start goes there.
                 private::folder(self.home.path()).map_err(failed)?;
@@ -156,9 +156,11 @@ impl Installation {
                 Error::invalid("no service is installed").help("run `envlink service install`")
             );
         }
-        self.make_way(true).await?;
-        let launched =
-            self.check_vacant().await.and_then(|()| self.manager.start().map_err(manager_failed));
+        self.check_and_stop(true).await?;
+        let launched = self
+            .check_can_start()
+            .await
+            .and_then(|()| self.manager.start().map_err(manager_failed));
         launched.map_err(|error| left_stopped(error, "restart"))?;
         let node = self.started().await?;
         output.result(&node, |node| {
@@ -194,30 +196,30 @@ impl Installation {
         }
     }
 
-    /// Stops the service, unless it is plain already that its node would not start again.
-    async fn make_way(&self, is_installed: bool) -> Result<()> {
+    /// Stops the service, unless a check shows that its node would not start again.
+    async fn check_and_stop(&self, is_installed: bool) -> Result<()> {
         let config = Config::load(&self.home)?;
         if is_installed {
-            self.check_home(self.may_hold(config.listen.0).await)?;
+            self.check_home(self.may_be_own_port(config.listen.0).await)?;
             self.stop().await?;
             self.until(|node| node.is_none().then_some(())).await;
         }
         Ok(())
     }
 
-    /// Whether `address` could be taken by nothing but the node that is about to be stopped.
-    async fn may_hold(&self, address: SocketAddr) -> bool {
+    /// Whether the only thing that may occupy `address` is the node that is about to be stopped.
+    async fn may_be_own_port(&self, address: SocketAddr) -> bool {
         if TcpListener::bind((address.ip(), 0)).is_err() {
             return false;
         }
-        // A node that does not say gets the benefit of the doubt. The port is tried again after the stop.
+        // If the node does not answer, assume so. The port is checked again after the stop.
         let Ok(status) = self.client.call(GetStatus {}).await else { return true };
         let port = format!(":{}", address.port());
         status.addresses.iter().any(|own| own.ends_with(&port))
     }
 
     /// Refuses a home that has a node, or in which one would not start.
-    async fn check_vacant(&self) -> Result<()> {
+    async fn check_can_start(&self) -> Result<()> {
         if self.node().await.is_some() {
             let message = format!("a node is already running in {}", self.home.path().display());
             return Err(Error::invalid(message).help("end its `envlink serve`"));
@@ -225,14 +227,14 @@ impl Installation {
         self.check_home(false)
     }
 
-    fn check_home(&self, holds_port: bool) -> Result<()> {
+    fn check_home(&self, owns_port: bool) -> Result<()> {
         let findings = envlink_node::examine_stopped(&self.home).findings.into_iter();
-        // A node starts without its agents, and closes its own files to others.
+        // Not fatal: a node starts without its agents, and fixes the permissions of its own files.
         let mut fatal = findings.filter(|finding| {
             finding.verdict == Verdict::Problem
                 && finding.check != "provider"
                 && finding.code.as_deref() != Some("key_exposed")
-                && !(holds_port && finding.check == "listen")
+                && !(owns_port && finding.check == "listen")
         });
         fatal.next().map_or(Ok(()), |finding| {
             Err(Error { help: finding.help, ..Error::invalid(finding.message) })
@@ -242,7 +244,8 @@ impl Installation {
     async fn stop(&self) -> Result<()> {
         let is_thread = match self.client.call(GetCapabilities { environment: None }).await {
             Ok(caller) => caller.parent_thread_id.is_some(),
-            // So the node answers a thread that has lost its access, and a process that may be a thread's.
+            // The node gives this error to a thread that has lost its access, and to a process that may
+            // be a thread's.
             Err(error) => error.code == Code::CapabilityDenied,
         };
         if is_thread {
@@ -272,11 +275,11 @@ impl Installation {
             loop {
                 match wanted(self.node().await) {
                     Some(found) => return found,
-                    None => tokio::time::sleep(PAUSE).await,
+                    None => tokio::time::sleep(POLL_INTERVAL).await,
                 }
             }
         };
-        tokio::time::timeout(PATIENCE, looking).await.ok()
+        tokio::time::timeout(TIMEOUT, looking).await.ok()
     }
 
     fn warn(&self, lifetime: Lifetime, ends_at_logout: Option<&EndsAtLogout>) {
@@ -291,7 +294,7 @@ impl Installation {
         }
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
         let names: Vec<_> = names
-            .filter(|name| LEFT_BEHIND.iter().any(|end| name.to_uppercase().ends_with(end)))
+            .filter(|name| AGENT_VARIABLES.iter().any(|end| name.to_uppercase().ends_with(end)))
             .collect();
         if !names.is_empty() {
             let note = format!(

@@ -6,12 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::tool::{Call, Run};
+use crate::tool::{Call, ToolHandler};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct EnvironmentLinks {}
 
-impl Run for EnvironmentLinks {
+impl ToolHandler for EnvironmentLinks {
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         let links = call.client.call(ListLinks {}).await?;
         Ok(json!({ "environmentId": links.environment_id, "links": links.links }))
@@ -21,7 +21,7 @@ impl Run for EnvironmentLinks {
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct EnvironmentRead {}
 
-impl Run for EnvironmentRead {
+impl ToolHandler for EnvironmentRead {
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
         client.call(GetEnvironment { environment }).await
     }
@@ -30,7 +30,7 @@ impl Run for EnvironmentRead {
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct OrchestratorCapabilities {}
 
-impl Run for OrchestratorCapabilities {
+impl ToolHandler for OrchestratorCapabilities {
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
         client.call(GetCapabilities { environment }).await
     }
@@ -39,7 +39,7 @@ impl Run for OrchestratorCapabilities {
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ProjectList {}
 
-impl Run for ProjectList {
+impl ToolHandler for ProjectList {
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
         client.call(ListProjects { environment }).await
     }

@@ -11,10 +11,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{AskedModes, wait};
-use crate::tool::{Call, Run};
+use crate::tool::{Call, ToolHandler};
 
-/// How much of a wait is part of the call that delegates. Quick work takes one call, and of slow work
-/// the id is known if the node goes away.
+/// How long the delegating call itself waits. Quick work then takes one call, and for slow work the id
+/// is known even if the node goes away.
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize, JsonSchema)]
@@ -33,7 +33,7 @@ pub(super) struct DelegateTask {
     #[serde(default)]
     attachments: Vec<PathBuf>,
     /// wait also waits for the result, up to timeoutMs. The task goes on either way
-    mode: Option<Mode>,
+    mode: Option<WaitMode>,
     /// Default 30000, at most 45000
     timeout_ms: Option<u64>,
     /// What to do if the link is down. Default queue
@@ -54,7 +54,7 @@ struct Target {
 
 #[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Mode {
+enum WaitMode {
     Async,
     Wait,
 }
@@ -66,7 +66,7 @@ enum IfUnreachable {
     Fail,
 }
 
-impl Run for DelegateTask {
+impl ToolHandler for DelegateTask {
     async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
         let (began, target) = (Instant::now(), self.target);
         if environment
@@ -90,11 +90,11 @@ impl Run for DelegateTask {
         };
         let fail_if_unreachable = self.if_unreachable == Some(IfUnreachable::Fail);
         let environment = target.environment_id.or(environment);
-        let patience = (self.mode == Some(Mode::Wait)).then(|| wait(self.timeout_ms));
-        let (files, wait) = (self.attachments, patience.map(|whole| whole.min(FIRST_WAIT)));
+        let timeout = (self.mode == Some(WaitMode::Wait)).then(|| wait(self.timeout_ms));
+        let (files, wait) = (self.attachments, timeout.map(|whole| whole.min(FIRST_WAIT)));
         let request = Delegate { environment, brief, key, fail_if_unreachable, files, wait };
         let task = client.call(request).await?;
-        let left = patience.unwrap_or_default().saturating_sub(began.elapsed());
+        let left = timeout.unwrap_or_default().saturating_sub(began.elapsed());
         if !task.wait_timed_out || left.is_zero() {
             return Ok(task);
         }
@@ -111,7 +111,7 @@ pub(super) struct TaskStatus {
     timeout_ms: Option<u64>,
 }
 
-impl Run for TaskStatus {
+impl ToolHandler for TaskStatus {
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         status(call.client, self.task_id, wait(self.timeout_ms.or(Some(0)))).await
     }
@@ -123,7 +123,7 @@ pub(super) struct TaskList {
     limit: Option<u32>,
 }
 
-impl Run for TaskList {
+impl ToolHandler for TaskList {
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         let page = Page { cursor: self.cursor, limit: self.limit };
         call.client.call(ListTasks { all_callers: false, page }).await
@@ -137,7 +137,7 @@ pub(super) struct TaskCancel {
     reason: Option<String>,
 }
 
-impl Run for TaskCancel {
+impl ToolHandler for TaskCancel {
     async fn run(self, Call { client, key, .. }: Call<'_>) -> Result<impl Serialize> {
         let target =
             client.call(GetTask { task: self.task_id, or_child: false }).await?.task_id.to_string();

@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{AskedModes, wait};
-use crate::tool::{Call, Run};
+use crate::tool::{Call, ToolHandler};
 
-/// Each stands for a thousand threads that were looked at. A peer could send them without end.
-const MOST_EMPTY_PAGES: usize = 100;
+/// Each empty page means that a thousand threads were scanned. A peer could send such pages for ever.
+const MAX_EMPTY_PAGES: usize = 100;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -38,7 +38,7 @@ pub(super) struct ThreadLaunch {
     modes: AskedModes,
 }
 
-impl Run for ThreadLaunch {
+impl ToolHandler for ThreadLaunch {
     async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
         let brief = Brief {
             message: self.message,
@@ -61,12 +61,12 @@ pub(super) struct ThreadList {
     limit: Option<u32>,
 }
 
-impl Run for ThreadList {
+impl ToolHandler for ThreadList {
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
         let page = Page { cursor: self.cursor, limit: self.limit };
         let mut request = ListThreads { environment, project: self.project_id, page };
         // A model would take an empty page for the end of the list.
-        for _ in 0..MOST_EMPTY_PAGES {
+        for _ in 0..MAX_EMPTY_PAGES {
             let found = client.call(request.clone()).await?;
             if !found.threads.is_empty() || found.next_cursor.is_none() {
                 return Ok(found);
@@ -86,7 +86,7 @@ pub(super) struct ThreadRead {
     limit: Option<u32>,
 }
 
-impl Run for ThreadRead {
+impl ToolHandler for ThreadRead {
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
         let Self { thread_id: thread, after_position, limit } = self;
         client.call(ReadThread { environment, thread, after_position, limit }).await
@@ -103,7 +103,7 @@ pub(super) struct ThreadSend {
     mode: Option<SendMode>,
 }
 
-impl Run for ThreadSend {
+impl ToolHandler for ThreadSend {
     async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
         let mode = self.mode.unwrap_or(SendMode::Auto);
         client
@@ -128,7 +128,7 @@ pub(super) struct ThreadSendAttachments {
     message: Option<String>,
 }
 
-impl Run for ThreadSendAttachments {
+impl ToolHandler for ThreadSendAttachments {
     async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
         let Self { thread_id: target, attachments: files, message } = self;
         if files.is_empty() {
@@ -136,7 +136,7 @@ impl Run for ThreadSendAttachments {
                 Error::invalid("attachments is empty").help("for text alone, use thread_send")
             );
         }
-        // It begins with `#` so that to a shell it is no command.
+        // It begins with `#` so that a shell treats it as a comment.
         let message = message.unwrap_or_else(|| "# Files for you".to_owned());
         client
             .call(SendMessage { environment, target, message, mode: SendMode::Auto, key, files })
@@ -149,7 +149,7 @@ pub(super) struct ThreadReport {
     message: String,
 }
 
-impl Run for ThreadReport {
+impl ToolHandler for ThreadReport {
     async fn run(self, Call { client, key, .. }: Call<'_>) -> Result<impl Serialize> {
         client.call(SendReport { message: self.message, key }).await
     }
@@ -162,7 +162,7 @@ pub(super) struct ThreadConfigure {
     model_selection: ModelSelection,
 }
 
-impl Run for ThreadConfigure {
+impl ToolHandler for ThreadConfigure {
     async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
         let (thread, ModelSelection { instance_id: provider, model }) =
             (self.thread_id, self.model_selection);
@@ -180,7 +180,7 @@ pub(super) struct ThreadWait {
     timeout_ms: Option<u64>,
 }
 
-impl Run for ThreadWait {
+impl ToolHandler for ThreadWait {
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
         client
             .call(WaitThread {
@@ -199,7 +199,7 @@ pub(super) struct ThreadInterrupt {
     reason: Option<String>,
 }
 
-impl Run for ThreadInterrupt {
+impl ToolHandler for ThreadInterrupt {
     async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
         let stopped = client
             .call(Stop { environment, target: self.thread_id, reason: self.reason, key })

@@ -16,7 +16,7 @@ use crate::PeerKey;
 /// Anyone may reach these endpoints, and the longest honest request is a few thousand bytes.
 const MAX_REQUEST_BYTES: usize = 32 << 10;
 
-/// What keeps the invites and grants. `peer` is always the key that TLS proved.
+/// Stores invites and grants. `peer` is always the key that TLS authenticated.
 pub trait Issuer: Clone + Send + Sync + 'static {
     fn redeem(
         &self,

@@ -1,4 +1,4 @@
-//! What stands in for the engine in a build without it. No value of these types can exist.
+//! The relay types in a build without the `relay` feature. No value of them can exist.
 
 use std::io;
 use std::net::SocketAddr;

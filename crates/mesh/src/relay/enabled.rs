@@ -26,12 +26,12 @@ use crate::{Address, DialError, RelayUrl};
 
 /// Pinned TLS on the one stream of a QUIC connection.
 const PROTOCOL: &[u8] = b"envlink/1";
-/// Apart from the node's own key, which may be of a kind that iroh cannot use.
+/// Separate from the node's own key, whose algorithm iroh may not support.
 const KEY: &str = "relay.key";
-/// How long peers get to hear that this node is going.
+/// How long to spend telling peers that this node is shutting down.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// This node's place on its relay.
+/// This node's endpoint on its relay.
 #[derive(Clone)]
 pub struct Relay {
     endpoint: Endpoint,
@@ -42,7 +42,7 @@ pub struct Relay {
 pub(crate) struct Tunnel(WeakConnectionHandle);
 
 impl Relay {
-    /// Does not wait for the relay, which is tried for as long as the node runs.
+    /// Does not wait for a connection. It keeps retrying while the node runs.
     pub async fn join(settings: &RelaySettings, home: &Home) -> Result<Self> {
         let url = settings.url.clone();
         let unusable = || Error::invalid(format!("the relay {url} cannot be used"));
@@ -115,9 +115,9 @@ impl Relay {
         url: &RelayUrl,
     ) -> Result<(Transport, Tunnel), DialError> {
         let key = PublicKey::from_bytes(key).map_err(|_| DialError::NotANode)?;
-        let place =
+        let address =
             EndpointAddr::new(key).with_relay_url(iroh_url(url).ok_or(DialError::UnknownName)?);
-        let connection = self.endpoint.connect(place, PROTOCOL).await.map_err(|cause| {
+        let connection = self.endpoint.connect(address, PROTOCOL).await.map_err(|cause| {
             tracing::debug!(%cause, "no connection was made through the relay");
             DialError::Other
         })?;
@@ -125,7 +125,8 @@ impl Relay {
         Ok((Box::new(tokio::io::join(receiving, sending)), Tunnel(connection.weak_handle())))
     }
 
-    /// The next caller, as the rest of the work of connecting it. `None` after [`Self::leave`].
+    /// Waits for the next peer, and returns a future that finishes connecting it. `None` after
+    /// [`Self::leave`].
     pub(crate) async fn accept(
         &self,
     ) -> Option<impl Future<Output = io::Result<Transport>> + use<>> {

@@ -1,20 +1,20 @@
 //! A launchd agent.
 //!
-//! One in the user's background session outlives a logout, and can be installed over ssh. One in the
-//! desktop session does neither, and has the keychain.
+//! An agent in the user's background session survives logout, and can be installed over ssh. One in the
+//! desktop session does neither, but can use the keychain.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{EndsAtLogout, Lifetime, Manager, Service, keep, run, user_id, xml};
+use super::{EndsAtLogout, Lifetime, Manager, Service, run, save_definition, user_id, xml};
 use crate::{Home, shell};
 
 const LABEL: &str = "envlink";
 const DESKTOP: &str = "<string>Aqua</string>";
-/// A little longer than launchd gives the node to leave.
-const LEAVE_LOOKS: u32 = 100;
-const LEAVE_PAUSE: Duration = Duration::from_millis(250);
+/// Together a little longer than launchd gives the node to exit.
+const EXIT_POLLS: u32 = 100;
+const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) struct Launchd(PathBuf);
 
@@ -40,7 +40,7 @@ impl Manager for Launchd {
 
     fn definition(&self, service: &Service) -> String {
         let (program, path) = (xml(&service.program), xml(&service.path));
-        let home = self.mention_of(&service.home);
+        let home = self.home_setting(&service.home);
         let log = xml(&format!("{}/{}", service.home, Home::LOG));
         let session = match service.lifetime {
             Lifetime::BeyondLogout => "<string>Background</string>",
@@ -76,12 +76,12 @@ impl Manager for Launchd {
         )
     }
 
-    fn mention_of(&self, home: &str) -> String {
+    fn home_setting(&self, home: &str) -> String {
         format!("<key>ENVLINK_HOME</key><string>{}</string>", xml(home))
     }
 
     fn register(&self, service: &Service) -> io::Result<Option<EndsAtLogout>> {
-        keep(&self.0, self.definition(service).as_bytes())?;
+        save_definition(&self.0, self.definition(service).as_bytes())?;
         run("launchctl", &["enable", &format!("{}/{LABEL}", self.domain()?)])?;
         let fix = || EndsAtLogout("install it without --while-logged-in".to_owned());
         Ok((service.lifetime == Lifetime::WhileLoggedIn).then(fix))
@@ -94,13 +94,13 @@ impl Manager for Launchd {
     fn stop(&self) -> io::Result<()> {
         let service = format!("{}/{LABEL}", self.domain()?);
         let is_loaded = || run("launchctl", &["print", &service]).is_ok();
-        // It also fails if the service is not loaded, or has not yet left.
+        // It also fails if the service is not loaded, or is still exiting.
         let stopped = run("launchctl", &["bootout", &service]);
-        for _ in 0..LEAVE_LOOKS {
+        for _ in 0..EXIT_POLLS {
             if !is_loaded() {
                 return Ok(());
             }
-            std::thread::sleep(LEAVE_PAUSE);
+            std::thread::sleep(EXIT_POLL_INTERVAL);
         }
         stopped.map(drop)
     }

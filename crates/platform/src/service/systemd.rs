@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{EndsAtLogout, Lifetime, Manager, Service, keep, run, user_id};
+use super::{EndsAtLogout, Lifetime, Manager, Service, run, save_definition, user_id};
 use crate::Home;
 
 const UNIT: &str = "envlink.service";
@@ -29,7 +29,7 @@ impl Manager for Systemd {
 
     fn definition(&self, service: &Service) -> String {
         let (program, path) = (word(&service.program), word(&format!("PATH={}", service.path)));
-        let home = self.mention_of(&service.home);
+        let home = self.home_setting(&service.home);
         format!(
             "\
 [Unit]
@@ -56,12 +56,12 @@ WantedBy=default.target
         )
     }
 
-    fn mention_of(&self, home: &str) -> String {
+    fn home_setting(&self, home: &str) -> String {
         word(&format!("ENVLINK_HOME={home}"))
     }
 
     fn register(&self, service: &Service) -> io::Result<Option<EndsAtLogout>> {
-        keep(&self.0, self.definition(service).as_bytes())?;
+        save_definition(&self.0, self.definition(service).as_bytes())?;
         systemctl(&["daemon-reload"])?;
         systemctl(&["enable", UNIT])?;
         Ok(linger(service.lifetime).err())

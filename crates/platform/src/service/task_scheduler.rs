@@ -1,12 +1,12 @@
 //! A task of Windows' Task Scheduler. A Windows service proper would need the user's password.
 //!
-//! A task has no environment and no log of its own, and is not started again when it fails. So it
-//! runs `envlink service supervise`, which sees to all three.
+//! A task has no environment and no log of its own, and is not restarted when it fails. So it runs
+//! `envlink service supervise`, which provides all three.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{EndsAtLogout, Lifetime, Manager, Service, keep, run, xml};
+use super::{EndsAtLogout, Lifetime, Manager, Service, run, save_definition, xml};
 use crate::{Home, shell};
 
 pub(super) struct TaskScheduler {
@@ -31,7 +31,7 @@ impl TaskScheduler {
     }
 
     fn create(&self, service: &Service) -> io::Result<()> {
-        keep(&self.file, &utf16(&format!("\u{feff}{}", self.definition(service))))?;
+        save_definition(&self.file, &utf16(&format!("\u{feff}{}", self.definition(service))))?;
         self.schtasks("/Create", &["/XML", &self.file.to_string_lossy(), "/F"])
     }
 
@@ -51,7 +51,7 @@ impl Manager for TaskScheduler {
 
     fn definition(&self, service: &Service) -> String {
         let (account, program) = (xml(&self.account), xml(&service.program));
-        let (home, path) = (self.mention_of(&service.home), xml(&argument(&service.path)));
+        let (home, path) = (self.home_setting(&service.home), xml(&argument(&service.path)));
         let (trigger, logon) = match service.lifetime {
             Lifetime::BeyondLogout => ("<BootTrigger/>".to_owned(), "S4U"),
             Lifetime::WhileLoggedIn => (
@@ -89,7 +89,7 @@ impl Manager for TaskScheduler {
         )
     }
 
-    fn mention_of(&self, home: &str) -> String {
+    fn home_setting(&self, home: &str) -> String {
         format!("--home {}", xml(&argument(home)))
     }
 
@@ -130,7 +130,8 @@ pub(super) fn utf16(text: &str) -> Vec<u8> {
     text.encode_utf16().flat_map(u16::to_le_bytes).collect()
 }
 
-/// One word of a command line. A path holds no quote, and a last backslash must not hide ours.
+/// Quotes one argument. A path contains no quote, and a trailing backslash must not escape the closing
+/// one.
 fn argument(text: &str) -> String {
     let backslashes = &text[text.trim_end_matches('\\').len()..];
     format!("\"{text}{backslashes}\"")

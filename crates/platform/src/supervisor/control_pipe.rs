@@ -1,4 +1,4 @@
-//! The lifeline of a supervisor whose command has no input. On Unix the supervisor answers on it.
+//! The control pipe of a supervisor whose command has no input. On Unix the supervisor replies on it.
 
 use std::io;
 use std::process::Stdio;

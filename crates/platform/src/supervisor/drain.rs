@@ -1,4 +1,5 @@
-//! Whether what a command has left running is still at work on its output, as a filter is.
+//! Decides whether the processes that outlive a command, such as a filter, are still producing its
+//! output.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -6,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-/// How often to ask.
+/// How often to check.
 pub(super) const INTERVAL: Duration = Duration::from_millis(50);
-/// Processes that neither write nor compute for this long are taken for servers.
-const LONGEST_IDLE: Duration = Duration::from_secs(1);
-/// The whole wait, not counting the time for which a slow reader holds them up.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// Processes that neither write nor compute for this long are assumed to be servers.
+const MAX_IDLE: Duration = Duration::from_secs(1);
+/// The total wait, not counting the time that they are blocked by a slow reader.
+const MAX_WAIT: Duration = Duration::from_secs(30);
 /// Hundredths of a second of processor time. A loop that only polls uses fewer while it counts as idle.
 const BUSY_TICKS: u64 = 5;
 
@@ -23,7 +24,7 @@ pub(super) struct Drain {
     ticks_when_active: u64,
 }
 
-/// Of all the processes that are left.
+/// Totals for all remaining processes.
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
 struct Usage {
     written: u64,
@@ -42,7 +43,7 @@ impl Drain {
         }
     }
 
-    pub(super) fn goes_on(&mut self) -> bool {
+    pub(super) fn should_keep_waiting(&mut self) -> bool {
         let Some(usage) = usage() else { return false };
         let (now, is_blocked) =
             (Instant::now(), is_full(io::stdout().as_fd()) || is_full(io::stderr().as_fd()));
@@ -56,7 +57,7 @@ impl Drain {
             (self.active_at, self.ticks_when_active) = (now, usage.ticks);
         }
         (self.checked_at, self.latest) = (now, usage);
-        now - self.active_at < LONGEST_IDLE && self.waited < LONGEST_WAIT
+        now - self.active_at < MAX_IDLE && self.waited < MAX_WAIT
     }
 }
 
@@ -64,16 +65,20 @@ fn is_full(pipe: BorrowedFd<'_>) -> bool {
     poll(&mut [PollFd::new(&pipe, PollFlags::OUT)], Some(&Timespec::default())) == Ok(0)
 }
 
-/// `None` if no process holds the command's output.
+/// `None` if no process has the command's output open.
 #[cfg(target_os = "linux")]
 fn usage() -> Option<Usage> {
     use std::fs;
 
-    use crate::process::{descendants, stat_field};
+    use procfs::FromRead;
+    use procfs::process::Io;
+
+    use crate::process::{descendants, stat};
 
     let pipes =
         Vec::from_iter(["/proc/self/fd/1", "/proc/self/fd/2"].iter().flat_map(fs::read_link));
-    // One that cannot be inspected may hold it, and one that has just exited may have passed it on.
+    // A process that cannot be inspected may have it open, and one that just exited may have passed it
+    // on.
     let may_hold = |pid: &u32| {
         fs::read_dir(format!("/proc/{pid}/fd")).ok().is_none_or(|files| {
             files
@@ -82,20 +87,16 @@ fn usage() -> Option<Usage> {
                 .any(|to| pipes.contains(&to))
         })
     };
-    let written = |pid: &u32| {
-        let counters = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
-        counters.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse::<u64>().ok())
-    };
-    // In user mode and in the kernel.
-    let ticks = |pid: &u32| [11, 12].map(|field| stat_field(*pid, field).map_or(0, u64::from));
-    let left = descendants();
+    let written = |pid: &u32| Io::from_file(format!("/proc/{pid}/io")).ok().map(|io| io.wchar);
+    let ticks = |pid: &u32| stat(*pid).map(|stat| stat.utime + stat.stime);
+    let left = descendants(std::process::id());
     (left.is_empty() || left.iter().any(may_hold)).then(|| Usage {
         written: left.iter().filter_map(written).sum(),
-        ticks: left.iter().flat_map(ticks).sum(),
+        ticks: left.iter().filter_map(ticks).sum(),
     })
 }
 
-/// Here only a full pipe shows that they are at work.
+/// On these systems, only a full pipe shows that they are still working.
 #[cfg(not(target_os = "linux"))]
 fn usage() -> Option<Usage> {
     Some(Usage::default())

@@ -1,6 +1,7 @@
-//! Keeping a process tree with signals.
+//! Supervising a process tree with signals.
 //!
-//! It takes one thread, unless there is input to pass on, since every command waits for its supervisor to start.
+//! It uses one thread unless there is input to relay, because every command waits for its supervisor to
+//! start.
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
@@ -18,24 +19,24 @@ use signal_hook::{flag, low_level};
 
 use super::drain::{self, Drain};
 
-/// How long an agent gets to save its conversation and leave after its input has closed.
-const TO_LEAVE: Duration = Duration::from_secs(1);
+/// How long an agent gets to save its conversation and exit after its input has closed.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 /// How long a tree gets to clean up between SIGTERM and SIGKILL.
-const TO_CLEAN_UP: Duration = Duration::from_secs(2);
-/// SIGKILL is sent again for whatever was forked meanwhile, but not for ever: a process that
-/// changed user, or is stuck in the kernel, cannot be ended from here.
+const TERM_GRACE: Duration = Duration::from_secs(2);
+/// SIGKILL is repeated for processes forked meanwhile, but not for ever: one that changed user, or is
+/// stuck in the kernel, cannot be killed from here.
 const KILL_ROUNDS: u32 = 100;
 const KILL_ROUND: Duration = Duration::from_millis(50);
-const MOST_NAMES: usize = 10;
+const MAX_NAMES: usize = 10;
 
-pub(super) fn keep(mut command: Command, open_files: Option<u64>) -> io::Result<i32> {
+pub(super) fn supervise(mut command: Command, open_files: Option<u64>) -> io::Result<i32> {
     crate::inherited::reset_for_command()?;
     // The node raised it for itself, and programs that use `select` fail with a high one.
     if let Some(limit) = open_files {
         // The hard limit may have been lowered since.
         let _ = crate::limits::set_open_files(limit);
     }
-    // A session of its own keeps the node's terminal, and the keys pressed on it, from the tree.
+    // A new session detaches the tree from the node's terminal and its Ctrl-C.
     process::setsid()?;
     #[cfg(target_os = "linux")]
     process::set_child_subreaper(Some(process::getpid()))?;
@@ -43,17 +44,17 @@ pub(super) fn keep(mut command: Command, open_files: Option<u64>) -> io::Result<
 
     let mut child = spawn(command.process_group(0), &signals)?;
     let (group, input) = (Pid::from_child(&child), child.stdin.take());
-    let mut tree = Tree { group, signals, status: None, empty: false };
+    let mut tree = ProcessTree { group, signals, status: None, empty: false };
     let mut left_running = None;
     if input.is_some() {
         super::watch_control_pipe(input, || drop(low_level::raise(SIGTERM)));
-        tree.wait_for_exit_or_cut(None);
-        tree.wait(TO_LEAVE, |tree| tree.status.is_some());
+        tree.wait_for_exit_or_stop(None);
+        tree.wait(EXIT_GRACE, |tree| tree.status.is_some());
     } else {
-        tree.wait_for_exit_or_cut(Some(io::stdin()));
-        left_running = tree.drain().then(names_below);
+        tree.wait_for_exit_or_stop(Some(io::stdin()));
+        left_running = tree.drain().then(descendant_names);
     }
-    tree.signal(Signal::TERM, TO_CLEAN_UP);
+    tree.signal(Signal::TERM, TERM_GRACE);
     (0..KILL_ROUNDS).for_each(|_| tree.signal(Signal::KILL, KILL_ROUND));
     if let Some(names) = left_running {
         // The node may be gone.
@@ -62,15 +63,15 @@ pub(super) fn keep(mut command: Command, open_files: Option<u64>) -> io::Result<
     Ok(tree.status.unwrap_or(128 + Signal::KILL.as_raw()))
 }
 
-fn names_below() -> String {
+fn descendant_names() -> String {
     let Some(below) = crate::process_list::descendants(std::process::id()) else {
         return "background processes".to_owned();
     };
     let names = std::collections::BTreeSet::from_iter(below.into_iter().map(|one| one.name));
-    Vec::from_iter(names.into_iter().take(MOST_NAMES)).join(", ")
+    Vec::from_iter(names.into_iter().take(MAX_NAMES)).join(", ")
 }
 
-/// While the system has no process to give, it waits for one, or for the end of its lifeline.
+/// Retries while the system is out of processes, unless the control pipe closes.
 fn spawn(command: &mut Command, signals: &Signals) -> io::Result<Child> {
     let (control_pipe, pause) = (io::stdin(), super::SHORTAGE_PAUSE.try_into().unwrap_or_default());
     loop {
@@ -79,7 +80,7 @@ fn spawn(command: &mut Command, signals: &Signals) -> io::Result<Child> {
             other => return other,
         };
         let closed = poll(&mut [PollFd::new(&control_pipe, PollFlags::HUP)], Some(&pause));
-        if closed.is_ok_and(|sources| sources > 0) || signals.is_cut.load(Ordering::SeqCst) {
+        if closed.is_ok_and(|sources| sources > 0) || signals.should_stop.load(Ordering::SeqCst) {
             return Err(error);
         }
     }
@@ -96,26 +97,26 @@ pub(super) fn kill_orphans_of(supervisor: u32) {
 }
 
 struct Signals {
-    /// It gets a byte when a child has exited, or the supervisor is told to end.
-    bell: UnixStream,
-    is_cut: Arc<AtomicBool>,
+    /// Becomes readable when a child exits or the supervisor is told to stop.
+    wakeup: UnixStream,
+    should_stop: Arc<AtomicBool>,
 }
 
 impl Signals {
     fn listen() -> io::Result<Self> {
-        let ((bell, ringer), is_cut) = (UnixStream::pair()?, Arc::default());
+        let ((wakeup, wakeup_writer), should_stop) = (UnixStream::pair()?, Arc::default());
         for signal in [SIGHUP, SIGINT, SIGTERM] {
-            flag::register(signal, Arc::clone(&is_cut))?;
+            flag::register(signal, Arc::clone(&should_stop))?;
         }
         for signal in [SIGHUP, SIGINT, SIGTERM, SIGCHLD] {
-            low_level::pipe::register(signal, ringer.try_clone()?)?;
+            low_level::pipe::register(signal, wakeup_writer.try_clone()?)?;
         }
-        bell.set_nonblocking(true)?;
-        Ok(Self { bell, is_cut })
+        wakeup.set_nonblocking(true)?;
+        Ok(Self { wakeup, should_stop })
     }
 }
 
-struct Tree {
+struct ProcessTree {
     group: Pid,
     signals: Signals,
     /// The command's, once it has exited.
@@ -124,11 +125,11 @@ struct Tree {
     empty: bool,
 }
 
-impl Tree {
-    /// Nothing is written to a `control_pipe` that is given here, so whatever happens to it is its end.
-    fn wait_for_exit_or_cut(&mut self, control_pipe: Option<io::Stdin>) {
-        while self.status.is_none() && !self.signals.is_cut.load(Ordering::SeqCst) {
-            let mut sources = vec![PollFd::new(&self.signals.bell, PollFlags::IN)];
+impl ProcessTree {
+    /// Nothing is written to `control_pipe`, so any event on it means that it has closed.
+    fn wait_for_exit_or_stop(&mut self, control_pipe: Option<io::Stdin>) {
+        while self.status.is_none() && !self.signals.should_stop.load(Ordering::SeqCst) {
+            let mut sources = vec![PollFd::new(&self.signals.wakeup, PollFlags::IN)];
             sources.extend(control_pipe.iter().map(|input| PollFd::new(input, PollFlags::IN)));
             let has_failed = poll(&mut sources, None).is_err_and(|cause| cause != Errno::INTR);
             let has_ended = sources.get(1).is_some_and(|input| !input.revents().is_empty());
@@ -145,7 +146,10 @@ impl Tree {
         while self.status.is_some() && !self.is_gone() {
             let closed =
                 poll(&mut [PollFd::new(&control_pipe, PollFlags::IN)], Some(&Default::default()));
-            if closed == Ok(1) || self.signals.is_cut.load(Ordering::SeqCst) || !drain.goes_on() {
+            if closed == Ok(1)
+                || self.signals.should_stop.load(Ordering::SeqCst)
+                || !drain.should_keep_waiting()
+            {
                 self.reap();
                 return !self.is_gone();
             }
@@ -154,44 +158,44 @@ impl Tree {
         false
     }
 
-    fn signal(&mut self, signal: Signal, patience: Duration) {
+    fn signal(&mut self, signal: Signal, timeout: Duration) {
         if self.is_gone() {
             return;
         }
-        // Any of these may have exited by now, which is all that is wanted of it.
-        let below = crate::process::descendants().into_iter();
+        // Errors are ignored, because any of these may have exited by now.
+        let below = crate::process::descendants(std::process::id()).into_iter();
         for pid in below.filter_map(|pid| Pid::from_raw(pid.try_into().ok()?)) {
             let _ = process::kill_process(pid, signal);
         }
         if !cfg!(target_os = "linux") {
             let _ = process::kill_process_group(self.group, signal);
         }
-        self.wait(patience, Self::is_gone);
+        self.wait(timeout, Self::is_gone);
     }
 
-    /// Where orphans are not adopted, the group is the only trace of them.
+    /// Where orphans are not adopted, they can be found only by their process group.
     fn is_gone(&self) -> bool {
         self.empty
             && (cfg!(target_os = "linux") || process::test_kill_process_group(self.group).is_err())
     }
 
-    fn wait(&mut self, patience: Duration, done: fn(&Self) -> bool) {
-        let deadline = Instant::now() + patience;
+    fn wait(&mut self, timeout: Duration, done: fn(&Self) -> bool) {
+        let deadline = Instant::now() + timeout;
         while !done(self)
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
-            let mut bell = [PollFd::new(&self.signals.bell, PollFlags::IN)];
-            // No signal tells of the end of an orphan that was not adopted.
+            let mut wakeup = [PollFd::new(&self.signals.wakeup, PollFlags::IN)];
+            // No SIGCHLD comes for an orphan that was not adopted, so poll.
             let left = if self.empty { left.min(KILL_ROUND) } else { left };
-            // However it ends, the children are looked at again.
-            let _ = poll(&mut bell, Some(&left.try_into().unwrap_or_default()));
+            // Whatever `poll` returns, check the children again.
+            let _ = poll(&mut wakeup, Some(&left.try_into().unwrap_or_default()));
             self.reap();
         }
     }
 
-    /// Collects the command and every orphan that has been handed to the supervisor, if they have exited.
+    /// Reaps the command and any adopted orphans that have exited.
     fn reap(&mut self) {
-        while self.signals.bell.read(&mut [0; 64]).is_ok_and(|rings| rings > 0) {}
+        while self.signals.wakeup.read(&mut [0; 64]).is_ok_and(|length| length > 0) {}
         loop {
             match process::wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == self.group => {

@@ -1,4 +1,4 @@
-//! Keeping a process tree with a job object, which ends its processes when the supervisor exits.
+//! Supervising a process tree with a job object, which ends its processes when the supervisor exits.
 
 use std::io;
 use std::process::Command;
@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use win32job::{ExtendedLimitInfo, Job};
 
-/// How long an agent gets to save its conversation and leave after its input has closed.
-const TO_LEAVE: Duration = Duration::from_secs(1);
+/// How long an agent gets to save its conversation and exit after its input has closed.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 
-pub(super) fn keep(mut command: Command, _open_files: Option<u64>) -> io::Result<i32> {
+pub(super) fn supervise(mut command: Command, _open_files: Option<u64>) -> io::Result<i32> {
     enter_job()?;
     let mut child = command.spawn()?;
     let input = child.stdin.take();
-    let patience = if input.is_some() { TO_LEAVE } else { Duration::ZERO };
+    let timeout = if input.is_some() { EXIT_GRACE } else { Duration::ZERO };
     super::watch_control_pipe(input, move || {
-        thread::sleep(patience);
+        thread::sleep(timeout);
         std::process::exit(1);
     });
     Ok(child.wait()?.code().unwrap_or(1))
@@ -30,5 +30,5 @@ pub(super) fn enter_job() -> io::Result<()> {
     Ok(())
 }
 
-/// The job object has done it.
-pub(super) fn kill_orphans_of(_keeper: u32) {}
+/// The job object has already killed them.
+pub(super) fn kill_orphans_of(_supervisor: u32) {}

@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
 
-mod cast;
+mod fixtures;
 mod modes;
 mod permissions;
 mod properties;

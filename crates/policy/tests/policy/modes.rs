@@ -5,7 +5,7 @@ use std::str::FromStr;
 use envlink_policy::RuntimeMode::*;
 use envlink_policy::*;
 
-use crate::cast::*;
+use crate::fixtures::*;
 
 #[test]
 fn every_row_of_the_table_gets_its_answer() {

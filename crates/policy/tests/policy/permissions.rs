@@ -5,7 +5,7 @@
 use envlink_policy::RuntimeMode::*;
 use envlink_policy::*;
 
-use crate::cast::*;
+use crate::fixtures::*;
 
 struct Row {
     name: &'static str,

@@ -5,7 +5,7 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
-use crate::cast::offer;
+use crate::fixtures::offer;
 
 #[derive(Debug, Clone)]
 struct Case {

@@ -3,7 +3,7 @@
 use envlink_policy::RuntimeMode::*;
 use envlink_policy::*;
 
-use crate::cast::*;
+use crate::fixtures::*;
 
 fn named(mode: RuntimeMode) -> Asked {
     Asked { runtime: Some(mode), interaction: None }

@@ -13,7 +13,7 @@ use crate::filters::Filters;
 use crate::git::{GIT_TO_APPLY, checked, fields};
 use crate::index::Index;
 use crate::paths::{Files, is_within};
-use crate::tree::{Change, Entry};
+use crate::tree::{PathChange, TreeEntry};
 
 /// The working tree, as a tree.
 struct Ours {
@@ -86,7 +86,7 @@ impl Checkout {
         records.filter(|(_, id)| id == commit).try_for_each(|(name, _)| delete_ref(&self.git, name))
     }
 
-    /// Holds `BASE/COMMIT` for each commit that has been applied.
+    /// The prefix of a `BASE/COMMIT` ref for each commit that has been applied.
     fn applied_refs(&self) -> Result<String> {
         Ok(format!("{}/applied", self.own_refs()?))
     }
@@ -98,8 +98,8 @@ impl Checkout {
         secret: &Path,
     ) -> Result<Ours> {
         let index = self.copy_index()?;
-        let pending = self.pending(&index, secret)?;
-        index.add(&[pending.modified, pending.untracked].concat())?;
+        let unstaged = self.unstaged(&index, secret)?;
+        index.add(&[unstaged.modified, unstaged.untracked].concat())?;
 
         let (files, disk) = (index.files()?, Files::new(self.top(), touched));
         let (hidden, plain): (Vec<_>, Vec<_>) = files
@@ -130,7 +130,7 @@ impl Checkout {
     fn with_real_copies(
         &self,
         commit: &ObjectId,
-        changes: &[Change],
+        changes: &[PathChange],
         filters: &Filters,
     ) -> Result<ObjectId> {
         let originals = filters.originals(changes)?;
@@ -142,12 +142,13 @@ impl Checkout {
         raw.add(&Vec::from_iter(originals.values().filter(|path| disk.has(path)).cloned()))?;
         let real: HashMap<_, _> =
             raw.files()?.into_iter().map(|file| (file.path, file.entry.id)).collect();
-        let copies = Vec::from_iter(changes.iter().filter_map(|Change { path, new, .. }| {
-            let Entry { mode, id } = new.as_ref()?;
-            // If the original is gone, an earlier `apply` may have moved it here.
-            let id = real.get(originals.get(id)?).cloned();
-            Some((path, id.map(|id| Entry { mode: *mode, id })))
-        }));
+        let copies =
+            Vec::from_iter(changes.iter().filter_map(|PathChange { path, new, .. }| {
+                let TreeEntry { mode, id } = new.as_ref()?;
+                // If the original is gone, an earlier `apply` may have moved it here.
+                let id = real.get(originals.get(id)?).cloned();
+                Some((path, id.map(|id| TreeEntry { mode: *mode, id })))
+            }));
         let lost = copies.iter().filter(|(path, copy)| copy.is_none() && !disk.has(path));
         conflict(lost.map(|(path, _)| *path), "put back the filtered file that it is a copy of")?;
         let theirs = Index::of_tree(self.git.clone(), commit)?;
@@ -164,8 +165,9 @@ impl Checkout {
         history.lines().skip(1).filter(was_applied).map(str::parse).collect()
     }
 
-    /// What a follow-up is merged from: each file as an `earlier` commit had it if that is still in the tree
-    /// `ours`, and otherwise as it was sent. Seen from `base`, what a follow-up takes back is no change.
+    /// The merge base for a follow-up: each file as an `earlier` commit had it if that is still in the
+    /// tree `ours`, and otherwise as it was sent. Merging from `base` would miss the follow-up's
+    /// reverts.
     fn merge_base(
         &self,
         ours: &ObjectId,

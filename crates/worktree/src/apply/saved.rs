@@ -5,7 +5,7 @@ use envlink_policy::{ObjectId, Result};
 use crate::Checkout;
 use crate::git::Git;
 
-const KEPT: usize = 16;
+const MAX_KEPT: usize = 16;
 
 /// Three commits, each the parent of the one before, so that one ref keeps them all. The first two have
 /// the exact bytes of the files that differ between them.
@@ -31,7 +31,7 @@ impl<'a> Saved<'a> {
         Ok(Self { checkout, before, after, applied: applied.clone() })
     }
 
-    /// That of an `apply`, or of its undoing, that was interrupted.
+    /// The saved tree of an interrupted `apply` or `apply --undo`.
     pub(super) fn unfinished(checkout: &'a Checkout) -> Result<Option<Self>> {
         checkout
             .git
@@ -54,12 +54,12 @@ impl<'a> Saved<'a> {
         Ok(Self { checkout, after: ancestor(1)?, applied: ancestor(2)?, before })
     }
 
-    /// From here on, the working tree may be partly the one and partly the other.
+    /// Marks the start of writing, after which the working tree may be a mix of `before` and `after`.
     pub(super) fn begin(&self) -> Result<()> {
         set_ref(&self.checkout.git, &self.checkout.applying_ref()?, &self.before)
     }
 
-    /// The working tree is `after`.
+    /// Call once the working tree equals `after`.
     pub(super) fn keep(&self) -> Result<()> {
         let earlier = newest_first(self.checkout)?;
         let last = earlier.first().and_then(|(name, _)| name.rsplit('/').next()?.parse().ok());
@@ -68,10 +68,10 @@ impl<'a> Saved<'a> {
             &format!("{}/{}", saved_refs(self.checkout)?, last.unwrap_or(0_u64) + 1),
             &self.before,
         )?;
-        self.end(earlier.into_iter().skip(KEPT - 1))
+        self.end(earlier.into_iter().skip(MAX_KEPT - 1))
     }
 
-    /// The working tree is `before`.
+    /// Call once the working tree equals `before`.
     pub(super) fn forget(&self) -> Result<()> {
         self.end(
             newest_first(self.checkout)?.into_iter().take(1).filter(|(_, id)| *id == self.before),
@@ -84,7 +84,7 @@ impl<'a> Saved<'a> {
     }
 }
 
-/// Git does not otherwise wait for the disk to have new objects and refs.
+/// Makes git fsync new objects and refs, which it does not do by default.
 pub(super) fn durable(git: Git) -> Git {
     git.setting("core.fsync=loose-object,reference").setting("core.fsyncMethod=batch")
 }
@@ -110,7 +110,7 @@ fn newest_first(checkout: &Checkout) -> Result<Vec<(String, ObjectId)>> {
     checkout.git.refs(&saved_refs(checkout)?, "-version:refname")
 }
 
-/// Holds a number for each `apply` that finished, counting up.
+/// The prefix of a numbered ref for each `apply` that finished.
 fn saved_refs(checkout: &Checkout) -> Result<String> {
     Ok(format!("{}/saved", checkout.own_refs()?))
 }

@@ -19,20 +19,20 @@ use crate::Checkout;
 use crate::git::{Git, disk};
 use crate::index::{Index, not_written};
 use crate::paths::{Files, folders_of, in_git, is_within, on_disk};
-use crate::tree::Change;
+use crate::tree::PathChange;
 
 /// In the working tree, since a rename cannot cross disks and the git directory may be on another.
-const WORKBENCH: &str = ".envlink-apply";
+const STAGING_FOLDER: &str = ".envlink-apply";
 const NO_CONVERSION: &str = "* -text -eol -crlf -ident -filter -working-tree-encoding\n";
 
 /// Files that are ready to go into a working tree. Both trees have the exact bytes of those that differ.
 pub(super) struct Swap {
-    bench: Workbench,
+    staging: Staging,
     pub(super) from: ObjectId,
     pub(super) to: ObjectId,
 }
 
-struct Workbench {
+struct Staging {
     top: PathBuf,
     /// Where the new files wait.
     ready: PathBuf,
@@ -48,23 +48,24 @@ impl Swap {
         merged: &ObjectId,
     ) -> Result<Self> {
         let changes = checkout.git.changes(ours, merged)?;
-        check_room(checkout.top(), &changes)?;
+        check_paths_are_free(checkout.top(), &changes)?;
         let prepare = || {
-            let bench = Workbench::new(checkout, ours)?;
+            let staging = Staging::new(checkout, ours)?;
             let git_dir = checkout.git.text(&["rev-parse", "--absolute-git-dir"])?;
             let git = checkout.git.clone().without_filters()?.with("GIT_DIR", git_dir);
-            Index::of_tree(git.working_in(&bench.ready), merged)?.check_out(&written(&changes))?;
-            bench.keep_permissions(&changes)?;
-            let to = bench.read(&bench.ready, ours, &changes)?;
-            Ok(Self { from: bench.read(&bench.top, ours, &changes)?, to, bench })
+            Index::of_tree(git.working_in(&staging.ready), merged)?
+                .check_out(&written(&changes))?;
+            staging.keep_permissions(&changes)?;
+            let to = staging.read(&staging.ready, ours, &changes)?;
+            Ok(Self { from: staging.read(&staging.top, ours, &changes)?, to, staging })
         };
         prepare().map_err(|error| with_outcome(error, "nothing was changed"))
     }
 
     /// To `before`, from a working tree in which any number of files are as in `after`.
     pub(super) fn back(checkout: &Checkout, before: &ObjectId, after: &ObjectId) -> Result<Self> {
-        let (git, bench) = (&checkout.git, Workbench::new(checkout, before)?);
-        let from = bench.read(&bench.top, before, &git.changes(before, after)?)?;
+        let (git, staging) = (&checkout.git, Staging::new(checkout, before)?);
+        let from = staging.read(&staging.top, before, &git.changes(before, after)?)?;
         let changes = git.changes(&from, before)?;
         let not_applied: HashSet<_> =
             git.changes(&from, after)?.into_iter().map(|own| own.path).collect();
@@ -75,11 +76,11 @@ impl Swap {
             |names| format!("you have edited {names} since `envlink apply`"),
             MOVE_AWAY,
         )?;
-        check_room(&bench.top, &changes)?;
-        let index = Index::of_tree(bench.raw.clone().working_in(&bench.ready), before)?;
+        check_paths_are_free(&staging.top, &changes)?;
+        let index = Index::of_tree(staging.raw.clone().working_in(&staging.ready), before)?;
         index.check_out(&written(&changes))?;
-        bench.keep_permissions(&changes)?;
-        Ok(Self { bench, from, to: git.tree_of(before)? })
+        staging.keep_permissions(&changes)?;
+        Ok(Self { staging, from, to: git.tree_of(before)? })
     }
 
     /// Whether every file that differs between the two is as in `after`.
@@ -88,50 +89,51 @@ impl Swap {
         before: &ObjectId,
         after: &ObjectId,
     ) -> Result<bool> {
-        let (git, bench) = (&checkout.git, Workbench::new(checkout, after)?);
-        Ok(bench.read(&bench.top, after, &git.changes(before, after)?)? == git.tree_of(after)?)
+        let (git, staging) = (&checkout.git, Staging::new(checkout, after)?);
+        Ok(staging.read(&staging.top, after, &git.changes(before, after)?)?
+            == git.tree_of(after)?)
     }
 
     /// Returns the paths that changed.
-    pub(super) fn carry_out(self) -> Result<Vec<String>> {
-        let Self { bench, from, to } = &self;
-        let changes = bench.raw.changes(from, to)?;
+    pub(super) fn execute(self) -> Result<Vec<String>> {
+        let Self { staging, from, to } = &self;
+        let changes = staging.raw.changes(from, to)?;
         let (removed, written): (Vec<_>, Vec<_>) =
             changes.iter().partition(|own| own.new.is_none());
-        for Change { path, .. } in &removed {
-            fs::remove_file(on_disk(&bench.top, path)).map_err(|cause| failed(path, &cause))?;
+        for PathChange { path, .. } in &removed {
+            fs::remove_file(on_disk(&staging.top, path)).map_err(|cause| failed(path, &cause))?;
         }
         for change in written {
-            bench.put_in_place(&change.path).map_err(|cause| failed(&change.path, &cause))?;
+            staging.put_in_place(&change.path).map_err(|cause| failed(&change.path, &cause))?;
         }
-        bench.remove_empty_folders(&removed);
+        staging.remove_empty_folders(&removed);
 
-        match bench.raw.changes(&bench.read(&bench.top, to, &changes)?, to)?.first() {
+        match staging.raw.changes(&staging.read(&staging.top, to, &changes)?, to)?.first() {
             Some(wrong) => Err(not_written(&wrong.path)),
             None => Ok(changes.iter().map(|change| change.path.to_string()).collect()),
         }
     }
 }
 
-impl Workbench {
+impl Staging {
     fn new(checkout: &Checkout, like: &ObjectId) -> Result<Self> {
-        let (top, folder) = (checkout.top().to_owned(), checkout.top().join(WORKBENCH));
+        let (top, folder) = (checkout.top().to_owned(), checkout.top().join(STAGING_FOLDER));
         // A git that outlived an interrupted `apply` may still be writing to that one's folder.
         let _ = remove_all(&folder);
         let own = folder.join(std::process::id().to_string());
         let (ready, git_dir) = (own.join("ready"), own.join("git"));
         let raw =
             Git::private(&git_dir).with("GIT_OBJECT_DIRECTORY", checkout.git.path_of("objects")?);
-        let bench = Self { top, ready, raw: durable(raw) };
+        let staging = Self { top, ready, raw: durable(raw) };
         envlink_platform::private::folder(&folder)
             .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"))
-            .and_then(|()| fs::create_dir_all(&bench.ready))
+            .and_then(|()| fs::create_dir_all(&staging.ready))
             .map_err(disk)?;
-        Git::init(&git_dir, like, NO_CONVERSION).map(|_| bench)
+        Git::init(&git_dir, like, NO_CONVERSION).map(|_| staging)
     }
 
     /// `tree`, with the paths of `changes` as they are in `folder`.
-    fn read(&self, folder: &Path, tree: &ObjectId, changes: &[Change]) -> Result<ObjectId> {
+    fn read(&self, folder: &Path, tree: &ObjectId, changes: &[PathChange]) -> Result<ObjectId> {
         let paths = changes.iter().map(|change| &change.path);
         let (index, files) = (
             Index::of_tree(self.raw.clone().working_in(folder), tree)?,
@@ -145,8 +147,8 @@ impl Workbench {
     }
 
     /// A file that is only edited keeps its permissions, of which git knows one bit at the most.
-    fn keep_permissions(&self, changes: &[Change]) -> Result<()> {
-        for Change { path, old, new } in changes {
+    fn keep_permissions(&self, changes: &[PathChange]) -> Result<()> {
+        for PathChange { path, old, new } in changes {
             if let (Some(old), Some(new), Ok(found)) =
                 (old, new, on_disk(&self.top, path).symlink_metadata())
                 && old.mode == new.mode
@@ -172,7 +174,7 @@ impl Workbench {
     }
 
     /// As git does, it leaves the folder that the user is in.
-    fn remove_empty_folders(&self, removed: &[&Change]) {
+    fn remove_empty_folders(&self, removed: &[&PathChange]) {
         let current = std::env::current_dir().unwrap_or_default();
         let folders = removed.iter().flat_map(|change| folders_of(&change.path));
         for folder in BTreeSet::from_iter(folders).into_iter().rev() {
@@ -186,23 +188,23 @@ impl Workbench {
     }
 }
 
-impl Drop for Workbench {
+impl Drop for Staging {
     fn drop(&mut self) {
         // If it stays, git ignores it and the next `apply` removes it.
-        let _ = remove_all(&self.top.join(WORKBENCH));
+        let _ = remove_all(&self.top.join(STAGING_FOLDER));
     }
 }
 
-/// Refuses to add a file where something stands that `changes` do not remove, such as an ignored file.
-fn check_room(top: &Path, changes: &[Change]) -> Result<()> {
+/// Refuses to add a file over something that `changes` do not remove, such as an ignored file.
+fn check_paths_are_free(top: &Path, changes: &[PathChange]) -> Result<()> {
     let files = Files::new(top, changes.iter().map(|change| &change.path));
     let removed: HashSet<_> =
         changes.iter().filter(|change| change.new.is_none()).map(|change| &change.path).collect();
     let mut in_the_way = BTreeSet::new();
-    for Change { path, .. } in changes.iter().filter(|change| change.old.is_none()) {
+    for PathChange { path, .. } in changes.iter().filter(|change| change.old.is_none()) {
         let is_no_folder = |folder: &BString| files.at(folder).is_some_and(|found| !found.is_dir());
         in_the_way.extend(folders_of(path).filter(is_no_folder));
-        if files.at(path).is_some() || is_within(path, WORKBENCH.as_bytes()) {
+        if files.at(path).is_some() || is_within(path, STAGING_FOLDER.as_bytes()) {
             let below = WalkDir::new(on_disk(top, path)).follow_root_links(false).into_iter();
             in_the_way.extend(below.filter_map(|entry| match entry {
                 Ok(entry) if entry.file_type().is_dir() => None,
@@ -214,7 +216,7 @@ fn check_room(top: &Path, changes: &[Change]) -> Result<()> {
     conflict(in_the_way.iter().filter(|path| !removed.contains(path)), MOVE_AWAY)
 }
 
-fn written(changes: &[Change]) -> Vec<BString> {
+fn written(changes: &[PathChange]) -> Vec<BString> {
     changes.iter().filter(|change| change.new.is_some()).map(|change| change.path.clone()).collect()
 }
 

@@ -8,16 +8,17 @@ use std::collections::{BTreeMap, HashSet};
 use bstr::BString;
 use envlink_policy::{Leftover, ObjectId, Result};
 
-use super::{AS_READ, HARVESTED, Worktree};
+use super::{AS_READ, COLLECTED, Worktree};
 use crate::branch::STILL_ON_DISK;
 use crate::git::{checked, disk};
 use crate::index::{Index, Tracked};
 use crate::paths::{Files, is_within};
 
-/// Holds, by number, where the work stood when a later run began.
+/// Has a ref for each follow-up run, by its number: the work as it was when that run began.
 const BEFORE_RUN: &str = "refs/envlink/before-run";
 
-/// The child's work so far, as a commit that descends from the base and from every earlier harvest.
+/// The child's work so far, as a commit that descends from the base and from every earlier collected
+/// one.
 pub struct CollectedChanges {
     pub commit: ObjectId,
     /// What the child made that is not in the commit.
@@ -31,13 +32,14 @@ impl Worktree {
     /// Records the child's work, committed or not, and leaves its files, index and branch as they are.
     pub fn collect_changes(&self) -> Result<CollectedChanges> {
         self.open()?;
-        let refs = self.childs_refs()?;
+        let refs = self.child_refs()?;
         let index = Index::copy_of(self.git.clone(), &self.own.join("index"))?;
-        let childs = Index::copy_of(self.git.clone(), &self.top.join(".git/index"))?.files().ok();
-        let unreadable = self.stage(&index, childs.as_deref().unwrap_or_default())?;
+        let child_files =
+            Index::copy_of(self.git.clone(), &self.top.join(".git/index"))?.files().ok();
+        let unreadable = self.stage(&index, child_files.as_deref().unwrap_or_default())?;
         let head = refs.as_ref().and_then(|refs| refs.get("HEAD"));
-        let commit = self.commit(&index, childs.as_deref(), head)?;
-        self.git.set_ref(HARVESTED, &commit)?;
+        let commit = self.commit(&index, child_files.as_deref(), head)?;
+        self.git.set_ref(COLLECTED, &commit)?;
         index.save_as(&self.own.join("index"))?;
         Ok(CollectedChanges {
             leftovers: self.leftovers(&index, unreadable, refs.as_ref(), &commit)?,
@@ -56,7 +58,7 @@ impl Worktree {
     /// As [`Self::collect_changes`], without the changes of the runs after `run`.
     pub fn collect_changes_after(&self, run: Option<u32>) -> Result<CollectedChanges> {
         // One that could never be made has nothing to give.
-        if !self.exists() && self.mirror.git.find(&self.keepsake())?.is_none() {
+        if !self.exists() && self.mirror.git.find(&self.removed_ref())?.is_none() {
             return Ok(CollectedChanges { commit: self.base.clone(), leftovers: Vec::new() });
         }
         self.open()?;
@@ -79,38 +81,40 @@ impl Worktree {
     }
 
     /// Brings `index` up to the folder. Returns the folders that could not be read.
-    fn stage(&self, index: &Index, childs: &[Tracked]) -> Result<Vec<BString>> {
+    fn stage(&self, index: &Index, child_files: &[Tracked]) -> Result<Vec<BString>> {
         let shared = self.shared_paths();
-        let files = Files::new(&self.top, childs.iter().map(|file| &file.path));
+        let files = Files::new(&self.top, child_files.iter().map(|file| &file.path));
         let known = index.files()?;
-        let pending = index.find_all(&shared)?;
+        let unstaged = index.find_all(&shared)?;
 
         // A file that the child's sparse checkout leaves out has not been deleted.
-        let sparse = childs.iter().filter(|file| file.is_hidden && files.at(&file.path).is_none());
+        let sparse =
+            child_files.iter().filter(|file| file.is_hidden && files.at(&file.path).is_none());
         let sparse: HashSet<_> = sparse.map(|file| &file.path).collect();
         let kept = known.iter().filter(|file| sparse.contains(&file.path));
         index.set(kept.map(|file| (&file.path, Some(&file.entry))))?;
 
-        // What the child added comes back although it is ignored. What its owner shares never does.
+        // A file that the child added is included even if it is ignored. A path that the owner shares
+        // never is.
         let known: HashSet<_> = known.iter().map(|file| &file.path).collect();
-        let added = childs.iter().map(|file| &file.path).filter(|path| {
+        let added = child_files.iter().map(|file| &file.path).filter(|path| {
             !known.contains(path)
                 && !shared.iter().any(|own| is_within(path, own))
                 && files.has(path)
         });
-        index.add(&[pending.modified, pending.untracked, added.cloned().collect()].concat())?;
-        Ok(pending.unreadable)
+        index.add(&[unstaged.modified, unstaged.untracked, added.cloned().collect()].concat())?;
+        Ok(unstaged.unreadable)
     }
 
     fn commit(
         &self,
         index: &Index,
-        childs: Option<&[Tracked]>,
+        child_files: Option<&[Tracked]>,
         head: Option<&ObjectId>,
     ) -> Result<ObjectId> {
         let git = &self.git;
-        let whole = self.without_misreadings(index.tree()?)?;
-        let last = git.find(HARVESTED)?.unwrap_or_else(|| self.base.clone());
+        let whole = self.without_conversions(index.tree()?)?;
+        let last = git.find(COLLECTED)?.unwrap_or_else(|| self.base.clone());
         let head = head.unwrap_or(&last);
         if git.find(&format!("{head}^{{commit}}"))?.is_none() {
             checked(&["fetch"], self.fetch_from_child(&[head.as_str()])?)?;
@@ -121,7 +125,7 @@ impl Worktree {
             (false, true) => vec![head],
             (false, false) => vec![&last, head],
         };
-        let tracked = self.without_untracked(index, childs, &whole)?;
+        let tracked = self.without_untracked(index, child_files, &whole)?;
         let commit = match parents[..] {
             [only] if git.tree_of(only)? == tracked => only.clone(),
             _ => git.commit(&tracked, &parents, "Changes from a delegated task")?,
@@ -129,8 +133,9 @@ impl Worktree {
         if tracked == whole { Ok(commit) } else { git.commit(&whole, &[&commit], STILL_ON_DISK) }
     }
 
-    /// `tree`, in which files that only read as changed are again as they were sent.
-    fn without_misreadings(&self, tree: ObjectId) -> Result<ObjectId> {
+    /// `tree`, with the sent content restored for files that differ only by git's line-ending
+    /// conversion.
+    fn without_conversions(&self, tree: ObjectId) -> Result<ObjectId> {
         let (Some(read), Some(sent)) =
             (self.git.find(AS_READ)?, self.git.find(&format!("{AS_READ}^"))?)
         else {
@@ -138,8 +143,8 @@ impl Worktree {
         };
         let changed: HashSet<_> =
             self.git.changes(&read, &tree)?.into_iter().map(|own| own.path).collect();
-        let misread = self.git.changes(&read, &sent)?;
-        let untouched = misread.iter().filter(|file| !changed.contains(&file.path));
+        let converted = self.git.changes(&read, &sent)?;
+        let untouched = converted.iter().filter(|file| !changed.contains(&file.path));
         let index = Index::of_tree(self.git.clone(), &tree)?;
         index.set(untouched.map(|file| (&file.path, file.new.as_ref())))?;
         index.tree()
@@ -149,14 +154,14 @@ impl Worktree {
     fn without_untracked(
         &self,
         index: &Index,
-        childs: Option<&[Tracked]>,
+        child_files: Option<&[Tracked]>,
         tree: &ObjectId,
     ) -> Result<ObjectId> {
         // Without an index of the child's, nothing says that it stopped tracking any.
-        let Some(childs) = childs.filter(|files| !files.is_empty()) else {
+        let Some(child_files) = child_files.filter(|files| !files.is_empty()) else {
             return Ok(tree.clone());
         };
-        let tracked: HashSet<_> = childs.iter().map(|file| &file.path).collect();
+        let tracked: HashSet<_> = child_files.iter().map(|file| &file.path).collect();
         let mut ignored =
             index.git.paths(&["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"])?;
         ignored.retain(|path| !tracked.contains(path));
@@ -169,9 +174,9 @@ impl Worktree {
     }
 
     /// `None` if the child has left no repository that git can read.
-    fn childs_refs(&self) -> Result<Option<Refs>> {
+    fn child_refs(&self) -> Result<Option<Refs>> {
         let listed =
-            self.git.clone().local().attempt(&["ls-remote", "--", &self.childs_git_dir()])?;
+            self.git.clone().local().attempt(&["ls-remote", "--", &self.child_git_dir()])?;
         let text = String::from_utf8_lossy(&listed.stdout);
         let refs = text.lines().filter_map(|line| line.split_once('\t'));
         let refs = refs.map(|(id, name)| Ok((name.to_owned(), id.parse()?)));
@@ -180,11 +185,11 @@ impl Worktree {
 
     pub(super) fn fetch_from_child(&self, wanted: &[&str]) -> Result<std::process::Output> {
         let fetch =
-            ["fetch", "--quiet", "--no-tags", "--update-shallow", "--", &self.childs_git_dir()];
+            ["fetch", "--quiet", "--no-tags", "--update-shallow", "--", &self.child_git_dir()];
         self.git.clone().local().attempt(&[&fetch, wanted].concat())
     }
 
-    fn childs_git_dir(&self) -> String {
+    fn child_git_dir(&self) -> String {
         self.top.join(".git").to_string_lossy().into_owned()
     }
 }

@@ -1,4 +1,4 @@
-//! Finding what a child made that no harvest brings back.
+//! Finding what a child made that is not part of its collected changes.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
@@ -15,23 +15,23 @@ use crate::git::{disk, fields};
 use crate::index::Index;
 use crate::paths::{folders_of, in_git, on_disk};
 
-/// Among the node's records: the untracked paths that were there before the child began. The time of
-/// this file is later than any of theirs.
+/// A file in the node's git directory that lists the untracked paths from before the child began. Its
+/// timestamp is later than any of theirs.
 pub(super) const PREPARED: &str = "prepared";
-/// Among the node's records, once the caller has heard what the latest run left behind.
-pub(super) const TOLD: &str = "told";
-/// A folder with no more new files than this is named by them.
-const FEW: usize = 3;
+/// A file in the node's git directory that exists once the latest run's leftovers have been reported.
+pub(super) const REPORTED: &str = "told";
+/// Up to this many new files in a folder are listed by name. With more, the folder is listed.
+const MAX_LISTED_FILES: usize = 3;
 
 impl Worktree {
     pub fn leftovers_were_reported(&self) -> bool {
-        self.own.join(TOLD).exists()
+        self.own.join(REPORTED).exists()
     }
 
-    /// Before each run. At the first, what is untracked is the owner's doing, being shared or made by
-    /// the setup. Whatever appears later is the child's.
+    /// Call before each run. Before the first, untracked files come from the owner's shared paths or
+    /// setup command. Whatever appears later is the child's.
     pub fn mark_prepared(&self) -> Result<()> {
-        remove_all(&self.own.join(TOLD)).map_err(disk)?;
+        remove_all(&self.own.join(REPORTED)).map_err(disk)?;
         let file = self.own.join(PREPARED);
         if file.exists() {
             return Ok(());
@@ -43,7 +43,7 @@ impl Worktree {
             Index::copy_of(self.git.clone(), &self.own.join("index"))?.git.bytes(&UNTRACKED)?;
         let write = || fs::write(&file, &paths).and_then(|()| changed_at(&file.metadata()?));
         let first = write().map_err(disk)?;
-        // A disk's clock moves in steps, of two seconds at the most.
+        // Wait for the file system's clock to tick, which takes up to two seconds.
         for _ in 0..2_000 {
             if write().map_err(disk)? != first {
                 break;
@@ -94,17 +94,17 @@ impl Worktree {
         let refused = index.find_all(&self.shared_paths())?;
         found.extend(refused.repositories.iter().map(|path| named(LeftoverKind::Repository, path)));
         found.extend(refused.untracked.iter().map(|path| named(LeftoverKind::Unreadable, path)));
-        let told: HashSet<_> =
+        let listed: HashSet<_> =
             refused.repositories.iter().chain(&refused.untracked).chain(&unreadable).collect();
 
         let marker = self.own.join(PREPARED);
         let prepared: HashSet<_> =
             fields(&fs::read(&marker).unwrap_or_default()).into_iter().collect();
         let began = marker.metadata().and_then(|marker| changed_at(&marker)).ok();
-        for path in index.git.paths(&UNTRACKED)?.iter().filter(|path| !told.contains(path)) {
+        for path in index.git.paths(&UNTRACKED)?.iter().filter(|path| !listed.contains(path)) {
             let mut made = self.made_in(path, began.filter(|_| prepared.contains(path)));
-            made.retain(|file| !told.iter().any(|own| file.starts_with(own)));
-            let names = if made.len() > FEW { vec![path.clone()] } else { made };
+            made.retain(|file| !listed.iter().any(|own| file.starts_with(own)));
+            let names = if made.len() > MAX_LISTED_FILES { vec![path.clone()] } else { made };
             found.extend(names.iter().map(|name| named(LeftoverKind::Ignored, name)));
         }
         Ok(found)
@@ -121,13 +121,14 @@ impl Worktree {
             .into_iter()
             .filter_map(|id| id.to_str_lossy().parse::<ObjectId>().ok())
         {
-            // Whatever was sent or harvested is here.
+            // The node's repository has every commit that was sent or collected.
             abandoned.extend(self.git.find(&format!("{id}^{{commit}}"))?.is_none().then_some(id));
         }
         Ok(abandoned)
     }
 
-    /// The first files at or below `path` that were written `since` then, up to one more than a few.
+    /// The files at or below `path` that were written after `since`, up to `MAX_LISTED_FILES` and one
+    /// more.
     fn made_in(&self, path: &BString, since: Option<SystemTime>) -> Vec<BString> {
         let place = on_disk(&self.top, &path.trim_end_with(|c| c == '/').into());
         let entries = WalkDir::new(place).follow_root_links(false).sort_by_file_name().into_iter();
@@ -140,13 +141,13 @@ impl Worktree {
             Err(unreadable) => unreadable.path().map(Into::into),
         });
         files
-            .take(FEW + 1)
+            .take(MAX_LISTED_FILES + 1)
             .filter_map(|file| file.strip_prefix(&self.top).ok().map(in_git))
             .collect()
     }
 }
 
-/// Whether `branch` is the result of a task of the child's own, which it has taken into its tree.
+/// Whether `branch` is the result of a task that the child delegated and then applied.
 fn was_applied(refs: &Refs, branch: &str) -> bool {
     let result = refs.get(&format!("refs/envlink/results/{branch}"));
     refs.iter().any(|(name, id)| name.starts_with("refs/envlink/applied/") && Some(id) == result)

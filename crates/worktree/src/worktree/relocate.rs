@@ -17,7 +17,7 @@ use walkdir::{DirEntry, WalkDir};
 /// Package managers write scripts to these folders that name their environment by its whole path.
 const SCRIPT_FOLDERS: &[&str] = &["bin", ".bin", "Scripts"];
 /// No such script or pointer is longer.
-const LONGEST_TEXT: u64 = 1 << 20;
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 pub(super) struct Relocation<'a> {
     pub(super) project: &'a Path,
@@ -69,7 +69,8 @@ impl Relocation<'_> {
                 .and_then(|()| fs::set_permissions(copy, original.permissions()))?,
             None => drop(fs::copy(entry.path(), copy)?),
         }
-        // Build tools go by these times. A copy that looked new would pass for built from the child's tree.
+        // Build tools compare these times. A copy with a new time would look as if built from the
+        // child's tree.
         File::options()
             .write(cfg!(windows))
             .read(true)
@@ -94,7 +95,7 @@ impl Relocation<'_> {
     fn relocated_script(&self, entry: &DirEntry) -> io::Result<Option<Vec<u8>>> {
         let folder = entry.path().parent().and_then(Path::file_name).unwrap_or_default();
         if !SCRIPT_FOLDERS.iter().any(|name| folder == *name)
-            || entry.metadata()?.len() > LONGEST_TEXT
+            || entry.metadata()?.len() > MAX_SCRIPT_BYTES
         {
             return Ok(None);
         }
@@ -108,7 +109,7 @@ impl Relocation<'_> {
         if text == original || original.contains(&0) {
             return Ok(None);
         }
-        // A first line cannot name a Python whose path is long or has a space. This is how pip does it.
+        // A shebang line cannot name a path that is long or has a space. This is pip's workaround.
         let (first, rest) = text.split_once_str("\n").unwrap_or((&text, b""));
         let python = first.strip_prefix(b"#!").filter(|program| program.starts_with(&new));
         Ok(Some(match python.filter(|program| program[new.len()..].starts_with(b"/bin/python")) {
@@ -131,7 +132,7 @@ impl Relocation<'_> {
         }))
     }
 
-    /// Refuses a file by which a tool finds the project's source, if that is the owner's.
+    /// Refuses a file that points a tool at the owner's source, such as an editable install's.
     fn check_pointer(&self, entry: &DirEntry) -> Result<()> {
         let name = entry.file_name().to_string_lossy();
         let is_pointer =
@@ -139,7 +140,7 @@ impl Relocation<'_> {
                 || (name.starts_with('_') && name.contains("editable") && name.ends_with(".py"));
         // A `.pth` file can also be a model's weights.
         if !is_pointer
-            || entry.metadata().is_ok_and(|file| !file.is_file() || file.len() > LONGEST_TEXT)
+            || entry.metadata().is_ok_and(|file| !file.is_file() || file.len() > MAX_SCRIPT_BYTES)
         {
             return Ok(());
         }

@@ -13,7 +13,7 @@ use super::{Worktree, append};
 use crate::git::{disk, fields};
 use crate::paths::in_git;
 
-/// Among the node's records: the paths that are shared, each ended by a NUL.
+/// A file in the node's git directory: the NUL-terminated list of shared paths.
 const SHARED: &str = "shared";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,8 +25,8 @@ pub enum Sharing {
 }
 
 impl Worktree {
-    /// Has `paths` of the owner's `project` appear in it. Returns those that the project lacks, or that the
-    /// tree has itself.
+    /// Copies or links `paths` of the owner's `project` into the worktree. Returns those that the
+    /// project lacks, or that the tree already has.
     pub fn share_all(
         &self,
         project: &Path,
@@ -45,7 +45,7 @@ impl Worktree {
         let (Ok(source), Some(name)) = (real_path(&project.join(path)), path.file_name()) else {
             return Ok(false);
         };
-        let Ok(folder) = self.plain_folder(path.parent().unwrap_or(Path::new(""))) else {
+        let Ok(folder) = self.create_subfolder(path.parent().unwrap_or(Path::new(""))) else {
             return Ok(false);
         };
         let place = folder.join(name);

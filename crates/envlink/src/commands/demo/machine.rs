@@ -15,16 +15,16 @@ use super::failed;
 use crate::output::{self, Exit, Output};
 
 /// Far longer than any step takes, so that a fault ends the demo instead of hanging it.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
-pub(super) struct Stage<'a> {
+pub(super) struct Demo<'a> {
     pub(super) folder: &'a Path,
     pub(super) output: Output,
 }
 
 pub(super) struct Machine<'a> {
-    stage: Stage<'a>,
+    demo: Demo<'a>,
     label: &'static str,
     node: Option<Child>,
     /// Where in its folder commands are typed.
@@ -32,13 +32,13 @@ pub(super) struct Machine<'a> {
 }
 
 /// A command that has been started.
-pub(super) struct Typed<'a> {
-    stage: Stage<'a>,
+pub(super) struct Started<'a> {
+    demo: Demo<'a>,
     started: io::Result<(Child, Lines<BufReader<ChildStderr>>)>,
     shows_output: bool,
 }
 
-impl Stage<'_> {
+impl Demo<'_> {
     pub(super) fn narrate(self, text: &str) {
         self.print(&format!("\n# {text}"));
     }
@@ -53,14 +53,14 @@ impl Stage<'_> {
 }
 
 impl<'a> Machine<'a> {
-    pub(super) fn new(stage: Stage<'a>, label: &'static str) -> Result<Self> {
-        let machine = Self { stage, label, node: None, subfolder: "" };
+    pub(super) fn new(demo: Demo<'a>, label: &'static str) -> Result<Self> {
+        let machine = Self { demo, label, node: None, subfolder: "" };
         std::fs::create_dir(machine.folder()).map_err(failed)?;
         Ok(machine)
     }
 
     pub(super) fn folder(&self) -> PathBuf {
-        self.stage.folder.join(self.label)
+        self.demo.folder.join(self.label)
     }
 
     pub(super) fn working_folder(&self) -> PathBuf {
@@ -85,7 +85,7 @@ impl<'a> Machine<'a> {
                 .args(words)
                 .env_remove("GIT_DIR")
                 .env_remove("GIT_INDEX_FILE");
-            let ended = within(self.settle_in(&mut git).output()).await?;
+            let ended = with_timeout(self.set_environment(&mut git).output()).await?;
             if !ended.status.success() {
                 return Err(failed(format_args!(
                     "git said: {}",
@@ -113,53 +113,56 @@ impl<'a> Machine<'a> {
         let command = supervisor::command(Input::Nothing, &[&[program], &words[..]].concat())
             .map_err(failed)?;
         let node = self.node.insert(
-            self.settle_in(&mut command.into()).env("RUST_LOG", "off").spawn().map_err(failed)?,
+            self.set_environment(&mut command.into())
+                .env("RUST_LOG", "off")
+                .spawn()
+                .map_err(failed)?,
         );
 
         let mut lines =
             BufReader::new(node.stdout.take().ok_or_else(|| failed("no pipe"))?).lines();
-        if within(lines.next_line()).await?.is_some() {
+        if with_timeout(lines.next_line()).await?.is_some() {
             return Ok(());
         }
-        let mut complaint = String::new();
+        let mut message = String::new();
         if let Some(mut stderr) = node.stderr.take() {
-            within(stderr.read_to_string(&mut complaint)).await?;
+            with_timeout(stderr.read_to_string(&mut message)).await?;
         }
-        Err(failed(format_args!("a node did not start: {}", complaint.trim())))
+        Err(failed(format_args!("a node did not start: {}", message.trim())))
     }
 
     pub(super) async fn shut_down(&mut self) {
         // Waiting closes the supervisor's input, and it exits once the node has.
         if let Some(node) = &mut self.node {
-            let _ = within(node.wait()).await;
+            let _ = with_timeout(node.wait()).await;
         }
     }
 
     pub(super) fn show(&self, line: &str) {
-        self.stage.print(&format!("{}$ {line}", self.label));
+        self.demo.print(&format!("{}$ {line}", self.label));
     }
 
     /// Shows a command as a person would type it, and starts it.
-    pub(super) fn enter(&self, words: &[&str]) -> Typed<'a> {
-        let quoted = words
-            .iter()
-            .map(|word| if word.contains(' ') { format!(" '{word}'") } else { format!(" {word}") });
-        self.show(&format!("envlink{}", quoted.collect::<String>()));
+    pub(super) fn enter(&self, words: &[&str]) -> Started<'a> {
+        self.show(&format!(
+            "envlink {}",
+            shlex::try_join(words.iter().copied()).unwrap_or_default()
+        ));
         self.start(words)
     }
 
-    pub(super) fn start(&self, words: &[&str]) -> Typed<'a> {
+    pub(super) fn start(&self, words: &[&str]) -> Started<'a> {
         let started = std::env::current_exe().and_then(|program| {
             let mut command = Command::new(program);
             command.args(words).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-            let mut child = self.settle_in(&mut command).kill_on_drop(true).spawn()?;
+            let mut child = self.set_environment(&mut command).kill_on_drop(true).spawn()?;
             let stderr = child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?;
             Ok((child, BufReader::new(stderr).lines()))
         });
-        Typed { stage: self.stage, started, shows_output: true }
+        Started { demo: self.demo, started, shows_output: true }
     }
 
-    fn settle_in<'c>(&self, command: &'c mut Command) -> &'c mut Command {
+    fn set_environment<'c>(&self, command: &'c mut Command) -> &'c mut Command {
         command
             .current_dir(self.working_folder())
             .env(HOME_VARIABLE, self.folder().join("home"))
@@ -167,17 +170,17 @@ impl<'a> Machine<'a> {
     }
 }
 
-impl Typed<'_> {
+impl Started<'_> {
     /// Its output is for the next command, and not for the screen.
     pub(super) fn keep_output(self) -> Self {
         Self { shows_output: false, ..self }
     }
 
-    /// Shows its progress up to the line that holds `text`, and returns that line.
+    /// Shows its progress up to the line that contains `text`, and returns that line.
     pub(super) async fn read_until(&mut self, text: &str) -> Result<String> {
         let (_, progress) = self.started.as_mut().map_err(failed)?;
-        while let Some(line) = within(progress.next_line()).await? {
-            self.stage.print(&line);
+        while let Some(line) = with_timeout(progress.next_line()).await? {
+            self.demo.print(&line);
             if line.contains(text) {
                 return Ok(line);
             }
@@ -188,13 +191,13 @@ impl Typed<'_> {
     /// Shows the rest, checks how it exits, and returns its standard output.
     pub(super) async fn finish(self, expected: Exit) -> Result<String> {
         let (child, mut progress) = self.started.map_err(failed)?;
-        while let Some(line) = within(progress.next_line()).await? {
-            self.stage.print(&line);
+        while let Some(line) = with_timeout(progress.next_line()).await? {
+            self.demo.print(&line);
         }
-        let ended = within(child.wait_with_output()).await?;
+        let ended = with_timeout(child.wait_with_output()).await?;
         let printed = String::from_utf8_lossy(&ended.stdout).into_owned();
         if self.shows_output {
-            self.stage.print(&printed);
+            self.demo.print(&printed);
         }
         match ended.status.code() == Some(expected as i32) {
             true => Ok(printed),
@@ -203,8 +206,8 @@ impl Typed<'_> {
     }
 }
 
-async fn within<T>(step: impl Future<Output = io::Result<T>>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, step)
+async fn with_timeout<T>(step: impl Future<Output = io::Result<T>>) -> Result<T> {
+    tokio::time::timeout(TIMEOUT, step)
         .await
         .map_err(|_| failed("a step took too long"))?
         .map_err(failed)

@@ -1,4 +1,4 @@
-//! What Windows' Task Scheduler leaves undone: a PATH, a log, and another start after a failure.
+//! Provides what Windows' Task Scheduler lacks: a PATH, a log, and a restart after a failure.
 
 use std::io;
 use std::process::{Command, Stdio};

@@ -1,4 +1,4 @@
-//! Keeping other sites out, and telling the browser to do the same.
+//! Refusing cross-origin requests, and setting the browser's security headers.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use crate::Site;
+use crate::AppState;
 
 const HEADERS: &[(&str, &str)] = &[
     (
@@ -23,8 +23,12 @@ const HEADERS: &[(&str, &str)] = &[
     ("x-content-type-options", "nosniff"),
 ];
 
-pub(crate) async fn guard(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
-    let mut response = match objection(&site.host, &request) {
+pub(crate) async fn guard(
+    State(state): State<Arc<AppState>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match refusal(&state.host, &request) {
         Some(why) => (StatusCode::FORBIDDEN, why).into_response(),
         None => next.run(request).await,
     };
@@ -34,20 +38,20 @@ pub(crate) async fn guard(State(site): State<Arc<Site>>, request: Request, next:
     response
 }
 
-fn objection(host: &str, request: &Request) -> Option<String> {
+fn refusal(host: &str, request: &Request) -> Option<String> {
     let header = |name| request.headers().get(name);
-    // Any other name could be a stranger's that has been pointed at loopback.
+    // Any other host name could be a DNS rebinding attack.
     if header("host").is_none_or(|named| named != host) {
         return Some(format!("The console answers only at http://{host}/\n"));
     }
     let is_ours = match header("origin") {
         Some(origin) => *origin == format!("http://{host}"),
-        // Browsers leave it out of a page's reads from its own server, and of nothing that writes.
+        // Browsers omit the header only from same-origin reads.
         None => matches!(*request.method(), Method::GET | Method::HEAD),
     };
-    // To a browser, a server on another port is the same site, so nothing less than the origin does.
-    // The empty page is the exception, since a link from anywhere has to lead to it.
+    // A browser treats another port as the same site, so require the same origin. The empty page is
+    // exempt, since a link from anywhere has to open it.
     let is_from_elsewhere = request.uri().path() != "/"
-        && header("sec-fetch-site").is_some_and(|site| site != "same-origin");
+        && header("sec-fetch-site").is_some_and(|state| state != "same-origin");
     (!is_ours || is_from_elsewhere).then(|| "The console answers only its own page.\n".to_owned())
 }

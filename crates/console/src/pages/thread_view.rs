@@ -10,10 +10,10 @@ use envlink_policy::{
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::Visit;
+use super::PageContext;
 use crate::parts;
 
-pub(super) struct Work {
+pub(super) struct ThreadView {
     pub(super) id: Id,
     pub(super) machine: EnvironmentId,
     pub(super) machine_name: String,
@@ -43,11 +43,11 @@ pub(super) enum Id {
     Task(TaskId),
 }
 
-impl Work {
-    pub(super) fn of_thread(visit: &Visit<'_>, thread: Thread) -> Self {
+impl ThreadView {
+    pub(super) fn of_thread(cx: &PageContext<'_>, thread: Thread) -> Self {
         Self {
             id: Id::Thread(thread.thread_id),
-            machine_name: visit.name(&thread.environment_id),
+            machine_name: cx.name(&thread.environment_id),
             machine: thread.environment_id,
             title: one_line(&thread.title, limits::TITLE.max),
             status: thread.status,
@@ -68,14 +68,14 @@ impl Work {
         }
     }
 
-    pub(super) fn of_task(visit: &Visit<'_>, task: Task) -> Self {
+    pub(super) fn of_task(cx: &PageContext<'_>, task: Task) -> Self {
         let (machine, machine_name) = match task.remote_child {
             Some(child) => (child.environment_id, child.label.to_string()),
-            None => (visit.here().clone(), visit.name(visit.here())),
+            None => (cx.here().clone(), cx.name(cx.here())),
         };
         Self {
             id: task.child_thread_id.map_or(Id::Task(task.task_id), Id::Thread),
-            origin: Some(visit.here().clone()).filter(|here| *here != machine),
+            origin: Some(cx.here().clone()).filter(|here| *here != machine),
             machine,
             machine_name,
             title: one_line(&task.title, limits::TITLE.max),
@@ -101,7 +101,7 @@ impl Work {
             && matches!(&self.id, Id::Thread(id) if *id == thread.thread_id)
     }
 
-    /// What the node is to be told, to mean this.
+    /// The id that names it in a request.
     pub(super) fn target(&self) -> &str {
         match &self.id {
             Id::Thread(id) => id.as_str(),
