@@ -205,6 +205,22 @@ fn a_file_that_the_child_stops_tracking_leaves_the_branch_and_stays_on_the_disk(
 }
 
 #[test]
+fn to_stop_tracking_a_file_that_was_already_ignored_is_a_change() {
+    let (laptop, _target) = with_clones("--access full-access");
+    sh(&laptop, "work", "echo old >> .gitignore; git commit -qam ignore");
+    let task = delegate(&laptop, ACROSS, "git rm -q --cached old");
+    let on_branch = format!("git diff --name-status HEAD {}", branch(&task));
+    assert_eq!(sh(&laptop, "work", &on_branch), "D\told\n");
+    laptop.ok(&format!("apply {}", text(&task["taskId"])));
+    assert_eq!(laptop.read("work/old"), "old\n");
+
+    // Collecting again finds nothing new, or the worktree would never count as stored.
+    let idle = laptop.json(&format!("send {} true", text(&task["taskId"])));
+    let idle = laptop.task_is(text(&idle["taskId"]), "completed");
+    assert_eq!(idle["changes"]["commit"], task["changes"]["commit"]);
+}
+
+#[test]
 fn changes_reach_neither_the_nodes_home_nor_whatever_a_link_leads_to() {
     let (mut laptop, target) = (Machine::new("laptop"), Machine::start("box"));
     init(&laptop);

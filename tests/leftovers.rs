@@ -147,6 +147,37 @@ fn changes_that_arrive_after_those_of_their_follow_up_leave_the_branch_where_it_
 }
 
 #[test]
+fn a_task_whose_worktree_was_deleted_fails_instead_of_saying_that_it_changed_nothing() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let task = delegate(&laptop, ACROSS, r#"echo work >> text; rm -rf "$PWD""#);
+    assert_has!(task, { "status": "failed", "error": { "retryable": false } });
+    assert_says!(task["error"]["message"], "worktree was deleted");
+}
+
+#[test]
+fn a_deleted_worktree_still_fails_its_task_after_a_restart_and_a_follow_up() {
+    let (mut laptop, mut target) = with_clones("--access full-access");
+    let wait = format!("cd {}; {UNTIL_GO}", target.path("app").display());
+    let first = laptop.detach(&format!("{ACROSS} 'touch first; {wait}'"));
+    let task = laptop.task_is(&first, "running");
+    let thread = text(&task["childThreadId"]);
+    eventually(|| worktree(&target, &task).join("first").exists(), |exists| *exists);
+    laptop.kill();
+    target.write("app/go", "");
+    eventually(
+        || target.json(&format!("show {thread}")),
+        |shown| shown["thread"]["status"] == "completed",
+    );
+    target.shut_down();
+    sh(&target, "home", "rm -rf worktrees/*");
+    target.serve();
+    target.ok(&format!("send {thread} 'echo > ~/ended'"));
+    target.await_file("ended");
+    laptop.serve();
+    assert_says!(laptop.task_is(&first, "failed")["error"]["message"], "worktree was deleted");
+}
+
+#[test]
 fn diff_tells_a_task_that_is_running_from_one_without_changes() {
     let (laptop, mut target) = with_clones("--access full-access");
     let id = laptop.detach(&format!(

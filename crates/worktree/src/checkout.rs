@@ -12,6 +12,11 @@ use crate::index::Index;
 use crate::paths::in_git;
 use crate::stage::Unstaged;
 
+/// The prefix of envlink's refs about a repository's main working tree.
+pub(crate) const OWN_REFS: &str = "refs/envlink";
+/// Below a working tree's own refs: `BASE/COMMIT` for each commit that has been applied.
+pub(crate) const APPLIED: &str = "applied";
+
 #[derive(Debug, Clone)]
 pub struct Checkout {
     pub(crate) git: Git,
@@ -122,8 +127,8 @@ impl Checkout {
     pub(crate) fn own_refs(&self) -> Result<String> {
         let git_dir = PathBuf::from(self.git.text(&["rev-parse", "--absolute-git-dir"])?);
         Ok(match git_dir.file_name().filter(|_| git_dir.join("commondir").exists()) {
-            Some(name) => format!("refs/envlink/worktrees/{}", name.display()),
-            None => "refs/envlink".to_owned(),
+            Some(name) => format!("{OWN_REFS}/worktrees/{}", name.display()),
+            None => OWN_REFS.to_owned(),
         })
     }
 

@@ -9,7 +9,7 @@ use crate::paths::listing;
 use crate::{Checkout, pack};
 
 /// Has a ref for each result branch, to the child's whole tree, for as long as the branch exists.
-const RESULTS: &str = "refs/envlink/results";
+pub(crate) const RESULTS: &str = "refs/envlink/results";
 
 pub struct FetchedChanges {
     pub branch: String,

@@ -14,6 +14,8 @@ use crate::paths::{Files, is_within, on_disk};
 #[derive(Default)]
 pub(crate) struct Unstaged {
     pub(crate) modified: Vec<BString>,
+    /// Their entries have been dropped from the index.
+    pub(crate) deleted: Vec<BString>,
     pub(crate) untracked: Vec<BString>,
     /// Untracked repositories. Git would add a bare commit id for each, and none of their files.
     pub(crate) repositories: Vec<BString>,
@@ -30,11 +32,11 @@ impl Index {
         let paths =
             Vec::from_iter(paths.filter(|path| !excluded.iter().any(|own| is_within(path, own))));
         let files = Files::new(&self.git.folder, &paths);
-        let (modified, gone): (Vec<_>, Vec<_>) =
+        let (modified, deleted): (Vec<_>, Vec<_>) =
             paths.into_iter().partition(|path| files.has(path));
-        self.set(gone.iter().map(|path| (path, None)))?;
+        self.set(deleted.iter().map(|path| (path, None)))?;
         let modified = self.readable(modified, &mut unreadable);
-        Ok(Unstaged { modified, unreadable, ..Unstaged::default() })
+        Ok(Unstaged { modified, deleted, unreadable, ..Unstaged::default() })
     }
 
     /// As [`Self::find_modified`], with the untracked files that are not ignored.

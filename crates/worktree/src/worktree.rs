@@ -29,6 +29,8 @@ const COLLECTED: &str = "refs/envlink/harvested";
 const STORED: &str = "refs/envlink/stored";
 /// On top of the commit that was checked out: the same files as git reads them back, if that differs.
 const AS_READ: &str = "refs/envlink/as-read";
+/// A file in the node's git directory, from when a deleted worktree is made again until a follow-up begins.
+const RECREATED: &str = "recreated";
 const SET_UP: &str = ".git/envlink-set-up";
 
 /// This outranks the tree's own attributes, which could otherwise pick a program to run.
@@ -121,11 +123,31 @@ impl Worktree {
         self.configure_git_dir(&self.own)?;
         [COLLECTED, STORED].iter().try_for_each(|name| own.set_ref(name, &start))?;
         if self.exists() {
-            return self.adopt(&start);
+            return self.adopt(&start).and_then(|()| self.mark_created());
+        }
+        if self.was_deleted() {
+            fs::write(self.own.join(RECREATED), "").map_err(disk)?;
         }
         let draft = self.own.join("draft");
         self.check_out(own, &draft, &start)?;
-        fs::rename(&draft, &self.top).map_err(disk)
+        fs::rename(&draft, &self.top).map_err(disk)?;
+        self.mark_created()
+    }
+
+    /// An empty folder that exists from the worktree's creation until the node removes it. It is in the mirror,
+    /// so that it survives when someone deletes the worktree's folders.
+    fn created_marker(&self) -> PathBuf {
+        let name = self.top.file_name().unwrap_or_default();
+        self.mirror.git.folder.join("envlink-worktrees").join(name)
+    }
+
+    fn mark_created(&self) -> Result<()> {
+        fs::create_dir_all(self.created_marker()).map_err(disk)
+    }
+
+    /// Whether something other than the node deleted it, with any work that was not yet collected.
+    fn was_deleted(&self) -> bool {
+        !self.exists() && self.created_marker().exists()
     }
 
     fn check_out(&self, own: Git, draft: &Path, start: &ObjectId) -> Result<()> {
@@ -234,6 +256,7 @@ impl Worktree {
         // deletions.
         let removed = self.top.with_added_extension("removed");
         remove_all(&removed)
+            .and_then(|()| remove_all(&self.created_marker()))
             .and_then(|()| fs::rename(&self.top, &removed))
             .and_then(|()| remove_all(&self.own))
             .and_then(|()| remove_all(&removed))

@@ -9,6 +9,7 @@ use envlink_policy::{Error, ObjectId, Result};
 use super::saved::{delete_ref, set_ref};
 use super::{MOVE_AWAY, conflict, refuse};
 use crate::Checkout;
+use crate::checkout::APPLIED;
 use crate::filters::Filters;
 use crate::git::{GIT_TO_APPLY, checked, fields};
 use crate::index::Index;
@@ -86,9 +87,8 @@ impl Checkout {
         records.filter(|(_, id)| id == commit).try_for_each(|(name, _)| delete_ref(&self.git, name))
     }
 
-    /// The prefix of a `BASE/COMMIT` ref for each commit that has been applied.
     fn applied_refs(&self) -> Result<String> {
-        Ok(format!("{}/applied", self.own_refs()?))
+        Ok(format!("{}/{APPLIED}", self.own_refs()?))
     }
 
     fn ours(

@@ -3,12 +3,13 @@
 //! The child's repository is only read as data: its index by path, and its commits by a fetch, which git
 //! keeps safe against the settings of the repository that it reads.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bstr::BString;
-use envlink_policy::{Leftover, ObjectId, Result};
+use envlink_platform::files::remove_all;
+use envlink_policy::{Code, Error, Leftover, ObjectId, Result};
 
-use super::{AS_READ, COLLECTED, Worktree};
+use super::{AS_READ, COLLECTED, RECREATED, Worktree};
 use crate::branch::STILL_ON_DISK;
 use crate::git::{checked, disk};
 use crate::index::{Index, Tracked};
@@ -28,6 +29,15 @@ pub struct CollectedChanges {
 /// The refs of the child's repository, by name.
 pub(super) type Refs = BTreeMap<String, ObjectId>;
 
+/// What bringing the index up to date found.
+pub(super) struct Staged {
+    /// The paths that are now in the index.
+    pub(super) paths: Vec<BString>,
+    pub(super) repositories: Vec<BString>,
+    /// Paths that cannot be read, or whose names git refuses.
+    pub(super) unreadable: Vec<BString>,
+}
+
 impl Worktree {
     /// Records the child's work, committed or not, and leaves its files, index and branch as they are.
     pub fn collect_changes(&self) -> Result<CollectedChanges> {
@@ -36,13 +46,13 @@ impl Worktree {
         let index = Index::copy_of(self.git.clone(), &self.own.join("index"))?;
         let child_files =
             Index::copy_of(self.git.clone(), &self.top.join(".git/index"))?.files().ok();
-        let unreadable = self.stage(&index, child_files.as_deref().unwrap_or_default())?;
+        let staged = self.stage(&index, child_files.as_deref().unwrap_or_default())?;
         let head = refs.as_ref().and_then(|refs| refs.get("HEAD"));
         let commit = self.commit(&index, child_files.as_deref(), head)?;
         self.git.set_ref(COLLECTED, &commit)?;
         index.save_as(&self.own.join("index"))?;
         Ok(CollectedChanges {
-            leftovers: self.leftovers(&index, unreadable, refs.as_ref(), &commit)?,
+            leftovers: self.leftovers(&index, staged, refs.as_ref(), &commit)?,
             commit,
         })
     }
@@ -50,14 +60,20 @@ impl Worktree {
     /// Records the work of the runs before `run`, which is about to change it.
     pub fn begin_run(&self, run: u32) -> Result<()> {
         let CollectedChanges { commit, leftovers } = self.collect_changes()?;
+        // `null` records that the earlier runs' work was deleted.
+        let leftovers = Some(leftovers).filter(|_| !self.own.join(RECREATED).exists());
         let listed = serde_json::to_vec(&leftovers).map_err(|cause| disk(cause.into()))?;
         std::fs::write(self.leftovers_file(run), listed).map_err(disk)?;
-        self.git.set_ref(&format!("{BEFORE_RUN}/{run}"), &commit)
+        self.git.set_ref(&format!("{BEFORE_RUN}/{run}"), &commit)?;
+        remove_all(&self.own.join(RECREATED)).map_err(disk)
     }
 
     /// As [`Self::collect_changes`], without the changes of the runs after `run`.
     pub fn collect_changes_after(&self, run: Option<u32>) -> Result<CollectedChanges> {
-        // One that could never be made has nothing to give.
+        if self.was_deleted() || self.own.join(RECREATED).exists() {
+            return Err(deleted());
+        }
+        // A worktree that could never be made has no changes.
         if !self.exists() && self.mirror.git.find(&self.removed_ref())?.is_none() {
             return Ok(CollectedChanges { commit: self.base.clone(), leftovers: Vec::new() });
         }
@@ -70,18 +86,17 @@ impl Worktree {
             return self.collect_changes();
         };
         let file = std::fs::read(self.leftovers_file(next)).map_err(disk)?;
-        Ok(CollectedChanges {
-            commit,
-            leftovers: serde_json::from_slice(&file).map_err(|cause| disk(cause.into()))?,
-        })
+        let leftovers: Option<_> =
+            serde_json::from_slice(&file).map_err(|cause| disk(cause.into()))?;
+        Ok(CollectedChanges { commit, leftovers: leftovers.ok_or_else(deleted)? })
     }
 
     fn leftovers_file(&self, run: u32) -> std::path::PathBuf {
         self.own.join(format!("before-run-{run}.json"))
     }
 
-    /// Brings `index` up to the folder. Returns the folders that could not be read.
-    fn stage(&self, index: &Index, child_files: &[Tracked]) -> Result<Vec<BString>> {
+    /// Brings `index` up to the folder.
+    fn stage(&self, index: &Index, child_files: &[Tracked]) -> Result<Staged> {
         let shared = self.shared_paths();
         let files = Files::new(&self.top, child_files.iter().map(|file| &file.path));
         let known = index.files()?;
@@ -102,8 +117,14 @@ impl Worktree {
                 && !shared.iter().any(|own| is_within(path, own))
                 && files.has(path)
         });
-        index.add(&[unstaged.modified, unstaged.untracked, added.cloned().collect()].concat())?;
-        Ok(unstaged.unreadable)
+        let mut paths = [unstaged.modified, unstaged.untracked, added.cloned().collect()].concat();
+        let refused = BTreeSet::from_iter(index.add(&paths)?);
+
+        let deleted: HashSet<_> = unstaged.deleted.iter().collect();
+        paths.retain(|path| !refused.contains(path));
+        paths.extend(known.difference(&deleted).map(|path| (*path).clone()));
+        let unreadable = unstaged.unreadable.into_iter().chain(refused).collect();
+        Ok(Staged { paths, repositories: unstaged.repositories, unreadable })
     }
 
     fn commit(
@@ -119,18 +140,33 @@ impl Worktree {
         if git.find(&format!("{head}^{{commit}}"))?.is_none() {
             checked(&["fetch"], self.fetch_from_child(&[head.as_str()])?)?;
         }
+        let tracked = self.without_untracked(index, child_files, &whole)?;
         let parents = match (git.is_ancestor(head, &last)?, git.is_ancestor(&last, head)?) {
-            (true, _) if git.tree_of(&last)? == whole => return Ok(last),
+            (true, _) if self.is_recorded_in(&last, &whole, &tracked)? => return Ok(last),
             (true, _) => vec![&last],
             (false, true) => vec![head],
             (false, false) => vec![&last, head],
         };
-        let tracked = self.without_untracked(index, child_files, &whole)?;
         let commit = match parents[..] {
             [only] if git.tree_of(only)? == tracked => only.clone(),
             _ => git.commit(&tracked, &parents, "Changes from a delegated task")?,
         };
         if tracked == whole { Ok(commit) } else { git.commit(&whole, &[&commit], STILL_ON_DISK) }
+    }
+
+    /// Whether `commit` has the files of `whole`, and already records that only `tracked` is tracked.
+    fn is_recorded_in(
+        &self,
+        commit: &ObjectId,
+        whole: &ObjectId,
+        tracked: &ObjectId,
+    ) -> Result<bool> {
+        let is_same = self.git.tree_of(commit)? == *whole;
+        if !is_same || tracked == whole {
+            return Ok(is_same);
+        }
+        Ok(self.git.text(&["log", "-1", "--format=%s", commit.as_str()])? == STILL_ON_DISK
+            && self.git.find(&format!("{commit}^^{{tree}}"))?.as_ref() == Some(tracked))
     }
 
     /// `tree`, with the sent content restored for files that differ only by git's line-ending
@@ -192,4 +228,11 @@ impl Worktree {
     fn child_git_dir(&self) -> String {
         self.top.join(".git").to_string_lossy().into_owned()
     }
+}
+
+fn deleted() -> Error {
+    Error::new(
+        Code::OrchestrationError,
+        "the worktree was deleted before its changes were collected",
+    )
 }

@@ -10,7 +10,9 @@ use envlink_policy::{Leftover, LeftoverKind, ObjectId, Result};
 use walkdir::WalkDir;
 
 use super::Worktree;
-use super::collect::Refs;
+use super::collect::{Refs, Staged};
+use crate::checkout::{APPLIED, OWN_REFS};
+use crate::fetch::RESULTS;
 use crate::git::{disk, fields};
 use crate::index::Index;
 use crate::paths::{folders_of, in_git, on_disk};
@@ -53,11 +55,11 @@ impl Worktree {
         Ok(())
     }
 
-    /// `index` and `commit` are those of a harvest.
+    /// `index` and `commit` are those of the collected changes.
     pub(super) fn leftovers(
         &self,
         index: &Index,
-        unreadable: Vec<BString>,
+        Staged { paths, repositories, unreadable }: Staged,
         refs: Option<&Refs>,
         commit: &ObjectId,
     ) -> Result<Vec<Leftover>> {
@@ -81,21 +83,15 @@ impl Worktree {
             }
         }
         found.extend(self.abandoned()?.iter().map(|id| named(LeftoverKind::Commit, id)));
-        let files = index.files()?;
-        let folders = BTreeSet::from_iter(files.iter().flat_map(|file| folders_of(&file.path)));
+        let folders = BTreeSet::from_iter(paths.iter().flat_map(folders_of));
         let inner =
             folders.into_iter().filter(|folder| on_disk(&self.top, folder).join(".git").exists());
         found.extend(
             inner.map(|folder| named(LeftoverKind::Repository, &format!("{folder}/.git/"))),
         );
         found.extend(unreadable.iter().map(|path| named(LeftoverKind::Unreadable, path)));
-
-        // All that is not ignored has been added, but for repositories and names that git refuses.
-        let refused = index.find_all(&self.shared_paths())?;
-        found.extend(refused.repositories.iter().map(|path| named(LeftoverKind::Repository, path)));
-        found.extend(refused.untracked.iter().map(|path| named(LeftoverKind::Unreadable, path)));
-        let listed: HashSet<_> =
-            refused.repositories.iter().chain(&refused.untracked).chain(&unreadable).collect();
+        found.extend(repositories.iter().map(|path| named(LeftoverKind::Repository, path)));
+        let listed: HashSet<_> = repositories.iter().chain(&unreadable).collect();
 
         let marker = self.own.join(PREPARED);
         let prepared: HashSet<_> =
@@ -149,8 +145,9 @@ impl Worktree {
 
 /// Whether `branch` is the result of a task that the child delegated and then applied.
 fn was_applied(refs: &Refs, branch: &str) -> bool {
-    let result = refs.get(&format!("refs/envlink/results/{branch}"));
-    refs.iter().any(|(name, id)| name.starts_with("refs/envlink/applied/") && Some(id) == result)
+    let result = refs.get(&format!("{RESULTS}/{branch}"));
+    let applied = format!("{OWN_REFS}/{APPLIED}/");
+    refs.iter().any(|(name, id)| name.starts_with(&applied) && Some(id) == result)
 }
 
 /// Lists all that is not in the index, ignored or not, and a folder as one entry if none of it is.
