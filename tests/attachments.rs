@@ -1,8 +1,8 @@
 //! Files go with a task, whole, and only those that the caller could read.
 
 use envlink_api::Upload;
+use envlink_crypto::fingerprint;
 use envlink_lifecycle::{Attachment, Work};
-use envlink_mesh::crypto::fingerprint;
 use envlink_policy::Code;
 use serde_json::json;
 

@@ -81,7 +81,7 @@ fn a_key_that_is_brought_along_becomes_the_identity() {
         target.serve();
 
         let expected =
-            envlink_mesh::crypto::fingerprint(rcgen::PublicKeyData::subject_public_key_info(&key));
+            envlink_crypto::fingerprint(rcgen::PublicKeyData::subject_public_key_info(&key));
         assert_has!(laptop.link_to(&target, "--access auto"), { "environmentId": expected, "status": "reachable" });
     }
 }

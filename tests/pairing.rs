@@ -1,6 +1,7 @@
 //! One line links two machines, and an invite links no more than that.
 
-use envlink_mesh::oauth::{PairingError, Rejection};
+use envlink_mesh::oauth::PairingError;
+use envlink_policy::Rejection;
 use serde_json::json;
 
 use crate::harness::*;

@@ -2,8 +2,8 @@
 
 use envlink_api::status::Failure;
 use envlink_api::{Call, Deliver, Greeting, Headers, Part, Subscribe};
+use envlink_crypto::random;
 use envlink_lifecycle::{Brief, Order, Receipt, Work};
-use envlink_mesh::crypto::random;
 use envlink_mesh::oauth::{self, ClientInfo, IssuedToken, LinkBack, PairingError};
 use envlink_mesh::{Dialer, Identity, Invite};
 use envlink_policy::{Asked, Claims, Error, OrderId, Relation, RuntimeMode, Secret};

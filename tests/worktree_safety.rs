@@ -1,8 +1,8 @@
 //! Code that arrives is data, in both directions.
 
 use envlink_api::{ImportCode, OfferCode, Upload};
+use envlink_crypto::{fingerprint, random};
 use envlink_lifecycle::{Attachment, Brief, Isolation, Source, Work};
-use envlink_mesh::crypto::{fingerprint, random};
 use envlink_policy::{Error, Result};
 
 use crate::fake_agent::with_agent;

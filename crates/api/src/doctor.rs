@@ -1,7 +1,6 @@
 //! What a machine finds when it examines itself.
 
 use envlink_policy::{Error, words};
-use envlink_proto::v1;
 
 words! {
     /// How much a finding matters.
@@ -13,8 +12,6 @@ words! {
         Problem = "problem",
     }
 }
-
-enums! { Verdict { Ok, Warning, Problem } | Warning }
 
 messages! {
     Diagnose = v1::DiagnoseRequest { environment: Option<String> }

@@ -2,27 +2,11 @@
 
 use std::path::PathBuf;
 
-use envlink_lifecycle::{Brief, Isolation, SentFiles, Source};
+use envlink_lifecycle::{Brief, Isolation, SentFiles};
 use envlink_policy::{
-    EnvironmentId, Error, InteractionMode, Label, Leftover, LeftoverKind, Limit, Listing,
-    ProjectName, ProviderId, RuntimeMode, ThreadId,
+    EnvironmentId, Error, InteractionMode, Label, Limit, ProjectName, ProviderId, RuntimeMode,
+    ThreadId,
 };
-use envlink_proto::v1;
-
-fields! {
-    Brief = v1::Brief {
-        message, title, project, provider, model, asked, isolation, source, parent_provider,
-        parent_driver, attachments,
-    }
-    Source = v1::Repository { remotes, root, subfolder, state, ignore_rules }
-    Listing = v1::Listing { paths, count }
-    SentFiles = v1::SentFiles { untracked, withheld }
-    Leftover = v1::Leftover { kind, name }
-}
-enums! {
-    Isolation { Shared, Worktree }
-    LeftoverKind { Ignored, Unreadable, Repository, Stash, Branch, Tag, Commit } | Unknown
-}
 
 messages! {
     GetEnvironment = v1::GetEnvironmentRequest { environment: Option<String> }

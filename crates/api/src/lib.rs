@@ -7,28 +7,26 @@
 //! This crate is internal to envlink and has no stable API.
 
 #[macro_use]
-mod wire;
+mod macros;
 
 mod attach;
-mod call;
 mod doctor;
 mod environment;
-mod headers;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod link;
 mod node;
 mod overview;
 mod peer;
-mod policy;
 mod protocol;
-pub mod status;
 mod task;
 mod thread;
 
 pub use attach::*;
-pub use call::{Call, Duplex, LARGEST_MESSAGE, Replies};
 pub use doctor::*;
 pub use environment::*;
-pub use headers::Headers;
+#[cfg(feature = "grpc")]
+pub use grpc::*;
 pub use link::*;
 pub use node::*;
 pub use overview::*;
@@ -36,4 +34,3 @@ pub use peer::*;
 pub use protocol::{Greeting, Part};
 pub use task::*;
 pub use thread::*;
-pub use wire::Wire;

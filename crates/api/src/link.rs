@@ -5,7 +5,6 @@ use std::time::Duration;
 use envlink_policy::{
     Access, Answerer, EnvironmentId, Error, Grant, GrantChange, Label, RuntimeMode, Secret, words,
 };
-use envlink_proto::v1;
 use jiff::Timestamp;
 
 messages! {
@@ -123,12 +122,6 @@ words! {
         Punched = "punched",
         Relayed = "relayed",
     }
-}
-
-enums! {
-    RouteKind { Direct, Punched, Relayed }
-    LinkStatus { Reachable, Unreachable, Revoked, Expired }
-    GrantStatus { Active, Revoked, Expired }
 }
 
 /// An address as it is shown: one on a relay, without its long key.

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use envlink_policy::{Access, Code, EnvironmentId, Label, PeerRef, RuntimeMode, Secret, ThreadId};
-use envlink_proto::v1;
 use jiff::Timestamp;
 
 use crate::{Link, Provider};
@@ -23,6 +22,13 @@ messages! {
 
     GetStatus = v1::GetStatusRequest {}
     ListAudit = v1::ListAuditRequest { page: Page }
+}
+
+impl Page {
+    /// How many entries to give a caller that asked for `limit`. It can read on for the rest.
+    pub fn size(limit: Option<u32>) -> u32 {
+        limit.unwrap_or(50).clamp(1, 1_000)
+    }
 }
 
 answers! {

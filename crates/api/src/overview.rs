@@ -2,7 +2,6 @@
 
 use envlink_lifecycle::Approval;
 use envlink_policy::{EnvironmentId, ThreadId, ThreadRef};
-use envlink_proto::v1;
 
 use crate::{Environment, Link, Page, PeerGrant, Task};
 

@@ -1,11 +1,7 @@
 //! What two nodes agree on when a link opens, and what becomes of the parts that one cannot read.
 
 use envlink_lifecycle::Feature;
-use envlink_policy::Result;
-use envlink_proto::v1;
 use jiff::Timestamp;
-
-use crate::Wire;
 
 /// The versions of the peer protocol that this node speaks. A version is added only for a change that
 /// an older node must not overlook. Anything else is a [`Feature`], or a field that can be ignored.
@@ -41,19 +37,6 @@ impl Greeting {
 pub enum Part<T> {
     Known(T),
     Unknown,
-}
-
-impl<W: Default, T: Wire<W>> Wire<W> for Part<T> {
-    fn encode(self) -> W {
-        match self {
-            Self::Known(value) => value.encode(),
-            Self::Unknown => W::default(),
-        }
-    }
-
-    fn decode(wire: W) -> Result<Self> {
-        Ok(T::decode(wire).map_or(Self::Unknown, Self::Known))
-    }
 }
 
 #[cfg(test)]

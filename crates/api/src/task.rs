@@ -8,7 +8,6 @@ use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Label, Leftover, Limit, Listing, ObjectId, ProjectName,
     ProviderId, RuntimeMode, TaskId, ThreadId,
 };
-use envlink_proto::v1;
 use jiff::Timestamp;
 
 use crate::{CommandResult, Page, Thread};
@@ -98,5 +97,3 @@ answers! {
 
     Tasks = v1::Tasks { tasks: Vec<Task>, next_cursor: Option<String> }
 }
-
-fields!(Report = v1::Report { number, text, at });

@@ -3,14 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_lifecycle::{
-    Approval, ApprovalKind, Delivery, Item, ItemKind, Position, SendMode, Status,
-};
+use envlink_lifecycle::{Approval, Delivery, Item, ItemKind, Position, SendMode, Status};
 use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Limit, PeerRef, ProjectName, ProviderId, RuntimeMode,
     TaskId, ThreadId, ThreadRef,
 };
-use envlink_proto::v1;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
@@ -123,13 +120,6 @@ answers! {
     Approvals = v1::Approvals { approvals: Vec<Approval> }
 }
 
-fields! {
-    Item = v1::Item { position, kind, content, stderr, sender_thread_id, missing_bytes }
-    Approval = v1::Approval {
-        approval_id, environment_id, label, thread_id, kind, detail, answerable, opened_at,
-    }
-}
-
 envlink_policy::words! {
     /// How a conversation goes on after a change of provider or model.
     Continuity, "a way to carry context" {
@@ -137,15 +127,6 @@ envlink_policy::words! {
         Transcript = "transcript",
         Unknown = "unknown",
     }
-}
-
-enums! {
-    Continuity { Native, Transcript } | Unknown
-    Status { Queued, Running, Waiting, CancelRequested, Idle, Completed, Failed, Cancelled, Interrupted }
-    ItemKind { Message, Reply, Tool, Approval, Notification, Report, RefusedSend, Note } | Unknown
-    ApprovalKind { Command, Edit, Read, Other } | Unknown
-    SendMode { Auto, Queue, Steer, Restart }
-    Delivery { Started, Queued, Steered, Restarted, Reported } | Unknown
 }
 
 /// JSON has no bytes, so output that is not UTF-8 shows replacement characters there.

@@ -133,6 +133,14 @@ impl Work {
         }
     }
 
+    pub fn message(&self) -> &str {
+        match self {
+            Self::Start { brief, .. } => &brief.message,
+            Self::Send(letter) => &letter.message,
+            Self::Stop { .. } => "",
+        }
+    }
+
     pub fn attachments(&self) -> &[Attachment] {
         match self {
             Self::Start { brief, .. } => &brief.attachments,

@@ -72,6 +72,7 @@ impl PeerChannel {
             .http2_keep_alive_interval(KEEPALIVE)
             .keep_alive_timeout(KEEPALIVE)
             .keep_alive_while_idle(true)
+            .max_frame_size(64 << 10)
             // A stalled reader then fills only its own stream's window, and other streams keep flowing.
             .initial_stream_window_size(1 << 20)
             .initial_connection_window_size(1 << 30)

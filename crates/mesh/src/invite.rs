@@ -13,7 +13,7 @@ use data_encoding::{BASE32_NOPAD, HEXLOWER};
 use envlink_policy::{Code, EnvironmentId, Error, Result, Secret};
 
 use crate::Address;
-use crate::crypto::{random, sha256};
+use envlink_crypto::{random, sha256};
 
 const PREFIX: &str = "envlink1";
 const CODE: usize = 16;

@@ -7,7 +7,6 @@
 mod address;
 mod channel;
 mod connect_info;
-pub mod crypto;
 mod dial;
 mod dial_error;
 mod identity;

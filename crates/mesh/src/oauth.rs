@@ -49,12 +49,3 @@ pub struct IssuerInfo {
     pub label: Label,
     pub terms: Terms,
 }
-
-envlink_policy::words! {
-    /// Why a code was not accepted: the `error_description` of `invalid_grant`.
-    Rejection, "a reason for rejecting an invite" {
-        Unknown = "unknown",
-        Expired = "expired",
-        Used = "used",
-    }
-}

@@ -17,7 +17,7 @@ use rustls::{
 };
 
 use crate::Identity;
-use crate::crypto::sha256;
+use envlink_crypto::sha256;
 
 /// TLS needs a name to ask for. It is neither sent nor checked.
 pub(crate) const SERVER_NAME: &str = "envlink";

@@ -3,7 +3,7 @@
 mod mistakes;
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
 use std::str::FromStr;
@@ -15,8 +15,6 @@ use envlink_policy::text::{decode, quoted};
 use envlink_policy::{Error, Label, ProviderId, Result, RuntimeMode, duration, words};
 use envlink_providers::{Catalog, InvalidSetting, Settings, VariablePattern};
 use serde::{Deserialize, Deserializer};
-
-use crate::Retention;
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -64,6 +62,11 @@ words! {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Listen(pub SocketAddr);
 
+/// How long something is kept: a length of time, or `forever`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Retention(pub(crate) Option<Duration>);
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -77,8 +80,8 @@ impl Default for Config {
             agent_idle: Duration::from_mins(5),
             worktree_idle: None,
             max_worktree_mib: None,
-            keep_history: Retention::days(90),
-            keep_audit: Retention::days(365),
+            keep_history: Retention(Some(Duration::from_hours(90 * 24))),
+            keep_audit: Retention(Some(Duration::from_hours(365 * 24))),
             pass_env: Vec::new(),
             providers: BTreeMap::new(),
             log_format: LogFormat::Text,
@@ -112,16 +115,16 @@ impl Config {
 
     fn parse(text: &str, home: &Home) -> Result<Self> {
         let config: Self =
-            toml::from_str(text).map_err(|error| mistakes::unreadable(text, &error))?;
+            toml::from_str(text).map_err(|error| mistakes::unreadable::<Self>(text, &error))?;
         for (id, settings) in &config.providers {
             settings.check(id).map_err(|InvalidSetting { key, error }| {
-                mistakes::misfit(text, &["providers", id.as_str(), key], *error)
+                mistakes::invalid(text, &["providers", id.as_str(), key], *error)
             })?;
         }
         let default_provider = (config.default_provider.as_ref())
             .map(|typed| config.agent_named(typed, home))
             .transpose()
-            .map_err(|error| mistakes::misfit(text, &["default_provider"], error))?;
+            .map_err(|error| mistakes::invalid(text, &["default_provider"], error))?;
         Ok(Self { default_provider, text: text.to_owned(), ..config })
     }
 
@@ -165,6 +168,18 @@ fn as_typed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Err
     })
 }
 
+impl TryFrom<String> for Retention {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        if text.trim().eq_ignore_ascii_case("forever") {
+            return Ok(Self(None));
+        }
+        let length = duration::parse(&text);
+        length.map(Some).map(Self).map_err(|error| error.help("write 30d, 12w or forever"))
+    }
+}
+
 impl FromStr for Listen {
     type Err = Error;
 
@@ -185,6 +200,17 @@ impl FromStr for Listen {
                 .help(format!("write HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT}"))
         })
     }
+}
+
+pub(crate) fn cannot_listen(address: SocketAddr, error: &io::Error) -> Error {
+    let cause = match error.kind() {
+        ErrorKind::AddrInUse => "the port is already in use".to_owned(),
+        ErrorKind::AddrNotAvailable => "this machine does not have that address".to_owned(),
+        ErrorKind::PermissionDenied => "this user may not use that port".to_owned(),
+        _ => error.to_string(),
+    };
+    Error::invalid(format!("cannot listen on {address}: {cause}"))
+        .help("choose another address with `listen` in the config, or `serve --listen HOST:PORT`")
 }
 
 impl<'de> Deserialize<'de> for Listen {

@@ -1,80 +1,95 @@
-//! The one thread that touches the database.
+//! The two threads that use the store.
 //!
-//! Transactions run one after another, so nothing can change between a check and its write. Those
-//! that wait together share one commit, and so one sync of the disk.
+//! Writes run one after another, so nothing can change between a check and its write. Those that wait
+//! together share one commit, and so one sync of the disk. Reads have a connection of their own, which
+//! sees the latest commit and waits for no write.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use envlink_policy::Error;
-use envlink_store::{OutputFolder, Store, StoreError, Tx};
+use envlink_engine::{Failure, Result};
+use envlink_store::{Store, StoreError, Tx};
 use tokio::sync::{mpsc, oneshot};
 
 /// How many transactions may wait, and so how many share a commit. Further callers wait their turn.
 const QUEUE: usize = 128;
 
-#[derive(Debug, Clone)]
 pub(crate) struct Database {
-    jobs: mpsc::Sender<Job>,
-    pub(crate) output: OutputFolder,
+    writes: mpsc::Sender<Job>,
+    reads: mpsc::Sender<Job>,
 }
 
 /// Runs a transaction, and returns what to do once its commit has succeeded or failed.
 type Job = Box<dyn FnOnce(&Tx<'_>) -> Finish + Send>;
-type Finish = Box<dyn FnOnce(Result<(), Error>)>;
+type Finish = Box<dyn FnOnce(Result<()>)>;
 
 impl Database {
     pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
-        let store = Store::open(path)?;
-        let (jobs, queue) = mpsc::channel(QUEUE);
-        let output = OutputFolder::beside(path);
-        std::thread::Builder::new()
-            .name("store".into())
-            .spawn(move || serve(&store.tx(), queue))?;
-        Ok(Self { jobs, output })
+        let writes = spawn("store", Store::open(path)?, QUEUE)?;
+        // One at a time, so that each read sees every commit that was made before it was asked for.
+        let reads = spawn("reader", Store::open_reader(path)?, 1)?;
+        Ok(Self { writes, reads })
     }
 
     /// Runs `work` as one transaction, which is undone if it fails, and then `committed`.
     ///
     /// `committed` runs once the work is durable, in the order of the commits, and even if the
     /// caller has stopped waiting. It must not block.
-    pub(crate) async fn transact<T: 'static, R: Send + 'static>(
+    pub(crate) async fn write<T: 'static, R: Send + 'static>(
         &self,
-        work: impl FnOnce(&Tx<'_>) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&Tx<'_>) -> Result<T> + Send + 'static,
         committed: impl FnOnce(T) -> R + Send + 'static,
-    ) -> Result<R, Error> {
-        let (reply, answer) = oneshot::channel();
-        let job: Job = Box::new(move |tx| {
-            let outcome = tx.attempt(|| work(tx));
-            Box::new(move |commit| drop(reply.send(commit.and(outcome).map(committed))))
-        });
-        self.jobs.send(job).await.map_err(|_| StoreError::Closed)?;
-        answer.await.map_err(|_| StoreError::Closed)?
+    ) -> Result<R> {
+        run(&self.writes, work, committed).await
+    }
+
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Tx<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        run(&self.reads, work, |value| value).await
     }
 }
 
-fn serve(tx: &Tx<'_>, mut queue: mpsc::Receiver<Job>) {
-    let mut jobs = Vec::new();
-    while queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
-        // A bug in one transaction costs the batch an error, and not the node its store.
-        let batch = AssertUnwindSafe(|| run_batch(tx, std::mem::take(&mut jobs)));
-        if catch_unwind(batch).is_err() {
-            tx.roll_back();
+async fn run<T: 'static, R: Send + 'static>(
+    jobs: &mpsc::Sender<Job>,
+    work: impl FnOnce(&Tx<'_>) -> Result<T> + Send + 'static,
+    committed: impl FnOnce(T) -> R + Send + 'static,
+) -> Result<R> {
+    let (reply, answer) = oneshot::channel();
+    let job: Job = Box::new(move |tx| {
+        let outcome = tx.attempt(|| work(tx));
+        Box::new(move |commit| drop(reply.send(commit.and(outcome).map(committed))))
+    });
+    jobs.send(job).await.map_err(|_| StoreError::Closed)?;
+    answer.await.map_err(|_| StoreError::Closed)?
+}
+
+fn spawn(name: &str, store: Store, batch: usize) -> std::io::Result<mpsc::Sender<Job>> {
+    let (sender, mut queue) = mpsc::channel(QUEUE);
+    let serve = move || {
+        let (tx, mut jobs) = (store.tx(), Vec::new());
+        while queue.blocking_recv_many(&mut jobs, batch) > 0 {
+            // A bug in one transaction costs the batch an error, and not the node its store.
+            let batch = AssertUnwindSafe(|| run_batch(&tx, std::mem::take(&mut jobs)));
+            if catch_unwind(batch).is_err() {
+                tx.roll_back();
+            }
         }
-    }
+    };
+    std::thread::Builder::new().name(name.into()).spawn(serve).map(|_| sender)
 }
 
 fn run_batch(tx: &Tx<'_>, jobs: Vec<Job>) {
     let mut jobs = jobs.into_iter().peekable();
     while jobs.peek().is_some() {
-        let mut finishes = Vec::new();
-        let begun = tx.begin();
+        let (begun, mut finishes) = (tx.begin(), Vec::new());
         // Some failures, such as a full disk, make SQLite undo the whole transaction. What ran in
         // it is then lost, and the rest gets a new one.
         while let Some(job) = jobs.next_if(|_| finishes.is_empty() || tx.is_open()) {
             finishes.push(job(tx));
         }
-        let commit = begun.and_then(|()| tx.commit()).map_err(Error::from);
+        let commit = begun.and_then(|()| tx.commit()).map_err(Failure::from);
         if commit.is_err() {
             tx.roll_back();
         }
@@ -88,7 +103,7 @@ fn run_batch(tx: &Tx<'_>, jobs: Vec<Job>) {
 #[cfg(test)]
 mod tests {
     use envlink_lifecycle::Task;
-    use envlink_policy::{Caller, Relation};
+    use envlink_policy::{Caller, Error, Relation};
 
     use super::*;
 
@@ -96,15 +111,13 @@ mod tests {
     async fn a_failed_transaction_is_undone_and_its_neighbours_are_not() {
         let folder = tempfile::tempdir().unwrap();
         let store = Database::open(&folder.path().join("store.db")).unwrap();
-        let write = |port, verdict: Result<(), Error>| {
-            store.transact(move |tx| Ok(tx.settings.set_last_port(port)?).and(verdict), |()| ())
+        let write = |port, verdict: Result<()>| {
+            store.write(move |tx| Ok(tx.settings.set_last_port(port)?).and(verdict), |()| ())
         };
-        let (kept, undone) = tokio::join!(write(1, Ok(())), write(2, Err(Error::invalid("no"))));
-        assert_eq!((kept, undone), (Ok(()), Err(Error::invalid("no"))));
-        assert_eq!(
-            store.transact(|tx| Ok(tx.settings.last_port()?), |port| port).await,
-            Ok(Some(1))
-        );
+        let (kept, undone) =
+            tokio::join!(write(1, Ok(())), write(2, Err(Error::invalid("no").into())));
+        assert_eq!((kept, undone), (Ok(()), Err(Error::invalid("no").into())));
+        assert_eq!(store.read(|tx| Ok(tx.settings.last_port()?)).await, Ok(Some(1)));
     }
 
     #[tokio::test]
@@ -114,12 +127,12 @@ mod tests {
         let put = |tx: &Tx<'_>, title: &str| {
             let (id, now) = ([1; 10].into(), jiff::Timestamp::now());
             let task = Task::new(id, Caller::Owner, Relation::Delegated, title.into(), now);
-            Ok::<_, Error>(tx.tasks.put(&task)?)
+            Ok::<_, Failure>(tx.tasks.put(&task)?)
         };
         let title = |tx: &Tx<'_>| Ok(tx.tasks.get(&[1; 10].into())?.map(|task| task.title));
-        let refusal = || Err::<(), _>(Error::invalid("no"));
+        let refusal = || Err::<(), _>(Failure::from(Error::invalid("no")));
 
-        let within = store.transact(
+        let within = store.write(
             move |tx| {
                 let _ = tx.attempt(|| put(tx, "first").and(refusal()));
                 let before = title(tx)?;
@@ -130,11 +143,11 @@ mod tests {
             |titles| titles,
         );
         assert_eq!(within.await, Ok((None, Some("kept".into()))));
-        let refused = store.transact(move |tx| put(tx, "refused").and(refusal()), |()| ());
+        let refused = store.write(move |tx| put(tx, "refused").and(refusal()), |()| ());
         assert!(refused.await.is_err());
-        let panicked = store.transact(move |tx| put(tx, "lost").map(|()| panic!()), |()| ());
+        let panicked = store.write(move |tx| put(tx, "lost").map(|()| panic!()), |()| ());
         assert!(panicked.await.is_err());
-        assert_eq!(store.transact(title, |title| title).await, Ok(Some("kept".into())));
+        assert_eq!(store.write(title, |title| title).await, Ok(Some("kept".into())));
     }
 
     #[test]

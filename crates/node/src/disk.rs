@@ -1,36 +1,204 @@
-//! Work on disks, outside the store.
+//! Answering the engine's questions about the disk.
 
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
-use envlink_policy::{Code, Error, Result};
+use envlink_engine::disk::{
+    AttachmentsQuery, DiskFacts, FolderQuery, LaunchQuery, ProviderStatus, Query, Repository,
+};
+use envlink_platform::files::{is_repository, is_same_file};
+use envlink_platform::{Home, private, real_path};
+use envlink_policy::{Code, Error, ProviderId, Result};
+use envlink_providers::Catalog;
+use envlink_worktree::Checkout;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
 
-use crate::node::Node;
+use crate::files::{blocking, disk_failure, entries};
+use crate::queues::Queues;
+use crate::staging;
 
-/// Disk work, off the thread that serves the sockets.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| disk_failure(cause.into()))?
+/// How long work waits for a folder, which may be on a mount that has hung.
+pub(crate) const FOLDER_PATIENCE: Duration = Duration::from_secs(5);
+/// A folder that was seen this recently is taken to be there. Each run looks again before it begins.
+const FRESH: Duration = Duration::from_secs(1);
+
+pub(crate) struct Disk {
+    home: Home,
+    catalog: Arc<Catalog>,
+    /// One look at a time in each folder, so that one that hangs takes one thread.
+    looks: Queues<PathBuf>,
+    looking_since: Mutex<HashMap<PathBuf, Instant>>,
+    last_seen: Mutex<Option<(PathBuf, Instant)>>,
+    numbering: Mutex<()>,
 }
 
-/// Keeps a thread for [`blocking`] in each runtime, since the system may have none to give when one is
-/// needed. A runtime lets a thread go after ten idle seconds.
-pub(crate) async fn keep_threads(node: Node) {
-    loop {
-        for runtime in [&node.runtime, &node.workers.pool] {
-            drop(runtime.spawn_blocking(|| ()));
+impl Disk {
+    pub(crate) fn new(home: Home, catalog: Arc<Catalog>) -> Arc<Self> {
+        let (looks, looking_since, last_seen, numbering) = Default::default();
+        Arc::new(Self { home, catalog, looks, looking_since, last_seen, numbering })
+    }
+
+    /// What is known without looking. It spares a busy project's tasks a second try each.
+    pub(crate) fn known(&self) -> DiskFacts {
+        let mut facts = DiskFacts::default();
+        if let Some((folder, _)) =
+            self.last_seen.lock().as_ref().filter(|(_, at)| at.elapsed() < FRESH)
+        {
+            let query = FolderQuery { folder: folder.clone(), subfolder: Vec::new() };
+            facts.folders.insert(query, Ok(Some(folder.clone())));
         }
-        tokio::time::sleep(Duration::from_secs(6)).await;
+        facts
+    }
+
+    pub(crate) async fn answer(
+        self: &Arc<Self>,
+        query: Query,
+        facts: &Mutex<DiskFacts>,
+    ) -> Result<()> {
+        let disk = Arc::clone(self);
+        match query {
+            Query::Folder(query) => {
+                let found = self.find(query.clone(), FOLDER_PATIENCE).await;
+                facts.lock().folders.insert(query, found);
+            }
+            Query::Repository(folder) => {
+                let (found, folder) =
+                    blocking(move || Ok((disk.repository(&folder), folder))).await?;
+                facts.lock().repositories.insert(folder, Ok(found));
+            }
+            Query::Providers => {
+                let found = blocking(move || Ok(disk.providers())).await?;
+                facts.lock().providers.insert((), Ok(found));
+            }
+            Query::Launch(query) => {
+                let (verdict, query) =
+                    blocking(move || Ok((disk.check_launch(&query), query))).await?;
+                facts.lock().launches.insert(query, verdict);
+            }
+            Query::Attachments(query) => {
+                let (paths, query) = blocking(move || Ok((disk.attach(&query), query))).await?;
+                facts.lock().attachments.insert(query, paths);
+            }
+        }
+        Ok(())
+    }
+
+    /// An error if the folder's disk does not answer in time.
+    pub(crate) async fn is_folder(
+        self: &Arc<Self>,
+        folder: &Path,
+        patience: Duration,
+    ) -> Result<bool> {
+        let query = FolderQuery { folder: folder.to_owned(), subfolder: Vec::new() };
+        Ok(self.find(query, patience).await?.is_some())
+    }
+
+    async fn find(
+        self: &Arc<Self>,
+        query: FolderQuery,
+        patience: Duration,
+    ) -> Result<Option<PathBuf>> {
+        let (disk, FolderQuery { folder, subfolder }) = (Arc::clone(self), query);
+        // Counted from the look that is under way, so that only the first request waits for a hung mount.
+        let since = self.looking_since.lock().get(&folder).copied().unwrap_or_else(Instant::now);
+        let look = async move {
+            let turn = disk.looks.wait(folder.clone(), 1).await;
+            disk.looking_since.lock().insert(folder.clone(), Instant::now());
+            blocking(move || {
+                let (_turn, found) = (turn, find_subfolder(&folder, &subfolder));
+                disk.looking_since.lock().remove(&folder);
+                *disk.last_seen.lock() = found.is_some().then(|| (folder, Instant::now()));
+                Ok(found)
+            })
+            .await
+        };
+        timeout_at(since + patience, look).await.unwrap_or_else(|_| {
+            let error = Error::new(Code::ProjectNotFound, "the project's folder does not answer");
+            Err(Error {
+                retryable: true,
+                ..error.help("check the disk or the mount that it is on")
+            })
+        })
+    }
+
+    fn repository(&self, folder: &Path) -> Repository {
+        // A thread's scratch folder is in no repository, even if the node's home is.
+        let scratch = self.home.scratch();
+        match folder.ancestors().take_while(|up| *up != scratch).find(|up| is_repository(up)) {
+            Some(top) => Repository::Found { includes_home: Checkout::at(top).includes_home() },
+            None => Repository::Missing(Checkout::not_a_repository(folder)),
+        }
+    }
+
+    fn providers(&self) -> HashMap<ProviderId, ProviderStatus> {
+        let statuses = self.catalog.iter().map(|provider| {
+            let (models, caveats) = (provider.models(), provider.caveats());
+            (
+                provider.id().clone(),
+                ProviderStatus { installed: provider.check_available(), models, caveats },
+            )
+        });
+        statuses.collect()
+    }
+
+    fn check_launch(
+        &self,
+        LaunchQuery { provider, folder, modes, model, trusted }: &LaunchQuery,
+    ) -> Result<()> {
+        let provider = self.catalog.get(provider);
+        provider.map_or(Ok(()), |own| own.check_start(folder, *modes, model.as_deref(), trusted))
+    }
+
+    /// Links staged files into their thread's folder, under the next free number.
+    fn attach(
+        &self,
+        AttachmentsQuery { from, thread, attachments }: &AttachmentsQuery,
+    ) -> Result<Vec<PathBuf>> {
+        let (_numbering, folder) = (self.numbering.lock(), self.home.attachments(thread.as_str()));
+        let sources =
+            Vec::from_iter(attachments.iter().map(|own| staging::path(&self.home, from, &own.id)));
+        let number_of =
+            |path: &PathBuf| path.file_name()?.to_str()?.split('-').next()?.parse().ok();
+        // A command that comes again after a crash finds its files there already.
+        let earlier =
+            entries(&folder).find(|path| sources.iter().any(|own| is_same_file(own, path)));
+        let next = || {
+            entries(&folder)
+                .filter_map(|path| number_of(&path))
+                .max()
+                .unwrap_or(0_u64)
+                .saturating_add(1)
+        };
+        let number = earlier.as_ref().and_then(number_of).unwrap_or_else(next);
+
+        let mut paths = Vec::new();
+        for (index, (attachment, source)) in attachments.iter().zip(&sources).enumerate() {
+            if !source.metadata().is_ok_and(|file| file.len() == attachment.size) {
+                return Err(
+                    Error::invalid("an attachment has not arrived whole").help("send it again")
+                );
+            }
+            let path = folder.join(attachment.file_name(number, index));
+            private::folder(&folder).and_then(|()| private::link(source, &path)).map_err(
+                |cause| Error {
+                    code: Code::ThreadNotSendable,
+                    retryable: false,
+                    ..disk_failure(cause)
+                },
+            )?;
+            paths.push(path);
+        }
+        Ok(paths)
     }
 }
 
-/// A file with no name, on the home's disk: the system's temporary folder may be in memory.
-pub(crate) fn temporary_file(node: &Node) -> Result<fs::File> {
-    tempfile::tempfile_in(node.home.state()).map_err(disk_failure)
-}
-
-pub(crate) fn disk_failure(cause: io::Error) -> Error {
-    Error::new(Code::OrchestrationError, format!("a file could not be stored: {}", cause.kind()))
-        .help("check the disk of the node's home")
+/// The subfolder if it is there and no link leads to it, else the folder if that is there.
+fn find_subfolder(folder: &Path, names: &[String]) -> Option<PathBuf> {
+    let within = names.iter().fold(folder.to_owned(), |path, name| path.join(name));
+    let is_plain =
+        !names.is_empty() && real_path(&within).is_ok_and(|real| real == within && real.is_dir());
+    if is_plain { Some(within) } else { folder.is_dir().then(|| folder.to_owned()) }
 }

@@ -6,39 +6,29 @@ mod files;
 mod network;
 mod providers;
 
-use envlink_api::{Diagnose, Diagnosis, Finding, Warning};
+use envlink_api::{Diagnose, Diagnosis, Environment, Finding, Warning};
+use envlink_engine::auth::Credentials;
+use envlink_engine::queries::machine;
+use envlink_engine::{projects, received};
 use envlink_platform::Home;
-use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Result};
 use envlink_store::Project;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::credentials::Credentials;
-use crate::links::Remote;
-use crate::lookup::{self, Route};
+use crate::calls::projects::folder_problem;
+use crate::calls::routing;
+use crate::config::Config;
 use crate::node::Node;
-use crate::step::Step;
-use crate::{Config, VERSION, owner, threads};
-
-/// A peer's answer is as long as it likes. These bound what is shown of it.
-const PEER_FINDINGS: usize = 1_000;
-const PEER_TEXT: usize = 2_000;
 
 pub(crate) async fn diagnose(
     node: &Node,
     who: &Credentials,
-    request: Diagnose,
+    mut request: Diagnose,
 ) -> Result<Diagnosis> {
-    let remote = node.act(who, move |step, asker| {
-        match lookup::route(step, &asker.actor, request.environment.as_deref())? {
-            Route::Here => Ok(None),
-            Route::Link(link) => Remote::to_read(step, &asker.actor, *link).map(Some),
-        }
-    });
-    match remote.await? {
+    match routing::remote(node, who, request.environment.take()).await? {
         Some(remote) => {
-            remote.call(Diagnose { environment: None }, providers::PATIENCE).await.map(received)
+            remote.call_slow(request, providers::PATIENCE).await.map(received::diagnosis)
         }
         None => examine(node, who).await.map(diagnosis),
     }
@@ -57,14 +47,11 @@ pub fn examine_stopped(home: &Home) -> Diagnosis {
 }
 
 async fn examine(node: &Node, who: &Credentials) -> Result<Vec<Finding>> {
-    let (actor, mut findings, projects) = node
-        .ask(who, |step, asker| {
-            let actor = asker.actor.clone();
-            let (findings, projects) =
-                (issuer_info(step, &actor), owner::projects::seen(step, &actor)?);
-            Ok((actor, findings, projects))
-        })
-        .await?;
+    let stored = node.read_as(who, |txn, caller| {
+        Ok((caller.actor.clone(), machine::environment(txn), projects::visible(txn, caller)?))
+    });
+    let (actor, environment, projects) = stored.await?;
+    let mut findings = identity(node, &actor, environment);
     let is_owner = matches!(actor, Actor::Owner);
 
     let on_disk = blocking(node, move |node| {
@@ -73,7 +60,7 @@ async fn examine(node: &Node, who: &Credentials) -> Result<Vec<Finding>> {
         if is_owner {
             findings.extend([
                 files::config(home, Config::load(home).as_ref(), Some(&node.config)),
-                files::key(home, Some(&node.host.environment_id)),
+                files::key(home, Some(node.id())),
                 files::store(home),
                 network::listener(node),
             ]);
@@ -83,11 +70,10 @@ async fn examine(node: &Node, who: &Credentials) -> Result<Vec<Finding>> {
         findings
     });
     let links = async { if is_owner { network::links(node).await } else { Ok(Vec::new()) } };
-    let projects = blocking(node, move |_| {
-        let registered = projects.iter().filter(|project| !project.name.is_scratch());
-        registered.map(|project| folder(project, is_owner)).collect()
-    });
-    let providers = finished(node.workers.pool.spawn(providers::all(node.clone(), actor)));
+    let registered = projects.iter().filter(|project| !project.name.is_scratch());
+    let projects =
+        futures::future::join_all(registered.map(|project| folder(node, project, is_owner)));
+    let providers = finished(node.pool.spawn(providers::all(node.clone(), actor)));
     let (on_disk, links, projects, providers) = tokio::join!(on_disk, links, projects, providers);
     findings.extend([on_disk, links?, projects, providers].concat());
     Ok(findings)
@@ -109,24 +95,27 @@ async fn finished(checks: JoinHandle<Vec<Finding>>) -> Vec<Finding> {
 }
 
 /// The node, and the grant of a caller that has one.
-fn issuer_info(step: &Step<'_>, actor: &Actor) -> Vec<Finding> {
-    let (host, platform) = (&step.node.host, threads::offer::environment(step).platform);
-    let ceiling = host.max_runtime_mode.map(|mode| format!(", and allows at most {mode}"));
-    let running = format!("\"{}\" runs envlink {VERSION} on {platform}", host.label);
+fn identity(
+    node: &Node,
+    actor: &Actor,
+    Environment { label, version, platform, .. }: Environment,
+) -> Vec<Finding> {
+    let ceiling = node.host().max_runtime_mode.map(|mode| format!(", and allows at most {mode}"));
+    let running = format!("\"{label}\" runs envlink {version} on {platform}");
     let grant = actor
         .guest()
         .map(|guest| Finding::ok("grant", format!("\"{}\" has {}", guest.peer.label, guest.grant)));
     [Finding::ok("node", running + &ceiling.unwrap_or_default())].into_iter().chain(grant).collect()
 }
 
-fn folder(project: &Project, is_owner: bool) -> Finding {
+async fn folder(node: &Node, project: &Project, is_owner: bool) -> Finding {
     let folder = if is_owner { project.folder.to_string_lossy() } else { "its folder".into() };
-    let finding = match owner::projects::missing_folder(project) {
+    let finding = match folder_problem(node, project).await {
         None => Finding::ok("project", format!("{folder} is there")),
-        Some(Warning { code, help, .. }) => Finding::problem(
+        Some((problem, Warning { code, help, .. })) => Finding::problem(
             "project",
             &code,
-            format!("{folder} is gone"),
+            format!("{folder} {problem}"),
             help.unwrap_or_default(),
         ),
     };
@@ -152,20 +141,5 @@ fn git() -> Finding {
 }
 
 fn diagnosis(findings: Vec<Finding>) -> Diagnosis {
-    Diagnosis { version: VERSION.to_owned(), findings }
-}
-
-/// A peer's verdicts are kept. Its text is only text.
-fn received(diagnosis: Diagnosis) -> Diagnosis {
-    let (name, text) =
-        (|name: String| one_line(&name, 64), |text: String| one_line(&text, PEER_TEXT));
-    let findings = diagnosis.findings.into_iter().take(PEER_FINDINGS).map(|finding| Finding {
-        check: name(finding.check),
-        subject: finding.subject.map(name),
-        verdict: finding.verdict,
-        code: finding.code.map(name),
-        message: text(finding.message),
-        help: finding.help.map(text),
-    });
-    Diagnosis { version: name(diagnosis.version), findings: findings.collect() }
+    Diagnosis { version: env!("CARGO_PKG_VERSION").to_owned(), findings }
 }

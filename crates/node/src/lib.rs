@@ -1,44 +1,47 @@
-//! The node: the services that load, decide, commit, and carry out the effects.
+//! The node: the shell around the engine. It serves the sockets, runs the engine's transactions, and
+//! performs their effects.
 //!
-//! A call comes in through `service`. `tasks` is the caller's side of the work and `threads` is the
-//! side that does it. They meet in two functions, whether or not `links` lies between them:
-//! `threads::orders::carry_out` on the way there, and `tasks::results` on the way back.
+//! Each group of modules below uses only the groups above it.
 //!
 //! This crate is internal to envlink and has no stable API.
 
-mod approvals;
-mod attachments;
-mod clock;
-mod code;
+// The parts of a node.
 mod config;
-mod credentials;
+mod connections;
 mod database;
 mod disk;
-mod doctor;
-mod links;
-mod log;
-mod lookup;
-#[cfg(test)]
-mod model;
-mod node;
-mod output;
-mod owner;
-mod page;
-mod pruning;
+mod files;
+mod git_locks;
+mod pacing;
 mod queues;
-mod restore;
-mod service;
 mod signals;
 mod staging;
-mod startup;
-mod step;
-mod tasks;
-mod threads;
 
-pub use config::{Config, Listen, LogFormat};
+// The node, and calling another one.
+mod node;
+mod remote;
+
+// What moves files, code and output.
+mod attachments;
+mod code;
+mod output;
+
+// What runs in the background.
+mod addresses;
+mod maintenance;
+mod peers;
+mod restore;
+mod runner;
+
+// What answers calls.
+mod calls;
+mod doctor;
+mod rpc;
+
+mod effects;
+mod startup;
+
+pub use config::{Config, Listen, LogFormat, Retention};
 pub use doctor::examine_stopped;
 pub use envlink_providers::{CREDENTIAL_VARIABLE, HOME_VARIABLE};
-pub use pruning::Retention;
 pub use startup::Running;
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,121 +1,224 @@
-//! What a running node's parts share, and the ways into a transaction.
+//! What a running node's parts share, and the ways to run a transaction.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use envlink_mesh::{ConnectionLimiter, Identity, Relay};
+use envlink_engine::auth::{Authenticated, Credentials};
+use envlink_engine::disk::DiskFacts;
+use envlink_engine::{self as engine, Effect, Engine, Failure, Txn};
+use envlink_mesh::{Address, ConnectionLimiter, Dialer, Identity, Relay};
 use envlink_platform::Home;
-use envlink_policy::{EnvironmentId, Host, Result};
+use envlink_policy::{EnvironmentId, Host, Result, ThreadId};
 use envlink_providers::{Catalog, Processes};
+use envlink_store::OutputFolder;
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::Config;
-use crate::credentials::{Asker, Credentials};
-use crate::links::{Sessions, Unconfirmed};
+use crate::config::Config;
+use crate::connections::Connections;
+use crate::database::Database;
+use crate::disk::Disk;
+use crate::git_locks::GitLocks;
+use crate::pacing::Pacers;
+use crate::queues::Queues;
 use crate::signals::Signals;
-use crate::step::Step;
-use crate::tasks::Waiters;
-use crate::threads::Workers;
+use crate::staging;
 
-/// How soon a step is tried again after the store refused it.
-const STORE_PAUSE: Duration = Duration::from_secs(1);
+/// How soon a transaction is tried again after the store has failed.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// A request needs at most a folder, the providers, a launch check and its attachments, each of which may
+/// follow from the last. More tries than this mean that the store keeps changing under it.
+const MOST_TRIES: usize = 16;
 
 #[derive(Clone)]
 pub(crate) struct Node(pub(crate) Arc<Parts>);
 
 pub(crate) struct Parts {
-    pub(crate) host: Host,
     pub(crate) home: Home,
     pub(crate) config: Config,
+    pub(crate) engine: Engine,
+    pub(crate) database: Database,
+    /// Performs an effect, on the store's thread. It is set before the first transaction.
+    pub(crate) perform: OnceLock<Box<dyn Fn(Effect) + Send + Sync>>,
+    pub(crate) signals: Signals,
+    pub(crate) disk: Arc<Disk>,
+
     pub(crate) identity: Identity,
     pub(crate) listening: SocketAddr,
     pub(crate) relay: Option<Relay>,
-    pub(crate) own_addresses: crate::links::addresses::OwnAddresses,
-    pub(crate) gate: ConnectionLimiter,
-    pub(crate) pairing_turns: crate::queues::Queues<EnvironmentId>,
-    pub(crate) catalog: Catalog,
-    pub(crate) store: crate::database::Database,
-    pub(crate) clock: crate::clock::Clock,
-    pub(crate) signals: Signals,
-    pub(crate) sessions: Sessions,
-    pub(crate) unconfirmed: Unconfirmed,
-    pub(crate) waiters: Waiters,
-    pub(crate) workers: Workers,
-    pub(crate) git: crate::code::Turns,
-    pub(crate) kept_worktrees: crate::code::retention::Kept,
+    pub(crate) limiter: ConnectionLimiter,
+    pub(crate) connections: Connections,
+    pub(crate) pairings: Queues<EnvironmentId>,
+
+    pub(crate) catalog: Arc<Catalog>,
     pub(crate) processes: Processes,
-    /// Effects start tasks from the store's thread, which is outside the runtime.
+    pub(crate) output: OutputFolder,
+    pub(crate) pacers: Pacers,
+    pub(crate) git: GitLocks,
+    /// The worktrees that are kept only for their ignored files: when each was last used, and its size.
+    pub(crate) kept_worktrees: Mutex<HashMap<ThreadId, (Timestamp, u64)>>,
+
+    /// The runtime that serves the sockets, and the one that drives providers.
     pub(crate) runtime: Handle,
-    /// Cancelled when the node begins to shut down. No run begins after that.
+    pub(crate) pool: Handle,
+    /// Cancelled when the node begins to shut down.
     pub(crate) draining: CancellationToken,
 }
 
+type SharedFacts = Arc<Mutex<DiskFacts>>;
+
 impl Node {
-    /// One transaction of the node's own: load, decide, write, and after the commit the effects.
-    pub(crate) async fn step<T: Send + 'static>(
+    /// One transaction of the node's own, and then its effects.
+    pub(crate) async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Step<'_>) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Txn<'_>) -> engine::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (node, after) = (self.clone(), self.clone());
-        let committed = move |(value, effects): (T, Vec<_>)| {
-            effects.into_iter().for_each(|effect: crate::step::Effect| effect.carry_out(&after));
-            value
-        };
-        self.store.transact(move |tx| Step::take(&node, tx, work), committed).await
+        Ok(self.write_with(SharedFacts::default(), work).await?)
     }
 
-    /// A step that nobody would ask for again. It is tried until the store takes it, or the node drains.
-    pub(crate) async fn insist(
+    /// Retries until the transaction commits or the node shuts down.
+    pub(crate) async fn retry(
         &self,
-        work: impl FnOnce(&mut Step<'_>) -> Result<()> + Clone + Send + 'static,
+        work: impl FnOnce(&mut Txn<'_>) -> engine::Result<()> + Clone + Send + 'static,
     ) {
-        while self.step(work.clone()).await.is_err() && !self.draining.is_cancelled() {
-            tokio::time::sleep(STORE_PAUSE).await;
+        while self.write(work.clone()).await.is_err() && !self.draining.is_cancelled() {
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
-    /// A step that reads for a caller, whose credentials are checked in that same step.
-    pub(crate) async fn ask<T: Send + 'static>(
+    pub(crate) async fn read<T: Send + 'static>(
         &self,
-        who: &Credentials,
-        work: impl FnOnce(&mut Step<'_>, &Asker) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Txn<'_>) -> engine::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (credentials, key) = (who.clone(), who.key());
-        let checked = move |step: &mut Step<'_>| {
-            let asker = credentials.check(step)?;
-            work(step, &asker).map_err(|error| asker.refusal(step, error))
-        };
-        self.step_in_turn(key, checked).await
+        Ok(self.read_with(SharedFacts::default(), work).await?)
     }
 
-    /// A step for whoever has `key`. All strangers together have one in the store's queue, and hanging
-    /// up does not give its place back.
-    pub(crate) async fn step_in_turn<T: Send + 'static>(
-        &self,
-        key: Option<&EnvironmentId>,
-        work: impl FnOnce(&mut Step<'_>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let turn = match key {
-            Some(key) => self.gate.throttle_unlinked(key).await,
-            None => None,
-        };
-        self.step(move |step| {
-            let _turn = turn;
-            work(step)
-        })
-        .await
-    }
-
-    /// A step that writes for a caller. If it is refused, only the record of that is kept.
-    pub(crate) async fn act<T: Send + 'static>(
+    /// Writes for a caller, who is authenticated in the same transaction. A refusal is audited.
+    pub(crate) async fn write_as<T: Send + 'static>(
         &self,
         who: &Credentials,
-        work: impl FnOnce(&mut Step<'_>, &Asker) -> Result<T> + Send + 'static,
+        work: impl Fn(&mut Txn<'_>, &Authenticated) -> engine::Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        self.ask(who, |step, asker| step.attempt(asker, work)).await?
+        let request = &Arc::new((who.clone(), work));
+        let attempt = |facts| async move {
+            let (request, turn) = (Arc::clone(request), self.turn(who.key()).await);
+            let work = move |txn: &mut Txn<'_>| {
+                let _turn = turn;
+                txn.write_as(&request.0, &request.1)
+            };
+            self.write_with(facts, work).await
+        };
+        self.with_facts(attempt).await?
+    }
+
+    /// The same for a read.
+    pub(crate) async fn read_as<T: Send + 'static>(
+        &self,
+        who: &Credentials,
+        work: impl Fn(&Txn<'_>, &Authenticated) -> engine::Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let request = &Arc::new((who.clone(), work));
+        let attempt = |facts| async move {
+            let (request, turn) = (Arc::clone(request), self.turn(who.key()).await);
+            let work = move |txn: &Txn<'_>| {
+                let _turn = turn;
+                txn.read_as(&request.0, &request.1)
+            };
+            self.read_with(facts, work).await
+        };
+        match self.with_facts(attempt).await? {
+            Ok(value) => Ok(value),
+            Err(refusal) => self.write_as(who, move |_, _| Err(refusal.clone().into())).await,
+        }
+    }
+
+    /// All strangers together have one transaction in the queue at a time. The transaction keeps the
+    /// turn, so that hanging up does not give it back.
+    async fn turn(&self, key: Option<&EnvironmentId>) -> Option<impl Send + use<>> {
+        self.limiter.throttle_unlinked(key?).await
+    }
+
+    /// Repeats a transaction with the facts that it asks for, until it has them all.
+    async fn with_facts<T, F: Future<Output = engine::Result<T>>>(
+        &self,
+        attempt: impl Fn(SharedFacts) -> F,
+    ) -> Result<T> {
+        let facts = Arc::new(Mutex::new(self.disk.known()));
+        for _ in 0..MOST_TRIES {
+            match attempt(Arc::clone(&facts)).await {
+                Err(Failure::NeedsFacts) => {}
+                outcome => return Ok(outcome?),
+            }
+            let missing = facts.lock().take_missing();
+            let answers = missing.into_iter().map(|query| self.disk.answer(query, &facts));
+            futures::future::try_join_all(answers).await?;
+        }
+        Err(Failure::NeedsFacts.into())
+    }
+
+    async fn write_with<T: Send + 'static>(
+        &self,
+        facts: SharedFacts,
+        work: impl FnOnce(&mut Txn<'_>) -> engine::Result<T> + Send + 'static,
+    ) -> engine::Result<T> {
+        let (node, after) = (self.clone(), self.clone());
+        let committed = move |(value, effects): (T, Vec<Effect>)| {
+            if let Some(perform) = after.perform.get() {
+                effects.into_iter().for_each(perform);
+            }
+            value
+        };
+        let run = move |db: &envlink_store::Tx<'_>| {
+            Txn::new(&node.engine, db, &facts.lock(), Timestamp::now()).run(work)
+        };
+        self.database.write(run, committed).await
+    }
+
+    async fn read_with<T: Send + 'static>(
+        &self,
+        facts: SharedFacts,
+        work: impl FnOnce(&Txn<'_>) -> engine::Result<T> + Send + 'static,
+    ) -> engine::Result<T> {
+        let node = self.clone();
+        self.database
+            .read(move |db| work(&Txn::new(&node.engine, db, &facts.lock(), Timestamp::now())))
+            .await
+    }
+
+    /// Starts a task from any thread.
+    pub(crate) fn spawn<F: Future<Output: Send> + Send + 'static>(
+        &self,
+        work: impl FnOnce(Self) -> F,
+    ) {
+        self.runtime.spawn(work(self.clone()));
+    }
+
+    pub(crate) fn host(&self) -> &Host {
+        &self.engine.settings.host
+    }
+
+    pub(crate) fn id(&self) -> &EnvironmentId {
+        &self.host().environment_id
+    }
+
+    /// Where this machine's own files are staged.
+    pub(crate) fn staging(&self) -> PathBuf {
+        staging::folder(&self.home, self.id())
+    }
+
+    /// Whatever is dated before the result is older than `age`.
+    pub(crate) fn cutoff(&self, age: Duration) -> Timestamp {
+        self.engine.clock.cutoff(Timestamp::now(), age)
+    }
+
+    pub(crate) fn dialer(&self, peer: &EnvironmentId, addresses: Vec<Address>) -> Result<Dialer> {
+        Ok(Dialer::new(&self.identity, peer.clone(), addresses)?.with_relay(self.relay.clone()))
     }
 }
 

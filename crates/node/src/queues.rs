@@ -12,13 +12,13 @@ pub(crate) struct Queues<K>(Mutex<HashMap<K, Weak<Semaphore>>>);
 
 /// Given up when it is dropped.
 #[must_use]
-pub(crate) struct Held {
+pub(crate) struct Ticket {
     _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl<K: Eq + Hash> Queues<K> {
     /// Every caller names the same number of `places` for one key.
-    pub(crate) async fn wait(&self, key: K, places: usize) -> Held {
+    pub(crate) async fn wait(&self, key: K, places: usize) -> Ticket {
         let semaphore = {
             let mut queues = self.0.lock();
             queues.retain(|_, semaphore| semaphore.strong_count() > 0);
@@ -28,7 +28,7 @@ impl<K: Eq + Hash> Queues<K> {
             semaphore
         };
         // Nothing closes it.
-        Held { _permit: semaphore.acquire_owned().await.ok() }
+        Ticket { _permit: semaphore.acquire_owned().await.ok() }
     }
 }
 

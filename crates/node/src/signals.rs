@@ -4,89 +4,87 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_policy::{EnvironmentId, TaskId, ThreadId};
+use envlink_api::Event;
+use envlink_engine::Topic;
+use envlink_policy::EnvironmentId;
+use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
-
-/// Something in the store that can change.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Topic {
-    Task(TaskId),
-    /// Its state or its transcript.
-    Thread(ThreadId),
-    /// The reader that sets the pace of its run has moved on, or left.
-    Pace(ThreadId),
-    /// Runs have begun to wait for room.
-    Queue,
-    /// Any thread or task, and so the open approvals.
-    Work,
-    /// A link's contact, after every attempt to make it.
-    Link(EnvironmentId),
-    /// A link's orders that can go.
-    Outbox(EnvironmentId),
-    /// Those whose files or code have to go first.
-    Cargo(EnvironmentId),
-    /// What a peer has to be told about its tasks.
-    Events(EnvironmentId),
-    /// Any grant.
-    Grants,
-    /// This machine's own addresses.
-    Addresses,
-    /// A peer has opened its event stream.
-    Subscribed(EnvironmentId),
-    Audit,
-}
+use tokio::sync::{Notify, broadcast};
 
 /// Less than a person notices.
-const BURST: Duration = Duration::from_millis(100);
+const DEBOUNCE: Duration = Duration::from_millis(100);
+/// A stream that falls further behind than this reads its events from the store.
+const EVENTS: usize = 128;
 
-type Listeners = Arc<Mutex<HashMap<Topic, Vec<Arc<Notify>>>>>;
+#[derive(Clone, Default)]
+pub(crate) struct Signals {
+    listeners: Arc<Mutex<HashMap<Topic, Vec<Arc<Notify>>>>>,
+    streams: Arc<Mutex<HashMap<EnvironmentId, broadcast::Sender<Box<Event>>>>>,
+}
 
-#[derive(Default)]
-pub(crate) struct Signals(Listeners);
-
-/// Hears of every change from the moment it is made. Make it before reading, or in the same step.
+/// Hears of every change from the moment it is made. Make it before reading, or in the same write.
 pub(crate) struct Subscription {
-    listeners: Listeners,
+    signals: Signals,
     topics: Vec<Topic>,
-    bell: Arc<Notify>,
+    notify: Arc<Notify>,
 }
 
 impl Signals {
     pub(crate) fn subscribe(&self, topics: impl IntoIterator<Item = Topic>) -> Subscription {
-        let (topics, bell) = (Vec::from_iter(topics), Arc::new(Notify::new()));
-        let mut listeners = self.0.lock();
+        let (topics, notify) = (Vec::from_iter(topics), Arc::new(Notify::new()));
+        let mut listeners = self.listeners.lock();
         for topic in &topics {
-            listeners.entry(topic.clone()).or_default().push(bell.clone());
+            listeners.entry(topic.clone()).or_default().push(notify.clone());
         }
-        Subscription { listeners: self.0.clone(), topics, bell }
+        Subscription { signals: self.clone(), topics, notify }
     }
 
     pub(crate) fn publish(&self, topic: &Topic) {
-        self.0.lock().get(topic).into_iter().flatten().for_each(|bell| bell.notify_one());
+        self.listeners.lock().get(topic).into_iter().flatten().for_each(|own| own.notify_one());
+    }
+
+    /// The events for `peer` from now on, as they are committed.
+    pub(crate) fn events(&self, peer: EnvironmentId) -> broadcast::Receiver<Box<Event>> {
+        self.streams
+            .lock()
+            .entry(peer)
+            .or_insert_with(|| broadcast::Sender::new(EVENTS))
+            .subscribe()
+    }
+
+    pub(crate) fn emit(&self, peer: &EnvironmentId, event: Box<Event>) {
+        let mut streams = self.streams.lock();
+        if streams.get(peer).is_some_and(|stream| stream.send(event).is_err()) {
+            streams.remove(peer);
+        }
     }
 }
 
 impl Subscription {
     /// Resolves if anything has changed since the last call. Many changes count as one.
     pub(crate) async fn changed(&self) {
-        self.bell.notified().await;
+        self.notify.notified().await;
     }
 
-    /// As [`Self::changed`], a moment later, so that a busy node has a costly read to do only so often.
-    pub(crate) async fn settled(&self) {
+    /// As [`Self::changed`], without waiting.
+    pub(crate) fn has_changed(&self) -> bool {
+        self.changed().now_or_never().is_some()
+    }
+
+    /// As [`Self::changed`], a moment later, so that a busy node repeats a costly read only so often.
+    pub(crate) async fn debounced(&self) {
         self.changed().await;
-        tokio::time::sleep(BURST).await;
+        tokio::time::sleep(DEBOUNCE).await;
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut listeners = self.listeners.lock();
+        let mut listeners = self.signals.listeners.lock();
         for topic in &self.topics {
-            let Some(bells) = listeners.get_mut(topic) else { continue };
-            bells.retain(|bell| !Arc::ptr_eq(bell, &self.bell));
-            if bells.is_empty() {
+            let Some(all) = listeners.get_mut(topic) else { continue };
+            all.retain(|notify| !Arc::ptr_eq(notify, &self.notify));
+            if all.is_empty() {
                 listeners.remove(topic);
             }
         }

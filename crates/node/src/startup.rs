@@ -1,26 +1,30 @@
 //! Starting a node, and shutting it down.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use envlink_engine::{Engine, Folders, ProviderInfo, Settings, recovery};
 use envlink_mesh::{Identity, Listener, Relay};
 use envlink_platform::{Home, private, program, socket};
 use envlink_policy::{Code, Error, Host, Label, ProviderId, Result};
-use envlink_store::StoreError;
+use envlink_providers::{Catalog, Processes};
+use envlink_store::{OutputFolder, StoreError};
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
+use crate::config::{Config, cannot_listen};
 use crate::database::Database;
-use crate::links::Unconfirmed;
+use crate::disk::Disk;
 use crate::node::{Node, Parts};
-use crate::step::Step;
-use crate::threads::{self, Pool, Workers};
-use crate::{Config, clock, code, links, pruning, restore, service};
+use crate::pacing::Pacers;
+use crate::runner::{Pool, Workers};
+use crate::signals::Signals;
+use crate::{addresses, code, effects, maintenance, peers, restore, rpc};
 
-/// How long runs get to end at shutdown. Their keepers see to the rest when the node is gone.
+/// How long runs get to end at shutdown. Their supervisors see to the rest when the node is gone.
 const DRAIN: Duration = Duration::from_secs(10);
 /// How long the last events get to reach callers and peers.
 const FAREWELL: Duration = Duration::from_millis(100);
@@ -28,6 +32,7 @@ const FAREWELL: Duration = Duration::from_millis(100);
 /// A node that is serving.
 pub struct Running {
     node: Node,
+    workers: Arc<Workers>,
     services: JoinSet<()>,
     _pool: Pool,
     _lock: File,
@@ -44,32 +49,36 @@ impl Running {
         let pool = Pool::start().map_err(|cause| {
             Error::new(Code::OrchestrationError, format!("cannot start: {cause}"))
         })?;
-        let (node, peers) = assemble(home, config, pool.handle.clone()).await?;
+        let (node, listener) = assemble(home, config, pool.handle.clone()).await?;
 
         // Bound before any run begins, since a run may call its node at once.
         let control =
             socket::Listener::bind(&node.home).map_err(|cause| unusable(&node.home, &cause))?;
         log_withheld_variables(&node);
-        node.step(recover).await?;
-        links::addresses::look(&node);
-        links::resume(&node).await?;
-        code::landing::resume(&node).await?;
-        code::retention::resume(&node);
+        let workers = Workers::new(node.clone());
+        let performers = (node.clone(), Arc::clone(&workers));
+        node.perform.get_or_init(|| {
+            Box::new(move |effect| effects::perform(&performers.0, &performers.1, effect))
+        });
+        addresses::refresh(&node).await?;
+        let port = node.listening.port();
+        restore::renew(&node, move |txn, markers| recovery::recover(txn, port, markers)).await?;
 
         let mut services = JoinSet::new();
-        services.spawn(service::serve_control(node.clone(), control));
-        services.spawn(service::serve_peers(node.clone(), peers));
-        services.spawn(links::grants::end_expired(node.clone()));
-        services.spawn(pruning::run(node.clone()));
+        services.spawn(rpc::serve_control(node.clone(), control));
+        services.spawn(rpc::serve_peers(node.clone(), listener));
+        services.spawn(maintenance::expire_grants(node.clone()));
+        services.spawn(maintenance::prune(node.clone()));
+        services.spawn(maintenance::keep_threads(node.clone()));
+        services.spawn(code::retention::resume(node.clone()));
         services.spawn(restore::keep_fresh(node.clone()));
-        services.spawn(Unconfirmed::outwait(node.clone()));
-        services.spawn(crate::disk::keep_threads(node.clone()));
-        services.spawn(links::addresses::watch(node.clone()));
-        Ok(Self { node, services, _pool: pool, _lock: lock })
+        services.spawn(peers::stream::wait_for_peers(node.clone()));
+        services.spawn(addresses::watch(node.clone()));
+        Ok(Self { node, workers, services, _pool: pool, _lock: lock })
     }
 
     pub fn host(&self) -> &Host {
-        &self.node.host
+        self.node.host()
     }
 
     pub fn listening(&self) -> SocketAddr {
@@ -80,8 +89,8 @@ impl Running {
     /// for the next start.
     pub async fn shut_down(mut self) {
         self.node.draining.cancel();
-        let interrupted = self.node.step(threads::interrupt_all).await;
-        if tokio::time::timeout(DRAIN, self.node.workers.finished()).await.is_err() {
+        let interrupted = self.node.write(recovery::drain).await;
+        if tokio::time::timeout(DRAIN, self.workers.finished()).await.is_err() {
             tracing::warn!("some runs did not end in time");
         }
         if interrupted.is_ok_and(|runs| runs > 0) {
@@ -96,60 +105,69 @@ impl Running {
 }
 
 /// A node that does nothing yet, and the port that it will serve.
-pub(crate) async fn assemble(home: Home, config: Config, pool: Handle) -> Result<(Node, Listener)> {
-    let catalog = config.catalog(&home)?;
-
+async fn assemble(home: Home, config: Config, pool: Handle) -> Result<(Node, Listener)> {
+    let catalog = Arc::new(config.catalog(&home)?);
     let identity = Identity::load_or_create(&home.state())?;
-    let store = open_store(&home)?;
-    let peers = listen(&identity, &store, config.listen.0).await?;
+    let database = open_store(&home)?;
+    let engine = Engine::new(settings(&home, &config, &identity, &catalog));
+    let listener = listen(&identity, &database, config.listen.0).await?;
     let relay = match &config.relay {
         Some(settings) => Some(Relay::join(settings, &home).await?),
         None => None,
     };
-    let peers = peers.with_relay(relay.clone());
+    let (listener, signals) = (listener.with_relay(relay.clone()), Signals::default());
 
-    let host = Host {
-        environment_id: identity.id().clone(),
-        label: config.label.clone().unwrap_or_else(host_name),
-        max_runtime_mode: config.max_runtime_mode,
-    };
     let node = Node(Arc::new(Parts {
-        host,
-        listening: peers.address().map_err(|cause| unusable(&home, &cause))?,
-        gate: peers.limiter(),
-        relay,
-        own_addresses: Default::default(),
-        pairing_turns: Default::default(),
-        workers: Workers::new(config.max_running, pool),
-        processes: envlink_providers::Processes::new(
-            program::pin(&home).map_err(|cause| unusable(&home, &cause))?,
-        ),
-        home,
-        config,
-        identity,
-        catalog,
-        store,
-        clock: Default::default(),
-        signals: Default::default(),
-        sessions: Default::default(),
-        unconfirmed: Default::default(),
-        waiters: Default::default(),
+        listening: listener.address().map_err(|cause| unusable(&home, &cause))?,
+        limiter: listener.limiter(),
+        processes: Processes::new(program::pin(&home).map_err(|cause| unusable(&home, &cause))?),
+        disk: Disk::new(home.clone(), Arc::clone(&catalog)),
+        output: OutputFolder::beside(&home.store()),
+        pacers: Pacers::new(signals.clone()),
+        runtime: Handle::current(),
+        perform: Default::default(),
+        connections: Default::default(),
+        pairings: Default::default(),
         git: Default::default(),
         kept_worktrees: Default::default(),
-        runtime: Handle::current(),
         draining: Default::default(),
+        home,
+        config,
+        engine,
+        database,
+        signals,
+        identity,
+        relay,
+        catalog,
+        pool,
     }));
-    Ok((node, peers))
+    Ok((node, listener))
 }
 
-/// The first step: puts right what the end of the last life left, and admits the first runs.
-pub(crate) fn recover(step: &mut Step<'_>) -> Result<()> {
-    clock::resume(step)?;
-    step.tx.settings.set_last_port(step.node.listening.port())?;
-    links::grants::admit_all(step)?;
-    Unconfirmed::gather(step)?;
-    restore::notice(step)?;
-    threads::recover(step)
+fn settings(home: &Home, config: &Config, identity: &Identity, catalog: &Catalog) -> Settings {
+    let providers = catalog.iter().map(|provider| ProviderInfo {
+        id: provider.id().clone(),
+        driver: provider.driver(),
+        offer_to_owner: provider.offer(false),
+        offer_to_guests: provider.offer(true),
+    });
+    Settings {
+        host: Host {
+            environment_id: identity.id().clone(),
+            label: config.label.clone().unwrap_or_else(host_name),
+            max_runtime_mode: config.max_runtime_mode,
+        },
+        folders: Folders {
+            home: home.path().to_owned(),
+            attachments: home.all_attachments(),
+            mirrors: home.mirrors(),
+            scratch: home.scratch(),
+            worktrees: home.worktrees(),
+        },
+        max_running: config.max_running,
+        default_provider: config.default_provider.clone(),
+        providers: providers.collect(),
+    }
 }
 
 fn log_withheld_variables(node: &Node) {
@@ -195,23 +213,12 @@ fn claim(home: &Home) -> io::Result<(Home, Option<File>)> {
 /// Port 0 is any free port, and that of the last start if possible, since links hold that one.
 async fn listen(identity: &Identity, store: &Database, address: SocketAddr) -> Result<Listener> {
     if address.port() == 0
-        && let Some(port) = store.transact(|tx| Ok(tx.settings.last_port()?), |port| port).await?
+        && let Some(port) = store.read(recovery::last_port).await?
         && let Ok(listener) = Listener::bind(identity, (address.ip(), port).into()).await
     {
         return Ok(listener);
     }
     Listener::bind(identity, address).await.map_err(|error| cannot_listen(address, &error))
-}
-
-pub(crate) fn cannot_listen(address: SocketAddr, error: &io::Error) -> Error {
-    let cause = match error.kind() {
-        ErrorKind::AddrInUse => "the port is already in use".to_owned(),
-        ErrorKind::AddrNotAvailable => "this machine does not have that address".to_owned(),
-        ErrorKind::PermissionDenied => "this user may not use that port".to_owned(),
-        _ => error.to_string(),
-    };
-    Error::invalid(format!("cannot listen on {address}: {cause}"))
-        .help("choose another address with `listen` in the config, or `serve --listen HOST:PORT`")
 }
 
 fn host_name() -> Label {

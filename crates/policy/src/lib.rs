@@ -35,7 +35,7 @@ pub use error::{Class, Code, Error, Result};
 pub use files::{Leftover, LeftoverKind, Listing};
 pub use grant::{Answerer, Grant, GrantChange, Sight};
 pub use hold::{ModePermit, hold, set_mode};
-pub use link::{LinkFault, LinkRef, PeerRef, Terms};
+pub use link::{LinkFault, LinkRef, PeerRef, Rejection, Terms};
 pub use mode::{Access, InteractionMode, Mode, Modes, RuntimeMode};
 pub use name::{
     ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, OrderId, ProjectName, ProviderId,

@@ -153,3 +153,12 @@ impl LinkRef {
         own.map_or(self.access, |link| link.access)
     }
 }
+
+crate::words! {
+    /// Why an invite was not accepted. It is the `error_description` of OAuth's `invalid_grant`.
+    Rejection, "a reason for rejecting an invite" {
+        Unknown = "unknown",
+        Expired = "expired",
+        Used = "used",
+    }
+}

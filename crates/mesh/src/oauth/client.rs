@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use envlink_policy::{EnvironmentId, LinkFault, Secret};
+use envlink_policy::{EnvironmentId, LinkFault, Rejection, Secret};
 use http_body_util::{BodyExt, Full, Limited};
 use oauth2::basic::{
     BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse,
@@ -16,7 +16,7 @@ use oauth2::{
 use tonic::transport::Channel;
 use tower::ServiceExt;
 
-use super::{ClientInfo, IssuedToken, IssuerInfo, REVOCATION_PATH, Rejection, TOKEN_PATH};
+use super::{ClientInfo, IssuedToken, IssuerInfo, REVOCATION_PATH, TOKEN_PATH};
 use crate::fault_of;
 
 /// The channel decides where a request goes. This only completes its URL.

@@ -6,11 +6,11 @@ use axum::http::header::CACHE_CONTROL;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Form, Json, Router};
-use envlink_policy::{Access, EnvironmentId, Label, Result, Secret};
+use envlink_policy::{Access, EnvironmentId, Label, Rejection, Result, Secret};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{ClientInfo, IssuedToken, IssuerInfo, REVOCATION_PATH, Rejection, TOKEN_PATH};
+use super::{ClientInfo, IssuedToken, IssuerInfo, REVOCATION_PATH, TOKEN_PATH};
 use crate::PeerKey;
 
 /// Anyone may reach these endpoints, and the longest honest request is a few thousand bytes.

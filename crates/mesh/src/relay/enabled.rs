@@ -20,9 +20,9 @@ use rustls::pki_types::pem::PemObject;
 
 use super::RelaySettings;
 use crate::channel::Transport;
-use crate::crypto::random;
 use crate::identity::read_or_create;
 use crate::{Address, DialError, RelayUrl};
+use envlink_crypto::random;
 
 /// Pinned TLS on the one stream of a QUIC connection.
 const PROTOCOL: &[u8] = b"envlink/1";

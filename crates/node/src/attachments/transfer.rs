@@ -5,20 +5,20 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use envlink_api::{Upload, Uploaded};
+use envlink_crypto::measure;
+use envlink_engine::auth::Credentials;
 use envlink_lifecycle::Attachment;
-use envlink_mesh::crypto::measure;
 use envlink_platform::private;
 use envlink_policy::{Error, Result, limits};
 
-use crate::credentials::Credentials;
-use crate::disk::{blocking, disk_failure};
-use crate::links::Remote;
+use crate::files::{blocking, disk_failure};
 use crate::node::Node;
-use crate::staging::{folder_of, make_room, staged};
+use crate::remote::Remote;
+use crate::staging::{self, make_room};
 
 const PIECE: u64 = 1 << 20;
-/// The files that one peer may have waiting here. An order follows its files at once, so only those of
-/// orders that were taken back pile up, and the oldest make way.
+/// The files that one peer may have waiting here. A command follows its files at once, so only those of
+/// commands that were taken back pile up, and the oldest make way.
 const WAITING: usize = limits::ATTACHMENTS.max * 8;
 const WAITING_BYTES: u64 = limits::CODE_BYTES.max as u64 * 2;
 
@@ -55,15 +55,13 @@ fn read_piece(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
 pub(crate) async fn receive(node: &Node, who: &Credentials, request: Upload) -> Result<Uploaded> {
     let bound = if request.is_code { limits::CODE_BYTES } else { limits::ATTACHMENT_BYTES };
     let size = request.attachment.size.try_into().unwrap_or(usize::MAX);
-    let peer = node.act(who, move |_, asker| {
-        asker.actor.may_write()?;
+    let peer = node.read_as(who, move |_, caller| {
+        caller.may_write()?;
         bound.check(size)?;
-        let guest =
-            asker.actor.guest().ok_or_else(|| Error::denied("only a linked machine uploads"))?;
-        Ok(guest.peer.environment_id.clone())
+        Ok(caller.peer("uploads")?.peer.environment_id.clone())
     });
-    let peer = peer.await?;
-    let (folder, path) = (folder_of(node, &peer), staged(node, &peer, &request.attachment));
+    let folder = staging::folder(&node.home, &peer.await?);
+    let path = folder.join(request.attachment.id.as_str());
     blocking(move || match store_piece(&folder, &path, &request).map_err(disk_failure)? {
         Some(stored) => Ok(Uploaded { stored }),
         None => {

@@ -1,26 +1,24 @@
-//! Handing a child's work to the machine that holds its task.
+//! Giving a child's changes to the machine that delegated its task.
 
 use std::io::Seek;
 
 use async_stream::try_stream;
 use envlink_api::{Acknowledged, ChangesPiece, ConfirmChanges, FetchChanges};
-use envlink_lifecycle::Thread;
-use envlink_policy::{Leftover, Listing, Result, TaskId, ThreadId, Worksite};
+use envlink_engine::auth::Credentials;
+use envlink_engine::code::{self, TaskWorktree};
+use envlink_policy::{Leftover, Listing, Result, TaskId};
 use envlink_worktree::{CollectedChanges, Worktree};
 use futures::Stream;
 use tokio::io::AsyncReadExt;
 
-use super::{no_worktree, retention};
-use crate::credentials::Credentials;
-use crate::disk::{disk_failure, temporary_file};
-use crate::lookup;
+use super::retention;
+use crate::files::{disk_failure, temporary_file};
 use crate::node::Node;
-use crate::step::Step;
 
 const PIECE: usize = 512 << 10;
 
 /// Who asks for a task's changes: a peer, or this machine for a task of its own.
-pub(super) type Holder = Option<Credentials>;
+pub(super) type Requester = Option<Credentials>;
 
 pub(crate) fn fetch(
     node: Node,
@@ -42,25 +40,25 @@ pub(crate) async fn confirm(
 /// message has set the thread to work again, it was read just before that.
 pub(super) fn pieces(
     node: Node,
-    holder: Holder,
+    requester: Requester,
     task: TaskId,
 ) -> impl Stream<Item = Result<ChangesPiece>> {
     try_stream! {
-        let (_, site, run) = site_of(&node, holder.clone(), task).await?;
-        let (turn, top) = (node.git.of(holder.as_ref(), Some(&site.top)).await, site.top.clone());
-        let mut pack = temporary_file(&node)?;
-        let (CollectedChanges { commit, mut leftovers }, pack) = turn.run(move || {
+        let TaskWorktree { site, last_run, .. } = find(&node, requester.as_ref(), task).await?;
+        let (lock, top) = (node.git.of(requester.as_ref(), Some(&site.top)).await, site.top.clone());
+        let mut pack = temporary_file(&node.home).await?;
+        let (CollectedChanges { commit, mut leftovers }, pack) = lock.run(move || {
             let worktree = Worktree::at(&site);
-            let harvest = worktree.collect_changes_after(run)?;
-            if harvest.commit != site.base {
-                worktree.pack(&harvest.commit, &mut pack)?;
+            let changes = worktree.collect_changes_after(last_run)?;
+            if changes.commit != site.base {
+                worktree.pack(&changes.commit, &mut pack)?;
             }
-            pack.rewind().map(|()| (harvest, pack)).map_err(disk_failure)
+            pack.rewind().map(|()| (changes, pack)).map_err(disk_failure)
         }).await?;
 
         let left_behind_count = leftovers.len() as u64;
         let note = Leftover::summary(&leftovers, left_behind_count).map(|names| {
-            let kept = retention::promise(&node, &leftovers);
+            let kept = retention::kept_for(&node, &leftovers);
             format!("Left in the child's worktree: {names}. That is kept in {} {kept}.", top.display())
         });
         leftovers.truncate(Listing::MOST);
@@ -80,44 +78,22 @@ pub(super) fn pieces(
 /// The caller has this commit on a branch, so the worktree is no longer its only copy.
 pub(super) async fn stored(
     node: &Node,
-    holder: Holder,
+    requester: Requester,
     request: ConfirmChanges,
 ) -> Result<Acknowledged> {
-    let (thread, site, _) = site_of(node, holder.clone(), request.task_id).await?;
-    let turn = node.git.of(holder.as_ref(), Some(&site.top)).await;
-    turn.run(move || Worktree::at(&site).mark_stored(&request.commit)).await?;
-    retention::tidy_later(node, thread);
+    let TaskWorktree { thread, site, .. } = find(node, requester.as_ref(), request.task_id).await?;
+    let lock = node.git.of(requester.as_ref(), Some(&site.top)).await;
+    lock.run(move || Worktree::at(&site).mark_stored(&request.commit)).await?;
+    retention::remove_later(node, thread);
     Ok(Acknowledged {})
 }
 
-/// The task's thread, its worktree, and the last run that was a part of the task.
-async fn site_of(
-    node: &Node,
-    holder: Holder,
-    task: TaskId,
-) -> Result<(ThreadId, Worksite, Option<u32>)> {
-    let (thread, run) = match holder {
-        None => {
-            node.step(move |step| thread_of(step, &step.node.host.environment_id, &task)).await?
-        }
+async fn find(node: &Node, requester: Option<&Credentials>, task: TaskId) -> Result<TaskWorktree> {
+    match requester {
+        None => node.read(move |txn| code::task_worktree(txn, None, &task)).await,
         Some(who) => {
-            node.ask(&who, move |step, asker| {
-                let (thread, run) = thread_of(step, asker.machine(step), &task)?;
-                Ok((lookup::thread(step, &asker.actor, thread.id().as_str())?, run))
-            })
-            .await?
+            node.read_as(who, move |txn, caller| code::task_worktree(txn, Some(caller), &task))
+                .await
         }
-    };
-    let site = thread.facts().place.worksite.clone().ok_or_else(no_worktree)?;
-    Ok((thread.id().clone(), site, run))
-}
-
-fn thread_of(
-    step: &Step<'_>,
-    from: &envlink_policy::EnvironmentId,
-    task: &TaskId,
-) -> Result<(Thread, Option<u32>)> {
-    let missing = || lookup::no_task(task.as_str());
-    let assignment = step.tx.assignments.get(from, task)?.ok_or_else(missing)?;
-    Ok((step.tx.threads.get(&assignment.thread_id)?.ok_or_else(missing)?, assignment.last_run))
+    }
 }

@@ -2,6 +2,7 @@
 
 use envlink_policy::text::{one_line, quoted};
 use envlink_policy::{Error, words};
+use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
 /// The parser's words for what it expected, and a person's.
@@ -17,13 +18,13 @@ const PLAIN_WORDS: &[(&str, &str)] = &[
     ("struct Settings", "a table, such as [providers.claude]"),
 ];
 
-/// A mistake that the parser met, or one of our own types.
-pub(super) fn unreadable(text: &str, error: &toml::de::Error) -> Error {
+/// A mistake that was met while reading the file as a `T`.
+pub(super) fn unreadable<T: DeserializeOwned>(text: &str, error: &toml::de::Error) -> Error {
     let number = line_at(text, error.span().map_or(0, |span| span.start));
     let line = text.lines().nth(number - 1).unwrap_or_default();
     let message = error.message();
     let error = match message.split_once("; ") {
-        _ if message.starts_with("unknown field") => unknown_key(message),
+        _ if message.starts_with("unknown field") => unknown_key::<T>(message),
         Some((problem, help)) => Error::invalid(plain(problem)).help(help),
         None => Error::invalid(plain(message)).help(advice(line)),
     };
@@ -31,7 +32,7 @@ pub(super) fn unreadable(text: &str, error: &toml::de::Error) -> Error {
 }
 
 /// A value that can be read and makes no sense. `keys` lead to it, or as far towards it as they exist.
-pub(super) fn misfit(text: &str, keys: &[&str], error: Error) -> Error {
+pub(super) fn invalid(text: &str, keys: &[&str], error: Error) -> Error {
     let Ok(document) = DeTable::parse(text) else { return error };
     let (mut table, mut offset) = (Some(document.get_ref()), 0);
     for wanted in keys {
@@ -42,16 +43,16 @@ pub(super) fn misfit(text: &str, keys: &[&str], error: Error) -> Error {
     on_line(line_at(text, offset), error)
 }
 
-fn unknown_key(message: &str) -> Error {
+fn unknown_key<T: DeserializeOwned>(message: &str) -> Error {
     let (key, mut known) = names_in(message);
     known.sort_unstable();
     let help = match words::nearest(known.iter().copied(), key) {
         // In TOML, a key that is added at the end of the file lands in the last table.
-        _ if is_top_level(key) => "move it above the first [table]".to_owned(),
+        _ if is_top_level::<T>(key) => "move it above the first [table]".to_owned(),
         Some(nearest) => format!("did you mean {nearest}?"),
         None => format!("the keys that can stand there are {}", words::list(known, "and")),
     };
-    let place = if is_top_level(key) { "a key of that table" } else { "a known key" };
+    let place = if is_top_level::<T>(key) { "a key of that table" } else { "a known key" };
     Error::invalid(format!("{} is not {place}", quoted(key))).help(help)
 }
 
@@ -61,8 +62,8 @@ fn names_in(message: &str) -> (&str, Vec<&str>) {
     (key.trim_start_matches("unknown field `"), known.split('`').skip(1).step_by(2).collect())
 }
 
-fn is_top_level(key: &str) -> bool {
-    let refusal = toml::from_str::<super::Config>("'?' = 0").err();
+fn is_top_level<T: DeserializeOwned>(key: &str) -> bool {
+    let refusal = toml::from_str::<T>("'?' = 0").err();
     refusal.is_some_and(|refusal| names_in(refusal.message()).1.contains(&key))
 }
 

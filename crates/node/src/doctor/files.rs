@@ -7,7 +7,8 @@ use envlink_mesh::Identity;
 use envlink_platform::{Home, files, private, shell};
 use envlink_policy::{EnvironmentId, Error};
 
-use crate::{Config, restore};
+use crate::config::Config;
+use crate::restore;
 
 /// Less than the output of two runs.
 const LITTLE_SPACE: u64 = 128 << 20;

@@ -4,15 +4,17 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use envlink_api::{Finding, GetEnvironment};
+use envlink_engine::queries::machine;
 use envlink_mesh::Address;
 use envlink_policy::text::one_line;
-use envlink_policy::{Actor, Error, Result, duration, words};
+use envlink_policy::{Error, Result, duration, words};
 use envlink_store::LinkRecord;
 use jiff::Timestamp;
 
-use crate::links::{self, Remote};
+use crate::calls::routing::refresh_links;
+use crate::config::cannot_listen;
 use crate::node::Node;
-use crate::startup::cannot_listen;
+use crate::remote::Remote;
 
 /// Long enough to get to the other machine over a weekend.
 const ENDS_SOON: Duration = Duration::from_hours(72);
@@ -50,12 +52,10 @@ pub(super) fn relay(node: &Node) -> Option<Finding> {
 
 /// Calls every link, since what was last known of it may be what the owner doubts.
 pub(super) async fn links(node: &Node) -> Result<Vec<Finding>> {
-    links::retry_lost(node).await?;
-    let remotes = node.step(|step| {
-        let reach = |link: LinkRecord| (Remote::to_read(step, &Actor::Owner, link.clone()), link);
-        Ok(step.tx.peers.links()?.into_iter().map(reach).collect::<Vec<_>>())
+    refresh_links(node).await;
+    let findings = node.read(machine::callable_links).await?.into_iter().map(|(link, forward)| {
+        examine(forward.map_err(Error::from).and_then(|forward| Remote::new(node, forward)), link)
     });
-    let findings = remotes.await?.into_iter().map(|(remote, link)| examine(remote, link));
     Ok(futures::future::join_all(findings).await)
 }
 
@@ -65,7 +65,7 @@ async fn examine(remote: Result<Remote>, link: LinkRecord) -> Finding {
 }
 
 async fn call(remote: Result<Remote>, link: &LinkRecord) -> Result<Finding> {
-    let peer = remote?.call(GetEnvironment { environment: None }, Duration::ZERO).await?;
+    let peer = remote?.call(GetEnvironment { environment: None }).await?;
     let (label, terms) = (&link.peer.label, &link.terms);
     let left =
         terms.grant.expires_at.map(|end| Timestamp::now().duration_until(end).unsigned_abs());

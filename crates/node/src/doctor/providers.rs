@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use envlink_api::Finding;
+use envlink_engine::providers::not_installed;
 use envlink_platform::Home;
 use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Asked, Code, Error, Offer, words};
 use envlink_providers::Provider;
 use tokio::sync::Semaphore;
 
-use crate::Config;
+use crate::config::Config;
 use crate::node::Node;
-use crate::threads::check_installed;
 
 const CHECK: &str = "provider";
 /// An agent takes a core and hundreds of megabytes to start, and a crowd of them would time out.
@@ -29,7 +29,7 @@ pub(super) async fn all(node: Node, actor: Actor) -> Vec<Finding> {
     findings
 }
 
-/// For a node that is not running, whose environment is not this one, so that a trial would say little.
+/// For a node that is not running, whose environment is not this one, so that a probe would say little.
 pub(super) fn installed(config: &Config, home: &Home) -> Vec<Finding> {
     let Ok(catalog) = config.catalog(home) else { return Vec::new() };
     let findings = catalog.iter().map(|provider| {
@@ -49,9 +49,9 @@ async fn in_turn(
     turns: &Semaphore,
 ) -> Finding {
     let _turn = turns.acquire().await;
-    let finding = match check_installed(provider, actor) {
+    let finding = match provider.check_available() {
         Ok(()) => examine(node, actor, provider).await,
-        Err(error) => absent(&node.config, provider, error),
+        Err(error) => absent(&node.config, provider, not_installed(actor, provider.id(), error)),
     };
     finding.about(provider.id())
 }
@@ -62,18 +62,18 @@ async fn examine(node: &Node, actor: &Actor, provider: &Arc<Provider>) -> Findin
     if actor.may_write().is_err() {
         return offers("is installed", &offer);
     }
-    if let Err(error) = actor.resolve(&node.host, Asked::default(), None, &offer) {
+    if let Err(error) = actor.resolve(node.host(), Asked::default(), None, &offer) {
         let help = [provider.caveats(), error.help.into_iter().collect()].concat().join("; ");
         return Finding::warning(CHECK, error.code.as_str(), error.message, help);
     }
     let whole = offer.clone();
     offer.runtime_modes.retain(|mode| {
         let asked = Asked { runtime: Some(*mode), interaction: None };
-        actor.resolve(&node.host, asked, None, &whole).is_ok()
+        actor.resolve(node.host(), asked, None, &whole).is_ok()
     });
     match provider.probe(&node.processes, actor.guest().is_some()).await {
         Ok(()) => offers("starts", &offer),
-        Err(error) => failed_trial(error),
+        Err(error) => failed_probe(error),
     }
 }
 
@@ -83,7 +83,7 @@ fn offers(state: &str, offer: &Offer) -> Finding {
     Finding::ok(CHECK, format!("it {state}, and offers {modes}"))
 }
 
-fn failed_trial(mut error: Error) -> Finding {
+fn failed_probe(mut error: Error) -> Finding {
     if let Some(last) = error.stderr.as_deref().and_then(|stderr| stderr.trim_end().lines().last())
     {
         error.message += &format!(" (its last words: {})", one_line(last, 300));

@@ -5,15 +5,14 @@
 
 use std::time::Duration;
 
+use envlink_engine::{output, pruning};
 use envlink_lifecycle::Position;
 use envlink_platform::files::free_space;
 use envlink_policy::{Result, ThreadId, limits};
 use envlink_store::{OUTPUT_FILE_BYTES, OutputFile, RunOutput};
 
-use crate::disk::{blocking, disk_failure};
+use crate::files::{blocking, disk_failure, remove_folder};
 use crate::node::Node;
-use crate::signals::Topic;
-use crate::step::Step;
 
 const KEPT: u64 = limits::RUN_OUTPUT_BYTES;
 const HEAD_FILES: u64 = KEPT / 2 / OUTPUT_FILE_BYTES;
@@ -24,7 +23,7 @@ const SPOOLS: u64 = 4;
 /// With less room than this on the disk, nothing is spooled.
 const LOW_DISK: u64 = 512 << 20;
 /// So that no one transaction has many rows to delete.
-const FILES_PER_STEP: usize = 8;
+const FILES_PER_WRITE: usize = 8;
 
 /// The most that a run under way may keep now. Short of room, finished runs give theirs up first.
 pub(super) async fn spool_limit(node: &Node) -> Result<u64> {
@@ -46,11 +45,11 @@ pub(super) async fn trim(
     through: Position,
 ) -> Result<Vec<OutputFile>> {
     let id = thread.clone();
-    let files = node.step(move |step| Ok(step.tx.output_files.of_run(&id, run)?)).await?;
+    let files = node.read(move |txn| output::files(txn, &id, run)).await?;
     let dropped = surplus(&files, limit, through);
-    for some in dropped.chunks(FILES_PER_STEP) {
+    for some in dropped.chunks(FILES_PER_WRITE) {
         let numbers = Vec::from_iter(some.iter().map(|file| file.number));
-        let (folder, thread) = (node.store.output.clone(), thread.clone());
+        let (folder, thread) = (node.output.clone(), thread.clone());
         // The files go first, which also makes room for the transaction.
         let (thread, numbers) = blocking(move || {
             let mut removed =
@@ -59,14 +58,7 @@ pub(super) async fn trim(
             Ok((thread, numbers))
         })
         .await?;
-        let forget = move |step: &mut Step<'_>| {
-            for number in numbers {
-                step.tx.output_files.remove(&thread, run, number)?;
-            }
-            step.publish(Topic::Thread(thread));
-            Ok(())
-        };
-        node.step(forget).await?;
+        node.write(move |txn| output::forget_files(txn, thread, run, &numbers)).await?;
     }
     Ok(dropped)
 }
@@ -84,50 +76,23 @@ fn surplus(files: &[OutputFile], limit: u64, through: Position) -> Vec<OutputFil
     middle.take_while(goes).copied().collect()
 }
 
-/// The finished runs of a thread whose spools have served their purpose, now that the reader that
-/// started them has been sent everything through `sent`. What is still in flight is in the tail.
-pub(crate) fn delivered(
-    step: &Step<'_>,
-    thread: &ThreadId,
-    sent: Position,
-) -> Result<Vec<RunOutput>> {
-    let mut spools = Vec::new();
-    for spool in step.tx.output_files.runs_over(KEPT, Some(thread))? {
-        if spool.last_position <= sent && is_finished(step, &spool)? {
-            spools.push(spool);
-        }
-    }
-    Ok(spools)
-}
-
-/// Cuts these spools down in the background. What a failure leaves goes with the next pruning.
+/// Cuts down spools that their reader has been sent. What is still in flight is in the tail, and what a
+/// failure leaves goes with the next pruning.
 pub(crate) fn release(node: &Node, spools: Vec<RunOutput>) {
-    for spool in spools {
-        let node = node.clone();
-        node.runtime
-            .clone()
-            .spawn(async move { trim(&node, &spool.thread, spool.run, KEPT, Position::MAX).await });
+    for RunOutput { thread, run, .. } in spools {
+        node.spawn(|node| async move { trim(&node, &thread, run, KEPT, Position::MAX).await });
     }
 }
 
 /// Cuts down the spools of finished runs that are old, or for which there is no room.
 pub(super) async fn trim_finished(node: &Node) -> Result<()> {
-    let found = node.step(|step| {
-        let (mut total, mut finished) = (0, Vec::new());
-        let cutoff = step.node.clock.cutoff(step.now, SPOOL_LIFE);
-        for spool in step.tx.output_files.runs_over(KEPT, None)? {
-            total += spool.bytes;
-            if is_finished(step, &spool)? {
-                finished.push((spool.written_at <= cutoff, spool));
-            }
-        }
-        Ok((total, finished))
-    });
-    let (mut total, finished) = found.await?;
-    let budget = node.config.max_output_bytes() * SPOOLS;
-    for (is_old, spool) in finished {
-        if !node.workers.pacers.is_reading(&spool.thread)
-            && (is_old || total > budget || is_disk_low(node).await?)
+    let spools = node.read(|txn| output::spools(txn, None)).await?;
+    let mut total: u64 = spools.iter().map(|(spool, _)| spool.bytes).sum();
+    let (budget, cutoff) = (node.config.max_output_bytes() * SPOOLS, node.cutoff(SPOOL_LIFE));
+    for (spool, has_ended) in spools {
+        if has_ended
+            && !node.pacers.is_reading(&spool.thread)
+            && (spool.written_at <= cutoff || total > budget || is_disk_low(node).await?)
         {
             trim(node, &spool.thread, spool.run, KEPT, Position::MAX).await?;
             total -= spool.bytes;
@@ -138,21 +103,14 @@ pub(super) async fn trim_finished(node: &Node) -> Result<()> {
 
 /// Removes the files of threads that are gone, and cuts down old spools.
 pub(crate) async fn prune(node: &Node) -> Result<()> {
-    let folder = node.store.output.clone();
+    let folder = node.output.clone();
     for thread in blocking(move || Ok(folder.threads())).await? {
-        let folder = node.store.output.of_thread(&thread);
-        if node.step(move |step| Ok(step.tx.threads.get(&thread)?.is_none())).await? {
-            blocking(move || std::fs::remove_dir_all(folder).map_err(disk_failure))
-                .await
-                .unwrap_or_else(|cause| tracing::warn!(%cause, "old output could not be removed"));
+        let folder = node.output.of_thread(&thread);
+        if node.read(move |txn| pruning::is_pruned(txn, &thread)).await? {
+            remove_folder(folder).await?;
         }
     }
     trim_finished(node).await
-}
-
-fn is_finished(step: &Step<'_>, spool: &RunOutput) -> Result<bool> {
-    let thread = step.tx.threads.get(&spool.thread)?;
-    Ok(thread.is_none_or(|thread| thread.run().number != spool.run || !thread.run().is_under_way()))
 }
 
 async fn is_disk_low(node: &Node) -> Result<bool> {

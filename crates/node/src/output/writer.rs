@@ -3,16 +3,16 @@
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
+use envlink_engine::threads::recording::Stored;
 use envlink_lifecycle::{ItemDraft, ItemKind, Position};
 use envlink_platform::files::free_space;
 use envlink_policy::{Code, Error, Result, TaskId, ThreadId, limits};
-use envlink_store::{Extent, FileItem, NewItem, OutputWriter};
+use envlink_store::{Extent, OutputWriter};
 
 use super::retention;
 use super::window::Window;
-use crate::disk::blocking;
+use crate::files::blocking;
 use crate::node::Node;
-use crate::step::Step;
 
 /// A run's first bytes are stored in their rows. Most runs print no more, and so need no file or sync.
 const INLINE_BYTES: u64 = 16 << 10;
@@ -49,30 +49,10 @@ pub(crate) struct Writer {
     has_dropped_unread: bool,
 }
 
-/// An item on its way into the transcript.
-pub(crate) struct Piece {
-    kind: ItemKind,
-    stderr: bool,
-    content: Content,
-}
-
-enum Content {
-    Bytes(Vec<u8>),
-    InFile(Extent),
-}
-
-/// What the step that added some pieces found.
-#[derive(Default)]
-pub(crate) struct Added {
-    last_position: Position,
-    bytes: u64,
-    tasks: Vec<TaskId>,
-}
-
 impl Writer {
     pub(crate) fn new(node: Node, thread: ThreadId, run: u32) -> Self {
         Self {
-            files: Some(node.store.output.writer(thread.clone(), run)),
+            files: Some(node.output.writer(thread.clone(), run)),
             spool: Window::new(node.config.max_output_bytes().saturating_sub(HEAD)),
             node,
             thread,
@@ -87,16 +67,15 @@ impl Writer {
         }
     }
 
-    /// Moves the content of pieces to the run's files. They still have to be [added](Piece::add).
-    pub(crate) async fn write(&mut self, pieces: &mut [Piece]) -> Result<()> {
+    /// Moves the content of items to the run's files, and notes where it is.
+    pub(crate) async fn write(&mut self, items: &mut [(ItemDraft, Option<Extent>)]) -> Result<()> {
         let (mut filed, mut contents) = (Vec::new(), Vec::new());
         // Notes stay in their rows, where no limit on output drops them.
-        for piece in pieces.iter_mut().filter(|piece| piece.kind != ItemKind::Note) {
-            let Content::Bytes(bytes) = &mut piece.content else { continue };
-            self.written += bytes.len() as u64;
-            if self.written > INLINE_BYTES && !bytes.is_empty() {
-                contents.push(std::mem::take(bytes));
-                filed.push(piece);
+        for (item, extent) in items.iter_mut().filter(|(item, _)| item.kind != ItemKind::Note) {
+            self.written += item.content.len() as u64;
+            if self.written > INLINE_BYTES && !item.content.is_empty() {
+                contents.push(std::mem::take(&mut item.content));
+                filed.push(extent);
             }
         }
         if filed.is_empty() {
@@ -115,20 +94,20 @@ impl Writer {
         })
         .await?;
         self.files = Some(files);
-        for (piece, extent) in filed.into_iter().zip(extents) {
-            (piece.content, self.file) = (Content::InFile(extent), extent.file);
+        for (place, extent) in filed.into_iter().zip(extents) {
+            (*place, self.file) = (Some(extent), extent.file);
         }
         Ok(())
     }
 
-    /// After the commit of pieces whose writing `began` then: holds the run to its limit.
-    pub(crate) async fn committed(&mut self, added: Added, began: Instant) -> Result<()> {
-        if added.bytes == 0 {
+    /// After the commit of items whose writing `began` then: keeps the run within its limit.
+    pub(crate) async fn committed(&mut self, stored: Stored, began: Instant) -> Result<()> {
+        if stored.bytes == 0 {
             return Ok(());
         }
-        self.tasks = added.tasks;
-        self.lead.extend(added.last_position, added.bytes);
-        self.spool.extend(added.last_position, added.bytes);
+        self.tasks = stored.tasks;
+        self.lead.extend(stored.last_position, stored.bytes);
+        self.spool.extend(stored.last_position, stored.bytes);
         let reader = self.reader();
         if std::mem::replace(&mut self.checked_file, self.file) != self.file && self.is_large() {
             let limit = retention::spool_limit(&self.node).await?;
@@ -147,7 +126,7 @@ impl Writer {
 
     /// Whether the run has to wait for its pacing reader.
     pub(crate) fn is_ahead(&mut self) -> bool {
-        let due = if self.node.workers.pacers.has_queue() { self.spool.due } else { self.lead.due };
+        let due = if self.node.engine.has_queue() { self.spool.due } else { self.lead.due };
         due > 0 && self.reader().is_some_and(|sent| sent < due)
     }
 
@@ -169,45 +148,9 @@ impl Writer {
     }
 
     fn reader(&mut self) -> Option<Position> {
-        let sent = self.node.workers.pacers.position(&self.thread, &self.tasks)?;
+        let sent = self.node.pacers.position(&self.thread, &self.tasks)?;
         self.delivered = self.delivered.max(sent);
         Some(sent)
-    }
-}
-
-impl From<ItemDraft> for Piece {
-    fn from(ItemDraft { kind, content, stderr }: ItemDraft) -> Self {
-        Self { kind, stderr, content: Content::Bytes(content) }
-    }
-}
-
-impl Piece {
-    /// Adds it to the transcript.
-    pub(crate) fn add(
-        self,
-        step: &Step<'_>,
-        thread: &ThreadId,
-        run: u32,
-        added: &mut Added,
-    ) -> Result<()> {
-        let Self { kind, stderr, content } = self;
-        match content {
-            Content::Bytes(bytes) => {
-                let item = NewItem { run, kind, content: &bytes, stderr, sender: None };
-                step.tx.items.append(thread, item)?;
-            }
-            Content::InFile(extent) => {
-                if added.bytes == 0 {
-                    let open = step.tx.assignments.open_of(thread)?.into_iter();
-                    let begun = open.filter(|assignment| assignment.state.first_position > 0);
-                    added.tasks = begun.map(|assignment| assignment.task_id).collect();
-                }
-                let item = FileItem { run, kind, stderr, extent };
-                added.last_position = step.tx.output_files.append(thread, item, step.now)?;
-                added.bytes += extent.length;
-            }
-        }
-        Ok(())
     }
 }
 

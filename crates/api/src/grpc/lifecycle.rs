@@ -1,0 +1,46 @@
+//! The lifecycle's types and the API's enums on the wire.
+
+use envlink_lifecycle::*;
+use envlink_policy::{Leftover, LeftoverKind, Listing};
+use envlink_proto::v1;
+
+use crate::{Continuity, GrantStatus, LinkStatus, RouteKind, Verdict};
+
+fields! {
+    Letter = v1::Letter { thread, message, mode, hold, attachments }
+    Attachment = v1::Attachment { id, name, size, sha256 }
+    Hold = v1::Hold { task_id, join, next_task_id }
+    Child = v1::Child { thread_id, project, provider, model, modes, limited_by }
+    TaskState = v1::TaskState {
+        revision, status, child, pending_approval, summary, exit_code, error, note,
+        last_activity_at, first_position, last_position,
+    }
+    Brief = v1::Brief {
+        message, title, project, provider, model, asked, isolation, source, parent_provider,
+        parent_driver, attachments,
+    }
+    Source = v1::Repository { remotes, root, subfolder, state, ignore_rules }
+    Listing = v1::Listing { paths, count }
+    SentFiles = v1::SentFiles { untracked, withheld }
+    Leftover = v1::Leftover { kind, name }
+    Item = v1::Item { position, kind, content, stderr, sender_thread_id, missing_bytes }
+    Approval = v1::Approval {
+        approval_id, environment_id, label, thread_id, kind, detail, answerable, opened_at,
+    }
+    Report = v1::Report { number, text, at }
+}
+
+enums! {
+    Isolation { Shared, Worktree }
+    LeftoverKind { Ignored, Unreadable, Repository, Stash, Branch, Tag, Commit } | Unknown
+    Continuity { Native, Transcript } | Unknown
+    Status { Queued, Running, Waiting, CancelRequested, Idle, Completed, Failed, Cancelled, Interrupted }
+    ItemKind { Message, Reply, Tool, Approval, Notification, Report, RefusedSend, Note } | Unknown
+    ApprovalKind { Command, Edit, Read, Other } | Unknown
+    SendMode { Auto, Queue, Steer, Restart }
+    Delivery { Started, Queued, Steered, Restarted, Reported } | Unknown
+    RouteKind { Direct, Punched, Relayed }
+    LinkStatus { Reachable, Unreachable, Revoked, Expired }
+    GrantStatus { Active, Revoked, Expired }
+    Verdict { Ok, Warning, Problem } | Warning
+}

@@ -1,0 +1,63 @@
+//! What transactions need that is not in the store. All of it ends with the process.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use envlink_lifecycle::Receipt;
+use envlink_policy::{EnvironmentId, Error, OrderId, TaskId, ThreadId};
+use parking_lot::Mutex;
+
+use crate::clock::Clock;
+use crate::settings::Settings;
+use crate::waiters::Waiters;
+
+pub struct Engine {
+    pub settings: Settings,
+    pub clock: Clock,
+    /// The threads that have a worker, and so may have a process even between runs.
+    pub live_threads: Mutex<HashSet<ThreadId>>,
+    /// Where this machine can be reached.
+    pub addresses: Mutex<Vec<String>>,
+    pub(crate) waiters: Waiters,
+    /// The tasks that were open at the start, of the peers that have not been heard from since.
+    pub(crate) unconfirmed: Mutex<HashMap<EnvironmentId, Vec<TaskId>>>,
+    /// Those peers' runs are not begun, since a peer may know that they are done.
+    pub(crate) waits_for_peers: AtomicBool,
+    pub(crate) is_draining: AtomicBool,
+    pub(crate) has_queue: AtomicBool,
+}
+
+impl Engine {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            clock: Clock::default(),
+            live_threads: Mutex::default(),
+            addresses: Mutex::default(),
+            waiters: Waiters::default(),
+            unconfirmed: Mutex::default(),
+            waits_for_peers: true.into(),
+            is_draining: false.into(),
+            has_queue: false.into(),
+        }
+    }
+
+    /// Wakes the calls that wait for this command's answer.
+    pub fn answer(&self, command: &OrderId, answer: &Result<Receipt, Error>) {
+        self.waiters.answer(command, answer);
+    }
+
+    /// What `peer` said about its tasks is stored, so its runs may begin.
+    pub fn confirm(&self, peer: &EnvironmentId) {
+        self.unconfirmed.lock().remove(peer);
+    }
+
+    /// Whether runs are waiting for a slot.
+    pub fn has_queue(&self) -> bool {
+        self.has_queue.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn waits_for(&self, peer: &EnvironmentId) -> bool {
+        self.waits_for_peers.load(Ordering::SeqCst) && self.unconfirmed.lock().contains_key(peer)
+    }
+}

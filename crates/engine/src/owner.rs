@@ -1,0 +1,4 @@
+//! What only the owner changes.
+
+pub mod grants;
+pub mod projects;

@@ -1,0 +1,93 @@
+//! Taking commands from a link's outbox. One leaves it only in the commit that stores its answer.
+
+use std::path::PathBuf;
+
+use envlink_lifecycle::{Order, Receipt, Work};
+use envlink_policy::{EnvironmentId, Error, OrderId, PeerRef};
+
+use super::delivery::BATCH;
+use crate::effect::Topic;
+use crate::failure::Result;
+use crate::lookup;
+use crate::tasks::{outbox, results};
+use crate::txn::Txn;
+
+pub const BATCH_BYTES: usize = 1 << 20;
+
+/// The commands that may have reached the peer.
+pub fn sent(txn: &Txn<'_>, peer: &EnvironmentId) -> Result<Vec<OrderId>> {
+    Ok(txn.db.outbox.sent(peer)?)
+}
+
+/// The oldest commands, which count as sent from now on, and whether others may be ready behind them.
+pub fn take(txn: &mut Txn<'_>, peer: &EnvironmentId) -> Result<(Vec<Order>, bool)> {
+    let batch = txn.db.outbox.take(peer, BATCH as u32, BATCH_BYTES)?;
+    let has_more = !batch.is_empty() && txn.db.outbox.count(peer)? > batch.len();
+    Ok((batch, has_more))
+}
+
+pub fn store_answers(
+    txn: &mut Txn<'_>,
+    peer: &PeerRef,
+    batch: &[Order],
+    answers: Vec<Result<Receipt, Error>>,
+) -> Result<()> {
+    let link = lookup::link_of(txn, peer)?;
+    let mut answered = batch.iter().zip(answers);
+    answered.try_for_each(|(command, answer)| outbox::answered(txn, &link, command, answer))
+}
+
+/// The peer's store took none of the batch. A caller that is still waiting is told so, unless an earlier
+/// copy of its command may have been taken. Returns whether any command has to be sent again.
+pub fn not_stored(
+    txn: &mut Txn<'_>,
+    batch: &[Order],
+    sent_before: &[OrderId],
+    error: &Error,
+) -> Result<bool> {
+    let mut any_stays = false;
+    for command in batch {
+        match sent_before.contains(&command.id) || !txn.engine.waiters.is_awaited(&command.id) {
+            true => any_stays = true,
+            false => outbox::fail(txn, command, error)?,
+        }
+    }
+    Ok(any_stays)
+}
+
+/// The oldest command whose files or code have to be uploaded, and the checkout that its code is in.
+pub fn next_upload(
+    txn: &Txn<'_>,
+    peer: &EnvironmentId,
+) -> Result<Option<(Order, Option<PathBuf>)>> {
+    let Some(command) = txn.db.outbox.first_loading(peer)? else { return Ok(None) };
+    let task = command.work.opens().map_or(Ok(None), |task| txn.db.tasks.get(task))?;
+    Ok(Some((command, task.and_then(|task| task.departure).map(|origin| origin.checkout))))
+}
+
+/// Lets a command go, or fails it. A remark tells the caller about the folder that its task will get.
+pub fn uploaded(
+    txn: &mut Txn<'_>,
+    peer: EnvironmentId,
+    command: &Order,
+    outcome: Result<Option<String>, Error>,
+) -> Result<()> {
+    // Even one that fails may have held others back.
+    txn.publish(Topic::Outbox(peer));
+    let remark = match outcome {
+        Ok(remark) => remark,
+        Err(error) => return outbox::fail(txn, command, &error),
+    };
+    if let Work::Start { task_id, brief: spec, .. } = &command.work
+        && let Some(mut task) = txn.db.tasks.get(task_id)?
+        && (remark.is_some() || spec.base().is_none())
+    {
+        // A tree that was recorded while the link was down may turn out not to be wanted.
+        if spec.base().is_none() && task.departure.take().is_some() {
+            (task.sent, task.remark) = (None, None);
+        }
+        remark.iter().for_each(|remark| task.add_remark(remark));
+        results::save(txn, &task)?;
+    }
+    Ok(txn.db.outbox.loaded(command)?)
+}

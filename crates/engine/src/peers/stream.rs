@@ -1,0 +1,60 @@
+//! The event stream that a peer keeps open to this machine.
+
+use std::sync::atomic::Ordering;
+
+use envlink_api::{Event, News, Opening, Part, Subscribe};
+use envlink_policy::{Error, limits};
+
+use super::resync;
+use crate::auth::Authenticated;
+use crate::failure::Result;
+use crate::grants;
+use crate::pairing::{addresses, mutual};
+use crate::threads::settle;
+use crate::txn::Txn;
+
+pub const BATCH_BYTES: usize = 1 << 20;
+
+/// The addresses in `request` have been checked.
+pub fn open(txn: &mut Txn<'_>, caller: &Authenticated, request: &Subscribe) -> Result<Opening> {
+    let peer = &caller.peer("has an event stream")?.peer;
+    request.greeting.agree().ok_or_else(Error::incompatible)?;
+    // A message that was to join a task may stand for a second one.
+    limits::OPEN_TASKS_PER_LINK.check(request.open_tasks.len() / 2)?;
+    resync::note_restore(txn, peer, &request.greeting, false)?;
+    mutual::subscribed(txn, &peer.environment_id, &request.addresses)?;
+    // A cursor from the future means that this store is a copy. States are whole and reports are
+    // numbered, so starting over is safe, and waiting would be for ever.
+    let cursor = if request.cursor <= txn.db.events.latest()? { request.cursor } else { 0 };
+    let unknown_tasks = resync::reconcile(txn, &peer.environment_id, cursor, &request.open_tasks)?;
+    Ok(Opening { greeting: resync::greeting(txn)?, cursor, unknown_tasks })
+}
+
+/// The current terms and addresses, and the next batch of events.
+pub fn read(txn: &Txn<'_>, caller: &Authenticated, cursor: u64) -> Result<News> {
+    let guest = caller.peer("has an event stream")?;
+    let peer = &guest.peer.environment_id;
+    let event = |envlink_store::Event { cursor, task_id, state, report }| Event {
+        cursor,
+        task_id,
+        state: state.map(Part::Known),
+        report,
+    };
+    Ok(News {
+        opening: None,
+        terms: Some(grants::terms(txn, guest.peer.label.clone(), guest.grant.clone())),
+        addresses: addresses::for_peer(txn, peer)?,
+        events: txn.db.events.after(peer, cursor, BATCH_BYTES)?.into_iter().map(event).collect(),
+    })
+}
+
+/// Begins the runs that were waiting for a peer to be confirmed.
+pub fn admit_runs(txn: &mut Txn<'_>) -> Result<()> {
+    settle::admit_runs(txn)
+}
+
+/// Begins them without, since their peers have not connected.
+pub fn stop_waiting_for_peers(txn: &mut Txn<'_>) -> Result<()> {
+    txn.engine.waits_for_peers.store(false, Ordering::SeqCst);
+    settle::admit_runs(txn)
+}

@@ -1,0 +1,92 @@
+//! Reading this machine's threads.
+
+use envlink_api::{
+    self as api, FollowThread, ListThreads, ReadThread, ReadThreadEnd, Threads, Transcript,
+};
+use envlink_lifecycle::{Item, Position, Thread};
+use envlink_policy::{Actor, Sight, TaskId, ThreadId};
+use envlink_store::Window;
+
+use crate::auth::Authenticated;
+use crate::failure::Result;
+use crate::threads::messages::assignment_for;
+use crate::threads::view::view;
+use crate::txn::Txn;
+use crate::{lookup, page, projects};
+
+/// A page goes into a model's context, so it ends at the item that fills this.
+const PAGE_BYTES: usize = 48 << 10;
+/// About twenty screens of text.
+const END_BYTES: usize = 64 << 10;
+const STREAM_BYTES: usize = 512 << 10;
+
+pub fn get(txn: &Txn<'_>, actor: &Actor, typed: &str) -> Result<api::Thread> {
+    view(txn, &lookup::thread(txn, actor, typed)?)
+}
+
+pub fn list(txn: &Txn<'_>, actor: &Actor, request: &ListThreads) -> Result<Threads> {
+    let project =
+        request.project.as_ref().map(|name| projects::find(txn, actor, name)).transpose()?;
+    let (project, guest) = (project.map(|project| project.name), actor.guest());
+    let own =
+        guest.filter(|guest| guest.grant.see == Sight::Own).map(|own| &own.peer.environment_id);
+    let fetch = |before, limit| txn.db.threads.page(own, before, limit);
+    let (threads, next_cursor) = page::read(&request.page, fetch, |thread| {
+        let in_project = project.is_none() || project == thread.facts().place.project;
+        let is_visible = in_project && lookup::may_read(txn, actor, thread.facts())?;
+        is_visible.then(|| view(txn, &thread)).transpose()
+    })?;
+    Ok(Threads { threads, next_cursor })
+}
+
+pub fn page(txn: &Txn<'_>, actor: &Actor, request: &ReadThread) -> Result<Transcript> {
+    let thread = lookup::thread(txn, actor, &request.thread)?;
+    let window = Window { after: request.after_position, through: None, bytes: PAGE_BYTES };
+    let mut items = Item::join_replies(txn.db.items.read(thread.id(), window)?);
+    items.truncate(api::Page::size(request.limit) as usize);
+    transcript(txn, &thread, items, None)
+}
+
+pub fn end(txn: &Txn<'_>, actor: &Actor, request: &ReadThreadEnd) -> Result<Transcript> {
+    let thread = lookup::thread(txn, actor, &request.thread)?;
+    let window = Window { after: 0, through: request.through_position, bytes: END_BYTES };
+    transcript(txn, &thread, txn.db.items.read_end(thread.id(), window)?, None)
+}
+
+/// The next part of a transcript that is being followed, and whether the part to follow has an end.
+pub fn next(
+    txn: &Txn<'_>,
+    caller: &Authenticated,
+    request: &FollowThread,
+) -> Result<(Transcript, bool)> {
+    let thread = lookup::thread(txn, &caller.actor, &request.thread)?;
+    let task = assignment_for(txn, caller.machine(txn), request.task_id.as_ref(), thread.id())?;
+    let task_end = task.and_then(|task| task.state.last_position);
+    let through = request.through_position.into_iter().chain(task_end).min();
+    let window = Window { after: request.after_position, through, bytes: STREAM_BYTES };
+    let items = txn.db.items.read(thread.id(), window)?;
+    Ok((transcript(txn, &thread, items, through)?, through.is_some()))
+}
+
+/// Whether `task` is `actor`'s own, and `thread` does it. Only then may its reader slow that thread.
+pub fn is_own_task(txn: &Txn<'_>, actor: &Actor, task: &TaskId, thread: &str) -> Result<bool> {
+    Ok(match actor {
+        Actor::Link { guest, .. } => (txn.db.assignments.get(&guest.peer.environment_id, task)?)
+            .is_some_and(|assignment| assignment.thread_id.as_str() == thread),
+        _ => txn.db.tasks.get(task)?.is_some_and(|task| {
+            task.caller == actor.caller() && task.child_id().map(ThreadId::as_str) == Some(thread)
+        }),
+    })
+}
+
+fn transcript(
+    txn: &Txn<'_>,
+    thread: &Thread,
+    items: Vec<Item>,
+    through: Option<Position>,
+) -> Result<Transcript> {
+    let last = txn.db.items.last_position(thread.id())?.min(through.unwrap_or(Position::MAX));
+    let next_position = items.last().map(|item| item.position);
+    let has_more = next_position.is_some_and(|position| position < last);
+    Ok(Transcript { thread: view(txn, thread)?, items, next_position, has_more })
+}

@@ -1,0 +1,153 @@
+//! What a request takes from its caller's disk. The node copies it before the command is stored, so
+//! that the task never depends on the caller's tree or files again.
+
+use std::path::PathBuf;
+
+use envlink_lifecycle::{Attachment, Brief, Isolation, SentFiles};
+use envlink_policy::{Actor, ObjectId, ProjectName, Relation, limits};
+
+use crate::auth::Authenticated;
+use crate::disk::Repository;
+use crate::failure::{Result, refuse};
+use crate::links::Forward;
+use crate::txn::Txn;
+
+/// What the node has to copy.
+pub struct PayloadPlan {
+    pub actor: Actor,
+    /// Where the caller works.
+    pub folder: Option<PathBuf>,
+    /// As they were typed.
+    pub files: Vec<PathBuf>,
+    /// A new task's spec, with what this node knows about its caller.
+    pub spec: Option<Brief>,
+    pub code: Option<CodePlan>,
+    pub is_local: bool,
+    /// The link that the code is for, if it is up.
+    pub forward: Option<Forward>,
+}
+
+/// What git has to do in the caller's repository.
+#[derive(Clone)]
+pub struct CodePlan {
+    pub actor: Actor,
+    pub folder: PathBuf,
+    /// The folder of the caller's project.
+    pub project: Option<PathBuf>,
+    pub usage: CodeUse,
+}
+
+/// What the repository is wanted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CodeUse {
+    /// To make a worktree from, or to find the project by.
+    Needed,
+    /// To make a worktree from, if the named project is the same repository.
+    Possible,
+    /// To compare with the named project's folder.
+    Compared,
+    /// It would be needed, but includes the caller's home folder.
+    Withheld,
+}
+
+/// What the node has copied.
+#[derive(Default)]
+pub struct Payload {
+    /// Staged files, each with the real path that it came from.
+    pub files: Vec<(Attachment, PathBuf)>,
+    /// The plan's spec, with the caller's repository in it.
+    pub spec: Option<Brief>,
+    pub code: RecordedCode,
+}
+
+#[derive(Clone, Default)]
+pub struct RecordedCode {
+    pub tree: Option<RecordedTree>,
+    /// What the caller should know about the folder that its task will get.
+    pub remark: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct RecordedTree {
+    pub checkout: PathBuf,
+    pub base: ObjectId,
+    pub tracked: ObjectId,
+    pub sent: SentFiles,
+}
+
+impl PayloadPlan {
+    pub(super) fn of_files(
+        caller: &Authenticated,
+        files: &[PathBuf],
+        is_local: bool,
+    ) -> Result<Self> {
+        limits::ATTACHMENTS.check(files.len())?;
+        if !files.is_empty() {
+            caller.actor.may_write()?;
+        }
+        let (actor, folder, files) = (caller.actor.clone(), caller.folder.clone(), files.to_vec());
+        Ok(Self { actor, folder, files, spec: None, code: None, is_local, forward: None })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.code.is_none()
+    }
+}
+
+impl Payload {
+    /// The attachments, if `actor` may still read them all: its mode may have been lowered while they
+    /// were being copied.
+    pub(super) fn attachments(&self, txn: &Txn<'_>, actor: &Actor) -> Result<Vec<Attachment>> {
+        let check = |(attachment, source): &(Attachment, PathBuf)| {
+            txn.engine.settings.folders.check_attachable(actor, source)?;
+            Ok(attachment.clone())
+        };
+        self.files.iter().map(check).collect()
+    }
+}
+
+impl CodePlan {
+    /// Sets the isolation of a local caller's spec, unless that depends on what a named project
+    /// contains. `None` if the caller's repository plays no part.
+    pub(super) fn new(
+        txn: &Txn<'_>,
+        caller: &Authenticated,
+        is_local: bool,
+        relation: Relation,
+        spec: &mut Brief,
+    ) -> Result<Option<Self>> {
+        use Isolation::{Shared, Worktree};
+
+        spec.source = None;
+        // A caller that may not write is refused later, with the rest of its request.
+        let Some(folder) = caller.folder.clone().filter(|_| caller.actor.may_write().is_ok())
+        else {
+            return Ok(None);
+        };
+        let is_home = match txn.disk.repository(folder.clone())? {
+            Repository::Found { includes_home } => Some(*includes_home),
+            Repository::Missing(error) if spec.isolation == Some(Worktree) => {
+                return refuse(error.clone());
+            }
+            Repository::Missing(_) => None,
+        };
+        // A launch has no result for changes to come back with.
+        let travels = !is_local && relation == Relation::Delegated && is_home == Some(false);
+        let (isolation, usage) = match (spec.isolation, spec.project.as_deref()) {
+            (Some(Worktree), _) => (Some(Worktree), Some(CodeUse::Needed)),
+            (_, name) if is_home.is_none() || name == Some(ProjectName::scratch().as_str()) => {
+                (Some(Shared), None)
+            }
+            (None, Some(_)) if travels => (None, Some(CodeUse::Possible)),
+            (_, Some(_)) => (Some(Shared), Some(CodeUse::Compared)),
+            (_, None) if is_local => (Some(Shared), None),
+            (None, None) if travels => (Some(Worktree), Some(CodeUse::Needed)),
+            (None, None) if is_home == Some(true) => (Some(Shared), Some(CodeUse::Withheld)),
+            (_, None) => (Some(Shared), Some(CodeUse::Needed)),
+        };
+        spec.isolation = isolation;
+        let Some(usage) = usage else { return Ok(None) };
+        let project = caller.project(txn)?.map(|project| project.folder);
+        Ok(Some(Self { actor: caller.actor.clone(), folder, project, usage }))
+    }
+}

@@ -1,0 +1,148 @@
+//! Delegating and launching.
+
+use std::path::PathBuf;
+
+use envlink_api as api;
+use envlink_lifecycle::{Brief, Departure, Task, Work};
+use envlink_policy::{Action, Actor, Code, Error, Relation, TaskId, ThreadId};
+
+use super::keys::Key;
+use super::payload::{CodePlan, Payload, PayloadPlan, RecordedTree};
+use crate::audit::{self, About};
+use crate::auth::Authenticated;
+use crate::failure::{Result, refuse};
+use crate::links::{self, Forward};
+use crate::lookup::{self, Route};
+use crate::tasks::{outbox, results, view};
+use crate::txn::Txn;
+use crate::{log, threads};
+
+pub struct Start {
+    /// The id that the task will have.
+    pub task_id: TaskId,
+    pub relation: Relation,
+    pub environment: Option<String>,
+    pub spec: Brief,
+    pub files: Vec<PathBuf>,
+    pub may_queue: bool,
+}
+
+impl Start {
+    pub(super) fn plan(
+        &self,
+        txn: &Txn<'_>,
+        caller: &Authenticated,
+        route: &Route,
+    ) -> Result<PayloadPlan> {
+        let (plan, asked) = (self.plan_here(txn, caller, route)?, Some(self.spec.asked));
+        let Some(link) = route.as_ref().filter(|_| plan.code.is_some()) else { return Ok(plan) };
+        // What is refused here needs no look at the caller's tree.
+        let forward = Forward::to_write(txn, &caller.actor, link.clone(), asked)?;
+        match links::outage(link, txn.now) {
+            None => Ok(PayloadPlan { forward: Some(forward), ..plan }),
+            Some(_) if self.may_queue => Ok(plan),
+            Some(error) => refuse(error),
+        }
+    }
+
+    /// Checks the spec, and fills in what this node knows about a local caller.
+    fn plan_here(
+        &self,
+        txn: &Txn<'_>,
+        caller: &Authenticated,
+        route: &Route,
+    ) -> Result<PayloadPlan> {
+        let (mut spec, mut code, is_local) = (self.spec.clone(), None, route.is_none());
+        spec.check()?;
+        if !matches!(caller.actor, Actor::Link { .. }) {
+            let parent = match &caller.actor {
+                Actor::Thread { thread, .. } => txn.engine.settings.provider(&thread.provider),
+                _ => None,
+            };
+            spec.parent_provider = parent.map(|provider| provider.id.clone());
+            spec.parent_driver = parent.map(|provider| provider.driver.to_owned());
+            code = CodePlan::new(txn, caller, is_local, self.relation, &mut spec)?;
+        }
+        Ok(PayloadPlan {
+            spec: Some(spec),
+            code,
+            ..PayloadPlan::of_files(caller, &self.files, is_local)?
+        })
+    }
+
+    pub(super) fn prepare(
+        &self,
+        txn: &mut Txn<'_>,
+        actor: &Actor,
+        route: &Route,
+        payload: &Payload,
+    ) -> Result<Work> {
+        let (task_id, relation) = (self.task_id.clone(), self.relation);
+        let attachments = payload.attachments(txn, actor)?;
+        let spec = Brief { attachments, ..payload.spec.as_ref().unwrap_or(&self.spec).clone() };
+        spec.check()?;
+        let mut task = Task::new(task_id.clone(), actor.caller(), relation, spec.title(), txn.now);
+        if let Some(RecordedTree { checkout, base, tracked, sent }) = payload.code.tree.clone() {
+            let (tracked, branch) = (Some(tracked), Departure::branch_of(&task_id));
+            task.departure = Some(Departure { checkout, base, tracked, branch });
+            task.sent = Some(sent);
+        }
+        task.remark.clone_from(&payload.code.remark);
+        check_children(txn, actor)?;
+        if let Some(link) = route {
+            let what =
+                format!("{relation} task {task_id} to \"{}\": {}", link.peer.label, task.title);
+            audit::record(txn, actor, Action::Delegated, About::peer(&link.peer), what)?;
+            (task.link, task.root) = (Some(link.peer.clone()), actor.root());
+        }
+        results::save(txn, &task)?;
+        log::task(txn, &task, relation.as_str());
+        Ok(Work::Start { relation, task_id, brief: spec })
+    }
+}
+
+/// The checks of a real start that are made on the caller's machine. Nothing is written.
+pub fn plan_preview(
+    txn: &Txn<'_>,
+    caller: &Authenticated,
+    key: &Key,
+    start: &Start,
+) -> Result<PayloadPlan> {
+    key.recall(txn, &caller.actor)?;
+    let route = lookup::route(txn, &caller.actor, start.environment.as_deref())?;
+    let plan = start.plan_here(txn, caller, &route)?;
+    check_children(txn, &caller.actor).map(|()| plan)
+}
+
+/// Refuses one more child of a thread that has as many as it may.
+fn check_children(txn: &Txn<'_>, actor: &Actor) -> Result<()> {
+    let Some((root, parent)) = actor.root().zip(actor.caller().thread_id().cloned()) else {
+        return Ok(());
+    };
+    threads::start::check_tree(txn, &root, txn.db.tasks.count_open_of(&parent)?)
+}
+
+/// The task that a request has made.
+pub fn created_task(txn: &Txn<'_>, id: Option<&TaskId>) -> Result<api::Task> {
+    view::view(txn, &load(txn, id)?)
+}
+
+/// The thread that a launch has made.
+pub fn launched_thread(txn: &Txn<'_>, id: Option<&TaskId>) -> Result<ThreadId> {
+    let task = load(txn, id)?;
+    match (task.child_id(), &task.state().error, &task.link) {
+        (Some(thread), ..) => Ok(thread.clone()),
+        (None, None, Some(peer)) => refuse(outbox::no_answer(&lookup::link_of(txn, peer)?).help(
+            "the thread may yet start there; to find out, repeat the call with the same clientRequestId",
+        )),
+        (None, error, _) => refuse(error.clone().unwrap_or_else(gone)),
+    }
+}
+
+fn load(txn: &Txn<'_>, id: Option<&TaskId>) -> Result<Task> {
+    Ok(id.map_or(Ok(None), |id| txn.db.tasks.get(id))?.ok_or_else(gone)?)
+}
+
+fn gone() -> Error {
+    Error::new(Code::TaskNotFound, "the task that this request made is no longer stored")
+}

@@ -1,0 +1,179 @@
+//! The one path from a caller's request to the machine that executes it.
+//!
+//! Local and remote work differ in one `match` here: the command is executed in the caller's own
+//! transaction, or committed to the link's outbox and executed in a transaction over there.
+
+use envlink_api::{SendMessage, Stop};
+use envlink_lifecycle::Work;
+use envlink_policy::{Actor, EnvironmentId, OrderId, PeerRef, limits};
+use envlink_store::{Contact, LinkRecord, Request as Made};
+
+use super::keys::Key;
+use super::payload::{Payload, PayloadPlan};
+use super::start::Start;
+use super::{send, stop};
+use crate::auth::Authenticated;
+use crate::failure::{CatchRefusal, Result, refuse};
+use crate::lookup::{self, Route};
+use crate::tasks::outbox;
+use crate::txn::Txn;
+use crate::waiters::Waiter;
+use crate::{links, threads};
+
+pub enum Request {
+    Start(Start),
+    Send(SendMessage),
+    Stop(Stop),
+}
+
+/// One try at a request. Most need only one, and each checks everything again.
+#[derive(Clone, Copy)]
+pub struct Submission<'a> {
+    pub key: &'a Key,
+    pub request: &'a Request,
+    pub payload: Option<&'a Payload>,
+    pub may_redial: bool,
+}
+
+pub enum Submitted {
+    /// What the request made. Its `order_id` is set if the command is still in the outbox.
+    Done(Made),
+    /// The command is on its way to the peer.
+    Sent { made: Made, peer: PeerRef, waiter: Waiter },
+    /// Submit it again with the payload.
+    NeedsPayload(Box<PayloadPlan>),
+    /// Dial the link, and submit it again. The link's terms may have changed meanwhile.
+    LinkDown(EnvironmentId),
+}
+
+impl Request {
+    /// Whether it waits in the outbox when its link is down, or is refused.
+    pub fn may_queue(&self) -> bool {
+        !matches!(self, Self::Start(Start { may_queue: false, .. }))
+    }
+
+    fn route(&self, txn: &Txn<'_>, actor: &Actor) -> Result<Route> {
+        match self {
+            Self::Start(start) => lookup::route(txn, actor, start.environment.as_deref()),
+            Self::Send(message) => {
+                send::target(txn, actor, message)?.map_or(Ok(None), |target| target.route(txn))
+            }
+            Self::Stop(request) => stop::target(txn, actor, request)?.route(txn),
+        }
+    }
+
+    fn plan(&self, txn: &Txn<'_>, caller: &Authenticated, route: &Route) -> Result<PayloadPlan> {
+        match self {
+            Self::Start(start) => start.plan(txn, caller, route),
+            Self::Send(message) => PayloadPlan::of_files(caller, &message.files, route.is_none()),
+            Self::Stop(_) => PayloadPlan::of_files(caller, &[], route.is_none()),
+        }
+    }
+
+    /// Writes the caller's record of the work.
+    fn prepare(
+        &self,
+        txn: &mut Txn<'_>,
+        actor: &Actor,
+        route: &Route,
+        payload: &Payload,
+    ) -> Result<Work> {
+        match self {
+            Self::Start(start) => start.prepare(txn, actor, route, payload),
+            Self::Send(message) => send::prepare(txn, actor, message, payload),
+            Self::Stop(request) => stop::prepare(txn, actor, request),
+        }
+    }
+}
+
+pub fn submit(
+    txn: &mut Txn<'_>,
+    caller: &Authenticated,
+    submission: Submission<'_>,
+) -> Result<Submitted> {
+    let (Submission { key, request, payload, may_redial }, actor) = (submission, &caller.actor);
+    // A repeat takes nothing from the caller's disk, which may have changed since.
+    if let Some(made) = key.recall(txn, actor)? {
+        let link = request.route(txn, actor).catch_refusal()?.ok().flatten();
+        let join =
+            |link: LinkRecord| Some((link.peer, txn.engine.waiters.join(made.order_id.as_ref()?)?));
+        return Ok(match link.and_then(join) {
+            Some((peer, waiter)) => Submitted::Sent { made, peer, waiter },
+            None => Submitted::Done(made),
+        });
+    }
+    let route = request.route(txn, actor)?;
+    if let Some(link) = route.as_ref().filter(|_| may_redial)
+        && matches!(link.contact, Contact::Unknown | Contact::Lost(_))
+    {
+        return Ok(Submitted::LinkDown(link.peer.environment_id.clone()));
+    }
+    let payload = match payload {
+        Some(payload) => payload,
+        None => match request.plan(txn, caller, &route)? {
+            plan if plan.is_empty() => &Payload { spec: plan.spec, ..Payload::default() },
+            plan => return Ok(Submitted::NeedsPayload(plan.into())),
+        },
+    };
+
+    let work = request.prepare(txn, actor, &route, payload)?;
+    let submitted = match route {
+        None => Submitted::Done(outbox::made_by(threads::commands::execute(txn, caller, &work)?)),
+        Some(link) => enqueue(txn, actor, link, work, request.may_queue())?,
+    };
+    if let Submitted::Done(made) | Submitted::Sent { made, .. } = &submitted {
+        key.remember(txn, actor, made)?;
+    }
+    Ok(submitted)
+}
+
+/// Checks the work against the link's terms and limits, and puts it in the outbox.
+fn enqueue(
+    txn: &mut Txn<'_>,
+    actor: &Actor,
+    link: LinkRecord,
+    work: Work,
+    may_queue: bool,
+) -> Result<Submitted> {
+    let starts = match &work {
+        Work::Start { brief, .. } => Some(brief.asked),
+        _ => None,
+    };
+    let permit = links::permit_write(txn, actor, &link, starts)?;
+    let outage = links::outage(&link, txn.now);
+    if let Some(error) = outage.clone().filter(|_| !may_queue) {
+        return refuse(error);
+    }
+    let peer = &link.peer.environment_id;
+    let open = txn.db.tasks.count_open_on(peer)?.max(txn.db.outbox.count(peer)?);
+    limits::OPEN_TASKS_PER_LINK.check(open).map_err(|error| link.reference().kept_back(error))?;
+
+    let task_id = work.expected_task().cloned();
+    let command = outbox::add(txn, &link, permit, work)?;
+    let waiter = outage.is_none().then(|| txn.engine.waiters.first(&command));
+    let made = Made { order_id: Some(command), task_id, ..Made::default() };
+    Ok(match waiter {
+        Some(waiter) => Submitted::Sent { made, peer: link.peer, waiter },
+        None => Submitted::Done(made),
+    })
+}
+
+/// Stops waiting for a peer's answer, in a transaction so that it cannot cross that answer. Returns
+/// the waiter if there is an answer after all.
+pub fn stop_waiting(
+    txn: &mut Txn<'_>,
+    peer: &PeerRef,
+    command: &OrderId,
+    waiter: Waiter,
+    may_queue: bool,
+) -> Result<Option<Waiter>> {
+    match txn.db.outbox.get(command)? {
+        // A command with files or code is slow, which says nothing about its link.
+        Some((command, is_sent)) if !is_sent && !may_queue && !command.work.has_cargo() => {
+            let error = outbox::no_answer(&lookup::link_of(txn, peer)?);
+            outbox::fail(txn, &command, &error).map(|()| Some(waiter))
+        }
+        Some(_) => Ok(None),
+        None => Ok(Some(waiter)),
+    }
+}

@@ -1,0 +1,127 @@
+//! A task as its caller reads it.
+
+use envlink_api::{self as api, RemoteChild};
+use envlink_lifecycle::{Approval, Status, Task};
+use envlink_store::LinkRecord;
+
+use crate::failure::Result;
+use crate::txn::Txn;
+use crate::{links, received};
+
+pub(crate) fn view(txn: &Txn<'_>, task: &Task) -> Result<api::Task> {
+    let link = link(txn, task)?;
+    let (state, peer) = (task.state(), link.as_ref().map(|link| &link.peer).or(task.link.as_ref()));
+    let child = state.child.as_ref();
+    let own = if task.is_open() { delay(txn, task, link.as_ref()) } else { state.note.clone() };
+    let notes = Vec::from_iter(own.into_iter().chain(task.remark.clone()));
+    Ok(api::Task {
+        task_id: task.id.clone(),
+        title: task.title.clone(),
+        status: task.status(),
+        child_thread_id: task.child_id().cloned(),
+        remote_child: peer.map(|peer| RemoteChild {
+            environment_id: peer.environment_id.clone(),
+            label: peer.label.clone(),
+            thread_id: task.child_id().cloned(),
+        }),
+        project_id: child.and_then(|child| child.project.clone()),
+        runtime_mode: child.map(|child| child.modes.runtime),
+        interaction_mode: child.map(|child| child.modes.interaction),
+        limited_by: child.map(|child| child.limited_by.clone()).unwrap_or_default(),
+        provider_instance_id: child.map(|child| child.provider.clone()),
+        model: child.and_then(|child| child.model.clone()),
+        summary: state.summary.clone(),
+        exit_code: state.exit_code,
+        pending_approval: pending_approval(task, link.as_ref()),
+        reports: task.reports().to_vec(),
+        error: state.error.clone(),
+        in_worktree: task.departure.is_some(),
+        sent: task.sent.clone(),
+        changes: changes(task),
+        note: Some(notes.join(" ")).filter(|note| !note.is_empty()),
+        wait_timed_out: false,
+        created_at: task.created_at,
+        last_activity_at: state.last_activity_at,
+    })
+}
+
+/// The link that a task went over, if it did and the link is still there.
+pub(crate) fn link(txn: &Txn<'_>, task: &Task) -> Result<Option<LinkRecord>> {
+    Ok(task.link.as_ref().map_or(Ok(None), |peer| txn.db.peers.link(&peer.environment_id))?)
+}
+
+/// Whether it can be answered from here follows the grant as it is now.
+pub(crate) fn pending_approval(task: &Task, link: Option<&LinkRecord>) -> Option<Approval> {
+    let approval = task.pending_approval()?.clone();
+    Some(match link {
+        Some(link) => received::approval(link, approval),
+        None => approval,
+    })
+}
+
+fn changes(task: &Task) -> Option<api::Changes> {
+    let (changes, origin) = (task.changes()?.clone(), task.departure.clone()?);
+    Some(api::Changes {
+        apply_command: changes.branch.as_ref().map(|_| format!("envlink apply {}", task.id)),
+        branch: changes.branch,
+        base_commit: origin.base,
+        commit: changes.commit,
+        files: changes.files,
+        file_count: changes.file_count,
+        checkout: origin.checkout,
+        filtered: changes.filtered,
+        left_behind: changes.left_behind,
+        left_behind_count: changes.left_behind_count,
+    })
+}
+
+/// What an open task is waiting for, if it is not at work.
+fn delay(txn: &Txn<'_>, task: &Task, link: Option<&LinkRecord>) -> Option<String> {
+    if let Some(delay) = link.and_then(|link| link_delay(txn, task, link)) {
+        return Some(delay);
+    }
+    if task.is_landing() {
+        return Some("Its child has ended, and its changes are on their way.".to_owned());
+    }
+    if let Some(approval) = pending_approval(task, link) {
+        let person = match (approval.answerable, link) {
+            (true, Some(_)) => "there or on this machine",
+            (true, None) if approval.environment_id == *txn.here() => "there",
+            _ => "at that machine",
+        };
+        let machine = approval.label;
+        return Some(format!(
+            "It needs approval on \"{machine}\", from a person {person}. Ask your user."
+        ));
+    }
+    (task.status() == Status::Queued)
+        .then(|| "It is in the queue, and runs when there is room.".to_owned())
+}
+
+fn link_delay(txn: &Txn<'_>, task: &Task, link: &LinkRecord) -> Option<String> {
+    let (label, reached) = (&link.peer.label, link.last_reached_at);
+    if let Some(error) = links::outage(link, txn.now) {
+        let meaning = match task.status() {
+            _ if task.is_landing() => {
+                "Its child has ended, and its changes come when the link is back"
+            }
+            Status::CancelRequested => "The stop goes when the link is back",
+            _ if task.is_accepted() => {
+                "The work there is not disturbed, and this is its last known state"
+            }
+            _ => "The task is stored, and goes when the link is back",
+        };
+        return Some(format!("{}; it was last reached at {reached:.0}. {meaning}.", error.message));
+    }
+    if task.has_missed_state() {
+        return Some(format!(
+            "\"{label}\" sent a state of it that this version cannot read; upgrade envlink here."
+        ));
+    }
+    (!task.is_accepted()).then(|| match task.departure {
+        Some(_) => format!("Its code is on its way to \"{label}\"."),
+        None => format!(
+            "\"{label}\" has not answered yet. The task is stored, and is sent until it does."
+        ),
+    })
+}

@@ -1,0 +1,18 @@
+//! The side that does the work.
+//!
+//! `commands` executes what a caller asked for, through `start`, `messages` and `stop`. At the end of
+//! every transaction, `settle` advances each changed thread and admits runs. `recording` stores what
+//! a run does.
+
+pub(crate) mod approvals;
+pub(crate) mod commands;
+mod events;
+pub(crate) mod messages;
+mod place;
+pub mod recording;
+pub(crate) mod refusals;
+pub(crate) mod runs;
+pub(crate) mod settle;
+pub(crate) mod start;
+pub(crate) mod stop;
+pub(crate) mod view;

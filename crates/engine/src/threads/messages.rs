@@ -1,0 +1,131 @@
+//! Messages to a thread, and reports from one.
+
+use envlink_lifecycle::{
+    Assignment, Attachment, Delivery, ItemKind, Letter, Receipt, Report, SendMode, check_message,
+};
+use envlink_policy::text::one_line;
+use envlink_policy::{Action, Actor, Code, EnvironmentId, Error, Passage, Reach, TaskId, ThreadId};
+
+use super::{events, runs, start};
+use crate::audit::{self, About};
+use crate::auth::Authenticated;
+use crate::failure::{CatchRefusal, Result, refuse};
+use crate::tasks::results;
+use crate::txn::{RefusedSend, Txn};
+use crate::{lookup, transcript};
+
+pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Letter) -> Result<Receipt> {
+    let Letter { thread, message, mode, attachments, hold } = sent;
+    let (actor, from) = (&caller.actor, caller.machine(txn));
+    check_message(message)?;
+    Attachment::check_all(attachments)?;
+    let is_reportable = attachments.is_empty() && Letter::is_reportable(*mode, message);
+    let mut thread = match actor.starter_named(thread) {
+        Some(starter) if starter.environment_id == *txn.here() => {
+            lookup::load_thread(txn, &starter.thread_id)?
+        }
+        Some(starter) if is_reportable => {
+            return as_report(txn, actor, &starter.thread_id, message);
+        }
+        Some(_) => {
+            let message = "cannot send files, a steer, a restart or a slash command to a parent on another machine";
+            return refuse(
+                Error::denied(message).help("send plain text, which arrives as a report"),
+            );
+        }
+        None => lookup::thread(txn, actor, thread)?,
+    };
+    let thread_id = thread.id().clone();
+    let current = assignment_for(txn, from, hold.as_ref().map(|hold| &hold.task_id), &thread_id)?;
+    if hold.is_some() && current.is_none() {
+        let message = "the sender's task for that thread is not known";
+        return refuse(Error::new(Code::TaskNotFound, message));
+    }
+
+    let reach =
+        Reach { holds_task: current.is_some(), ..lookup::reach(txn, actor, thread.facts())? };
+    let permit = match reach.send(is_reportable) {
+        Ok(Passage::Message(permit)) => permit,
+        Ok(Passage::Report) => return as_report(txn, actor, &thread_id, message),
+        Err(error) => {
+            let sender = actor.thread_ref(txn.host()).map(|sender| sender.thread_id);
+            let text = format!("A send from {actor} was refused: {}", error.message);
+            txn.refused_send = Some(RefusedSend { target: thread_id, sender, text });
+            return refuse(error);
+        }
+    };
+    if *mode == SendMode::Steer {
+        let provider = &thread.facts().provider;
+        let message =
+            format!("the provider \"{provider}\" cannot be steered in the middle of a turn");
+        let help = "send with mode queue, or with restart to cut the turn short";
+        return refuse(Error::new(Code::ThreadNotSendable, message).help(help));
+    }
+    // The sender is told now what would otherwise fail the run.
+    let authorized = runs::reauthorize(txn, &thread).catch_refusal()?;
+    authorized.map_err(|error| Error { code: Code::ThreadNotSendable, ..error })?;
+
+    let position = txn.db.items.last_position(&thread_id)? + 1;
+    let (delivery, effect) = match mode {
+        SendMode::Restart => thread.restart(&permit, position)?,
+        _ => (thread.enqueue(&permit, position)?, None),
+    };
+    let task_id = match hold.as_ref().zip(current) {
+        Some((hold, mut current)) if hold.join && current.takes_messages() => {
+            current.join(position);
+            txn.db.assignments.put(&current)?;
+            Some(hold.task_id.clone())
+        }
+        Some((hold, _)) => {
+            start::assign(txn, from, &hold.next_task_id, &thread_id, position)?;
+            Some(hold.next_task_id.clone())
+        }
+        None => None,
+    };
+    let sender = permit.sender().map(|sender| &sender.thread_id);
+    transcript::message(txn, &thread, message, sender, from, attachments)?;
+    runs::save(txn, &mut thread, effect)?;
+    let what = format!("sent: {}", one_line(message, 80));
+    audit::record(txn, actor, Action::Sent, About::thread(&thread_id), what)?;
+    Ok(Receipt { thread_id, delivery: Some(delivery), task_id, state: None })
+}
+
+fn as_report(txn: &mut Txn<'_>, actor: &Actor, to: &ThreadId, text: &str) -> Result<Receipt> {
+    report(txn, actor, text)?;
+    let delivery = Some(Delivery::Reported);
+    Ok(Receipt { thread_id: to.clone(), delivery, task_id: None, state: None })
+}
+
+/// The assignment of `task` from that machine, if `thread` is the one that does it.
+pub(crate) fn assignment_for(
+    txn: &Txn<'_>,
+    from: &EnvironmentId,
+    task: Option<&TaskId>,
+    thread: &ThreadId,
+) -> Result<Option<Assignment>> {
+    let assignment = task.map_or(Ok(None), |task| txn.db.assignments.get(from, task))?;
+    Ok(assignment.filter(|assignment| assignment.thread_id == *thread))
+}
+
+/// A report goes to the thread's latest task, and so to whoever started the thread.
+pub(crate) fn report(txn: &mut Txn<'_>, actor: &Actor, text: &str) -> Result<()> {
+    actor.may_write()?;
+    let latest = actor.caller().thread_id().map_or(Ok(None), |id| txn.db.assignments.latest_of(id));
+    let mut assignment = latest?.ok_or_else(|| {
+        Error::denied("only a thread that was delegated or launched has someone to report to")
+            .help("tell your user directly")
+    })?;
+    assignment.reports += 1;
+    txn.db.assignments.put(&assignment)?;
+
+    let mut thread = lookup::load_thread(txn, &assignment.thread_id)?;
+    thread.count_report()?;
+    transcript::add(txn, &thread, ItemKind::Report, text, Some(&assignment.thread_id))?;
+    runs::save(txn, &mut thread, None)?;
+
+    let report = Report { number: assignment.reports, text: text.to_owned(), at: txn.now };
+    match assignment.from == *txn.here() {
+        true => results::report(txn, None, &assignment.task_id, &report),
+        false => events::emit(txn, assignment, Some(report)),
+    }
+}

@@ -1,0 +1,110 @@
+//! Choosing the folder for a new thread.
+
+use envlink_crypto::fingerprint;
+use envlink_lifecycle::{Brief, Isolation, Source};
+use envlink_policy::{Actor, Code, Error, Place, ProjectName, ThreadId, Worksite};
+
+use crate::auth::Authenticated;
+use crate::disk::FolderQuery;
+use crate::failure::{Result, refuse};
+use crate::projects;
+use crate::txn::Txn;
+
+pub(super) fn choose(
+    txn: &Txn<'_>,
+    caller: &Authenticated,
+    spec: &Brief,
+    thread: &ThreadId,
+) -> Result<Place> {
+    let (actor, scratch) = (&caller.actor, ProjectName::scratch());
+    let is_worktree = spec.isolation == Some(Isolation::Worktree);
+    let name = match (&spec.project, actor) {
+        (Some(name), _) => Some(name.as_str()),
+        (None, Actor::Link { .. }) if spec.source.is_none() && actor.sees_project(&scratch) => {
+            Some(scratch.as_str())
+        }
+        (None, _) => None,
+    };
+    let place = match name.map(|name| projects::find(txn, actor, name)).transpose()? {
+        Some(project) if project.name.is_scratch() && !is_worktree => {
+            let folder = project.folder.join(thread.as_str());
+            return Ok(Place { project: Some(project.name), folder, worksite: None });
+        }
+        Some(project) => {
+            Some(Place { project: Some(project.name), folder: project.folder, worksite: None })
+        }
+        None => caller.place(txn)?,
+    };
+    let subfolder = spec.source.as_ref().filter(|_| !is_worktree).map(|own| own.subfolder.clone());
+    let place =
+        place.map(|place| on_disk(txn, place, subfolder.unwrap_or_default())).transpose()?;
+    let takes_any = actor.guest().is_some_and(|guest| guest.grant.new_repos);
+    match (&spec.source, place) {
+        (Some(source), place) if is_worktree && (place.is_some() || takes_any) => {
+            Ok(in_worktree(txn, caller, source, place, thread))
+        }
+        (None, _) if is_worktree => {
+            refuse(Error::invalid("a worktree needs the repository that the caller works in"))
+        }
+        (_, Some(place)) => Ok(place),
+        (_, None) => refuse(no_project(txn, actor, spec)?),
+    }
+}
+
+/// Checks that the folder is there, and moves into the caller's subfolder if it has that too.
+fn on_disk(txn: &Txn<'_>, place: Place, subfolder: Vec<String>) -> Result<Place> {
+    let found = txn.disk.folder(FolderQuery { folder: place.folder.clone(), subfolder })?;
+    match (found.clone().filter(|folder| folder.to_str().is_some()), &place.project) {
+        (Some(folder), _) => Ok(Place { folder, ..place }),
+        (None, Some(name)) => {
+            let message = format!("the folder of the project \"{name}\" is gone");
+            let help = "`envlink status` on that machine says where it should be";
+            refuse(Error::new(Code::ProjectNotFound, message).help(help))
+        }
+        (None, None) => {
+            let message = format!("cannot work in {}", place.folder.display());
+            let help = "name a project, or run this from another folder";
+            refuse(Error::new(Code::TargetRequired, message).help(help))
+        }
+    }
+}
+
+/// `home` is the place that the worktree stands in for. A repository that is new here has none.
+fn in_worktree(
+    txn: &Txn<'_>,
+    caller: &Authenticated,
+    source: &Source,
+    home: Option<Place>,
+    thread: &ThreadId,
+) -> Place {
+    let project = home.as_ref().and_then(|home| home.project.clone());
+    // Each machine has mirrors of its own, so that none can read what another has sent.
+    let name = project.as_ref().map_or("", ProjectName::as_str);
+    let key = fingerprint(format!("{} {name} {}", caller.machine(txn), source.root));
+    let folders = &txn.engine.settings.folders;
+    let (top, mirror) = (folders.worktrees.join(thread.as_str()), folders.mirrors.join(&key[..32]));
+
+    let stands_for = home.map_or_else(|| mirror.clone(), |home| home.stands_for().to_owned());
+    let folder = source.subfolder.iter().fold(top.clone(), |folder, name| folder.join(name));
+    let (base, ignore_rules) = (source.state.clone(), source.ignore_rules.clone());
+    Place {
+        project,
+        folder,
+        worksite: Some(Worksite { top, mirror, base, stands_for, ignore_rules }),
+    }
+}
+
+fn no_project(txn: &Txn<'_>, actor: &Actor, spec: &Brief) -> Result<Error> {
+    let choices = projects::choices(txn, actor)?;
+    let Some(guest) = actor.guest().filter(|_| spec.source.is_some()) else {
+        return Ok(
+            Error::new(Code::TargetRequired, "the task has to name its project").help(choices)
+        );
+    };
+    let help = format!(
+        "{choices}, or let worktrees bring any repository with `envlink access {} --new-repos`",
+        guest.peer.label
+    );
+    let message = "no project that is open to you holds this repository";
+    Ok(Error::new(Code::TargetRequired, message).help(help))
+}

@@ -1,0 +1,141 @@
+//! The beginning and the end of a run, and storing a thread.
+
+use envlink_lifecycle::inbox::{self, Standing};
+use envlink_lifecycle::schedule::Room;
+use envlink_lifecycle::{self as lifecycle, ItemKind, Outcome, Position, RunSpec, Status, Thread};
+use envlink_policy::{Code, Error, Guest, ModePermit, Offer, hold};
+use envlink_store::Project;
+
+use crate::effect::{Effect, Run, WorkerCommand, WorktreeSetup};
+use crate::failure::{CatchRefusal, Result, refuse};
+use crate::txn::Txn;
+use crate::{grants, projects, transcript};
+
+/// What a thread may run with now.
+pub(crate) struct Authorized<'a> {
+    pub(crate) permit: ModePermit,
+    pub(crate) project: Option<Project>,
+    pub(crate) origin: Option<Guest>,
+    pub(crate) offer: &'a Offer,
+}
+
+/// Checks a thread against the current grant, ceiling, project and provider.
+pub(crate) fn reauthorize<'a>(txn: &Txn<'a>, thread: &Thread) -> Result<Authorized<'a>> {
+    let facts = thread.facts();
+    let (origin, project) =
+        (grants::origin_of(txn, facts)?, projects::of_place(txn, &facts.place)?);
+    if origin.is_some() && project.is_none() && !facts.place.is_new_repository() {
+        return refuse(Error::new(Code::ProjectNotFound, "its project has been removed"));
+    }
+    let provider = txn.engine.settings.provider(&facts.provider).ok_or_else(|| {
+        let message = format!("the provider \"{}\" is no longer configured", facts.provider);
+        Error::new(Code::ProviderUnavailable, message)
+            .help("switch the thread to another with thread_configure")
+    })?;
+    let offer = provider.offer(origin.is_some());
+    let permit = hold(facts, origin.as_ref(), txn.host(), offer)?;
+    Ok(Authorized { permit, project, origin, offer })
+}
+
+/// Stores a thread that has changed, and tells its worker what the change calls for.
+pub(crate) fn save(
+    txn: &mut Txn<'_>,
+    thread: &mut Thread,
+    effect: Option<lifecycle::Effect>,
+) -> Result<()> {
+    let command = match effect {
+        Some(lifecycle::Effect::Begin) => begin(txn, thread)?,
+        Some(lifecycle::Effect::Resume(answer)) => Some(WorkerCommand::Answer(answer)),
+        Some(lifecycle::Effect::Stop) => Some(WorkerCommand::Stop { run: thread.run().number }),
+        None => None,
+    };
+    txn.effects.extend(command.map(|command| Effect::Worker(thread.id().clone(), command)));
+    thread.last_activity_at = txn.now;
+    let room = Room::of(thread.run(), txn.db.tasks.count_open_of(thread.id())? > 0);
+    txn.db.threads.put(thread, room, thread.goes_first())?;
+    txn.dirty.insert(thread.id().clone());
+    Ok(())
+}
+
+/// Prepares a run that has been admitted, or fails it if it may no longer run.
+fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>> {
+    let Authorized { permit, project, .. } = match reauthorize(txn, thread).catch_refusal()? {
+        Ok(authorized) => authorized,
+        Err(error) => {
+            txn.db.inbox.park(thread.id(), Standing::Due)?;
+            return conclude(txn, thread, Outcome::failed(error, None)).map(|()| None);
+        }
+    };
+    let (before, now) = (thread.facts().modes.runtime, permit.mode());
+    if now != before {
+        let note = format!(
+            "the mode stepped down from {before} to {now}, which is all that is allowed now"
+        );
+        transcript::note(txn, thread, &note)?;
+        thread.set_mode(permit);
+    }
+
+    let (prompt, facts, run) = (prompt(txn, thread)?, thread.facts(), thread.run());
+    let worktree = facts.place.worksite.clone().map(|site| {
+        let is_own = site.top.ends_with(facts.id.as_str());
+        let follow_up = (is_own && run.number > 1 && run.message.is_some()).then_some(run.number);
+        WorktreeSetup { site, project: project.clone(), follow_up }
+    });
+    let spec = RunSpec {
+        thread: facts.id.clone(),
+        number: run.number,
+        provider: facts.provider.clone(),
+        folder: facts.place.folder.clone(),
+        prompt,
+        model: thread.model.clone(),
+        conversation: thread.conversation.clone(),
+        modes: facts.modes,
+        for_guest: facts.lineage.link_origin.is_some(),
+        trusted: project.map(|project| project.trusted).unwrap_or_default(),
+        credential: thread.credential.clone(),
+    };
+    Ok(Some(WorkerCommand::Begin(Box::new(Run { spec, worktree }))))
+}
+
+/// The run's message, and what is in the thread's inbox.
+fn prompt(txn: &mut Txn<'_>, thread: &Thread) -> Result<String> {
+    let entries = txn.db.inbox.receive(thread.id(), inbox::BATCH)?;
+    let notification = (!entries.is_empty()).then(|| inbox::notification(&entries));
+    if let Some(text) = &notification {
+        transcript::add(txn, thread, ItemKind::Notification, text, None)?;
+    }
+    let Some(position) = thread.run().message else { return Ok(notification.unwrap_or_default()) };
+    if notification.is_none() && needs_separator(txn, thread, position)? {
+        transcript::note(txn, thread, "the next turn begins")?;
+    }
+    let message = txn.db.items.get(thread.id(), position)?.map(|item| item.text().into_owned());
+    // The message goes first: what a child wrote must not be the first thing in a prompt, nor may the
+    // message pass for a part of the notification.
+    Ok(Vec::from_iter(message.into_iter().chain(notification)).join("\n\n"))
+}
+
+/// Whether a reader would take an agent's reply to `message` for more of the reply before it: the
+/// message was queued, or joins a task that is already being followed.
+fn needs_separator(txn: &Txn<'_>, thread: &Thread, message: Position) -> Result<bool> {
+    if thread.facts().provider.is_shell() || thread.run().number <= 1 {
+        return Ok(false);
+    }
+    let open = txn.db.assignments.open_of(thread.id())?;
+    Ok(transcript::last_item(txn, thread.id())?.is_some_and(|item| item.kind == ItemKind::Reply)
+        || open.iter().any(|task| (1..message).contains(&task.state.first_position)))
+}
+
+pub(crate) fn end(txn: &mut Txn<'_>, mut thread: Thread, outcome: Outcome) -> Result<()> {
+    conclude(txn, &mut thread, outcome)?;
+    save(txn, &mut thread, None)
+}
+
+/// If the run did not complete, the next one gets the same inbox entries again.
+fn conclude(txn: &mut Txn<'_>, thread: &mut Thread, outcome: Outcome) -> Result<()> {
+    thread.end_run(outcome);
+    match thread.run().outcome().map(|outcome| outcome.status) {
+        Some(Status::Completed) => Ok(txn.db.inbox.spend_received(thread.id())?),
+        Some(_) => Ok(txn.db.inbox.park(thread.id(), Standing::Received)?),
+        None => Ok(()),
+    }
+}

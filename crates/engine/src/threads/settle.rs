@@ -1,0 +1,113 @@
+//! What follows from any change: next runs, tasks that end, parents that wake, and who gets a slot.
+
+use std::sync::atomic::Ordering;
+
+use envlink_lifecycle::schedule::{self, Lane, Room};
+use envlink_lifecycle::{Assignment, Thread};
+use envlink_policy::ThreadId;
+
+use super::{events, runs, view};
+use crate::effect::Topic;
+use crate::failure::Result;
+use crate::tasks::results;
+use crate::txn::Txn;
+use crate::{log, lookup, transcript};
+
+/// Runs until nothing more follows, so that a child's end and its parent's wake are one commit.
+pub(crate) fn settle(txn: &mut Txn<'_>) -> Result<()> {
+    while !txn.dirty.is_empty() {
+        // Admitting first spares a run that can begin at once from being announced as queued.
+        admit_runs(txn)?;
+        while let Some(id) = txn.dirty.pop_first() {
+            advance(txn, &id)?;
+        }
+        admit_runs(txn)?;
+    }
+    Ok(())
+}
+
+fn advance(txn: &mut Txn<'_>, id: &ThreadId) -> Result<()> {
+    let mut thread = lookup::load_thread(txn, id)?;
+    let mut open = txn.db.assignments.open_of(id)?;
+    for ended in open.extract_if(.., |assignment| assignment.end_with_run(&thread)) {
+        tell_caller(txn, &thread, ended, false)?;
+    }
+    let has_next_run = thread.line_up(txn.db.inbox.has_due(id)?);
+    let tasks = txn.db.tasks.open_of(id)?;
+    let room = Room::of(thread.run(), !tasks.is_empty());
+    match has_next_run {
+        true => txn.db.threads.put(&thread, room, thread.goes_first())?,
+        false => txn.db.threads.refile(&thread, room)?,
+    }
+    txn.publish(Topic::Thread(id.clone()));
+    txn.publish(Topic::Work);
+
+    let children = view::summarize(txn, &tasks)?;
+    for mut assignment in open {
+        let (is_new, was) = (assignment.state.revision == 0, assignment.state.status);
+        let begins = assignment.state.first_position == 0 && !assignment.is_behind(&thread);
+        if begins {
+            assignment.state.first_position = txn.db.items.last_position(id)? + 1;
+            assignment.state.revision += 1;
+        }
+        if assignment.observe(&thread, &children) || begins {
+            if assignment.state.status != was && assignment.is_open() {
+                log::assignment(txn, &assignment, "changed")?;
+            }
+            tell_caller(txn, &thread, assignment, is_new)?;
+        }
+    }
+    Ok(())
+}
+
+/// Stores a task's state, and sends it back. `is_new` if this transaction has accepted the task.
+fn tell_caller(
+    txn: &mut Txn<'_>,
+    thread: &Thread,
+    mut assignment: Assignment,
+    is_new: bool,
+) -> Result<()> {
+    if !assignment.is_open() {
+        let state = &mut assignment.state;
+        let before = state.first_position.checked_sub(1);
+        state.summary =
+            before.map_or(Ok(None), |before| transcript::summary(txn, thread, before))?;
+        state.last_position = Some(txn.db.items.last_position(thread.id())?);
+        log::assignment(txn, &assignment, "ended")?;
+    }
+    txn.db.assignments.put(&assignment)?;
+    if assignment.from == *txn.here() {
+        return results::update(txn, None, &assignment.task_id, assignment.state);
+    }
+    // The answer to a peer's command carries the task's first state, and is sent until it arrives.
+    if is_new && assignment.is_open() { Ok(()) } else { events::emit(txn, assignment, None) }
+}
+
+pub(crate) fn admit_runs(txn: &mut Txn<'_>) -> Result<()> {
+    let (engine, mut has_queue) = (txn.engine, false);
+    while !engine.is_draining.load(Ordering::SeqCst) {
+        let heads = txn.db.threads.heads()?;
+        has_queue = !heads.is_empty();
+        if !has_queue || txn.db.threads.running()? >= engine.settings.max_running.get() as usize {
+            break;
+        }
+        let mut lanes = Vec::new();
+        for head in heads {
+            if head.origin.as_ref().is_some_and(|peer| engine.waits_for(peer)) {
+                continue;
+            }
+            let grant = head.origin.map_or(Ok(None), |peer| txn.db.peers.grant(&peer))?;
+            let (running, asking, ticket) = (head.running, head.asking, head.ticket);
+            let limit = grant.and_then(|record| record.grant.max_running);
+            lanes.push(Lane { running, asking, limit, ticket, head: head.thread });
+        }
+        let Some(id) = schedule::next(lanes) else { break };
+        let mut thread = lookup::load_thread(txn, &id)?;
+        let effect = thread.admit();
+        runs::save(txn, &mut thread, effect)?;
+    }
+    if !engine.has_queue.swap(has_queue, Ordering::SeqCst) && has_queue {
+        txn.publish(Topic::Queue);
+    }
+    Ok(())
+}

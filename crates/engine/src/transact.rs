@@ -1,0 +1,40 @@
+//! Running work as a transaction, for the node itself or for a caller.
+
+use envlink_policy::Error;
+
+use crate::auth::{self, Authenticated, Credentials};
+use crate::effect::Effect;
+use crate::failure::{CatchRefusal, Result};
+use crate::threads::{refusals, settle};
+use crate::txn::Txn;
+
+impl Txn<'_> {
+    /// Runs `work` and whatever follows from it. The effects are for after the commit.
+    pub fn run<T>(mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Vec<Effect>)> {
+        let value = work(&mut self)?;
+        settle::settle(&mut self)?;
+        Ok((value, self.effects))
+    }
+
+    /// Authenticates a caller and writes for it. A refusal is the inner error, and only its audit
+    /// entry is kept.
+    pub fn write_as<T>(
+        &mut self,
+        credentials: &Credentials,
+        work: impl FnOnce(&mut Self, &Authenticated) -> Result<T>,
+    ) -> Result<Result<T, Error>> {
+        let caller = auth::authenticate(self, credentials)?;
+        auth::note_token_use(self, credentials)?;
+        refusals::attempt(self, &caller, work)
+    }
+
+    /// Authenticates a caller and reads for it. A refusal is the inner error.
+    pub fn read_as<T>(
+        &self,
+        credentials: &Credentials,
+        work: impl FnOnce(&Self, &Authenticated) -> Result<T>,
+    ) -> Result<Result<T, Error>> {
+        let caller = auth::authenticate(self, credentials)?;
+        work(self, &caller).catch_refusal()
+    }
+}

@@ -1,0 +1,12 @@
+//! The calls that take more than one transaction, wait, or go over a link.
+
+pub(crate) mod approvals;
+pub(crate) mod follow;
+pub(crate) mod machine;
+pub(crate) mod pairing;
+pub(crate) mod ping;
+pub(crate) mod projects;
+pub(crate) mod routing;
+mod submit;
+pub(crate) mod tasks;
+pub(crate) mod threads;

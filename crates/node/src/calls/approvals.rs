@@ -1,0 +1,62 @@
+//! Answering approvals, here or further on, and watching the open ones.
+
+use async_stream::try_stream;
+use envlink_api::{AnswerApproval, Approvals, WatchApprovals};
+use envlink_engine::auth::Credentials;
+use envlink_engine::{Topic, approvals};
+use envlink_lifecycle::Approval;
+use envlink_policy::{Actor, Result, limits};
+use futures::Stream;
+
+use crate::node::Node;
+use crate::remote::Remote;
+
+pub(crate) async fn answer(
+    node: &Node,
+    who: &Credentials,
+    request: AnswerApproval,
+) -> Result<Approval> {
+    let typed = request.clone();
+    let routed = node.write_as(who, move |txn, caller| {
+        Ok((approvals::answer(txn, caller, &typed)?, caller.actor.clone()))
+    });
+    let ((approval, forward), actor) = routed.await?;
+    let Some(forward) = forward else { return Ok(approval) };
+    let (allow, id) = (request.allow, approval.approval_id.clone());
+    Remote::new(node, forward)?
+        .call(AnswerApproval { approval: id.to_string(), ..request })
+        .await?;
+
+    // The call returns once the approval is off the list here too.
+    let (changes, answered) = (node.signals.subscribe([Topic::Work]), approval.clone());
+    node.write(move |txn| approvals::audit_answer(txn, &actor, allow, &answered)).await?;
+    let closed = async {
+        while node
+            .read(|txn| approvals::list(txn, &Actor::Owner))
+            .await?
+            .iter()
+            .any(|open| open.approval_id == id)
+        {
+            changes.changed().await;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(limits::LINK_PATIENCE, closed).await.unwrap_or(Ok(())).map(|()| approval)
+}
+
+pub(crate) fn watch(
+    node: Node,
+    who: Credentials,
+    _: WatchApprovals,
+) -> impl Stream<Item = Result<Approvals>> {
+    try_stream! {
+        let (changes, mut told) = (node.signals.subscribe([Topic::Work]), None);
+        loop {
+            let approvals = node.read_as(&who, |txn, caller| approvals::list(txn, caller)).await?;
+            if told.replace(approvals.clone()).as_ref() != Some(&approvals) {
+                yield Approvals { approvals };
+            }
+            changes.debounced().await;
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! File work, which stays off the threads that serve sockets and run transactions.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use envlink_platform::Home;
+use envlink_policy::{Code, Error, Result};
+use jiff::Timestamp;
+
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| disk_failure(cause.into()))?
+}
+
+pub(crate) fn disk_failure(cause: io::Error) -> Error {
+    Error::new(Code::OrchestrationError, format!("a file could not be stored: {}", cause.kind()))
+        .help("check the disk of the node's home")
+}
+
+/// A file with no name, on the home's disk: the system's temporary folder may be in memory.
+pub(crate) async fn temporary_file(home: &Home) -> Result<fs::File> {
+    let folder = home.state();
+    blocking(move || tempfile::tempfile_in(folder).map_err(disk_failure)).await
+}
+
+/// What is in a folder, as far as it can be read. It blocks.
+pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// It blocks.
+pub(crate) fn is_older(path: &Path, time: Timestamp) -> bool {
+    let changed = path.symlink_metadata().and_then(|entry| entry.modified()).ok();
+    changed.and_then(|changed| Timestamp::try_from(changed).ok()).is_some_and(|at| at < time)
+}
+
+/// A failure is only logged, since the next pruning tries again.
+pub(crate) async fn remove_folder(folder: PathBuf) -> Result<()> {
+    blocking(move || {
+        if let Err(cause) = envlink_platform::files::remove_all(&folder) {
+            tracing::warn!(%cause, folder = %folder.display(), "an old folder could not be removed");
+        }
+        Ok(())
+    })
+    .await
+}

@@ -1,0 +1,9 @@
+//! The traffic of a connected link.
+//!
+//! On the caller's side, each link has a `session`, which stores the peer's events while its `sender`
+//! and `uploader` empty the outbox. On the host's side, `stream` gives out the events.
+
+mod sender;
+pub(crate) mod session;
+pub(crate) mod stream;
+mod uploader;

@@ -1,0 +1,112 @@
+//! The event stream that a peer keeps open to this machine.
+
+use std::time::Duration;
+
+use async_stream::try_stream;
+use envlink_api::{Event, News, Part, Subscribe};
+use envlink_engine::Topic;
+use envlink_engine::auth::Credentials;
+use envlink_engine::peers::stream::{self, BATCH_BYTES};
+use envlink_policy::{EnvironmentId, Result};
+use futures::Stream;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::TryRecvError;
+
+use crate::connections::usable_addresses;
+use crate::node::Node;
+use crate::signals::Subscription;
+
+/// How long after a start a peer's queued work waits for the peer, which may know it to be done. A peer
+/// that is up reconnects well within this.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Events are passed on as they are committed. Whenever a grant changes, or the stream falls behind, it
+/// authenticates again and reads from the store, so it ends when the grant does.
+pub(crate) fn subscribe(
+    node: Node,
+    who: Credentials,
+    request: Subscribe,
+) -> impl Stream<Item = Result<News>> {
+    try_stream! {
+        let (peer, opening) = open(&node, &who, request).await?;
+        let changes = node.signals.subscribe([Topic::Events(peer.clone()), Topic::Grants, Topic::Addresses]);
+        let mut live = node.signals.events(peer);
+        let (mut cursor, mut opening) = (opening.cursor, Some(opening));
+        let (mut told_terms, mut told_addresses) = (None, None);
+        loop {
+            let News { terms, addresses, events, .. } =
+                node.read_as(&who, move |txn, caller| stream::read(txn, caller, cursor)).await?;
+            let terms = if_new(terms, &mut told_terms).flatten();
+            let addresses = if_new(addresses, &mut told_addresses).unwrap_or_default();
+            let last = events.last().map(|event| event.cursor);
+            if terms.is_some() || !addresses.is_empty() || last.is_some() {
+                yield News { opening: opening.take(), terms, addresses, events };
+            }
+            cursor = last.unwrap_or(cursor);
+            while last.is_none() && let Some(events) = next_live(&mut live, &changes, cursor).await {
+                if let Some(last) = events.last() {
+                    cursor = last.cursor;
+                    yield News { opening: None, terms: None, addresses: Vec::new(), events };
+                }
+            }
+        }
+    }
+}
+
+pub(crate) async fn wait_for_peers(node: Node) {
+    tokio::time::sleep(GRACE).await;
+    node.retry(stream::stop_waiting_for_peers).await;
+}
+
+async fn open(
+    node: &Node,
+    who: &Credentials,
+    mut request: Subscribe,
+) -> Result<(EnvironmentId, envlink_api::Opening)> {
+    let in_use = who.key().and_then(|peer| node.connections.path(peer));
+    request.addresses = usable_addresses(&request.addresses, in_use);
+    // A peer that is refused tries again every few seconds, which would fill the audit log.
+    let opened = node.write_as(who, move |txn, caller| {
+        let peer = caller.peer("has an event stream")?.peer.environment_id.clone();
+        let opening = stream::open(txn, caller, &request).map(|opening| (peer, opening));
+        caller.unaudited(txn, opening)
+    });
+    let opened = opened.await??;
+    node.write(stream::admit_runs).await.map(|()| opened)
+}
+
+/// The next events after `cursor`. `None` if the store has to be read first.
+async fn next_live(
+    live: &mut Receiver<Box<Event>>,
+    changes: &Subscription,
+    cursor: u64,
+) -> Option<Vec<Event>> {
+    let mut next = tokio::select! {
+        biased;
+        () = changes.changed() => return None,
+        event = live.recv() => Some(event.ok()?),
+    };
+    let (mut events, mut bytes) = (Vec::new(), 0);
+    while let Some(event) = next {
+        bytes += text_bytes(&event);
+        events.extend((event.cursor > cursor).then_some(*event));
+        next = match (bytes < BATCH_BYTES).then(|| live.try_recv()) {
+            Some(Ok(event)) => Some(event),
+            Some(Err(TryRecvError::Empty)) | None => None,
+            Some(Err(_)) => return None,
+        };
+    }
+    (!changes.has_changed()).then_some(events)
+}
+
+/// The length of the parts that can be long.
+fn text_bytes(event: &Event) -> usize {
+    let report = event.report.as_ref().map_or(0, |report| report.text.len());
+    let Some(Part::Known(state)) = &event.state else { return report };
+    let approval = state.pending_approval.as_ref().map(|approval| &approval.detail);
+    report + state.summary.iter().chain(approval).map(String::len).sum::<usize>()
+}
+
+fn if_new<T: Clone + PartialEq>(value: T, told: &mut Option<T>) -> Option<T> {
+    Some(value).filter(|value| told.replace(value.clone()).as_ref() != Some(value))
+}

@@ -1,0 +1,160 @@
+//! Which function answers each RPC. Protobuf types stop here.
+
+use std::sync::Arc;
+
+use envlink_api::{Headers, Replies, Wire, status};
+use envlink_engine::auth::Credentials;
+use envlink_engine::peers::delivery;
+use envlink_engine::queries::{self, overview};
+use envlink_engine::{owner, requests};
+use envlink_policy::Result;
+use envlink_proto::v1;
+use envlink_proto::v1::control_service_server::ControlService;
+use envlink_proto::v1::environment_service_server::EnvironmentService;
+use envlink_proto::v1::overview_service_server::OverviewService;
+use envlink_proto::v1::peer_service_server::PeerService;
+use futures::StreamExt;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::callers::Caller;
+use super::{attach, credentials};
+use crate::calls::{approvals, follow, machine, pairing, ping, projects, tasks, threads};
+use crate::node::Node;
+use crate::{attachments, code, doctor, peers};
+
+/// The calls of which there can be one for every open task, each for as long as its task lasts.
+const WAITS: [&str; 4] = ["follow_task", "follow_thread", "wait_tasks", "wait_thread"];
+
+/// The handler of a call that is one transaction: `read_as` or `write_as`, and the engine's function.
+macro_rules! one {
+    ($how:ident $work:path) => {
+        |node, who, request| Node::$how(node, who, move |txn, caller| $work(txn, caller, &request))
+    };
+}
+
+macro_rules! service {
+    ($service:ident {
+        $($method:ident($request:ident) -> $reply:ident = $handler:expr;)*
+    } streams {
+        $($stream_method:ident($stream_request:ident) -> $stream:ident<$item:ident> = $stream_handler:path;)*
+    } $(duplex {
+        $($duplex_method:ident($duplex_request:ident) -> $duplex:ident<$duplex_item:ident> = $duplex_handler:path;)*
+    })?) => {
+        #[tonic::async_trait]
+        impl $service for Node {
+            $(async fn $method(&self, request: Request<v1::$request>) -> Result<Response<v1::$reply>, Status> {
+                let waiter = waiter(stringify!($method), &request);
+                let (who, request) = parse(request).await.map_err(status::encode)?;
+                let reply = ($handler)(self, &who, request);
+                let reply = match waiter {
+                    Some(caller) => caller.wait_for(reply).await,
+                    None => reply.await,
+                };
+                Ok(Response::new(reply.map_err(status::encode)?.encode()))
+            })*
+
+            $(
+                type $stream = Replies<v1::$item, Status>;
+
+                async fn $stream_method(&self, request: Request<v1::$stream_request>) -> Result<Response<Self::$stream>, Status> {
+                    let waiter = waiter(stringify!($stream_method), &request);
+                    let (who, request) = parse(request).await.map_err(status::encode)?;
+                    let mut replies = $stream_handler(self.clone(), who, request).boxed();
+                    if let Some(caller) = waiter {
+                        replies = caller.follow(replies).await.map_err(status::encode)?;
+                    }
+                    Ok(Response::new(replies.map(|reply| reply.map(Wire::encode).map_err(status::encode)).boxed()))
+                }
+            )*
+
+            $($(
+                type $duplex = Replies<v1::$duplex_item, Status>;
+
+                async fn $duplex_method(&self, request: Request<Streaming<v1::$duplex_request>>) -> Result<Response<Self::$duplex>, Status> {
+                    let caller = request.extensions().get().cloned();
+                    let (metadata, connection, mut messages) = request.into_parts();
+                    let first = messages.message().await?.unwrap_or_default();
+                    let (who, first) = parse(Request::from_parts(metadata, connection, first)).await.map_err(status::encode)?;
+                    let commands = messages.map(|message| Wire::decode(message.unwrap_or_default())).boxed();
+                    let replies = $duplex_handler(self.clone(), who, caller, first, commands);
+                    Ok(Response::new(replies.map(|reply| reply.map(Wire::encode).map_err(status::encode)).boxed()))
+                }
+            )*)?
+        }
+    };
+}
+
+service!(ControlService {
+    get_status(GetStatusRequest) -> NodeStatus = machine::status;
+    list_audit(ListAuditRequest) -> AuditLog = one!(read_as overview::audit);
+    add_project(AddProjectRequest) -> Project = projects::add;
+    remove_project(RemoveProjectRequest) -> Project = one!(write_as owner::projects::remove);
+    trust_project(TrustProjectRequest) -> Trusted = projects::trust;
+    create_invite(CreateInviteRequest) -> Invitation = pairing::invite;
+    redeem_invite(RedeemInviteRequest) -> Linked = pairing::link;
+    delete_link(DeleteLinkRequest) -> Unlinked = pairing::unlink;
+    list_links(ListLinksRequest) -> Links = machine::links;
+    ping(PingRequest) -> Pinged = ping::ping;
+    change_grant(ChangeGrantRequest) -> GrantChanged = one!(write_as owner::grants::change);
+    revoke_grant(RevokeGrantRequest) -> PeerGrant = one!(write_as owner::grants::revoke);
+    delegate(DelegateRequest) -> Task = tasks::delegate;
+    launch(LaunchRequest) -> Thread = tasks::launch;
+    send(SendRequest) -> Sent = tasks::send;
+    send_report(SendReportRequest) -> Sent = tasks::report;
+    stop(StopRequest) -> Stopped = tasks::stop;
+    set_mode(SetModeRequest) -> Thread = one!(write_as requests::set_mode);
+    get_task(GetTaskRequest) -> Task = one!(read_as queries::tasks::get);
+    list_tasks(ListTasksRequest) -> Tasks = one!(read_as queries::tasks::list);
+    wait_tasks(WaitTasksRequest) -> Tasks = tasks::wait;
+} streams {
+    follow_task(FollowTaskRequest) -> FollowTaskStream<TaskProgress> = follow::follow;
+    watch_approvals(WatchApprovalsRequest) -> WatchApprovalsStream<Approvals> = approvals::watch;
+} duplex {
+    attach(AttachRequest) -> AttachStream<TaskProgress> = attach::attach;
+});
+
+service!(EnvironmentService {
+    get_environment(GetEnvironmentRequest) -> Environment = machine::environment;
+    get_capabilities(GetCapabilitiesRequest) -> Capabilities = machine::capabilities;
+    diagnose(DiagnoseRequest) -> Diagnosis = doctor::diagnose;
+    list_projects(ListProjectsRequest) -> Projects = machine::projects;
+    preview_start(PreviewStartRequest) -> Preview = tasks::preview;
+    list_threads(ListThreadsRequest) -> Threads = threads::list;
+    read_thread(ReadThreadRequest) -> Transcript = threads::read;
+    read_thread_end(ReadThreadEndRequest) -> Transcript = threads::read_end;
+    wait_thread(WaitThreadRequest) -> Waited = threads::wait;
+    configure_thread(ConfigureThreadRequest) -> Thread = threads::configure;
+    answer_approval(AnswerApprovalRequest) -> Approval = approvals::answer;
+} streams {
+    watch_threads(WatchThreadsRequest) -> WatchThreadsStream<Threads> = threads::watch;
+    follow_thread(FollowThreadRequest) -> FollowThreadStream<Transcript> = threads::follow;
+});
+
+service!(OverviewService {
+    get_thread_tasks(GetThreadTasksRequest) -> ThreadTasks = one!(read_as overview::thread_tasks);
+    list_remote_tasks(ListRemoteTasksRequest) -> RemoteTasks = one!(read_as overview::remote_tasks);
+    search_audit(SearchAuditRequest) -> AuditLog = machine::search_audit;
+} streams {
+    watch_overview(WatchOverviewRequest) -> WatchOverviewStream<Overview> = machine::watch_overview;
+});
+
+service!(PeerService {
+    deliver(DeliverRequest) -> Answers = one!(write_as delivery::deliver);
+    upload(UploadRequest) -> Uploaded = attachments::transfer::receive;
+    offer_code(OfferCodeRequest) -> CodeOffered = code::inbound::offer;
+    import_code(ImportCodeRequest) -> Acknowledged = code::inbound::import;
+    confirm_changes(ConfirmChangesRequest) -> Acknowledged = code::changes::confirm;
+} streams {
+    fetch_changes(FetchChangesRequest) -> FetchChangesStream<ChangesPiece> = code::changes::fetch;
+    subscribe(SubscribeRequest) -> SubscribeStream<News> = peers::stream::subscribe;
+});
+
+/// The local caller of one of [`WAITS`].
+fn waiter<W>(method: &str, request: &Request<W>) -> Option<Arc<Caller>> {
+    request.extensions().get().filter(|_| WAITS.contains(&method)).cloned()
+}
+
+async fn parse<W, T: Wire<W>>(request: Request<W>) -> Result<(Credentials, T)> {
+    let (metadata, connection, message) = request.into_parts();
+    Ok((credentials::of_call(Headers(metadata), connection).await?, T::decode(message)?))
+}

@@ -1,0 +1,9 @@
+//! Running providers. A `worker` drives one thread's provider, and its `recorder` stores what happens.
+
+mod pool;
+mod recorder;
+mod worker;
+mod worktree;
+
+pub(crate) use pool::Pool;
+pub(crate) use worker::Workers;

@@ -1,0 +1,165 @@
+//! Storing a run's events, and passing the node's commands to it.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use envlink_engine::threads::recording::{self, Batch};
+use envlink_engine::{Topic, WorkerCommand as Command};
+use envlink_lifecycle::{ApprovalRequest, EventId, RunCommand, RunEvent};
+use envlink_policy::{Error, Result, ThreadId};
+use envlink_providers::RunHandle;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::node::Node;
+use crate::output::writer::Writer;
+
+/// Small pieces of output that arrive together are stored as one item of up to this size.
+const ITEM_BYTES: usize = 64 << 10;
+
+pub(super) struct Recorder {
+    node: Node,
+    thread: ThreadId,
+    run: u32,
+    handle: RunHandle,
+    output: Writer,
+    /// A person is shown one request at a time, and the next answer is for this one.
+    shown: Option<EventId>,
+    queued: VecDeque<ApprovalRequest>,
+    warnings: Vec<String>,
+}
+
+pub(super) struct Recorded {
+    /// For the run's outcome: the provider's warnings, and whether output was dropped unread.
+    pub(super) note: Option<String>,
+    pub(super) was_stopped: bool,
+}
+
+/// What the store did not take.
+pub(super) enum Failure {
+    Output(Error),
+    Approval(Error),
+}
+
+impl Recorder {
+    pub(super) fn new(node: Node, thread: ThreadId, run: u32, handle: RunHandle) -> Self {
+        let output = Writer::new(node.clone(), thread.clone(), run);
+        let (shown, queued, warnings) = Default::default();
+        Self { node, thread, run, handle, output, shown, queued, warnings }
+    }
+
+    /// Returns when the provider is `done` and all of its events are durable. If the store fails, it
+    /// returns early and so drops the handle, which stops the run.
+    pub(super) async fn record_run(
+        mut self,
+        commands: &mut mpsc::UnboundedReceiver<Command>,
+        done: &CancellationToken,
+    ) -> Result<Recorded, Failure> {
+        let reader = self.node.signals.subscribe([Topic::Pace(self.thread.clone()), Topic::Queue]);
+        let mut events = Vec::new();
+        loop {
+            // Events that are not taken fill their queue and then the command's pipe, so the command waits.
+            let is_ahead =
+                self.output.is_ahead() && !self.handle.is_stopped() && !done.is_cancelled();
+            tokio::select! {
+                biased;
+                Some(command) = commands.recv() => self.forward(command),
+                count = self.handle.events.recv_many(&mut events, usize::MAX), if !is_ahead => match count {
+                    0 => break,
+                    _ => self.record(std::mem::take(&mut events)).await?,
+                },
+                () = reader.changed(), if is_ahead => {}
+                () = done.cancelled(), if is_ahead => {}
+            }
+            self.show_next().await.map_err(Failure::Approval)?;
+        }
+        self.warnings.extend(self.output.finish().await.map_err(Failure::Output)?);
+        let note = Some(self.warnings.join("; ")).filter(|note| !note.is_empty());
+        Ok(Recorded { note, was_stopped: self.handle.is_stopped() })
+    }
+
+    fn forward(&mut self, command: Command) {
+        match command {
+            Command::Stop { .. } => self.handle.send(RunCommand::Stop),
+            Command::SetModes(modes) => self.handle.send(RunCommand::SetModes(modes)),
+            Command::Answer(answer) => {
+                if let Some(id) = self.shown.take() {
+                    self.handle.send(RunCommand::Answer { id, answer });
+                }
+            }
+            Command::Begin(_) => tracing::error!("a run was begun while another was under way"),
+        }
+    }
+
+    async fn record(&mut self, events: Vec<RunEvent>) -> Result<(), Failure> {
+        let (mut batch, mut is_withdrawn) = (Batch::default(), false);
+        for event in join_output(events) {
+            match event.into_item() {
+                Ok(item) => batch.items.push((item, None)),
+                Err(RunEvent::Conversation(id)) => batch.conversation = Some(id),
+                Err(RunEvent::HistoryRequested) => batch.wants_history = true,
+                Err(RunEvent::Warning(text)) => self.warnings.push(text),
+                Err(RunEvent::ApprovalRequested(request)) => self.queued.push_back(request),
+                Err(RunEvent::ApprovalWithdrawn { id }) => {
+                    self.queued.retain(|request| request.id != id);
+                    is_withdrawn |= self.shown == Some(id);
+                }
+                Err(RunEvent::Output { .. } | RunEvent::ToolCall { .. } | RunEvent::Note(_)) => {}
+            }
+        }
+        if !batch.items.is_empty() || batch.conversation.is_some() || batch.wants_history {
+            self.store(batch).await.map_err(Failure::Output)?;
+        }
+        if is_withdrawn {
+            let thread = self.thread.clone();
+            let was_open =
+                self.node.write(move |txn| recording::withdraw_approval(txn, &thread)).await;
+            // Otherwise its answer is on the way, and must not be taken for the next request's.
+            if was_open.map_err(Failure::Approval)? {
+                self.shown = None;
+            }
+        }
+        Ok(())
+    }
+
+    async fn store(&mut self, mut batch: Batch) -> Result<()> {
+        let (thread, run, began) = (self.thread.clone(), self.run, Instant::now());
+        self.output.write(&mut batch.items).await?;
+        let mut stored =
+            self.node.write(move |txn| recording::store(txn, &thread, run, batch)).await?;
+        if let Some(history) = stored.history.take() {
+            self.handle.send(RunCommand::History(history));
+        }
+        self.output.committed(stored, began).await
+    }
+
+    async fn show_next(&mut self) -> Result<()> {
+        while self.shown.is_none()
+            && let Some(request) = self.queued.pop_front()
+        {
+            let (thread, id) = (self.thread.clone(), request.id);
+            match self
+                .node
+                .write(move |txn| recording::open_approval(txn, &thread, request))
+                .await?
+            {
+                Some(answer) => self.handle.send(RunCommand::Answer { id, answer }),
+                None => self.shown = Some(id),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn join_output(mut events: Vec<RunEvent>) -> Vec<RunEvent> {
+    events.dedup_by(|next, last| match (last, next) {
+        (RunEvent::Output { bytes: joined, stderr: was }, RunEvent::Output { bytes, stderr })
+            if was == stderr && joined.len() + bytes.len() <= ITEM_BYTES =>
+        {
+            joined.append(bytes);
+            true
+        }
+        _ => false,
+    });
+    events
+}

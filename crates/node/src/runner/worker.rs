@@ -1,0 +1,215 @@
+//! The tasks that drive providers: one for each thread that has a run under way or an agent's
+//! process kept for its next.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use envlink_engine::threads::recording;
+use envlink_engine::{Run, WorkerCommand as Command};
+use envlink_lifecycle::{Outcome, RunSpec};
+use envlink_policy::{Code, Error, Result, ThreadId};
+use envlink_providers::{RunControl, Session};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+use super::recorder::{Failure, Recorder};
+use super::worktree;
+use crate::code::retention;
+use crate::disk::FOLDER_PATIENCE;
+use crate::node::Node;
+
+pub(crate) struct Workers {
+    node: Node,
+    /// Commands come from commits, a few to a run, so these queues need no bound of their own.
+    queues: Mutex<HashMap<ThreadId, mpsc::UnboundedSender<Command>>>,
+    /// An idle agent uses hundreds of megabytes, so no more are kept than may run at once.
+    idle_slots: Semaphore,
+    tracker: TaskTracker,
+}
+
+struct Worker {
+    node: Node,
+    workers: Arc<Workers>,
+    thread: ThreadId,
+    session: Session,
+    has_worktree: bool,
+    commands: mpsc::UnboundedReceiver<Command>,
+}
+
+impl Workers {
+    pub(crate) fn new(node: Node) -> Arc<Self> {
+        let slots = (node.config.max_running.get() as usize).min(Semaphore::MAX_PERMITS);
+        let (queues, tracker) = Default::default();
+        Arc::new(Self { node, queues, idle_slots: Semaphore::new(slots), tracker })
+    }
+
+    /// Starts a worker for the thread if it has none.
+    pub(crate) fn send(self: &Arc<Self>, thread: ThreadId, command: Command) {
+        let node = &self.node;
+        let mut queues = self.queues.lock();
+        let queue = queues.entry(thread.clone()).or_insert_with(|| {
+            let (queue, commands) = mpsc::unbounded_channel();
+            let span = tracing::error_span!("thread", %thread);
+            node.engine.live_threads.lock().insert(thread.clone());
+            let worker = Worker {
+                node: node.clone(),
+                workers: Arc::clone(self),
+                thread,
+                session: Session::new(node.processes.clone()),
+                has_worktree: false,
+                commands,
+            };
+            self.tracker.spawn_on(worker.serve().instrument(span), &node.pool);
+            queue
+        });
+        if queue.send(command).is_err() {
+            tracing::error!("a thread's worker is gone");
+        }
+    }
+
+    /// Resolves once every worker has left, which they do when the node drains.
+    pub(crate) async fn finished(&self) {
+        self.tracker.close();
+        self.tracker.wait().await;
+    }
+}
+
+impl Worker {
+    async fn serve(mut self) {
+        while let Some(command) = self.next().await {
+            match command {
+                Command::Begin(run) => {
+                    let number = run.spec.number;
+                    let outcome = self.run(*run).await;
+                    self.record_end(number, Some(outcome)).await;
+                }
+                Command::Stop { run } => {
+                    self.session.close().await;
+                    self.record_end(run, None).await;
+                }
+                // These were for a run that has ended meanwhile.
+                Command::Answer(_) | Command::SetModes(_) => {}
+            }
+        }
+        if self.has_worktree {
+            retention::remove_later(&self.node, self.thread);
+        }
+    }
+
+    /// The next command, or `None` once the worker has closed its agent and left the table.
+    async fn next(&mut self) -> Option<Command> {
+        if let Ok(command) = self.commands.try_recv() {
+            return Some(command);
+        }
+        if self.session.is_open()
+            && let Ok(_slot) = self.workers.idle_slots.try_acquire()
+        {
+            let waiting = tokio::time::timeout(self.node.config.agent_idle, self.commands.recv());
+            if let Some(Ok(command)) = self.node.draining.run_until_cancelled(waiting).await {
+                return command;
+            }
+        }
+        self.session.close().await;
+        self.record_notes().await;
+        // Under the lock, so that no command is left in a queue that nobody reads.
+        let mut queues = self.workers.queues.lock();
+        let command = self.commands.try_recv().ok();
+        if command.is_none() {
+            queues.remove(&self.thread);
+            self.node.engine.live_threads.lock().remove(&self.thread);
+        }
+        command
+    }
+
+    async fn run(&mut self, Run { spec, worktree }: Run) -> Outcome {
+        if worktree.is_none()
+            && let Err(error) = check_folder(&self.node, &spec).await
+        {
+            return error.into();
+        }
+        let Some(provider) = self.node.catalog.get(&spec.provider) else {
+            return Error::new(Code::ProviderUnavailable, "its provider is not configured").into();
+        };
+
+        let (control, handle) = RunControl::new(spec.modes);
+        let recorder = Recorder::new(self.node.clone(), self.thread.clone(), spec.number, handle);
+        let (done, mut has_started) = (CancellationToken::new(), false);
+        let work = async {
+            let _done = done.drop_guard_ref();
+            if let Some(setup) = worktree {
+                self.has_worktree = true;
+                if let Err(outcome) = worktree::prepare(&self.node, setup, &spec, &control).await {
+                    return outcome;
+                }
+            }
+            has_started = true;
+            self.session.run(provider, spec, control).await
+        };
+        let (outcome, recorded) =
+            tokio::join!(work, recorder.record_run(&mut self.commands, &done));
+        if !recorded.as_ref().is_ok_and(|recorded| !recorded.was_stopped) {
+            self.session.close().await;
+        }
+        match recorded {
+            Ok(recorded) => Outcome { note: outcome.note.or(recorded.note), ..outcome },
+            Err(failure) => {
+                unrecorded(failure, provider.id().is_shell(), has_started, outcome.exit_code)
+            }
+        }
+    }
+
+    /// Writes what the closed agent left between turns, since no later run would know of it.
+    async fn record_notes(&mut self) {
+        for note in self.session.take_notes() {
+            let id = self.thread.clone();
+            // Tried once: the thread may have been removed, and the log has the note too.
+            let written = self.node.write(move |txn| recording::note(txn, &id, &note));
+            if let Err(error) = written.await {
+                tracing::warn!(%error, "a note could not be added to its thread");
+            }
+        }
+    }
+
+    /// It tries until the store takes it: otherwise the run would read as running for ever.
+    async fn record_end(&self, number: u32, outcome: Option<Outcome>) {
+        let (id, has_process) = (self.thread.clone(), self.session.is_open());
+        self.node.retry(move |txn| recording::end(txn, &id, number, outcome, has_process)).await;
+    }
+}
+
+/// Makes the run's folder if it is a scratch folder, and otherwise checks that it is there.
+async fn check_folder(node: &Node, RunSpec { folder, .. }: &RunSpec) -> Result<()> {
+    let is_there = match folder.starts_with(node.home.scratch()) {
+        true => envlink_platform::private::folder(folder).is_ok(),
+        false => node.disk.is_folder(folder, FOLDER_PATIENCE).await?,
+    };
+    let gone =
+        || Error::new(Code::ProjectNotFound, "the thread's folder is gone, or cannot be made");
+    is_there.then_some(()).ok_or_else(gone)
+}
+
+/// The outcome of a run that the store failed to record. It says whether the work had begun.
+fn unrecorded(
+    failure: Failure,
+    is_shell: bool,
+    has_started: bool,
+    exit_code: Option<i32>,
+) -> Outcome {
+    let (lost, error) = match failure {
+        // A command is asked about before it starts.
+        Failure::Approval(error) if is_shell => return error.into(),
+        Failure::Output(error) if !has_started => return error.into(),
+        Failure::Approval(error) => ("its request for approval", error),
+        Failure::Output(error) => ("all of its output", error),
+    };
+    let ran = match (is_shell, exit_code) {
+        (false, _) => "the agent ran".to_owned(),
+        (true, None) => "the command ran until it was stopped".to_owned(),
+        (true, Some(code)) => format!("the command ran and exited with status {code}"),
+    };
+    let message = format!("the node could not store {lost}: {}", error.message);
+    Outcome::failed(Error { message, ..error }.after(&ran), exit_code)
+}
