@@ -131,7 +131,7 @@ fn a_machine_that_hangs_while_pairing_holds_up_no_other() {
 #[test]
 fn a_relay_that_is_named_wrongly_stops_the_node_with_what_to_write() {
     let missing_file =
-        if cfg!(feature = "relay") { "mend `ca_file`" } else { "built without relays" };
+        if cfg!(feature = "relay") { "fix `ca_file`" } else { "built without relays" };
     for (config, says) in [
         ("relay = 'https://relay.invalid'", "write [relay] on a line of its own"),
         ("[relay]\nurl = 'relay.invalid'", "write https://HOST"),

@@ -58,7 +58,7 @@ fn the_caller_answers_only_while_the_grant_says_so() {
 fn a_peer_cannot_answer_an_approval_by_asking_anyway() {
     let target = Machine::start("box");
     let peer = crate::peer::Peer::paired_with(&target, "--access approval-required");
-    peer.deliver(&crate::peer::shell_order("touch ran", None)).unwrap();
+    peer.deliver(&crate::peer::shell_command("touch ran", None)).unwrap();
     let open =
         eventually(|| target.json("approvals")["approvals"].take(), |open| !list(open).is_empty());
 

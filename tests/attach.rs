@@ -5,7 +5,7 @@ use envlink_api::{
     TaskProgress, Wire,
 };
 use envlink_client::{AttachedTask, Client};
-use envlink_lifecycle::{Brief, Status};
+use envlink_lifecycle::{Status, TaskSpec};
 use envlink_platform::{Home, socket};
 use envlink_policy::{Access, Asked, Code, RuntimeMode};
 use envlink_proto::v1::AttachRequest;
@@ -32,11 +32,11 @@ fn client(machine: &Machine, access: Option<Access>) -> Client {
 
 fn start(command: &str, mode: RuntimeMode) -> StartTask {
     let asked = Asked { runtime: Some(mode), interaction: None };
-    let brief = Brief {
+    let brief = TaskSpec {
         message: command.into(),
         provider: Some("shell".into()),
         asked,
-        ..Brief::default()
+        ..TaskSpec::default()
     };
     StartTask { request: Delegate { brief, ..Delegate::default() }, without_output: false }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::fake_agent::*;
 use crate::harness::*;
-use crate::peer::{Peer, shell_order};
+use crate::peer::{Peer, shell_command};
 
 fn attached(turn: &Turn) -> Vec<&str> {
     turn.prompt.split_once("Attached files:").unwrap().1.split("\n- ").skip(1).collect()
@@ -169,8 +169,8 @@ fn the_receiver_checks_the_hash_the_size_and_whose_file_it_is() {
         answer.map(|answer| answer.stored).map_err(|error| error.code)
     };
     let deliver = |peer: &Peer| {
-        let mut order = shell_order("cat $ENVLINK_ATTACHMENTS/* > got; echo >> got", None);
-        let Work::Start { brief, .. } = &mut order.work else { panic!("not a start") };
+        let mut order = shell_command("cat $ENVLINK_ATTACHMENTS/* > got; echo >> got", None);
+        let Work::Start { spec: brief, .. } = &mut order.work else { panic!("not a start") };
         brief.attachments.push(file.clone());
         peer.deliver(&order).map(drop).map_err(|error| error.code)
     };

@@ -1,13 +1,13 @@
 //! An unlinked peer can call nothing, and a linked one gains nothing by false claims.
 
 use envlink_api::*;
-use envlink_lifecycle::{Attachment, Brief, Hold, Letter, SendMode, StopTarget, Work};
+use envlink_lifecycle::{Attachment, Message, SendMode, SenderTask, StopTarget, TaskSpec, Work};
 use envlink_policy::{Ceilings, Claims, Code, Error, RuntimeMode, Source, TaskId};
 use futures::StreamExt;
-use prost::Message;
+use prost::Message as _;
 
 use crate::harness::*;
-use crate::peer::{Peer, order, refusal, shell_order, subscription};
+use crate::peer::{Peer, order, refusal, shell_command, subscription};
 
 /// Makes every call that the peer port serves, about `thread`, and returns the name and the error of
 /// each.
@@ -17,7 +17,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
     }
     let (environment, thread) = (|| None, || thread.to_owned());
     let brief =
-        Brief { message: "true".into(), provider: Some("shell".into()), ..Brief::default() };
+        TaskSpec { message: "true".into(), provider: Some("shell".into()), ..TaskSpec::default() };
     let follow = FollowThread {
         environment: None,
         thread: thread(),
@@ -56,7 +56,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
             .err(),
         ),
         ("ConfigureThread", peer.call(configure).err()),
-        ("Deliver", peer.deliver(&shell_order("touch ran", None)).err()),
+        ("Deliver", peer.deliver(&shell_command("touch ran", None)).err()),
         ("Diagnose", peer.call(Diagnose { environment: environment() }).err()),
         ("FollowThread", first(peer, peer.call(follow))),
         ("GetCapabilities", peer.call(GetCapabilities { environment: environment() }).err()),
@@ -152,8 +152,10 @@ fn assert_gets_nothing(peer: &Peer, target: &Machine, thread: &str) {
 fn box_with_guest() -> (Machine, Peer, String) {
     let target = Machine::start("box");
     let guest = Peer::paired_with(&target, "--access full-access --approvals caller");
-    let thread =
-        guest.deliver(&shell_order("true", Some(RuntimeMode::ApprovalRequired))).unwrap().thread_id;
+    let thread = guest
+        .deliver(&shell_command("true", Some(RuntimeMode::ApprovalRequired)))
+        .unwrap()
+        .thread_id;
     (target, guest, thread.to_string())
 }
 
@@ -253,7 +255,8 @@ fn a_peers_claims_only_narrow_and_its_lineage_is_its_own() {
     let ceilings = Ceilings::default().and(Source::LinkAccess, RuntimeMode::FullAccess);
     let claims =
         Claims { ceilings, thread_id: Some("parent".parse().unwrap()), ..Claims::default() };
-    peer.deliver(&envlink_lifecycle::Order { claims, ..shell_order("true", None) }).unwrap();
+    peer.deliver(&envlink_lifecycle::PeerCommand { claims, ..shell_command("true", None) })
+        .unwrap();
     assert_has!(target.json("threads")["threads"], [{
         "runtimeMode": "approval-required",
         "delegatedFrom": { "environmentId": peer.id(), "threadId": "parent" },
@@ -268,8 +271,11 @@ fn a_peer_cannot_reach_another_links_work() {
     let (id, thread) = (text(&task["taskId"]), text(&task["childThreadId"]));
     let peer = Peer::paired_with(&target, "--access full-access");
 
-    let hold =
-        Hold { task_id: id.parse().unwrap(), join: true, next_task_id: "next".parse().unwrap() };
+    let hold = SenderTask {
+        task_id: id.parse().unwrap(),
+        join: true,
+        next_task_id: "next".parse().unwrap(),
+    };
     for (work, code) in [
         (
             Work::Stop { target: StopTarget::Task(id.parse().unwrap()), reason: None },
@@ -280,7 +286,7 @@ fn a_peer_cannot_reach_another_links_work() {
             Code::ThreadNotFound,
         ),
         (
-            Work::Send(Letter {
+            Work::Send(Message {
                 thread: thread.into(),
                 message: "true".into(),
                 mode: SendMode::Restart,

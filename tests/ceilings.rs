@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::harness::*;
-use crate::peer::{Peer, shell_order};
+use crate::peer::{Peer, shell_command};
 
 #[test]
 fn a_mode_above_the_links_access_is_refused_with_nothing_sent() {
@@ -53,7 +53,7 @@ fn a_peer_that_skips_its_own_check_is_refused_in_the_same_words() {
     let issued = peer.redeem(&target.invite("--access approval-required")).unwrap();
     peer.token = issued.token;
     let refusal =
-        peer.deliver(&shell_order("touch ran", Some(RuntimeMode::FullAccess))).unwrap_err();
+        peer.deliver(&shell_command("touch ran", Some(RuntimeMode::FullAccess))).unwrap_err();
     let link = refusal.link.clone().unwrap();
     assert_eq!(json!(link.refused_start(&issued.issuer_info.terms, refusal)), expected);
 
@@ -132,7 +132,7 @@ fn a_read_only_link_looks_and_starts_nothing() {
     assert_has!(error, { "code": "capability_denied", "link": { "label": "box", "access": "read-only" } });
 
     let refusal =
-        Peer::paired_with(&target, "--access read-only").deliver(&shell_order("true", None));
+        Peer::paired_with(&target, "--access read-only").deliver(&shell_command("true", None));
     assert_eq!(refusal.unwrap_err().code, Code::CapabilityDenied);
 }
 

@@ -9,7 +9,7 @@ use futures::StreamExt;
 
 use crate::fake_agent::FakeAgent;
 use crate::harness::*;
-use crate::peer::{Peer, shell_order};
+use crate::peer::{Peer, shell_command};
 
 /// No view may be larger, however much there is.
 const LARGEST_VIEW: usize = 128 << 10;
@@ -170,7 +170,7 @@ fn a_link_hears_nothing_of_threads_that_it_may_not_see() {
     let mut next = || peer.block_on(lists.next()).unwrap().map(|list| list.threads.len()).ok();
     assert_eq!(next(), Some(0));
     target.ok("run --project app --provider shell --mode full-access 'sleep 0.3'");
-    peer.deliver(&shell_order("true", None)).unwrap();
+    peer.deliver(&shell_command("true", None)).unwrap();
     assert_eq!(next(), Some(1), "the first news is its own thread");
     target.ok("revoke rogue");
     eventually(next, Option::is_none);
@@ -198,7 +198,7 @@ fn more_approvals_than_fit_in_a_message_are_counted_and_lock_nobody_out() {
     let peer = Peer::paired_with(&target, "--access approval-required");
     let command = format!("echo {}", "é".repeat(80_000));
     for _ in 0..60 {
-        peer.deliver(&shell_order(&command, None)).unwrap();
+        peer.deliver(&shell_command(&command, None)).unwrap();
     }
     let session = Session::on(&target);
     session.follow("/machines").until("(60) Machines");

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::harness::*;
-use crate::peer::{Peer, shell_order};
+use crate::peer::{Peer, shell_command};
 
 #[test]
 fn both_nodes_restart_and_are_still_linked() {
@@ -69,7 +69,7 @@ fn an_order_that_comes_again_gets_its_first_answer_also_after_a_restart() {
     let mut target = Machine::start("box");
     let (peer, order) = (
         Peer::paired_with(&target, "--access full-access"),
-        shell_order("echo ran >> marks", None),
+        shell_command("echo ran >> marks", None),
     );
     let first = peer.deliver(&order).unwrap().thread_id;
     target.await_file("app/marks");

@@ -9,8 +9,8 @@ use crate::harness::*;
 fn an_agents_reply_streams_and_its_final_reply_is_the_summary() {
     let (laptop, (target, agent)) = (Machine::start("laptop"), with_agent("box", ""));
     laptop.link_to(&target, "--access auto");
-    let run = laptop.spawn("run --on box --project app 'mend the test'");
-    let turn = agent.turn("mend the test");
+    let run = laptop.spawn("run --on box --project app 'fix the test'");
+    let turn = agent.turn("fix the test");
     turn.say("Looking. ");
     run.until("Looking.");
     turn.uses_tool("grep");

@@ -3,12 +3,12 @@
 use std::process::Stdio;
 
 use envlink_api::{ConfigureThread, Deliver, Part, Upload};
-use envlink_lifecycle::{Attachment, Brief, Letter, Order, SendMode, StopTarget, Work};
+use envlink_lifecycle::{Attachment, Message, PeerCommand, SendMode, StopTarget, TaskSpec, Work};
 use envlink_policy::{Claims, Code, Error, RuntimeMode};
 use serde_json::json;
 
 use crate::harness::*;
-use crate::peer::{Peer, order, shell_order};
+use crate::peer::{Peer, order, shell_command};
 
 fn guest() -> (Machine, Peer) {
     let target = Machine::start("box");
@@ -28,11 +28,11 @@ fn file(size: u64) -> Attachment {
 }
 
 /// An order whose command waits for a person, and so stays open with no process.
-fn waiting(claims: Claims) -> Order {
-    Order { claims, ..shell_order("true", Some(RuntimeMode::ApprovalRequired)) }
+fn waiting(claims: Claims) -> PeerCommand {
+    PeerCommand { claims, ..shell_command("true", Some(RuntimeMode::ApprovalRequired)) }
 }
 
-fn deliver_all(peer: &Peer, orders: impl Iterator<Item = Order>) {
+fn deliver_all(peer: &Peer, orders: impl Iterator<Item = PeerCommand>) {
     for batch in Vec::from_iter(orders.map(Part::Known)).chunks(64) {
         let answers = peer.call(Deliver { orders: batch.to_vec(), cursor: 0 }).unwrap().answers;
         answers.into_iter().for_each(|answer| drop(answer.unwrap()));
@@ -42,9 +42,9 @@ fn deliver_all(peer: &Peer, orders: impl Iterator<Item = Order>) {
 #[test]
 fn the_receiver_holds_a_peer_to_every_limit_on_size() {
     let (target, peer) = guest();
-    let start = |change: fn(&mut Brief)| {
-        let mut order = shell_order("touch ran", None);
-        let Work::Start { brief, .. } = &mut order.work else { panic!() };
+    let start = |change: fn(&mut TaskSpec)| {
+        let mut order = shell_command("touch ran", None);
+        let Work::Start { spec: brief, .. } = &mut order.work else { panic!() };
         change(brief);
         peer.deliver(&order)
     };
@@ -64,7 +64,7 @@ fn the_receiver_holds_a_peer_to_every_limit_on_size() {
     let thread = peer.deliver(&waiting(Claims::default())).unwrap().thread_id.to_string();
     let send = |message: &str| {
         let (thread, message, mode) = (thread.clone(), message.into(), SendMode::Queue);
-        order(Work::Send(Letter { thread, message, mode, attachments: Vec::new(), hold: None }))
+        order(Work::Send(Message { thread, message, mode, attachments: Vec::new(), hold: None }))
     };
     assert_limit(peer.deliver(&send(&"m".repeat(120_001))), "120000 characters");
     deliver_all(&peer, (0..64).map(|_| send("true")));
@@ -111,7 +111,7 @@ fn the_receiver_holds_a_link_to_its_open_tasks_and_serves_others_meanwhile() {
     let (laptop, target) = linked("--access full-access");
     let peer = Peer::paired_with(&target, "--access full-access");
     deliver_all(&peer, (0..10_000).map(|_| waiting(Claims::default())));
-    assert_limit(peer.deliver(&shell_order("true", None)), "10000 open tasks");
+    assert_limit(peer.deliver(&shell_command("true", None)), "10000 open tasks");
     let open =
         eventually(|| list(&target.json("approvals")["approvals"]).len(), |open| *open >= 64);
     assert!(open < 64 + 8, "the rest stay in the queue, and {open} do not");

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::fault_proxy::{Fault, FaultProxy};
 use crate::harness::*;
-use crate::peer::{Peer, shell_order};
+use crate::peer::{Peer, shell_command};
 
 const LOCALLY: &str = "--project app --provider shell --mode full-access";
 const SMALLEST_LIMIT: &str = "max_output_mib = 64";
@@ -232,7 +232,7 @@ fn nobody_slows_a_command_by_naming_a_task_that_is_not_theirs() {
     let target = printer("box", "");
     let [owner, other] =
         [(); 2].map(|()| Peer::paired_with(&target, "--access full-access --see all"));
-    let order = shell_order("sh later 30", None);
+    let order = shell_command("sh later 30", None);
     let Work::Start { task_id, .. } = order.work.clone() else { panic!() };
     let follow = FollowThread {
         environment: None,
@@ -252,7 +252,7 @@ fn nobody_slows_a_command_by_naming_a_task_that_is_not_theirs() {
 fn a_tasks_stream_has_nothing_of_the_next_command_although_its_reader_has_not_heard_of_the_end() {
     let target = Machine::start("box");
     let peer = Peer::paired_with(&target, "--access full-access");
-    let order = shell_order(&format!("{UNTIL_GO}; echo own"), None);
+    let order = shell_command(&format!("{UNTIL_GO}; echo own"), None);
     let Work::Start { task_id, .. } = order.work.clone() else { panic!() };
     let thread = peer.deliver(&order).unwrap().thread_id.to_string();
     target.ok(&format!("send {thread} 'echo later'"));

@@ -1,7 +1,7 @@
 //! A linked machine that lies about its work gains nothing, and its text cannot control a terminal.
 
 use envlink_api::{OpenTask, Subscribe};
-use envlink_lifecycle::Order;
+use envlink_lifecycle::PeerCommand;
 use envlink_policy::{Claims, Code, ThreadRef};
 use envlink_proto::v1::{self, Status};
 use futures::StreamExt;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::fake_agent::with_agent;
 use crate::fake_host::{FakeHost, news, state};
 use crate::harness::*;
-use crate::peer::{Peer, shell_order, subscription};
+use crate::peer::{Peer, shell_command, subscription};
 
 const ESCAPES: &str = "a\u{1b}[2J\u{9b}2J\u{7}\u{202e}\rb";
 
@@ -84,9 +84,9 @@ fn a_peer_cannot_take_over_a_task_by_using_its_id_or_naming_its_thread_as_an_anc
         environment_id: target.id().parse().unwrap(),
         thread_id: thread_id.clone(),
     }];
-    let mut order = Order {
+    let mut order = PeerCommand {
         claims: Claims { thread_id: Some(thread_id), ancestors, ..Claims::default() },
-        ..shell_order("echo forged", None)
+        ..shell_command("echo forged", None)
     };
     if let envlink_lifecycle::Work::Start { task_id, .. } = &mut order.work {
         *task_id = text(&task["taskId"]).parse().unwrap();
@@ -99,7 +99,7 @@ fn a_peer_cannot_take_over_a_task_by_using_its_id_or_naming_its_thread_as_an_anc
     );
     assert_has!(shown, { "delegatedFrom": { "environmentId": malicious.id() } });
     assert_has!(laptop.json(&format!("show {}", text(&task["taskId"]))), { "status": "running", "summary": null });
-    let again = Order { id: "another".parse().unwrap(), ..order };
+    let again = PeerCommand { id: "another".parse().unwrap(), ..order };
     assert_eq!(malicious.deliver(&again).unwrap_err().code, Code::RequestConflict);
 }
 

@@ -4,7 +4,7 @@ use envlink_mesh::oauth::LinkBack;
 
 use crate::fault_proxy::{Fault, FaultProxy};
 use crate::harness::*;
-use crate::peer::{Peer, shell_order, subscription};
+use crate::peer::{Peer, shell_command, subscription};
 
 const MUTUAL: &str = "--access full-access --mutual";
 
@@ -186,7 +186,7 @@ fn an_earlier_token_ends_when_the_new_one_is_used_and_never_outlives_a_revocatio
     let second = peer.redeem(&target.invite("--access full-access")).unwrap().token;
     let works = |peer: &mut Peer, token: &envlink_policy::Secret| {
         peer.token = token.clone();
-        peer.deliver(&shell_order("true", None)).is_ok()
+        peer.deliver(&shell_command("true", None)).is_ok()
     };
     assert_eq!([&first, &second, &first].map(|token| works(&mut peer, token)), [true, true, false]);
 

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::fake_agent::*;
 use crate::harness::*;
-use crate::peer::{Peer, shell_order};
+use crate::peer::{Peer, shell_command};
 
 /// "laptop" is linked to "box", which is linked to "third". The laptop has a thread at work on the box.
 struct Chain {
@@ -164,7 +164,7 @@ fn a_guest_cannot_answer_for_its_host_or_against_its_own_grant() {
     middle.link_to(&third, "--access approval-required --approvals caller");
     let guest = Peer::paired_with(&middle, "--access full-access --onward --see all");
     let onward = "envlink run --on third --project app --provider shell 'touch ran'";
-    guest.deliver(&shell_order(onward, None)).unwrap();
+    guest.deliver(&shell_command(onward, None)).unwrap();
     eventually(|| middle.json("approvals"), |open| open["approvals"][0].is_object());
     middle.task_is(
         &middle.detach("--on third --project app --provider shell 'touch ran'"),

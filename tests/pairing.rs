@@ -5,7 +5,7 @@ use envlink_policy::Rejection;
 use serde_json::json;
 
 use crate::harness::*;
-use crate::peer::{Peer, shell_order};
+use crate::peer::{Peer, shell_command};
 
 #[test]
 fn piping_an_invite_into_link_pairs_two_machines() {
@@ -124,7 +124,7 @@ fn only_the_same_key_may_repeat_a_redemption_whose_answer_was_lost() {
     peer.redeem(&invite).unwrap();
     assert!(is_used(&thief));
     peer.token = peer.redeem(&invite).unwrap().token;
-    peer.deliver(&shell_order("true", None)).unwrap();
+    peer.deliver(&shell_command("true", None)).unwrap();
     assert!(is_used(&peer), "the token has been used, so its answer was not lost");
 }
 

@@ -3,10 +3,10 @@
 use envlink_api::status::Failure;
 use envlink_api::{Call, Deliver, Greeting, Headers, Part, Subscribe};
 use envlink_crypto::random;
-use envlink_lifecycle::{Brief, Order, Receipt, Work};
+use envlink_lifecycle::{PeerCommand, Receipt, TaskSpec, Work};
 use envlink_mesh::oauth::{self, ClientInfo, IssuedToken, LinkBack, PairingError};
 use envlink_mesh::{Dialer, Identity, Invite};
-use envlink_policy::{Asked, Claims, Error, OrderId, Relation, RuntimeMode, Secret};
+use envlink_policy::{Asked, Claims, CommandId, Error, Relation, RuntimeMode, Secret};
 use tokio::runtime::Runtime;
 use tonic::transport::Channel;
 
@@ -63,7 +63,7 @@ impl Peer {
         self.block_on(request.send(self.channel.clone(), headers)).map_err(refusal)
     }
 
-    pub(crate) fn deliver(&self, order: &Order) -> Result<Receipt, Error> {
+    pub(crate) fn deliver(&self, order: &PeerCommand) -> Result<Receipt, Error> {
         self.call(Deliver { orders: vec![Part::Known(order.clone())], cursor: 0 })?
             .answers
             .remove(0)
@@ -91,22 +91,26 @@ pub(crate) fn subscription() -> Subscribe {
     }
 }
 
-pub(crate) fn order(work: Work) -> Order {
-    Order {
-        id: OrderId::new(Default::default(), random().unwrap()),
+pub(crate) fn order(work: Work) -> PeerCommand {
+    PeerCommand {
+        id: CommandId::new(Default::default(), random().unwrap()),
         claims: Claims::default(),
         work,
     }
 }
 
 /// An order to run `command` in the project "app".
-pub(crate) fn shell_order(command: &str, mode: Option<RuntimeMode>) -> Order {
-    let brief = Brief {
+pub(crate) fn shell_command(command: &str, mode: Option<RuntimeMode>) -> PeerCommand {
+    let brief = TaskSpec {
         message: command.into(),
         project: Some("app".into()),
         provider: Some("shell".into()),
         asked: Asked { runtime: mode, interaction: None },
-        ..Brief::default()
+        ..TaskSpec::default()
     };
-    order(Work::Start { relation: Relation::Delegated, task_id: random().unwrap().into(), brief })
+    order(Work::Start {
+        relation: Relation::Delegated,
+        task_id: random().unwrap().into(),
+        spec: brief,
+    })
 }

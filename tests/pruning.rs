@@ -3,7 +3,7 @@
 use envlink_policy::Code;
 
 use crate::harness::*;
-use crate::peer::{Peer, shell_order};
+use crate::peer::{Peer, shell_command};
 use crate::repository::{self, sh};
 
 const BRIEFLY: &str = "keep_history = '1s'\nworktree_idle = '1s'";
@@ -74,7 +74,7 @@ fn an_order_that_comes_again_after_pruning_is_not_carried_out() {
     let target = Machine::with_config("box", BRIEFLY);
     let (peer, order) = (
         Peer::paired_with(&target, "--access full-access"),
-        shell_order("echo ran >> marks", None),
+        shell_command("echo ran >> marks", None),
     );
     peer.deliver(&order).unwrap();
     let confirm =

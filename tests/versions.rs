@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::fake_host::{FakeHost, news, state};
 use crate::harness::*;
-use crate::peer::{Peer, refusal, shell_order, subscription};
+use crate::peer::{Peer, refusal, shell_command, subscription};
 
 const UNKNOWN: i32 = 99;
 
@@ -55,7 +55,7 @@ fn an_order_that_cannot_be_read_in_full_is_refused_and_the_next_is_not() {
     let target = Machine::start("box");
     let peer = Peer::paired_with(&target, "--access full-access");
     let order = |command: &str, change: fn(&mut v1::Order)| {
-        let mut order: v1::Order = shell_order(command, None).encode();
+        let mut order: v1::Order = shell_command(command, None).encode();
         change(&mut order);
         order
     };

@@ -2,12 +2,12 @@
 
 use envlink_api::{ImportCode, OfferCode, Upload};
 use envlink_crypto::{fingerprint, random};
-use envlink_lifecycle::{Attachment, Brief, Isolation, Source, Work};
+use envlink_lifecycle::{Attachment, Isolation, Repository, TaskSpec, Work};
 use envlink_policy::{Error, Result};
 
 use crate::fake_agent::with_agent;
 use crate::harness::*;
-use crate::peer::{Peer, shell_order};
+use crate::peer::{Peer, shell_command};
 use crate::repository::*;
 
 #[test]
@@ -114,7 +114,7 @@ fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> R
         &format!("echo {} | git pack-objects -q --revs --stdout > ../pack", commit.trim()),
     );
     let (state, bytes) = (commit.trim().parse()?, std::fs::read(target.path("pack")).unwrap());
-    let source = Source {
+    let source = Repository {
         remotes: vec![],
         root: "1".repeat(40).parse()?,
         subfolder: subfolder.iter().map(ToString::to_string).collect(),
@@ -122,9 +122,9 @@ fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> R
         ignore_rules: String::new(),
     };
 
-    let mut order = shell_order("touch ran", None);
-    let Work::Start { brief, .. } = &mut order.work else { panic!("not a start") };
-    *brief = Brief {
+    let mut order = shell_command("touch ran", None);
+    let Work::Start { spec: brief, .. } = &mut order.work else { panic!("not a start") };
+    *brief = TaskSpec {
         project: None,
         isolation: Some(Isolation::Worktree),
         source: Some(source.into()),

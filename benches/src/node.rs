@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use envlink_api::{Caller, Delegate, Task};
 use envlink_client::Client;
-use envlink_lifecycle::{Brief, Status};
+use envlink_lifecycle::{Status, TaskSpec};
 use envlink_platform::Home;
 
 use crate::process::{Server, output};
@@ -77,7 +77,7 @@ impl Node {
 
 pub(crate) fn request(provider: &str, message: &str) -> Delegate {
     let (project, provider) = (Some("app".into()), Some(provider.into()));
-    let brief = Brief { message: message.into(), project, provider, ..Brief::default() };
+    let brief = TaskSpec { message: message.into(), project, provider, ..TaskSpec::default() };
     Delegate { environment: Some("box".into()), brief, ..Delegate::default() }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use envlink_api::*;
-use envlink_lifecycle::{Order, Work};
+use envlink_lifecycle::{PeerCommand, Work};
 use envlink_policy::text::is_hidden;
 use envlink_policy::{Access, Claims, Error, Grant, LinkRef};
 use envlink_proto::v1;
@@ -18,7 +18,7 @@ pub fn wire(input: &[u8]) -> bool {
     let input = Input { bytes: rest, is_edits: choice % 2 == 1 };
     match choice / 2 % 12 {
         0 | 1 => input.read(order()).map(|order| use_order(&order)).is_some(),
-        2 | 3 => input.read::<_, News>(news()).is_some(),
+        2 | 3 => input.read::<_, EventBatch>(news()).is_some(),
         4 => input.read(error()).map(relay).is_some(),
         5 => input.read::<_, Claims>(claims()).is_some(),
         6 => input.read::<v1::Grant, Grant>(Grant::new(Access::Auto).encode()).is_some(),
@@ -55,8 +55,8 @@ impl Input<'_> {
 }
 
 /// What a node does with an order before it has judged it.
-fn use_order(order: &Order) {
-    if let Work::Start { brief, .. } = &order.work
+fn use_order(order: &PeerCommand) {
+    if let Work::Start { spec: brief, .. } = &order.work
         && accepted(brief.check()).is_some()
     {
         assert!(!brief.title().contains(is_hidden));

@@ -14,4 +14,5 @@ mod repository;
 
 mod code;
 mod disks;
+mod mounts;
 mod soak;

@@ -8,7 +8,7 @@ words! {
         Ok = "ok",
         /// Work can be done, and something deserves a look.
         Warning = "warning",
-        /// Some work fails, or a secret is exposed, until it is mended.
+        /// Some work fails, or a secret is exposed, until it is fixed.
         Problem = "problem",
     }
 }
@@ -47,7 +47,7 @@ impl Finding {
 
     /// A problem in the words of the error that work would meet.
     pub fn failed(check: &str, code: &str, error: Error) -> Self {
-        let help = error.help.unwrap_or_else(|| "mend that, and run `envlink doctor` again".into());
+        let help = error.help.unwrap_or_else(|| "fix that, and run `envlink doctor` again".into());
         Self::problem(check, code, error.message, help)
     }
 

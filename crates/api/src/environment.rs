@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use envlink_lifecycle::{Brief, Isolation, SentFiles};
+use envlink_lifecycle::{Isolation, SentFiles, TaskSpec};
 use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Label, Limit, ProjectName, ProviderId, RuntimeMode,
     ThreadId,
@@ -15,7 +15,7 @@ messages! {
     #[derive(Default)]
     PreviewStart = v1::PreviewStartRequest {
         environment: Option<String>,
-        brief: Brief,
+        brief: TaskSpec,
         key: Option<String>,
         files: Vec<PathBuf>,
         without_tree: bool,

@@ -2,7 +2,7 @@
 //!
 //! Each type converts to and from its protobuf message, and each answer serialises to the JSON that
 //! `--json` and the MCP tools give. Beyond this crate and the handlers, a protobuf form serves only
-//! for the digest that a request key is held to.
+//! for the digest that a request key is compared by.
 //!
 //! This crate is internal to envlink and has no stable API.
 

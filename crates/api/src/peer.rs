@@ -1,25 +1,25 @@
-//! Orders going over a link, and the news that comes back.
+//! Commands going over a link, and the events that come back.
 
-use envlink_lifecycle::{Attachment, Brief, Isolation, Order, Receipt, Report, TaskState};
+use envlink_lifecycle::{Attachment, Isolation, PeerCommand, Receipt, Report, TaskSpec, TaskState};
 use envlink_policy::{Leftover, ObjectId, ProjectName, Result, TaskId, Terms};
 
 use crate::{Greeting, Part};
 
 messages! {
-    Deliver = v1::DeliverRequest { orders: Vec<Part<Order>>, cursor: u64 }
+    Deliver = v1::DeliverRequest { orders: Vec<Part<PeerCommand>>, cursor: u64 }
     Answers = v1::Answers { answers: Vec<Result<Receipt>> }
 
     Upload = v1::UploadRequest { attachment: Attachment, offset: u64, bytes: Vec<u8>, is_code: bool }
     Uploaded = v1::Uploaded { stored: u64 }
 
-    OfferCode = v1::OfferCodeRequest { brief: Brief, commits: Vec<ObjectId>, only_asks: bool }
+    OfferCode = v1::OfferCodeRequest { brief: TaskSpec, commits: Vec<ObjectId>, only_asks: bool }
     CodeOffered = v1::CodeOffered {
         project: Option<ProjectName>,
         isolation: Option<Isolation>,
         known: Vec<ObjectId>,
         differs: bool,
     }
-    ImportCode = v1::ImportCodeRequest { brief: Brief, pack: Option<Attachment> }
+    ImportCode = v1::ImportCodeRequest { brief: TaskSpec, pack: Option<Attachment> }
     FetchChanges = v1::FetchChangesRequest { task_id: TaskId }
     ChangesPiece = v1::ChangesPiece {
         commit: ObjectId,
@@ -38,7 +38,7 @@ messages! {
         addresses: Vec<String>,
     }
     OpenTask = v1::OpenTask { task_id: TaskId, revision: u64 }
-    News = v1::News {
+    EventBatch = v1::News {
         opening: Option<Opening>,
         terms: Option<Terms>,
         addresses: Vec<String>,

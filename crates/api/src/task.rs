@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_lifecycle::{Approval, Brief, Item, Position, Report, SentFiles, Status};
+use envlink_lifecycle::{Approval, Item, Position, Report, SentFiles, Status, TaskSpec};
 use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Label, Leftover, Limit, Listing, ObjectId, ProjectName,
     ProviderId, RuntimeMode, TaskId, ThreadId,
@@ -16,13 +16,13 @@ messages! {
     #[derive(Default)]
     Delegate = v1::DelegateRequest {
         environment: Option<String>,
-        brief: Brief,
+        brief: TaskSpec,
         key: Option<String>,
         fail_if_unreachable: bool,
         files: Vec<PathBuf>,
         wait: Option<Duration>,
     }
-    Launch = v1::LaunchRequest { environment: Option<String>, brief: Brief, key: Option<String> }
+    Launch = v1::LaunchRequest { environment: Option<String>, brief: TaskSpec, key: Option<String> }
     Stop = v1::StopRequest {
         environment: Option<String>,
         target: String,

@@ -12,7 +12,7 @@ use envlink_api::{
     RevokeGrant, SendMessage, Stop,
 };
 use envlink_client::Client;
-use envlink_lifecycle::{Brief, Delivery, SendMode, Status};
+use envlink_lifecycle::{Delivery, SendMode, Status, TaskSpec};
 use envlink_policy::text::printable;
 use envlink_policy::{Code, Error, Result, RuntimeMode, duration};
 use maud::Markup;
@@ -143,8 +143,11 @@ async fn unlink(client: &Client, form: &Fields) -> Result<Done> {
 async fn start(clients: &Clients, form: &Fields) -> Result<Done> {
     // A form without it has lost its choices, and to inherit could be broader than what was chosen.
     form.required("mode")?;
-    let brief =
-        Brief { message: form.required("task")?, title: form.text("title"), ..start::read(form)? };
+    let brief = TaskSpec {
+        message: form.required("task")?,
+        title: form.text("title"),
+        ..start::read(form)?
+    };
     let client = &clients.in_folder;
     let environment = form.text("machine");
     if brief.asked.runtime.is_none()

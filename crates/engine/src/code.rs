@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use envlink_lifecycle::{Brief, Changes, Departure, Task};
+use envlink_lifecycle::{Changes, CodeOrigin, Task, TaskSpec};
 use envlink_policy::{
-    Actor, EnvironmentId, Error, ForwardPermit, Relation, TaskId, ThreadId, Worksite,
+    Actor, EnvironmentId, Error, ForwardPermit, Relation, TaskId, ThreadId, WorktreeInfo,
 };
 use envlink_store::Project;
 use jiff::Timestamp;
@@ -28,7 +28,7 @@ pub struct Import {
 /// Where a task's changes are.
 pub struct TaskWorktree {
     pub thread: ThreadId,
-    pub site: Worksite,
+    pub site: WorktreeInfo,
     /// The last run that was a part of the task.
     pub last_run: Option<u32>,
 }
@@ -43,9 +43,9 @@ pub fn candidates(txn: &Txn<'_>, actor: &Actor, named: Option<&str>) -> Result<V
 }
 
 /// Checks the task as if it were starting, so that no code is taken in for one that would be refused.
-pub fn permit_import(txn: &Txn<'_>, caller: &Authenticated, spec: &Brief) -> Result<Import> {
+pub fn permit_import(txn: &Txn<'_>, caller: &Authenticated, spec: &TaskSpec) -> Result<Import> {
     let permit = threads::start::decide(txn, caller, Relation::Delegated, None, spec)?;
-    let mirror = permit.thread().place.worksite.as_ref().ok_or_else(no_worktree)?.mirror.clone();
+    let mirror = permit.thread().place.worktree.as_ref().ok_or_else(no_worktree)?.mirror.clone();
     Ok(Import { from: caller.machine(txn).clone(), mirror, caller_folder: caller.folder.clone() })
 }
 
@@ -62,16 +62,16 @@ pub fn task_worktree(
         Some(caller) => lookup::thread(txn, &caller.actor, assignment.thread_id.as_str())?,
         None => lookup::load_thread(txn, &assignment.thread_id)?,
     };
-    let site = thread.facts().place.worksite.clone().ok_or_else(no_worktree)?;
+    let site = thread.facts().place.worktree.clone().ok_or_else(no_worktree)?;
     Ok(TaskWorktree { thread: assignment.thread_id, site, last_run: assignment.last_run })
 }
 
 /// Where a task's changes go and the link that they come over, unless they are no longer wanted.
-pub fn pending_fetch(txn: &Txn<'_>, id: &TaskId) -> Result<Option<(Departure, Option<Forward>)>> {
-    let Some(task) = txn.db.tasks.get(id)?.filter(Task::is_landing) else { return Ok(None) };
+pub fn pending_fetch(txn: &Txn<'_>, id: &TaskId) -> Result<Option<(CodeOrigin, Option<Forward>)>> {
+    let Some(task) = txn.db.tasks.get(id)?.filter(Task::is_fetching) else { return Ok(None) };
     let forward = |peer| Forward::new(ForwardPermit::for_own_task(), lookup::link_of(txn, peer)?);
     let forward = task.link.as_ref().map(forward).transpose()?;
-    Ok(task.departure.map(|origin| (origin, forward)))
+    Ok(task.code_origin.map(|origin| (origin, forward)))
 }
 
 /// Ends a task whose changes have been fetched, with notes on what they lack, or could not be.
@@ -88,21 +88,21 @@ pub fn fetched(
         }
         Err(error) => {
             let message = format!("its changes could not be brought back: {}", error.message);
-            let help = "they are kept in the child's worktree; once that is fixed, a follow-up brings them";
+            let help = "once that is fixed, a follow-up brings whatever is in the child's worktree";
             Err(Error { message, ..error }.after("the child has ended").help(help))
         }
     };
-    let progress = task.land(changes, txn.now);
+    let progress = task.finish_fetching(changes, txn.now);
     results::record(txn, &task, progress)
 }
 
-pub fn worktree_of(txn: &Txn<'_>, thread: &ThreadId) -> Result<Option<Worksite>> {
-    Ok(txn.db.threads.get(thread)?.and_then(|thread| thread.facts().place.worksite.clone()))
+pub fn worktree_of(txn: &Txn<'_>, thread: &ThreadId) -> Result<Option<WorktreeInfo>> {
+    Ok(txn.db.threads.get(thread)?.and_then(|thread| thread.facts().place.worktree.clone()))
 }
 
 /// When the worktree's thread last did anything. `None` while any thread works in it.
 pub fn last_use(txn: &Txn<'_>, owner: &ThreadId, top: &Path) -> Result<Option<Timestamp>> {
-    let mut active = txn.db.threads.unsettled()?;
+    let mut active = txn.db.threads.active()?;
     active.extend(txn.engine.live_threads.lock().iter().cloned());
     for id in active {
         if txn.db.threads.get(&id)?.is_some_and(|own| own.facts().place.folder.starts_with(top)) {

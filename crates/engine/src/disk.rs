@@ -18,7 +18,7 @@ use crate::failure::{Failure, Result};
 pub struct DiskFacts {
     /// The subfolder if it is a real folder, else the folder. `None` if that is gone too.
     pub folders: Facts<FolderQuery, Option<PathBuf>>,
-    pub repositories: Facts<PathBuf, Repository>,
+    pub repositories: Facts<PathBuf, RepositoryStatus>,
     pub providers: Facts<(), HashMap<ProviderId, ProviderStatus>>,
     pub launches: Facts<LaunchQuery, ()>,
     /// The paths that the files now have.
@@ -67,7 +67,7 @@ pub struct AttachmentsQuery {
 }
 
 #[derive(Debug, Clone)]
-pub enum Repository {
+pub enum RepositoryStatus {
     Found {
         includes_home: bool,
     },
@@ -92,7 +92,7 @@ impl DiskFacts {
         self.get(&self.folders, query, Query::Folder)
     }
 
-    pub(crate) fn repository(&self, folder: PathBuf) -> Result<&Repository> {
+    pub(crate) fn repository(&self, folder: PathBuf) -> Result<&RepositoryStatus> {
         self.get(&self.repositories, folder, Query::Repository)
     }
 

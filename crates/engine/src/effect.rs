@@ -1,9 +1,10 @@
 //! What the node has to do once a transaction is committed. Nothing learns of a change before that.
 
 use envlink_api::Event;
-use envlink_lifecycle::{Answer, Order, Receipt, RunSpec, Status};
+use envlink_lifecycle::{Answer, PeerCommand, Receipt, RunSpec, Status};
 use envlink_policy::{
-    AttachmentId, Code, EnvironmentId, Error, Label, Modes, OrderId, TaskId, ThreadId, Worksite,
+    AttachmentId, Code, CommandId, EnvironmentId, Error, Label, Modes, TaskId, ThreadId,
+    WorktreeInfo,
 };
 use envlink_store::{LinkRecord, Project};
 
@@ -12,11 +13,11 @@ pub enum Effect {
     Publish(Topic),
     Worker(ThreadId, WorkerCommand),
     /// Send this command over the link. It is in the outbox too, marked as sent.
-    Send(EnvironmentId, Box<Order>),
+    Send(EnvironmentId, Box<PeerCommand>),
     /// Put this event on the peer's stream. It is in the store too.
     Emit(EnvironmentId, Box<Event>),
     /// Pass a command's answer to [`Engine::answer`](crate::Engine::answer).
-    Answer(OrderId, Box<Result<Receipt, Error>>),
+    Answer(CommandId, Box<Result<Receipt, Error>>),
     /// Pass the peer to [`Engine::confirm`](crate::Engine::confirm).
     Confirm(EnvironmentId),
     Log(TaskLog),
@@ -84,7 +85,7 @@ pub struct Run {
 /// The worktree that a run needs.
 #[derive(Debug)]
 pub struct WorktreeSetup {
-    pub site: Worksite,
+    pub site: WorktreeInfo,
     pub project: Option<Project>,
     /// The run's number, if it answers a further message to the worktree's own thread. An earlier task's
     /// changes may not have been fetched yet.

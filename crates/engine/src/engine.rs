@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use envlink_lifecycle::Receipt;
-use envlink_policy::{EnvironmentId, Error, OrderId, TaskId, ThreadId};
+use envlink_policy::{CommandId, EnvironmentId, Error, TaskId, ThreadId};
 use parking_lot::Mutex;
 
 use crate::clock::Clock;
@@ -43,7 +43,7 @@ impl Engine {
     }
 
     /// Wakes the calls that wait for this command's answer.
-    pub fn answer(&self, command: &OrderId, answer: &Result<Receipt, Error>) {
+    pub fn answer(&self, command: &CommandId, answer: &Result<Receipt, Error>) {
         self.waiters.answer(command, answer);
     }
 

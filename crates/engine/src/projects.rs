@@ -44,7 +44,7 @@ pub(crate) fn choices(txn: &Txn<'_>, actor: &Actor) -> Result<String> {
 pub(crate) fn place_of(txn: &Txn<'_>, folder: PathBuf) -> Result<Place> {
     let around = txn.db.projects.all()?.into_iter().filter(|own| folder.starts_with(&own.folder));
     let project = around.max_by_key(|own| own.folder.as_os_str().len()).map(|own| own.name);
-    Ok(Place { project, folder, worksite: None })
+    Ok(Place { project, folder, worktree: None })
 }
 
 /// The project that a place belongs to now. A name that has been given to another folder is not it.
@@ -54,7 +54,7 @@ pub(crate) fn of_place(txn: &Txn<'_>, place: &Place) -> Result<Option<Project>> 
         Some(name) => txn.db.projects.get(name.as_str())?,
         None => None,
     };
-    Ok(project.filter(|project| place.stands_for().starts_with(&project.folder)))
+    Ok(project.filter(|project| place.original_folder().starts_with(&project.folder)))
 }
 
 pub(crate) fn view(project: Project, actor: &Actor) -> api::Project {

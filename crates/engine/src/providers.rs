@@ -1,6 +1,6 @@
 //! Choosing the provider for a thread, and checking that it can start.
 
-use envlink_lifecycle::Brief;
+use envlink_lifecycle::TaskSpec;
 use envlink_policy::text::quoted;
 use envlink_policy::{Actor, Code, Error, ProviderId, ThreadFacts, words};
 use envlink_store::Project;
@@ -12,7 +12,11 @@ use crate::txn::Txn;
 
 /// With none named: the parent's, else one of the same driver, else this machine's default agent.
 /// Never the shell, which would run a task's words as a command.
-pub(crate) fn choose<'a>(txn: &Txn<'a>, actor: &Actor, spec: &Brief) -> Result<&'a ProviderInfo> {
+pub(crate) fn choose<'a>(
+    txn: &Txn<'a>,
+    actor: &Actor,
+    spec: &TaskSpec,
+) -> Result<&'a ProviderInfo> {
     if let Some(name) = &spec.provider {
         let provider = named(txn, actor, name)?;
         return check_installed(txn, actor, provider).map(|()| provider);

@@ -25,9 +25,9 @@ pub(crate) fn reuses_an_id(txn: &Txn<'_>, task: &Task, state: &TaskState) -> Res
     }
     let Some(approval) = &state.pending_approval else { return Ok(false) };
     // Work that has come back to this machine does ask here.
-    let asking = txn.db.threads.get(&approval.thread_id)?;
-    let real = asking.as_ref().and_then(|thread| thread.run().approval()).map(Approval::essence);
-    Ok(real != Some(approval.essence()) && is_taken(txn, &approval.thread_id)?)
+    let waiting = txn.db.threads.get(&approval.thread_id)?;
+    let real = waiting.as_ref().and_then(|thread| thread.run().approval()).map(Approval::content);
+    Ok(real != Some(approval.content()) && is_taken(txn, &approval.thread_id)?)
 }
 
 fn is_taken(txn: &Txn<'_>, id: &ThreadId) -> Result<bool> {
@@ -110,7 +110,7 @@ pub(crate) fn approval(link: &LinkRecord, approval: Approval) -> Approval {
 
 /// Sets an approval's id to the hash of its content.
 pub(crate) fn with_id(approval: Approval) -> Approval {
-    Approval { approval_id: short_hash(approval.essence()).into(), ..approval }
+    Approval { approval_id: short_hash(approval.content()).into(), ..approval }
 }
 
 /// No honest node asks anything longer, and what cannot be shown whole cannot be approved from here.

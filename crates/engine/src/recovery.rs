@@ -31,7 +31,7 @@ pub fn recover(txn: &mut Txn<'_>, port: u16, markers: &Markers) -> Result<()> {
     for (peer, task) in txn.db.assignments.open_from_peers(txn.here())? {
         txn.engine.unconfirmed.lock().entry(peer).or_default().push(task);
     }
-    if txn.db.settings.witness()?.is_some_and(|noted| !markers.found.contains(&noted)) {
+    if txn.db.settings.restore_marker()?.is_some_and(|noted| !markers.found.contains(&noted)) {
         distrust_copy(txn)?;
     }
     set_marker(txn, markers)?;
@@ -44,7 +44,7 @@ pub fn recover(txn: &mut Txn<'_>, port: u16, markers: &Markers) -> Result<()> {
             txn.after_commit(Effect::Connect(link.into()));
         }
     }
-    txn.effects.extend(txn.db.tasks.landing()?.into_iter().map(Effect::FetchChanges));
+    txn.effects.extend(txn.db.tasks.fetching()?.into_iter().map(Effect::FetchChanges));
     settle::admit_runs(txn)
 }
 
@@ -61,7 +61,7 @@ pub fn last_port(db: &Tx<'_>) -> Result<Option<u16>> {
 
 /// Returns the [`change_count`] after it.
 pub fn set_marker(txn: &mut Txn<'_>, markers: &Markers) -> Result<u64> {
-    txn.db.settings.set_witness(&markers.new)?;
+    txn.db.settings.set_restore_marker(&markers.new)?;
     Ok(change_count(txn))
 }
 
@@ -95,7 +95,7 @@ fn distrust_copy(txn: &mut Txn<'_>) -> Result<()> {
     txn.db.invites.forget_expired_before(Timestamp::MAX)?;
     txn.db.outbox.mark_all_sent()?;
     let why = stop::interrupted("its node was restored from a copy: it may have run already", None);
-    for id in txn.db.threads.unsettled()? {
+    for id in txn.db.threads.active()? {
         let thread = lookup::load_thread(txn, &id)?;
         stop::stop_alone(txn, thread, &why)?;
     }

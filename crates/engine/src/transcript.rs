@@ -1,6 +1,6 @@
 //! Writing a thread's transcript, and the excerpts that are made of it.
 
-use envlink_lifecycle::{Attachment, Item, ItemKind, Position, TaskState, Thread, handover};
+use envlink_lifecycle::{Attachment, Item, ItemKind, Position, TaskState, Thread, history};
 use envlink_policy::text::{abridged, ends};
 use envlink_policy::{EnvironmentId, ThreadId, limits};
 use envlink_store::{NewItem, Window};
@@ -86,14 +86,14 @@ pub(crate) fn history(txn: &mut Txn<'_>, thread: &Thread) -> Result<String> {
         let is_current =
             |item: &Item| Some(item.position) == run.message || thread.is_queued(item.position);
         let earlier = items.iter().filter(|item| !is_current(item)).cloned().collect();
-        handover::entries(&Item::join_replies(earlier))
+        history::entries(&Item::join_replies(earlier))
     };
     let earlier =
         excerpt(txn, thread, window, HISTORY, "\n[... the middle is left out ...]\n> ", text)?;
     let what =
         "the provider began a new conversation, and was handed a transcript of the earlier one";
     note(txn, thread, what)?;
-    Ok(handover::framed(&earlier))
+    Ok(history::framed(&earlier))
 }
 
 /// A part of the transcript as at most `max` characters: all of it, or its two ends.

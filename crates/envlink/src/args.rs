@@ -55,7 +55,7 @@ pub(crate) enum Command {
     /// Leave the node running, as a service of this user's
     #[command(subcommand)]
     Service(service::Service),
-    /// Check this machine or a linked one, and say how to mend what is wrong
+    /// Check this machine or a linked one, and say how to fix what is wrong
     Doctor(doctor::Doctor),
     /// Show this node, its providers, links and warnings
     #[command(after_help = "Example:\n  envlink status")]

@@ -16,7 +16,7 @@ pub struct Approval {
     pub kind: ApprovalKind,
     /// Exactly what would happen.
     pub detail: String,
-    /// Whether the owner of the machine that holds this record may answer.
+    /// Whether the owner of the machine that has this record may answer.
     pub answerable: bool,
     pub opened_at: Timestamp,
 }
@@ -24,7 +24,7 @@ pub struct Approval {
 impl Approval {
     /// What its id is the hash of. So an id stands for these words on every machine, and no peer can
     /// show one question under the id of another.
-    pub fn essence(&self) -> String {
+    pub fn content(&self) -> String {
         let Self { environment_id, thread_id, kind, detail, opened_at, .. } = self;
         format!("{environment_id}\n{thread_id}\n{kind}\n{}\n{detail}", opened_at.as_nanosecond())
     }

@@ -3,11 +3,11 @@
 use envlink_policy::{EnvironmentId, TaskId, ThreadId};
 use jiff::Timestamp;
 
-use crate::{Below, Child, Halt, Outcome, Phase, Position, Status, TaskState, Thread};
+use crate::{Child, Children, Outcome, Phase, Position, Status, StopReason, TaskState, Thread};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Assignment {
-    /// The machine that holds the task: a peer, or this one.
+    /// The machine that delegated the task: a peer, or this one.
     pub from: EnvironmentId,
     pub task_id: TaskId,
     pub thread_id: ThreadId,
@@ -18,7 +18,7 @@ pub struct Assignment {
     /// How many reports it has had.
     pub reports: u64,
     /// The stop that it is under, and the run that this cut off.
-    pub halted: Option<(Halt, u32)>,
+    pub stopping: Option<(StopReason, u32)>,
     /// The thread's last run that was a part of it, once it has ended.
     pub last_run: Option<u32>,
 }
@@ -33,7 +33,16 @@ impl Assignment {
         now: Timestamp,
     ) -> Self {
         let (state, messages) = (TaskState::queued(now), (message, message));
-        Self { from, task_id, thread_id, state, messages, reports: 0, halted: None, last_run: None }
+        Self {
+            from,
+            task_id,
+            thread_id,
+            state,
+            messages,
+            reports: 0,
+            stopping: None,
+            last_run: None,
+        }
     }
 
     pub fn is_open(&self) -> bool {
@@ -52,7 +61,7 @@ impl Assignment {
     /// Ends it with the run that has just ended, if no later run may speak for it: a failure is not to
     /// be covered by a wake or by someone else's message, nor a command's result by the next command.
     ///
-    /// Call it before the thread's next run is lined up. Returns whether it ended.
+    /// Call it before the thread's next run is queued. Returns whether it ended.
     pub fn end_with_run(&mut self, thread: &Thread) -> bool {
         let is_due = self.takes_messages() && !thread.is_queued(self.messages.1);
         let Some(outcome) = thread.run().outcome().filter(|_| is_due) else { return false };
@@ -70,17 +79,17 @@ impl Assignment {
 
     /// Whether a further message to the thread would be part of this task.
     pub fn takes_messages(&self) -> bool {
-        self.is_open() && self.halted.is_none()
+        self.is_open() && self.stopping.is_none()
     }
 
     /// Its thread was stopped. It ends so, whatever the thread is given to do next.
-    pub fn halt(&mut self, halt: Halt, thread: &Thread) {
-        self.halted.get_or_insert((halt, thread.run().number));
+    pub fn stop(&mut self, stop: StopReason, thread: &Thread) {
+        self.stopping.get_or_insert((stop, thread.run().number));
     }
 
     /// Its caller waits for it, and has the state `seen`. If that is one which this record never had,
     /// the record is an older copy, and its revision moves past the caller's. Returns whether it did.
-    pub fn overtake(&mut self, seen: u64) -> bool {
+    pub fn advance_past(&mut self, seen: u64) -> bool {
         let own = self.state.revision;
         let is_behind = own < seen || (own == seen && self.state.status.is_final());
         if is_behind {
@@ -92,9 +101,9 @@ impl Assignment {
 
     /// Brings the state up to date with the thread. Returns whether anything changed.
     ///
-    /// The thread's next run, if one is due, must have been lined up first: a task ends when its
+    /// The thread's next run, if one is due, must have been queued first: a task ends when its
     /// child is idle with no open task and no wake due.
-    pub fn observe(&mut self, thread: &Thread, below: &Below) -> bool {
+    pub fn observe(&mut self, thread: &Thread, children: &Children) -> bool {
         if self.state.status.is_final() {
             return false;
         }
@@ -102,17 +111,18 @@ impl Assignment {
         state.child = Some(Child::of(thread));
         state.last_activity_at = thread.last_activity_at;
         state.pending_approval = None;
-        match (self.outcome(thread, below), &self.halted) {
-            (Some(outcome), halted) => {
-                self.last_run = Some(halted.as_ref().map_or(thread.run().number, |(_, run)| *run));
+        match (self.outcome(thread, children), &self.stopping) {
+            (Some(outcome), stopping) => {
+                self.last_run =
+                    Some(stopping.as_ref().map_or(thread.run().number, |(_, run)| *run));
                 state.end(outcome);
             }
             (None, Some(_)) => state.status = Status::CancelRequested,
             (None, None) if self.is_behind(thread) => state.status = Status::Queued,
             (None, None) => {
                 state.pending_approval =
-                    thread.run().approval().or(below.approval.as_ref()).cloned();
-                state.status = match thread.status(below) {
+                    thread.run().approval().or(children.approval.as_ref()).cloned();
+                state.status = match thread.status(children) {
                     _ if state.pending_approval.is_some() => Status::Waiting,
                     Status::Queued => Status::Queued,
                     _ => Status::Running,
@@ -125,14 +135,14 @@ impl Assignment {
         changed
     }
 
-    fn outcome(&self, thread: &Thread, below: &Below) -> Option<Outcome> {
+    fn outcome(&self, thread: &Thread, children: &Children) -> Option<Outcome> {
         let run = thread.run();
-        match &self.halted {
-            Some((halt, cut_off)) => {
+        match &self.stopping {
+            Some((stop, cut_off)) => {
                 let gone = run.number > *cut_off || matches!(run.phase, Phase::Ended(_));
-                (gone && !below.stopping).then(|| halt.clone().into())
+                (gone && !children.stopping).then(|| stop.clone().into())
             }
-            None => run.outcome().filter(|_| !below.open).cloned(),
+            None => run.outcome().filter(|_| !children.open).cloned(),
         }
     }
 }

@@ -17,7 +17,7 @@ words! {
 
 /// The repository that a caller works in.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Source {
+pub struct Repository {
     /// Each as `host/path`.
     pub remotes: Vec<String>,
     /// Its first commit.
@@ -32,7 +32,7 @@ pub struct Source {
 
 /// Where a worktree task's code left from, and so where its changes return to.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Departure {
+pub struct CodeOrigin {
     pub checkout: PathBuf,
     pub base: ObjectId,
     /// `base` without the untracked files, which is where the branch begins. `None` is `base` itself.
@@ -64,7 +64,7 @@ pub struct Changes {
     pub left_behind_count: u64,
 }
 
-impl Source {
+impl Repository {
     /// A subfolder is plain names, none of which leads out of the tree or into git's own folder.
     pub(crate) fn check(&self) -> Result<()> {
         limits::IGNORE_RULES.check(self.ignore_rules.len())?;
@@ -86,7 +86,7 @@ impl Source {
     }
 }
 
-impl Departure {
+impl CodeOrigin {
     pub fn branch_of(task: &TaskId) -> String {
         format!("envlink/{task}")
     }

@@ -1,4 +1,4 @@
-//! The results and reports that a thread has yet to take in.
+//! The results and reports that a thread has yet to read.
 
 use std::fmt::Write;
 
@@ -7,7 +7,7 @@ use envlink_policy::{TaskId, words};
 
 use crate::{Changes, Task};
 
-/// An entry is spent only when a run that received it completes.
+/// An entry is removed only when a run that received it completes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
     pub task_id: TaskId,
@@ -24,12 +24,12 @@ words! {
 }
 
 words! {
-    Standing, "a standing of an inbox entry" {
+    EntryState, "a state of an inbox entry" {
         /// It wakes the thread.
         Due = "due",
         /// The run under way has it, from its prompt or from a wait.
         Received = "received",
-        /// It rides with the next run and does not cause one: the thread was stopped, or the run
+        /// The next run gets it, but it causes no run: the thread was stopped, or the run
         /// that had it did not complete, and waking again could fail without end.
         Parked = "parked",
     }
@@ -37,7 +37,7 @@ words! {
 
 /// How much of an inbox goes into one prompt, in bytes. The rest wakes the thread again.
 pub const BATCH: usize = 200_000;
-/// Unspent reports kept of one task. Later ones are still in the task and the child's transcript.
+/// Unread reports kept of one task. Later ones are still in the task and the child's transcript.
 pub const REPORTS_PER_TASK: usize = 64;
 /// Stands for those later ones.
 pub const MORE_REPORTS: &str =
@@ -46,7 +46,7 @@ pub const MORE_REPORTS: &str =
 impl Entry {
     pub fn result(task: &Task) -> Self {
         let state = task.state();
-        let mut text = format!("{} ended: {}.\n", subject(task), state.status);
+        let mut text = format!("{} ended: {}.\n", target(task), state.status);
         // Writing to a string cannot fail.
         if let Some(code) = state.exit_code {
             let _ = writeln!(text, "Exit code: {code}.");
@@ -76,7 +76,7 @@ impl Entry {
     }
 
     pub fn report(task: &Task, report: &str) -> Self {
-        let text = format!("{} reports:\n{}", subject(task), quote(report));
+        let text = format!("{} reports:\n{}", target(task), quote(report));
         Self { task_id: task.id.clone(), kind: Kind::Report, text }
     }
 }
@@ -88,7 +88,7 @@ pub fn notification(entries: &[Entry]) -> String {
     entries.iter().fold(heading.to_owned(), |text, entry| text + "\n" + &entry.text)
 }
 
-fn subject(task: &Task) -> String {
+fn target(task: &Task) -> String {
     let thread = task.child_id().map(|id| format!(", thread {id}")).unwrap_or_default();
     let machine = task.link.as_ref().map(|peer| format!(" on \"{}\"", peer.label));
     let title = one_line(&task.title, 80);

@@ -2,7 +2,7 @@
 //!
 //! A [`Task`] is the caller's record of some work, and an [`Assignment`] is the record of the same
 //! work on the machine that does it, where a [`Thread`] runs it. Time is passed in, and what must
-//! happen in the world comes back as an [`Effect`]. Nothing here knows I/O, protobuf or SQL.
+//! happen in the world comes back as an [`RunAction`]. Nothing here knows I/O, protobuf or SQL.
 //!
 //! Their fields are public so that the store can write and rebuild them. A field that has methods is
 //! changed only through those.
@@ -13,10 +13,10 @@ mod approval;
 mod assignment;
 mod attachment;
 mod code;
-pub mod handover;
+mod command;
+pub mod history;
 pub mod inbox;
 mod item;
-mod order;
 mod run;
 mod run_model;
 pub mod schedule;
@@ -27,17 +27,17 @@ mod thread;
 pub use approval::{Answer, Approval, ApprovalKind};
 pub use assignment::Assignment;
 pub use attachment::Attachment;
-pub use code::{Changes, Departure, Isolation, SentFiles, Source};
-pub use item::{Item, ItemKind, Position};
-pub use order::{
-    Brief, Delivery, Feature, Hold, Letter, Order, Receipt, SendMode, StopTarget, Work,
-    check_message,
+pub use code::{Changes, CodeOrigin, Isolation, Repository, SentFiles};
+pub use command::{
+    Delivery, Feature, Message, PeerCommand, Receipt, SendMode, SenderTask, StopTarget, TaskSpec,
+    Work, check_message,
 };
-pub use run::{Halt, Outcome, Phase, Run};
+pub use item::{Item, ItemKind, Position};
+pub use run::{Outcome, Phase, Run, StopReason};
 pub use run_model::{ApprovalRequest, EventId, ItemDraft, RunCommand, RunEvent, RunSpec};
 pub use status::Status;
 pub use task::{Child, Progress, Report, Task, TaskState};
-pub use thread::{Below, Effect, Thread};
+pub use thread::{Children, RunAction, Thread};
 
 #[cfg(test)]
 mod tests;

@@ -16,21 +16,21 @@ pub struct Run {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Phase {
-    /// Not yet begun, and waiting for room.
+    /// Not yet begun, and waiting for a slot.
     Queued,
     Running,
-    /// It gives its room up while a person decides.
+    /// It gives its slot up while a person decides.
     Waiting(Approval),
-    /// The person said yes, and it waits for room again.
+    /// The person said yes, and it waits for a slot again.
     Approved,
     /// Its processes were told to end, and it lasts until they have.
-    Stopping(Halt),
+    Stopping(StopReason),
     Ended(Outcome),
 }
 
 /// Why work is being ended from outside.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Halt {
+pub struct StopReason {
     pub status: Status,
     pub note: String,
     pub error: Option<Error>,
@@ -69,7 +69,7 @@ impl Run {
     }
 }
 
-impl Halt {
+impl StopReason {
     /// Someone who may stop the work did.
     pub fn requested(_permit: &StopPermit, note: String) -> Self {
         Self { status: Status::Cancelled, note, error: None }
@@ -100,7 +100,7 @@ impl Outcome {
 
     /// The provider was told to stop, and none of its processes is left.
     pub fn stopped() -> Self {
-        Halt::forced("its provider stopped".into(), None).into()
+        StopReason::forced("its provider stopped".into(), None).into()
     }
 }
 
@@ -110,8 +110,8 @@ impl From<Error> for Outcome {
     }
 }
 
-impl From<Halt> for Outcome {
-    fn from(Halt { status, note, error }: Halt) -> Self {
+impl From<StopReason> for Outcome {
+    fn from(StopReason { status, note, error }: StopReason) -> Self {
         Self { status, exit_code: None, error, note: Some(note) }
     }
 }

@@ -2,7 +2,7 @@
 
 envlink_policy::words! {
     Status, "a status" {
-        /// Waiting for its link, or for room to run.
+        /// Waiting for its link, or for a slot to run in.
         Queued = "queued",
         Running = "running",
         /// Waiting for a person.

@@ -8,8 +8,8 @@ use envlink_policy::{
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::order::title_of;
-use crate::{Approval, Changes, Departure, Outcome, Position, SentFiles, Status, Thread};
+use crate::command::title_of;
+use crate::{Approval, Changes, CodeOrigin, Outcome, Position, SentFiles, Status, Thread};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Task {
@@ -35,15 +35,15 @@ pub struct Task {
     /// How many have come after its end.
     pub late_reports: usize,
     /// The latest report that a wait has returned to its caller.
-    pub heard: u64,
+    pub last_report_seen: u64,
     /// What its caller should know about the folder that it got, and about what came back.
     pub remark: Option<String>,
     /// Set if its child works in a worktree.
-    pub departure: Option<Departure>,
+    pub code_origin: Option<CodeOrigin>,
     /// Set if it took a tree along, which a follow-up does not.
     pub sent: Option<SentFiles>,
     /// The final state, held back until the child's changes are here.
-    pub landing: Option<Box<TaskState>>,
+    pub final_state: Option<Box<TaskState>>,
     pub changes: Option<Changes>,
 }
 
@@ -91,7 +91,7 @@ pub enum Progress {
     None,
     Moved,
     /// Its child is done, and its changes have to be fetched.
-    Landing,
+    Fetching,
     Ended,
 }
 
@@ -117,11 +117,11 @@ impl Task {
             cancel_requested: false,
             reports: Vec::new(),
             late_reports: 0,
-            heard: 0,
+            last_report_seen: 0,
             remark: None,
-            departure: None,
+            code_origin: None,
             sent: None,
-            landing: None,
+            final_state: None,
             changes: None,
         }
     }
@@ -130,7 +130,7 @@ impl Task {
     pub fn follow_up(&self, id: TaskId, message: &str, now: Timestamp) -> Self {
         let mut next = Self::new(id, self.caller.clone(), self.relation, title_of(message), now);
         next.link.clone_from(&self.link);
-        next.departure.clone_from(&self.departure);
+        next.code_origin.clone_from(&self.code_origin);
         next.state.child.clone_from(&self.state.child);
         // They still stand if it ends without having reached its child.
         next.changes.clone_from(&self.changes);
@@ -154,7 +154,7 @@ impl Task {
     }
 
     /// Whether this is `caller`'s record of having delegated the child.
-    pub fn is_held_by(&self, caller: &Caller) -> bool {
+    pub fn is_delegated_by(&self, caller: &Caller) -> bool {
         self.is_delegated() && self.caller == *caller
     }
 
@@ -184,9 +184,11 @@ impl Task {
         self.state.pending_approval.as_ref().filter(|_| self.status() == Status::Waiting)
     }
 
-    /// Whether a wait for it is over: it has ended, needs a person, or has a report after `heard`.
-    pub fn needs_attention(&self, heard: u64) -> bool {
-        !self.is_open() || self.latest_report() > heard || self.pending_approval().is_some()
+    /// Whether a wait for it is over: it has ended, needs a person, or has a report that its caller has not seen.
+    pub fn needs_attention(&self, last_report_seen: u64) -> bool {
+        !self.is_open()
+            || self.latest_report() > last_report_seen
+            || self.pending_approval().is_some()
     }
 
     /// Takes in a state. One that is old, that follows the end, or that names another child than
@@ -196,7 +198,7 @@ impl Task {
         let same_child =
             child.is_some() && self.child_id().is_none_or(|known| Some(known) == child);
         if !self.is_open()
-            || self.is_landing()
+            || self.is_fetching()
             || state.revision <= self.state.revision
             || !same_child
         {
@@ -207,14 +209,14 @@ impl Task {
             .child
             .as_ref()
             .is_some_and(|child| child.modes.interaction == InteractionMode::Plan);
-        if state.status.is_final() && self.departure.is_some() && !plans {
+        if state.status.is_final() && self.code_origin.is_some() && !plans {
             let (revision, first_position, child) =
                 (state.revision, state.first_position, state.child.clone());
             let meanwhile = TaskState::queued(state.last_activity_at);
             self.state =
                 TaskState { revision, status: Status::Running, child, first_position, ..meanwhile };
-            self.landing = Some(state.into());
-            return Progress::Landing;
+            self.final_state = Some(state.into());
+            return Progress::Fetching;
         }
         self.state = state;
         if self.is_open() { Progress::Moved } else { self.ended(now) }
@@ -233,8 +235,8 @@ impl Task {
         Progress::Ended
     }
 
-    pub fn is_landing(&self) -> bool {
-        self.landing.is_some()
+    pub fn is_fetching(&self) -> bool {
+        self.final_state.is_some()
     }
 
     pub fn changes(&self) -> Option<&Changes> {
@@ -249,13 +251,13 @@ impl Task {
     }
 
     /// Ends it with its changes. Without them it has not done its job, whatever its child said.
-    pub fn land(&mut self, changes: Result<Changes, Error>, now: Timestamp) -> Progress {
-        let Some(state) = self.landing.take() else { return Progress::None };
+    pub fn finish_fetching(&mut self, changes: Result<Changes, Error>, now: Timestamp) -> Progress {
+        let Some(state) = self.final_state.take() else { return Progress::None };
         self.state = *state;
         match changes {
             Ok(changes) => {
-                let moved = self.departure.as_mut().zip(changes.branch.clone());
-                moved.into_iter().for_each(|(departure, branch)| departure.branch = branch);
+                let moved = self.code_origin.as_mut().zip(changes.branch.clone());
+                moved.into_iter().for_each(|(code_origin, branch)| code_origin.branch = branch);
                 self.changes = Some(changes);
             }
             Err(error) if self.state.status == Status::Completed => {
@@ -271,7 +273,7 @@ impl Task {
         if !self.is_open() {
             return Progress::None;
         }
-        self.state.summary = self.landing.take().and_then(|state| state.summary);
+        self.state.summary = self.final_state.take().and_then(|state| state.summary);
         self.state.end(outcome);
         self.state.last_activity_at = now;
         self.ended(now)

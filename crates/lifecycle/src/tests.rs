@@ -11,13 +11,13 @@ struct Job {
     host: Host,
     thread: Thread,
     assignment: Assignment,
-    below: Below,
+    children: Children,
 }
 
 impl Job {
     fn running() -> Self {
         let mut job = Self::queued();
-        assert_eq!(job.thread.admit(), Some(Effect::Begin));
+        assert_eq!(job.thread.admit(), Some(RunAction::Begin));
         job
     }
 
@@ -29,7 +29,7 @@ impl Job {
             id: [1; 10].into(),
             relation: Relation::Delegated,
             asked: Asked::default(),
-            place: Place { project: None, folder: "work".into(), worksite: None },
+            place: Place { project: None, folder: "work".into(), worktree: None },
             project_default: None,
             offer: &Offer { provider, runtime_modes: RuntimeMode::ALL.to_vec(), plan: true },
         };
@@ -37,28 +37,28 @@ impl Job {
         let thread = Thread::new(&permit, "title".into(), String::new().into(), NOW);
         let from = host.environment_id.clone();
         let assignment = Assignment::new(from, [2; 10].into(), thread.id().clone(), 1, NOW);
-        Self { host, thread, assignment, below: Below::default() }
+        Self { host, thread, assignment, children: Children::default() }
     }
 
     fn reach(&self) -> Reach<'_> {
         let (host, target) = (&self.host, self.thread.facts());
-        Reach { actor: &Actor::Owner, host, target, holds_task: true, is_ancestor: false }
+        Reach { actor: &Actor::Owner, host, target, has_task: true, is_ancestor: false }
     }
 
     fn send_permit(&self) -> SendPermit {
-        let Ok(Passage::Message(permit)) = self.reach().send(false) else { panic!("refused") };
+        let Ok(SendAs::Message(permit)) = self.reach().send(false) else { panic!("refused") };
         permit
     }
 
-    fn stop(&mut self) -> Option<Effect> {
-        let halt = Halt::requested(&self.reach().stop().unwrap(), "stopped".into());
-        self.assignment.halt(halt.clone(), &self.thread);
-        self.thread.stop(halt, &self.below)
+    fn stop(&mut self) -> Option<RunAction> {
+        let stop = StopReason::requested(&self.reach().stop().unwrap(), "stopped".into());
+        self.assignment.stop(stop.clone(), &self.thread);
+        self.thread.stop(stop, &self.children)
     }
 
     fn status(&mut self, wake_due: bool) -> Status {
-        self.thread.line_up(wake_due);
-        self.assignment.observe(&self.thread, &self.below);
+        self.thread.queue_next_run(wake_due);
+        self.assignment.observe(&self.thread, &self.children);
         self.assignment.state.status
     }
 }
@@ -66,14 +66,14 @@ impl Job {
 #[test]
 fn a_task_stays_open_until_its_child_has_answered_after_its_own_children() {
     let mut job = Job::running();
-    job.below.open = true;
+    job.children.open = true;
     job.thread.end_run(Outcome::completed(None));
     assert_eq!(job.status(false), Status::Running);
-    assert_eq!(job.thread.status(&job.below), Status::Idle);
+    assert_eq!(job.thread.status(&job.children), Status::Idle);
 
-    job.below.open = false;
+    job.children.open = false;
     assert_eq!(job.status(true), Status::Queued);
-    assert_eq!(job.thread.admit(), Some(Effect::Begin));
+    assert_eq!(job.thread.admit(), Some(RunAction::Begin));
     job.thread.end_run(Outcome::completed(None));
     assert_eq!(job.status(false), Status::Completed);
 }
@@ -81,13 +81,13 @@ fn a_task_stays_open_until_its_child_has_answered_after_its_own_children() {
 #[test]
 fn a_stop_is_confirmed_only_when_the_processes_and_the_children_are_gone() {
     let mut job = Job::running();
-    job.below = Below { open: true, stopping: true, approval: None };
-    assert_eq!(job.stop(), Some(Effect::Stop));
+    job.children = Children { open: true, stopping: true, approval: None };
+    assert_eq!(job.stop(), Some(RunAction::Stop));
     assert_eq!(job.status(false), Status::CancelRequested);
     job.thread.end_run(Outcome::completed(Some(0)));
     assert_eq!(job.status(false), Status::CancelRequested);
 
-    job.below = Below::default();
+    job.children = Children::default();
     assert_eq!(job.status(true), Status::Cancelled, "and the children's results wake nobody");
     assert_eq!(job.thread.run().number, 1);
 }
@@ -103,7 +103,7 @@ fn a_stop_before_the_start_starts_nothing() {
 #[test]
 fn a_message_right_after_a_stop_runs_and_the_stopped_task_still_ends_cancelled() {
     let mut job = Job::running();
-    assert_eq!(job.stop(), Some(Effect::Stop));
+    assert_eq!(job.stop(), Some(RunAction::Stop));
     assert_eq!(job.thread.enqueue(&job.send_permit(), 7), Ok(Delivery::Queued));
     job.thread.end_run(Outcome::completed(None));
     assert_eq!(job.status(false), Status::Cancelled);
@@ -115,7 +115,7 @@ fn a_restart_goes_before_queued_messages_and_keeps_the_task_open() {
     let mut job = Job::running();
     job.thread.enqueue(&job.send_permit(), 5).unwrap();
     let restarted = job.thread.restart(&job.send_permit(), 6);
-    assert_eq!(restarted, Ok((Delivery::Restarted, Some(Effect::Stop))));
+    assert_eq!(restarted, Ok((Delivery::Restarted, Some(RunAction::Stop))));
     assert_eq!(job.status(false), Status::Running);
     job.thread.end_run(Outcome::completed(None));
     assert_eq!(job.status(false), Status::Queued);

@@ -8,7 +8,7 @@ use envlink_policy::{
 };
 use jiff::Timestamp;
 
-use crate::{Answer, Approval, Delivery, Halt, Outcome, Phase, Position, Run, Status};
+use crate::{Answer, Approval, Delivery, Outcome, Phase, Position, Run, Status, StopReason};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Thread {
@@ -36,7 +36,7 @@ pub struct Thread {
 /// What a thread's provider must be told, once the change has been committed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
-pub enum Effect {
+pub enum RunAction {
     Begin,
     Resume(Answer),
     /// End the thread's processes, and report when they are gone.
@@ -45,7 +45,7 @@ pub enum Effect {
 
 /// The state of the tasks that a thread has delegated.
 #[derive(Debug, Clone, Default)]
-pub struct Below {
+pub struct Children {
     pub open: bool,
     /// One of them was told to stop and has not confirmed it.
     pub stopping: bool,
@@ -116,15 +116,15 @@ impl Thread {
         !self.stopped && !self.facts.provider.is_shell()
     }
 
-    pub fn status(&self, below: &Below) -> Status {
+    pub fn status(&self, children: &Children) -> Status {
         match &self.run.phase {
             Phase::Queued | Phase::Approved => Status::Queued,
             Phase::Running => Status::Running,
             Phase::Waiting(_) => Status::Waiting,
             Phase::Stopping(_) if self.stopped => Status::CancelRequested,
             Phase::Stopping(_) => Status::Running,
-            Phase::Ended(_) if self.stopped && below.stopping => Status::CancelRequested,
-            Phase::Ended(_) if below.open => Status::Idle,
+            Phase::Ended(_) if self.stopped && children.stopping => Status::CancelRequested,
+            Phase::Ended(_) if children.open => Status::Idle,
             Phase::Ended(outcome) => outcome.status,
         }
     }
@@ -143,17 +143,17 @@ impl Thread {
         &mut self,
         permit: &SendPermit,
         message: Position,
-    ) -> Result<(Delivery, Option<Effect>)> {
+    ) -> Result<(Delivery, Option<RunAction>)> {
         let delivery = self.enqueue(permit, message)?;
         if delivery == Delivery::Started {
             return Ok((delivery, None));
         }
         self.queue.rotate_right(1);
-        Ok((Delivery::Restarted, self.halt_run(Halt::for_restart())))
+        Ok((Delivery::Restarted, self.stop_run(StopReason::for_restart())))
     }
 
-    /// Lines up the next run if the last has ended and there is cause for one. Returns whether it did.
-    pub fn line_up(&mut self, wake_due: bool) -> bool {
+    /// Queues the next run if the last has ended and there is cause for one. Returns whether it did.
+    pub fn queue_next_run(&mut self, wake_due: bool) -> bool {
         let wake = wake_due && self.can_be_woken();
         let cause = self.run.outcome().is_some() && (wake || !self.queue.is_empty());
         if cause {
@@ -162,11 +162,11 @@ impl Thread {
         cause
     }
 
-    /// The scheduler has room for the run.
-    pub fn admit(&mut self) -> Option<Effect> {
+    /// The scheduler has a slot for the run.
+    pub fn admit(&mut self) -> Option<RunAction> {
         let effect = match self.run.phase {
-            Phase::Queued => Effect::Begin,
-            Phase::Approved => Effect::Resume(Answer::Allow),
+            Phase::Queued => RunAction::Begin,
+            Phase::Approved => RunAction::Resume(Answer::Allow),
             _ => return None,
         };
         self.run.phase = Phase::Running;
@@ -183,7 +183,7 @@ impl Thread {
     }
 
     /// The provider no longer wants an answer. Returns false if one is on its way already.
-    pub fn withdraw_question(&mut self) -> bool {
+    pub fn withdraw_approval(&mut self) -> bool {
         let is_open = self.run.approval().is_some();
         if is_open {
             self.run.phase = Phase::Running;
@@ -191,12 +191,12 @@ impl Thread {
         is_open
     }
 
-    /// Closes the open approval. A denial needs no room, since it lets nothing run.
-    pub fn answer(&mut self, _permit: &AnswerPermit, answer: Answer) -> Option<Effect> {
+    /// Closes the open approval. A denial needs no slot, since it lets nothing run.
+    pub fn answer(&mut self, _permit: &AnswerPermit, answer: Answer) -> Option<RunAction> {
         self.run.approval()?;
         let (phase, effect) = match answer {
             Answer::Allow => (Phase::Approved, None),
-            denial => (Phase::Running, Some(Effect::Resume(denial))),
+            denial => (Phase::Running, Some(RunAction::Resume(denial))),
         };
         self.run.phase = phase;
         effect
@@ -209,27 +209,27 @@ impl Thread {
     }
 
     /// Drops the queued messages, disarms wakes and ends the thread's processes.
-    pub fn stop(&mut self, halt: Halt, below: &Below) -> Option<Effect> {
-        let settled = self.status(below).is_final() && self.queue.is_empty();
+    pub fn stop(&mut self, stop: StopReason, children: &Children) -> Option<RunAction> {
+        let settled = self.status(children).is_final() && self.queue.is_empty();
         self.queue.clear();
         self.stopped = true;
         match self.run.phase {
             // Its outcome stands. An agent that is kept for a next turn still has to go.
-            Phase::Ended(_) if settled => Some(Effect::Stop),
+            Phase::Ended(_) if settled => Some(RunAction::Stop),
             Phase::Ended(_) | Phase::Stopping(_) => {
-                self.run.phase = Phase::Stopping(halt);
-                Some(Effect::Stop)
+                self.run.phase = Phase::Stopping(stop);
+                Some(RunAction::Stop)
             }
-            _ => self.halt_run(halt),
+            _ => self.stop_run(stop),
         }
     }
 
     /// Ends the run alone. Queued messages and wakes stay.
-    pub fn halt_run(&mut self, halt: Halt) -> Option<Effect> {
+    pub fn stop_run(&mut self, stop: StopReason) -> Option<RunAction> {
         let (phase, effect) = match self.run.phase {
             Phase::Ended(_) | Phase::Stopping(_) => return None,
-            Phase::Queued if self.run.number == 1 => (Phase::Ended(halt.into()), None),
-            _ => (Phase::Stopping(halt), Some(Effect::Stop)),
+            Phase::Queued if self.run.number == 1 => (Phase::Ended(stop.into()), None),
+            _ => (Phase::Stopping(stop), Some(RunAction::Stop)),
         };
         self.run.phase = phase;
         effect
@@ -239,7 +239,7 @@ impl Thread {
     pub fn end_run(&mut self, outcome: Outcome) {
         self.run.phase = match &self.run.phase {
             Phase::Ended(_) => return,
-            Phase::Stopping(halt) => Phase::Ended(halt.clone().into()),
+            Phase::Stopping(stop) => Phase::Ended(stop.clone().into()),
             _ => Phase::Ended(outcome),
         };
     }

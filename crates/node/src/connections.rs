@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use envlink_api::{Link, LinkRoute, LinkStatus, RouteKind};
-use envlink_lifecycle::Order;
+use envlink_lifecycle::PeerCommand;
 use envlink_mesh::{Address, ConnectionPath, Dialer, PeerChannel};
 use envlink_policy::EnvironmentId;
 use parking_lot::Mutex;
@@ -20,7 +20,7 @@ pub(crate) struct Connection {
     pub(crate) control: PeerChannel,
     pub(crate) bulk: Channel,
     /// For the outbox sender. The limit on a link's open tasks bounds it.
-    pub(crate) commands: mpsc::UnboundedSender<Order>,
+    pub(crate) commands: mpsc::UnboundedSender<PeerCommand>,
     /// Cuts the wait before the next attempt short.
     pub(crate) redial: Arc<Notify>,
     /// It changes after every attempt, once the result of that is stored.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use envlink_engine::disk::{
-    AttachmentsQuery, DiskFacts, FolderQuery, LaunchQuery, ProviderStatus, Query, Repository,
+    AttachmentsQuery, DiskFacts, FolderQuery, LaunchQuery, ProviderStatus, Query, RepositoryStatus,
 };
 use envlink_platform::files::{is_repository, is_same_file};
 use envlink_platform::{Home, private, real_path};
@@ -124,12 +124,14 @@ impl Disk {
         })
     }
 
-    fn repository(&self, folder: &Path) -> Repository {
+    fn repository(&self, folder: &Path) -> RepositoryStatus {
         // A thread's scratch folder is in no repository, even if the node's home is.
         let scratch = self.home.scratch();
         match folder.ancestors().take_while(|up| *up != scratch).find(|up| is_repository(up)) {
-            Some(top) => Repository::Found { includes_home: Checkout::at(top).includes_home() },
-            None => Repository::Missing(Checkout::not_a_repository(folder)),
+            Some(top) => {
+                RepositoryStatus::Found { includes_home: Checkout::at(top).includes_home() }
+            }
+            None => RepositoryStatus::Missing(Checkout::not_a_repository(folder)),
         }
     }
 

@@ -226,7 +226,7 @@ impl Actor {
     /// that a link sent, may send only a repository within that. `top` is the top of its checkout.
     pub fn may_send_checkout(&self, top: &Path, project: Option<&Path>) -> Result<()> {
         let Some(own) = self.confinement() else { return Ok(()) };
-        let boundary = own.worksite.as_ref().map(|site| site.top.as_path()).or(project);
+        let boundary = own.worktree.as_ref().map(|site| site.top.as_path()).or(project);
         match boundary.is_none_or(|boundary| top.starts_with(boundary)) {
             true => Ok(()),
             false => Err(Error::denied(

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::text::quoted;
-use crate::{Access, Error, Place, ProjectName, ProviderId, Result, duration, words};
+use crate::{Access, Error, Label, Place, ProjectName, ProviderId, Result, duration, words};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -124,7 +124,7 @@ impl Grant {
         self.projects.as_ref().is_none_or(|all| all.contains(project))
     }
 
-    /// A folder that is no project is covered only if it holds a repository that a link brought.
+    /// A folder that is no project is covered only if it is a repository that a link brought.
     pub(crate) fn covers(&self, place: &Place) -> bool {
         match &place.project {
             Some(project) => self.covers_project(project),
@@ -136,8 +136,85 @@ impl Grant {
         self.providers.as_ref().is_none_or(|all| all.contains(provider))
     }
 
+    /// Refuses a place or a provider that it leaves out. `label` is its machine's.
+    pub(crate) fn check(&self, label: &Label, place: &Place, provider: &ProviderId) -> Result<()> {
+        let ask = |option: String| {
+            format!("that machine's owner can run `envlink access {label} {option}`")
+        };
+        if !self.covers(place) {
+            return Err(Error::denied("the link's grant does not cover this project"));
+        }
+        if !self.covers_provider(provider) {
+            let message = format!("the link's grant does not cover the provider \"{provider}\"");
+            // The option replaces the list.
+            let all = self.providers.iter().flatten().chain([provider]);
+            let options: Vec<_> = all.map(|name| format!("--provider {name}")).collect();
+            return Err(Error::denied(message).help(ask(options.join(" "))));
+        }
+        let checkout =
+            place.project.as_ref().filter(|name| !name.is_scratch() && place.worktree.is_none());
+        if let Some(project) = checkout.filter(|_| self.worktree_only) {
+            let message = format!("the link's grant keeps it out of the checkout of \"{project}\"");
+            return Err(Error::denied(message)
+                .help(format!("use a worktree, or {}", ask("--no-worktree-only".to_owned()))));
+        }
+        Ok(())
+    }
+
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.expires_at.is_some_and(|expiry| expiry <= now)
+    }
+
+    /// One point for the access and for each option that matters. Its expiry is not among them.
+    pub fn allowances(&self) -> Vec<String> {
+        let projects = self
+            .projects
+            .as_ref()
+            .map_or("all, present and future".into(), |names| words::list(names, "and"));
+        let providers =
+            self.providers.as_ref().map_or("all".into(), |names| words::list(names, "and"));
+        let starts = self.access != Access::ReadOnly;
+        let approvals = match self.approvals {
+            Answerer::Here => "Only you answer their approvals, on this machine.",
+            Answerer::Caller => {
+                "They answer their own approvals, so that person can approve anything, any command included."
+            }
+        };
+        [
+            Some(self.access.allowance().to_owned()),
+            Some(format!("Projects: {projects}.")),
+            starts.then(|| format!("Providers: {providers}. Agents run on this machine's accounts, so you pay for them.")),
+            (starts && self.access != Access::FullAccess).then(|| approvals.to_owned()),
+            self.max_running.filter(|_| starts).map(|most| format!("Runs at once: at most {most}.")),
+            (self.see == Sight::All).then(|| "They can read every thread in those projects, yours too.".to_owned()),
+            self.onward.then(|| "Their threads can use this machine's links to others.".to_owned()),
+            self.worktree_only.then(|| "They stay out of your checkouts.".to_owned()),
+            self.new_repos.then(|| "They can bring any repository, and work on it in a worktree.".to_owned()),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+}
+
+impl Access {
+    /// What those who have it can do.
+    pub fn allowance(self) -> &'static str {
+        match self {
+            Self::ReadOnly => "They can look, and start or change nothing.",
+            Self::ApprovalRequired => {
+                "Their tasks read files in their folder. Edits and commands wait for approval."
+            }
+            Self::AutoAcceptEdits => {
+                "Their tasks read and edit files in their folder. Commands wait for approval."
+            }
+            Self::Auto => {
+                "Their tasks edit files, and run the commands that the agent's own reviewer passes, as your user."
+            }
+            Self::FullAccess => {
+                "Their tasks run any command without asking, and can do whatever your user can."
+            }
+        }
     }
 }
 

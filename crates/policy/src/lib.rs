@@ -7,7 +7,6 @@
 //! This crate is internal to envlink and has no stable API.
 
 mod actor;
-mod allowance;
 mod audit;
 mod ceiling;
 pub mod duration;
@@ -15,12 +14,12 @@ mod error;
 mod escalation;
 mod files;
 mod grant;
-mod hold;
 pub mod limits;
 mod link;
 mod mode;
 mod name;
 mod reach;
+mod reauthorize;
 mod resolve;
 mod secret;
 mod start;
@@ -34,15 +33,15 @@ pub use ceiling::{Ceiling, Ceilings, Limit, Source, held_by};
 pub use error::{Class, Code, Error, Result};
 pub use files::{Leftover, LeftoverKind, Listing};
 pub use grant::{Answerer, Grant, GrantChange, Sight};
-pub use hold::{ModePermit, hold, set_mode};
 pub use link::{LinkFault, LinkRef, PeerRef, Rejection, Terms};
 pub use mode::{Access, InteractionMode, Mode, Modes, RuntimeMode};
 pub use name::{
-    ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, OrderId, ProjectName, ProviderId,
+    ApprovalId, AttachmentId, CommandId, EnvironmentId, Label, ObjectId, ProjectName, ProviderId,
     TaskId, ThreadId,
 };
-pub use reach::{AnswerPermit, ConfigurePermit, Passage, Reach, SendPermit, StopPermit};
+pub use reach::{AnswerPermit, ConfigurePermit, Reach, SendAs, SendPermit, StopPermit};
+pub use reauthorize::{ModePermit, reauthorize, set_mode};
 pub use resolve::{Asked, Offer, Preference, Resolution, resolve};
 pub use secret::Secret;
 pub use start::{ForwardPermit, Relation, Start, StartPermit, forward, forward_read, start};
-pub use thread::{Lineage, Place, ThreadFacts, ThreadRef, Worksite};
+pub use thread::{Lineage, Place, ThreadFacts, ThreadRef, WorktreeInfo};

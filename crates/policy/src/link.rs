@@ -125,7 +125,7 @@ impl LinkRef {
     }
 
     /// A local refusal, which stopped a request before it was sent over the link.
-    pub fn kept_back(&self, error: Error) -> Error {
+    pub fn not_sent(&self, error: Error) -> Error {
         let message = format!("{}; nothing was sent to \"{}\"", error.message, self.label);
         Error { message, ..error }.link(self.clone())
     }

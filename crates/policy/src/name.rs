@@ -75,7 +75,7 @@ id!(ApprovalId, "approval id");
 id!(AttachmentId, "attachment id");
 name!(
     /// Names one entry of an outbox, so that its receiver can recognise a repeat.
-    OrderId,
+    CommandId,
     "order id",
     opaque
 );
@@ -104,7 +104,7 @@ impl ThreadId {
     }
 }
 
-impl OrderId {
+impl CommandId {
     /// It begins with its time, so that a store's index keeps consecutive ids together. Nobody has to
     /// type one.
     pub fn new(now: Timestamp, random: [u8; 10]) -> Self {

@@ -13,7 +13,7 @@ pub struct Reach<'a> {
     pub host: &'a Host,
     pub target: &'a ThreadFacts,
     /// The caller's record of having delegated the target exists.
-    pub holds_task: bool,
+    pub has_task: bool,
     /// The target descends from the caller by delegation, at any depth.
     pub is_ancestor: bool,
 }
@@ -32,7 +32,7 @@ impl SendPermit {
 
 /// How a send that is allowed reaches its target.
 #[derive(Debug)]
-pub enum Passage {
+pub enum SendAs {
     Message(SendPermit),
     /// Quoted as the sender's output, never as the target's input.
     Report,
@@ -61,12 +61,12 @@ impl Reach<'_> {
 
     /// `reportable` says that the text may be quoted instead: it is neither a steer, a restart nor
     /// a slash command.
-    pub fn send(&self, reportable: bool) -> Result<Passage> {
+    pub fn send(&self, reportable: bool) -> Result<SendAs> {
         let as_message = self.read().and_then(|()| self.change("send to"));
         match as_message {
-            Ok(()) => Ok(Passage::Message(SendPermit { sender: self.actor.thread_ref(self.host) })),
+            Ok(()) => Ok(SendAs::Message(SendPermit { sender: self.actor.thread_ref(self.host) })),
             Err(_) if reportable && self.targets_starter() => {
-                self.actor.may_write().map(|()| Passage::Report)
+                self.actor.may_write().map(|()| SendAs::Report)
             }
             Err(error) => Err(error),
         }
@@ -74,7 +74,7 @@ impl Reach<'_> {
 
     pub fn stop(&self) -> Result<StopPermit> {
         // Stopping widens nothing, so anyone may stop work that they started, whatever their mode.
-        if !(self.is_ancestor || self.holds_task) {
+        if !(self.is_ancestor || self.has_task) {
             self.read()?;
             self.change("interrupt")?;
         }
@@ -159,13 +159,13 @@ impl Reach<'_> {
 
     fn is_parent(&self) -> bool {
         let parent = &self.target.lineage.delegated_from;
-        self.holds_task && parent.is_some() && *parent == self.actor.thread_ref(self.host)
+        self.has_task && parent.is_some() && *parent == self.actor.thread_ref(self.host)
     }
 
     /// Whether the target is the caller's own work, which it can see in any project. A link's grant
     /// still applies.
     fn is_own_work(&self) -> bool {
-        self.actor.grant_lets_see(self.target) && (self.holds_task || self.is_ancestor)
+        self.actor.grant_lets_see(self.target) && (self.has_task || self.is_ancestor)
     }
 
     fn targets_starter(&self) -> bool {

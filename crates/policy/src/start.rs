@@ -5,7 +5,7 @@ use crate::resolve::within;
 use crate::{
     Access, Actor, Asked, Claims, Code, Error, Host, Limit, Lineage, LinkRef, Offer, Place,
     Preference, Resolution, Result, RuntimeMode, Source, Terms, ThreadFacts, ThreadId, ThreadRef,
-    hold, limits, resolve, words,
+    limits, resolve, words,
 };
 
 words! {
@@ -75,7 +75,7 @@ pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPerm
         .help("leave the project out"));
     }
     if let Some(guest) = actor.guest() {
-        hold::check_grant_covers(guest, &place, &offer.provider)?;
+        guest.grant.check(&guest.peer.label, &place, &offer.provider)?;
     }
     let Claims { depth, mut ancestors, .. } = actor.claims();
     let depth = depth.saturating_add(1);
@@ -135,7 +135,7 @@ pub fn forward(
     terms: &Terms,
     starts: Option<Asked>,
 ) -> Result<ForwardPermit> {
-    actor.may_write().map_err(|error| link.kept_back(error))?;
+    actor.may_write().map_err(|error| link.not_sent(error))?;
     let ForwardPermit(claims) = forward_read(actor, link)?;
     if link.access == Access::ReadOnly {
         return Err(link.read_only(terms));

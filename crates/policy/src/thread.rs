@@ -22,26 +22,26 @@ pub struct Place {
     pub project: Option<ProjectName>,
     pub folder: PathBuf,
     /// Set if the folder is in a worktree.
-    pub worksite: Option<Worksite>,
+    pub worktree: Option<WorktreeInfo>,
 }
 
 /// A worktree with code that was sent.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Worksite {
+pub struct WorktreeInfo {
     pub top: PathBuf,
     /// The repository that its objects are in.
     pub mirror: PathBuf,
     pub base: ObjectId,
     /// The folder that it counts as.
-    pub stands_for: PathBuf,
+    pub original_folder: PathBuf,
     /// The caller's ignore rules that its tree does not carry.
     pub ignore_rules: String,
 }
 
 impl Place {
     /// The folder by which it belongs to a project, or to a caller that has none.
-    pub fn stands_for(&self) -> &Path {
-        self.worksite.as_ref().map_or(&self.folder, |site| &site.stands_for)
+    pub fn original_folder(&self) -> &Path {
+        self.worktree.as_ref().map_or(&self.folder, |site| &site.original_folder)
     }
 
     /// Whether `other` is in this place's project, or, without one, in its folder.
@@ -49,13 +49,16 @@ impl Place {
         match &self.project {
             Some(project) if !project.is_scratch() => self.project == other.project,
             // Scratch folders have nothing to do with each other.
-            _ => self.project == other.project && other.stands_for().starts_with(self.stands_for()),
+            _ => {
+                self.project == other.project
+                    && other.original_folder().starts_with(self.original_folder())
+            }
         }
     }
 
     /// A worktree of a repository that belongs to no project.
     pub fn is_new_repository(&self) -> bool {
-        self.project.is_none() && self.worksite.is_some()
+        self.project.is_none() && self.worktree.is_some()
     }
 }
 

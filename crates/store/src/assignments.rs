@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use envlink_lifecycle::{Assignment, Receipt};
-use envlink_policy::{EnvironmentId, Error, OrderId, TaskId, ThreadId};
+use envlink_policy::{CommandId, EnvironmentId, Error, TaskId, ThreadId};
 
 use crate::Result;
 use crate::cache::Row;
@@ -116,18 +116,23 @@ impl Assignments<'_> {
     }
 
     /// How this command was answered before, if it has come before.
-    pub fn answer(&self, peer: &EnvironmentId, order: &OrderId) -> Result<Option<Answer>> {
+    pub fn answer(&self, peer: &EnvironmentId, command: &CommandId) -> Result<Option<Answer>> {
         self.0.row(
             "SELECT record FROM receipts WHERE peer = ? AND command_id = ?",
-            [peer.as_str(), order.as_str()],
+            [peer.as_str(), command.as_str()],
             |row| decode(row, 0, ()),
         )
     }
 
-    pub fn put_answer(&self, peer: &EnvironmentId, order: &OrderId, answer: &Answer) -> Result<()> {
+    pub fn put_answer(
+        &self,
+        peer: &EnvironmentId,
+        command: &CommandId,
+        answer: &Answer,
+    ) -> Result<()> {
         self.0.write(
             "INSERT INTO receipts (peer, command_id, record) VALUES (?, ?, ?)",
-            (peer.as_str(), order.as_str(), Json(answer)),
+            (peer.as_str(), command.as_str(), Json(answer)),
         )
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use envlink_lifecycle::schedule::Room;
+use envlink_lifecycle::schedule::Activity;
 use envlink_lifecycle::{Assignment, Task, Thread};
 use envlink_policy::{EnvironmentId, TaskId, ThreadId};
 use hashlink::LruCache;
@@ -27,7 +27,7 @@ pub(crate) struct Caches {
     pub(crate) links: Cache<EnvironmentId, LinkRecord>,
     pub(crate) projects: Cache<String, Project>,
     pub(crate) tasks: Cache<TaskId, Task>,
-    pub(crate) threads: Cache<ThreadId, (Thread, Option<Room>)>,
+    pub(crate) threads: Cache<ThreadId, (Thread, Option<Activity>)>,
     pub(crate) counts: Counts,
 }
 

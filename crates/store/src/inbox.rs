@@ -1,6 +1,6 @@
 //! Each thread's results and reports that no completed run has received.
 
-use envlink_lifecycle::inbox::{Entry, Kind, Standing};
+use envlink_lifecycle::inbox::{Entry, EntryState, Kind};
 use envlink_policy::{TaskId, ThreadId};
 
 use crate::Result;
@@ -9,14 +9,14 @@ use crate::sql::{Sql, parsed, size};
 pub struct Inbox<'a>(pub(crate) &'a Sql);
 
 impl Inbox<'_> {
-    pub fn add(&self, thread: &ThreadId, entry: &Entry, standing: Standing) -> Result<()> {
+    pub fn add(&self, thread: &ThreadId, entry: &Entry, state: EntryState) -> Result<()> {
         self.0.write(
             "INSERT INTO inbox (thread, task, kind, state, text) VALUES (?, ?, ?, ?, ?)",
             [
                 thread.as_str(),
                 entry.task_id.as_str(),
                 entry.kind.as_str(),
-                standing.as_str(),
+                state.as_str(),
                 &entry.text,
             ],
         )
@@ -61,7 +61,7 @@ impl Inbox<'_> {
     }
 
     /// The run that received them has completed. What did not fit into it falls due.
-    pub fn spend_received(&self, thread: &ThreadId) -> Result<()> {
+    pub fn remove_received(&self, thread: &ThreadId) -> Result<()> {
         // Most threads have no inbox, and even a write that changes nothing costs a savepoint.
         if self.0.count("SELECT 1 FROM inbox WHERE thread = ?", [thread.as_str()])? == 0 {
             return Ok(());
@@ -73,7 +73,7 @@ impl Inbox<'_> {
         self.0.write("UPDATE inbox SET state = 'due' WHERE thread = ?", [thread.as_str()])
     }
 
-    pub fn park(&self, thread: &ThreadId, from: Standing) -> Result<()> {
+    pub fn park(&self, thread: &ThreadId, from: EntryState) -> Result<()> {
         let sql = "UPDATE inbox SET state = 'parked' WHERE thread = ? AND state = ?";
         self.0.write(sql, [thread.as_str(), from.as_str()])
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use envlink_lifecycle::Order;
-use envlink_policy::{EnvironmentId, OrderId, TaskId, ThreadId};
+use envlink_lifecycle::PeerCommand;
+use envlink_policy::{CommandId, EnvironmentId, TaskId, ThreadId};
 use jiff::Timestamp;
 
 use crate::Result;
@@ -27,13 +27,13 @@ impl Outbox<'_> {
     pub fn add(
         &self,
         link: &EnvironmentId,
-        order: &Order,
+        command: &PeerCommand,
         sent: bool,
         now: Timestamp,
     ) -> Result<()> {
-        let Order { id, work, .. } = order;
+        let PeerCommand { id, work, .. } = command;
         let (opens, target, uploading) =
-            (work.opens().map(TaskId::as_str), work.subject(), work.has_cargo());
+            (work.opens().map(TaskId::as_str), work.target(), work.has_payload());
         self.0.write(
             "INSERT INTO outbox (id, link, opens_task, target, uploading, sent, queued_at, record)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -45,7 +45,7 @@ impl Outbox<'_> {
                 uploading,
                 sent,
                 now.as_second(),
-                Json(order),
+                Json(command),
             ),
         )?;
         self.0.caches.counts.update(QUEUED, link.as_str(), false, true);
@@ -54,7 +54,7 @@ impl Outbox<'_> {
 
     /// The oldest commands, up to `count` and about `bytes` of them. They count as sent from now on.
     /// One whose files are still uploading stays, and so do later ones for its thread or task.
-    pub fn take(&self, link: &EnvironmentId, count: u32, bytes: usize) -> Result<Vec<Order>> {
+    pub fn take(&self, link: &EnvironmentId, count: u32, bytes: usize) -> Result<Vec<PeerCommand>> {
         let (mut taken, mut unsent, mut blocked, mut spent) =
             (Vec::new(), Vec::new(), BTreeSet::new(), 0);
         let sql = "SELECT id, record, sent, uploading, target, opens_task FROM outbox WHERE link = ? ORDER BY seq";
@@ -79,7 +79,7 @@ impl Outbox<'_> {
     }
 
     /// The commands that may have reached the peer.
-    pub fn sent(&self, link: &EnvironmentId) -> Result<Vec<OrderId>> {
+    pub fn sent(&self, link: &EnvironmentId) -> Result<Vec<CommandId>> {
         self.0.rows("SELECT id FROM outbox WHERE link = ? AND sent", [link.as_str()], |row| {
             parsed(row, 0)
         })
@@ -103,24 +103,24 @@ impl Outbox<'_> {
     }
 
     /// The oldest command whose files or code have yet to be uploaded.
-    pub fn first_loading(&self, link: &EnvironmentId) -> Result<Option<Order>> {
+    pub fn first_uploading(&self, link: &EnvironmentId) -> Result<Option<PeerCommand>> {
         let sql = "SELECT id, record FROM outbox WHERE link = ? AND uploading ORDER BY seq LIMIT 1";
         self.0.row(sql, [link.as_str()], read)
     }
 
     /// Lets a command be sent, in the form that it has after its upload.
-    pub fn loaded(&self, order: &Order) -> Result<()> {
+    pub fn uploaded(&self, command: &PeerCommand) -> Result<()> {
         let sql = "UPDATE outbox SET uploading = FALSE, record = ? WHERE id = ?";
-        self.0.write(sql, (Json(order), order.id.as_str()))
+        self.0.write(sql, (Json(command), command.id.as_str()))
     }
 
     /// The command, and whether it may have reached the peer.
-    pub fn get(&self, id: &OrderId) -> Result<Option<(Order, bool)>> {
+    pub fn get(&self, id: &CommandId) -> Result<Option<(PeerCommand, bool)>> {
         let sql = "SELECT id, record, sent FROM outbox WHERE id = ?";
         self.0.row(sql, [id.as_str()], |row| Ok((read(row)?, row.get(2)?)))
     }
 
-    pub fn holds(&self, id: &OrderId) -> Result<bool> {
+    pub fn contains(&self, id: &CommandId) -> Result<bool> {
         Ok(self.0.value::<i64>("SELECT seq FROM outbox WHERE id = ?", [id.as_str()])?.is_some())
     }
 
@@ -128,7 +128,7 @@ impl Outbox<'_> {
         Ok(self.0.caches.counts.of(self.0, QUEUED, link.as_str())? as usize)
     }
 
-    pub fn remove(&self, id: &OrderId) -> Result<()> {
+    pub fn remove(&self, id: &CommandId) -> Result<()> {
         let link: Option<String> =
             self.0.value("SELECT link FROM outbox WHERE id = ?", [id.as_str()])?;
         let Some(link) = link else { return Ok(()) };
@@ -138,7 +138,7 @@ impl Outbox<'_> {
     }
 
     /// The message on `link` that may open `task`.
-    pub fn opening(&self, link: &EnvironmentId, task: &TaskId) -> Result<Option<Order>> {
+    pub fn opening(&self, link: &EnvironmentId, task: &TaskId) -> Result<Option<PeerCommand>> {
         let sql =
             "SELECT id, record FROM outbox WHERE opens_task = ? AND target NOT NULL AND +link = ?";
         self.0.row(sql, [task.as_str(), link.as_str()], read)
@@ -150,20 +150,20 @@ impl Outbox<'_> {
         link: &EnvironmentId,
         task: &TaskId,
         child: Option<&ThreadId>,
-    ) -> Result<Vec<Order>> {
+    ) -> Result<Vec<PeerCommand>> {
         let sql = "SELECT id, record FROM outbox WHERE link = ? AND NOT sent AND (opens_task = ? OR target = ?) ORDER BY seq";
         self.0.rows(sql, (link.as_str(), task.as_str(), child.map(ThreadId::as_str)), read)
     }
 
     /// Some of the commands for new tasks that were queued before `time` and never sent.
-    pub fn unsent_before(&self, link: &EnvironmentId, time: Timestamp) -> Result<Vec<Order>> {
+    pub fn unsent_before(&self, link: &EnvironmentId, time: Timestamp) -> Result<Vec<PeerCommand>> {
         let sql = "SELECT id, record FROM outbox
                    WHERE link = ? AND NOT sent AND opens_task NOT NULL AND queued_at < ? LIMIT 256";
         self.0.rows(sql, (link.as_str(), time.as_second()), read)
     }
 
     /// The oldest command, sent or not.
-    pub fn first(&self, link: &EnvironmentId) -> Result<Option<Order>> {
+    pub fn first(&self, link: &EnvironmentId) -> Result<Option<PeerCommand>> {
         self.0.row(
             "SELECT id, record FROM outbox WHERE link = ? ORDER BY seq LIMIT 1",
             [link.as_str()],
@@ -172,6 +172,6 @@ impl Outbox<'_> {
     }
 }
 
-fn read(row: &rusqlite::Row<'_>) -> Result<Order> {
+fn read(row: &rusqlite::Row<'_>) -> Result<PeerCommand> {
     decode(row, 1, (parsed(row, 0)?,))
 }

@@ -15,7 +15,7 @@ use crate::sql::{Sql, parsed, size};
 pub struct LinkRecord {
     pub peer: PeerRef,
     pub addresses: Vec<String>,
-    /// The owner chose the addresses, so the peer's word does not change them.
+    /// The owner chose the addresses, so the peer cannot change them.
     pub addresses_fixed: bool,
     pub token: Secret,
     pub terms: Terms,

@@ -1,7 +1,7 @@
 //! What each of a caller's request keys has made.
 
 use envlink_lifecycle::Delivery;
-use envlink_policy::{Caller, OrderId, TaskId, ThreadId};
+use envlink_policy::{Caller, CommandId, TaskId, ThreadId};
 use jiff::Timestamp;
 
 use crate::Result;
@@ -11,8 +11,8 @@ use crate::sql::{Sql, caller, caller_column, optional};
 pub struct Request {
     /// Of the arguments, to tell a repeat from another use of the key.
     pub digest: String,
-    /// The order that carries it over a link, until that is answered.
-    pub order_id: Option<OrderId>,
+    /// The command that carries it over a link, until that is answered.
+    pub command_id: Option<CommandId>,
     pub task_id: Option<TaskId>,
     pub thread_id: Option<ThreadId>,
     pub delivery: Option<Delivery>,
@@ -27,9 +27,9 @@ impl Requests<'_> {
     }
 
     pub fn put(&self, caller: &Caller, key: &str, request: &Request, now: Timestamp) -> Result<()> {
-        let Request { digest, order_id, task_id, thread_id, delivery } = request;
+        let Request { digest, command_id, task_id, thread_id, delivery } = request;
         let (command, task) =
-            (order_id.as_ref().map(OrderId::as_str), task_id.as_ref().map(TaskId::as_str));
+            (command_id.as_ref().map(CommandId::as_str), task_id.as_ref().map(TaskId::as_str));
         let (thread, delivery) =
             (thread_id.as_ref().map(ThreadId::as_str), delivery.map(Delivery::as_str));
         self.0.write(
@@ -40,10 +40,10 @@ impl Requests<'_> {
     }
 
     /// The request that a command carries.
-    pub fn of_order(&self, order: &OrderId) -> Result<Option<(Caller, String, Request)>> {
+    pub fn of_command(&self, command: &CommandId) -> Result<Option<(Caller, String, Request)>> {
         self.0.row(
             "SELECT digest, command_id, task_id, thread_id, delivery, caller, key FROM requests WHERE command_id = ?",
-            [order.as_str()],
+            [command.as_str()],
             |row| Ok((caller(row, 5)?, row.get(6)?, read(row)?)),
         )
     }
@@ -57,10 +57,10 @@ impl Requests<'_> {
 }
 
 fn read(row: &rusqlite::Row<'_>) -> Result<Request> {
-    let (digest, order_id, task_id) = (row.get(0)?, optional(row, 1)?, optional(row, 2)?);
+    let (digest, command_id, task_id) = (row.get(0)?, optional(row, 1)?, optional(row, 2)?);
     Ok(Request {
         digest,
-        order_id,
+        command_id,
         task_id,
         thread_id: optional(row, 3)?,
         delivery: optional(row, 4)?,

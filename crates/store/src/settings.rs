@@ -39,11 +39,11 @@ impl Settings<'_> {
     }
 
     /// What identifies the restore marker: the file by which the node tells its own home from a copy.
-    pub fn witness(&self) -> Result<Option<String>> {
+    pub fn restore_marker(&self) -> Result<Option<String>> {
         self.0.value(SELECT, ["restore_marker"])
     }
 
-    pub fn set_witness(&self, marker: &str) -> Result<()> {
+    pub fn set_restore_marker(&self, marker: &str) -> Result<()> {
         self.0.write(REPLACE, ("restore_marker", marker))
     }
 

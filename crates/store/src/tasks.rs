@@ -51,7 +51,7 @@ impl Tasks<'_> {
         let reports = self.0.rows(sql, [seq], |report| decode(report, 0, ()))?;
         let mut task: Task =
             decode(row, 7, (parsed(row, 1)?, caller(row, 2)?, link, root, reports))?;
-        task.landing.as_deref_mut().unwrap_or(&mut task.state).summary = row.get(8)?;
+        task.final_state.as_deref_mut().unwrap_or(&mut task.state).summary = row.get(8)?;
         Ok(Row { seq, bytes: size(row, 7..8)? + text_bytes(&task), value: task })
     }
 
@@ -233,7 +233,7 @@ impl Tasks<'_> {
     }
 
     /// The tasks whose changes have yet to be fetched.
-    pub fn landing(&self) -> Result<Vec<TaskId>> {
+    pub fn fetching(&self) -> Result<Vec<TaskId>> {
         self.0.rows("SELECT id FROM tasks INDEXED BY tasks_fetching WHERE fetching", (), |row| {
             parsed(row, 0)
         })
@@ -299,12 +299,12 @@ impl Tasks<'_> {
 /// The columns `child`, `open`, `waiting` and `fetching`.
 fn indexed(task: &Task) -> (Option<&str>, bool, bool, bool) {
     let child = task.child_id().map(ThreadId::as_str);
-    (child, task.is_open(), task.pending_approval().is_some(), task.is_landing())
+    (child, task.is_open(), task.pending_approval().is_some(), task.is_fetching())
 }
 
 /// While its changes are being fetched, a task's summary is in the final state that it has yet to take.
 fn summary(task: &Task) -> Option<&str> {
-    task.landing.as_deref().unwrap_or(&task.state).summary.as_deref()
+    task.final_state.as_deref().unwrap_or(&task.state).summary.as_deref()
 }
 
 fn text_bytes(task: &Task) -> usize {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use envlink_lifecycle::schedule::Room;
+use envlink_lifecycle::schedule::Activity;
 use envlink_lifecycle::{Report, Status};
 use envlink_policy::Error;
 use rusqlite::Connection;
@@ -60,7 +60,7 @@ fn what_the_writer_remembers_is_what_a_reader_finds_in_the_file() {
             assignment.state = task.state.clone();
             tx.tasks.put(&task)?;
             tx.assignments.put(&assignment)?;
-            tx.threads.refile(&thread, Room::ALL.get(number as usize % 5).copied())?;
+            tx.threads.set_activity(&thread, Activity::ALL.get(number as usize % 5).copied())?;
             tx.outbox.remove(&command.id)?;
             if number % 3 > 0 {
                 tx.outbox.add(&link, &command, false, task.created_at)?;
@@ -81,7 +81,7 @@ fn putting_what_is_already_stored_leaves_the_journal_alone() {
     tx.begin().unwrap();
     let thread = tx.threads.page(None, Cursor::MAX, 2).unwrap().remove(1).1;
     tx.threads.put(&thread, None, false).unwrap();
-    tx.inbox.spend_received(thread.id()).unwrap();
+    tx.inbox.remove_received(thread.id()).unwrap();
     tx.tasks.put(&tx.tasks.page(None, Cursor::MAX, 1).unwrap()[0].1).unwrap();
     tx.commit().unwrap();
     let journal = path.with_extension("db-wal").metadata().unwrap().len();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use envlink_lifecycle::Thread;
-use envlink_lifecycle::schedule::Room;
+use envlink_lifecycle::schedule::Activity;
 use envlink_policy::{EnvironmentId, ThreadFacts, ThreadId, ThreadRef};
 use rusqlite::Params;
 
@@ -37,17 +37,17 @@ pub(crate) use select_threads;
 
 /// The oldest queued run of one origin.
 #[derive(Debug)]
-pub struct Head {
+pub struct QueueHead {
     pub origin: Option<EnvironmentId>,
-    pub ticket: i64,
+    pub position: i64,
     pub thread: ThreadId,
     /// How many runs of that origin are running.
     pub running: u32,
     /// How many wait for a person.
-    pub asking: u32,
+    pub waiting: u32,
 }
 
-type ThreadRow = Row<(Thread, Option<Room>)>;
+type ThreadRow = Row<(Thread, Option<Activity>)>;
 
 impl Threads<'_> {
     pub fn get(&self, id: &ThreadId) -> Result<Option<Thread>> {
@@ -66,13 +66,13 @@ impl Threads<'_> {
 
     /// A thread that joins the queue does so at its end, unless it `goes_first`. One that is queued
     /// already keeps its position. A thread's lineage never changes, and is written once.
-    pub fn put(&self, thread: &Thread, room: Option<Room>, goes_first: bool) -> Result<()> {
+    pub fn put(&self, thread: &Thread, activity: Option<Activity>, goes_first: bool) -> Result<()> {
         let (earlier, record) = (self.row(thread.id())?, encode(thread)?);
         let (before, facts) = (earlier.as_ref().and_then(|row| row.value.1), &thread.facts);
-        let joins_queue = room == Some(Room::Wants) && before != room;
+        let joins_queue = activity == Some(Activity::Queued) && before != activity;
         let position = joins_queue.then(|| self.queue_position(goes_first)).transpose()?;
         let seq = match earlier {
-            None => self.insert(facts, room, position, &record)?,
+            None => self.insert(facts, activity, position, &record)?,
             Some(earlier) => {
                 let (seq, stored) = (earlier.seq, &earlier.value.0);
                 if stored.facts != *facts {
@@ -80,22 +80,23 @@ impl Threads<'_> {
                         .write("UPDATE threads SET facts = ? WHERE seq = ?", (Json(facts), seq))?;
                 }
                 // SQLite rewrites the index entries of every column that is set, changed or not.
-                if before != room {
+                if before != activity {
                     let sql = "UPDATE threads SET activity = ?, queue_position = ?, record = ? WHERE seq = ?";
-                    self.0.write(sql, (room.map(activity), position, &record, seq))?;
+                    self.0.write(sql, (activity.map(Activity::as_str), position, &record, seq))?;
                 } else if stored != thread {
                     self.0.write("UPDATE threads SET record = ? WHERE seq = ?", (&record, seq))?;
                 }
                 seq
             }
         };
-        for (query, kind) in [(QUEUED, Room::Wants), (RUNNING, Room::Takes), (WAITING, Room::Asks)]
+        for (query, kind) in
+            [(QUEUED, Activity::Queued), (RUNNING, Activity::Running), (WAITING, Activity::Waiting)]
         {
-            let (before, now) = (before == Some(kind), room == Some(kind));
+            let (before, now) = (before == Some(kind), activity == Some(kind));
             self.0.caches.counts.update(query, origin(facts), before, now);
         }
-        let rules = facts.place.worksite.as_ref().map_or(0, |site| site.ignore_rules.len());
-        let row = Row { seq, bytes: record.len() + rules, value: (thread.clone(), room) };
+        let rules = facts.place.worktree.as_ref().map_or(0, |site| site.ignore_rules.len());
+        let row = Row { seq, bytes: record.len() + rules, value: (thread.clone(), activity) };
         self.0.caches.threads.keep(thread.id().clone(), row);
         Ok(())
     }
@@ -103,14 +104,14 @@ impl Threads<'_> {
     fn insert(
         &self,
         facts: &ThreadFacts,
-        room: Option<Room>,
+        activity: Option<Activity>,
         position: Option<i64>,
         record: &str,
     ) -> Result<i64> {
         let ThreadFacts { id, place, lineage, .. } = facts;
         let root = thread_columns(Some(&lineage.root).filter(|root| root.thread_id != *id));
         let starter = thread_columns(lineage.starter());
-        let mirror = place.worksite.as_ref().map(|site| site.mirror.to_string_lossy());
+        let mirror = place.worktree.as_ref().map(|site| site.mirror.to_string_lossy());
         self.0.insert(
             "INSERT INTO threads (id, origin, activity, queue_position, root_machine, root_thread,
                                   starter_machine, starter_thread, mirror, lineage, facts, record)
@@ -118,7 +119,7 @@ impl Threads<'_> {
             rusqlite::params![
                 id.as_str(),
                 origin(facts),
-                room.map(activity),
+                activity.map(Activity::as_str),
                 position,
                 root.0,
                 root.1,
@@ -132,10 +133,10 @@ impl Threads<'_> {
         )
     }
 
-    /// Gives an unchanged thread another `room`, because its tasks have changed. Writes only if it differs.
-    pub fn refile(&self, thread: &Thread, room: Option<Room>) -> Result<()> {
-        let differs = self.row(thread.id())?.is_some_and(|row| row.value.1 != room);
-        if differs { self.put(thread, room, false) } else { Ok(()) }
+    /// Gives an unchanged thread another activity, because its tasks have changed. Writes only if it differs.
+    pub fn set_activity(&self, thread: &Thread, activity: Option<Activity>) -> Result<()> {
+        let differs = self.row(thread.id())?.is_some_and(|row| row.value.1 != activity);
+        if differs { self.put(thread, activity, false) } else { Ok(()) }
     }
 
     fn queue_position(&self, goes_first: bool) -> Result<i64> {
@@ -176,7 +177,7 @@ impl Threads<'_> {
     }
 
     /// The threads with a run that has not ended or a task that is open.
-    pub fn unsettled(&self) -> Result<Vec<ThreadId>> {
+    pub fn active(&self) -> Result<Vec<ThreadId>> {
         let sql = "SELECT id FROM threads INDEXED BY threads_by_activity WHERE activity NOT NULL ORDER BY seq";
         self.0.rows(sql, (), |row| parsed(row, 0))
     }
@@ -193,7 +194,7 @@ impl Threads<'_> {
     }
 
     /// The head of each origin's queue. It costs one seek for each origin that has a queue, however long.
-    pub fn heads(&self) -> Result<Vec<Head>> {
+    pub fn heads(&self) -> Result<Vec<QueueHead>> {
         let counts = &self.0.caches.counts;
         let origins: Vec<String> = counts.read(self.0, QUEUED, |queued| {
             queued.iter().filter(|(_, runs)| **runs > 0).map(|(origin, _)| origin.clone()).collect()
@@ -202,10 +203,10 @@ impl Threads<'_> {
                    ORDER BY queue_position LIMIT 1";
         let head = |origin: &String| {
             self.0.row(sql, [origin], |row| {
-                let (ticket, thread) = (row.get(0)?, parsed(row, 1)?);
+                let (position, thread) = (row.get(0)?, parsed(row, 1)?);
                 let running = counts.of(self.0, RUNNING, origin)?;
-                let asking = counts.of(self.0, WAITING, origin)?;
-                Ok(Head { origin: origin.parse().ok(), ticket, thread, running, asking })
+                let waiting = counts.of(self.0, WAITING, origin)?;
+                Ok(QueueHead { origin: origin.parse().ok(), position, thread, running, waiting })
             })
         };
         origins.iter().filter_map(|origin| head(origin).transpose()).collect()
@@ -238,20 +239,10 @@ impl Threads<'_> {
 fn read(row: &rusqlite::Row<'_>) -> Result<ThreadRow> {
     let lineage = decode(row, 4, (optional(row, 2)?,))?;
     let thread = decode(row, 6, (decode(row, 5, (parsed(row, 1)?, lineage))?,))?;
-    let word: Option<String> = row.get(3)?;
-    let room = Room::ALL.iter().copied().find(|room| Some(activity(*room)) == word.as_deref());
-    Ok(Row { seq: row.get(0)?, bytes: size(row, 4..7)?, value: (thread, room) })
+    let activity = optional(row, 3)?;
+    Ok(Row { seq: row.get(0)?, bytes: size(row, 4..7)?, value: (thread, activity) })
 }
 
 fn origin(facts: &ThreadFacts) -> &str {
     facts.lineage.link_origin.as_ref().map_or(HERE, EnvironmentId::as_str)
-}
-
-fn activity(room: Room) -> &'static str {
-    match room {
-        Room::Wants => "queued",
-        Room::Takes => "running",
-        Room::Asks => "waiting",
-        Room::Yields => "delegating",
-    }
 }

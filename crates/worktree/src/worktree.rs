@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use envlink_platform::files::remove_all;
 use envlink_policy::text::quoted;
-use envlink_policy::{Code, Error, ObjectId, Result, Worksite};
+use envlink_policy::{Code, Error, ObjectId, Result, WorktreeInfo};
 use walkdir::WalkDir;
 
 pub use self::collect::CollectedChanges;
@@ -69,7 +69,7 @@ pub struct Worktree {
 }
 
 impl Worktree {
-    pub fn at(site: &Worksite) -> Self {
+    pub fn at(site: &WorktreeInfo) -> Self {
         let own = site.top.with_added_extension("git");
         let mut child_rules = std::ffi::OsString::from("core.excludesFile=");
         child_rules.push(site.top.join(".git/info/exclude"));

@@ -122,7 +122,7 @@ calls! {
         ImportCode => import_code -> one Acknowledged;
         FetchChanges => fetch_changes -> many ChangesPiece;
         ConfirmChanges => confirm_changes -> one Acknowledged;
-        Subscribe => subscribe -> many News;
+        Subscribe => subscribe -> many EventBatch;
     }
 }
 

@@ -7,19 +7,19 @@ use envlink_proto::v1;
 use crate::{Continuity, GrantStatus, LinkStatus, RouteKind, Verdict};
 
 fields! {
-    Letter = v1::Letter { thread, message, mode, hold, attachments }
+    Message = v1::Letter { thread, message, mode, hold, attachments }
     Attachment = v1::Attachment { id, name, size, sha256 }
-    Hold = v1::Hold { task_id, join, next_task_id }
+    SenderTask = v1::Hold { task_id, join, next_task_id }
     Child = v1::Child { thread_id, project, provider, model, modes, limited_by }
     TaskState = v1::TaskState {
         revision, status, child, pending_approval, summary, exit_code, error, note,
         last_activity_at, first_position, last_position,
     }
-    Brief = v1::Brief {
+    TaskSpec = v1::Brief {
         message, title, project, provider, model, asked, isolation, source, parent_provider,
         parent_driver, attachments,
     }
-    Source = v1::Repository { remotes, root, subfolder, state, ignore_rules }
+    Repository = v1::Repository { remotes, root, subfolder, state, ignore_rules }
     Listing = v1::Listing { paths, count }
     SentFiles = v1::SentFiles { untracked, withheld }
     Leftover = v1::Leftover { kind, name }

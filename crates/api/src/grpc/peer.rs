@@ -1,6 +1,6 @@
 //! Commands and their answers on the wire.
 
-use envlink_lifecycle::{Feature, Letter, Order, Receipt, StopTarget, Work};
+use envlink_lifecycle::{Feature, Message, PeerCommand, Receipt, StopTarget, Work};
 use envlink_policy::{Relation, Result};
 use envlink_proto::v1::{self, answer, order};
 
@@ -20,7 +20,7 @@ impl<W: Default, T: Wire<W>> Wire<W> for Part<T> {
     }
 }
 
-impl Wire<v1::Order> for Order {
+impl Wire<v1::Order> for PeerCommand {
     fn encode(self) -> v1::Order {
         let Self { id, claims, work } = self;
         let needs = work.needs().map(|feature| feature.to_string()).collect();
@@ -58,8 +58,8 @@ impl Wire<v1::Receipt> for Receipt {
 impl Wire<order::Work> for Work {
     fn encode(self) -> order::Work {
         match self {
-            Self::Start { relation, task_id, brief } => {
-                let start = order::Start { task_id: task_id.encode(), brief: brief.encode() };
+            Self::Start { relation, task_id, spec } => {
+                let start = order::Start { task_id: task_id.encode(), brief: spec.encode() };
                 match relation {
                     Relation::Delegated => order::Work::Delegate(start),
                     Relation::Launched => order::Work::Launch(start),
@@ -81,13 +81,13 @@ impl Wire<order::Work> for Work {
             Ok(Self::Start {
                 relation,
                 task_id: Wire::decode(task_id)?,
-                brief: Wire::decode(brief)?,
+                spec: Wire::decode(brief)?,
             })
         };
         match wire {
             order::Work::Delegate(wire) => start(Relation::Delegated, wire),
             order::Work::Launch(wire) => start(Relation::Launched, wire),
-            order::Work::Send(letter) => Letter::decode(letter).map(Self::Send),
+            order::Work::Send(letter) => Message::decode(letter).map(Self::Send),
             order::Work::Stop(order::Stop { target, reason }) => {
                 let target = match target.ok_or_else(|| malformed("target"))? {
                     order::stop::Target::TaskId(id) => StopTarget::Task(Wire::decode(id)?),

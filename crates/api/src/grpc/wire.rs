@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use envlink_policy::{
-    ApprovalId, AttachmentId, EnvironmentId, Error, Label, ObjectId, OrderId, ProjectName,
+    ApprovalId, AttachmentId, CommandId, EnvironmentId, Error, Label, ObjectId, ProjectName,
     ProviderId, Result, Secret, TaskId, ThreadId,
 };
 use jiff::Timestamp;
@@ -47,7 +47,7 @@ conversions! {
     NonZeroU32 => u32: NonZeroU32::get, |count| NonZeroU32::new(count).ok_or_else(|| malformed("count"));
     PathBuf => String: |path| path.to_string_lossy().into_owned(), |text| Ok(text.into());
     Secret => String: |secret| secret.expose().to_owned(), |text| Ok(text.into());
-    ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, OrderId, ProjectName, ProviderId, TaskId, ThreadId => String:
+    ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, CommandId, ProjectName, ProviderId, TaskId, ThreadId => String:
         |name| name.to_string(), TryInto::try_into;
     Timestamp => prost_types::Timestamp:
         |time| prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() },

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use envlink_api::{GetCapabilities, ListProjects, Preview, PreviewStart, Project, Provider};
-use envlink_lifecycle::{Brief, Isolation};
+use envlink_lifecycle::{Isolation, TaskSpec};
 use envlink_policy::text::printable;
 use envlink_policy::{
     Asked, EnvironmentId, InteractionMode, ProviderId, Result, RuntimeMode, held_by,
@@ -23,7 +23,7 @@ struct StartOptions {
     projects: Vec<Project>,
     providers: Vec<Provider>,
     /// The choices, with the shell as the provider where there is no other.
-    brief: Brief,
+    brief: TaskSpec,
     /// What happens if no mode is named.
     inherited: Result<Preview>,
     modes: Vec<RuntimeMode>,
@@ -31,22 +31,22 @@ struct StartOptions {
 }
 
 /// The form's choices, as a brief without its text.
-pub(crate) fn read(form: &Fields) -> Result<Brief> {
+pub(crate) fn read(form: &Fields) -> Result<TaskSpec> {
     let interaction = form.has("plan").then_some(InteractionMode::Plan);
     let runtime = form.get("mode").map(RuntimeMode::or_inherit).transpose()?.flatten();
     let worktree = form.has("worktree").then_some(Isolation::Worktree);
-    Ok(Brief {
+    Ok(TaskSpec {
         project: form.text("project"),
         provider: form.text("provider"),
         model: form.text("model"),
         asked: Asked { runtime, interaction },
         isolation: worktree.or(form.has("shared").then_some(Isolation::Shared)),
-        ..Brief::default()
+        ..TaskSpec::default()
     })
 }
 
 /// The form asks at every change, so the working tree is left unread until the task starts.
-pub(crate) fn dry_run(environment: Option<String>, brief: Brief) -> PreviewStart {
+pub(crate) fn dry_run(environment: Option<String>, brief: TaskSpec) -> PreviewStart {
     PreviewStart { environment, brief, without_tree: true, ..PreviewStart::default() }
 }
 
@@ -112,7 +112,7 @@ async fn offer(cx: &PageContext<'_>, machine: &EnvironmentId) -> Result<StartOpt
     let (projects, mut providers) = (projects.projects, capabilities.providers);
     providers.retain(|provider| provider.available);
 
-    let mut brief = Brief { message: "a task".into(), ..read(cx.query)? };
+    let mut brief = TaskSpec { message: "a task".into(), ..read(cx.query)? };
     if brief.provider.is_none()
         && providers.iter().all(|provider| provider.provider_instance_id.is_shell())
     {
@@ -120,7 +120,7 @@ async fn offer(cx: &PageContext<'_>, machine: &EnvironmentId) -> Result<StartOpt
     }
 
     let preview = |runtime, interaction| {
-        let brief = Brief { asked: Asked { runtime, interaction }, ..brief.clone() };
+        let brief = TaskSpec { asked: Asked { runtime, interaction }, ..brief.clone() };
         cx.clients.in_folder.call(dry_run(environment(), brief))
     };
     let (inherited, planned, named) = tokio::join!(

@@ -13,9 +13,9 @@ pub(crate) fn reach<'a>(
     actor: &'a Actor,
     target: &'a ThreadFacts,
 ) -> Result<Reach<'a>> {
-    let holds_task = txn.db.tasks.latest_for(&actor.caller(), None, &target.id)?.is_some();
+    let has_task = txn.db.tasks.latest_for(&actor.caller(), None, &target.id)?.is_some();
     let is_ancestor = actor.is_ancestor_of(txn.host(), target);
-    Ok(Reach { actor, host: txn.host(), target, holds_task, is_ancestor })
+    Ok(Reach { actor, host: txn.host(), target, has_task, is_ancestor })
 }
 
 /// `Some` if `actor` may see and cancel `task`.

@@ -1,7 +1,7 @@
 //! Executing a batch of a peer's commands, each at most once.
 
 use envlink_api::{Answers, Deliver, Part};
-use envlink_lifecycle::{Order, Receipt};
+use envlink_lifecycle::{PeerCommand, Receipt};
 use envlink_policy::{Code, EnvironmentId, Error, Guest};
 
 use crate::auth::Authenticated;
@@ -49,7 +49,11 @@ pub fn deliver(txn: &mut Txn<'_>, caller: &Authenticated, request: &Deliver) -> 
 }
 
 /// A refusal is stored too, so that a late copy of a command cannot start what its sender has given up.
-fn answer(txn: &mut Txn<'_>, guest: &Guest, command: &Order) -> Result<Result<Receipt, Error>> {
+fn answer(
+    txn: &mut Txn<'_>,
+    guest: &Guest,
+    command: &PeerCommand,
+) -> Result<Result<Receipt, Error>> {
     let peer = &guest.peer.environment_id;
     if let Some(earlier) = txn.db.assignments.answer(peer, &command.id)? {
         return Ok(earlier);

@@ -1,6 +1,6 @@
 //! Subscribing to a link's events, storing them, and recording the link's state.
 
-use envlink_api::{News, OpenTask, Opening, Part, Subscribe};
+use envlink_api::{EventBatch, OpenTask, Opening, Part, Subscribe};
 use envlink_policy::{Error, Terms};
 use envlink_store::{Contact, LinkRecord};
 
@@ -25,14 +25,14 @@ pub fn subscription(txn: &Txn<'_>, session: &LinkRecord) -> Result<(LinkRecord, 
 }
 
 /// Returns the new cursor. It moves in the same commit as the events, so none is lost or stored twice.
-pub fn store(txn: &mut Txn<'_>, session: &LinkRecord, batches: Vec<News>) -> Result<u64> {
+pub fn store(txn: &mut Txn<'_>, session: &LinkRecord, batches: Vec<EventBatch>) -> Result<u64> {
     let mut link = current(txn, session)?;
     if link.contact != Contact::Reached {
         tracing::info!(link = %link.peer.label, "the link is up");
         set_contact(txn, &mut link, Contact::Reached);
     }
     link.last_reached_at = txn.now;
-    for News { opening, terms, addresses, events } in batches {
+    for EventBatch { opening, terms, addresses, events } in batches {
         opening.map_or(Ok(()), |opening| begin(txn, &mut link, opening))?;
         terms.map_or(Ok(()), |terms| set_terms(txn, &mut link, terms))?;
         addresses::learn(txn, &mut link, addresses);

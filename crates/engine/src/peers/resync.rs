@@ -44,7 +44,7 @@ pub(super) fn reconcile(
             unknown.extend((*revision > 0).then(|| task_id.clone()));
             continue;
         };
-        if assignment.overtake(*revision) {
+        if assignment.advance_past(*revision) {
             txn.db.assignments.put(&assignment)?;
             interrupt(txn, &assignment)?;
         }

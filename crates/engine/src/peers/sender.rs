@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use envlink_lifecycle::{Order, Receipt, Work};
-use envlink_policy::{EnvironmentId, Error, OrderId, PeerRef};
+use envlink_lifecycle::{PeerCommand, Receipt, Work};
+use envlink_policy::{CommandId, EnvironmentId, Error, PeerRef};
 
 use super::delivery::BATCH;
 use crate::effect::Topic;
@@ -15,12 +15,12 @@ use crate::txn::Txn;
 pub const BATCH_BYTES: usize = 1 << 20;
 
 /// The commands that may have reached the peer.
-pub fn sent(txn: &Txn<'_>, peer: &EnvironmentId) -> Result<Vec<OrderId>> {
+pub fn sent(txn: &Txn<'_>, peer: &EnvironmentId) -> Result<Vec<CommandId>> {
     Ok(txn.db.outbox.sent(peer)?)
 }
 
 /// The oldest commands, which count as sent from now on, and whether others may be ready behind them.
-pub fn take(txn: &mut Txn<'_>, peer: &EnvironmentId) -> Result<(Vec<Order>, bool)> {
+pub fn take(txn: &mut Txn<'_>, peer: &EnvironmentId) -> Result<(Vec<PeerCommand>, bool)> {
     let batch = txn.db.outbox.take(peer, BATCH as u32, BATCH_BYTES)?;
     let has_more = !batch.is_empty() && txn.db.outbox.count(peer)? > batch.len();
     Ok((batch, has_more))
@@ -29,7 +29,7 @@ pub fn take(txn: &mut Txn<'_>, peer: &EnvironmentId) -> Result<(Vec<Order>, bool
 pub fn store_answers(
     txn: &mut Txn<'_>,
     peer: &PeerRef,
-    batch: &[Order],
+    batch: &[PeerCommand],
     answers: Vec<Result<Receipt, Error>>,
 ) -> Result<()> {
     let link = lookup::link_of(txn, peer)?;
@@ -41,8 +41,8 @@ pub fn store_answers(
 /// copy of its command may have been taken. Returns whether any command has to be sent again.
 pub fn not_stored(
     txn: &mut Txn<'_>,
-    batch: &[Order],
-    sent_before: &[OrderId],
+    batch: &[PeerCommand],
+    sent_before: &[CommandId],
     error: &Error,
 ) -> Result<bool> {
     let mut any_stays = false;
@@ -59,17 +59,17 @@ pub fn not_stored(
 pub fn next_upload(
     txn: &Txn<'_>,
     peer: &EnvironmentId,
-) -> Result<Option<(Order, Option<PathBuf>)>> {
-    let Some(command) = txn.db.outbox.first_loading(peer)? else { return Ok(None) };
+) -> Result<Option<(PeerCommand, Option<PathBuf>)>> {
+    let Some(command) = txn.db.outbox.first_uploading(peer)? else { return Ok(None) };
     let task = command.work.opens().map_or(Ok(None), |task| txn.db.tasks.get(task))?;
-    Ok(Some((command, task.and_then(|task| task.departure).map(|origin| origin.checkout))))
+    Ok(Some((command, task.and_then(|task| task.code_origin).map(|origin| origin.checkout))))
 }
 
 /// Lets a command go, or fails it. A remark tells the caller about the folder that its task will get.
 pub fn uploaded(
     txn: &mut Txn<'_>,
     peer: EnvironmentId,
-    command: &Order,
+    command: &PeerCommand,
     outcome: Result<Option<String>, Error>,
 ) -> Result<()> {
     // Even one that fails may have held others back.
@@ -78,16 +78,16 @@ pub fn uploaded(
         Ok(remark) => remark,
         Err(error) => return outbox::fail(txn, command, &error),
     };
-    if let Work::Start { task_id, brief: spec, .. } = &command.work
+    if let Work::Start { task_id, spec, .. } = &command.work
         && let Some(mut task) = txn.db.tasks.get(task_id)?
         && (remark.is_some() || spec.base().is_none())
     {
         // A tree that was recorded while the link was down may turn out not to be wanted.
-        if spec.base().is_none() && task.departure.take().is_some() {
+        if spec.base().is_none() && task.code_origin.take().is_some() {
             (task.sent, task.remark) = (None, None);
         }
         remark.iter().for_each(|remark| task.add_remark(remark));
         results::save(txn, &task)?;
     }
-    Ok(txn.db.outbox.loaded(command)?)
+    Ok(txn.db.outbox.uploaded(command)?)
 }

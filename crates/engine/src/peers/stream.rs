@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use envlink_api::{Event, News, Opening, Part, Subscribe};
+use envlink_api::{Event, EventBatch, Opening, Part, Subscribe};
 use envlink_policy::{Error, limits};
 
 use super::resync;
@@ -31,7 +31,7 @@ pub fn open(txn: &mut Txn<'_>, caller: &Authenticated, request: &Subscribe) -> R
 }
 
 /// The current terms and addresses, and the next batch of events.
-pub fn read(txn: &Txn<'_>, caller: &Authenticated, cursor: u64) -> Result<News> {
+pub fn read(txn: &Txn<'_>, caller: &Authenticated, cursor: u64) -> Result<EventBatch> {
     let guest = caller.peer("has an event stream")?;
     let peer = &guest.peer.environment_id;
     let event = |envlink_store::Event { cursor, task_id, state, report }| Event {
@@ -40,7 +40,7 @@ pub fn read(txn: &Txn<'_>, caller: &Authenticated, cursor: u64) -> Result<News> 
         state: state.map(Part::Known),
         report,
     };
-    Ok(News {
+    Ok(EventBatch {
         opening: None,
         terms: Some(grants::terms(txn, guest.peer.label.clone(), guest.grant.clone())),
         addresses: addresses::for_peer(txn, peer)?,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use envlink_api::{
     Capabilities, Environment, Links, NodeStatus, Preview, Projects, Provider, Warning,
 };
-use envlink_lifecycle::{Brief, Isolation};
+use envlink_lifecycle::{Isolation, TaskSpec};
 use envlink_policy::{Actor, Asked, Offer, ProviderId, Relation, RuntimeMode};
 use envlink_store::LinkRecord;
 
@@ -63,7 +63,7 @@ pub fn preview(
     txn: &Txn<'_>,
     caller: &Authenticated,
     environment: Option<&str>,
-    spec: &Brief,
+    spec: &TaskSpec,
 ) -> Result<Result<Preview, Forward>> {
     if let Some(link) = lookup::route(txn, &caller.actor, environment)? {
         return Forward::to_write(txn, &caller.actor, link, Some(spec.asked)).map(Err);

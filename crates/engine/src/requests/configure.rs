@@ -66,7 +66,8 @@ pub fn route_configure(
     let target = lookup::target(txn, actor, typed.environment.as_deref(), &typed.thread)?;
     let request = ConfigureThread { environment: None, thread: target.thread()?, ..typed.clone() };
     let Some(link) = target.route(txn)? else { return Ok((None, request)) };
-    let task_id = target.task.filter(|task| task.is_held_by(&actor.caller())).map(|task| task.id);
+    let task_id =
+        target.task.filter(|task| task.is_delegated_by(&actor.caller())).map(|task| task.id);
     // To the far machine this link is one caller, so each of ours gets keys of its own.
     let key = typed.key.as_ref().map(|key| fingerprint(keys::scoped(&actor.caller(), key)));
     Ok((
@@ -98,7 +99,7 @@ pub fn configure(
             request.task_id.as_ref(),
             &facts.id,
         )?;
-        reach.holds_task = task.is_some();
+        reach.has_task = task.is_some();
     }
     let provider = providers::named(
         txn,

@@ -3,11 +3,11 @@
 
 use std::path::PathBuf;
 
-use envlink_lifecycle::{Attachment, Brief, Isolation, SentFiles};
+use envlink_lifecycle::{Attachment, Isolation, SentFiles, TaskSpec};
 use envlink_policy::{Actor, ObjectId, ProjectName, Relation, limits};
 
 use crate::auth::Authenticated;
-use crate::disk::Repository;
+use crate::disk::RepositoryStatus;
 use crate::failure::{Result, refuse};
 use crate::links::Forward;
 use crate::txn::Txn;
@@ -20,7 +20,7 @@ pub struct PayloadPlan {
     /// As they were typed.
     pub files: Vec<PathBuf>,
     /// A new task's spec, with what this node knows about its caller.
-    pub spec: Option<Brief>,
+    pub spec: Option<TaskSpec>,
     pub code: Option<CodePlan>,
     pub is_local: bool,
     /// The link that the code is for, if it is up.
@@ -56,7 +56,7 @@ pub struct Payload {
     /// Staged files, each with the real path that it came from.
     pub files: Vec<(Attachment, PathBuf)>,
     /// The plan's spec, with the caller's repository in it.
-    pub spec: Option<Brief>,
+    pub spec: Option<TaskSpec>,
     pub code: RecordedCode,
 }
 
@@ -114,7 +114,7 @@ impl CodePlan {
         caller: &Authenticated,
         is_local: bool,
         relation: Relation,
-        spec: &mut Brief,
+        spec: &mut TaskSpec,
     ) -> Result<Option<Self>> {
         use Isolation::{Shared, Worktree};
 
@@ -125,11 +125,11 @@ impl CodePlan {
             return Ok(None);
         };
         let is_home = match txn.disk.repository(folder.clone())? {
-            Repository::Found { includes_home } => Some(*includes_home),
-            Repository::Missing(error) if spec.isolation == Some(Worktree) => {
+            RepositoryStatus::Found { includes_home } => Some(*includes_home),
+            RepositoryStatus::Missing(error) if spec.isolation == Some(Worktree) => {
                 return refuse(error.clone());
             }
-            Repository::Missing(_) => None,
+            RepositoryStatus::Missing(_) => None,
         };
         // A launch has no result for changes to come back with.
         let travels = !is_local && relation == Relation::Delegated && is_home == Some(false);

@@ -2,7 +2,7 @@
 
 use envlink_api::SendMessage;
 use envlink_crypto::random;
-use envlink_lifecycle::{Delivery, Hold, Letter, Status, Work};
+use envlink_lifecycle::{Delivery, Message, SenderTask, Status, Work};
 use envlink_policy::{Actor, limits};
 use envlink_store::Request;
 
@@ -46,7 +46,7 @@ pub(super) fn prepare(
         Some(target) => (target.thread()?, sender_task(txn, actor, target, &message)?),
         None => (request.target.clone(), None),
     };
-    Ok(Work::Send(Letter { thread, message, mode: request.mode, attachments, hold }))
+    Ok(Work::Send(Message { thread, message, mode: request.mode, attachments, hold }))
 }
 
 /// The caller's task for the target, if it has one. A message that cannot join that opens the next.
@@ -55,7 +55,7 @@ fn sender_task(
     actor: &Actor,
     target: Target,
     message: &str,
-) -> Result<Option<Hold>> {
+) -> Result<Option<SenderTask>> {
     // The named task may be an old one, and the child's latest may be another caller's.
     let latest = target.task.and_then(|task| {
         let link = task.link.as_ref().map(|peer| &peer.environment_id);
@@ -74,5 +74,5 @@ fn sender_task(
         results::save(txn, &next)?;
         log::task(txn, &next, "delegated");
     }
-    Ok(Some(Hold { task_id: latest.id, join, next_task_id: next.id }))
+    Ok(Some(SenderTask { task_id: latest.id, join, next_task_id: next.id }))
 }

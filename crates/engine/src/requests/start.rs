@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use envlink_api as api;
-use envlink_lifecycle::{Brief, Departure, Task, Work};
+use envlink_lifecycle::{CodeOrigin, Task, TaskSpec, Work};
 use envlink_policy::{Action, Actor, Code, Error, Relation, TaskId, ThreadId};
 
 use super::keys::Key;
@@ -22,7 +22,7 @@ pub struct Start {
     pub task_id: TaskId,
     pub relation: Relation,
     pub environment: Option<String>,
-    pub spec: Brief,
+    pub spec: TaskSpec,
     pub files: Vec<PathBuf>,
     pub may_queue: bool,
 }
@@ -79,12 +79,12 @@ impl Start {
     ) -> Result<Work> {
         let (task_id, relation) = (self.task_id.clone(), self.relation);
         let attachments = payload.attachments(txn, actor)?;
-        let spec = Brief { attachments, ..payload.spec.as_ref().unwrap_or(&self.spec).clone() };
+        let spec = TaskSpec { attachments, ..payload.spec.as_ref().unwrap_or(&self.spec).clone() };
         spec.check()?;
         let mut task = Task::new(task_id.clone(), actor.caller(), relation, spec.title(), txn.now);
         if let Some(RecordedTree { checkout, base, tracked, sent }) = payload.code.tree.clone() {
-            let (tracked, branch) = (Some(tracked), Departure::branch_of(&task_id));
-            task.departure = Some(Departure { checkout, base, tracked, branch });
+            let (tracked, branch) = (Some(tracked), CodeOrigin::branch_of(&task_id));
+            task.code_origin = Some(CodeOrigin { checkout, base, tracked, branch });
             task.sent = Some(sent);
         }
         task.remark.clone_from(&payload.code.remark);
@@ -97,7 +97,7 @@ impl Start {
         }
         results::save(txn, &task)?;
         log::task(txn, &task, relation.as_str());
-        Ok(Work::Start { relation, task_id, brief: spec })
+        Ok(Work::Start { relation, task_id, spec })
     }
 }
 

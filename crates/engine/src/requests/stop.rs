@@ -1,7 +1,7 @@
 //! Stopping a task or a thread, on whichever machine it runs.
 
 use envlink_api::Stop;
-use envlink_lifecycle::{Halt, StopTarget, Task, Work};
+use envlink_lifecycle::{StopReason, StopTarget, Task, Work};
 use envlink_policy::{Action, Actor, TaskId};
 use envlink_store::Request;
 
@@ -52,7 +52,12 @@ pub fn stop_task(
     if key.recall(txn, actor)?.is_none() && (task.is_open() || !was_named) {
         let about = About { peer: task.link.as_ref(), thread: task.child_id(), code: None };
         audit::record(txn, actor, Action::Stopped, about, format!("stopped task {id}"))?;
-        stop::cancel(txn, task, &Halt::requested(&permit, stop::note(actor, reason)), reason)?;
+        stop::cancel(
+            txn,
+            task,
+            &StopReason::requested(&permit, stop::note(actor, reason)),
+            reason,
+        )?;
     }
     key.remember(txn, actor, &Request::default())?;
     Ok(Some(StoppedTask { id, was_named, is_reachable, follow_up }))

@@ -5,7 +5,7 @@
 
 use envlink_api::{SendMessage, Stop};
 use envlink_lifecycle::Work;
-use envlink_policy::{Actor, EnvironmentId, OrderId, PeerRef, limits};
+use envlink_policy::{Actor, CommandId, EnvironmentId, PeerRef, limits};
 use envlink_store::{Contact, LinkRecord, Request as Made};
 
 use super::keys::Key;
@@ -36,7 +36,7 @@ pub struct Submission<'a> {
 }
 
 pub enum Submitted {
-    /// What the request made. Its `order_id` is set if the command is still in the outbox.
+    /// What the request made. Its `command_id` is set if the command is still in the outbox.
     Done(Made),
     /// The command is on its way to the peer.
     Sent { made: Made, peer: PeerRef, waiter: Waiter },
@@ -95,8 +95,9 @@ pub fn submit(
     // A repeat takes nothing from the caller's disk, which may have changed since.
     if let Some(made) = key.recall(txn, actor)? {
         let link = request.route(txn, actor).catch_refusal()?.ok().flatten();
-        let join =
-            |link: LinkRecord| Some((link.peer, txn.engine.waiters.join(made.order_id.as_ref()?)?));
+        let join = |link: LinkRecord| {
+            Some((link.peer, txn.engine.waiters.join(made.command_id.as_ref()?)?))
+        };
         return Ok(match link.and_then(join) {
             Some((peer, waiter)) => Submitted::Sent { made, peer, waiter },
             None => Submitted::Done(made),
@@ -136,7 +137,7 @@ fn enqueue(
     may_queue: bool,
 ) -> Result<Submitted> {
     let starts = match &work {
-        Work::Start { brief, .. } => Some(brief.asked),
+        Work::Start { spec, .. } => Some(spec.asked),
         _ => None,
     };
     let permit = links::permit_write(txn, actor, &link, starts)?;
@@ -146,12 +147,12 @@ fn enqueue(
     }
     let peer = &link.peer.environment_id;
     let open = txn.db.tasks.count_open_on(peer)?.max(txn.db.outbox.count(peer)?);
-    limits::OPEN_TASKS_PER_LINK.check(open).map_err(|error| link.reference().kept_back(error))?;
+    limits::OPEN_TASKS_PER_LINK.check(open).map_err(|error| link.reference().not_sent(error))?;
 
     let task_id = work.expected_task().cloned();
     let command = outbox::add(txn, &link, permit, work)?;
     let waiter = outage.is_none().then(|| txn.engine.waiters.first(&command));
-    let made = Made { order_id: Some(command), task_id, ..Made::default() };
+    let made = Made { command_id: Some(command), task_id, ..Made::default() };
     Ok(match waiter {
         Some(waiter) => Submitted::Sent { made, peer: link.peer, waiter },
         None => Submitted::Done(made),
@@ -163,13 +164,13 @@ fn enqueue(
 pub fn stop_waiting(
     txn: &mut Txn<'_>,
     peer: &PeerRef,
-    command: &OrderId,
+    command: &CommandId,
     waiter: Waiter,
     may_queue: bool,
 ) -> Result<Option<Waiter>> {
     match txn.db.outbox.get(command)? {
         // A command with files or code is slow, which says nothing about its link.
-        Some((command, is_sent)) if !is_sent && !may_queue && !command.work.has_cargo() => {
+        Some((command, is_sent)) if !is_sent && !may_queue && !command.work.has_payload() => {
             let error = outbox::no_answer(&lookup::link_of(txn, peer)?);
             outbox::fail(txn, &command, &error).map(|()| Some(waiter))
         }

@@ -27,8 +27,11 @@ impl Wait {
         let find = |typed: &String| {
             let task = lookup::task_or_child(txn, actor, typed)?;
             // Someone else's task has reports for this caller only from now on.
-            let seen =
-                if task.caller == actor.caller() { task.heard } else { task.latest_report() };
+            let seen = if task.caller == actor.caller() {
+                task.last_report_seen
+            } else {
+                task.latest_report()
+            };
             Ok((task.id, Some(seen)))
         };
         let tasks = typed.iter().map(find).collect::<Result<Vec<_>>>()?;
@@ -76,7 +79,8 @@ impl Wait {
     }
 
     fn is_ready(&self, task: &Task, seen: Option<u64>) -> bool {
-        !task.is_open() || (!self.until_ended && task.needs_attention(seen.unwrap_or(task.heard)))
+        !task.is_open()
+            || (!self.until_ended && task.needs_attention(seen.unwrap_or(task.last_report_seen)))
     }
 }
 
@@ -92,8 +96,8 @@ fn mark(txn: &mut Txn<'_>, actor: &Actor, mut task: Task) -> Result<()> {
     if let Actor::Thread { thread, live: true, .. } = actor {
         txn.db.inbox.receive_task(&thread.id, &task.id)?;
     }
-    if task.heard < task.latest_report() {
-        task.heard = task.latest_report();
+    if task.last_report_seen < task.latest_report() {
+        task.last_report_seen = task.latest_report();
         txn.db.tasks.put(&task)?;
     }
     Ok(())

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use envlink_crypto::random;
-use envlink_lifecycle::{Halt, Order, Outcome, Receipt, StopTarget, Work};
-use envlink_policy::{Action, Error, ForwardPermit, LinkFault, OrderId, duration, limits};
+use envlink_lifecycle::{Outcome, PeerCommand, Receipt, StopReason, StopTarget, Work};
+use envlink_policy::{Action, CommandId, Error, ForwardPermit, LinkFault, duration, limits};
 use envlink_store::{Contact, LinkRecord, Request};
 
 use super::results;
@@ -23,10 +23,10 @@ pub(crate) fn add(
     link: &LinkRecord,
     permit: ForwardPermit,
     work: Work,
-) -> Result<OrderId> {
-    let (id, peer) = (OrderId::new(txn.now, random()?), link.peer.environment_id.clone());
-    let command = Order { id: id.clone(), claims: permit.into_claims(), work };
-    let has_payload = command.work.has_cargo();
+) -> Result<CommandId> {
+    let (id, peer) = (CommandId::new(txn.now, random()?), link.peer.environment_id.clone());
+    let command = PeerCommand { id: id.clone(), claims: permit.into_claims(), work };
+    let has_payload = command.work.has_payload();
     // Only new tasks may go while others are unanswered, since nothing depends on their order.
     let goes_now = link.contact == Contact::Reached
         && !has_payload
@@ -48,10 +48,10 @@ pub(crate) fn add(
 pub(crate) fn answered(
     txn: &mut Txn<'_>,
     link: &LinkRecord,
-    command: &Order,
+    command: &PeerCommand,
     answer: Result<Receipt, Error>,
 ) -> Result<()> {
-    if !txn.db.outbox.holds(&command.id)? {
+    if !txn.db.outbox.contains(&command.id)? {
         return Ok(());
     }
     let receipt = match answer {
@@ -66,7 +66,7 @@ pub(crate) fn answered(
     }
     let receipt = Receipt { task_id, state: None, ..receipt };
     remove(txn, command)?;
-    if let Some((caller, key, earlier)) = txn.db.requests.of_order(&command.id)? {
+    if let Some((caller, key, earlier)) = txn.db.requests.of_command(&command.id)? {
         let made = Request { digest: earlier.digest, ..made_by(receipt.clone()) };
         txn.db.requests.put(&caller, &key, &made, txn.now)?;
     }
@@ -79,7 +79,12 @@ pub fn made_by(Receipt { thread_id, delivery, task_id, .. }: Receipt) -> Request
     Request { task_id, thread_id: Some(thread_id), delivery, ..Request::default() }
 }
 
-fn refused(txn: &mut Txn<'_>, link: &LinkRecord, command: &Order, error: Error) -> Result<()> {
+fn refused(
+    txn: &mut Txn<'_>,
+    link: &LinkRecord,
+    command: &PeerCommand,
+    error: Error,
+) -> Result<()> {
     let error = match command.work {
         Work::Start { .. } => link.reference().refused_start(&link.terms, error),
         _ => link.reference().relayed(error),
@@ -89,14 +94,14 @@ fn refused(txn: &mut Txn<'_>, link: &LinkRecord, command: &Order, error: Error) 
     audit::record_as(txn, who, Action::Refused, about, error.message.clone())?;
     if let Work::Stop { target: StopTarget::Task(task), .. } = &command.work {
         // The peer does not know the task, so it will never say that it has ended.
-        let reason = Halt::forced(error.message.clone(), Some(error.clone()));
+        let reason = StopReason::forced(error.message.clone(), Some(error.clone()));
         results::abandon(txn, task, reason.into())?;
     }
     fail(txn, command, &error)
 }
 
 /// Withdraws a command, and fails its task if it leaves one.
-pub(crate) fn fail(txn: &mut Txn<'_>, command: &Order, error: &Error) -> Result<()> {
+pub(crate) fn fail(txn: &mut Txn<'_>, command: &PeerCommand, error: &Error) -> Result<()> {
     withdraw(txn, command, error, Outcome::failed(error.clone(), None))
 }
 
@@ -106,11 +111,11 @@ pub(crate) fn fail(txn: &mut Txn<'_>, command: &Order, error: &Error) -> Result<
 /// Otherwise the caller knows the task by now, and it ends with `outcome`.
 pub(crate) fn withdraw(
     txn: &mut Txn<'_>,
-    command: &Order,
+    command: &PeerCommand,
     error: &Error,
     outcome: Outcome,
 ) -> Result<()> {
-    if !txn.db.outbox.holds(&command.id)? {
+    if !txn.db.outbox.contains(&command.id)? {
         return Ok(());
     }
     remove(txn, command)?;
@@ -126,9 +131,9 @@ pub(crate) fn withdraw(
         Some(task) => results::erase(txn, &task)?,
         None => {}
     }
-    match txn.db.requests.of_order(&command.id)? {
+    match txn.db.requests.of_command(&command.id)? {
         Some((caller, key, made)) if keeps_task => {
-            txn.db.requests.put(&caller, &key, &Request { order_id: None, ..made }, txn.now)?
+            txn.db.requests.put(&caller, &key, &Request { command_id: None, ..made }, txn.now)?
         }
         Some((caller, key, _)) => txn.db.requests.remove(&caller, &key)?,
         None => {}
@@ -137,7 +142,7 @@ pub(crate) fn withdraw(
     Ok(())
 }
 
-fn remove(txn: &mut Txn<'_>, command: &Order) -> Result<()> {
+fn remove(txn: &mut Txn<'_>, command: &PeerCommand) -> Result<()> {
     for attachment in command.work.attachments() {
         txn.after_commit(Effect::Unstage(txn.here().clone(), attachment.id.clone()));
     }
@@ -159,7 +164,7 @@ pub(crate) fn expire_unsent(txn: &mut Txn<'_>, link: &LinkRecord, cause: &Error)
 /// Ends the link's open tasks as interrupted, and empties its outbox.
 pub(crate) fn abandon_all(txn: &mut Txn<'_>, link: &LinkRecord, error: &Error) -> Result<()> {
     let peer = &link.peer.environment_id;
-    let outcome = Outcome::from(Halt::forced(error.message.clone(), Some(error.clone())));
+    let outcome = Outcome::from(StopReason::forced(error.message.clone(), Some(error.clone())));
     while let Some(command) = txn.db.outbox.first(peer)? {
         withdraw(txn, &command, error, outcome.clone())?;
     }

@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use envlink_lifecycle::inbox::{self, Entry, Kind, Standing};
+use envlink_lifecycle::inbox::{self, Entry, EntryState, Kind};
 use envlink_lifecycle::{
-    Halt, ItemKind, Letter, Outcome, Progress, Report, Task, TaskState, Thread, Work,
+    ItemKind, Message, Outcome, Progress, Report, StopReason, Task, TaskState, Thread, Work,
 };
 use envlink_policy::text::abridged;
 use envlink_policy::{TaskId, limits};
@@ -51,7 +51,7 @@ pub(crate) fn forgotten(txn: &mut Txn<'_>, link: &LinkRecord, id: &TaskId) -> Re
         "\"{}\" has no record of it, as after a restore from a copy: it may have run, and is not sent again",
         link.peer.label
     );
-    abandon(txn, id, Halt::forced(note, None).into())
+    abandon(txn, id, StopReason::forced(note, None).into())
 }
 
 /// Stores a report, from `link` or from this machine.
@@ -89,7 +89,7 @@ pub(crate) fn record(txn: &mut Txn<'_>, task: &Task, progress: Progress) -> Resu
     match progress {
         Progress::None => return Ok(()),
         Progress::Moved => {}
-        Progress::Landing => txn.after_commit(Effect::FetchChanges(task.id.clone())),
+        Progress::Fetching => txn.after_commit(Effect::FetchChanges(task.id.clone())),
         Progress::Ended => {
             log::task(txn, task, "result");
             if let Some(parent) = parent_with_inbox(txn, task)?.filter(|_| task.is_delegated()) {
@@ -131,8 +131,8 @@ fn parent_with_inbox(txn: &Txn<'_>, task: &Task) -> Result<Option<Thread>> {
 
 fn notify(txn: &mut Txn<'_>, parent: &Thread, task: &Task, entry: &Entry) -> Result<()> {
     let wakes = parent.can_be_woken() && (entry.kind == Kind::Result || task.lets_reports_wake());
-    let standing = if wakes { Standing::Due } else { Standing::Parked };
-    Ok(txn.db.inbox.add(parent.id(), entry, standing)?)
+    let state = if wakes { EntryState::Due } else { EntryState::Parked };
+    Ok(txn.db.inbox.add(parent.id(), entry, state)?)
 }
 
 /// The task, if it was given to the machine that speaks of it.
@@ -149,7 +149,7 @@ fn given_to(txn: &Txn<'_>, link: Option<&LinkRecord>, id: &TaskId) -> Result<Opt
 
 /// The task that a message opens if it cannot join the one that it was meant for, unless that exists.
 pub(super) fn opened_by(txn: &Txn<'_>, work: &Work) -> Result<Option<Task>> {
-    let Work::Send(Letter { hold: Some(hold), message, .. }) = work else { return Ok(None) };
+    let Work::Send(Message { hold: Some(hold), message, .. }) = work else { return Ok(None) };
     if txn.db.tasks.get(&hold.next_task_id)?.is_some() {
         return Ok(None);
     }

@@ -35,7 +35,7 @@ pub(crate) fn view(txn: &Txn<'_>, task: &Task) -> Result<api::Task> {
         pending_approval: pending_approval(task, link.as_ref()),
         reports: task.reports().to_vec(),
         error: state.error.clone(),
-        in_worktree: task.departure.is_some(),
+        in_worktree: task.code_origin.is_some(),
         sent: task.sent.clone(),
         changes: changes(task),
         note: Some(notes.join(" ")).filter(|note| !note.is_empty()),
@@ -60,7 +60,7 @@ pub(crate) fn pending_approval(task: &Task, link: Option<&LinkRecord>) -> Option
 }
 
 fn changes(task: &Task) -> Option<api::Changes> {
-    let (changes, origin) = (task.changes()?.clone(), task.departure.clone()?);
+    let (changes, origin) = (task.changes()?.clone(), task.code_origin.clone()?);
     Some(api::Changes {
         apply_command: changes.branch.as_ref().map(|_| format!("envlink apply {}", task.id)),
         branch: changes.branch,
@@ -80,7 +80,7 @@ fn delay(txn: &Txn<'_>, task: &Task, link: Option<&LinkRecord>) -> Option<String
     if let Some(delay) = link.and_then(|link| link_delay(txn, task, link)) {
         return Some(delay);
     }
-    if task.is_landing() {
+    if task.is_fetching() {
         return Some("Its child has ended, and its changes are on their way.".to_owned());
     }
     if let Some(approval) = pending_approval(task, link) {
@@ -102,7 +102,7 @@ fn link_delay(txn: &Txn<'_>, task: &Task, link: &LinkRecord) -> Option<String> {
     let (label, reached) = (&link.peer.label, link.last_reached_at);
     if let Some(error) = links::outage(link, txn.now) {
         let meaning = match task.status() {
-            _ if task.is_landing() => {
+            _ if task.is_fetching() => {
                 "Its child has ended, and its changes come when the link is back"
             }
             Status::CancelRequested => "The stop goes when the link is back",
@@ -118,7 +118,7 @@ fn link_delay(txn: &Txn<'_>, task: &Task, link: &LinkRecord) -> Option<String> {
             "\"{label}\" sent a state of it that this version cannot read; upgrade envlink here."
         ));
     }
-    (!task.is_accepted()).then(|| match task.departure {
+    (!task.is_accepted()).then(|| match task.code_origin {
         Some(_) => format!("Its code is on its way to \"{label}\"."),
         None => format!(
             "\"{label}\" has not answered yet. The task is stored, and is sent until it does."

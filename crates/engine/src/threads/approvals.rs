@@ -47,7 +47,7 @@ pub fn open(
 /// Closes the open approval unanswered. Returns false if it has been answered.
 pub fn withdraw(txn: &mut Txn<'_>, id: &ThreadId) -> Result<bool> {
     let mut thread = lookup::load_thread(txn, id)?;
-    let was_open = thread.withdraw_question();
+    let was_open = thread.withdraw_approval();
     if was_open {
         add_item(txn, &thread, "withdrawn by the agent")?;
         runs::save(txn, &mut thread, None)?;

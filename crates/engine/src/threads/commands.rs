@@ -18,8 +18,8 @@ pub(crate) fn execute(txn: &mut Txn<'_>, caller: &Authenticated, work: &Work) ->
         ));
     }
     match work {
-        Work::Start { relation, task_id, brief } => {
-            start::start(txn, caller, *relation, task_id, brief)
+        Work::Start { relation, task_id, spec } => {
+            start::start(txn, caller, *relation, task_id, spec)
         }
         Work::Send(message) => messages::send(txn, caller, message),
         Work::Stop { target, reason } => stop::stop(txn, caller, target, reason.as_deref()),

@@ -1,10 +1,10 @@
 //! Messages to a thread, and reports from one.
 
 use envlink_lifecycle::{
-    Assignment, Attachment, Delivery, ItemKind, Letter, Receipt, Report, SendMode, check_message,
+    Assignment, Attachment, Delivery, ItemKind, Message, Receipt, Report, SendMode, check_message,
 };
 use envlink_policy::text::one_line;
-use envlink_policy::{Action, Actor, Code, EnvironmentId, Error, Passage, Reach, TaskId, ThreadId};
+use envlink_policy::{Action, Actor, Code, EnvironmentId, Error, Reach, SendAs, TaskId, ThreadId};
 
 use super::{events, runs, start};
 use crate::audit::{self, About};
@@ -14,12 +14,12 @@ use crate::tasks::results;
 use crate::txn::{RefusedSend, Txn};
 use crate::{lookup, transcript};
 
-pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Letter) -> Result<Receipt> {
-    let Letter { thread, message, mode, attachments, hold } = sent;
+pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Message) -> Result<Receipt> {
+    let Message { thread, message, mode, attachments, hold } = sent;
     let (actor, from) = (&caller.actor, caller.machine(txn));
     check_message(message)?;
     Attachment::check_all(attachments)?;
-    let is_reportable = attachments.is_empty() && Letter::is_reportable(*mode, message);
+    let is_reportable = attachments.is_empty() && Message::is_reportable(*mode, message);
     let mut thread = match actor.starter_named(thread) {
         Some(starter) if starter.environment_id == *txn.here() => {
             lookup::load_thread(txn, &starter.thread_id)?
@@ -42,11 +42,10 @@ pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Letter) -> 
         return refuse(Error::new(Code::TaskNotFound, message));
     }
 
-    let reach =
-        Reach { holds_task: current.is_some(), ..lookup::reach(txn, actor, thread.facts())? };
+    let reach = Reach { has_task: current.is_some(), ..lookup::reach(txn, actor, thread.facts())? };
     let permit = match reach.send(is_reportable) {
-        Ok(Passage::Message(permit)) => permit,
-        Ok(Passage::Report) => return as_report(txn, actor, &thread_id, message),
+        Ok(SendAs::Message(permit)) => permit,
+        Ok(SendAs::Report) => return as_report(txn, actor, &thread_id, message),
         Err(error) => {
             let sender = actor.thread_ref(txn.host()).map(|sender| sender.thread_id);
             let text = format!("A send from {actor} was refused: {}", error.message);

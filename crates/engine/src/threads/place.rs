@@ -1,8 +1,8 @@
 //! Choosing the folder for a new thread.
 
 use envlink_crypto::fingerprint;
-use envlink_lifecycle::{Brief, Isolation, Source};
-use envlink_policy::{Actor, Code, Error, Place, ProjectName, ThreadId, Worksite};
+use envlink_lifecycle::{Isolation, Repository, TaskSpec};
+use envlink_policy::{Actor, Code, Error, Place, ProjectName, ThreadId, WorktreeInfo};
 
 use crate::auth::Authenticated;
 use crate::disk::FolderQuery;
@@ -13,7 +13,7 @@ use crate::txn::Txn;
 pub(super) fn choose(
     txn: &Txn<'_>,
     caller: &Authenticated,
-    spec: &Brief,
+    spec: &TaskSpec,
     thread: &ThreadId,
 ) -> Result<Place> {
     let (actor, scratch) = (&caller.actor, ProjectName::scratch());
@@ -28,10 +28,10 @@ pub(super) fn choose(
     let place = match name.map(|name| projects::find(txn, actor, name)).transpose()? {
         Some(project) if project.name.is_scratch() && !is_worktree => {
             let folder = project.folder.join(thread.as_str());
-            return Ok(Place { project: Some(project.name), folder, worksite: None });
+            return Ok(Place { project: Some(project.name), folder, worktree: None });
         }
         Some(project) => {
-            Some(Place { project: Some(project.name), folder: project.folder, worksite: None })
+            Some(Place { project: Some(project.name), folder: project.folder, worktree: None })
         }
         None => caller.place(txn)?,
     };
@@ -73,7 +73,7 @@ fn on_disk(txn: &Txn<'_>, place: Place, subfolder: Vec<String>) -> Result<Place>
 fn in_worktree(
     txn: &Txn<'_>,
     caller: &Authenticated,
-    source: &Source,
+    source: &Repository,
     home: Option<Place>,
     thread: &ThreadId,
 ) -> Place {
@@ -84,17 +84,18 @@ fn in_worktree(
     let folders = &txn.engine.settings.folders;
     let (top, mirror) = (folders.worktrees.join(thread.as_str()), folders.mirrors.join(&key[..32]));
 
-    let stands_for = home.map_or_else(|| mirror.clone(), |home| home.stands_for().to_owned());
+    let original_folder =
+        home.map_or_else(|| mirror.clone(), |home| home.original_folder().to_owned());
     let folder = source.subfolder.iter().fold(top.clone(), |folder, name| folder.join(name));
     let (base, ignore_rules) = (source.state.clone(), source.ignore_rules.clone());
     Place {
         project,
         folder,
-        worksite: Some(Worksite { top, mirror, base, stands_for, ignore_rules }),
+        worktree: Some(WorktreeInfo { top, mirror, base, original_folder, ignore_rules }),
     }
 }
 
-fn no_project(txn: &Txn<'_>, actor: &Actor, spec: &Brief) -> Result<Error> {
+fn no_project(txn: &Txn<'_>, actor: &Actor, spec: &TaskSpec) -> Result<Error> {
     let choices = projects::choices(txn, actor)?;
     let Some(guest) = actor.guest().filter(|_| spec.source.is_some()) else {
         return Ok(

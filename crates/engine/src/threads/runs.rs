@@ -1,9 +1,9 @@
 //! The beginning and the end of a run, and storing a thread.
 
-use envlink_lifecycle::inbox::{self, Standing};
-use envlink_lifecycle::schedule::Room;
-use envlink_lifecycle::{self as lifecycle, ItemKind, Outcome, Position, RunSpec, Status, Thread};
-use envlink_policy::{Code, Error, Guest, ModePermit, Offer, hold};
+use envlink_lifecycle::inbox::{self, EntryState};
+use envlink_lifecycle::schedule::Activity;
+use envlink_lifecycle::{ItemKind, Outcome, Position, RunAction, RunSpec, Status, Thread};
+use envlink_policy::{Code, Error, Guest, ModePermit, Offer};
 use envlink_store::Project;
 
 use crate::effect::{Effect, Run, WorkerCommand, WorktreeSetup};
@@ -33,7 +33,7 @@ pub(crate) fn reauthorize<'a>(txn: &Txn<'a>, thread: &Thread) -> Result<Authoriz
             .help("switch the thread to another with thread_configure")
     })?;
     let offer = provider.offer(origin.is_some());
-    let permit = hold(facts, origin.as_ref(), txn.host(), offer)?;
+    let permit = envlink_policy::reauthorize(facts, origin.as_ref(), txn.host(), offer)?;
     Ok(Authorized { permit, project, origin, offer })
 }
 
@@ -41,18 +41,18 @@ pub(crate) fn reauthorize<'a>(txn: &Txn<'a>, thread: &Thread) -> Result<Authoriz
 pub(crate) fn save(
     txn: &mut Txn<'_>,
     thread: &mut Thread,
-    effect: Option<lifecycle::Effect>,
+    effect: Option<RunAction>,
 ) -> Result<()> {
     let command = match effect {
-        Some(lifecycle::Effect::Begin) => begin(txn, thread)?,
-        Some(lifecycle::Effect::Resume(answer)) => Some(WorkerCommand::Answer(answer)),
-        Some(lifecycle::Effect::Stop) => Some(WorkerCommand::Stop { run: thread.run().number }),
+        Some(RunAction::Begin) => begin(txn, thread)?,
+        Some(RunAction::Resume(answer)) => Some(WorkerCommand::Answer(answer)),
+        Some(RunAction::Stop) => Some(WorkerCommand::Stop { run: thread.run().number }),
         None => None,
     };
     txn.effects.extend(command.map(|command| Effect::Worker(thread.id().clone(), command)));
     thread.last_activity_at = txn.now;
-    let room = Room::of(thread.run(), txn.db.tasks.count_open_of(thread.id())? > 0);
-    txn.db.threads.put(thread, room, thread.goes_first())?;
+    let activity = Activity::of(thread.run(), txn.db.tasks.count_open_of(thread.id())? > 0);
+    txn.db.threads.put(thread, activity, thread.goes_first())?;
     txn.dirty.insert(thread.id().clone());
     Ok(())
 }
@@ -62,7 +62,7 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
     let Authorized { permit, project, .. } = match reauthorize(txn, thread).catch_refusal()? {
         Ok(authorized) => authorized,
         Err(error) => {
-            txn.db.inbox.park(thread.id(), Standing::Due)?;
+            txn.db.inbox.park(thread.id(), EntryState::Due)?;
             return conclude(txn, thread, Outcome::failed(error, None)).map(|()| None);
         }
     };
@@ -76,7 +76,7 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
     }
 
     let (prompt, facts, run) = (prompt(txn, thread)?, thread.facts(), thread.run());
-    let worktree = facts.place.worksite.clone().map(|site| {
+    let worktree = facts.place.worktree.clone().map(|site| {
         let is_own = site.top.ends_with(facts.id.as_str());
         let follow_up = (is_own && run.number > 1 && run.message.is_some()).then_some(run.number);
         WorktreeSetup { site, project: project.clone(), follow_up }
@@ -134,8 +134,8 @@ pub(crate) fn end(txn: &mut Txn<'_>, mut thread: Thread, outcome: Outcome) -> Re
 fn conclude(txn: &mut Txn<'_>, thread: &mut Thread, outcome: Outcome) -> Result<()> {
     thread.end_run(outcome);
     match thread.run().outcome().map(|outcome| outcome.status) {
-        Some(Status::Completed) => Ok(txn.db.inbox.spend_received(thread.id())?),
-        Some(_) => Ok(txn.db.inbox.park(thread.id(), Standing::Received)?),
+        Some(Status::Completed) => Ok(txn.db.inbox.remove_received(thread.id())?),
+        Some(_) => Ok(txn.db.inbox.park(thread.id(), EntryState::Received)?),
         None => Ok(()),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use envlink_lifecycle::schedule::{self, Lane, Room};
+use envlink_lifecycle::schedule::{self, Activity, OriginQueue};
 use envlink_lifecycle::{Assignment, Thread};
 use envlink_policy::ThreadId;
 
@@ -32,12 +32,12 @@ fn advance(txn: &mut Txn<'_>, id: &ThreadId) -> Result<()> {
     for ended in open.extract_if(.., |assignment| assignment.end_with_run(&thread)) {
         tell_caller(txn, &thread, ended, false)?;
     }
-    let has_next_run = thread.line_up(txn.db.inbox.has_due(id)?);
+    let has_next_run = thread.queue_next_run(txn.db.inbox.has_due(id)?);
     let tasks = txn.db.tasks.open_of(id)?;
-    let room = Room::of(thread.run(), !tasks.is_empty());
+    let activity = Activity::of(thread.run(), !tasks.is_empty());
     match has_next_run {
-        true => txn.db.threads.put(&thread, room, thread.goes_first())?,
-        false => txn.db.threads.refile(&thread, room)?,
+        true => txn.db.threads.put(&thread, activity, thread.goes_first())?,
+        false => txn.db.threads.set_activity(&thread, activity)?,
     }
     txn.publish(Topic::Thread(id.clone()));
     txn.publish(Topic::Work);
@@ -91,17 +91,17 @@ pub(crate) fn admit_runs(txn: &mut Txn<'_>) -> Result<()> {
         if !has_queue || txn.db.threads.running()? >= engine.settings.max_running.get() as usize {
             break;
         }
-        let mut lanes = Vec::new();
+        let mut queues = Vec::new();
         for head in heads {
             if head.origin.as_ref().is_some_and(|peer| engine.waits_for(peer)) {
                 continue;
             }
             let grant = head.origin.map_or(Ok(None), |peer| txn.db.peers.grant(&peer))?;
-            let (running, asking, ticket) = (head.running, head.asking, head.ticket);
+            let (running, waiting, position) = (head.running, head.waiting, head.position);
             let limit = grant.and_then(|record| record.grant.max_running);
-            lanes.push(Lane { running, asking, limit, ticket, head: head.thread });
+            queues.push(OriginQueue { running, waiting, limit, position, head: head.thread });
         }
-        let Some(id) = schedule::next(lanes) else { break };
+        let Some(id) = schedule::next(queues) else { break };
         let mut thread = lookup::load_thread(txn, &id)?;
         let effect = thread.admit();
         runs::save(txn, &mut thread, effect)?;

@@ -1,6 +1,6 @@
 //! Starting a thread.
 
-use envlink_lifecycle::{Assignment, Brief, Position, Receipt, Thread};
+use envlink_lifecycle::{Assignment, Position, Receipt, TaskSpec, Thread};
 use envlink_policy::{
     Action, Actor, EnvironmentId, ProjectName, Relation, Start, StartPermit, TaskId, ThreadId,
     ThreadRef, limits,
@@ -18,7 +18,7 @@ pub(super) fn start(
     caller: &Authenticated,
     relation: Relation,
     task: &TaskId,
-    spec: &Brief,
+    spec: &TaskSpec,
 ) -> Result<Receipt> {
     let permit = decide(txn, caller, relation, Some(task), spec)?;
     let (facts, actor, from) = (permit.thread(), &caller.actor, caller.machine(txn));
@@ -50,7 +50,7 @@ pub(crate) fn decide(
     caller: &Authenticated,
     relation: Relation,
     task: Option<&TaskId>,
-    spec: &Brief,
+    spec: &TaskSpec,
 ) -> Result<StartPermit> {
     let actor = &caller.actor;
     actor.may_write()?;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use envlink_lifecycle::inbox::Standing;
-use envlink_lifecycle::{Halt, Phase, Receipt, Status, StopTarget, Task, Thread, Work};
+use envlink_lifecycle::inbox::EntryState;
+use envlink_lifecycle::{Phase, Receipt, Status, StopReason, StopTarget, Task, Thread, Work};
 use envlink_policy::text::one_line;
 use envlink_policy::{
     Action, Actor, Caller, Code, EnvironmentId, Error, ForwardPermit, Reach, limits,
@@ -36,10 +36,10 @@ pub(super) fn stop(
         }
     };
     let reach = lookup::reach(txn, actor, thread.facts())?;
-    let permit = Reach { holds_task: reach.holds_task || task_id.is_some(), ..reach }.stop()?;
+    let permit = Reach { has_task: reach.has_task || task_id.is_some(), ..reach }.stop()?;
     let (thread_id, what) = (thread.id().clone(), format!("stopped thread {}", thread.id()));
     audit::record(txn, actor, Action::Stopped, About::thread(&thread_id), what)?;
-    stop_tree(txn, thread, &Halt::requested(&permit, note(actor, reason)))?;
+    stop_tree(txn, thread, &StopReason::requested(&permit, note(actor, reason)))?;
     Ok(Receipt { thread_id, delivery: None, task_id, state: None })
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn note(actor: &Actor, reason: Option<&str>) -> String {
 }
 
 /// Stops a thread and everything that it delegated, on every machine.
-pub(crate) fn stop_tree(txn: &mut Txn<'_>, thread: Thread, why: &Halt) -> Result<()> {
+pub(crate) fn stop_tree(txn: &mut Txn<'_>, thread: Thread, why: &StopReason) -> Result<()> {
     let parent = Caller::Thread(thread.id().clone());
     stop_alone(txn, thread, why)?;
     for task in txn.db.tasks.children_of(&parent)? {
@@ -58,17 +58,17 @@ pub(crate) fn stop_tree(txn: &mut Txn<'_>, thread: Thread, why: &Halt) -> Result
     Ok(())
 }
 
-pub(crate) fn stop_alone(txn: &mut Txn<'_>, mut thread: Thread, why: &Halt) -> Result<()> {
+pub(crate) fn stop_alone(txn: &mut Txn<'_>, mut thread: Thread, why: &StopReason) -> Result<()> {
     let children = view::children(txn, &thread)?;
     if !thread.status(&children).is_final() && !matches!(thread.run().phase, Phase::Stopping(_)) {
         transcript::note(txn, &thread, why.note())?;
     }
     for mut assignment in txn.db.assignments.open_of(thread.id())? {
-        assignment.halt(why.clone(), &thread);
+        assignment.stop(why.clone(), &thread);
         txn.db.assignments.put(&assignment)?;
     }
     let effect = thread.stop(why.clone(), &children);
-    txn.db.inbox.park(thread.id(), Standing::Due)?;
+    txn.db.inbox.park(thread.id(), EntryState::Due)?;
     runs::save(txn, &mut thread, effect)
 }
 
@@ -76,7 +76,7 @@ pub(crate) fn stop_alone(txn: &mut Txn<'_>, mut thread: Thread, why: &Halt) -> R
 pub(crate) fn cancel(
     txn: &mut Txn<'_>,
     task: Task,
-    why: &Halt,
+    why: &StopReason,
     reason: Option<&str>,
 ) -> Result<()> {
     let Some(peer) = task.link.clone().map(|peer| peer.environment_id) else {
@@ -105,8 +105,8 @@ pub(crate) fn cancel(
 
 /// Interrupts the work of one link, or of all, that the current grants and projects no longer cover.
 pub(crate) fn enforce(txn: &mut Txn<'_>, peer: Option<&EnvironmentId>) -> Result<()> {
-    // A thread that has settled may still have an agent's process.
-    let mut candidates = BTreeSet::from_iter(txn.db.threads.unsettled()?);
+    // A thread with no run may still have an agent's process.
+    let mut candidates = BTreeSet::from_iter(txn.db.threads.active()?);
     candidates.extend(txn.engine.live_threads.lock().iter().cloned());
     for id in candidates {
         let thread = lookup::load_thread(txn, &id)?;
@@ -133,7 +133,7 @@ fn cancel_onward(txn: &mut Txn<'_>, thread: &Thread) -> Result<()> {
     for task in txn.db.tasks.open_of(thread.id())? {
         let modes = task.state().child.as_ref().map_or(thread.facts().modes, |child| child.modes);
         if task.link.is_some() && ceiling < Some(modes.runtime) {
-            cancel(txn, task, &Halt::forced(reason.into(), None), Some(reason))?;
+            cancel(txn, task, &StopReason::forced(reason.into(), None), Some(reason))?;
         }
     }
     Ok(())
@@ -144,7 +144,7 @@ pub(crate) fn interrupt_runs(txn: &mut Txn<'_>) -> Result<usize> {
     let (why, mut running) = (interrupted("its node was shut down", None), under_way(txn)?);
     for thread in &mut running {
         transcript::note(txn, thread, why.note())?;
-        let effect = thread.halt_run(why.clone());
+        let effect = thread.stop_run(why.clone());
         runs::save(txn, thread, effect)?;
     }
     Ok(running.len())
@@ -160,13 +160,13 @@ pub(crate) fn end_lost_runs(txn: &mut Txn<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn interrupted(cause: &str, error: Option<Error>) -> Halt {
-    Halt::forced(format!("it was interrupted, because {cause}"), error)
+pub(crate) fn interrupted(cause: &str, error: Option<Error>) -> StopReason {
+    StopReason::forced(format!("it was interrupted, because {cause}"), error)
 }
 
 fn under_way(txn: &Txn<'_>) -> Result<Vec<Thread>> {
     let mut running = Vec::new();
-    for id in txn.db.threads.unsettled()? {
+    for id in txn.db.threads.active()? {
         running.extend(txn.db.threads.get(&id)?.filter(|thread| thread.run().is_under_way()));
     }
     Ok(running)

@@ -1,7 +1,7 @@
 //! A thread as a caller reads it, and the state of the tasks that it has delegated.
 
 use envlink_api as api;
-use envlink_lifecycle::{Below, Status, Task, Thread};
+use envlink_lifecycle::{Children, Status, Task, Thread};
 use envlink_policy::{EnvironmentId, Label, PeerRef};
 
 use crate::failure::Result;
@@ -40,13 +40,13 @@ fn peer(txn: &Txn<'_>, environment_id: EnvironmentId) -> Result<PeerRef> {
     Ok(PeerRef { environment_id, label })
 }
 
-pub(super) fn children(txn: &Txn<'_>, thread: &Thread) -> Result<Below> {
+pub(super) fn children(txn: &Txn<'_>, thread: &Thread) -> Result<Children> {
     summarize(txn, &txn.db.tasks.open_of(thread.id())?)
 }
 
 /// `open` is the open tasks of one thread.
-pub(super) fn summarize(txn: &Txn<'_>, open: &[Task]) -> Result<Below> {
-    let mut children = Below::default();
+pub(super) fn summarize(txn: &Txn<'_>, open: &[Task]) -> Result<Children> {
+    let mut children = Children::default();
     for task in open.iter().filter(|task| task.is_delegated()) {
         children.open = true;
         children.stopping |= is_stopping(txn, task)?;

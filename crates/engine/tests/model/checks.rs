@@ -8,9 +8,8 @@ use crate::world::World;
 
 pub(crate) fn ceilings(world: &World) {
     let threads = &world.host.store.tx().threads;
-    let unsettled =
-        threads.unsettled().unwrap().into_iter().map(|id| threads.get(&id).unwrap().unwrap());
-    let running = Vec::from_iter(unsettled.filter(Thread::may_act));
+    let active = threads.active().unwrap().into_iter().map(|id| threads.get(&id).unwrap().unwrap());
+    let running = Vec::from_iter(active.filter(Thread::may_act));
     assert!(running.len() <= SLOTS as usize, "{running:#?}");
     for thread in running {
         let ceiling = world.ceilings[&thread.title].min(world.access.and_then(Access::mode));

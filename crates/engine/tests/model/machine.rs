@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use envlink_api::Event;
 use envlink_engine::auth::{Authenticated, Credentials};
-use envlink_engine::disk::{DiskFacts, Query, Repository};
+use envlink_engine::disk::{DiskFacts, Query, RepositoryStatus};
 use envlink_engine::recovery::{self, Markers};
 use envlink_engine::{
     Effect, Engine, Failure, Folders, ProviderInfo, Result, Settings, Topic, Txn, WorkerCommand,
 };
-use envlink_lifecycle::{Order, Task, Thread};
+use envlink_lifecycle::{PeerCommand, Task, Thread};
 use envlink_policy::{Error, Host, Offer, PeerRef, ProviderId, RuntimeMode, ThreadId};
 use envlink_store::{Cursor, Store};
 use jiff::Timestamp;
@@ -28,7 +28,7 @@ pub(crate) struct Machine {
     pub(crate) workers: Vec<(ThreadId, u32)>,
     begun: HashSet<(ThreadId, u32)>,
     /// What has been handed to the outbox sender and to the event stream.
-    pub(crate) commands: VecDeque<Order>,
+    pub(crate) commands: VecDeque<PeerCommand>,
     pub(crate) events: Vec<Event>,
     /// They have been told to read the store.
     pub(crate) has_backlog: bool,
@@ -86,7 +86,8 @@ impl Machine {
                 Err(Failure::Fault(error)) => panic!("{error}"),
                 Err(Failure::NeedsFacts) => match &facts.take_missing()[..] {
                     [Query::Repository(folder)] => {
-                        let missing = Repository::Missing(Error::invalid("it is no repository"));
+                        let missing =
+                            RepositoryStatus::Missing(Error::invalid("it is no repository"));
                         facts.repositories.insert(folder.clone(), Ok(missing));
                     }
                     other => panic!("{other:?}"),

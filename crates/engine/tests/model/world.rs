@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use envlink_api::{
-    Answers, Caller, ChangeGrant, ClientApproval, Deliver, News, Part, RevokeGrant, SendMessage,
-    Stop,
+    Answers, Caller, ChangeGrant, ClientApproval, Deliver, EventBatch, Part, RevokeGrant,
+    SendMessage, Stop,
 };
 use envlink_crypto::{fingerprint, random};
 use envlink_engine::auth::{Credentials, Process};
@@ -14,9 +14,9 @@ use envlink_engine::peers::{delivery, receiver, sender, stream};
 use envlink_engine::requests::{self, Key, Request, Start, Submission, Submitted};
 use envlink_engine::threads::recording;
 use envlink_engine::{Waiter, recovery};
-use envlink_lifecycle::{Brief, Order, Outcome, SendMode};
+use envlink_lifecycle::{Outcome, PeerCommand, SendMode, TaskSpec};
 use envlink_policy::{
-    Access, Asked, Claims, Class, Code, Error, Grant, GrantChange, OrderId, Relation, Result,
+    Access, Asked, Claims, Class, Code, CommandId, Error, Grant, GrantChange, Relation, Result,
     RuntimeMode, TaskId, Terms, limits,
 };
 use envlink_store::{Contact, GrantRecord, LinkRecord};
@@ -63,11 +63,11 @@ pub(crate) struct World {
     pub(crate) host: Machine,
     /// The host's place in the event stream, while the link is connected.
     stream: Option<u64>,
-    in_flight: Vec<Vec<Order>>,
+    in_flight: Vec<Vec<PeerCommand>>,
     /// The batch in flight came from the store, and goes alone.
     is_backlog: bool,
-    sent: Vec<Vec<Order>>,
-    pub(crate) waiting: Vec<(OrderId, Waiter)>,
+    sent: Vec<Vec<PeerCommand>>,
+    pub(crate) waiting: Vec<(CommandId, Waiter)>,
     /// What the host's owner allows at this moment.
     pub(crate) access: Option<Access>,
     /// The broadest mode that each thread's caller could have given it, by its title.
@@ -200,12 +200,12 @@ impl World {
     fn delegate(&mut self, client: Option<Access>, runtime: Option<RuntimeMode>) {
         let title = format!("task {}", self.ceilings.len());
         self.ceilings.insert(title.clone(), client.unwrap_or(Access::FullAccess).mode());
-        let spec = Brief {
+        let spec = TaskSpec {
             message: title,
             project: Some("scratch".into()),
             provider: Some("shell".into()),
             asked: Asked { runtime, interaction: None },
-            ..Brief::default()
+            ..TaskSpec::default()
         };
         let (task_id, environment) = (random().unwrap().into(), Some("host".into()));
         let start = Start {
@@ -240,7 +240,7 @@ impl World {
         let submitted =
             self.caller.write_as(who, |txn, caller| requests::submit(txn, caller, submission));
         if let Ok(Submitted::Sent { made, waiter, .. }) = submitted {
-            self.waiting.push((made.order_id.unwrap(), waiter));
+            self.waiting.push((made.command_id.unwrap(), waiter));
         }
     }
 
@@ -255,7 +255,7 @@ impl World {
         let Some(opening) = self.unless_ended(opening) else { return };
         self.host.write(stream::admit_runs).unwrap();
         (self.stream, self.caller.has_backlog) = (Some(opening.cursor), true);
-        self.receive(News {
+        self.receive(EventBatch {
             opening: Some(opening),
             terms: None,
             addresses: Vec::new(),
@@ -290,7 +290,7 @@ impl World {
         }
     }
 
-    fn deliver(&mut self, batch: Vec<Order>) {
+    fn deliver(&mut self, batch: Vec<PeerCommand>) {
         let answers = self.arrive(&batch, self.link().cursor);
         let Some(Answers { answers }) = self.unless_ended(answers) else { return };
         self.caller
@@ -298,7 +298,7 @@ impl World {
             .unwrap();
     }
 
-    fn arrive(&mut self, batch: &[Order], cursor: u64) -> Result<Answers> {
+    fn arrive(&mut self, batch: &[PeerCommand], cursor: u64) -> Result<Answers> {
         let request = Deliver { orders: batch.iter().cloned().map(Part::Known).collect(), cursor };
         self.host.write_as(&self.guest(), |txn, guest| delivery::deliver(txn, guest, &request))
     }
@@ -312,14 +312,14 @@ impl World {
             true => {
                 self.host.write_as(&self.guest(), |txn, guest| stream::read(txn, guest, cursor))
             }
-            false => Ok(News { opening: None, terms: None, addresses: Vec::new(), events }),
+            false => Ok(EventBatch { opening: None, terms: None, addresses: Vec::new(), events }),
         };
         let Some(news) = self.unless_ended(news) else { return };
         self.stream = Some(news.events.last().map_or(cursor, |event| event.cursor));
         self.receive(news);
     }
 
-    fn receive(&mut self, news: News) {
+    fn receive(&mut self, news: EventBatch) {
         let link = self.link();
         self.caller.write(|txn| receiver::store(txn, &link, vec![news])).unwrap();
     }

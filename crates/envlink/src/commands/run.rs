@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use envlink_api::{Delegate, Preview, PreviewStart, StartTask, Task};
 use envlink_client::{AttachedTask, Client};
-use envlink_lifecycle::{Brief, Isolation};
+use envlink_lifecycle::{Isolation, TaskSpec};
 use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, held_by};
 
 use super::changes::describe_sent;
@@ -80,7 +80,7 @@ impl Run {
             .worktree
             .then_some(Isolation::Worktree)
             .or(self.shared.then_some(Isolation::Shared));
-        let brief = Brief {
+        let brief = TaskSpec {
             message: input::text(task)?,
             title,
             project,
@@ -88,7 +88,7 @@ impl Run {
             model,
             asked,
             isolation,
-            ..Brief::default()
+            ..TaskSpec::default()
         };
         let files = input::paths(self.files);
         if self.dry_run {

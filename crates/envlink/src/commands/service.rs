@@ -322,7 +322,7 @@ fn manager_failed(cause: io::Error) -> Error {
 /// A failure that came after the stop, so that nothing runs the node until `action` succeeds.
 fn left_stopped(error: Error, action: &str) -> Error {
     let message = format!("{}; the service is now stopped", error.message);
-    let first = error.help.as_deref().unwrap_or("mend that");
+    let first = error.help.as_deref().unwrap_or("fix that");
     let help = format!("{first}; then run `envlink service {action}` again");
     Error { message, ..error }.help(help)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use envlink_api::{Delegate, GetTask, ListTasks, Page, Stop, Task, WaitTasks};
 use envlink_client::Client;
-use envlink_lifecycle::{Brief, Isolation};
+use envlink_lifecycle::{Isolation, TaskSpec};
 use envlink_policy::{Code, Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -78,7 +78,7 @@ impl ToolHandler for DelegateTask {
                 Error::invalid("two machines are named").help("give environmentId in target only")
             );
         }
-        let brief = Brief {
+        let brief = TaskSpec {
             message: self.task,
             title: self.title,
             project: target.project_id,
@@ -86,7 +86,7 @@ impl ToolHandler for DelegateTask {
             model: target.model,
             isolation: self.isolation,
             asked: self.modes.parse()?,
-            ..Brief::default()
+            ..TaskSpec::default()
         };
         let fail_if_unreachable = self.if_unreachable == Some(IfUnreachable::Fail);
         let environment = target.environment_id.or(environment);

@@ -6,7 +6,7 @@ use envlink_api::{
     ConfigureThread, Launch, ListThreads, Page, ReadThread, SendMessage, SendReport, Stop,
     WaitThread,
 };
-use envlink_lifecycle::{Brief, SendMode};
+use envlink_lifecycle::{SendMode, TaskSpec};
 use envlink_policy::{Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -40,14 +40,14 @@ pub(super) struct ThreadLaunch {
 
 impl ToolHandler for ThreadLaunch {
     async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
-        let brief = Brief {
+        let brief = TaskSpec {
             message: self.message,
             title: Some(self.title),
             project: self.project_id,
             provider: self.model_selection.instance_id,
             model: self.model_selection.model,
             asked: self.modes.parse()?,
-            ..Brief::default()
+            ..TaskSpec::default()
         };
         client.call(Launch { environment, brief, key }).await
     }

@@ -171,7 +171,7 @@ fn key(path: &Path) -> Result<SecretKey> {
 fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let unusable = |cause: &dyn std::fmt::Display| {
         Error::invalid(format!("cannot use {} for the relay: {cause}", path.display()))
-            .help("mend `ca_file` under [relay] in config.toml")
+            .help("fix `ca_file` under [relay] in config.toml")
     };
     let pem = std::fs::read(path).map_err(|cause| unusable(&cause))?;
     let found: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();

@@ -8,7 +8,7 @@ use envlink_crypto::fingerprint;
 use envlink_engine::Waiter;
 use envlink_engine::auth::Credentials;
 use envlink_engine::requests::{self, Key, Payload, PayloadPlan, Request, Submission, Submitted};
-use envlink_policy::{Code, Error, OrderId, PeerRef, Result, limits};
+use envlink_policy::{Code, CommandId, Error, PeerRef, Result, limits};
 use envlink_store::Request as Made;
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
@@ -34,7 +34,7 @@ pub(super) fn key<W: Message>(
     Key::new(key, || format!("{kind} {}", fingerprint(request.clone().encode().encode_to_vec())))
 }
 
-/// What the request made. Its `order_id` is set if the command is still in the outbox.
+/// What the request made. Its `command_id` is set if the command is still in the outbox.
 pub(super) async fn submit(
     node: &Node,
     who: &Credentials,
@@ -66,7 +66,7 @@ pub(super) async fn submit(
             Err(error) => break Err(error),
         }
     };
-    let command = submitted.as_ref().ok().and_then(|(made, _)| made.order_id.clone());
+    let command = submitted.as_ref().ok().and_then(|(made, _)| made.command_id.clone());
     if let Some(payload) = payload.filter(|payload| command.is_none() && !payload.files.is_empty())
     {
         unstage(node, payload).await;
@@ -115,7 +115,7 @@ async fn unstage(node: &Node, payload: Arc<Payload>) {
 async fn wait(
     node: &Node,
     peer: PeerRef,
-    command: OrderId,
+    command: CommandId,
     mut waiter: Waiter,
     deadline: Instant,
     may_queue: bool,

@@ -8,7 +8,7 @@ use envlink_engine::auth::Credentials;
 use envlink_engine::queries::machine;
 use envlink_engine::requests::{self, Key, Request, Start, StoppedTask, Wait};
 use envlink_engine::{self as engine, CatchRefusal, Topic, Txn, received};
-use envlink_lifecycle::{Brief, Delivery, check_message};
+use envlink_lifecycle::{Delivery, TaskSpec, check_message};
 use envlink_policy::{Actor, Class, Error, Relation, Result, TaskId, limits};
 use envlink_proto::v1;
 use tokio::time::{Instant, timeout_at};
@@ -100,7 +100,7 @@ async fn preview_there(
     node: &Node,
     who: &Credentials,
     environment: Option<String>,
-    spec: Brief,
+    spec: TaskSpec,
 ) -> Result<Preview> {
     let request = PreviewStart { brief: spec.clone(), ..PreviewStart::default() };
     let routed = node.read_as(who, move |txn, caller| {
@@ -146,7 +146,7 @@ fn sent(made: envlink_store::Request) -> Sent {
         Some(Delivery::Reported) => {
             Some("it was delivered as a report: quoted as this thread's output")
         }
-        None if made.order_id.is_some() => {
+        None if made.command_id.is_some() => {
             Some("the link has not answered; the message is stored, and goes when it does")
         }
         _ => None,

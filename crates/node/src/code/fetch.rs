@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use envlink_api::{ChangesPiece, ConfirmChanges, FetchChanges};
 use envlink_engine::{Topic, code};
-use envlink_lifecycle::{Changes, Departure};
+use envlink_lifecycle::{Changes, CodeOrigin};
 use envlink_platform::Home;
 use envlink_policy::text::one_line;
 use envlink_policy::{Class, Error, Leftover, Listing, Result, TaskId, limits};
@@ -65,7 +65,7 @@ async fn fetch(
     node: &Node,
     remote: Option<&Remote>,
     id: &TaskId,
-    origin: Departure,
+    origin: CodeOrigin,
 ) -> Result<(Changes, Vec<String>)> {
     let mut pieces = match remote {
         Some(remote) => remote.stream(FetchChanges { task_id: id.clone() }).await?,
@@ -83,7 +83,7 @@ async fn fetch(
     pack.flush().await.map_err(disk_failure)?;
     let pack = Some(pack.into_std().await).filter(|_| size > 0);
 
-    let (own_branch, home) = (Departure::branch_of(id), node.home.clone());
+    let (own_branch, home) = (CodeOrigin::branch_of(id), node.home.clone());
     let note = heading.note.as_ref().map(|note| one_line(note, 2_000));
     let lock = node.git.on(&origin.checkout).await;
     let changes = lock.run(move || store(&home, origin, own_branch, pack, heading)).await?;
@@ -99,7 +99,7 @@ async fn fetch(
 /// A follow-up moves the first task's branch on, unless a person has made that branch their own.
 fn store(
     home: &Home,
-    Departure { checkout, base, tracked, branch }: Departure,
+    CodeOrigin { checkout, base, tracked, branch }: CodeOrigin,
     own_branch: String,
     mut pack: Option<File>,
     ChangesPiece { commit, left_behind, left_behind_count, .. }: ChangesPiece,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use envlink_api::{Acknowledged, CodeOffered, ImportCode, OfferCode};
 use envlink_engine::auth::Credentials;
 use envlink_engine::code::{self, Import, no_worktree};
-use envlink_lifecycle::{Brief, Isolation, Source};
+use envlink_lifecycle::{Isolation, Repository, TaskSpec};
 use envlink_platform::files::is_repository;
 use envlink_policy::{Code, Error, Result, limits, words};
 use envlink_store::Project;
@@ -87,15 +87,15 @@ pub(crate) async fn import(
     .await
 }
 
-/// Finds the project that holds the spec's repository, and names it in the spec. If the spec leaves
+/// Finds the project that is a checkout of the spec's repository, and names it in the spec. If the spec leaves
 /// its isolation open, it gets a worktree just if there is one.
 ///
-/// `None` is a repository that no project holds: the caller's own, or a new one. For work in a project's
+/// `None` is a repository that no project has: the caller's own, or a new one. For work in a project's
 /// own folder, it is also a project that was named and is of another repository.
 pub(crate) async fn locate(
     node: &Node,
     who: &Credentials,
-    spec: &mut Brief,
+    spec: &mut TaskSpec,
 ) -> Result<Option<Project>> {
     spec.check()?;
     let (source, named) = (source_of(spec)?, spec.project.clone());
@@ -190,6 +190,6 @@ pub(crate) async fn remove_unused_mirror(
     Ok(())
 }
 
-fn source_of(spec: &Brief) -> Result<Source> {
+fn source_of(spec: &TaskSpec) -> Result<Repository> {
     spec.source.as_deref().cloned().ok_or_else(|| Error::invalid("the task names no repository"))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use envlink_api::{Acknowledged, CodeOffered, ImportCode, OfferCode};
 use envlink_engine::auth::Credentials;
-use envlink_lifecycle::{Attachment, Brief, Isolation};
+use envlink_lifecycle::{Attachment, Isolation, TaskSpec};
 use envlink_policy::{Class, ObjectId, Result, limits};
 use envlink_worktree::Checkout;
 use tempfile::TempPath;
@@ -33,7 +33,7 @@ pub(crate) enum Destination<'a> {
 pub(crate) async fn ask_for_place(
     node: &Node,
     to: Destination<'_>,
-    spec: &mut Brief,
+    spec: &mut TaskSpec,
 ) -> Result<()> {
     if spec.source.is_none() || spec.isolation == Some(Isolation::Shared) {
         return Ok(());
@@ -52,13 +52,13 @@ pub(crate) async fn ask_for_place(
 pub(crate) async fn send(
     node: &Node,
     to: Destination<'_>,
-    mut spec: Brief,
+    mut spec: TaskSpec,
     top: Option<PathBuf>,
-) -> Result<(Brief, Option<String>)> {
+) -> Result<(TaskSpec, Option<String>)> {
     if spec.isolation.is_none() {
         spec.isolation = offer(node, to, &spec, None).await?.isolation;
         if spec.base().is_none() {
-            return Ok((Brief { source: None, ..spec }, None));
+            return Ok((TaskSpec { source: None, ..spec }, None));
         }
     }
     let (tree, commits) = match spec.base().cloned().zip(top.as_deref().map(Checkout::at)) {
@@ -99,7 +99,7 @@ pub(crate) async fn send(
 async fn offer(
     node: &Node,
     to: Destination<'_>,
-    spec: &Brief,
+    spec: &TaskSpec,
     commits: Option<Vec<ObjectId>>,
 ) -> Result<CodeOffered> {
     let only_asks = commits.is_none();
@@ -113,7 +113,7 @@ async fn offer(
 async fn send_pack(
     node: &Node,
     to: Destination<'_>,
-    spec: &Brief,
+    spec: &TaskSpec,
     checkout: &Checkout,
     base: &ObjectId,
     known: Vec<ObjectId>,
@@ -128,7 +128,7 @@ async fn send_pack(
 async fn import(
     node: &Node,
     to: Destination<'_>,
-    spec: Brief,
+    spec: TaskSpec,
     packed: Option<(Attachment, TempPath)>,
 ) -> Result<Acknowledged> {
     let (mut pack, path) = packed.unzip();

@@ -8,7 +8,7 @@ use envlink_engine::code;
 use envlink_engine::threads::recording;
 use envlink_platform::Home;
 use envlink_platform::files::free_space;
-use envlink_policy::{Leftover, Result, ThreadId, Worksite};
+use envlink_policy::{Leftover, Result, ThreadId, WorktreeInfo};
 use envlink_worktree::Worktree;
 use jiff::Timestamp;
 
@@ -178,7 +178,7 @@ fn over_cap(
     kept.remove(&oldest).map(|_| oldest)
 }
 
-fn owner_of(site: &Worksite) -> Option<ThreadId> {
+fn owner_of(site: &WorktreeInfo) -> Option<ThreadId> {
     site.top.file_name()?.to_str()?.parse().ok()
 }
 

@@ -4,7 +4,7 @@
 //! machine that is to do the work has a place for them.
 
 use envlink_engine::requests::{CodePlan, CodeUse, RecordedCode, RecordedTree};
-use envlink_lifecycle::{Brief, Isolation, SentFiles, Source};
+use envlink_lifecycle::{Isolation, Repository, SentFiles, TaskSpec};
 use envlink_policy::{Code, Error, Result};
 use envlink_worktree::{Checkout, Snapshot};
 
@@ -25,7 +25,7 @@ pub(crate) enum Purpose {
 }
 
 /// Says in `spec` which repository it is, if that matters and can be told.
-pub(crate) async fn describe(plan: &CodePlan, spec: &mut Brief) -> Result<()> {
+pub(crate) async fn describe(plan: &CodePlan, spec: &mut TaskSpec) -> Result<()> {
     let (own, isolation) = (plan.clone(), spec.isolation);
     let source = blocking(move || {
         if own.usage == CodeUse::Withheld {
@@ -45,7 +45,7 @@ pub(crate) async fn describe(plan: &CodePlan, spec: &mut Brief) -> Result<()> {
             own.folder.strip_prefix(checkout.top()).ok().filter(|_| own.usage != CodeUse::Compared);
         let subfolder =
             within.into_iter().flatten().map(|name| name.to_string_lossy().into_owned()).collect();
-        Ok(Some(Source { remotes, root, subfolder, state, ignore_rules: String::new() }))
+        Ok(Some(Repository { remotes, root, subfolder, state, ignore_rules: String::new() }))
     });
     spec.source = unless_compared(plan, source.await)?.map(Box::new);
     if spec.source.is_none() {
@@ -59,7 +59,7 @@ pub(crate) async fn describe(plan: &CodePlan, spec: &mut Brief) -> Result<()> {
 pub(crate) async fn record(
     node: &Node,
     plan: CodePlan,
-    spec: &mut Brief,
+    spec: &mut TaskSpec,
     purpose: Purpose,
 ) -> Result<RecordedCode> {
     let Some(source) = spec.source.take() else {
@@ -90,10 +90,10 @@ pub(crate) async fn record(
 fn read(
     node: &Node,
     plan: &CodePlan,
-    source: Source,
+    source: Repository,
     isolation: Option<Isolation>,
     purpose: Purpose,
-) -> Result<(Source, RecordedCode)> {
+) -> Result<(Repository, RecordedCode)> {
     let checkout = guarded(Checkout::containing(&plan.folder)?, &node.home)?;
     let (secret, scratch) = (node.home.path(), node.staging());
     if isolation == Some(Isolation::Shared) {
@@ -102,11 +102,11 @@ fn read(
             Err(error) if error.code == Code::LimitExceeded => source.state.clone(),
             tree => tree?,
         };
-        return Ok((Source { state, ..source }, RecordedCode::default()));
+        return Ok((Repository { state, ..source }, RecordedCode::default()));
     }
 
     plan.actor.may_send_checkout(checkout.top(), plan.project.as_deref())?;
-    let source = Source { ignore_rules: checkout.ignore_rules()?, ..source };
+    let source = Repository { ignore_rules: checkout.ignore_rules()?, ..source };
     let Snapshot { commit, tracked, untracked, withheld } = match purpose {
         Purpose::Task => checkout.snapshot(secret)?,
         Purpose::DryRun => checkout.try_snapshot(secret, &scratch)?,
@@ -124,7 +124,7 @@ fn read(
         sent: SentFiles { untracked, withheld },
     };
     let remark = Some(remarks.join(" ")).filter(|remark| !remark.is_empty());
-    Ok((Source { state: commit, ..source }, RecordedCode { tree: Some(tree), remark }))
+    Ok((Repository { state: commit, ..source }, RecordedCode { tree: Some(tree), remark }))
 }
 
 /// A task does not fail for a repository that was wanted only to compare.

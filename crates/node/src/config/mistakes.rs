@@ -84,7 +84,7 @@ fn advice(line: &str) -> &'static str {
     } else if !line.contains(['=', '[']) {
         r#"write `key = "value"`, and begin a comment with #"#
     } else {
-        "mend that line and start the node again"
+        "fix that line and start the node again"
     }
 }
 

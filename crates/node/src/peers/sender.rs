@@ -13,8 +13,8 @@ use envlink_api::{Deliver, Part};
 use envlink_engine::Topic;
 use envlink_engine::peers::delivery::BATCH;
 use envlink_engine::peers::sender::{self, BATCH_BYTES};
-use envlink_lifecycle::Order;
-use envlink_policy::{Class, OrderId, Result};
+use envlink_lifecycle::PeerCommand;
+use envlink_policy::{Class, CommandId, Result};
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::{mpsc, watch};
@@ -33,7 +33,7 @@ struct Sender<'a> {
     node: &'a Node,
     remote: &'a Remote,
     /// The commands that an earlier connection may have delivered.
-    sent_before: Arc<[OrderId]>,
+    sent_before: Arc<[CommandId]>,
     /// The cursor of the latest event that is stored here, and the latest that the peer has been told.
     stored: watch::Receiver<u64>,
     confirmed: u64,
@@ -42,7 +42,7 @@ struct Sender<'a> {
 pub(super) async fn run(
     node: &Node,
     remote: &Remote,
-    handed: &mut mpsc::UnboundedReceiver<Order>,
+    handed: &mut mpsc::UnboundedReceiver<PeerCommand>,
     stored: watch::Receiver<u64>,
 ) -> Result<Infallible> {
     let peer = remote.peer().clone();
@@ -74,8 +74,8 @@ impl<'a> Sender<'a> {
     /// Sends what is in the outbox. Returns the commands that were handed over meanwhile.
     async fn send_backlog(
         &mut self,
-        handed: &mut mpsc::UnboundedReceiver<Order>,
-    ) -> Result<VecDeque<Order>> {
+        handed: &mut mpsc::UnboundedReceiver<PeerCommand>,
+    ) -> Result<VecDeque<PeerCommand>> {
         loop {
             // These are in the store too.
             while handed.try_recv().is_ok() {}
@@ -99,7 +99,7 @@ impl<'a> Sender<'a> {
     }
 
     /// Resolves once the answers are stored.
-    fn send(&mut self, batch: Vec<Order>) -> impl Future<Output = Result<()>> + use<'a> {
+    fn send(&mut self, batch: Vec<PeerCommand>) -> impl Future<Output = Result<()>> + use<'a> {
         let (stored, mut cursor) = (*self.stored.borrow(), 0);
         if batch.is_empty() || stored.abs_diff(self.confirmed) >= CONFIRMATION_STRIDE {
             (self.confirmed, cursor) = (stored, stored);
@@ -126,9 +126,9 @@ impl<'a> Sender<'a> {
     }
 }
 
-fn next_batch(ready: &mut VecDeque<Order>) -> Vec<Order> {
+fn next_batch(ready: &mut VecDeque<PeerCommand>) -> Vec<PeerCommand> {
     let mut bytes = 0;
-    let fits = |command: &&Order| {
+    let fits = |command: &&PeerCommand| {
         let fits = bytes < BATCH_BYTES;
         bytes += command.work.message().len();
         fits

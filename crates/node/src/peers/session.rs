@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use envlink_api::News;
+use envlink_api::EventBatch;
 use envlink_engine::links::Forward;
 use envlink_engine::peers::receiver;
-use envlink_lifecycle::Order;
+use envlink_lifecycle::PeerCommand;
 use envlink_mesh::Address;
 use envlink_policy::{Claims, Class, Result};
 use envlink_store::LinkRecord;
@@ -34,7 +34,7 @@ const BATCHES: usize = 16;
 struct Session {
     node: Node,
     remote: Remote,
-    commands: mpsc::UnboundedReceiver<Order>,
+    commands: mpsc::UnboundedReceiver<PeerCommand>,
     is_up: watch::Sender<bool>,
 }
 
@@ -148,7 +148,7 @@ impl Session {
 }
 
 /// Returns the cursor that is stored then.
-async fn store(node: &Node, remote: &Remote, mut batches: Vec<News>) -> Result<u64> {
+async fn store(node: &Node, remote: &Remote, mut batches: Vec<EventBatch>) -> Result<u64> {
     for news in batches.iter_mut().filter(|news| !news.addresses.is_empty()) {
         let in_use = node.connections.with(remote.peer(), |own| own.control.path()).flatten();
         news.addresses = usable_addresses(&news.addresses, in_use);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_stream::try_stream;
-use envlink_api::{Event, News, Part, Subscribe};
+use envlink_api::{Event, EventBatch, Part, Subscribe};
 use envlink_engine::Topic;
 use envlink_engine::auth::Credentials;
 use envlink_engine::peers::stream::{self, BATCH_BYTES};
@@ -26,7 +26,7 @@ pub(crate) fn subscribe(
     node: Node,
     who: Credentials,
     request: Subscribe,
-) -> impl Stream<Item = Result<News>> {
+) -> impl Stream<Item = Result<EventBatch>> {
     try_stream! {
         let (peer, opening) = open(&node, &who, request).await?;
         let changes = node.signals.subscribe([Topic::Events(peer.clone()), Topic::Grants, Topic::Addresses]);
@@ -34,19 +34,19 @@ pub(crate) fn subscribe(
         let (mut cursor, mut opening) = (opening.cursor, Some(opening));
         let (mut told_terms, mut told_addresses) = (None, None);
         loop {
-            let News { terms, addresses, events, .. } =
+            let EventBatch { terms, addresses, events, .. } =
                 node.read_as(&who, move |txn, caller| stream::read(txn, caller, cursor)).await?;
             let terms = if_new(terms, &mut told_terms).flatten();
             let addresses = if_new(addresses, &mut told_addresses).unwrap_or_default();
             let last = events.last().map(|event| event.cursor);
             if terms.is_some() || !addresses.is_empty() || last.is_some() {
-                yield News { opening: opening.take(), terms, addresses, events };
+                yield EventBatch { opening: opening.take(), terms, addresses, events };
             }
             cursor = last.unwrap_or(cursor);
             while last.is_none() && let Some(events) = next_live(&mut live, &changes, cursor).await {
                 if let Some(last) = events.last() {
                     cursor = last.cursor;
-                    yield News { opening: None, terms: None, addresses: Vec::new(), events };
+                    yield EventBatch { opening: None, terms: None, addresses: Vec::new(), events };
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use envlink_engine::Topic;
 use envlink_engine::peers::sender;
-use envlink_lifecycle::{Feature, Order, Work};
+use envlink_lifecycle::{Feature, PeerCommand, Work};
 use envlink_policy::{Class, Result};
 
 use crate::attachments::transfer;
@@ -32,7 +32,7 @@ pub(super) async fn run(node: &Node, remote: &Remote, features: &[Feature]) -> R
             Err(error) if matches!(error.code.class(), Class::Unreachable | Class::Unlinked) => {
                 return Err(error);
             }
-            Err(error) if error.link.is_none() => Err(remote.link().reference().kept_back(error)),
+            Err(error) if error.link.is_none() => Err(remote.link().reference().not_sent(error)),
             outcome => outcome,
         };
         let peer = remote.peer().clone();
@@ -44,11 +44,11 @@ pub(super) async fn run(node: &Node, remote: &Remote, features: &[Feature]) -> R
 async fn upload(
     node: &Node,
     remote: &Remote,
-    command: &mut Order,
+    command: &mut PeerCommand,
     checkout: Option<PathBuf>,
 ) -> Result<Option<String>> {
     let mut remark = None;
-    if let Work::Start { brief: spec, .. } = &mut command.work
+    if let Work::Start { spec, .. } = &mut command.work
         && spec.source.is_some()
     {
         let mut remote = remote.clone();

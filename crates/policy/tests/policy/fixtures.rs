@@ -12,7 +12,7 @@ pub(crate) fn guest(grant: Grant) -> Guest {
 }
 
 pub(crate) fn place(project: &str) -> Place {
-    Place { project: Some(project.parse().unwrap()), folder: project.into(), worksite: None }
+    Place { project: Some(project.parse().unwrap()), folder: project.into(), worktree: None }
 }
 
 pub(crate) fn facts(id: &str, runtime: RuntimeMode) -> ThreadFacts {

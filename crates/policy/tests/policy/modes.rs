@@ -60,7 +60,8 @@ fn plan_mode_is_inherited_and_cannot_be_left() {
 fn a_run_steps_down_to_todays_grant_or_fails() {
     let held = |access, offers| {
         let origin = guest(Grant::new(access));
-        let permit = hold(&facts("t", FullAccess), Some(&origin), &host(None), &offer(offers));
+        let permit =
+            reauthorize(&facts("t", FullAccess), Some(&origin), &host(None), &offer(offers));
         permit.map(ModePermit::mode).map_err(|error| error.code)
     };
     assert_eq!(held(Access::FullAccess, offered("shell")), Ok(FullAccess));

@@ -11,12 +11,12 @@ struct Row {
     name: &'static str,
     actor: Actor,
     target: ThreadFacts,
-    holds_task: bool,
+    has_task: bool,
     is_ancestor: bool,
 }
 
 fn row(name: &'static str, actor: Actor, target: ThreadFacts) -> Row {
-    Row { name, actor, target, holds_task: false, is_ancestor: false }
+    Row { name, actor, target, has_task: false, is_ancestor: false }
 }
 
 fn rows() -> Vec<Row> {
@@ -60,11 +60,7 @@ fn rows() -> Vec<Row> {
         row("Thread below `full-access`, a thread in another project", me(), elsewhere),
         row("Thread in plan mode, a thread that is not", thread(planner), narrow.clone()),
         row("Thread with no run under way, a narrower thread", idle, narrow.clone()),
-        Row {
-            holds_task: true,
-            is_ancestor: true,
-            ..row("Thread, its broader child", me(), child)
-        },
+        Row { has_task: true, is_ancestor: true, ..row("Thread, its broader child", me(), child) },
         Row { is_ancestor: true, ..row("Thread, its broader grandchild", me(), broad.clone()) },
         row("Thread, its broader parent", thread(offspring), broad.clone()),
         row("Client, a narrower thread", client(Access::Auto), narrow.clone()),
@@ -98,14 +94,14 @@ fn the_manual_holds_the_permission_table() {
     let mut table = String::from(
         "| Caller, target | Read | Send | Configure | Stop | Answer approvals | Pair, change access, set modes |\n|---|---|---|---|---|---|---|\n",
     );
-    for Row { name, actor, target, holds_task, is_ancestor } in rows() {
+    for Row { name, actor, target, has_task, is_ancestor } in rows() {
         let reach =
-            Reach { actor: &actor, host: &host(None), target: &target, holds_task, is_ancestor };
+            Reach { actor: &actor, host: &host(None), target: &target, has_task, is_ancestor };
         let cells = [
             reach.read().map(|()| "yes"),
             reach.send(true).map(|passage| match passage {
-                Passage::Message(_) => "yes",
-                Passage::Report => "as a report",
+                SendAs::Message(_) => "yes",
+                SendAs::Report => "as a report",
             }),
             reach.configure(&offer(RuntimeMode::ALL)).map(|_| "yes"),
             reach.stop().map(|_| "yes"),

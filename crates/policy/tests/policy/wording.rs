@@ -72,7 +72,8 @@ fn the_advice_to_grant_a_provider_takes_no_other_away() {
     let providers = Some(vec![ProviderId::shell()]);
     let origin = guest(Grant { providers, ..Grant::new(Access::Auto) });
     let all = offer(RuntimeMode::ALL);
-    let help = hold(&facts("t", Auto), Some(&origin), &host(None), &all).unwrap_err().help.unwrap();
+    let help =
+        reauthorize(&facts("t", Auto), Some(&origin), &host(None), &all).unwrap_err().help.unwrap();
     assert!(help.ends_with("`envlink access laptop --provider shell --provider agent`"), "{help}");
 }
 

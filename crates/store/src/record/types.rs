@@ -4,7 +4,7 @@
 use std::fmt;
 
 use envlink_lifecycle::*;
-use envlink_policy::{self as policy, *};
+use envlink_policy::*;
 use serde::de::{self, MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serializer};
@@ -100,7 +100,7 @@ macro_rules! enums {
 texts! {
     ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, ProjectName, ProviderId, TaskId, ThreadId,
     Access, Action, Answerer, ApprovalKind, Code, Delivery, InteractionMode, Isolation, LeftoverKind, Mode,
-    Relation, RuntimeMode, SendMode, Sight, policy::Source, Status,
+    Relation, RuntimeMode, SendMode, Sight, Source, Status,
 }
 
 // Access, and other machines.
@@ -157,11 +157,11 @@ structs! {
     Task: (id: TaskId, caller: Caller, link: Option<PeerRef>, root: Option<ThreadRef>, reports: Vec<Report>) {
         relation: "relation", title: "title", created_at: "created_at", ended_at: "ended_at", state: "state",
         has_missed_state: "has_missed_state", cancel_requested: "cancel_requested",
-        late_reports: "late_reports", heard: "last_report_seen", remark: "remark", departure: "code_origin",
-        landing: "final_state", changes: "changes", sent: "sent_files",
+        late_reports: "late_reports", last_report_seen: "last_report_seen", remark: "remark", code_origin: "code_origin",
+        final_state: "final_state", changes: "changes", sent: "sent_files",
     }
     Assignment: (from: EnvironmentId, task_id: TaskId, thread_id: ThreadId) {
-        state: "state", messages: "messages", reports: "reports", halted: "stop", last_run: "last_run",
+        state: "state", messages: "messages", reports: "reports", stopping: "stop", last_run: "last_run",
     }
     TaskState: (summary: Option<String>) {
         revision: "revision", status: "status", child: "child", pending_approval: "pending_approval",
@@ -173,7 +173,7 @@ structs! {
         limited_by: "limited_by",
     }
     Report: { number: "number", text: "text", at: "at" }
-    Departure: { checkout: "checkout", base: "base", branch: "branch", tracked: "tracked" }
+    CodeOrigin: { checkout: "checkout", base: "base", branch: "branch", tracked: "tracked" }
     SentFiles: { untracked: "untracked", withheld: "withheld" }
     Changes: {
         branch: "branch", commit: "commit", files: "files", file_count: "file_count", filtered: "filtered",
@@ -185,23 +185,23 @@ structs! {
 
 // Commands between machines.
 structs! {
-    Order: (id: OrderId) { claims: "claims", work: "work" }
+    PeerCommand: (id: CommandId) { claims: "claims", work: "work" }
     Claims: {
         ceilings: "ceilings", interaction: "interaction", thread_id: "thread_id", depth: "depth", path: "path",
         ancestors: "ancestors", root: "root",
     }
-    Brief: {
+    TaskSpec: {
         message: "message", title: "title", project: "project", provider: "provider", model: "model",
         asked: "asked", attachments: "attachments", isolation: "isolation", source: "source",
         parent_provider: "parent_provider", parent_driver: "parent_driver",
     }
     Asked: { runtime: "runtime", interaction: "interaction" }
     Attachment: { id: "id", name: "name", size: "size", sha256: "sha256" }
-    envlink_lifecycle::Source: {
+    Repository: {
         remotes: "remotes", root: "root", subfolder: "subfolder", state: "state", ignore_rules: "ignore_rules",
     }
-    Letter: { thread: "thread", message: "message", mode: "mode", attachments: "attachments", hold: "sender_task" }
-    Hold: { task_id: "task_id", join: "join", next_task_id: "next_task_id" }
+    Message: { thread: "thread", message: "message", mode: "mode", attachments: "attachments", hold: "sender_task" }
+    SenderTask: { task_id: "task_id", join: "join", next_task_id: "next_task_id" }
     // Its state is not stored: a repeated command gets the task as it is by then.
     Receipt: (state: Option<TaskState>) { thread_id: "thread_id", delivery: "delivery", task_id: "task_id" }
 }
@@ -219,10 +219,10 @@ structs! {
         root: "root", depth: "depth",
     }
     ThreadRef: { environment_id: "environment_id", thread_id: "thread_id" }
-    Place: { project: "project", folder: "folder", worksite: "worktree" }
-    Worksite: { top: "top", mirror: "mirror", base: "base", stands_for: "stands_for", ignore_rules: "ignore_rules" }
+    Place: { project: "project", folder: "folder", worktree: "worktree" }
+    WorktreeInfo: { top: "top", mirror: "mirror", base: "base", original_folder: "stands_for", ignore_rules: "ignore_rules" }
     Run: { number: "number", message: "message", phase: "phase", reports: "reports" }
-    Halt: { status: "status", note: "note", error: "error" }
+    StopReason: { status: "status", note: "note", error: "error" }
     Outcome: { status: "status", exit_code: "exit_code", error: "error", note: "note" }
     Approval: {
         approval_id: "approval_id", environment_id: "environment_id", label: "label", thread_id: "thread_id",
@@ -233,7 +233,7 @@ structs! {
 enums! {
     Contact: { "unknown" => Unknown, "reached" => Reached, "lost" => Lost(error), "ended" => Ended(error) }
     Work: {
-        "start" => Start { relation: "relation", task_id: "task_id", brief: "spec" },
+        "start" => Start { relation: "relation", task_id: "task_id", spec: "spec" },
         "send" => Send(message),
         "stop" => Stop { target: "target", reason: "reason" },
     }

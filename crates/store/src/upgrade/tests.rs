@@ -10,7 +10,7 @@ const TIME: &str = "2026-01-02T03:04:05.000000006Z";
 
 #[test]
 fn records_of_the_kinds_that_the_fixture_lacks_are_upgraded() {
-    let halt = r#"json('{"status":"interrupted","note":"gone","error":{"code":"link_revoked",
+    let stop = r#"json('{"status":"interrupted","note":"gone","error":{"code":"link_revoked",
         "message":"m","help":null,"retryable":false,"limits":[{"source":"link_access","mode":"auto"}]}}')"#;
     let (_folder, path) = format_1(&format!(
         r#"UPDATE tasks SET caller = '{{"client":{{"name":"claude","folder":"C:\\a"}}}}', open = 1,
@@ -29,17 +29,17 @@ fn records_of_the_kinds_that_the_fixture_lacks_are_upgraded() {
     let store = Store::open(&path).unwrap();
     let (tx, time) = (store.tx(), TIME.parse().unwrap());
 
-    let task = tx.tasks.get(&tx.tasks.landing().unwrap()[0]).unwrap().unwrap();
+    let task = tx.tasks.get(&tx.tasks.final_state().unwrap()[0]).unwrap().unwrap();
     let client =
         Caller::Client(ClientId { name: "claude".parse().unwrap(), folder: r"C:\a".into() });
     assert_eq!(tx.tasks.children_of(&client).unwrap(), std::slice::from_ref(&task));
-    assert_eq!((task.caller, task.landing.unwrap().summary), (client, Some("a\0b".into())));
+    assert_eq!((task.caller, task.final_state.unwrap().summary), (client, Some("a\0b".into())));
 
     let thread = tx.threads.page(None, Cursor::MAX, 1).unwrap().remove(0).1;
-    let (halt, _) = tx.assignments.latest_of(thread.id()).unwrap().unwrap().halted.unwrap();
-    assert_eq!(halt.error.as_ref().unwrap().limits.len(), 1);
-    assert_eq!(thread.run.phase, Phase::Stopping(halt));
-    assert_eq!(thread.facts.place.stands_for(), Path::new("s"));
+    let (stop, _) = tx.assignments.latest_of(thread.id()).unwrap().unwrap().stopping.unwrap();
+    assert_eq!(stop.error.as_ref().unwrap().limits.len(), 1);
+    assert_eq!(thread.run.phase, Phase::Stopping(stop));
+    assert_eq!(thread.facts.place.original_folder(), Path::new("s"));
     assert!(thread.allowed_commands["madeAt"]);
 
     let link = task.link.unwrap().environment_id;

@@ -2,30 +2,30 @@
 
 use envlink_policy::text::one_line;
 use envlink_policy::{
-    Asked, Claims, Error, ObjectId, OrderId, ProviderId, Relation, Result, TaskId, ThreadId,
+    Asked, Claims, CommandId, Error, ObjectId, ProviderId, Relation, Result, TaskId, ThreadId,
     limits, words,
 };
 
-use crate::{Attachment, Isolation, Source, TaskState};
+use crate::{Attachment, Isolation, Repository, TaskState};
 
-/// An entry of a link's outbox. It is sent until it is answered, and carried out once.
+/// An entry of a link's outbox. It is sent until it is answered, and executed once.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Order {
-    pub id: OrderId,
+pub struct PeerCommand {
+    pub id: CommandId,
     pub claims: Claims,
     pub work: Work,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Work {
-    Start { relation: Relation, task_id: TaskId, brief: Brief },
-    Send(Letter),
+    Start { relation: Relation, task_id: TaskId, spec: TaskSpec },
+    Send(Message),
     Stop { target: StopTarget, reason: Option<String> },
 }
 
 /// A thread to start. It says nothing of lineage, which the receiving node stamps.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Brief {
+pub struct TaskSpec {
     pub message: String,
     pub title: Option<String>,
     pub project: Option<String>,
@@ -33,9 +33,9 @@ pub struct Brief {
     pub model: Option<String>,
     pub asked: Asked,
     pub attachments: Vec<Attachment>,
-    /// Left out, it is a worktree if the project is on another machine and holds the caller's repository.
+    /// Left out, it is a worktree if the project is on another machine and is the caller's repository.
     pub isolation: Option<Isolation>,
-    pub source: Option<Box<Source>>,
+    pub source: Option<Box<Repository>>,
     /// What the calling thread runs on, for when no provider is named.
     pub parent_provider: Option<ProviderId>,
     pub parent_driver: Option<String>,
@@ -43,18 +43,18 @@ pub struct Brief {
 
 /// A message for a thread that exists.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Letter {
+pub struct Message {
     /// An id, or a unique prefix of one.
     pub thread: String,
     pub message: String,
     pub mode: SendMode,
     pub attachments: Vec<Attachment>,
-    pub hold: Option<Hold>,
+    pub hold: Option<SenderTask>,
 }
 
 /// The sender's task for the thread that it sends to.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Hold {
+pub struct SenderTask {
     /// The latest one.
     pub task_id: TaskId,
     /// The sender takes that task to be open. If it is, the message joins it.
@@ -95,7 +95,7 @@ words! {
 }
 
 words! {
-    /// What an order can rely on that a node of another version may lack.
+    /// What a command can rely on that a node of another version may lack.
     Feature, "a feature" {
         Attachments = "attachments",
         Code = "code",
@@ -103,23 +103,23 @@ words! {
     }
 }
 
-/// The answer to an order that was carried out.
+/// The answer to a command that was executed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Receipt {
     pub thread_id: ThreadId,
     pub delivery: Option<Delivery>,
-    /// The task that the order opened, joined or stopped.
+    /// The task that the command opened, joined or stopped.
     pub task_id: Option<TaskId>,
     /// That task as it stands when the answer is sent.
     pub state: Option<TaskState>,
 }
 
 impl Work {
-    /// The task that cannot begin unless this work is carried out.
+    /// The task that cannot begin unless this work is executed.
     pub fn opens(&self) -> Option<&TaskId> {
         match self {
             Self::Start { task_id, .. } => Some(task_id),
-            Self::Send(letter) => letter.hold.as_ref().map(|hold| &hold.next_task_id),
+            Self::Send(sent) => sent.hold.as_ref().map(|hold| &hold.next_task_id),
             Self::Stop { .. } => None,
         }
     }
@@ -127,7 +127,7 @@ impl Work {
     /// The task that the work belongs to if all goes as its sender expects.
     pub fn expected_task(&self) -> Option<&TaskId> {
         match self {
-            Self::Send(Letter { hold: Some(hold), .. }) if hold.join => Some(&hold.task_id),
+            Self::Send(Message { hold: Some(hold), .. }) if hold.join => Some(&hold.task_id),
             Self::Stop { target: StopTarget::Task(task), .. } => Some(task),
             _ => self.opens(),
         }
@@ -135,22 +135,22 @@ impl Work {
 
     pub fn message(&self) -> &str {
         match self {
-            Self::Start { brief, .. } => &brief.message,
-            Self::Send(letter) => &letter.message,
+            Self::Start { spec, .. } => &spec.message,
+            Self::Send(sent) => &sent.message,
             Self::Stop { .. } => "",
         }
     }
 
     pub fn attachments(&self) -> &[Attachment] {
         match self {
-            Self::Start { brief, .. } => &brief.attachments,
-            Self::Send(letter) => &letter.attachments,
+            Self::Start { spec, .. } => &spec.attachments,
+            Self::Send(sent) => &sent.attachments,
             Self::Stop { .. } => &[],
         }
     }
 
     /// Whether files or code have to go ahead of it.
-    pub fn has_cargo(&self) -> bool {
+    pub fn has_payload(&self) -> bool {
         !self.attachments().is_empty() || self.has_code()
     }
 
@@ -160,13 +160,13 @@ impl Work {
     }
 
     fn has_code(&self) -> bool {
-        matches!(self, Self::Start { brief, .. } if brief.source.is_some())
+        matches!(self, Self::Start { spec, .. } if spec.source.is_some())
     }
 
-    /// The thread or task that it names. It never overtakes an earlier order for that one.
-    pub fn subject(&self) -> Option<&str> {
+    /// The thread or task that it names. It never overtakes an earlier command for that one.
+    pub fn target(&self) -> Option<&str> {
         match self {
-            Self::Send(Letter { thread, .. })
+            Self::Send(Message { thread, .. })
             | Self::Stop { target: StopTarget::Thread(thread), .. } => Some(thread),
             Self::Stop { target: StopTarget::Task(task), .. } => Some(task.as_str()),
             Self::Start { .. } => None,
@@ -178,8 +178,8 @@ impl Work {
     }
 }
 
-impl Brief {
-    /// Holds it to the limits. Both machines do.
+impl TaskSpec {
+    /// Checks it against the limits. Both machines do.
     pub fn check(&self) -> Result<()> {
         check_message(&self.message)?;
         Attachment::check_all(&self.attachments)?;
@@ -203,7 +203,7 @@ impl Brief {
     }
 }
 
-impl Letter {
+impl Message {
     /// Whether the text may be quoted as a report when it cannot be given as a message.
     pub fn is_reportable(mode: SendMode, message: &str) -> bool {
         matches!(mode, SendMode::Auto | SendMode::Queue) && !message.trim_start().starts_with('/')
