@@ -16,10 +16,10 @@ fn records_of_the_kinds_that_the_fixture_lacks_are_upgraded() {
         r#"UPDATE tasks SET caller = '{{"client":{{"name":"claude","folder":"C:\\a"}}}}', open = 1,
                record = json_set(record, '$.landing', json_set(record -> 'state', '$.summary', json('"a\u0000b"')),
                                  '$.state.summary', NULL) WHERE seq = 1;
-           UPDATE threads SET record = json_set(record, '$.run.phase', json_object('stopping', {halt}),
+           UPDATE threads SET record = json_set(record, '$.run.phase', json_object('stopping', {stop}),
                '$.allowedCommands', json('{{"madeAt":true}}'), '$.facts.place.worksite',
                json_object('top', 't', 'mirror', 'm', 'base', printf('%040d', 0), 'standsFor', 's'));
-           UPDATE assignments SET record = json_set(record, '$.halted', json_array({halt}, 1));
+           UPDATE assignments SET record = json_set(record, '$.halted', json_array({stop}, 1));
            UPDATE outbox SET record = json_set(record, '$.work', json('{{"stop":{{"target":{{"task":"a"}},"reason":null}}}}'));
            UPDATE peers SET restore = '{{"restoredAt":null,"noticedAt":"{TIME}"}}';
            UPDATE invites SET record = json_set(record, '$.grantLife', json('{{"secs":7,"nanos":0}}'));
@@ -29,7 +29,7 @@ fn records_of_the_kinds_that_the_fixture_lacks_are_upgraded() {
     let store = Store::open(&path).unwrap();
     let (tx, time) = (store.tx(), TIME.parse().unwrap());
 
-    let task = tx.tasks.get(&tx.tasks.final_state().unwrap()[0]).unwrap().unwrap();
+    let task = tx.tasks.get(&tx.tasks.fetching().unwrap()[0]).unwrap().unwrap();
     let client =
         Caller::Client(ClientId { name: "claude".parse().unwrap(), folder: r"C:\a".into() });
     assert_eq!(tx.tasks.children_of(&client).unwrap(), std::slice::from_ref(&task));
