@@ -28,6 +28,8 @@ pub(crate) fn run(connection: &Connection, path: &Path, format: u32) -> Result<(
     }
     if format < FORMAT {
         tracing::info!(copy = %copy.display(), "upgrading the store to format {FORMAT}");
+        // A failed upgrade changed nothing, and its copy takes the room that the new one needs.
+        let _ = fs::remove_file(&copy);
         make_copy(connection, &copy)?;
         let transaction = connection.unchecked_transaction()?;
         format_1::upgrade(connection)?;

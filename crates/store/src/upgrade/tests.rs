@@ -94,3 +94,14 @@ fn a_full_disk_stops_the_upgrade_and_loses_nothing_not_even_from_the_journal() {
     }
     assert!(!copy.exists());
 }
+
+#[test]
+fn the_copy_from_a_failed_upgrade_is_removed_before_another_is_made() {
+    let (_folder, path) = format_1("");
+    let copy = path.with_file_name("store.before-upgrade.db");
+    fs::copy(&path, &copy).unwrap();
+    // This stops the upgrade as it begins the new copy.
+    fs::create_dir(copy.with_extension("partial")).unwrap();
+    assert!(Store::open(&path).is_err());
+    assert!(!copy.exists());
+}
