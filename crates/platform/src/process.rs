@@ -74,7 +74,12 @@ pub(crate) fn own_user() -> Option<String> {
 /// Every process below `root`, parents first.
 #[cfg(unix)]
 pub(crate) fn descendants(root: u32) -> Vec<u32> {
-    let table: Vec<(u32, u32)> = all()
+    descendants_among(all(), root)
+}
+
+#[cfg(unix)]
+pub(crate) fn descendants_among(processes: Vec<u32>, root: u32) -> Vec<u32> {
+    let table: Vec<(u32, u32)> = processes
         .into_iter()
         .filter_map(|pid| match parent(pid) {
             Parent::Is(parent) => Some((pid, parent)),
@@ -92,8 +97,14 @@ pub(crate) fn descendants(root: u32) -> Vec<u32> {
 
 #[cfg(target_os = "linux")]
 pub(crate) fn all() -> Vec<u32> {
-    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
-    processes.map(|process| process.pid.cast_unsigned()).collect()
+    listed_in("/proc").unwrap_or_default()
+}
+
+/// `None` if the folder cannot be listed to its end.
+#[cfg(target_os = "linux")]
+pub(crate) fn listed_in(proc: &str) -> Option<Vec<u32>> {
+    let entries: Vec<_> = std::fs::read_dir(proc).and_then(Iterator::collect).ok()?;
+    Some(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
 #[cfg(all(unix, not(target_os = "linux")))]

@@ -19,6 +19,11 @@ pub fn descendants(_supervisor: u32) -> Option<Vec<Process>> {
 /// Every process below `supervisor`, parents first. `None` where orphans cannot be traced to it.
 #[cfg(target_os = "linux")]
 pub fn descendants(supervisor: u32) -> Option<Vec<Process>> {
+    descendants_in("/proc", supervisor)
+}
+
+#[cfg(target_os = "linux")]
+fn descendants_in(proc: &str, supervisor: u32) -> Option<Vec<Process>> {
     use procfs::process::{self, FDTarget};
 
     let open = |pid: i32| process::Process::new(pid).ok();
@@ -36,5 +41,13 @@ pub fn descendants(supervisor: u32) -> Option<Vec<Process>> {
     };
     // An unreadable `/proc` must not look like an empty list.
     crate::process::stat(std::process::id())?;
-    Some(crate::process::descendants(supervisor).into_iter().filter_map(describe).collect())
+    let below = crate::process::descendants_among(crate::process::listed_in(proc)?, supervisor);
+    Some(below.into_iter().filter_map(describe).collect())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+#[test]
+fn a_listing_that_fails_does_not_say_that_nothing_is_running() {
+    assert!(descendants_in("/proc", std::process::id()).is_some());
+    assert!(descendants_in("/proc/missing", std::process::id()).is_none());
 }
