@@ -55,7 +55,33 @@ fn a_hang_or_a_crash_while_loading_fails_the_run_and_keeps_the_conversation() {
 
         agent.set_quirk(None);
         machine.ok(&format!("send {thread} third"));
-        assert_eq!(agent.turn("third").prompt, "third");
+        let third = agent.turn("third");
+        assert_eq!(third.prompt, "third");
+
+        // The load that worked has cleared the count.
+        third.reply("three");
+        eventually(|| is_alive(&third.pid), |alive| !alive);
+        agent.set_quirk(quirk);
+        let task = machine.json(&format!("send {thread} fourth"));
+        machine.task_is(text(&task["taskId"]), "failed");
+    }
+}
+
+#[test]
+fn an_agent_that_always_hangs_or_dies_in_a_load_goes_on_from_the_transcript() {
+    for quirk in [Quirk::HangsInLoad, Quirk::DiesInLoad] {
+        let (machine, agent, thread) = after_one_turn("start_timeout = 3");
+        agent.set_quirk(quirk);
+        let task = machine.json(&format!("send {thread} second"));
+        machine.task_is(text(&task["taskId"]), "failed");
+
+        let task = machine.json(&format!("send {thread} third"));
+        let turn = agent.turn("third");
+        assert_says!(turn.prompt, "walrus");
+        turn.reply("three");
+        let task = machine.task_is(text(&task["taskId"]), "completed");
+        assert_says!(task["note"], "could not be loaded");
+        assert_says!(machine.ok(&format!("show {thread}")), "could not be loaded");
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use data_encoding::HEXLOWER;
-use envlink_lifecycle::{Outcome, RunSpec};
+use envlink_lifecycle::{Outcome, RunEvent, RunSpec};
 use envlink_platform::process::ancestry;
 use envlink_platform::supervisor::Input;
 use envlink_policy::{Code, Error, Result};
@@ -23,7 +23,10 @@ use crate::failure::{Failure, ProcessExit};
 use crate::log_tail::LogTail;
 use crate::process::{PIPE_DRAIN_TIMEOUT, Pipes, ProcessTree};
 use crate::trust::Extensions;
-use crate::{Processes, Provider, shortage};
+use crate::{Processes, Provider, RunControl, shortage};
+
+/// How many threads' failed loads a provider remembers.
+const MAX_FAILED_LOADS: usize = 1_000;
 
 /// A running agent with an open conversation.
 pub(crate) struct Agent {
@@ -62,8 +65,9 @@ impl Agent {
     pub(crate) async fn start(
         setup: Setup,
         processes: &Processes,
-        stop: &CancellationToken,
+        control: &RunControl,
     ) -> Result<Self, Outcome> {
+        let stop = &control.stop;
         let (launch, tree, pipes) = setup.spawn(processes, stop).await?;
         let process = Process::new(tree, pipes.stderr);
         let warnings = [&launch.warning, &setup.extensions.warning];
@@ -79,6 +83,7 @@ impl Agent {
         let was_loading = connected.as_ref().is_some_and(|connection| connection.is_loading);
         let failure = match (opened, connected) {
             (Some(Ok(Ok(conversation))), Some(connection)) => {
+                setup.provider.failed_loads.lock().retain(|thread| *thread != setup.spec.thread);
                 return Ok(Self {
                     setup,
                     connection,
@@ -94,11 +99,35 @@ impl Agent {
             (None, _) => None,
         };
         let exit = process.ended().await;
-        Err(match failure {
-            Some(failure) if was_loading => while_loading(setup.error(failure, exit)).into(),
-            Some(failure) => setup.error(failure, exit).into(),
-            None => Outcome::stopped(),
-        })
+        let error = setup.error(failure.ok_or(Outcome::stopped())?, exit);
+        if !was_loading {
+            return Err(error.into());
+        }
+        Self::after_failed_load(setup, error, processes, control).await
+    }
+
+    /// The first failure keeps the conversation: a hang or a crash may pass, and a transcript has less
+    /// than the agent saved. The second in a row gives it up, so that the thread can go on.
+    async fn after_failed_load(
+        mut setup: Setup,
+        error: Error,
+        processes: &Processes,
+        control: &RunControl,
+    ) -> Result<Self, Outcome> {
+        let message = format!("the thread's conversation could not be loaded: {}", error.message);
+        if !setup.record_failed_load() {
+            let retry = "send the message again: if loading fails again, the agent continues from \
+                         the thread's transcript";
+            let help =
+                error.help.iter().fold(retry.to_owned(), |all, more| format!("{all}; {more}"));
+            return Err(Error { message, ..error }.help(help).into());
+        }
+        setup.spec.conversation = None;
+        let agent = Box::pin(Self::start(setup, processes, control)).await?;
+        let warning = format!("the agent continued from the transcript, because again {message}");
+        control.emit(RunEvent::Note(warning.clone())).await;
+        control.emit(RunEvent::Warning(warning)).await;
+        Ok(agent)
     }
 
     /// Whether this process can run the turn of `setup` as it is.
@@ -138,15 +167,6 @@ impl Agent {
     }
 }
 
-/// The conversation is kept: a hang or a crash may pass, and a transcript has less than the agent saved.
-fn while_loading(error: Error) -> Error {
-    let message = format!("the thread's conversation could not be loaded: {}", error.message);
-    let retry = "send the message again, or continue from the transcript by moving the thread to \
-                 another kind of agent with `thread_configure`";
-    let help = error.help.iter().fold(retry.to_owned(), |retry, more| format!("{retry}; {more}"));
-    Error { message, ..error }.help(help)
-}
-
 impl Setup {
     pub(crate) fn new(
         provider: Arc<Provider>,
@@ -170,6 +190,17 @@ impl Setup {
 
     pub(crate) fn error(&self, failure: Failure, exit: ProcessExit) -> Error {
         failure.into_error(&self.provider.id, self.driver.login, exit)
+    }
+
+    /// Returns whether the thread's previous load failed too.
+    fn record_failed_load(&self) -> bool {
+        let mut failed = self.provider.failed_loads.lock();
+        let is_repeat = failed.contains(&self.spec.thread);
+        if !is_repeat {
+            failed.insert(0, self.spec.thread.clone());
+            failed.truncate(MAX_FAILED_LOADS);
+        }
+        is_repeat
     }
 
     async fn spawn(

@@ -68,7 +68,7 @@ async fn start_and_close(
         Some(driver) => {
             provider.check_folder(driver, &spec.folder, spec.modes, &spec.trusted)?;
             let setup = Setup::new(provider, driver, spec, processes);
-            match Agent::start(setup, processes, &control.stop).await {
+            match Agent::start(setup, processes, &control).await {
                 Ok(agent) => {
                     agent.close().await;
                     return Ok(());

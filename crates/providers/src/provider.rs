@@ -5,7 +5,7 @@ use std::path::Path;
 
 use envlink_platform::Home;
 use envlink_policy::text::quoted;
-use envlink_policy::{Code, Error, Modes, Offer, ProviderId, Result, RuntimeMode, words};
+use envlink_policy::{Code, Error, Modes, Offer, ProviderId, Result, RuntimeMode, ThreadId, words};
 use parking_lot::Mutex;
 
 use crate::discovery::SearchPath;
@@ -26,14 +26,16 @@ pub struct Provider {
     pub(crate) home: Home,
     /// What its latest session advertised.
     pub(crate) models: Mutex<Vec<String>>,
+    /// The threads whose conversation it failed to load at the last try, newest first.
+    pub(crate) failed_loads: Mutex<Vec<ThreadId>>,
     pub(crate) latest_probe: probe::LatestProbes,
 }
 
 impl Provider {
     pub(crate) fn new(id: ProviderId, settings: Settings, home: &Home) -> Result<Self> {
         let driver = settings.checked_driver(&id).map_err(|invalid| *invalid.error)?;
-        let (models, latest_probe) = Default::default();
-        Ok(Self { id, settings, driver, home: home.clone(), models, latest_probe })
+        let (models, failed_loads, latest_probe) = Default::default();
+        Ok(Self { id, settings, driver, home: home.clone(), models, failed_loads, latest_probe })
     }
 
     pub fn id(&self) -> &ProviderId {

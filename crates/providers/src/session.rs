@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use envlink_lifecycle::{Outcome, RunEvent, RunSpec};
 use envlink_policy::{Code, Error};
-use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Agent, Setup};
 use crate::agent_turn::{AgentTurn, TurnEnd, TurnReport};
@@ -43,7 +42,7 @@ impl Session {
         loop {
             spec.modes = control.modes();
             let setup = Setup::new(provider.clone(), driver, spec.clone(), &self.processes);
-            let agent = self.agent_for(setup, &control.stop).await;
+            let agent = self.agent_for(setup, &control).await;
             self.emit_notes(&control).await;
             let mut agent = match agent {
                 Ok(agent) => agent,
@@ -91,11 +90,7 @@ impl Session {
     }
 
     /// The idle agent if it suits the turn, and otherwise a new one.
-    async fn agent_for(
-        &mut self,
-        setup: Setup,
-        stop: &CancellationToken,
-    ) -> Result<Agent, Outcome> {
+    async fn agent_for(&mut self, setup: Setup, control: &RunControl) -> Result<Agent, Outcome> {
         let Setup { provider, driver, spec, .. } = &setup;
         let checked = provider.check_folder(driver, &spec.folder, spec.modes, &spec.trusted);
         if let Some(idle) = self.idle.take() {
@@ -112,7 +107,7 @@ impl Session {
             }
         }
         checked?;
-        Agent::start(setup, &self.processes, stop).await
+        Agent::start(setup, &self.processes, control).await
     }
 
     async fn finish(&mut self, agent: Agent, report: TurnReport, control: &RunControl) -> Outcome {
