@@ -155,6 +155,45 @@ fn a_task_whose_worktree_was_deleted_fails_instead_of_saying_that_it_changed_not
 }
 
 #[test]
+fn a_deleted_worktree_fails_a_task_that_a_message_has_joined() {
+    let agent = FakeAgent::new();
+    let (laptop, target) = with_config(&agent.provider("agent", ALL_MODES));
+    let id = laptop.detach("--on box --provider agent first");
+    let first = agent.turn("first");
+    assert_has!(laptop.json(&format!("send {id} second")), { "taskId": &id });
+    let thread = first.thread();
+    eventually(|| target.ok(&format!("show {thread}")), |shown| shown.contains("second"));
+    sh(&target, "home", "rm -rf worktrees/*");
+    first.reply("one");
+    agent.turn("second").reply("two");
+    assert_says!(laptop.task_is(&id, "failed")["error"]["message"], "worktree was deleted");
+}
+
+#[test]
+fn a_follow_up_to_a_deleted_worktree_says_that_it_lacks_the_earlier_changes() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let first = delegate(&laptop, ACROSS, "touch first");
+    let follow_up = |script: &str, status| {
+        let sent = laptop.json(&format!("send {} '{script}'", text(&first["taskId"])));
+        laptop.task_is(text(&sent["taskId"]), status)
+    };
+    follow_up(r#"rm -rf "$PWD""#, "failed");
+    for script in ["true", "touch second"] {
+        assert_says!(follow_up(script, "completed")["note"], "lack the changes of earlier tasks");
+    }
+}
+
+#[test]
+fn the_deletion_of_a_worktree_that_its_mirror_did_not_list_is_noticed() {
+    let (laptop, target) = with_clones("--access full-access");
+    let first = delegate(&laptop, ACROSS, "touch first");
+    sh(&target, "home", "rm -r $(find . -name envlink-worktrees)");
+    let sent = laptop.json(&format!(r#"send {} 'rm -rf "$PWD"'"#, text(&first["taskId"])));
+    let task = laptop.task_is(text(&sent["taskId"]), "failed");
+    assert_says!(task["error"]["message"], "worktree was deleted");
+}
+
+#[test]
 fn a_deleted_worktree_still_fails_its_task_after_a_restart_and_a_follow_up() {
     let (mut laptop, mut target) = with_clones("--access full-access");
     let wait = format!("cd {}; {UNTIL_GO}", target.path("app").display());

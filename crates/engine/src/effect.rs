@@ -90,6 +90,8 @@ pub struct WorktreeSetup {
     /// The run's number, if it answers a further message to the worktree's own thread. An earlier task's
     /// changes may not have been fetched yet.
     pub follow_up: Option<u32>,
+    /// A task that began in an earlier run is still open.
+    pub continues_task: bool,
 }
 
 /// A line of the log about a task.

@@ -29,8 +29,10 @@ const COLLECTED: &str = "refs/envlink/harvested";
 const STORED: &str = "refs/envlink/stored";
 /// On top of the commit that was checked out: the same files as git reads them back, if that differs.
 const AS_READ: &str = "refs/envlink/as-read";
-/// A file in the node's git directory, from when a deleted worktree is made again until a follow-up begins.
+/// A file in the node's git directory, from when a deleted worktree is made again until every task that
+/// lost work by it has ended and another run begins. Then it is renamed to `STARTED_OVER`.
 const RECREATED: &str = "recreated";
+const STARTED_OVER: &str = "started-over";
 const SET_UP: &str = ".git/envlink-set-up";
 
 /// This outranks the tree's own attributes, which could otherwise pick a program to run.
@@ -104,7 +106,7 @@ impl Worktree {
     /// removed. It is renamed into place only after every file has been verified.
     pub fn open(&self) -> Result<()> {
         if self.exists() && self.own.join("index").exists() {
-            return Ok(());
+            return self.mark_created();
         }
         self.make().map_err(|error| {
             let _ = remove_all(&self.own);
@@ -142,12 +144,21 @@ impl Worktree {
     }
 
     fn mark_created(&self) -> Result<()> {
+        // A deleted mirror must not come back as a folder that is no repository.
+        if !self.mirror.git.folder.exists() {
+            return Ok(());
+        }
         fs::create_dir_all(self.created_marker()).map_err(disk)
     }
 
     /// Whether something other than the node deleted it, with any work that was not yet collected.
     fn was_deleted(&self) -> bool {
         !self.exists() && self.created_marker().exists()
+    }
+
+    /// Whether it was deleted and made again, so that it may lack the changes of earlier tasks.
+    pub fn has_started_over(&self) -> bool {
+        self.own.join(STARTED_OVER).exists()
     }
 
     fn check_out(&self, own: Git, draft: &Path, start: &ObjectId) -> Result<()> {

@@ -76,10 +76,14 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
     }
 
     let (prompt, facts, run) = (prompt(txn, thread)?, thread.facts(), thread.run());
+    let continues_task = facts.place.worktree.is_some()
+        && txn.db.assignments.open_of(&facts.id)?.iter().any(|task| {
+            task.takes_messages() && !task.is_behind(thread) && Some(task.messages.0) != run.message
+        });
     let worktree = facts.place.worktree.clone().map(|site| {
         let is_own = site.top.ends_with(facts.id.as_str());
         let follow_up = (is_own && run.number > 1 && run.message.is_some()).then_some(run.number);
-        WorktreeSetup { site, project: project.clone(), follow_up }
+        WorktreeSetup { site, project: project.clone(), follow_up, continues_task }
     });
     let spec = RunSpec {
         thread: facts.id.clone(),

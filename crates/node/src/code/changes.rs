@@ -16,6 +16,8 @@ use crate::files::{disk_failure, temporary_file};
 use crate::node::Node;
 
 const PIECE: usize = 512 << 10;
+const STARTED_OVER: &str =
+    "The child's worktree was deleted and made again, so it may lack the changes of earlier tasks.";
 
 /// Who asks for a task's changes: a peer, or this machine for a task of its own.
 pub(super) type Requester = Option<Credentials>;
@@ -47,13 +49,13 @@ pub(super) fn pieces(
         let TaskWorktree { site, last_run, .. } = find(&node, requester.as_ref(), task).await?;
         let (lock, top) = (node.git.of(requester.as_ref(), Some(&site.top)).await, site.top.clone());
         let mut pack = temporary_file(&node.home).await?;
-        let (CollectedChanges { commit, mut leftovers }, pack) = lock.run(move || {
+        let (CollectedChanges { commit, mut leftovers }, pack, has_started_over) = lock.run(move || {
             let worktree = Worktree::at(&site);
             let changes = worktree.collect_changes_after(last_run)?;
             if changes.commit != site.base {
                 worktree.pack(&changes.commit, &mut pack)?;
             }
-            pack.rewind().map(|()| (changes, pack)).map_err(disk_failure)
+            pack.rewind().map(|()| (changes, pack, worktree.has_started_over())).map_err(disk_failure)
         }).await?;
 
         let left_behind_count = leftovers.len() as u64;
@@ -61,6 +63,8 @@ pub(super) fn pieces(
             let kept = retention::kept_for(&node, &leftovers);
             format!("Left in the child's worktree: {names}. That is kept in {} {kept}.", top.display())
         });
+        let notes = has_started_over.then(|| STARTED_OVER.to_owned()).into_iter().chain(note);
+        let note = notes.reduce(|first, second| format!("{first} {second}"));
         leftovers.truncate(Listing::MOST);
         let piece = ChangesPiece { commit, note: None, left_behind: Vec::new(), left_behind_count: 0, bytes: Vec::new() };
         yield ChangesPiece { note, left_behind: leftovers, left_behind_count, ..piece.clone() };

@@ -20,15 +20,18 @@ const LONGEST_TITLE: usize = 2_000;
 /// Makes the worktree if it is missing, and runs the project's setup in it once. An error ends the run.
 pub(crate) async fn prepare(
     node: &Node,
-    WorktreeSetup { site, project, follow_up }: WorktreeSetup,
+    WorktreeSetup { site, project, follow_up, continues_task }: WorktreeSetup,
     spec: &RunSpec,
     control: &RunControl,
 ) -> Result<(), Outcome> {
     let (worktree, folder) = (Arc::new(Worktree::at(&site)), spec.folder.clone());
     let (opening, setup) =
         (Arc::clone(&worktree), project.as_ref().and_then(|own| own.setup.clone()));
-    let unshared =
-        node.git.on(&site.top).await.run(move || open(&opening, &folder, project, follow_up));
+    let unshared = node.git.on(&site.top).await.run(move || {
+        opening.open()?;
+        follow_up.map_or(Ok(()), |run| opening.begin_run(run, continues_task))?;
+        enter(&opening, &folder, project)
+    });
     for path in unshared.await? {
         let path = quoted(&path.to_string_lossy());
         let note = format!("{path} is not shared: the project lacks it, or the tree has its own");
@@ -54,14 +57,7 @@ pub(crate) async fn prepare(
 }
 
 /// Returns the paths that could not be shared.
-fn open(
-    worktree: &Worktree,
-    folder: &Path,
-    project: Option<Project>,
-    follow_up: Option<u32>,
-) -> Result<Vec<PathBuf>> {
-    worktree.open()?;
-    follow_up.map_or(Ok(()), |run| worktree.begin_run(run))?;
+fn enter(worktree: &Worktree, folder: &Path, project: Option<Project>) -> Result<Vec<PathBuf>> {
     worktree.enter(folder)?;
     let Some(Project { folder, shared, linked, .. }) = project else { return Ok(Vec::new()) };
     let copies = shared.into_iter().map(|path| (path, Sharing::Copy));

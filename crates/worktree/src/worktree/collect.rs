@@ -6,10 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bstr::BString;
-use envlink_platform::files::remove_all;
 use envlink_policy::{Code, Error, Leftover, ObjectId, Result};
 
-use super::{AS_READ, COLLECTED, RECREATED, Worktree};
+use super::{AS_READ, COLLECTED, RECREATED, STARTED_OVER, Worktree};
 use crate::branch::STILL_ON_DISK;
 use crate::git::{checked, disk};
 use crate::index::{Index, Tracked};
@@ -57,15 +56,20 @@ impl Worktree {
         })
     }
 
-    /// Records the work of the runs before `run`, which is about to change it.
-    pub fn begin_run(&self, run: u32) -> Result<()> {
+    /// Records the work of the runs before `run`, which is about to change it. `continues_task` if one
+    /// of them belongs to a task that is still open.
+    pub fn begin_run(&self, run: u32, continues_task: bool) -> Result<()> {
         let CollectedChanges { commit, leftovers } = self.collect_changes()?;
+        let was_recreated = self.own.join(RECREATED).exists();
         // `null` records that the earlier runs' work was deleted.
-        let leftovers = Some(leftovers).filter(|_| !self.own.join(RECREATED).exists());
+        let leftovers = Some(leftovers).filter(|_| !was_recreated);
         let listed = serde_json::to_vec(&leftovers).map_err(|cause| disk(cause.into()))?;
         std::fs::write(self.leftovers_file(run), listed).map_err(disk)?;
         self.git.set_ref(&format!("{BEFORE_RUN}/{run}"), &commit)?;
-        remove_all(&self.own.join(RECREATED)).map_err(disk)
+        if was_recreated && !continues_task {
+            std::fs::rename(self.own.join(RECREATED), self.own.join(STARTED_OVER)).map_err(disk)?;
+        }
+        Ok(())
     }
 
     /// As [`Self::collect_changes`], without the changes of the runs after `run`.
