@@ -149,18 +149,18 @@ fn a_process_left_in_the_background_is_ended_with_the_turn_and_the_task_says_so(
     use crate::fake_agent::{ALL_MODES, FakeAgent};
 
     // Beside the agent runs a shell, which does once what the test writes to a pipe.
-    let shell = r#"command = ['sh', '-c', '(read line < ../orders; eval "$line"; wait) & exec "$@"', 'sh', "#;
+    let shell = r#"command = ['sh', '-c', '(read line < ../commands; eval "$line"; wait) & exec "$@"', 'sh', "#;
     let agent = FakeAgent::new();
     let config = agent.provider("agent", ALL_MODES).replace("command = [", shell);
     let (laptop, target) = (Machine::start("laptop"), Machine::with_config("box", &config));
     laptop.link_to(&target, "--access full-access");
-    assert!(target.program("mkfifo").arg(target.path("orders")).status().unwrap().success());
+    assert!(target.program("mkfifo").arg(target.path("commands")).status().unwrap().success());
 
     for command in ["sleep 120 & echo $! > pid", "(setsid sleep 120 & echo $! > pid)"] {
         target.write("app/pid", "");
         let id = laptop.detach("--on box --project app --provider agent work");
         let turn = agent.turn("work");
-        target.write("orders", &format!("{command}\n"));
+        target.write("commands", &format!("{command}\n"));
         let pid = target.await_file("app/pid");
         turn.reply("It runs.");
 

@@ -32,13 +32,13 @@ fn client(machine: &Machine, access: Option<Access>) -> Client {
 
 fn start(command: &str, mode: RuntimeMode) -> StartTask {
     let asked = Asked { runtime: Some(mode), interaction: None };
-    let brief = TaskSpec {
+    let spec = TaskSpec {
         message: command.into(),
         provider: Some("shell".into()),
         asked,
         ..TaskSpec::default()
     };
-    StartTask { request: Delegate { brief, ..Delegate::default() }, without_output: false }
+    StartTask { request: Delegate { brief: spec, ..Delegate::default() }, without_output: false }
 }
 
 fn follow(task: &str) -> FollowTask {

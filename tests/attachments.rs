@@ -169,10 +169,10 @@ fn the_receiver_checks_the_hash_the_size_and_whose_file_it_is() {
         answer.map(|answer| answer.stored).map_err(|error| error.code)
     };
     let deliver = |peer: &Peer| {
-        let mut order = shell_command("cat $ENVLINK_ATTACHMENTS/* > got; echo >> got", None);
-        let Work::Start { spec: brief, .. } = &mut order.work else { panic!("not a start") };
-        brief.attachments.push(file.clone());
-        peer.deliver(&order).map(drop).map_err(|error| error.code)
+        let mut command = shell_command("cat $ENVLINK_ATTACHMENTS/* > got; echo >> got", None);
+        let Work::Start { spec, .. } = &mut command.work else { panic!("not a start") };
+        spec.attachments.push(file.clone());
+        peer.deliver(&command).map(drop).map_err(|error| error.code)
     };
 
     assert_eq!(
@@ -189,7 +189,7 @@ fn the_receiver_checks_the_hash_the_size_and_whose_file_it_is() {
 }
 
 #[test]
-fn an_attachment_that_cannot_be_stored_holds_up_no_other_order() {
+fn an_attachment_that_cannot_be_stored_holds_up_no_other_command() {
     let (laptop, _target) = linked("--access full-access");
     laptop.write("work/file", "");
     let task = laptop.json(&format!(

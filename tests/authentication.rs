@@ -7,7 +7,7 @@ use futures::StreamExt;
 use prost::Message as _;
 
 use crate::harness::*;
-use crate::peer::{Peer, order, refusal, shell_command, subscription};
+use crate::peer::{Peer, peer_command, refusal, shell_command, subscription};
 
 /// Makes every call that the peer port serves, about `thread`, and returns the name and the error of
 /// each.
@@ -16,7 +16,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
         stream.and_then(|mut stream| peer.block_on(stream.next()).unwrap().map_err(refusal)).err()
     }
     let (environment, thread) = (|| None, || thread.to_owned());
-    let brief =
+    let spec =
         TaskSpec { message: "true".into(), provider: Some("shell".into()), ..TaskSpec::default() };
     let follow = FollowThread {
         environment: None,
@@ -40,10 +40,10 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
     let mut answers = vec![
         ("ConfirmChanges", peer.call(ConfirmChanges { task_id: task_id.clone(), commit }).err()),
         ("FetchChanges", first(peer, peer.call(FetchChanges { task_id }))),
-        ("ImportCode", peer.call(ImportCode { brief: brief.clone(), pack: None }).err()),
+        ("ImportCode", peer.call(ImportCode { brief: spec.clone(), pack: None }).err()),
         (
             "OfferCode",
-            peer.call(OfferCode { brief: brief.clone(), commits: vec![], only_asks: false }).err(),
+            peer.call(OfferCode { brief: spec.clone(), commits: vec![], only_asks: false }).err(),
         ),
         (
             "AnswerApproval",
@@ -75,7 +75,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
             "PreviewStart",
             peer.call(PreviewStart {
                 environment: environment(),
-                brief,
+                brief: spec,
                 ..PreviewStart::default()
             })
             .err(),
@@ -296,7 +296,7 @@ fn a_peer_cannot_reach_another_links_work() {
             Code::ThreadNotFound,
         ),
     ] {
-        assert_eq!(peer.deliver(&order(work)).unwrap_err().code, code);
+        assert_eq!(peer.deliver(&peer_command(work)).unwrap_err().code, code);
     }
     let news = peer.block_on(peer.call(subscription()).unwrap().next()).unwrap().unwrap();
     assert_eq!(news.events, []);

@@ -32,7 +32,7 @@ fn a_mode_above_the_links_access_is_refused_with_nothing_sent() {
     );
     assert_says!(shown.stderr, "\nhelp: leave the mode out to stay within the link's access");
 
-    // Orders keep their sequence, so anything that was sent would be there before this.
+    // Commands keep their sequence, so anything that was sent would be there before this.
     laptop.detach(&format!("{ON_BOX} true"));
     let entries = target.json("audit")["entries"].take();
     assert_eq!(list(&entries).len(), list(&audit["entries"]).len() + 1);

@@ -51,7 +51,7 @@ fn what_cannot_wait_for_a_link_is_refused_in_words_that_name_it() {
 #[test]
 fn a_caller_that_dies_before_it_hears_the_answer_finds_its_one_child() {
     let (mut laptop, target) = linked("--access full-access");
-    // The order reaches the socket of a node that is stopped, and its answer reaches nobody.
+    // The command reaches the socket of a node that is stopped, and its answer reaches nobody.
     target.node().signal(Signal::STOP);
     let task = laptop.json(&format!("run --detach {ON_BOX} 'echo ran >> marks'"));
     assert_says!(task["note"], "\"box\" has not answered yet");
@@ -65,19 +65,19 @@ fn a_caller_that_dies_before_it_hears_the_answer_finds_its_one_child() {
 }
 
 #[test]
-fn an_order_that_comes_again_gets_its_first_answer_also_after_a_restart() {
+fn a_command_that_comes_again_gets_its_first_answer_also_after_a_restart() {
     let mut target = Machine::start("box");
-    let (peer, order) = (
+    let (peer, command) = (
         Peer::paired_with(&target, "--access full-access"),
         shell_command("echo ran >> marks", None),
     );
-    let first = peer.deliver(&order).unwrap().thread_id;
+    let first = peer.deliver(&command).unwrap().thread_id;
     target.await_file("app/marks");
-    assert_eq!(peer.deliver(&order).unwrap().thread_id, first);
+    assert_eq!(peer.deliver(&command).unwrap().thread_id, first);
 
     target.shut_down();
     target.serve();
-    assert_eq!(peer.deliver(&order).unwrap().thread_id, first);
+    assert_eq!(peer.deliver(&command).unwrap().thread_id, first);
     assert_eq!(list(&target.json("threads")["threads"]).len(), 1);
     assert_eq!(target.read("app/marks"), "ran\n");
 }

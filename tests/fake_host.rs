@@ -19,7 +19,7 @@ use crate::harness::Machine;
 pub(crate) struct FakeHost(#[expect(dead_code, reason = "it runs the server")] Runtime);
 
 impl FakeHost {
-    /// Takes the place of `machine`'s node. Every event stream gets `news`, and no order an answer.
+    /// Takes the place of `machine`'s node. Every event stream gets `news`, and no command an answer.
     pub(crate) fn replace(machine: &mut Machine, news: v1::News) -> Self {
         Self::with_transcript(machine, news, v1::Transcript::default())
     }

@@ -14,12 +14,12 @@ fn an_agents_reply_streams_and_its_final_reply_is_the_summary() {
     turn.say("Looking. ");
     run.until("Looking.");
     turn.uses_tool("grep");
-    turn.reply("Mended.");
+    turn.reply("Fixed.");
 
     let run = run.finish().exited(0);
-    assert_eq!(run.stdout, "Looking. \n\nMended.");
+    assert_eq!(run.stdout, "Looking. \n\nFixed.");
     assert_says!(run.stderr, "[tool] grep");
-    assert_has!(laptop.json("tasks")["tasks"], [{ "summary": "Mended.", "providerInstanceId": "agent", "runtimeMode": "auto" }]);
+    assert_has!(laptop.json("tasks")["tasks"], [{ "summary": "Fixed.", "providerInstanceId": "agent", "runtimeMode": "auto" }]);
 }
 
 #[test]

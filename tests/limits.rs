@@ -8,7 +8,7 @@ use envlink_policy::{Claims, Code, Error, RuntimeMode};
 use serde_json::json;
 
 use crate::harness::*;
-use crate::peer::{Peer, order, shell_command};
+use crate::peer::{Peer, peer_command, shell_command};
 
 fn guest() -> (Machine, Peer) {
     let target = Machine::start("box");
@@ -27,13 +27,13 @@ fn file(size: u64) -> Attachment {
     Attachment { id: [0; 10].into(), name: "file".into(), size, sha256: "0".repeat(64) }
 }
 
-/// An order whose command waits for a person, and so stays open with no process.
+/// A command whose task waits for a person, and so stays open with no process.
 fn waiting(claims: Claims) -> PeerCommand {
     PeerCommand { claims, ..shell_command("true", Some(RuntimeMode::ApprovalRequired)) }
 }
 
-fn deliver_all(peer: &Peer, orders: impl Iterator<Item = PeerCommand>) {
-    for batch in Vec::from_iter(orders.map(Part::Known)).chunks(64) {
+fn deliver_all(peer: &Peer, commands: impl Iterator<Item = PeerCommand>) {
+    for batch in Vec::from_iter(commands.map(Part::Known)).chunks(64) {
         let answers = peer.call(Deliver { orders: batch.to_vec(), cursor: 0 }).unwrap().answers;
         answers.into_iter().for_each(|answer| drop(answer.unwrap()));
     }
@@ -43,16 +43,16 @@ fn deliver_all(peer: &Peer, orders: impl Iterator<Item = PeerCommand>) {
 fn the_receiver_holds_a_peer_to_every_limit_on_size() {
     let (target, peer) = guest();
     let start = |change: fn(&mut TaskSpec)| {
-        let mut order = shell_command("touch ran", None);
-        let Work::Start { spec: brief, .. } = &mut order.work else { panic!() };
-        change(brief);
-        peer.deliver(&order)
+        let mut command = shell_command("touch ran", None);
+        let Work::Start { spec, .. } = &mut command.work else { panic!() };
+        change(spec);
+        peer.deliver(&command)
     };
-    assert_limit(start(|brief| brief.message = "語".repeat(120_001)), "120000 characters");
-    assert_limit(start(|brief| brief.title = Some("t".repeat(513))), "512 characters");
-    assert_limit(start(|brief| brief.model = Some("m".repeat(257))), "256 characters");
-    assert_limit(start(|brief| brief.attachments = vec![file(1); 9]), "8 attachments");
-    assert_limit(start(|brief| brief.attachments = vec![file((50 << 20) + 1)]), "52428800 bytes");
+    assert_limit(start(|spec| spec.message = "語".repeat(120_001)), "120000 characters");
+    assert_limit(start(|spec| spec.title = Some("t".repeat(513))), "512 characters");
+    assert_limit(start(|spec| spec.model = Some("m".repeat(257))), "256 characters");
+    assert_limit(start(|spec| spec.attachments = vec![file(1); 9]), "8 attachments");
+    assert_limit(start(|spec| spec.attachments = vec![file((50 << 20) + 1)]), "52428800 bytes");
 
     let upload = |size, is_code| {
         peer.call(Upload { attachment: file(size), offset: 0, bytes: Vec::new(), is_code })
@@ -64,13 +64,19 @@ fn the_receiver_holds_a_peer_to_every_limit_on_size() {
     let thread = peer.deliver(&waiting(Claims::default())).unwrap().thread_id.to_string();
     let send = |message: &str| {
         let (thread, message, mode) = (thread.clone(), message.into(), SendMode::Queue);
-        order(Work::Send(Message { thread, message, mode, attachments: Vec::new(), hold: None }))
+        peer_command(Work::Send(Message {
+            thread,
+            message,
+            mode,
+            attachments: Vec::new(),
+            hold: None,
+        }))
     };
     assert_limit(peer.deliver(&send(&"m".repeat(120_001))), "120000 characters");
     deliver_all(&peer, (0..64).map(|_| send("true")));
     assert_limit(peer.deliver(&send("true")), "64 messages");
     let (target, reason) = (StopTarget::Thread(thread.clone()), Some("r".repeat(4_001)));
-    assert_limit(peer.deliver(&order(Work::Stop { target, reason })), "4000 characters");
+    assert_limit(peer.deliver(&peer_command(Work::Stop { target, reason })), "4000 characters");
     let key = Some("k".repeat(257));
     let configure = ConfigureThread {
         environment: None,

@@ -232,11 +232,11 @@ fn nobody_slows_a_command_by_naming_a_task_that_is_not_theirs() {
     let target = printer("box", "");
     let [owner, other] =
         [(); 2].map(|()| Peer::paired_with(&target, "--access full-access --see all"));
-    let order = shell_command("sh later 30", None);
-    let Work::Start { task_id, .. } = order.work.clone() else { panic!() };
+    let command = shell_command("sh later 30", None);
+    let Work::Start { task_id, .. } = command.work.clone() else { panic!() };
     let follow = FollowThread {
         environment: None,
-        thread: owner.deliver(&order).unwrap().thread_id.to_string(),
+        thread: owner.deliver(&command).unwrap().thread_id.to_string(),
         after_position: 0,
         through_position: None,
         task_id: Some(task_id),
@@ -252,9 +252,9 @@ fn nobody_slows_a_command_by_naming_a_task_that_is_not_theirs() {
 fn a_tasks_stream_has_nothing_of_the_next_command_although_its_reader_has_not_heard_of_the_end() {
     let target = Machine::start("box");
     let peer = Peer::paired_with(&target, "--access full-access");
-    let order = shell_command(&format!("{UNTIL_GO}; echo own"), None);
-    let Work::Start { task_id, .. } = order.work.clone() else { panic!() };
-    let thread = peer.deliver(&order).unwrap().thread_id.to_string();
+    let command = shell_command(&format!("{UNTIL_GO}; echo own"), None);
+    let Work::Start { task_id, .. } = command.work.clone() else { panic!() };
+    let thread = peer.deliver(&command).unwrap().thread_id.to_string();
     target.ok(&format!("send {thread} 'echo later'"));
     let follow = FollowThread {
         environment: None,

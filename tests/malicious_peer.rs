@@ -84,22 +84,22 @@ fn a_peer_cannot_take_over_a_task_by_using_its_id_or_naming_its_thread_as_an_anc
         environment_id: target.id().parse().unwrap(),
         thread_id: thread_id.clone(),
     }];
-    let mut order = PeerCommand {
+    let mut command = PeerCommand {
         claims: Claims { thread_id: Some(thread_id), ancestors, ..Claims::default() },
         ..shell_command("echo forged", None)
     };
-    if let envlink_lifecycle::Work::Start { task_id, .. } = &mut order.work {
+    if let envlink_lifecycle::Work::Start { task_id, .. } = &mut command.work {
         *task_id = text(&task["taskId"]).parse().unwrap();
     }
 
-    let own = malicious.deliver(&order).unwrap().thread_id;
+    let own = malicious.deliver(&command).unwrap().thread_id;
     let shown = eventually(
         || target.json(&format!("show {own}"))["thread"].take(),
         |thread| thread["status"] == "completed",
     );
     assert_has!(shown, { "delegatedFrom": { "environmentId": malicious.id() } });
     assert_has!(laptop.json(&format!("show {}", text(&task["taskId"]))), { "status": "running", "summary": null });
-    let again = PeerCommand { id: "another".parse().unwrap(), ..order };
+    let again = PeerCommand { id: "another".parse().unwrap(), ..command };
     assert_eq!(malicious.deliver(&again).unwrap_err().code, Code::RequestConflict);
 }
 

@@ -63,8 +63,8 @@ impl Peer {
         self.block_on(request.send(self.channel.clone(), headers)).map_err(refusal)
     }
 
-    pub(crate) fn deliver(&self, order: &PeerCommand) -> Result<Receipt, Error> {
-        self.call(Deliver { orders: vec![Part::Known(order.clone())], cursor: 0 })?
+    pub(crate) fn deliver(&self, command: &PeerCommand) -> Result<Receipt, Error> {
+        self.call(Deliver { orders: vec![Part::Known(command.clone())], cursor: 0 })?
             .answers
             .remove(0)
     }
@@ -91,7 +91,7 @@ pub(crate) fn subscription() -> Subscribe {
     }
 }
 
-pub(crate) fn order(work: Work) -> PeerCommand {
+pub(crate) fn peer_command(work: Work) -> PeerCommand {
     PeerCommand {
         id: CommandId::new(Default::default(), random().unwrap()),
         claims: Claims::default(),
@@ -99,18 +99,18 @@ pub(crate) fn order(work: Work) -> PeerCommand {
     }
 }
 
-/// An order to run `command` in the project "app".
+/// A peer command that runs `command` in the project "app".
 pub(crate) fn shell_command(command: &str, mode: Option<RuntimeMode>) -> PeerCommand {
-    let brief = TaskSpec {
+    let spec = TaskSpec {
         message: command.into(),
         project: Some("app".into()),
         provider: Some("shell".into()),
         asked: Asked { runtime: mode, interaction: None },
         ..TaskSpec::default()
     };
-    order(Work::Start {
+    peer_command(Work::Start {
         relation: Relation::Delegated,
         task_id: random().unwrap().into(),
-        spec: brief,
+        spec,
     })
 }

@@ -70,13 +70,13 @@ fn a_result_is_kept_until_its_caller_has_it() {
 }
 
 #[test]
-fn an_order_that_comes_again_after_pruning_is_not_carried_out() {
+fn a_command_that_comes_again_after_pruning_is_not_carried_out() {
     let target = Machine::with_config("box", BRIEFLY);
-    let (peer, order) = (
+    let (peer, command) = (
         Peer::paired_with(&target, "--access full-access"),
         shell_command("echo ran >> marks", None),
     );
-    peer.deliver(&order).unwrap();
+    peer.deliver(&command).unwrap();
     let confirm =
         || peer.call(envlink_api::Deliver { orders: Vec::new(), cursor: u64::MAX }).unwrap();
     eventually(
@@ -84,7 +84,7 @@ fn an_order_that_comes_again_after_pruning_is_not_carried_out() {
         |(_, listed)| list(&listed["threads"]).is_empty(),
     );
 
-    let error = peer.deliver(&order).unwrap_err();
+    let error = peer.deliver(&command).unwrap_err();
     assert_eq!((error.code, target.read("app/marks")), (Code::TaskNotFound, "ran\n".into()));
     assert_says!(error.message, "carried out before");
 }
@@ -152,7 +152,7 @@ fn a_clock_that_is_years_ahead_at_the_start_prunes_no_history() {
     laptop.ok("run --on box --provider shell --title code true");
     target.ok("run --project scratch --provider shell --mode full-access --title own 'touch made'");
     let staged = format!("home/state/staging/{}/upload", "ab".repeat(32));
-    target.write(&staged, "waits for its order");
+    target.write(&staged, "waits for its command");
     let listings = |machine: &Machine| {
         let [threads, tasks] =
             ["threads", "tasks"].map(|what| list(&machine.json(what)[what]).len());

@@ -1,7 +1,7 @@
 //! A write is judged by the facts at its commit, and a refused one leaves no run behind.
 //!
 //! Each race is held open at a known point: a call waits while a link that is down is tried again, or
-//! an order waits in the outbox.
+//! a command waits in the outbox.
 
 use std::net::TcpListener;
 

@@ -82,7 +82,7 @@ fn a_restored_caller_hears_again_what_it_had_confirmed() {
     back_up(&laptop);
     target.write("app/go", "");
     laptop.task_is(&id, "completed");
-    // This order confirms the events before it, and the box forgets them.
+    // This command confirms the events before it, and the box forgets them.
     laptop.ok(&format!("run {ON_BOX} true"));
 
     from_copy(&mut laptop);

@@ -51,7 +51,7 @@ fn work_that_needs_a_feature_which_the_peer_lacks_is_not_sent() {
 }
 
 #[test]
-fn an_order_that_cannot_be_read_in_full_is_refused_and_the_next_is_not() {
+fn a_command_that_cannot_be_read_in_full_is_refused_and_the_next_is_not() {
     let target = Machine::start("box");
     let peer = Peer::paired_with(&target, "--access full-access");
     let order = |command: &str, change: fn(&mut v1::Order)| {

@@ -122,13 +122,13 @@ fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> R
         ignore_rules: String::new(),
     };
 
-    let mut order = shell_command("touch ran", None);
-    let Work::Start { spec: brief, .. } = &mut order.work else { panic!("not a start") };
-    *brief = TaskSpec {
+    let mut command = shell_command("touch ran", None);
+    let Work::Start { spec, .. } = &mut command.work else { panic!("not a start") };
+    *spec = TaskSpec {
         project: None,
         isolation: Some(Isolation::Worktree),
         source: Some(source.into()),
-        ..brief.clone()
+        ..spec.clone()
     };
     let pack = Attachment {
         id: random()?.into(),
@@ -136,10 +136,10 @@ fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> R
         size: bytes.len() as u64,
         sha256: fingerprint(&bytes),
     };
-    peer.call(OfferCode { brief: brief.clone(), commits: vec![], only_asks: false })?;
+    peer.call(OfferCode { brief: spec.clone(), commits: vec![], only_asks: false })?;
     peer.call(Upload { attachment: pack.clone(), offset: 0, bytes, is_code: true })?;
-    peer.call(ImportCode { brief: brief.clone(), pack: Some(pack) })?;
-    let thread = peer.deliver(&order)?.thread_id;
+    peer.call(ImportCode { brief: spec.clone(), pack: Some(pack) })?;
+    let thread = peer.deliver(&command)?.thread_id;
     let shown = eventually(
         || target.json(&format!("show {thread}")),
         |shown| shown["thread"]["status"] != "running",

@@ -156,16 +156,16 @@ fn a_follow_up_moves_the_branch_on_unless_a_person_has_taken_it() {
 #[test]
 fn applying_a_follow_up_takes_back_what_it_took_back() {
     let (laptop, _target) = with_clones("--access full-access");
-    let first = delegate(&laptop, ACROSS, "echo new > foo; echo brief > brief; echo one > text");
+    let first = delegate(&laptop, ACROSS, "echo new > foo; echo temp > temp; echo one > text");
     let sibling = delegate(&laptop, ACROSS, "touch sibling");
     let apply = |task: &Value| laptop.json(&format!("apply {}", text(&task["taskId"])));
     apply(&first);
     apply(&sibling);
 
     let id = text(&first["taskId"]);
-    let sent = laptop.json(&format!("send {id} 'mv foo bar; rm brief; seq 20 > text'"));
+    let sent = laptop.json(&format!("send {id} 'mv foo bar; rm temp; seq 20 > text'"));
     let second = laptop.task_is(text(&sent["taskId"]), "completed");
-    assert_has!(apply(&second), { "applied": ["bar", "brief", "foo", "text"] });
+    assert_has!(apply(&second), { "applied": ["bar", "foo", "temp", "text"] });
     assert_eq!(sh(&laptop, "work", "git status --short"), "?? bar\n?? sibling\n");
     assert_has!(apply(&second), { "applied": [] });
 }
@@ -302,7 +302,7 @@ fn a_project_is_matched_by_its_repository_and_never_by_chance() {
 }
 
 #[test]
-fn a_caller_in_a_subfolder_lands_in_it_and_is_told_when_a_shared_folder_differs() {
+fn a_caller_in_a_subfolder_gets_that_subfolder_and_is_told_when_a_shared_folder_differs() {
     let (laptop, target) = with_clones("--access full-access");
     let from_sub = |flags: &str| {
         let mut command = laptop.command(&format!("run --json {ACROSS} {flags} 'cat file; pwd'"));

@@ -77,8 +77,8 @@ impl Node {
 
 pub(crate) fn request(provider: &str, message: &str) -> Delegate {
     let (project, provider) = (Some("app".into()), Some(provider.into()));
-    let brief = TaskSpec { message: message.into(), project, provider, ..TaskSpec::default() };
-    Delegate { environment: Some("box".into()), brief, ..Delegate::default() }
+    let spec = TaskSpec { message: message.into(), project, provider, ..TaskSpec::default() };
+    Delegate { environment: Some("box".into()), brief: spec, ..Delegate::default() }
 }
 
 /// From the call to the result, stored and returned, as `delegate_task` does it with `mode: "wait"`.

@@ -17,7 +17,7 @@ pub fn wire(input: &[u8]) -> bool {
     let Some((choice, rest)) = input.split_first() else { return false };
     let input = Input { bytes: rest, is_edits: choice % 2 == 1 };
     match choice / 2 % 12 {
-        0 | 1 => input.read(order()).map(|order| use_order(&order)).is_some(),
+        0 | 1 => input.read(command()).map(|command| use_command(&command)).is_some(),
         2 | 3 => input.read::<_, EventBatch>(news()).is_some(),
         4 => input.read(error()).map(relay).is_some(),
         5 => input.read::<_, Claims>(claims()).is_some(),
@@ -54,13 +54,13 @@ impl Input<'_> {
     }
 }
 
-/// What a node does with an order before it has judged it.
-fn use_order(order: &PeerCommand) {
-    if let Work::Start { spec: brief, .. } = &order.work
-        && accepted(brief.check()).is_some()
+/// What a node does with a command before it has judged it.
+fn use_command(command: &PeerCommand) {
+    if let Work::Start { spec, .. } = &command.work
+        && accepted(spec.check()).is_some()
     {
-        assert!(!brief.title().contains(is_hidden));
-        for attachment in &brief.attachments {
+        assert!(!spec.title().contains(is_hidden));
+        for attachment in &spec.attachments {
             let name = attachment.file_name(1, 0);
             assert_eq!(std::path::Path::new(&name).components().count(), 1, "{name}");
         }
@@ -85,21 +85,21 @@ fn claims() -> v1::Claims {
     }
 }
 
-fn order() -> v1::Order {
+fn command() -> v1::Order {
     let file = v1::Attachment {
         id: "file".into(),
         name: "a/../b.txt".into(),
         size: 9,
         sha256: "0".repeat(64),
     };
-    let brief = v1::Brief {
+    let spec = v1::Brief {
         message: "make the tests pass".into(),
         title: Some("tests".into()),
         asked: Some(v1::Asked { runtime: Some(v1::RuntimeMode::Auto.into()), interaction: None }),
         attachments: vec![file],
         ..Default::default()
     };
-    let start = v1::order::Start { task_id: "task".into(), brief: Some(brief) };
+    let start = v1::order::Start { task_id: "task".into(), brief: Some(spec) };
     let (work, needs) = (Some(v1::order::Work::Delegate(start)), vec!["attachments".into()]);
     v1::Order { id: "order".into(), claims: Some(claims()), work, needs }
 }

@@ -116,7 +116,7 @@ fn strike(site: &Site, random: &mut fastrand::Rng, faults: &mut Faults) {
             thread::sleep(Duration::from_millis(random.u64(..1_000)));
             return site.machine.lock().serve();
         }
-        // One direction is enough to lose answers to orders that did arrive.
+        // One direction is enough to lose answers to commands that did arrive.
         1 => {
             faults.partitions += 1;
             drop_packets(if random.bool() { "input" } else { "postrouting" }, "");
