@@ -12,61 +12,65 @@ mod world;
 use envlink_lifecycle::Status;
 use envlink_policy::{Access, RuntimeMode};
 use proptest::prelude::*;
-use proptest::sample::{Index, select};
+use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use world::{Move, World};
 
 const GAMES: u32 = 1_500;
+const THREADS: u32 = 2;
 
+/// One number chooses the kind of move, which is far quicker to generate than a union of strategies.
 fn any_move() -> impl Strategy<Value = Move> {
-    let (access, mode, index) = (select(Access::ALL), select(RuntimeMode::ALL), any::<Index>);
-    let (client, asked) =
-        (prop::option::weighted(0.3, access.clone()), prop::option::weighted(0.3, mode));
-    prop_oneof![
-        20 => (client, asked).prop_map(|(client, asked)| Move::Delegate(client, asked)),
-        8 => index().prop_map(Move::FollowUp),
-        8 => index().prop_map(Move::Stop),
-        4 => index().prop_map(Move::HangUp),
-        4 => index().prop_map(Move::StopWaiting),
-        24 => Just(Move::Connect),
-        2 => Just(Move::Partition),
-        1 => Just(Move::LongOutage),
-        20 => Just(Move::Send),
-        20 => index().prop_map(Move::Deliver),
-        3 => index().prop_map(Move::LoseAnswer),
-        8 => index().prop_map(Move::DeliverLate),
-        14 => Just(Move::Listen),
-        14 => index().prop_map(Move::Work),
-        2 => Just(Move::RestartCaller),
-        2 => Just(Move::RestartHost),
-        5 => access.prop_map(Move::Grant),
-        1 => Just(Move::Revoke),
-    ]
+    (0..162, any::<Index>(), any::<Index>()).prop_map(|(kind, one, other)| match kind {
+        0..10 => Move::Delegate(None, None),
+        10..14 => Move::Delegate(Some(*one.get(Access::ALL)), None),
+        14..18 => Move::Delegate(None, Some(*other.get(RuntimeMode::ALL))),
+        18..20 => Move::Delegate(Some(*one.get(Access::ALL)), Some(*other.get(RuntimeMode::ALL))),
+        20..28 => Move::FollowUp(one),
+        28..36 => Move::Stop(one),
+        36..40 => Move::HangUp(one),
+        40..44 => Move::StopWaiting(one),
+        44..68 => Move::Connect,
+        68..70 => Move::Partition,
+        70 => Move::LongOutage,
+        71..92 => Move::Send,
+        92..113 => Move::Deliver(one),
+        113..116 => Move::LoseAnswer(one),
+        116..124 => Move::DeliverLate(one),
+        124..138 => Move::Listen,
+        138..152 => Move::Work(one),
+        152..154 => Move::RestartCaller,
+        154..156 => Move::RestartHost,
+        156..161 => Move::Grant(*one.get(Access::ALL)),
+        _ => Move::Revoke,
+    })
 }
 
-fn seeded() -> ProptestConfig {
+/// One thread's share of the games.
+fn seeded(thread: u32) -> ProptestConfig {
     let config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
-    match config.rng_seed {
-        RngSeed::Random => ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: GAMES, ..config },
-        RngSeed::Fixed(_) => config,
-    }
+    let (seed, games) = match config.rng_seed {
+        RngSeed::Random => (1, GAMES),
+        RngSeed::Fixed(seed) => (seed, config.cases),
+    };
+    let rng_seed = RngSeed::Fixed(seed.wrapping_mul(THREADS.into()).wrapping_add(thread.into()));
+    ProptestConfig { rng_seed, cases: games.div_ceil(THREADS), ..config }
 }
 
-proptest! {
-    #![proptest_config(seeded())]
-
-    #[test]
-    fn no_run_is_above_a_ceiling_or_begins_twice_and_after_healing_both_sides_agree(
-        moves in prop::collection::vec(any_move(), 0..80)
-    ) {
-        let mut world = World::new();
-        for next in moves {
-            world.make(next);
-            checks::ceilings(&world);
-        }
-        world.heal();
-        checks::agreement(&mut world);
-    }
+#[test]
+fn no_run_is_above_a_ceiling_or_begins_twice_and_after_healing_both_sides_agree() {
+    let play = |thread| {
+        proptest!(seeded(thread), |(moves in prop::collection::vec(any_move(), 0..80))| {
+            let mut world = World::new();
+            for next in moves {
+                world.make(next);
+                checks::ceilings(&world);
+            }
+            world.heal();
+            checks::agreement(&mut world);
+        });
+    };
+    std::thread::scope(|scope| (0..THREADS).for_each(|thread| drop(scope.spawn(move || play(thread)))));
 }
 
 #[test]
