@@ -126,6 +126,7 @@ fn a_caller_attaches_only_what_it_could_read_unasked_and_never_the_nodes_secrets
         assert_has!(machine.fails(3, &format!("run --attach {path} x")), { "code": "capability_denied" });
     }
     assert_eq!(list(&machine.json("threads")["threads"]).len(), 1);
+    assert_says!(machine.ok("audit"), "key, store and config cannot be attached");
 }
 
 #[test]

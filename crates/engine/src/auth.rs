@@ -10,6 +10,7 @@ use envlink_policy::{
 };
 use envlink_store::GrantRecord;
 
+use crate::effect::Topic;
 use crate::failure::{CatchRefusal, Result, refuse};
 use crate::txn::Txn;
 use crate::{grants, projects};
@@ -94,6 +95,7 @@ pub(crate) fn note_token_use(txn: &mut Txn<'_>, credentials: &Credentials) -> Re
     {
         let used = GrantRecord { token_used: true, earlier_token_hashes: Vec::new(), ..record };
         txn.db.peers.put_grant(&used)?;
+        txn.publish(Topic::Grants);
     }
     Ok(())
 }

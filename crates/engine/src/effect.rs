@@ -1,6 +1,6 @@
 //! What the node has to do once a transaction is committed. Nothing learns of a change before that.
 
-use envlink_api::Event;
+use envlink_api::{self as api, Event};
 use envlink_lifecycle::{Answer, PeerCommand, Receipt, RunSpec, Status};
 use envlink_policy::{
     AttachmentId, Code, CommandId, EnvironmentId, Error, Label, Modes, TaskId, ThreadId,
@@ -20,6 +20,10 @@ pub enum Effect {
     Answer(CommandId, Box<Result<Receipt, Error>>),
     /// Pass the peer to [`Engine::confirm`](crate::Engine::confirm).
     Confirm(EnvironmentId),
+    /// A task has ended, as this shows. A call that waits for it needs nothing more from the store.
+    Ended(Box<api::Task>),
+    /// Whether runs are waiting for a slot.
+    HasQueue(bool),
     Log(TaskLog),
     /// Remove a staged file that came from this machine.
     Unstage(EnvironmentId, AttachmentId),

@@ -24,7 +24,6 @@ pub struct Engine {
     /// Those peers' runs are not begun, since a peer may know that they are done.
     pub(crate) waits_for_peers: AtomicBool,
     pub(crate) is_draining: AtomicBool,
-    pub(crate) has_queue: AtomicBool,
 }
 
 impl Engine {
@@ -38,7 +37,6 @@ impl Engine {
             unconfirmed: Mutex::default(),
             waits_for_peers: true.into(),
             is_draining: false.into(),
-            has_queue: false.into(),
         }
     }
 
@@ -50,11 +48,6 @@ impl Engine {
     /// What `peer` said about its tasks is stored, so its runs may begin.
     pub fn confirm(&self, peer: &EnvironmentId) {
         self.unconfirmed.lock().remove(peer);
-    }
-
-    /// Whether runs are waiting for a slot.
-    pub fn has_queue(&self) -> bool {
-        self.has_queue.load(Ordering::SeqCst)
     }
 
     pub(crate) fn waits_for(&self, peer: &EnvironmentId) -> bool {

@@ -4,6 +4,7 @@
 //! together share one commit, and so one sync of the disk. Reads have a connection of their own, which
 //! sees the latest commit and waits for no write.
 
+use std::iter;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
@@ -25,9 +26,8 @@ type Finish = Box<dyn FnOnce(Result<()>)>;
 
 impl Database {
     pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
-        let writes = spawn("store", Store::open(path)?, QUEUE)?;
-        // One at a time, so that each read sees every commit that was made before it was asked for.
-        let reads = spawn("reader", Store::open_reader(path)?, 1)?;
+        let writes = spawn("store", Store::open(path)?)?;
+        let reads = spawn("reader", Store::open_reader(path)?)?;
         Ok(Self { writes, reads })
     }
 
@@ -65,14 +65,14 @@ async fn run<T: 'static, R: Send + 'static>(
     answer.await.map_err(|_| StoreError::Closed)?
 }
 
-fn spawn(name: &str, store: Store, batch: usize) -> std::io::Result<mpsc::Sender<Job>> {
+fn spawn(name: &str, store: Store) -> std::io::Result<mpsc::Sender<Job>> {
     let (sender, mut queue) = mpsc::channel(QUEUE);
     let serve = move || {
-        let (tx, mut jobs) = (store.tx(), Vec::new());
-        while queue.blocking_recv_many(&mut jobs, batch) > 0 {
+        let tx = store.tx();
+        while let Some(first) = queue.blocking_recv() {
+            let jobs = iter::once(first).chain(iter::from_fn(|| queue.try_recv().ok()));
             // A bug in one transaction costs the batch an error, and not the node its store.
-            let batch = AssertUnwindSafe(|| run_batch(&tx, std::mem::take(&mut jobs)));
-            if catch_unwind(batch).is_err() {
+            if catch_unwind(AssertUnwindSafe(|| run_batch(&tx, jobs.take(QUEUE)))).is_err() {
                 tx.roll_back();
             }
         }
@@ -80,23 +80,24 @@ fn spawn(name: &str, store: Store, batch: usize) -> std::io::Result<mpsc::Sender
     std::thread::Builder::new().name(name.into()).spawn(serve).map(|_| sender)
 }
 
-fn run_batch(tx: &Tx<'_>, jobs: Vec<Job>) {
-    let mut jobs = jobs.into_iter().peekable();
-    while jobs.peek().is_some() {
-        let (begun, mut finishes) = (tx.begin(), Vec::new());
-        // Some failures, such as a full disk, make SQLite undo the whole transaction. What ran in
-        // it is then lost, and the rest gets a new one.
-        while let Some(job) = jobs.next_if(|_| finishes.is_empty() || tx.is_open()) {
-            finishes.push(job(tx));
+/// Takes as many of `jobs` as can share a commit, and at least one.
+fn run_batch(tx: &Tx<'_>, jobs: impl Iterator<Item = Job>) {
+    let (begun, changes, mut finishes) = (tx.begin(), tx.changes(), Vec::new());
+    for job in jobs {
+        finishes.push(job(tx));
+        // What only read need not wait for a sync, and the next read has to see later commits.
+        // Some failures, such as a full disk, make SQLite undo the whole transaction.
+        if tx.changes() == changes || !tx.is_open() {
+            break;
         }
-        let commit = begun.and_then(|()| tx.commit()).map_err(Failure::from);
-        if commit.is_err() {
-            tx.roll_back();
-        }
-        for finish in finishes {
-            // A bug in one must not keep the others from what has been committed for them.
-            let _ = catch_unwind(AssertUnwindSafe(|| finish(commit.clone())));
-        }
+    }
+    let commit = begun.and_then(|()| tx.commit()).map_err(Failure::from);
+    if commit.is_err() {
+        tx.roll_back();
+    }
+    for finish in finishes {
+        // A bug in one must not keep the others from what has been committed for them.
+        let _ = catch_unwind(AssertUnwindSafe(|| finish(commit.clone())));
     }
 }
 
@@ -156,9 +157,12 @@ mod tests {
         let path = folder.path().join("store.db");
         let store = Store::open(&path).unwrap();
         let (sender, mut told) = oneshot::channel();
-        let faulty: Job = Box::new(|_| Box::new(|_| panic!()));
+        let faulty: Job = Box::new(|tx| {
+            tx.settings.set_last_port(1).unwrap();
+            Box::new(|_| panic!())
+        });
         let sound: Job = Box::new(|_| Box::new(|commit| sender.send(commit).unwrap()));
-        run_batch(&store.tx(), vec![faulty, sound]);
+        run_batch(&store.tx(), [faulty, sound].into_iter());
         assert_eq!(told.try_recv(), Ok(Ok(())));
     }
 }

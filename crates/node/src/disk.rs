@@ -13,6 +13,7 @@ use envlink_platform::{Home, private, real_path};
 use envlink_policy::{Code, Error, ProviderId, Result};
 use envlink_providers::Catalog;
 use envlink_worktree::Checkout;
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
@@ -24,6 +25,8 @@ use crate::staging;
 pub(crate) const FOLDER_PATIENCE: Duration = Duration::from_secs(5);
 /// A folder that was seen this recently is taken to be there. Each run looks again before it begins.
 const FRESH: Duration = Duration::from_secs(1);
+/// How many of one request's questions are answered at once, each on a thread.
+const AT_ONCE: usize = 8;
 
 pub(crate) struct Disk {
     home: Home,
@@ -44,20 +47,21 @@ impl Disk {
     /// What is known without looking. It spares a busy project's tasks a second try each.
     pub(crate) fn known(&self) -> DiskFacts {
         let mut facts = DiskFacts::default();
-        if let Some((folder, _)) =
-            self.last_seen.lock().as_ref().filter(|(_, at)| at.elapsed() < FRESH)
-        {
+        let seen = self.last_seen.lock().clone();
+        if let Some((folder, _)) = seen.filter(|(_, at)| at.elapsed() < FRESH) {
             let query = FolderQuery { folder: folder.clone(), subfolder: Vec::new() };
-            facts.folders.insert(query, Ok(Some(folder.clone())));
+            facts.folders.insert(query, Ok(Some(folder)));
         }
         facts
     }
 
-    pub(crate) async fn answer(
-        self: &Arc<Self>,
-        query: Query,
-        facts: &Mutex<DiskFacts>,
-    ) -> Result<()> {
+    /// Answers what the last try asked for.
+    pub(crate) async fn answer_all(self: &Arc<Self>, facts: &Mutex<DiskFacts>) -> Result<()> {
+        let missing = futures::stream::iter(facts.lock().take_missing()).map(Ok);
+        missing.try_for_each_concurrent(AT_ONCE, |query| self.answer(query, facts)).await
+    }
+
+    async fn answer(self: &Arc<Self>, query: Query, facts: &Mutex<DiskFacts>) -> Result<()> {
         let disk = Arc::clone(self);
         match query {
             Query::Folder(query) => {
@@ -65,18 +69,20 @@ impl Disk {
                 facts.lock().folders.insert(query, found);
             }
             Query::Repository(folder) => {
-                let (found, folder) =
-                    blocking(move || Ok((disk.repository(&folder), folder))).await?;
-                facts.lock().repositories.insert(folder, Ok(found));
+                let within = folder.clone();
+                let found = self.look(&folder, FOLDER_PATIENCE, move || disk.repository(&within));
+                let found = found.await;
+                facts.lock().repositories.insert(folder, found);
             }
             Query::Providers => {
                 let found = blocking(move || Ok(disk.providers())).await?;
                 facts.lock().providers.insert((), Ok(found));
             }
             Query::Launch(query) => {
-                let (verdict, query) =
-                    blocking(move || Ok((disk.check_launch(&query), query))).await?;
-                facts.lock().launches.insert(query, verdict);
+                let asked = query.clone();
+                let check = move || disk.check_launch(&asked);
+                let verdict = self.look(&query.folder, FOLDER_PATIENCE, check).await;
+                facts.lock().launches.insert(query, verdict.flatten());
             }
             Query::Attachments(query) => {
                 let (paths, query) = blocking(move || Ok((disk.attach(&query), query))).await?;
@@ -98,19 +104,31 @@ impl Disk {
 
     async fn find(
         self: &Arc<Self>,
-        query: FolderQuery,
+        FolderQuery { folder, subfolder }: FolderQuery,
         patience: Duration,
     ) -> Result<Option<PathBuf>> {
-        let (disk, FolderQuery { folder, subfolder }) = (Arc::clone(self), query);
+        let within = folder.clone();
+        let found = self.look(&folder, patience, move || find_subfolder(&within, &subfolder)).await;
+        *self.last_seen.lock() = matches!(found, Ok(Some(_))).then(|| (folder, Instant::now()));
+        found
+    }
+
+    /// Does `work`, which may block, in a folder.
+    async fn look<T: Send + 'static>(
+        self: &Arc<Self>,
+        folder: &Path,
+        patience: Duration,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let (disk, folder) = (Arc::clone(self), folder.to_owned());
         // Counted from the look that is under way, so that only the first request waits for a hung mount.
         let since = self.looking_since.lock().get(&folder).copied().unwrap_or_else(Instant::now);
         let look = async move {
             let turn = disk.looks.wait(folder.clone(), 1).await;
             disk.looking_since.lock().insert(folder.clone(), Instant::now());
             blocking(move || {
-                let (_turn, found) = (turn, find_subfolder(&folder, &subfolder));
+                let (_turn, found) = (turn, work());
                 disk.looking_since.lock().remove(&folder);
-                *disk.last_seen.lock() = found.is_some().then(|| (folder, Instant::now()));
                 Ok(found)
             })
             .await

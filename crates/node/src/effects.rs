@@ -1,8 +1,9 @@
 //! Performing what a committed transaction calls for. This runs on the store's thread, and never blocks.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use envlink_engine::{Effect, TaskLog};
+use envlink_engine::{Effect, TaskLog, Topic};
 use envlink_mesh::Address;
 use tracing::field::display;
 
@@ -21,6 +22,12 @@ pub(crate) fn perform(node: &Node, workers: &Arc<Workers>, effect: Effect) {
         Effect::Emit(peer, event) => node.signals.emit(&peer, event),
         Effect::Answer(command, answer) => node.engine.answer(&command, &answer),
         Effect::Confirm(peer) => node.engine.confirm(&peer),
+        Effect::Ended(task) => node.signals.hand_over(&task),
+        Effect::HasQueue(has_queue) => {
+            if !node.has_queue.swap(has_queue, Ordering::SeqCst) && has_queue {
+                node.signals.publish(&Topic::Queue);
+            }
+        }
         Effect::Log(line) => log(line),
         Effect::Unstage(machine, id) => {
             let path = staging::path(&node.home, &machine, &id);

@@ -1,9 +1,11 @@
 //! What a running node's parts share, and the ways to run a transaction.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,9 +14,11 @@ use envlink_engine::disk::DiskFacts;
 use envlink_engine::{self as engine, Effect, Engine, Failure, Txn};
 use envlink_mesh::{Address, ConnectionLimiter, Dialer, Identity, Relay};
 use envlink_platform::Home;
-use envlink_policy::{EnvironmentId, Host, Result, ThreadId};
+use envlink_policy::{EnvironmentId, Error, Host, Result, ThreadId};
 use envlink_providers::{Catalog, Processes};
-use envlink_store::OutputFolder;
+use envlink_store::{OutputFolder, Tx};
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -60,6 +64,8 @@ pub(crate) struct Parts {
     pub(crate) processes: Processes,
     pub(crate) output: OutputFolder,
     pub(crate) pacers: Pacers,
+    /// Whether runs are waiting for a slot.
+    pub(crate) has_queue: AtomicBool,
     pub(crate) git: GitLocks,
     /// The worktrees that are kept only for their ignored files: when each was last used, and its size.
     pub(crate) kept_worktrees: Mutex<HashMap<ThreadId, (Timestamp, u64)>>,
@@ -73,13 +79,20 @@ pub(crate) struct Parts {
 
 type SharedFacts = Arc<Mutex<DiskFacts>>;
 
+// Work and futures are boxed, so that the code which runs them is not compiled again for every use.
+type Write<T> = Box<dyn FnOnce(&mut Txn<'_>) -> engine::Result<T> + Send>;
+type Read<T> = Box<dyn FnOnce(&Txn<'_>) -> engine::Result<T> + Send>;
+type Try<'a, T> = BoxFuture<'a, engine::Result<T>>;
+/// Kept by a caller's transaction, so that hanging up does not give it back.
+type Turn = Box<dyn Send>;
+
 impl Node {
     /// One transaction of the node's own, and then its effects.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Txn<'_>) -> engine::Result<T> + Send + 'static,
     ) -> Result<T> {
-        Ok(self.write_with(SharedFacts::default(), work).await?)
+        Ok(self.write_with(SharedFacts::default(), Box::new(work)).await?)
     }
 
     /// Retries until the transaction commits or the node shuts down.
@@ -96,7 +109,7 @@ impl Node {
         &self,
         work: impl FnOnce(&Txn<'_>) -> engine::Result<T> + Send + 'static,
     ) -> Result<T> {
-        Ok(self.read_with(SharedFacts::default(), work).await?)
+        Ok(self.read_with(SharedFacts::default(), Box::new(work)).await?)
     }
 
     /// Writes for a caller, who is authenticated in the same transaction. A refusal is audited.
@@ -105,16 +118,16 @@ impl Node {
         who: &Credentials,
         work: impl Fn(&mut Txn<'_>, &Authenticated) -> engine::Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        let request = &Arc::new((who.clone(), work));
-        let attempt = |facts| async move {
-            let (request, turn) = (Arc::clone(request), self.turn(who.key()).await);
+        let request = Arc::new((who.clone(), work));
+        let attempt = |facts, turn| {
+            let request = Arc::clone(&request);
             let work = move |txn: &mut Txn<'_>| {
                 let _turn = turn;
                 txn.write_as(&request.0, &request.1)
             };
-            self.write_with(facts, work).await
+            self.write_with(facts, Box::new(work))
         };
-        self.with_facts(attempt).await?
+        self.with_facts(who, &attempt).await?
     }
 
     /// The same for a read.
@@ -123,50 +136,51 @@ impl Node {
         who: &Credentials,
         work: impl Fn(&Txn<'_>, &Authenticated) -> engine::Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        let request = &Arc::new((who.clone(), work));
-        let attempt = |facts| async move {
-            let (request, turn) = (Arc::clone(request), self.turn(who.key()).await);
+        let request = Arc::new((who.clone(), work));
+        let attempt = |facts, turn| {
+            let request = Arc::clone(&request);
             let work = move |txn: &Txn<'_>| {
                 let _turn = turn;
                 txn.read_as(&request.0, &request.1)
             };
-            self.read_with(facts, work).await
+            self.read_with(facts, Box::new(work))
         };
-        match self.with_facts(attempt).await? {
+        match self.with_facts(who, &attempt).await? {
             Ok(value) => Ok(value),
-            Err(refusal) => self.write_as(who, move |_, _| Err(refusal.clone().into())).await,
+            Err(refusal) => Err(self.audited(who, refusal).boxed().await),
         }
     }
 
-    /// All strangers together have one transaction in the queue at a time. The transaction keeps the
-    /// turn, so that hanging up does not give it back.
-    async fn turn(&self, key: Option<&EnvironmentId>) -> Option<impl Send + use<>> {
-        self.limiter.throttle_unlinked(key?).await
+    /// Records a refusal that was made outside a write.
+    pub(crate) async fn audited(&self, who: &Credentials, refusal: Error) -> Error {
+        let refuse = move |_: &mut Txn<'_>, _: &_| Err::<Infallible, _>(refusal.clone().into());
+        let Err(error) = self.write_as(who, refuse).await;
+        error
     }
 
-    /// Repeats a transaction with the facts that it asks for, until it has them all.
-    async fn with_facts<T, F: Future<Output = engine::Result<T>>>(
-        &self,
-        attempt: impl Fn(SharedFacts) -> F,
-    ) -> Result<T> {
-        let facts = Arc::new(Mutex::new(self.disk.known()));
-        for _ in 0..MOST_TRIES {
-            match attempt(Arc::clone(&facts)).await {
-                Err(Failure::NeedsFacts) => {}
-                outcome => return Ok(outcome?),
+    /// Repeats a caller's transaction with the facts that it asks for, until it has them all.
+    fn with_facts<'a, 'b: 'a, T: 'a>(
+        &'a self,
+        who: &'a Credentials,
+        attempt: &'a (dyn Fn(SharedFacts, Turn) -> Try<'b, T> + Sync),
+    ) -> BoxFuture<'a, Result<T>> {
+        Box::pin(async move {
+            let facts = Arc::new(Mutex::new(self.disk.known()));
+            for _ in 0..MOST_TRIES {
+                // All strangers together have one transaction in the queue at a time.
+                let turn = who.key().map(|key| self.limiter.throttle_unlinked(key));
+                let turn = Box::new(OptionFuture::from(turn).await);
+                match attempt(Arc::clone(&facts), turn).await {
+                    Err(Failure::NeedsFacts) => {}
+                    outcome => return Ok(outcome?),
+                }
+                self.disk.answer_all(&facts).await?;
             }
-            let missing = facts.lock().take_missing();
-            let answers = missing.into_iter().map(|query| self.disk.answer(query, &facts));
-            futures::future::try_join_all(answers).await?;
-        }
-        Err(Failure::NeedsFacts.into())
+            Err(Failure::NeedsFacts.into())
+        })
     }
 
-    async fn write_with<T: Send + 'static>(
-        &self,
-        facts: SharedFacts,
-        work: impl FnOnce(&mut Txn<'_>) -> engine::Result<T> + Send + 'static,
-    ) -> engine::Result<T> {
+    fn write_with<T: Send + 'static>(&self, facts: SharedFacts, work: Write<T>) -> Try<'_, T> {
         let (node, after) = (self.clone(), self.clone());
         let committed = move |(value, effects): (T, Vec<Effect>)| {
             if let Some(perform) = after.perform.get() {
@@ -174,21 +188,17 @@ impl Node {
             }
             value
         };
-        let run = move |db: &envlink_store::Tx<'_>| {
+        let run = move |db: &Tx<'_>| {
             Txn::new(&node.engine, db, &facts.lock(), Timestamp::now()).run(work)
         };
-        self.database.write(run, committed).await
+        self.database.write(run, committed).boxed()
     }
 
-    async fn read_with<T: Send + 'static>(
-        &self,
-        facts: SharedFacts,
-        work: impl FnOnce(&Txn<'_>) -> engine::Result<T> + Send + 'static,
-    ) -> engine::Result<T> {
+    fn read_with<T: Send + 'static>(&self, facts: SharedFacts, work: Read<T>) -> Try<'_, T> {
         let node = self.clone();
-        self.database
-            .read(move |db| work(&Txn::new(&node.engine, db, &facts.lock(), Timestamp::now())))
-            .await
+        let run =
+            move |db: &Tx<'_>| work(&Txn::new(&node.engine, db, &facts.lock(), Timestamp::now()));
+        self.database.read(run).boxed()
     }
 
     /// Starts a task from any thread.

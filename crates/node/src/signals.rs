@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_api::Event;
+use envlink_api::{Event, Task};
 use envlink_engine::Topic;
 use envlink_policy::EnvironmentId;
 use futures::FutureExt;
@@ -18,7 +18,7 @@ const EVENTS: usize = 128;
 
 #[derive(Clone, Default)]
 pub(crate) struct Signals {
-    listeners: Arc<Mutex<HashMap<Topic, Vec<Arc<Notify>>>>>,
+    listeners: Arc<Mutex<HashMap<Topic, Vec<Arc<Listener>>>>>,
     streams: Arc<Mutex<HashMap<EnvironmentId, broadcast::Sender<Box<Event>>>>>,
 }
 
@@ -26,21 +26,37 @@ pub(crate) struct Signals {
 pub(crate) struct Subscription {
     signals: Signals,
     topics: Vec<Topic>,
-    notify: Arc<Notify>,
+    listener: Arc<Listener>,
+}
+
+#[derive(Default)]
+struct Listener {
+    notify: Notify,
+    ended: Mutex<Option<Box<Task>>>,
 }
 
 impl Signals {
     pub(crate) fn subscribe(&self, topics: impl IntoIterator<Item = Topic>) -> Subscription {
-        let (topics, notify) = (Vec::from_iter(topics), Arc::new(Notify::new()));
+        let (topics, listener) = (Vec::from_iter(topics), Arc::<Listener>::default());
         let mut listeners = self.listeners.lock();
         for topic in &topics {
-            listeners.entry(topic.clone()).or_default().push(notify.clone());
+            listeners.entry(topic.clone()).or_default().push(listener.clone());
         }
-        Subscription { signals: self.clone(), topics, notify }
+        Subscription { signals: self.clone(), topics, listener }
     }
 
     pub(crate) fn publish(&self, topic: &Topic) {
-        self.listeners.lock().get(topic).into_iter().flatten().for_each(|own| own.notify_one());
+        self.tell(topic, |listener| listener.notify.notify_one());
+    }
+
+    /// For [`Subscription::ended`].
+    pub(crate) fn hand_over(&self, task: &Task) {
+        let topic = Topic::Attention(task.task_id.clone());
+        self.tell(&topic, |listener| *listener.ended.lock() = Some(task.clone().into()));
+    }
+
+    fn tell(&self, topic: &Topic, tell: impl Fn(&Arc<Listener>)) {
+        self.listeners.lock().get(topic).into_iter().flatten().for_each(tell);
     }
 
     /// The events for `peer` from now on, as they are committed.
@@ -63,7 +79,12 @@ impl Signals {
 impl Subscription {
     /// Resolves if anything has changed since the last call. Many changes count as one.
     pub(crate) async fn changed(&self) {
-        self.notify.notified().await;
+        self.listener.notify.notified().await;
+    }
+
+    /// The task whose attention this is for, if it has ended and was handed over.
+    pub(crate) fn ended(&self) -> Option<Task> {
+        self.listener.ended.lock().take().map(|task| *task)
     }
 
     /// As [`Self::changed`], without waiting.
@@ -83,7 +104,7 @@ impl Drop for Subscription {
         let mut listeners = self.signals.listeners.lock();
         for topic in &self.topics {
             let Some(all) = listeners.get_mut(topic) else { continue };
-            all.retain(|notify| !Arc::ptr_eq(notify, &self.notify));
+            all.retain(|listener| !Arc::ptr_eq(listener, &self.listener));
             if all.is_empty() {
                 listeners.remove(topic);
             }

@@ -124,6 +124,7 @@ async fn assemble(home: Home, config: Config, pool: Handle) -> Result<(Node, Lis
         disk: Disk::new(home.clone(), Arc::clone(&catalog)),
         output: OutputFolder::beside(&home.store()),
         pacers: Pacers::new(signals.clone()),
+        has_queue: false.into(),
         runtime: Handle::current(),
         perform: Default::default(),
         connections: Default::default(),

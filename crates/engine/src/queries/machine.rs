@@ -4,7 +4,8 @@ use std::env::consts::{ARCH, OS};
 use std::time::Duration;
 
 use envlink_api::{
-    Capabilities, Environment, Links, NodeStatus, Preview, Projects, Provider, Warning,
+    Capabilities, Environment, GetCapabilities, Links, ListProjects, NodeStatus, Preview, Projects,
+    Provider, Warning,
 };
 use envlink_lifecycle::{Isolation, TaskSpec};
 use envlink_policy::{Actor, Asked, Offer, ProviderId, Relation, RuntimeMode};
@@ -27,7 +28,7 @@ pub fn environment(txn: &Txn<'_>) -> Environment {
     Environment { environment_id, label, version: VERSION.into(), platform: format!("{OS}-{ARCH}") }
 }
 
-pub fn projects(txn: &Txn<'_>, actor: &Actor) -> Result<Projects> {
+pub fn projects(txn: &Txn<'_>, actor: &Authenticated, _: &ListProjects) -> Result<Projects> {
     let visible = projects::visible(txn, actor)?.into_iter();
     Ok(Projects { projects: visible.map(|project| projects::view(project, actor)).collect() })
 }
@@ -44,7 +45,11 @@ pub fn callable_links(txn: &Txn<'_>) -> Result<Vec<(LinkRecord, Result<Forward>)
 }
 
 /// The mode is the one that a task would inherit on a provider that offers them all.
-pub fn capabilities(txn: &Txn<'_>, caller: &Authenticated) -> Result<Capabilities> {
+pub fn capabilities(
+    txn: &Txn<'_>,
+    caller: &Authenticated,
+    _: &GetCapabilities,
+) -> Result<Capabilities> {
     let (actor, provider) = (&caller.actor, ProviderId::shell());
     let project_default = caller.project(txn)?.and_then(|project| project.default_mode);
     let every_mode = Offer { provider, runtime_modes: RuntimeMode::ALL.to_vec(), plan: true };

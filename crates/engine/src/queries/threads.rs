@@ -24,7 +24,7 @@ pub fn get(txn: &Txn<'_>, actor: &Actor, typed: &str) -> Result<api::Thread> {
     view(txn, &lookup::thread(txn, actor, typed)?)
 }
 
-pub fn list(txn: &Txn<'_>, actor: &Actor, request: &ListThreads) -> Result<Threads> {
+pub fn list(txn: &Txn<'_>, actor: &Authenticated, request: &ListThreads) -> Result<Threads> {
     let project =
         request.project.as_ref().map(|name| projects::find(txn, actor, name)).transpose()?;
     let (project, guest) = (project.map(|project| project.name), actor.guest());
@@ -39,7 +39,7 @@ pub fn list(txn: &Txn<'_>, actor: &Actor, request: &ListThreads) -> Result<Threa
     Ok(Threads { threads, next_cursor })
 }
 
-pub fn page(txn: &Txn<'_>, actor: &Actor, request: &ReadThread) -> Result<Transcript> {
+pub fn page(txn: &Txn<'_>, actor: &Authenticated, request: &ReadThread) -> Result<Transcript> {
     let thread = lookup::thread(txn, actor, &request.thread)?;
     let window = Window { after: request.after_position, through: None, bytes: PAGE_BYTES };
     let mut items = Item::join_replies(txn.db.items.read(thread.id(), window)?);
@@ -47,7 +47,7 @@ pub fn page(txn: &Txn<'_>, actor: &Actor, request: &ReadThread) -> Result<Transc
     transcript(txn, &thread, items, None)
 }
 
-pub fn end(txn: &Txn<'_>, actor: &Actor, request: &ReadThreadEnd) -> Result<Transcript> {
+pub fn end(txn: &Txn<'_>, actor: &Authenticated, request: &ReadThreadEnd) -> Result<Transcript> {
     let thread = lookup::thread(txn, actor, &request.thread)?;
     let window = Window { after: 0, through: request.through_position, bytes: END_BYTES };
     transcript(txn, &thread, txn.db.items.read_end(thread.id(), window)?, None)

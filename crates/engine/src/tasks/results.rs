@@ -10,6 +10,7 @@ use envlink_policy::text::abridged;
 use envlink_policy::{TaskId, limits};
 use envlink_store::LinkRecord;
 
+use super::view;
 use crate::effect::{Effect, Topic};
 use crate::failure::Result;
 use crate::txn::Txn;
@@ -94,6 +95,10 @@ pub(crate) fn record(txn: &mut Txn<'_>, task: &Task, progress: Progress) -> Resu
             log::task(txn, task, "result");
             if let Some(parent) = parent_with_inbox(txn, task)?.filter(|_| task.is_delegated()) {
                 notify(txn, &parent, task, &Entry::result(task))?;
+            }
+            // A thread's inbox, and reports, have to be marked as seen by whoever is handed them.
+            if task.caller.thread_id().is_none() && task.reports().is_empty() {
+                txn.after_commit(Effect::Ended(view::view(txn, task)?.into()));
             }
         }
     }

@@ -7,7 +7,7 @@ use envlink_lifecycle::{Assignment, Thread};
 use envlink_policy::ThreadId;
 
 use super::{events, runs, view};
-use crate::effect::Topic;
+use crate::effect::{Effect, Topic};
 use crate::failure::Result;
 use crate::tasks::results;
 use crate::txn::Txn;
@@ -106,8 +106,6 @@ pub(crate) fn admit_runs(txn: &mut Txn<'_>) -> Result<()> {
         let effect = thread.admit();
         runs::save(txn, &mut thread, effect)?;
     }
-    if !engine.has_queue.swap(has_queue, Ordering::SeqCst) && has_queue {
-        txn.publish(Topic::Queue);
-    }
+    txn.after_commit(Effect::HasQueue(has_queue));
     Ok(())
 }

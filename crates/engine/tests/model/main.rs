@@ -70,7 +70,9 @@ fn no_run_is_above_a_ceiling_or_begins_twice_and_after_healing_both_sides_agree(
             checks::agreement(&mut world);
         });
     };
-    std::thread::scope(|scope| (0..THREADS).for_each(|thread| drop(scope.spawn(move || play(thread)))));
+    std::thread::scope(|scope| {
+        (0..THREADS).for_each(|thread| drop(scope.spawn(move || play(thread))))
+    });
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use envlink_engine::auth::Credentials;
 use envlink_engine::requests::PayloadPlan;
 use envlink_lifecycle::Attachment;
 use envlink_platform::{expand_tilde, files, real_path};
@@ -19,7 +20,14 @@ use crate::staging::stage;
 pub(crate) struct Sources(Vec<(PathBuf, PathBuf)>);
 
 impl Sources {
-    pub(crate) async fn find(node: &Node, plan: &PayloadPlan) -> Result<Self> {
+    pub(crate) async fn find(node: &Node, who: &Credentials, plan: &PayloadPlan) -> Result<Self> {
+        match Self::resolve(node, plan).await {
+            Err(refusal) => Err(node.audited(who, refusal).await),
+            found => found,
+        }
+    }
+
+    async fn resolve(node: &Node, plan: &PayloadPlan) -> Result<Self> {
         let (node, actor, typed) = (node.clone(), plan.actor.clone(), plan.files.clone());
         let folder = plan.folder.clone().unwrap_or_default();
         let resolve = move |typed: PathBuf| {

@@ -29,15 +29,7 @@ pub(crate) async fn capabilities(
     mut request: GetCapabilities,
 ) -> Result<Capabilities> {
     let remote = remote(node, who, request.environment.take()).await?;
-    let found = answer(
-        node,
-        who,
-        remote,
-        request,
-        |txn, caller, _| machine::capabilities(txn, caller),
-        |_, same| same,
-    )
-    .await?;
+    let found = answer(node, who, remote, request, machine::capabilities, |_, same| same).await?;
     // The far machine is told a caller's ceilings, and not that it may start nothing at all.
     let may_start = node.read_as(who, |_, caller| Ok(!caller.is_read_only())).await?;
     Ok(Capabilities { runtime_mode: found.runtime_mode.filter(|_| may_start), ..found })
@@ -49,15 +41,7 @@ pub(crate) async fn projects(
     mut request: ListProjects,
 ) -> Result<Projects> {
     let remote = remote(node, who, request.environment.take()).await?;
-    answer(
-        node,
-        who,
-        remote,
-        request,
-        |txn, caller, _| machine::projects(txn, caller),
-        |_, same| same,
-    )
-    .await
+    answer(node, who, remote, request, machine::projects, |_, same| same).await
 }
 
 pub(crate) async fn links(node: &Node, who: &Credentials, _: ListLinks) -> Result<Links> {

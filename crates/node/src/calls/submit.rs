@@ -8,7 +8,7 @@ use envlink_crypto::fingerprint;
 use envlink_engine::Waiter;
 use envlink_engine::auth::Credentials;
 use envlink_engine::requests::{self, Key, Payload, PayloadPlan, Request, Submission, Submitted};
-use envlink_policy::{Code, CommandId, Error, PeerRef, Result, limits};
+use envlink_policy::{Class, Code, CommandId, Error, PeerRef, Result, limits};
 use envlink_store::Request as Made;
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
@@ -67,8 +67,10 @@ pub(super) async fn submit(
         }
     };
     let command = submitted.as_ref().ok().and_then(|(made, _)| made.command_id.clone());
-    if let Some(payload) = payload.filter(|payload| command.is_none() && !payload.files.is_empty())
-    {
+    // A commit that was reported as failed may have reached the disk.
+    let is_stored = |error: &Error| error.code.class() == Class::Failed;
+    let is_needed = command.is_some() || submitted.as_ref().is_err_and(is_stored);
+    if let Some(payload) = payload.filter(|payload| !is_needed && !payload.files.is_empty()) {
         unstage(node, payload).await;
     }
     let (made, waiting) = submitted?;
@@ -80,7 +82,7 @@ pub(super) async fn submit(
 
 /// Copies what the request takes from its caller's disk.
 async fn gather(node: &Node, who: &Credentials, plan: PayloadPlan) -> Result<Payload> {
-    let (sources, mut payload) = (Sources::find(node, &plan).await?, Payload::default());
+    let (sources, mut payload) = (Sources::find(node, who, &plan).await?, Payload::default());
     payload.spec = plan.spec;
     if let Some((code, spec)) = plan.code.zip(payload.spec.as_mut()) {
         snapshot::describe(&code, spec).await?;

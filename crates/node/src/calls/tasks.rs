@@ -9,7 +9,7 @@ use envlink_engine::queries::machine;
 use envlink_engine::requests::{self, Key, Request, Start, StoppedTask, Wait};
 use envlink_engine::{self as engine, CatchRefusal, Topic, Txn, received};
 use envlink_lifecycle::{Delivery, TaskSpec, check_message};
-use envlink_policy::{Actor, Class, Error, Relation, Result, TaskId, limits};
+use envlink_policy::{Actor, Code, Error, Relation, Result, TaskId, limits};
 use envlink_proto::v1;
 use tokio::time::{Instant, timeout_at};
 
@@ -33,6 +33,9 @@ pub(crate) async fn delegate(node: &Node, who: &Credentials, request: Delegate) 
         if id == new_id {
             // There is no need to look at a new task before something has happened to it.
             until(deadline, attention.changed()).await;
+            if let Some(task) = attention.ended() {
+                return Ok(task);
+            }
         }
         let waited =
             wait_for(node, who, move |_, _| Ok(Wait::single(id.clone(), false)), deadline, true);
@@ -79,7 +82,7 @@ pub(crate) async fn preview(
         .read_as(who, move |txn, caller| requests::plan_preview(txn, caller, &key, &start))
         .await?;
     let (files, mut spec) =
-        (Sources::find(node, &plan).await?, plan.spec.take().unwrap_or_default());
+        (Sources::find(node, who, &plan).await?, plan.spec.take().unwrap_or_default());
     if let Some(code) = &plan.code {
         snapshot::describe(code, &mut spec).await?;
     }
@@ -186,8 +189,8 @@ pub(crate) async fn stop(node: &Node, who: &Credentials, request: Stop) -> Resul
             submit(node, who, key, Request::Stop(request)).await?;
             let wait =
                 WaitThread { environment: environment.clone(), thread: thread.clone(), timeout };
-            threads::wait(node, who, wait).await.map_err(|error| match error.code.class() {
-                Class::Unreachable => {
+            threads::wait(node, who, wait).await.map_err(|error| match error.code {
+                Code::LinkUnreachable => {
                     error.help("the stop is stored, and goes when the link is back")
                 }
                 _ => error,

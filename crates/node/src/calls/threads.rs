@@ -24,15 +24,7 @@ pub(crate) async fn list(
     mut request: ListThreads,
 ) -> Result<Threads> {
     let remote = remote(node, who, request.environment.take()).await?;
-    answer(
-        node,
-        who,
-        remote,
-        request,
-        |txn, caller, request| threads::list(txn, caller, request),
-        received::threads,
-    )
-    .await
+    answer(node, who, remote, request, threads::list, received::threads).await
 }
 
 pub(crate) async fn read(
@@ -41,15 +33,7 @@ pub(crate) async fn read(
     mut request: ReadThread,
 ) -> Result<Transcript> {
     let remote = locate(node, who, request.environment.take(), &mut request.thread).await?;
-    answer(
-        node,
-        who,
-        remote,
-        request,
-        |txn, caller, request| threads::page(txn, caller, request),
-        received::transcript,
-    )
-    .await
+    answer(node, who, remote, request, threads::page, received::transcript).await
 }
 
 pub(crate) async fn read_end(
@@ -58,15 +42,7 @@ pub(crate) async fn read_end(
     mut request: ReadThreadEnd,
 ) -> Result<Transcript> {
     let remote = locate(node, who, request.environment.take(), &mut request.thread).await?;
-    answer(
-        node,
-        who,
-        remote,
-        request,
-        |txn, caller, request| threads::end(txn, caller, request),
-        received::transcript,
-    )
-    .await
+    answer(node, who, remote, request, threads::end, received::transcript).await
 }
 
 /// A thread, without any of its transcript.

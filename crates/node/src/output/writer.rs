@@ -1,6 +1,7 @@
 //! Storing one run's output and tool calls.
 
 use std::io::{self, ErrorKind};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use envlink_engine::threads::recording::Stored;
@@ -126,7 +127,8 @@ impl Writer {
 
     /// Whether the run has to wait for its pacing reader.
     pub(crate) fn is_ahead(&mut self) -> bool {
-        let due = if self.node.engine.has_queue() { self.spool.due } else { self.lead.due };
+        let due =
+            if self.node.has_queue.load(Ordering::SeqCst) { self.spool.due } else { self.lead.due };
         due > 0 && self.reader().is_some_and(|sent| sent < due)
     }
 
