@@ -135,10 +135,7 @@ impl Disk {
         };
         timeout_at(since + patience, look).await.unwrap_or_else(|_| {
             let error = Error::new(Code::ProjectNotFound, "the project's folder does not answer");
-            Err(Error {
-                retryable: true,
-                ..error.help("check the disk or the mount that it is on")
-            })
+            Err(error.help("check the disk or the mount that it is on"))
         })
     }
 
