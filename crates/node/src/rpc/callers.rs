@@ -11,6 +11,7 @@ use std::time::Duration;
 use envlink_api::{Replies, status};
 use envlink_engine::auth::Process;
 use envlink_policy::{Error, Result};
+use futures::future::{BoxFuture, Shared};
 use futures::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -28,12 +29,15 @@ pub(super) struct Callers {
 
 /// One connection to the control socket.
 pub(crate) struct Caller {
-    pub(crate) process: Process,
+    pub(super) process: Trace,
     waiting: Arc<Semaphore>,
     /// Its slot among those that wait, which it keeps until it closes.
     slot: OnceLock<OwnedSemaphorePermit>,
     _connection: Option<OwnedSemaphorePermit>,
 }
+
+/// Whose process the caller is, once that is known. Every call waits for it first.
+pub(super) type Trace = Shared<BoxFuture<'static, Process>>;
 
 impl Callers {
     pub(super) fn within(open_files: Option<u64>) -> Self {
@@ -43,7 +47,7 @@ impl Callers {
     }
 
     /// Waits until there is room for one more connection, and returns what makes its [`Caller`].
-    pub(super) async fn room(&self) -> impl FnOnce(Process) -> Arc<Caller> + use<> {
+    pub(super) async fn room(&self) -> impl FnOnce(Trace) -> Arc<Caller> + use<> {
         let connection = Arc::clone(&self.connections).acquire_owned().await.ok();
         let waiting = Arc::clone(&self.waiting);
         |process| {
@@ -81,7 +85,7 @@ impl Caller {
     /// Takes a slot if it needs one.
     fn may_wait(&self) -> bool {
         // Those who have the slots may be waiting for this very thread.
-        matches!(self.process, Process::Below(_))
+        matches!(self.process.peek(), Some(Process::Below(_)))
             || self.slot.get().is_some()
             || Arc::clone(&self.waiting).try_acquire_owned().map(|slot| self.slot.set(slot)).is_ok()
     }
