@@ -26,10 +26,7 @@ pub(crate) async fn serve_control(node: Node, mut listener: socket::Listener) {
         ControlServiceServer::new(node.clone()).max_decoding_message_size(LARGEST_MESSAGE);
     let routes = Routes::new(control).add_service(EnvironmentServiceServer::new(node.clone()));
     let routes = routes.add_service(OverviewServiceServer::new(node.clone()));
-    let routes = match conventions::add(routes, &node).await {
-        Ok(routes) => routes,
-        Err(cause) => return tracing::error!(%cause, "the protos cannot be described"),
-    };
+    let routes = conventions::add(routes, &node).await;
     let callers = callers::Callers::within(limits::open_files());
     let incoming = async_stream::stream! {
         loop {
