@@ -18,12 +18,12 @@ const LARGE_RESULT: usize = 16 << 10;
 
 /// A task of 256 bytes. The provider `nothing` and the A2A agent reply with as many bytes as its first
 /// word says.
-fn payload(result_bytes: usize) -> String {
+pub(crate) fn payload(result_bytes: usize) -> String {
     format!("{:x<256}", format!("{result_bytes} "))
 }
 
 /// Tasks per second, for `count` of them.
-async fn many_tasks(laptop: &Node, count: usize, result_bytes: usize) -> Result<f64> {
+pub(crate) async fn many_tasks(laptop: &Node, count: usize, result_bytes: usize) -> Result<f64> {
     let (mut clients, text) = (vec![laptop.client.clone(); AT_ONCE], payload(result_bytes));
     let call =
         async |client: &mut Client| node::round_trip(client, &text, result_bytes).await.map(drop);

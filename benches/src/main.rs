@@ -2,6 +2,7 @@
 
 mod a2a;
 mod cases;
+mod floor;
 mod measure;
 mod node;
 mod process;
@@ -30,6 +31,7 @@ async fn main() -> Result {
         let bench = Bench { envlink: envlink.clone(), folder: tempfile::tempdir()? };
         match case.as_str() {
             "delegation" => cases::delegation(&bench).await?,
+            "floor" => floor::measure(&bench).await?,
             "commands" => cases::commands(&bench).await?,
             "memory" => cases::memory(&bench).await?,
             "scale" => cases::scale(&bench).await?,
