@@ -1,6 +1,6 @@
 //! Files go with a task, whole, and only those that the caller could read.
 
-use envlink_api::Upload;
+use envlink_api::{Deliver, Part, Upload};
 use envlink_crypto::fingerprint;
 use envlink_lifecycle::{Attachment, Work};
 use envlink_policy::Code;
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::fake_agent::*;
 use crate::harness::*;
-use crate::peer::{Peer, shell_command};
+use crate::peer::{Peer, peer_command, shell_command};
 
 fn attached(turn: &Turn) -> Vec<&str> {
     turn.prompt.split_once("Attached files:").unwrap().1.split("\n- ").skip(1).collect()
@@ -187,6 +187,33 @@ fn the_receiver_checks_the_hash_the_size_and_whose_file_it_is() {
     assert_eq!(upload(&file, 2, "od"), Ok(4));
     assert_eq!([deliver(&other), deliver(&peer)], [Err(Code::InvalidRequest), Ok(())]);
     assert_eq!(target.await_file("app/got"), "good\n");
+}
+
+#[test]
+fn a_command_that_is_refused_after_its_files_were_put_in_place_leaves_none_there() {
+    let target = Machine::start("box");
+    let peer = Peer::paired_with(&target, "--access full-access");
+    // Both ask for their files. Only when the first has been accepted is the second's task id taken.
+    let first = shell_command("true", None);
+    let commands = ["kept", "refused"].map(|name| {
+        let (id, sha256) = (name.parse().unwrap(), fingerprint("good"));
+        let attachment = Attachment { id, name: name.into(), size: 4, sha256 };
+        let mut command = peer_command(first.work.clone());
+        let Work::Start { spec, .. } = &mut command.work else { panic!("not a start") };
+        spec.attachments.push(attachment.clone());
+        peer.call(Upload { attachment, offset: 0, bytes: "good".into(), is_code: false }).unwrap();
+        Part::Known(command)
+    });
+    let answers = peer.call(Deliver { orders: commands.into(), cursor: 0 }).unwrap().answers;
+    let [Ok(accepted), Err(refusal)] = &answers[..] else { panic!("{answers:?}") };
+    assert_eq!(refusal.code, Code::RequestConflict);
+
+    let folder = target.path(&format!("home/attachments/{}", accepted.thread_id));
+    let names = || -> Vec<String> {
+        let files = std::fs::read_dir(&folder).unwrap();
+        files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect()
+    };
+    eventually(names, |names| matches!(&names[..], [only] if only.ends_with("kept")));
 }
 
 #[test]

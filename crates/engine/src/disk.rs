@@ -108,6 +108,12 @@ impl DiskFacts {
         self.get(&self.attachments, query, Query::Attachments)
     }
 
+    /// Where earlier tries have put the files of each message.
+    pub(crate) fn attached(&self) -> impl Iterator<Item = (&[Attachment], &Vec<PathBuf>)> {
+        let facts = self.attachments.0.iter();
+        facts.filter_map(|(query, paths)| Some((&*query.attachments, paths.as_ref().ok()?)))
+    }
+
     /// The id for the thread of a new task. A dry run has no task.
     pub(crate) fn thread_id(&self, task: Option<&TaskId>) -> Result<ThreadId> {
         let mut ids = self.thread_ids.borrow_mut();

@@ -1,5 +1,7 @@
 //! What the node has to do once a transaction is committed. Nothing learns of a change before that.
 
+use std::path::PathBuf;
+
 use envlink_api::{self as api, Event};
 use envlink_lifecycle::{Answer, PeerCommand, Receipt, RunSpec, Status};
 use envlink_policy::{
@@ -16,17 +18,19 @@ pub enum Effect {
     Send(EnvironmentId, Box<PeerCommand>),
     /// Put this event on the peer's stream. It is in the store too.
     Emit(EnvironmentId, Box<Event>),
-    /// Pass a command's answer to [`Engine::answer`](crate::Engine::answer).
+    /// Wake [`Engine::answers`](crate::Engine::answers) with a command's answer.
     Answer(CommandId, Box<Result<Receipt, Error>>),
     /// Pass the peer to [`Engine::confirm`](crate::Engine::confirm).
     Confirm(EnvironmentId),
-    /// A task has ended, as this shows. A call that waits for it needs nothing more from the store.
+    /// Wake [`Engine::results`](crate::Engine::results) with a task that has ended.
     Ended(Box<api::Task>),
     /// Whether runs are waiting for a slot.
     HasQueue(bool),
     Log(TaskLog),
     /// Remove a staged file that came from this machine.
     Unstage(EnvironmentId, AttachmentId),
+    /// Remove these files of a refused message from their thread's folder.
+    Detach(Vec<PathBuf>),
     FetchChanges(TaskId),
     Connect(Box<LinkRecord>),
     /// If the link is down, dial it now.

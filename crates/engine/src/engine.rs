@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use envlink_api as api;
 use envlink_lifecycle::Receipt;
 use envlink_policy::{CommandId, EnvironmentId, Error, TaskId, ThreadId};
 use parking_lot::Mutex;
@@ -18,7 +19,9 @@ pub struct Engine {
     pub live_threads: Mutex<HashSet<ThreadId>>,
     /// Where this machine can be reached.
     pub addresses: Mutex<Vec<String>>,
-    pub(crate) waiters: Waiters,
+    /// The calls that wait for a peer's answer to their command, and for the end of the task that they made.
+    pub answers: Waiters<CommandId, Result<Receipt, Error>>,
+    pub results: Waiters<TaskId, Box<api::Task>>,
     /// The tasks that were open at the start, of the peers that have not been heard from since.
     pub(crate) unconfirmed: Mutex<HashMap<EnvironmentId, Vec<TaskId>>>,
     /// Those peers' runs are not begun, since a peer may know that they are done.
@@ -33,16 +36,12 @@ impl Engine {
             clock: Clock::default(),
             live_threads: Mutex::default(),
             addresses: Mutex::default(),
-            waiters: Waiters::default(),
+            answers: Waiters::new(),
+            results: Waiters::new(),
             unconfirmed: Mutex::default(),
             waits_for_peers: true.into(),
             is_draining: false.into(),
         }
-    }
-
-    /// Wakes the calls that wait for this command's answer.
-    pub fn answer(&self, command: &CommandId, answer: &Result<Receipt, Error>) {
-        self.waiters.answer(command, answer);
     }
 
     /// What `peer` said about its tasks is stored, so its runs may begin.

@@ -53,4 +53,4 @@ pub use engine::Engine;
 pub use failure::{CatchRefusal, Failure, Result};
 pub use settings::{Folders, ProviderInfo, Settings};
 pub use txn::Txn;
-pub use waiters::Waiter;
+pub use waiters::{Waiter, Waiters};

@@ -13,6 +13,8 @@ impl Txn<'_> {
     pub fn run<T>(mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Vec<Effect>)> {
         let value = work(&mut self)?;
         settle::settle(&mut self)?;
+        // Nobody waits for a log line, so those come last.
+        self.effects.sort_by_key(|effect| matches!(effect, Effect::Log(_)));
         Ok((value, self.effects))
     }
 
@@ -25,7 +27,11 @@ impl Txn<'_> {
     ) -> Result<Result<T, Error>> {
         let caller = auth::authenticate(self, credentials)?;
         auth::note_token_use(self, credentials)?;
-        refusals::attempt(self, &caller, work)
+        let outcome = refusals::attempt(self, &caller, work)?;
+        if outcome.is_err() {
+            refusals::detach(self, |_| true);
+        }
+        Ok(outcome)
     }
 
     /// Authenticates a caller and reads for it. A refusal is the inner error.

@@ -20,9 +20,9 @@ pub(crate) fn perform(node: &Node, workers: &Arc<Workers>, effect: Effect) {
             node.connections.with(&peer, |connection| connection.commands.send(*command).ok());
         }
         Effect::Emit(peer, event) => node.signals.emit(&peer, event),
-        Effect::Answer(command, answer) => node.engine.answer(&command, &answer),
+        Effect::Answer(command, answer) => node.engine.answers.wake(&command, *answer),
         Effect::Confirm(peer) => node.engine.confirm(&peer),
-        Effect::Ended(task) => node.signals.hand_over(&task),
+        Effect::Ended(task) => node.engine.results.wake(&task.task_id.clone(), task),
         Effect::HasQueue(has_queue) => {
             if !node.has_queue.swap(has_queue, Ordering::SeqCst) && has_queue {
                 node.signals.publish(&Topic::Queue);
@@ -32,6 +32,10 @@ pub(crate) fn perform(node: &Node, workers: &Arc<Workers>, effect: Effect) {
         Effect::Unstage(machine, id) => {
             let path = staging::path(&node.home, &machine, &id);
             node.runtime.spawn_blocking(move || staging::remove(&path));
+        }
+        Effect::Detach(paths) => {
+            node.runtime
+                .spawn_blocking(move || paths.iter().for_each(|path| staging::remove(path)));
         }
         Effect::FetchChanges(task) => node.spawn(|node| code::fetch::run(node, task)),
         Effect::Connect(link) => {

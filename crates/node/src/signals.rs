@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_api::{Event, Task};
+use envlink_api::Event;
 use envlink_engine::Topic;
 use envlink_policy::EnvironmentId;
 use futures::FutureExt;
@@ -18,7 +18,7 @@ const EVENTS: usize = 128;
 
 #[derive(Clone, Default)]
 pub(crate) struct Signals {
-    listeners: Arc<Mutex<HashMap<Topic, Vec<Arc<Listener>>>>>,
+    listeners: Arc<Mutex<HashMap<Topic, Vec<Arc<Notify>>>>>,
     streams: Arc<Mutex<HashMap<EnvironmentId, broadcast::Sender<Box<Event>>>>>,
 }
 
@@ -26,18 +26,12 @@ pub(crate) struct Signals {
 pub(crate) struct Subscription {
     signals: Signals,
     topics: Vec<Topic>,
-    listener: Arc<Listener>,
-}
-
-#[derive(Default)]
-struct Listener {
-    notify: Notify,
-    ended: Mutex<Option<Box<Task>>>,
+    listener: Arc<Notify>,
 }
 
 impl Signals {
     pub(crate) fn subscribe(&self, topics: impl IntoIterator<Item = Topic>) -> Subscription {
-        let (topics, listener) = (Vec::from_iter(topics), Arc::<Listener>::default());
+        let (topics, listener) = (Vec::from_iter(topics), Arc::<Notify>::default());
         let mut listeners = self.listeners.lock();
         for topic in &topics {
             listeners.entry(topic.clone()).or_default().push(listener.clone());
@@ -46,17 +40,7 @@ impl Signals {
     }
 
     pub(crate) fn publish(&self, topic: &Topic) {
-        self.tell(topic, |listener| listener.notify.notify_one());
-    }
-
-    /// For [`Subscription::ended`].
-    pub(crate) fn hand_over(&self, task: &Task) {
-        let topic = Topic::Attention(task.task_id.clone());
-        self.tell(&topic, |listener| *listener.ended.lock() = Some(task.clone().into()));
-    }
-
-    fn tell(&self, topic: &Topic, tell: impl Fn(&Arc<Listener>)) {
-        self.listeners.lock().get(topic).into_iter().flatten().for_each(tell);
+        self.listeners.lock().get(topic).into_iter().flatten().for_each(|one| one.notify_one());
     }
 
     /// The events for `peer` from now on, as they are committed.
@@ -79,12 +63,7 @@ impl Signals {
 impl Subscription {
     /// Resolves if anything has changed since the last call. Many changes count as one.
     pub(crate) async fn changed(&self) {
-        self.listener.notify.notified().await;
-    }
-
-    /// The task whose attention this is for, if it has ended and was handed over.
-    pub(crate) fn ended(&self) -> Option<Task> {
-        self.listener.ended.lock().take().map(|task| *task)
+        self.listener.notified().await;
     }
 
     /// As [`Self::changed`], without waiting.

@@ -65,6 +65,9 @@ fn answer(
     let caller = Authenticated::link(guest.clone(), command.claims.clone());
     let execute = |txn: &mut Txn<'_>, caller: &_| commands::execute(txn, caller, &command.work);
     let answer = refusals::attempt(txn, &caller, execute)?;
+    if answer.is_err() {
+        refusals::detach(txn, |files| files == command.work.attachments());
+    }
     txn.db.assignments.put_answer(peer, &command.id, &answer)?;
     Ok(answer)
 }

@@ -47,7 +47,7 @@ pub fn not_stored(
 ) -> Result<bool> {
     let mut any_stays = false;
     for command in batch {
-        match sent_before.contains(&command.id) || !txn.engine.waiters.is_awaited(&command.id) {
+        match sent_before.contains(&command.id) || !txn.engine.answers.is_awaited(&command.id) {
             true => any_stays = true,
             false => outbox::fail(txn, command, error)?,
         }

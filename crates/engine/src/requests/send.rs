@@ -39,10 +39,11 @@ pub(super) fn prepare(
     txn: &mut Txn<'_>,
     actor: &Actor,
     request: &SendMessage,
+    target: Option<Target>,
     payload: &Payload,
 ) -> Result<Work> {
     let (attachments, message) = (payload.attachments(txn, actor)?, request.message.clone());
-    let (thread, hold) = match target(txn, actor, request)? {
+    let (thread, hold) = match target {
         Some(target) => (target.thread()?, sender_task(txn, actor, target, &message)?),
         None => (request.target.clone(), None),
     };

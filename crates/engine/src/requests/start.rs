@@ -70,17 +70,22 @@ impl Start {
         })
     }
 
+    /// Writes the caller's record of the work. `planned` is the spec as its plan or its payload has it.
     pub(super) fn prepare(
         &self,
         txn: &mut Txn<'_>,
         actor: &Actor,
         route: &Route,
+        planned: Option<TaskSpec>,
         payload: &Payload,
     ) -> Result<Work> {
         let (task_id, relation) = (self.task_id.clone(), self.relation);
         let attachments = payload.attachments(txn, actor)?;
-        let spec = TaskSpec { attachments, ..payload.spec.as_ref().unwrap_or(&self.spec).clone() };
-        spec.check()?;
+        let spec = TaskSpec { attachments, ..planned.unwrap_or_else(|| self.spec.clone()) };
+        // The plan has checked everything but what the node has copied since.
+        if payload.spec.is_some() {
+            spec.check()?;
+        }
         let mut task = Task::new(task_id.clone(), actor.caller(), relation, spec.title(), txn.now);
         if let Some(RecordedTree { checkout, base, tracked, sent }) = payload.code.tree.clone() {
             let (tracked, branch) = (Some(tracked), CodeOrigin::branch_of(&task_id));

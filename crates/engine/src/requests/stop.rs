@@ -1,7 +1,7 @@
 //! Stopping a task or a thread, on whichever machine it runs.
 
 use envlink_api::Stop;
-use envlink_lifecycle::{StopReason, StopTarget, Task, Work};
+use envlink_lifecycle::{StopReason, Task};
 use envlink_policy::{Action, Actor, TaskId};
 use envlink_store::Request;
 
@@ -65,10 +65,4 @@ pub fn stop_task(
 
 pub(super) fn target(txn: &Txn<'_>, actor: &Actor, request: &Stop) -> Result<Target> {
     lookup::target(txn, actor, request.environment.as_deref(), &request.target)
-}
-
-/// For a thread that the caller has no task for.
-pub(super) fn prepare(txn: &Txn<'_>, actor: &Actor, request: &Stop) -> Result<Work> {
-    let target = StopTarget::Thread(target(txn, actor, request)?.thread()?);
-    Ok(Work::Stop { target, reason: request.reason.clone() })
 }

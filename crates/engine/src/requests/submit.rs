@@ -4,7 +4,7 @@
 //! transaction, or committed to the link's outbox and executed in a transaction over there.
 
 use envlink_api::{SendMessage, Stop};
-use envlink_lifecycle::Work;
+use envlink_lifecycle::{StopTarget, Work};
 use envlink_policy::{Actor, CommandId, EnvironmentId, PeerRef, limits};
 use envlink_store::{Contact, LinkRecord, Request as Made};
 
@@ -14,7 +14,7 @@ use super::start::Start;
 use super::{send, stop};
 use crate::auth::Authenticated;
 use crate::failure::{CatchRefusal, Result, refuse};
-use crate::lookup::{self, Route};
+use crate::lookup::{self, Route, Target};
 use crate::tasks::outbox;
 use crate::txn::Txn;
 use crate::waiters::Waiter;
@@ -52,36 +52,40 @@ impl Request {
         !matches!(self, Self::Start(Start { may_queue: false, .. }))
     }
 
-    fn route(&self, txn: &Txn<'_>, actor: &Actor) -> Result<Route> {
-        match self {
-            Self::Start(start) => lookup::route(txn, actor, start.environment.as_deref()),
-            Self::Send(message) => {
-                send::target(txn, actor, message)?.map_or(Ok(None), |target| target.route(txn))
+    fn resolve(&self, txn: &Txn<'_>, actor: &Actor) -> Result<(Resolved<'_>, Route)> {
+        Ok(match self {
+            Self::Start(start) => {
+                (Resolved::Start(start), lookup::route(txn, actor, start.environment.as_deref())?)
             }
-            Self::Stop(request) => stop::target(txn, actor, request)?.route(txn),
-        }
+            Self::Send(message) => {
+                let target = send::target(txn, actor, message)?;
+                let route = target.as_ref().map_or(Ok(None), |target| target.route(txn))?;
+                (Resolved::Send(message, target), route)
+            }
+            Self::Stop(request) => {
+                let target = stop::target(txn, actor, request)?;
+                let route = target.route(txn)?;
+                (Resolved::Stop(request, target), route)
+            }
+        })
     }
+}
 
+/// A request, and the thread or task that it names.
+enum Resolved<'a> {
+    Start(&'a Start),
+    Send(&'a SendMessage, Option<Target>),
+    Stop(&'a Stop, Target),
+}
+
+impl Resolved<'_> {
     fn plan(&self, txn: &Txn<'_>, caller: &Authenticated, route: &Route) -> Result<PayloadPlan> {
         match self {
             Self::Start(start) => start.plan(txn, caller, route),
-            Self::Send(message) => PayloadPlan::of_files(caller, &message.files, route.is_none()),
-            Self::Stop(_) => PayloadPlan::of_files(caller, &[], route.is_none()),
-        }
-    }
-
-    /// Writes the caller's record of the work.
-    fn prepare(
-        &self,
-        txn: &mut Txn<'_>,
-        actor: &Actor,
-        route: &Route,
-        payload: &Payload,
-    ) -> Result<Work> {
-        match self {
-            Self::Start(start) => start.prepare(txn, actor, route, payload),
-            Self::Send(message) => send::prepare(txn, actor, message, payload),
-            Self::Stop(request) => stop::prepare(txn, actor, request),
+            Self::Send(message, _) => {
+                PayloadPlan::of_files(caller, &message.files, route.is_none())
+            }
+            Self::Stop(..) => PayloadPlan::of_files(caller, &[], route.is_none()),
         }
     }
 }
@@ -94,30 +98,36 @@ pub fn submit(
     let (Submission { key, request, payload, may_redial }, actor) = (submission, &caller.actor);
     // A repeat takes nothing from the caller's disk, which may have changed since.
     if let Some(made) = key.recall(txn, actor)? {
-        let link = request.route(txn, actor).catch_refusal()?.ok().flatten();
+        let link = request.resolve(txn, actor).catch_refusal()?.ok().and_then(|(_, route)| route);
         let join = |link: LinkRecord| {
-            Some((link.peer, txn.engine.waiters.join(made.command_id.as_ref()?)?))
+            Some((link.peer, txn.engine.answers.join(made.command_id.as_ref()?)?))
         };
         return Ok(match link.and_then(join) {
             Some((peer, waiter)) => Submitted::Sent { made, peer, waiter },
             None => Submitted::Done(made),
         });
     }
-    let route = request.route(txn, actor)?;
+    let (resolved, route) = request.resolve(txn, actor)?;
     if let Some(link) = route.as_ref().filter(|_| may_redial)
         && matches!(link.contact, Contact::Unknown | Contact::Lost(_))
     {
         return Ok(Submitted::LinkDown(link.peer.environment_id.clone()));
     }
-    let payload = match payload {
-        Some(payload) => payload,
-        None => match request.plan(txn, caller, &route)? {
-            plan if plan.is_empty() => &Payload { spec: plan.spec, ..Payload::default() },
+    let (spec, payload) = match payload {
+        Some(payload) => (payload.spec.clone(), payload),
+        None => match resolved.plan(txn, caller, &route)? {
+            plan if plan.is_empty() => (plan.spec, &Payload::default()),
             plan => return Ok(Submitted::NeedsPayload(plan.into())),
         },
     };
 
-    let work = request.prepare(txn, actor, &route, payload)?;
+    let work = match resolved {
+        Resolved::Start(start) => start.prepare(txn, actor, &route, spec, payload)?,
+        Resolved::Send(message, target) => send::prepare(txn, actor, message, target, payload)?,
+        Resolved::Stop(Stop { reason, .. }, target) => {
+            Work::Stop { target: StopTarget::Thread(target.thread()?), reason: reason.clone() }
+        }
+    };
     let submitted = match route {
         None => Submitted::Done(outbox::made_by(threads::commands::execute(txn, caller, &work)?)),
         Some(link) => enqueue(txn, actor, link, work, request.may_queue())?,
@@ -151,7 +161,7 @@ fn enqueue(
 
     let task_id = work.expected_task().cloned();
     let command = outbox::add(txn, &link, permit, work)?;
-    let waiter = outage.is_none().then(|| txn.engine.waiters.first(&command));
+    let waiter = outage.is_none().then(|| txn.engine.answers.first(command.clone()));
     let made = Made { command_id: Some(command), task_id, ..Made::default() };
     Ok(match waiter {
         Some(waiter) => Submitted::Sent { made, peer: link.peer, waiter },

@@ -119,7 +119,7 @@ pub(crate) fn withdraw(
         return Ok(());
     }
     remove(txn, command)?;
-    let is_awaited = txn.engine.waiters.is_awaited(&command.id);
+    let is_awaited = txn.engine.answers.is_awaited(&command.id);
     // A message that was to join a task has none of its own yet, and its sender must learn that it failed.
     if let Some(task) = results::opened_by(txn, &command.work)?.filter(|_| !is_awaited) {
         results::save(txn, &task)?;

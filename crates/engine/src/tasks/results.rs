@@ -97,7 +97,8 @@ pub(crate) fn record(txn: &mut Txn<'_>, task: &Task, progress: Progress) -> Resu
                 notify(txn, &parent, task, &Entry::result(task))?;
             }
             // A thread's inbox, and reports, have to be marked as seen by whoever is handed them.
-            if task.caller.thread_id().is_none() && task.reports().is_empty() {
+            let is_complete = task.caller.thread_id().is_none() && task.reports().is_empty();
+            if is_complete && txn.engine.results.is_awaited(&task.id) {
                 txn.after_commit(Effect::Ended(view::view(txn, task)?.into()));
             }
         }

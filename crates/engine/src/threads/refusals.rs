@@ -1,9 +1,10 @@
 //! What a refused request leaves behind.
 
-use envlink_lifecycle::ItemKind;
+use envlink_lifecycle::{Attachment, ItemKind};
 use envlink_policy::{Class, Error};
 
 use crate::auth::Authenticated;
+use crate::effect::Effect;
 use crate::failure::{Failure, Result};
 use crate::txn::{RefusedSend, Txn};
 use crate::{audit, lookup, transcript};
@@ -31,6 +32,12 @@ pub(crate) fn attempt<'a, T>(
         audit::refusal(txn, &caller.actor, &error)?;
     }
     Ok(Err(caller.with_access(txn, error)))
+}
+
+/// Takes back the files that an earlier try gave a thread, for the messages that this try has refused.
+pub(crate) fn detach(txn: &mut Txn<'_>, is_refused: impl Fn(&[Attachment]) -> bool) {
+    let refused = txn.disk.attached().filter(|(files, _)| is_refused(files));
+    txn.effects.extend(refused.map(|(_, paths)| Effect::Detach(paths.clone())));
 }
 
 /// A sender that keeps trying leaves one note.

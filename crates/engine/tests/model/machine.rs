@@ -121,7 +121,7 @@ impl Machine {
             Effect::Emit(_, event) => self.events.push(*event),
             Effect::Publish(Topic::Outbox(_)) => self.has_backlog = true,
             Effect::Publish(Topic::Events(_) | Topic::Grants) => self.has_stored_events = true,
-            Effect::Answer(command, answer) => self.engine.answer(&command, &answer),
+            Effect::Answer(command, answer) => self.engine.answers.wake(&command, *answer),
             Effect::Confirm(peer) => self.engine.confirm(&peer),
             _ => {}
         }

@@ -68,8 +68,8 @@ pub(super) async fn submit(
     };
     let command = submitted.as_ref().ok().and_then(|(made, _)| made.command_id.clone());
     // A commit that was reported as failed may have reached the disk.
-    let is_stored = |error: &Error| error.code.class() == Class::Failed;
-    let is_needed = command.is_some() || submitted.as_ref().is_err_and(is_stored);
+    let may_be_stored = |error: &Error| error.code.class() == Class::Failed;
+    let is_needed = command.is_some() || submitted.as_ref().is_err_and(may_be_stored);
     if let Some(payload) = payload.filter(|payload| !is_needed && !payload.files.is_empty()) {
         unstage(node, payload).await;
     }

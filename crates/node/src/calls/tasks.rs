@@ -25,16 +25,18 @@ pub(crate) async fn delegate(node: &Node, who: &Credentials, request: Delegate) 
     let (began, wait) = (Instant::now(), request.wait);
     let (key, start) = delegation(request)?;
     let new_id = start.task_id.clone();
-    let attention = wait.map(|_| node.signals.subscribe([Topic::Attention(new_id.clone())]));
+    let watch = wait.map(|wait| {
+        let attention = node.signals.subscribe([Topic::Attention(new_id.clone())]);
+        (began.checked_add(wait), attention, node.engine.results.first(new_id.clone()))
+    });
     let id = submit(node, who, key, Request::Start(start)).await?.task_id;
 
-    if let Some(((wait, attention), id)) = wait.zip(attention).zip(id.clone()) {
-        let deadline = began.checked_add(wait);
+    if let Some(((deadline, attention, mut result), id)) = watch.zip(id.clone()) {
         if id == new_id {
             // There is no need to look at a new task before something has happened to it.
             until(deadline, attention.changed()).await;
-            if let Some(task) = attention.ended() {
-                return Ok(task);
+            if let Ok(Some(task)) = result.try_recv() {
+                return Ok(*task);
             }
         }
         let waited =
