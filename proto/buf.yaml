@@ -11,3 +11,7 @@ lint:
 breaking:
   use:
     - FILE
+  # Peers agree on features before they call, and an empty reply that gains fields is the same on the wire.
+  ignore_only:
+    RPC_SAME_RESPONSE_TYPE:
+      - envlink/v1/peer.proto

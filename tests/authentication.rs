@@ -39,11 +39,23 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
     let (task_id, commit) = (TaskId::from([0; 10]), "0".repeat(40).parse().unwrap());
     let mut answers = vec![
         ("ConfirmChanges", peer.call(ConfirmChanges { task_id: task_id.clone(), commit }).err()),
-        ("FetchChanges", first(peer, peer.call(FetchChanges { task_id }))),
-        ("ImportCode", peer.call(ImportCode { brief: spec.clone(), pack: None }).err()),
+        ("FetchChanges", first(peer, peer.call(FetchChanges { task_id, sha256: None, offset: 0 }))),
+        (
+            "ImportCode",
+            peer.call(ImportCode { brief: spec.clone(), pack: attachment.clone(), sync: None })
+                .err(),
+        ),
         (
             "OfferCode",
-            peer.call(OfferCode { brief: spec.clone(), commits: vec![], only_asks: false }).err(),
+            peer.call(OfferCode {
+                brief: spec.clone(),
+                commits: vec![],
+                only_asks: false,
+                shallow: vec![],
+                submodules: vec![],
+                sync: None,
+            })
+            .err(),
         ),
         (
             "AnswerApproval",
@@ -292,6 +304,7 @@ fn a_peer_cannot_reach_another_links_work() {
                 mode: SendMode::Restart,
                 attachments: vec![],
                 hold: Some(hold),
+                sync: None,
             }),
             Code::ThreadNotFound,
         ),

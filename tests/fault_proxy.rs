@@ -23,6 +23,9 @@ struct State {
     fault: Option<Fault>,
     open: Vec<Arc<TcpStream>>,
     is_closed: bool,
+    /// How many more bytes pass before the connections are cut.
+    allowance: Option<usize>,
+    carried: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,11 +61,35 @@ impl FaultProxy {
 
     /// Ends the connections that are open.
     pub(crate) fn cut(&self) {
-        self.state.lock().open.iter().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+        self.state.lock().cut();
+    }
+
+    /// Cuts once, after so many more bytes in either direction.
+    pub(crate) fn cut_after(&self, bytes: usize) {
+        self.state.lock().allowance = Some(bytes);
+    }
+
+    /// The bytes that have passed so far.
+    pub(crate) fn carried(&self) -> usize {
+        self.state.lock().carried
     }
 
     pub(crate) fn connections(&self) -> usize {
         self.state.lock().open.len()
+    }
+}
+
+impl State {
+    fn count(&mut self, length: usize) {
+        self.carried += length;
+        self.allowance = self.allowance.map(|left| left.saturating_sub(length));
+        if self.allowance.take_if(|left| *left == 0).is_some() {
+            self.cut();
+        }
+    }
+
+    fn cut(&self) {
+        self.open.iter().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
     }
 }
 
@@ -89,10 +116,12 @@ fn join(shared: &Arc<Mutex<State>>, near: TcpStream, far: TcpStream) {
             scope.spawn(|| {
                 copy(&near, &far, |length| {
                     sent.fetch_add(length, SeqCst);
+                    shared.lock().count(length);
                     true
                 });
             });
-            copy(&far, &near, |_| {
+            copy(&far, &near, |length| {
+                shared.lock().count(length);
                 let hello = *greeted_after.get_or_init(|| sent.load(SeqCst));
                 !loses_answers || sent.load(SeqCst) < hello + END_OF_HANDSHAKE
             });

@@ -56,7 +56,7 @@ fn what_stays_behind_is_named_and_only_ignored_files_go_with_an_idle_worktree() 
 #[test]
 fn a_commit_on_no_branch_is_named_and_a_result_that_the_child_applied_is_not() {
     let (laptop, _target) = with_config("");
-    let script = "git switch -q --detach; git commit -qm lost --allow-empty; git rev-parse HEAD; git switch -q delegated 2>/dev/null";
+    let script = "git switch -q --detach; git commit -qm lost --allow-empty; git rev-parse HEAD; git switch -q main 2>/dev/null";
     let task = delegate(&laptop, ACROSS, script);
     assert_has!(task["changes"], { "leftBehind": [{ "kind": "commit", "name": text(&task["summary"]).trim() }] });
 
@@ -140,7 +140,7 @@ fn changes_that_arrive_after_those_of_their_follow_up_leave_the_branch_where_it_
     let commits = Vec::from_iter(sh(&laptop, "work", script).lines().map(|id| id.parse().unwrap()));
     let checkout = envlink_worktree::Checkout::at(&laptop.path("work"));
     for commit in [&commits[2], &commits[1]] {
-        checkout.fetch_changes(None, [&commits[0]; 2], commit, &["envlink/task".into()]).unwrap();
+        checkout.store_changes([&commits[0], commit], &["envlink/task".into()], "title").unwrap();
     }
     let tips = sh(&laptop, "work", "git rev-parse envlink/task refs/envlink/results/envlink/task");
     assert_eq!(tips, format!("{}\n", commits[2]).repeat(2));
@@ -217,15 +217,17 @@ fn a_deleted_worktree_still_fails_its_task_after_a_restart_and_a_follow_up() {
 }
 
 #[test]
-fn diff_tells_a_task_that_is_running_from_one_without_changes() {
+fn diff_shows_a_running_tasks_work_so_far_and_then_what_came_back() {
     let (laptop, mut target) = with_clones("--access full-access");
     let id = laptop.detach(&format!(
         "{ACROSS} 'echo x > made; cd {}; {UNTIL_GO}'",
         target.path("app").display()
     ));
     let thread = laptop.task_is(&id, "running")["childThreadId"].take();
+    eventually(|| laptop.ok(&format!("diff {id}")), |diff| diff.contains("+x"));
+    assert_eq!(sh(&laptop, "work", "git branch --list 'envlink/*'"), "");
     assert_says!(
-        laptop.fails(2, &format!("diff {id}"))["message"],
+        laptop.fails(2, &format!("apply {id}"))["message"],
         "is running, and its changes come back when"
     );
     target.write("app/go", "");

@@ -70,6 +70,7 @@ fn the_receiver_holds_a_peer_to_every_limit_on_size() {
             mode,
             attachments: Vec::new(),
             hold: None,
+            sync: None,
         }))
     };
     assert_limit(peer.deliver(&send(&"m".repeat(120_001))), "120000 characters");

@@ -58,7 +58,7 @@ pub(crate) fn clone(from: &Machine, to: &Machine) {
 pub(crate) fn identify(machine: &Machine) {
     machine.write(
         ".gitconfig",
-        "[user]\nname = test\nemail = test@example.com\n[init]\ndefaultBranch = main\n",
+        "[user]\nname = test\nemail = test@example.com\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n",
     );
 }
 
@@ -81,4 +81,31 @@ pub(crate) fn checkout(machine: &Machine, folder: &str) -> String {
         folder,
         &format!("{FILES}; cksum .git/index .git/HEAD; git rev-parse HEAD; git stash list"),
     )
+}
+
+/// Sends `script` to the child of `task`, and returns the new task once it has ended.
+#[track_caller]
+pub(crate) fn follow_up(machine: &Machine, task: &Value, flags: &str, script: &str) -> Value {
+    let sent = machine
+        .pipe(&format!("send --json {flags} {} -", id(task)), script.as_bytes())
+        .exited(0)
+        .json();
+    machine.run(&format!("wait {}", id(&sent)));
+    machine.json(&format!("show {}", id(&sent)))
+}
+
+#[track_caller]
+pub(crate) fn id(task: &Value) -> &str {
+    text(&task["taskId"])
+}
+
+/// The subjects of a branch's commits, newest first.
+pub(crate) fn log(machine: &Machine, folder: &str, branch: &str) -> String {
+    sh(machine, folder, &format!("git log --format=%s {branch}"))
+}
+
+/// The size of each bundle of code that a node's log tells of sending.
+pub(crate) fn bytes_sent(log: &str) -> Vec<u32> {
+    let lines = log.lines().filter(|line| line.contains("packed the code"));
+    lines.filter_map(|line| line.split_once("bytes=")?.1.trim().parse().ok()).collect()
 }

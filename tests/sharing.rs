@@ -88,4 +88,7 @@ fn a_shared_file_never_comes_back_whatever_the_tree_ignores() {
     target.ok("project add ../app --share .env");
     laptop.write("work/.gitignore", "!.env\n");
     assert_has!(delegate(&laptop, ACROSS, "test -s .env && git add -A"), { "status": "completed", "changes": { "files": [] } });
+    let committed = delegate(&laptop, ACROSS, "git add -A; git commit -qm all");
+    assert_has!(committed, { "status": "completed", "changes": { "files": [], "leftBehind": [] } });
+    assert!(!sh(&laptop, "work", "git log --all --patch").contains("owners"));
 }

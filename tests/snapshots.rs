@@ -40,7 +40,7 @@ fn a_project_that_is_a_partial_clone_gives_the_child_every_file() {
 }
 
 #[test]
-fn a_shallow_project_is_not_taken_for_another_repository() {
+fn a_shallow_project_is_matched_by_a_commit_and_never_taken_for_another_repository() {
     let (laptop, target) = linked("--access full-access");
     init(&laptop);
     sh(&laptop, "work", "git commit -qm second --allow-empty");
@@ -49,11 +49,12 @@ fn a_shallow_project_is_not_taken_for_another_repository() {
         "app",
         &format!("git clone -q --depth 1 file://{} .", laptop.path("work").display()),
     );
+    laptop.write("work/text", "mine\n");
+    assert_has!(delegate(&laptop, ACROSS, "cat text; git log --format=%s"), { "summary": "mine\nsecond\nfirst\n" });
+
+    sh(&laptop, "work", "git checkout -q HEAD~");
     assert_says!(laptop.fails(2, &format!("run {ON_BOX} true"))["message"], "is a shallow clone");
-    for script in ["echo mine > text", "git checkout -q HEAD~"] {
-        sh(&laptop, "work", script);
-        assert_has!(delegate(&laptop, &format!("{ON_BOX} --worktree"), "cat text"), { "summary": "mine\n" });
-    }
+    assert_has!(delegate(&laptop, &format!("{ON_BOX} --worktree"), "cat text"), { "summary": "mine\n" });
 }
 
 #[test]
@@ -204,8 +205,8 @@ fn a_branch_has_none_of_the_callers_untracked_files_unless_the_child_changed_the
         "work",
         "echo private > todo.txt; echo a > draft; echo new > staged; git add staged; echo 21 >> text",
     );
-    let script = "cat todo.txt; echo b >> draft; git add -A; git commit -qm one; git reset -q --soft HEAD~2; git commit -qm two; touch made";
-    let ran = laptop.pipe(&format!("run {ACROSS} -"), script.as_bytes()).exited(0);
+    let script = "cat todo.txt; echo b >> draft; git add -A; git commit -qm one; git commit -q --amend -m two; touch made";
+    let ran = laptop.pipe(&format!("run {ACROSS} --title Work -"), script.as_bytes()).exited(0);
     assert_says!(ran.stderr, "Untracked files go along: draft and todo.txt.");
     let first = laptop.json("tasks")["tasks"][0].take();
     assert_has!(first, { "summary": "private\n", "sent": { "untracked": { "paths": ["draft", "todo.txt"], "count": 2 } } });

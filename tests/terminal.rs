@@ -85,3 +85,15 @@ fn an_answer_that_did_not_get_through_is_asked_for_again() {
     terminal.keyboard.write_all(b"y\n").unwrap();
     terminal.shows(2, "Allow it?");
 }
+
+#[test]
+fn a_large_transfer_shows_how_far_it_has_come() {
+    let (laptop, _target) = linked("--access full-access --new-repos");
+    init(&laptop);
+    let terminal = Terminal::run(
+        &laptop,
+        "run --on box --provider shell 'head -c 21000000 /dev/urandom > large'",
+    );
+    terminal.shows(1, "It changed large");
+    assert_says!(String::from_utf8_lossy(&terminal.screen.lock().unwrap()), " of 20 MiB (");
+}

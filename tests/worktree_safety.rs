@@ -105,6 +105,12 @@ fn apply_stores_nothing_of_a_home_inside_the_repository() {
     assert_says!(sh(&laptop, "work", look_up), "missing");
 }
 
+fn bundle_of(pack: &std::path::Path) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.append_path_with_name(pack, "pack-0").unwrap();
+    archive.into_inner().unwrap()
+}
+
 /// Sends the commit that `script` prints, made in the box's own `work`, as a peer that checks nothing.
 fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> Result<()> {
     let commit = sh(target, "work", script);
@@ -113,13 +119,14 @@ fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> R
         "work",
         &format!("echo {} | git pack-objects -q --revs --stdout > ../pack", commit.trim()),
     );
-    let (state, bytes) = (commit.trim().parse()?, std::fs::read(target.path("pack")).unwrap());
+    let (state, bytes) = (commit.trim().parse()?, bundle_of(&target.path("pack")));
     let source = Repository {
         remotes: vec![],
         root: "1".repeat(40).parse()?,
         subfolder: subfolder.iter().map(ToString::to_string).collect(),
         state,
-        ignore_rules: String::new(),
+        history: vec![],
+        is_shallow: false,
     };
 
     let mut command = shell_command("touch ran", None);
@@ -136,9 +143,16 @@ fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> R
         size: bytes.len() as u64,
         sha256: fingerprint(&bytes),
     };
-    peer.call(OfferCode { brief: spec.clone(), commits: vec![], only_asks: false })?;
+    peer.call(OfferCode {
+        brief: spec.clone(),
+        commits: vec![],
+        only_asks: false,
+        shallow: vec![],
+        submodules: vec![],
+        sync: None,
+    })?;
     peer.call(Upload { attachment: pack.clone(), offset: 0, bytes, is_code: true })?;
-    peer.call(ImportCode { brief: spec.clone(), pack: Some(pack) })?;
+    peer.call(ImportCode { brief: spec.clone(), pack, sync: None })?;
     let thread = peer.deliver(&command)?.thread_id;
     let shown = eventually(
         || target.json(&format!("show {thread}")),
@@ -158,8 +172,46 @@ fn a_peer_cannot_lead_a_worktree_into_git_or_out_of_its_folder() {
     smuggle(&target, &peer, commit, &["sub"]).unwrap();
 
     let into_git = r#"git commit-tree -m evil $(printf "040000 tree $(git rev-parse HEAD:sub)\t.git" | git mktree)"#;
+    let twice = r#"entry="100644 blob $(git rev-parse HEAD:old)	twice"; git commit-tree -m evil $(printf '%s\n' "$entry" "$entry" | git mktree)"#;
+    // A commit that brings the context of a task, with one thing in it changed.
+    let with_context = |change: &str| {
+        let context = r#"{"state":"@","head":"@","index":"@","refs":{"others":{}},"shallow":[],"is_partial":false,"uses_lfs":false,"ignore_rules":"","included":[],"submodules":{}}"#;
+        let context = context.replace(change.split(':').next().unwrap(), "\"unused\"").replacen(
+            '{',
+            &format!("{{{change},"),
+            1,
+        );
+        format!("printf %s '{context}' | sed \"s/@/$(git rev-parse HEAD)/g\" > ../context
+                 git commit-tree -p HEAD -m 'envlink: the context of a task' -F ../context HEAD^{{tree}}")
+    };
+    smuggle(&target, &peer, &with_context(r#""refs":{"others":{"refs/tags/v1":"@"}}"#), &[])
+        .unwrap();
     for (script, subfolder, cause) in [
-        (into_git, &[][..], "hasDotgit"),
+        (twice, &[][..], "duplicateEntries"),
+        (
+            &with_context(r#""submodules":{"../out":"@"}"#),
+            &[],
+            "a submodule that its tree does not have",
+        ),
+        (
+            &with_context(r#""submodules":{"sub":"@"}"#),
+            &[],
+            "a submodule that its tree does not have",
+        ),
+        (&with_context(r#""included":["../out"]"#), &[], "a path that git refuses"),
+        (&with_context(r#""included":[".git/config"]"#), &[], "a path that git refuses"),
+        (&with_context(r#""refs":{"others":{"refs/replace/@":"@"}}"#), &[], "names a ref"),
+        (
+            &with_context(r#""refs":{"others":{"refs/heads/../../config":"@"}}"#),
+            &[],
+            "could not be made",
+        ),
+        (
+            &with_context(r#""refs":{"others":{},"branch":"refs/heads/a\u000a[core]"}"#),
+            &[],
+            "names a ref",
+        ),
+        (into_git, &[], "hasDotgit"),
         (commit, &["..", ".."], "subfolder cannot be used"),
         (commit, &[".git"], "subfolder cannot be used"),
         (&format!("ln -s / out; {commit}"), &["out"], "not a plain folder"),
@@ -203,10 +255,11 @@ fn a_small_pack_that_stands_for_millions_of_files_is_refused() {
     let commit = sh(&machine, "work", script).parse().unwrap();
 
     let mirror = envlink_worktree::Mirror::at(&folder.path().join("mirror"));
-    mirror.prepare(None, &commit).unwrap();
-    let pack = std::fs::File::open(machine.path("work/pack")).unwrap();
+    mirror.prepare(None, &[], &commit).unwrap();
+    let bundle = bundle_of(&machine.path("work/pack"));
+    let bundle = envlink_worktree::Bundle::open(&bundle[..], folder.path()).unwrap();
     assert_says!(
-        mirror.import(Some(pack), &commit).unwrap_err().message,
+        mirror.import(&bundle, &commit, folder.path()).err().unwrap().message,
         "the limit is 1000000 files"
     );
 }

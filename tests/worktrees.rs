@@ -23,9 +23,11 @@ fn the_child_sees_exactly_the_callers_tree_and_no_checkout_is_touched() {
         let task = delegate(
             &laptop,
             place,
-            &format!("{FILES}; test ! -e ignored && git log --format=%s HEAD~"),
+            &format!("{FILES}; test ! -e ignored && git log --format=%s; git status --short"),
         );
-        let summary = sh(&laptop, "work", FILES) + "second\nfirst\n";
+        let summary = sh(&laptop, "work", FILES)
+            + "second\nfirst\n"
+            + &sh(&laptop, "work", "git --no-optional-locks status --short");
         assert_has!(task, { "status": "completed", "summary": summary, "changes": { "branch": null, "files": [] } });
         assert_eq!([checkout(&laptop, "work"), checkout(&target, "app")], before);
     }
@@ -42,14 +44,14 @@ fn changes_return_as_a_branch_and_apply_on_top_of_uncommitted_work() {
         let task = delegate(&laptop, place, &format!("{script}; {FILES}"));
         let id = text(&task["taskId"]);
         assert_has!(task["changes"], {
-            "branch": format!("envlink/{id}"), "applyCommand": format!("envlink apply {id}"),
+            "branch": format!("envlink/git-mv-old-moved-{id:.4}"), "applyCommand": format!("envlink apply {id}"),
             "files": ["crlf", "gone", "link", "moved", "naïve bin", "old", "sub/file", "text"],
         });
         let beyond_branch =
-            format!("git diff --name-only envlink/{id} {}", text(&task["changes"]["commit"]));
+            format!("git diff --name-only {} {}", branch(&task), text(&task["changes"]["commit"]));
         assert_eq!(sh(&laptop, "work", &beyond_branch), "draft\n");
         assert_says!(
-            sh(&laptop, "work", &format!("git log --format=%s envlink/{id}")),
+            sh(&laptop, "work", &format!("git log --format=%s {}", branch(&task))),
             "committed"
         );
         let diff = laptop.ok(&format!("diff {id}"));
@@ -130,17 +132,10 @@ fn a_follow_up_moves_the_branch_on_unless_a_person_has_taken_it() {
         laptop.task_is(text(&sent["taskId"]), "completed")
     };
     laptop.ok(&format!("apply {}", text(&first["taskId"])));
+    let tip = sh(&laptop, "work", &format!("git rev-parse {}", branch(&first)));
     let second = follow_up("echo two > text");
     assert_eq!(branch(&second), branch(&first));
-    sh(
-        &laptop,
-        "work",
-        &format!(
-            "git merge-base --is-ancestor {} {}",
-            text(&first["changes"]["commit"]),
-            branch(&first)
-        ),
-    );
+    sh(&laptop, "work", &format!("git merge-base --is-ancestor {} {}", tip.trim(), branch(&first)));
     laptop.ok(&format!("apply {}", text(&second["taskId"])));
     assert_eq!(laptop.read("work/text"), "two\n");
 
@@ -149,7 +144,7 @@ fn a_follow_up_moves_the_branch_on_unless_a_person_has_taken_it() {
     let third = follow_up("echo three > text");
     assert_eq!(
         (branch(&third), checkout(&laptop, "work")),
-        (format!("envlink/{}", text(&third["taskId"])).as_str(), before)
+        (format!("envlink/echo-three-{:.4}", text(&third["taskId"])).as_str(), before)
     );
 }
 
@@ -218,7 +213,7 @@ fn a_child_in_a_worktree_delegates_into_another_and_takes_its_changes_in() {
         "touch middle; id=$(envlink run --detach --worktree --provider shell 'mv middle bottom')
                   envlink wait $id && envlink apply $id";
     let task = delegate(&laptop, ACROSS, script);
-    let branch = format!("envlink-{}", text(&task["taskId"]));
+    let branch = format!("envlink-touch-middle-{:.4}", text(&task["taskId"]));
     assert_has!(task, { "status": "completed", "changes": { "branch": branch, "files": ["bottom"] } });
 }
 
@@ -335,10 +330,8 @@ fn a_new_repository_just_works_and_its_second_task_sends_only_what_is_new() {
     target.ok("access laptop --no-new-repos");
     assert_has!(laptop.json("threads --on box"), { "threads": [] });
 
-    let log = laptop.shut_down();
-    let sent: Vec<u32> =
-        log.lines().filter_map(|line| line.split_once("bytes=")?.1.trim().parse().ok()).collect();
-    assert!(sent.len() == 2 && sent[0] > 600_000 && sent[1] < 2_000, "{sent:?}");
+    let sent = bytes_sent(&laptop.shut_down());
+    assert!(sent.len() == 2 && sent[0] > 600_000 && sent[1] < 4_000, "{sent:?}");
 }
 
 #[test]
@@ -399,14 +392,7 @@ fn a_tree_that_cannot_travel_whole_is_refused_with_the_cause_before_anything_sta
     for (script, cause) in [
         ("rm -rf .git", "is not in a git repository"),
         ("rm -rf .git; git init -q", "has no commits yet"),
-        (
-            "git checkout -qb side; git commit -qm side --allow-empty; git checkout -q main; git merge -q --no-ff --no-commit side",
-            "a merge is in progress",
-        ),
-        ("git commit -qm second --allow-empty; git rev-parse HEAD > .git/shallow", "shallow clone"),
-        ("git clone -q . inner", "\"inner\" is a submodule or a nested repository"),
-        ("git init -q unborn", "\"unborn\" is a submodule or a nested repository"),
-        ("echo 'text filter=lfs' > .gitattributes", "\"text\" is in Git LFS"),
+        ("git config lfs.extension.zip.clean gzip", "has Git LFS extensions"),
     ] {
         sh(&laptop, "", "rm -rf work; mkdir work");
         init(&laptop);
@@ -418,7 +404,7 @@ fn a_tree_that_cannot_travel_whole_is_refused_with_the_cause_before_anything_sta
         }
         laptop.ok(&format!("run {ON_BOX} --shared true"));
     }
-    assert_eq!(each(&target.json("threads")["threads"], "projectId"), ["app"; 7]);
+    assert_eq!(each(&target.json("threads")["threads"], "projectId"), ["app"; 3]);
 }
 
 #[test]
@@ -427,7 +413,10 @@ fn a_tree_over_the_limit_is_neither_stored_nor_copied_and_a_shared_folder_still_
     // It is sparse, and takes no room.
     std::fs::File::create(laptop.path("work/huge")).unwrap().set_len(17 << 30).unwrap();
     let objects = sh(&laptop, "work", "git count-objects");
-    assert_says!(laptop.fails(3, &format!("run {ACROSS} true"))["message"], "16 GiB");
+    let error = laptop.fails(3, &format!("run {ACROSS} true"));
+    assert_says!(error["message"], "16 GiB");
+    assert_says!(error["message"], "the largest is \"huge\"");
+    assert_eq!(laptop.fails(3, &format!("run {ACROSS} --dry-run true")), error);
     let task = laptop.json(&format!("run {ACROSS} --shared true"));
     assert_says!(task["note"], "differs from your working tree");
     assert_eq!(sh(&laptop, "work", "git count-objects"), objects);

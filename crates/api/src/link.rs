@@ -26,6 +26,7 @@ messages! {
     ChangeGrant = v1::ChangeGrantRequest { peer: String, change: GrantChange, if_revision: Option<String> }
     RevokeGrant = v1::RevokeGrantRequest { peer: String }
     DeleteLink = v1::DeleteLinkRequest { peer: String }
+    SetSendIgnored = v1::SetSendIgnoredRequest { peer: String, is_on: bool }
 }
 
 answers! {
@@ -60,6 +61,7 @@ answers! {
         expires_at: Option<Timestamp>,
         last_reached_at: Timestamp,
         last_error: Option<Error>,
+        send_ignored: bool,
     }
 
     LinkRoute = v1::LinkRoute { kind: RouteKind, via: String }

@@ -1,7 +1,7 @@
 //! Commands going over a link, and the events that come back.
 
 use envlink_lifecycle::{Attachment, Isolation, PeerCommand, Receipt, Report, TaskSpec, TaskState};
-use envlink_policy::{Leftover, ObjectId, ProjectName, Result, TaskId, Terms};
+use envlink_policy::{Leftover, Listing, ObjectId, ProjectName, Result, TaskId, Terms};
 
 use crate::{Greeting, Part};
 
@@ -12,20 +12,41 @@ messages! {
     Upload = v1::UploadRequest { attachment: Attachment, offset: u64, bytes: Vec<u8>, is_code: bool }
     Uploaded = v1::Uploaded { stored: u64 }
 
-    OfferCode = v1::OfferCodeRequest { brief: TaskSpec, commits: Vec<ObjectId>, only_asks: bool }
+    OfferCode = v1::OfferCodeRequest {
+        brief: TaskSpec,
+        commits: Vec<ObjectId>,
+        only_asks: bool,
+        shallow: Vec<ObjectId>,
+        submodules: Vec<String>,
+        sync: Option<SyncCode>,
+    }
+    SyncCode = v1::SyncCode { task_id: TaskId, context: ObjectId }
+    #[derive(Default)]
     CodeOffered = v1::CodeOffered {
         project: Option<ProjectName>,
         isolation: Option<Isolation>,
         known: Vec<ObjectId>,
         differs: bool,
+        is_partial: bool,
     }
-    ImportCode = v1::ImportCodeRequest { brief: TaskSpec, pack: Option<Attachment> }
-    FetchChanges = v1::FetchChangesRequest { task_id: TaskId }
+    ImportCode = v1::ImportCodeRequest { brief: TaskSpec, pack: Attachment, sync: Option<SyncCode> }
+    CodeImported = v1::CodeImported {
+        is_usable: bool,
+        missing: Vec<ObjectId>,
+        missing_lfs: Vec<ObjectId>,
+        left_out: Listing,
+        pointers: Listing,
+    }
+    FetchChanges = v1::FetchChangesRequest { task_id: TaskId, sha256: Option<ObjectId>, offset: u64 }
     ChangesPiece = v1::ChangesPiece {
         commit: ObjectId,
+        base: Option<ObjectId>,
         note: Option<String>,
         left_behind: Vec<Leftover>,
         left_behind_count: u64,
+        sha256: Option<ObjectId>,
+        size: u64,
+        offset: u64,
         bytes: Vec<u8>,
     }
     ConfirmChanges = v1::ConfirmChangesRequest { task_id: TaskId, commit: ObjectId }

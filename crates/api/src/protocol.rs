@@ -48,7 +48,7 @@ mod tests {
         let from = |oldest_protocol, newest_protocol| Greeting {
             oldest_protocol,
             newest_protocol,
-            features: vec!["telepathy".into(), "code".into()],
+            features: vec!["telepathy".into(), "code-bundles".into()],
             restored_at: None,
         };
         assert_eq!(from(OLDEST, NEWEST + 5).agree(), Some(vec![Feature::Code]));

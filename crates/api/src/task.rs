@@ -31,7 +31,7 @@ messages! {
     }
     Stopped = v1::Stopped { task: Option<Task>, thread: Option<Thread> }
 
-    GetTask = v1::GetTaskRequest { task: String, or_child: bool }
+    GetTask = v1::GetTaskRequest { task: String, or_child: bool, changes_so_far: bool }
     ListTasks = v1::ListTasksRequest { all_callers: bool, page: Page }
     WaitTasks = v1::WaitTasksRequest { tasks: Vec<String>, any: bool, timeout: Option<Duration> }
     FollowTask = v1::FollowTaskRequest {
@@ -70,6 +70,8 @@ answers! {
         in_worktree: bool,
         sent: Option<SentFiles>,
         changes: Option<Changes>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        transfer: Option<Transfer>,
         note: Option<String>,
         wait_timed_out: bool,
         created_at: Timestamp,
@@ -88,6 +90,8 @@ answers! {
         left_behind: Vec<Leftover>,
         left_behind_count: u64,
     }
+
+    Transfer = v1::Transfer { done_bytes: u64, total_bytes: u64 }
 
     RemoteChild = v1::task::RemoteChild {
         environment_id: EnvironmentId,

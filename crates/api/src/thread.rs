@@ -60,6 +60,7 @@ messages! {
         mode: SendMode,
         key: Option<String>,
         files: Vec<PathBuf>,
+        sync: bool,
     }
     SendReport = v1::SendReportRequest { message: String, key: Option<String> }
 

@@ -174,6 +174,7 @@ async fn send(client: &Client, form: &Fields) -> Result<Done> {
         mode: form.parsed("mode")?.unwrap_or(SendMode::Auto),
         key: None,
         files: Vec::new(),
+        sync: form.text("sync").is_some(),
     };
     let sent = client.call(request).await?;
     Ok(Done::say(match (sent.note, sent.delivery) {

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use envlink_api::SyncCode;
 use envlink_lifecycle::{Changes, CodeOrigin, Task, TaskSpec};
 use envlink_policy::{
-    Actor, EnvironmentId, Error, ForwardPermit, Relation, TaskId, ThreadId, WorktreeInfo,
+    Actor, EnvironmentId, Error, ForwardPermit, InteractionMode, ObjectId, Relation, TaskId,
+    ThreadId, WorktreeInfo,
 };
 use envlink_store::Project;
 use jiff::Timestamp;
@@ -13,6 +15,7 @@ use crate::auth::Authenticated;
 use crate::failure::Result;
 use crate::links::Forward;
 use crate::tasks::results;
+pub use crate::tasks::view::changes as view;
 use crate::txn::Txn;
 use crate::{lookup, projects, threads};
 
@@ -21,8 +24,25 @@ pub struct Import {
     /// The machine that it comes from.
     pub from: EnvironmentId,
     pub mirror: PathBuf,
+    /// The commit that stands for all of it.
+    pub context: ObjectId,
     /// The caller's folder, if that is on this machine.
     pub caller_folder: Option<PathBuf>,
+}
+
+/// Where a task's changes go, and the link that they come over.
+#[derive(Clone)]
+pub struct TaskCode {
+    pub origin: CodeOrigin,
+    pub subject: String,
+    pub forward: Option<Forward>,
+}
+
+/// A task's changes, the working tree that they are measured from, and notes on what they lack.
+pub struct Fetched {
+    pub base: ObjectId,
+    pub changes: Changes,
+    pub notes: Vec<String>,
 }
 
 /// Where a task's changes are.
@@ -45,8 +65,26 @@ pub fn candidates(txn: &Txn<'_>, actor: &Actor, named: Option<&str>) -> Result<V
 /// Checks the task as if it were starting, so that no code is taken in for one that would be refused.
 pub fn permit_import(txn: &Txn<'_>, caller: &Authenticated, spec: &TaskSpec) -> Result<Import> {
     let permit = threads::start::decide(txn, caller, Relation::Delegated, None, spec)?;
-    let mirror = permit.thread().place.worktree.as_ref().ok_or_else(no_worktree)?.mirror.clone();
-    Ok(Import { from: caller.machine(txn).clone(), mirror, caller_folder: caller.folder.clone() })
+    let WorktreeInfo { mirror, base: context, .. } =
+        permit.thread().place.worktree.clone().ok_or_else(no_worktree)?;
+    Ok(Import {
+        from: caller.machine(txn).clone(),
+        mirror,
+        context,
+        caller_folder: caller.folder.clone(),
+    })
+}
+
+/// The message that the code is for is checked when it comes.
+pub fn permit_sync(txn: &Txn<'_>, caller: &Authenticated, sync: &SyncCode) -> Result<Import> {
+    caller.may_write()?;
+    let mirror = task_worktree(txn, Some(caller), &sync.task_id)?.site.mirror;
+    Ok(Import {
+        from: caller.machine(txn).clone(),
+        mirror,
+        context: sync.context.clone(),
+        caller_folder: None,
+    })
 }
 
 /// The worktree of a peer's task, or without a caller, of one of this machine's own.
@@ -66,25 +104,53 @@ pub fn task_worktree(
     Ok(TaskWorktree { thread: assignment.thread_id, site, last_run: assignment.last_run })
 }
 
-/// Where a task's changes go and the link that they come over, unless they are no longer wanted.
-pub fn pending_fetch(txn: &Txn<'_>, id: &TaskId) -> Result<Option<(CodeOrigin, Option<Forward>)>> {
-    let Some(task) = txn.db.tasks.get(id)?.filter(Task::is_fetching) else { return Ok(None) };
-    let forward = |peer| Forward::new(ForwardPermit::for_own_task(), lookup::link_of(txn, peer)?);
-    let forward = task.link.as_ref().map(forward).transpose()?;
-    Ok(task.code_origin.map(|origin| (origin, forward)))
+/// `None` if the changes are no longer wanted.
+pub fn pending_fetch(txn: &Txn<'_>, id: &TaskId) -> Result<Option<TaskCode>> {
+    task_code(txn, txn.db.tasks.get(id)?.filter(Task::is_fetching))
 }
 
-/// Ends a task whose changes have been fetched, with notes on what they lack, or could not be.
-pub fn fetched(
-    txn: &mut Txn<'_>,
-    id: &TaskId,
-    outcome: Result<(Changes, Vec<String>), Error>,
-) -> Result<()> {
+/// `None` unless the task is open, and has a child that can have changed something.
+pub fn in_progress(txn: &Txn<'_>, id: &TaskId) -> Result<Option<TaskCode>> {
+    let plans = |task: &Task| {
+        task.state
+            .child
+            .as_ref()
+            .is_none_or(|child| child.modes.interaction == InteractionMode::Plan)
+    };
+    task_code(
+        txn,
+        txn.db.tasks.get(id)?.filter(|task| task.is_open() && task.is_accepted() && !plans(task)),
+    )
+}
+
+/// With the commit of the task's changes, if they have come back.
+pub fn stored(txn: &Txn<'_>, id: &TaskId) -> Result<Option<(TaskCode, ObjectId)>> {
+    let task = txn.db.tasks.get(id)?;
+    let commit = task.as_ref().and_then(Task::changes).map(|changes| changes.commit.clone());
+    Ok(task_code(txn, task)?.zip(commit))
+}
+
+pub fn origin_of(txn: &Txn<'_>, id: &TaskId) -> Result<Option<CodeOrigin>> {
+    Ok(txn.db.tasks.get(id)?.and_then(|task| task.code_origin))
+}
+
+fn task_code(txn: &Txn<'_>, task: Option<Task>) -> Result<Option<TaskCode>> {
+    let Some(Task { code_origin: Some(origin), title, link, state, .. }) = task else {
+        return Ok(None);
+    };
+    let subject =
+        CodeOrigin::subject(&title, state.child.is_some_and(|child| child.provider.is_shell()));
+    let forward = |peer| Forward::new(ForwardPermit::for_own_task(), lookup::link_of(txn, peer)?);
+    Ok(Some(TaskCode { origin, subject, forward: link.as_ref().map(forward).transpose()? }))
+}
+
+/// Ends a task whose changes have been fetched, or could not be.
+pub fn fetched(txn: &mut Txn<'_>, id: &TaskId, outcome: Result<Fetched, Error>) -> Result<()> {
     let Some(mut task) = txn.db.tasks.get(id)? else { return Ok(()) };
     let changes = match outcome {
-        Ok((changes, notes)) => {
+        Ok(Fetched { base, changes, notes }) => {
             notes.iter().for_each(|note| task.add_remark(note));
-            Ok(changes)
+            Ok((base, changes))
         }
         Err(error) => {
             let message = format!("its changes could not be brought back: {}", error.message);
@@ -112,10 +178,11 @@ pub fn last_use(txn: &Txn<'_>, owner: &ThreadId, top: &Path) -> Result<Option<Ti
     Ok(txn.db.threads.get(owner)?.map(|thread| thread.last_activity_at))
 }
 
-pub fn is_mirror_used(txn: &Txn<'_>, mirror: &Path) -> Result<bool> {
-    Ok(txn.db.history.uses_mirror(mirror)?)
+/// The threads whose worktrees rest on a mirror, each with the commit that it began with.
+pub fn threads_of_mirror(txn: &Txn<'_>, mirror: &Path) -> Result<Vec<(ThreadId, ObjectId)>> {
+    Ok(txn.db.history.threads_of_mirror(mirror)?)
 }
 
-pub fn no_worktree() -> Error {
+pub(crate) fn no_worktree() -> Error {
     Error::invalid("the task has no worktree")
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use envlink_api::{self as api, Event};
 use envlink_lifecycle::{Answer, PeerCommand, Receipt, RunSpec, Status};
 use envlink_policy::{
-    AttachmentId, Code, CommandId, EnvironmentId, Error, Label, Modes, TaskId, ThreadId,
+    AttachmentId, Code, CommandId, EnvironmentId, Error, Label, Modes, ObjectId, TaskId, ThreadId,
     WorktreeInfo,
 };
 use envlink_store::{LinkRecord, Project};
@@ -100,6 +100,8 @@ pub struct WorktreeSetup {
     pub follow_up: Option<u32>,
     /// A task that began in an earlier run is still open.
     pub continues_task: bool,
+    /// A newer snapshot to merge in first.
+    pub sync: Option<ObjectId>,
 }
 
 /// A line of the log about a task.

@@ -22,6 +22,8 @@ pub struct Engine {
     /// The calls that wait for a peer's answer to their command, and for the end of the task that they made.
     pub answers: Waiters<CommandId, Result<Receipt, Error>>,
     pub results: Waiters<TaskId, Box<api::Task>>,
+    /// How far the large transfers of code have come.
+    pub transfers: Mutex<HashMap<TaskId, api::Transfer>>,
     /// The tasks that were open at the start, of the peers that have not been heard from since.
     pub(crate) unconfirmed: Mutex<HashMap<EnvironmentId, Vec<TaskId>>>,
     /// Those peers' runs are not begun, since a peer may know that they are done.
@@ -38,6 +40,7 @@ impl Engine {
             addresses: Mutex::default(),
             answers: Waiters::new(),
             results: Waiters::new(),
+            transfers: Mutex::default(),
             unconfirmed: Mutex::default(),
             waits_for_peers: true.into(),
             is_draining: false.into(),

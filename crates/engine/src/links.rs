@@ -110,5 +110,6 @@ pub(crate) fn view(link: LinkRecord, now: Timestamp) -> Link {
         expires_at: link.terms.grant.expires_at,
         last_reached_at: if last_error.is_none() { now } else { link.last_reached_at },
         last_error,
+        send_ignored: link.send_ignored,
     }
 }

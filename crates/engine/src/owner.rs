@@ -1,4 +1,5 @@
 //! What only the owner changes.
 
 pub mod grants;
+pub mod links;
 pub mod projects;

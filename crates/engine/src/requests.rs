@@ -14,7 +14,7 @@ mod wait;
 
 pub use configure::{configure, route_configure, set_mode};
 pub use keys::Key;
-pub use payload::{CodePlan, CodeUse, Payload, PayloadPlan, RecordedCode, RecordedTree};
+pub use payload::{CodePlan, CodeUse, Payload, PayloadPlan, RecordedCode, RecordedTree, SyncPlan};
 pub use send::report;
 pub use start::{Start, created_task, launched_thread, plan_preview};
 pub use stop::{StoppedTask, stop_task};

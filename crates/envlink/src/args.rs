@@ -78,6 +78,8 @@ pub(crate) enum Command {
     /// End a machine's access here, and stop its work
     #[command(after_help = "Example:\n  envlink revoke laptop")]
     Revoke(links::Peer),
+    /// Let the ignored files that .worktreeinclude lists, such as .env, go to a machine
+    SendIgnored(links::SendIgnored),
     /// Give up this machine's link to another
     #[command(after_help = "Example:\n  envlink unlink box")]
     Unlink(links::Peer),
@@ -88,8 +90,7 @@ pub(crate) enum Command {
     Tasks(tasks::Tasks),
     /// Wait until tasks end, report or need a person
     Wait(tasks::Wait),
-    /// Show the changes of a task that ran in a worktree
-    #[command(after_help = "Example:\n  envlink diff 3f9a | less")]
+    /// Show the changes of a task in a worktree, or its work so far
     Diff(changes::Diff),
     /// Bring those changes into your working tree, on top of your own
     Apply(changes::Apply),

@@ -16,6 +16,7 @@ use crate::output::Output;
 
 fn main() -> ExitCode {
     envlink_platform::supervisor::run_if_asked();
+    envlink_worktree::run_lfs_filter_if_asked();
 
     let args = match Args::read() {
         Ok(args) => args,

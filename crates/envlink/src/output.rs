@@ -10,6 +10,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
+use envlink_api::Transfer;
 use envlink_policy::text::{is_hidden, printable};
 use envlink_policy::{Class, Error, Result};
 use serde::Serialize;
@@ -100,8 +101,32 @@ pub(crate) fn attention(heading: &str, text: &str) {
 pub(crate) fn complain(error: &Error) {
     labelled(ERROR, "error", &error.message);
     if let Some(help) = error.help_for_people() {
-        labelled(HELP, "help", &help.replace("with shared isolation", "with --shared"));
+        labelled(HELP, "help", &with_flags(&help));
     }
+}
+
+/// The node words its advice for every surface. This puts it in the command line's terms.
+pub(crate) fn with_flags(advice: &str) -> String {
+    let flags = [
+        ("with shared isolation", "with --shared"),
+        ("with sync", "with --sync"),
+        ("without syncing", "without --sync"),
+        ("name the project \"scratch\"", "add --project scratch"),
+    ];
+    flags.iter().fold(advice.to_owned(), |text, (words, flag)| text.replace(words, flag))
+}
+
+/// Draws how far a transfer has come, over what it drew last. `None` clears the line.
+pub(crate) fn transfer(transfer: Option<&Transfer>) {
+    let text = transfer.map(|Transfer { done_bytes, total_bytes }| {
+        format!(
+            "{} of {} MiB ({}%)",
+            done_bytes >> 20,
+            total_bytes >> 20,
+            done_bytes.saturating_mul(100) / total_bytes.max(&1)
+        )
+    });
+    let _ = write!(io::stderr(), "\r{:30}\r{}", "", text.unwrap_or_default());
 }
 
 fn labelled(style: Style, label: &str, text: &str) {

@@ -36,6 +36,8 @@ pub struct TaskSpec {
     /// Left out, it is a worktree if the project is on another machine and is the caller's repository.
     pub isolation: Option<Isolation>,
     pub source: Option<Box<Repository>>,
+    /// The name for a worktree's changes. It stays with the caller's task.
+    pub branch: Option<String>,
     /// What the calling thread runs on, for when no provider is named.
     pub parent_provider: Option<ProviderId>,
     pub parent_driver: Option<String>,
@@ -50,6 +52,8 @@ pub struct Message {
     pub mode: SendMode,
     pub attachments: Vec<Attachment>,
     pub hold: Option<SenderTask>,
+    /// A newer snapshot of the sender's tree, to merge into the thread's worktree first.
+    pub sync: Option<ObjectId>,
 }
 
 /// The sender's task for the thread that it sends to.
@@ -98,8 +102,7 @@ words! {
     /// What a command can rely on that a node of another version may lack.
     Feature, "a feature" {
         Attachments = "attachments",
-        Code = "code",
-        CheckedCode = "checked-code",
+        Code = "code-bundles",
     }
 }
 
@@ -156,11 +159,15 @@ impl Work {
 
     pub fn needs(&self) -> impl Iterator<Item = Feature> + use<> {
         let attachments = (!self.attachments().is_empty()).then_some(Feature::Attachments);
-        attachments.into_iter().chain(self.has_code().then_some(Feature::CheckedCode))
+        attachments.into_iter().chain(self.has_code().then_some(Feature::Code))
     }
 
     fn has_code(&self) -> bool {
-        matches!(self, Self::Start { spec, .. } if spec.source.is_some())
+        match self {
+            Self::Start { spec, .. } => spec.source.is_some(),
+            Self::Send(sent) => sent.sync.is_some(),
+            Self::Stop { .. } => false,
+        }
     }
 
     /// The thread or task that it names. It never overtakes an earlier command for that one.
@@ -185,11 +192,11 @@ impl TaskSpec {
         Attachment::check_all(&self.attachments)?;
         self.source.iter().try_for_each(|source| source.check())?;
         self.title.iter().try_for_each(|title| limits::TITLE.check_text(title))?;
-        let names = [&self.project, &self.provider, &self.model, &self.parent_driver];
+        let names = [&self.project, &self.provider, &self.model, &self.parent_driver, &self.branch];
         names.into_iter().flatten().try_for_each(|name| limits::NAME.check_text(name))
     }
 
-    /// The commit that its worktree starts from, if it is to have one.
+    /// The commit that stands for its worktree's code, if it is to have one.
     pub fn base(&self) -> Option<&ObjectId> {
         self.source
             .as_ref()

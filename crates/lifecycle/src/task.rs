@@ -2,8 +2,8 @@
 
 use envlink_policy::text::abridged;
 use envlink_policy::{
-    Caller, Error, InteractionMode, Limit, Modes, PeerRef, ProjectName, ProviderId, Relation,
-    TaskId, ThreadId, ThreadRef, limits,
+    Caller, Error, InteractionMode, Limit, Modes, ObjectId, PeerRef, ProjectName, ProviderId,
+    Relation, TaskId, ThreadId, ThreadRef, limits,
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -40,7 +40,7 @@ pub struct Task {
     pub remark: Option<String>,
     /// Set if its child works in a worktree.
     pub code_origin: Option<CodeOrigin>,
-    /// Set if it took a tree along, which a follow-up does not.
+    /// Set if it took a tree along, which a follow-up does only to sync.
     pub sent: Option<SentFiles>,
     /// The final state, held back until the child's changes are here.
     pub final_state: Option<Box<TaskState>>,
@@ -250,14 +250,22 @@ impl Task {
         );
     }
 
-    /// Ends it with its changes. Without them it has not done its job, whatever its child said.
-    pub fn finish_fetching(&mut self, changes: Result<Changes, Error>, now: Timestamp) -> Progress {
+    /// Ends it with its changes and their base. Without them it has not done its job, whatever its child said.
+    pub fn finish_fetching(
+        &mut self,
+        changes: Result<(ObjectId, Changes), Error>,
+        now: Timestamp,
+    ) -> Progress {
         let Some(state) = self.final_state.take() else { return Progress::None };
         self.state = *state;
         match changes {
-            Ok(changes) => {
-                let moved = self.code_origin.as_mut().zip(changes.branch.clone());
-                moved.into_iter().for_each(|(code_origin, branch)| code_origin.branch = branch);
+            Ok((base, changes)) => {
+                self.code_origin = self.code_origin.take().map(|origin| CodeOrigin {
+                    base,
+                    branch: changes.branch.clone().unwrap_or(origin.branch),
+                    synced: None,
+                    ..origin
+                });
                 self.changes = Some(changes);
             }
             Err(error) if self.state.status == Status::Completed => {

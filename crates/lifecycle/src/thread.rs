@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use envlink_policy::{
-    AnswerPermit, ConfigurePermit, Limit, ModePermit, ProviderId, Result, Secret, SendPermit,
-    StartPermit, ThreadFacts, ThreadId, ThreadRef, limits,
+    AnswerPermit, ConfigurePermit, Limit, ModePermit, ObjectId, ProviderId, Result, Secret,
+    SendPermit, StartPermit, ThreadFacts, ThreadId, ThreadRef, limits,
 };
 use jiff::Timestamp;
 
@@ -18,6 +18,8 @@ pub struct Thread {
     pub run: Run,
     /// Messages that wait for it to end.
     pub queue: VecDeque<Position>,
+    /// Those of them that bring a newer snapshot for its worktree.
+    pub syncs: Vec<(Position, ObjectId)>,
     /// A stop disarms wakes, and the next message arms them again.
     pub stopped: bool,
     pub title: String,
@@ -62,6 +64,7 @@ impl Thread {
             limited_by: permit.limited_by().to_vec(),
             run: Run::queued(1, Some(Self::FIRST_MESSAGE)),
             queue: VecDeque::new(),
+            syncs: Vec::new(),
             stopped: false,
             title,
             model: None,
@@ -162,6 +165,12 @@ impl Thread {
         cause
     }
 
+    /// The snapshot that the run's message brings. If that went ahead of others, theirs are outdated.
+    pub fn take_sync(&mut self) -> Option<ObjectId> {
+        let own = self.syncs.iter().position(|(message, _)| Some(*message) == self.run.message)?;
+        self.syncs.drain(..=own).next_back().map(|(_, context)| context)
+    }
+
     /// The scheduler has a slot for the run.
     pub fn admit(&mut self) -> Option<RunAction> {
         let effect = match self.run.phase {
@@ -212,6 +221,7 @@ impl Thread {
     pub fn stop(&mut self, stop: StopReason, children: &Children) -> Option<RunAction> {
         let settled = self.status(children).is_final() && self.queue.is_empty();
         self.queue.clear();
+        self.syncs.clear();
         self.stopped = true;
         match self.run.phase {
             // Its outcome stands. An agent that is kept for a next turn still has to go.

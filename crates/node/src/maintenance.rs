@@ -90,8 +90,9 @@ async fn prune_history(node: &Node, cutoff: Timestamp) -> Result<()> {
             }
         }
     }
-    for mirror in older(node.home.mirrors(), cutoff).await? {
-        code::inbound::remove_unused_mirror(node, mirror, cutoff).await?;
+    let mirrors = node.home.mirrors();
+    for mirror in blocking(move || Ok(Vec::from_iter(entries(&mirrors)))).await? {
+        code::inbound::prune_mirror(node, mirror, cutoff).await?;
     }
     Ok(())
 }

@@ -71,6 +71,7 @@ impl Running {
         services.spawn(maintenance::prune(node.clone()));
         services.spawn(maintenance::keep_threads(node.clone()));
         services.spawn(code::retention::resume(node.clone()));
+        services.spawn(code::fetch::resume(node.clone()));
         services.spawn(restore::keep_fresh(node.clone()));
         services.spawn(peers::stream::wait_for_peers(node.clone()));
         services.spawn(addresses::watch(node.clone()));

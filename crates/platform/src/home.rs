@@ -65,6 +65,11 @@ impl Home {
         self.state().join("staging")
     }
 
+    /// Has a folder for each task whose changes are on their way, or not yet confirmed.
+    pub fn fetches(&self) -> PathBuf {
+        self.state().join("fetches")
+    }
+
     pub fn run(&self) -> PathBuf {
         self.0.join("run")
     }

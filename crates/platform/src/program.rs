@@ -39,6 +39,15 @@ pub fn pin(home: &Home) -> io::Result<PathBuf> {
     Ok(if linked.is_ok() { LINKED_PROGRAM.get_or_init(|| link).clone() } else { program })
 }
 
+/// A path by which other processes start this program: its file, or once that is gone, this process's own.
+pub fn for_others() -> io::Result<PathBuf> {
+    match std::env::current_exe() {
+        Ok(program) if program.exists() => Ok(program),
+        _ if cfg!(target_os = "linux") => Ok(std::fs::canonicalize("/proc/self")?.join("exe")),
+        _ => own(),
+    }
+}
+
 /// As [`pin`], for this process to start.
 pub(crate) fn own() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") {

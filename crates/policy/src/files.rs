@@ -76,7 +76,7 @@ impl Leftover {
             LeftoverKind::Unreadable => format!("{name} (git cannot read it)"),
             LeftoverKind::Repository => format!("{name} (it is a repository of its own)"),
             LeftoverKind::Unknown => name.clone(),
-            LeftoverKind::Stash => "the stash".to_owned(),
+            LeftoverKind::Stash => format!("the {name}"),
             LeftoverKind::Branch | LeftoverKind::Tag | LeftoverKind::Commit => {
                 format!("the {kind} {name}")
             }

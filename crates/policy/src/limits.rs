@@ -39,20 +39,34 @@ pub const CODE_BYTES: Bound = Bound {
 pub const TREE_PATHS: Bound = Bound {
     max: 1_000_000,
     what: "files and folders in a tree that travels",
-    help: "work in the project's own folder, with shared isolation",
+    help: "have git ignore those that the task does not need",
 };
 pub const TREE_MIB: Bound = Bound {
     max: 16 << 10,
     what: "MiB (16 GiB) of files in a tree that travels",
-    help: "work in the project's own folder, with shared isolation",
+    help: "have git ignore the large files; a project can link its own copy of them into each worktree",
 };
 pub const IGNORE_RULES: Bound = Bound {
     max: 256 << 10,
     what: "bytes (256 KiB) of ignore rules outside the tree",
     help: "move some from .git/info/exclude to a .gitignore",
 };
+pub const SUBMODULES: Bound = Bound {
+    max: 1_000,
+    what: "submodules that are checked out",
+    help: "commit your work in those that the task does not need, and run `git submodule deinit` on them",
+};
+pub const INCLUDED_FILES: Bound = Bound {
+    max: 500,
+    what: "ignored files that .worktreeinclude lists",
+    help: "list fewer; a project can share its own packages with each worktree",
+};
+pub const RECENT_COMMITS: Bound =
+    Bound { max: 128, what: "commits to match a repository by", help: "name fewer" };
+pub const MISSING_OBJECTS: Bound =
+    Bound { max: 40_000, what: "objects to ask for at once", help: "ask for fewer" };
 pub const OFFERED_COMMITS: Bound =
-    Bound { max: 4_096, what: "commits to ask about", help: "ask about fewer" };
+    Bound { max: 65_536, what: "commits to ask about", help: "ask about fewer" };
 pub const DEPTH: Bound = Bound {
     max: 4,
     what: "levels of delegation depth",

@@ -31,11 +31,10 @@ pub struct WorktreeInfo {
     pub top: PathBuf,
     /// The repository that its objects are in.
     pub mirror: PathBuf,
+    /// The commit that stands for all that was sent.
     pub base: ObjectId,
     /// The folder that it counts as.
     pub original_folder: PathBuf,
-    /// The caller's ignore rules that its tree does not carry.
-    pub ignore_rules: String,
 }
 
 impl Place {

@@ -93,7 +93,7 @@ fn convert(name: &str, value: Value) -> Value {
 fn convert_variant(name: &str, kind: &str, value: Value) -> Map<String, Value> {
     let mut variant = Map::from_iter([("kind".into(), kind.to_lowercase().into())]);
     let is_error = name == "contact" || kind == "Err";
-    match convert(if is_error { "error" } else { "" }, value) {
+    match convert(if is_error { "error" } else { kind }, value) {
         Value::Object(fields) if matches!(kind, "start" | "stop") => variant.extend(fields),
         value => variant.extend([("value".into(), value)]),
     }
@@ -109,11 +109,14 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
         "changes" => {
             json!({ "filtered": { "paths": [], "count": 0 }, "left_behind": [], "left_behind_count": 0 })
         }
-        "departure" => json!({ "tracked": null }),
+        "departure" => json!({ "synced": null }),
         "error" => json!({ "requested": null, "limits": [], "link": null, "stderr": null }),
+        "link_record" => json!({ "send_ignored": false }),
         "registration" => json!({ "linked": [] }),
-        "source" | "worksite" => json!({ "ignore_rules": "" }),
+        "send" => json!({ "sync": null }),
+        "source" => json!({ "history": [], "is_shallow": false }),
         "task" => json!({ "sent_files": null }),
+        "thread_record" => json!({ "syncs": [] }),
         _ => return fields,
     };
     for (name, default) in added.as_object().into_iter().flatten() {

@@ -10,7 +10,7 @@ SELECT name, json_remove(convert(record, 'registration'), '$.name') FROM old_pro
 
 INSERT INTO peers (id, label, last_restore) SELECT id, label, convert(restore, '') FROM old_peers;
 
-INSERT INTO links (peer, record) SELECT peer, json_remove(convert(record, ''), '$.peer') FROM old_links;
+INSERT INTO links (peer, record) SELECT peer, json_remove(convert(record, 'link_record'), '$.peer') FROM old_links;
 
 INSERT INTO grants (peer, record) SELECT peer, json_remove(convert(record, ''), '$.peer') FROM old_grants;
 
@@ -52,7 +52,7 @@ SELECT seq, id, origin,
        ticket, root ->> 'environmentId', root ->> 'threadId', starter ->> 'environmentId', starter ->> 'threadId', mirror,
        json_remove(convert(record -> '$.facts.lineage', ''), '$.link_origin'),
        json_remove(convert(record -> 'facts', ''), '$.id', '$.lineage'),
-       json_remove(convert(record, ''), '$.facts')
+       json_remove(convert(record, 'thread_record'), '$.facts')
 FROM (SELECT *, coalesce(record ->> '$.facts.lineage.delegatedFrom', record ->> '$.facts.lineage.launchedBy') AS starter
       FROM old_threads);
 

@@ -1,7 +1,7 @@
 //! Finding and removing what is old.
 
 use envlink_lifecycle::{Task, Thread};
-use envlink_policy::{Caller, EnvironmentId, ThreadId};
+use envlink_policy::{Caller, EnvironmentId, ObjectId, ThreadId};
 use jiff::Timestamp;
 
 use crate::sql::{Sql, caller_column, parsed};
@@ -99,9 +99,9 @@ impl History<'_> {
         Ok(thread.max(task.map(|(_, new)| new.created_at)).max(entry))
     }
 
-    /// Whether any thread's worktree rests on the mirror in this folder.
-    pub fn uses_mirror(&self, mirror: &std::path::Path) -> Result<bool> {
-        let sql = "SELECT EXISTS (SELECT 1 FROM threads WHERE mirror = ?)";
-        Ok(self.0.value(sql, [mirror.to_string_lossy()])? == Some(true))
+    /// The threads whose worktrees rest on the mirror in this folder, each with the commit that it began with.
+    pub fn threads_of_mirror(&self, mirror: &std::path::Path) -> Result<Vec<(ThreadId, ObjectId)>> {
+        let sql = "SELECT id, facts ->> '$.location.worktree.base' FROM threads WHERE mirror = ?";
+        self.0.rows(sql, [mirror.to_string_lossy()], |row| Ok((parsed(row, 0)?, parsed(row, 1)?)))
     }
 }

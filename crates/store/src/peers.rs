@@ -23,6 +23,8 @@ pub struct LinkRecord {
     pub cursor: u64,
     pub contact: Contact,
     pub last_reached_at: Timestamp,
+    /// The owner lets the ignored files that `.worktreeinclude` lists go over it.
+    pub send_ignored: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -95,8 +95,7 @@ impl Threads<'_> {
             let (before, now) = (before == Some(kind), activity == Some(kind));
             self.0.caches.counts.update(query, origin(facts), before, now);
         }
-        let rules = facts.place.worktree.as_ref().map_or(0, |site| site.ignore_rules.len());
-        let row = Row { seq, bytes: record.len() + rules, value: (thread.clone(), activity) };
+        let row = Row { seq, bytes: record.len(), value: (thread.clone(), activity) };
         self.0.caches.threads.keep(thread.id().clone(), row);
         Ok(())
     }

@@ -1,11 +1,13 @@
 //! Bringing a child's changes into a working tree: all of them, or none.
 //!
-//! `merge` works out the new tree, writing only objects. `swap` exchanges the files, and `saved` keeps
+//! `merge` works out the new tree and `commits` the new `HEAD`, writing only objects. `swap` exchanges the files, and `saved` keeps
 //! the old ones under a ref, so that an interruption at any point can be undone.
 
+mod applied;
+mod commits;
 mod merge;
 mod saved;
-mod swap;
+pub(crate) mod swap;
 
 use std::fs::{File, TryLockError};
 use std::path::Path;
@@ -13,7 +15,7 @@ use std::path::Path;
 use bstr::BString;
 use envlink_policy::{Code, Error, ObjectId, Result};
 
-use self::saved::Saved;
+use self::saved::{Saved, Steps};
 use self::swap::Swap;
 use crate::Checkout;
 use crate::git::disk;
@@ -25,37 +27,75 @@ pub struct Applied {
     pub files: Vec<String>,
     /// The working tree as it was before, unless nothing had to change.
     pub saved: Option<ObjectId>,
+    /// How many commits were put on the current branch, and on those of submodules.
+    pub commits: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct ApplyOptions<'a> {
+    /// The branch that the changes are on.
+    pub branch: &'a str,
+    /// A folder that git must not read.
+    pub secret: &'a Path,
+    /// Also put the child's commits on the current branch, with this message for what it did not commit.
+    pub commits: Option<&'a str>,
 }
 
 impl Checkout {
-    /// Merges the changes from `base` to `commit`, which are on `branch`, with the working tree as it
-    /// stands. The index stays as it is, and git does not read the folder `secret`.
+    /// Merges the changes from `base` to `commit` with the working tree as it stands. The index changes
+    /// only with the branch.
     pub fn apply(
         &self,
         [base, commit]: [&ObjectId; 2],
-        branch: &str,
-        secret: &Path,
+        ApplyOptions { branch, secret, commits }: ApplyOptions<'_>,
     ) -> Result<Applied> {
         let _lock = self.lock()?;
         if let Some(saved) = Saved::unfinished(self)?.filter(|saved| saved.applied == *commit) {
             self.restore(&saved)?;
         }
-        self.check_not_in_progress()?;
+        self.check_not_applying()?;
+        let all = self.all_changed(base, commit)?;
         // Merged again, its changes could conflict with what they made of the user's edits.
-        let is_done = match Saved::latest(self)?.filter(|saved| saved.applied == *commit) {
-            Some(saved) => Swap::is_in_place(self, &saved.before, &saved.after)?,
-            None => false,
+        let done = match Saved::latest(self)?
+            .filter(|saved| saved.applied == *commit && !saved.steps.applied.is_empty())
+        {
+            Some(saved) => {
+                Swap::is_in_place(self, &saved.before, &saved.after)?.then_some(saved.after)
+            }
+            None => None,
         };
-        let trees =
-            (!is_done).then(|| self.merge_with_working_tree([base, commit], branch, secret));
-        let applied = match trees.transpose()?.filter(|(ours, merged)| ours != merged) {
-            Some((ours, merged)) => self.write(&ours, &merged, commit)?,
-            None => Applied::default(),
-        };
-        self.note_applied(base, commit).map(|()| applied)
+        let pending = all.iter().filter(|_| done.is_none());
+        let exchanges: Vec<_> = pending
+            .map(|own| own.merge_with_working_tree(branch, secret))
+            .collect::<Result<_>>()?;
+        let moves = commits
+            .map(|title| self.plan_moves([base, commit], branch, title))
+            .transpose()?
+            .unwrap_or_default();
+
+        let has_files = exchanges.iter().any(|own| own.ours != own.merged);
+        let mut applied = Applied::default();
+        if let Some(rest) = done
+            .as_ref()
+            .or(exchanges.first().map(|own| &own.ours))
+            .filter(|_| has_files || !moves.is_empty())
+        {
+            let commits = all
+                .iter()
+                .filter(|_| has_files)
+                .map(|own| (own.folder.clone(), own.commit.clone()));
+            applied = self.write(
+                Swap::to_merged(self, rest, &exchanges)?,
+                commit,
+                Steps { applied: commits.collect(), moves },
+            )?;
+        }
+        all.iter()
+            .try_for_each(|own| own.checkout.note_applied(&own.base, &own.commit))
+            .map(|()| applied)
     }
 
-    /// Puts back the files that the latest `apply` changed, whether it finished or not, and returns
+    /// Puts back the files and the branch that the latest `apply` changed, whether it finished or not, and returns
     /// their paths. With `commit`, it has to be an `apply` of that.
     pub fn undo(&self, commit: Option<&ObjectId>) -> Result<Vec<String>> {
         let _lock = self.lock()?;
@@ -70,13 +110,16 @@ impl Checkout {
         self.restore(&saved)
     }
 
-    fn write(&self, ours: &ObjectId, merged: &ObjectId, commit: &ObjectId) -> Result<Applied> {
+    fn write(&self, swap: Swap, commit: &ObjectId, steps: Steps) -> Result<Applied> {
         let untouched = |error| with_outcome(error, "nothing was changed");
-        let swap = Swap::to_merged(self, ours, merged)?;
-        let saved = Saved::new(self, &swap.from, &swap.to, commit).map_err(untouched)?;
+        let saved = Saved::new(self, &swap.from, &swap.to, commit, steps).map_err(untouched)?;
         saved.begin().map_err(untouched)?;
-        match swap.execute().and_then(|files| saved.keep().map(|()| files)) {
-            Ok(files) => Ok(Applied { files, saved: Some(saved.before) }),
+        let written = swap.execute().and_then(|files| {
+            let commits = saved.steps.moves.iter().map(|own| own.make(self)).sum::<Result<_>>()?;
+            saved.keep().map(|()| (files, commits))
+        });
+        match written {
+            Ok((files, commits)) => Ok(Applied { files, saved: Some(saved.before), commits }),
             Err(error) => Err(match self.restore(&saved) {
                 Ok(_) => untouched(error),
                 Err(_) => with_outcome(error, "only some files were changed").help(
@@ -87,10 +130,16 @@ impl Checkout {
     }
 
     fn restore(&self, saved: &Saved<'_>) -> Result<Vec<String>> {
+        let Steps { applied, moves } = &saved.steps;
+        moves.iter().try_for_each(|own| own.check_can_take_back(self))?;
         let swap = Swap::back(self, &saved.before, &saved.after)?;
         saved.begin()?;
         let files = swap.execute()?;
-        self.forget_applied(&saved.applied)?;
+        moves.iter().try_for_each(|own| own.take_back(self))?;
+        for (folder, commit) in applied {
+            self.submodule(&folder.as_str().into())?
+                .map_or(Ok(()), |own| own.forget_applied(commit))?;
+        }
         saved.forget().map(|()| files)
     }
 

@@ -1,128 +1,218 @@
-//! Rewriting a child's commits so that their branch is safe to push.
-//!
-//! The child's trees include its caller's untracked files. They are also unfiltered, so a file that the
-//! caller's repository encrypts is in the clear there.
+//! Putting a child's changes on a branch of its caller's, and on one of that name in each submodule that
+//! it changed.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+mod clean;
+mod tidy;
 
-use bstr::{BString, ByteSlice};
-use envlink_policy::{ObjectId, Result};
+use std::collections::BTreeSet;
 
+use bstr::BString;
+use envlink_policy::text::quoted;
+use envlink_policy::{Code, Error, Listing, ObjectId, Result};
+
+use self::clean::Cleaner;
 use crate::Checkout;
-use crate::filters::Filters;
-use crate::git::{Git, file_of};
-use crate::index::Index;
-use crate::tree::{PathChange, unreadable};
+use crate::changes::Changed;
+use crate::paths::{below, is_within, listing};
+use crate::rewrite::Rewritten;
+use crate::tree::PathChange;
+use crate::working_tree::WorkingTree;
 
-/// The message of a commit that only puts back files which its parent stopped tracking. It makes the
-/// child's tree whole, and has no place on a branch.
-pub(crate) const STILL_ON_DISK: &str = "envlink: files that are no longer tracked";
+/// Each has a ref for each result branch, for as long as that exists: to the child's working tree, and
+/// to where envlink left the branch.
+pub(crate) const RESULTS: &str = "refs/envlink/results";
+const TIPS: &str = "refs/envlink/tips";
+/// The message of the commit with the caller's own edits.
+pub(crate) const WORK_IN_PROGRESS: &str = "Work in progress, as it was delegated";
+
+pub struct StoredChanges {
+    pub branch: String,
+    /// The files that a filter of the caller's applies to. Their changes are not on the branch.
+    pub filtered: Listing,
+}
+
+/// What one repository's branch is to have.
+pub(crate) struct Draft {
+    pub(crate) changed: Changed,
+    pub(crate) tip: ObjectId,
+    filtered: BTreeSet<BString>,
+}
+
+/// What a result branch was last given.
+struct Earlier {
+    commit: ObjectId,
+    tip: ObjectId,
+}
 
 impl Checkout {
-    /// The commits from `base` to `commit`, with their changes made on `tracked` instead. Returns the
-    /// last, and the filtered files whose changes were left out.
-    ///
-    /// The same commits always give the same ids, so a follow-up only adds to its branch.
-    pub(crate) fn publishable(
-        &self,
-        base: &ObjectId,
-        tracked: &ObjectId,
-        commit: &ObjectId,
-    ) -> Result<(ObjectId, BTreeSet<BString>)> {
-        let range = format!("{base}..{commit}");
-        let history =
-            self.git.text(&["rev-list", "--reverse", "--topo-order", "--parents", &range])?;
-        let mut rewritten = HashMap::from([(base.clone(), tracked.clone())]);
-        let filters = Filters::of(&self.git, &[base, commit])?;
-        let originals = filters.originals(&self.git.changes(base, commit)?)?;
-        let is_unfiltered = |change: &&PathChange| {
-            change
-                .new
-                .as_ref()
-                .is_some_and(|new| new.is_regular() && !originals.contains_key(&new.id))
-        };
-        let (mut seen, mut left_out) = (HashSet::new(), BTreeSet::new());
-        let mut draft = TreeBuilder::new(&self.git, base, tracked)?;
-        for line in history.lines() {
-            let ids: Vec<ObjectId> = line.split(' ').map(str::parse).collect::<Result<_>>()?;
-            let (old, old_parents) = ids.split_first().ok_or_else(unreadable)?;
-            let parents = Vec::from_iter(
-                old_parents.iter().map(|id| rewritten.get(id).unwrap_or(id).clone()),
-            );
-            let object = self.git.bytes(&["cat-file", "commit", old.as_str()])?;
-            let (headers, message) = object.split_once_str("\n\n").unwrap_or((&object, b""));
-            if let [parent] = &parents[..]
-                && message.trim_ascii() == STILL_ON_DISK.as_bytes()
-            {
-                rewritten.insert(old.clone(), parent.clone());
-                continue;
-            }
-
-            let changes = self.git.changes(base, old)?;
-            let written = changes.iter().filter(is_unfiltered).map(|change| &change.path);
-            left_out.extend(
-                filters
-                    .pick(&Vec::from_iter(written.filter(|path| seen.insert((*path).clone()))))?,
-            );
-            if left_out.is_empty() && base == tracked && parents == old_parents {
-                continue;
-            }
-            let kept = changes
-                .iter()
-                .filter(|change| !(is_unfiltered(change) && left_out.contains(&change.path)));
-            let tree = draft.tree_with(kept)?;
-            rewritten.insert(old.clone(), self.recommit(headers, message, &tree, &parents)?);
+    /// Refuses a name that a task's branch cannot have here.
+    pub fn check_new_branch(&self, name: &str) -> Result<()> {
+        let is_valid = self.git.succeeds(&["check-ref-format", &format!("refs/heads/{name}")])?;
+        if !is_valid || name.starts_with('-') || ["HEAD", "@"].contains(&name) {
+            return Err(Error::invalid(format!(
+                "{} is not a valid name for a branch",
+                quoted(name)
+            )));
         }
-        Ok((rewritten.remove(commit).unwrap_or_else(|| commit.clone()), left_out))
+        match self.branches_in_the_way(name)?.first() {
+            None => Ok(()),
+            Some(other) => Err(Error::new(
+                Code::RequestConflict,
+                format!("there is already a branch {}", quoted(other)),
+            )
+            .help("choose another name")),
+        }
     }
 
-    /// A commit with the author, committer and message of another. A signature would no longer hold.
-    fn recommit(
+    /// Puts imported changes on the first of `branches` that can move there without losing a commit of the
+    /// user's or changing a checkout. What the child did not commit gets the message `title`.
+    pub fn store_changes(
         &self,
-        headers: &[u8],
-        message: &[u8],
-        tree: &ObjectId,
-        parents: &[ObjectId],
-    ) -> Result<ObjectId> {
-        let mut object = format!("tree {tree}\n").into_bytes();
-        object.extend(parents.iter().flat_map(|parent| format!("parent {parent}\n").into_bytes()));
-        let is_kept = |line: &&[u8]| {
-            ["author ", "committer ", "encoding "].iter().any(|name| line.starts_with_str(name))
+        [base, commit]: [&ObjectId; 2],
+        branches: &[String],
+        title: &str,
+    ) -> Result<StoredChanges> {
+        let drafts = self.draft_branches(
+            [base, commit],
+            branches.first().map_or("", String::as_str),
+            title,
+        )?;
+        let filtered = drafts
+            .iter()
+            .flat_map(|own| own.filtered.iter().map(|path| below(&own.changed.folder, path)));
+        let filtered = listing(&Vec::from_iter(filtered));
+        // Git cannot have both a branch `envlink` and branches under that name.
+        let has_prefix = self.git.find("refs/heads/envlink")?.is_some();
+        for name in branches {
+            let branch =
+                if has_prefix { name.replacen("envlink/", "envlink-", 1) } else { name.clone() };
+            if drafts
+                .iter()
+                .try_fold(true, |fits, draft| Ok::<_, Error>(fits && draft.fits(&branch)?))?
+            {
+                drafts.iter().try_for_each(|draft| draft.store(&branch))?;
+                return Ok(StoredChanges { branch, filtered });
+            }
+        }
+        Err(Error::invalid("the task's branch is checked out, or has commits of its own"))
+    }
+
+    /// Each submodule comes before the repository that it is in. `branch` may have earlier changes of the
+    /// same child.
+    pub(crate) fn draft_branches(
+        &self,
+        [base, commit]: [&ObjectId; 2],
+        branch: &str,
+        title: &str,
+    ) -> Result<Vec<Draft>> {
+        let (mut drafts, mut rewritten) = (Vec::new(), Rewritten::new());
+        for changed in self.all_changed(base, commit)?.into_iter().rev() {
+            let (tip, filtered) = draft(&changed, branch, title, &mut rewritten)?;
+            rewritten.insert(changed.commit.clone(), tip.clone());
+            drafts.push(Draft { changed, tip, filtered });
+        }
+        Ok(drafts)
+    }
+
+    /// The branch `name`, and those that git cannot have beside it.
+    fn branches_in_the_way(&self, name: &str) -> Result<Vec<String>> {
+        let first = format!("refs/heads/{}", name.split('/').next().unwrap_or(name));
+        let names = self
+            .git
+            .refs(&first, "refname")?
+            .into_iter()
+            .map(|(own, _)| own.replacen("refs/heads/", "", 1));
+        let name = name.as_bytes();
+        Ok(names
+            .filter(|own| is_within(own.as_bytes(), name) || is_within(name, own.as_bytes()))
+            .collect())
+    }
+}
+
+/// The child's commits, then the caller's edits that those lack, and then what the child did not commit.
+fn draft(
+    changed: &Changed,
+    branch: &str,
+    title: &str,
+    rewritten: &mut Rewritten,
+) -> Result<(ObjectId, BTreeSet<BString>)> {
+    let (git, mut cleaner) = (&changed.checkout.git, Cleaner::new(changed)?);
+    let (head, files) = (cleaner.commits(rewritten)?, cleaner.final_tree(rewritten)?);
+    let user = git.user()?;
+    let commit_on =
+        |parent: ObjectId, tree: &ObjectId, message: &str| match git.tree_of(&parent)? == *tree {
+            true => Ok(parent),
+            false => git.commit_as(user.as_ref(), tree, &[&parent], message),
         };
-        object.extend(headers.lines().filter(is_kept).flat_map(|line| [line, b"\n"].concat()));
-        object.extend([b"\n", message].concat());
-        // Its headers were checked when it arrived.
-        let args = ["hash-object", "-t", "commit", "-w", "--literally", "--stdin"];
-        self.git.bytes_with_input(&args, file_of(&object)?)?.to_str_lossy().trim().parse()
+
+    // A follow-up that made no commit adds one to what is there.
+    if let Some(earlier) = changed.earlier(branch)?
+        && git.is_ancestor(&changed.base, &earlier.commit)?
+        && git.is_ancestor(&earlier.commit, &changed.commit)?
+        && WorkingTree::of(git, &earlier.commit)?.head == cleaner.result.head
+    {
+        return Ok((commit_on(earlier.tip, &files, title)?, cleaner.left_out));
+    }
+    let (committed, uncommitted) =
+        (git.changed_paths(&cleaner.sent.head, &head)?, git.changed_paths(&head, &files)?);
+    let mut edits = cleaner.callers_edits()?;
+    edits.retain(|edit| uncommitted.contains(&edit.path) && !committed.contains(&edit.path));
+    let with_edits = git.edit_tree(&head, edits.iter().map(PathChange::after))?;
+    Ok((
+        commit_on(commit_on(head, &with_edits, WORK_IN_PROGRESS)?, &files, title)?,
+        cleaner.left_out,
+    ))
+}
+
+impl Changed {
+    /// `None` unless `branch` has changes of the same child.
+    fn earlier(&self, branch: &str) -> Result<Option<Earlier>> {
+        let (git, find) =
+            (&self.checkout.git, |prefix| self.checkout.git.find(&format!("{prefix}/{branch}")));
+        let Some(at) = find("refs/heads")? else { return Ok(None) };
+        let (commit, tip) = match (find(RESULTS)?, find(TIPS)?) {
+            (Some(commit), Some(tip)) => (commit, tip),
+            // Format 1 put the working tree itself on the branch.
+            _ if at != self.base && git.is_ancestor(&self.base, &at)? => (at.clone(), at),
+            _ => return Ok(None),
+        };
+        let is_same_child =
+            git.is_ancestor(&commit, &self.commit)? || git.is_ancestor(&self.commit, &commit)?;
+        Ok(is_same_child.then_some(Earlier { commit, tip }))
     }
 }
 
-/// One index for all commits, in which only what differs from the last one is changed.
-struct TreeBuilder {
-    index: Index,
-    untracked: HashSet<BString>,
-    made: HashMap<BString, PathChange>,
-}
-
-impl TreeBuilder {
-    fn new(git: &Git, base: &ObjectId, tracked: &ObjectId) -> Result<Self> {
-        let untracked = git.changes(tracked, base)?.into_iter().map(|file| file.path).collect();
-        Ok(Self { index: Index::of_tree(git.clone(), tracked)?, untracked, made: HashMap::new() })
+impl Draft {
+    fn fits(&self, branch: &str) -> Result<bool> {
+        let (checkout, name) = (&self.changed.checkout, format!("refs/heads/{branch}"));
+        let git = &checkout.git;
+        let Some((earlier, at)) = self.changed.earlier(branch)?.zip(git.find(&name)?) else {
+            return Ok(checkout.branches_in_the_way(branch)?.is_empty());
+        };
+        // A follow-up's changes can arrive first.
+        if git.is_ancestor(&self.changed.commit, &earlier.commit)? {
+            return Ok(true);
+        }
+        // The child has since committed or amended what the branch has. Nobody else has those commits.
+        let is_replaceable = || {
+            Ok::<_, Error>(
+                at == earlier.tip
+                    && git.refs_where(&[&format!("--contains={at}"), "refs/remotes"])?.is_empty(),
+            )
+        };
+        Ok(!git.checked_out()?.contains(&name)
+            && (git.is_ancestor(&at, &self.tip)? || is_replaceable()?))
     }
 
-    /// The tracked files that were sent, with just these changes.
-    fn tree_with<'a>(&mut self, changes: impl Iterator<Item = &'a PathChange>) -> Result<ObjectId> {
-        let wanted = changes.map(|change| (change.path.clone(), change.clone())).collect();
-        let earlier = std::mem::replace(&mut self.made, wanted);
-        let undone = earlier.values().filter(|own| !self.made.contains_key(&own.path));
-        let undone = undone.map(|own| {
-            (&own.path, own.old.as_ref().filter(|_| !self.untracked.contains(&own.path)))
-        });
-        let new = self
-            .made
-            .values()
-            .filter(|own| earlier.get(&own.path).is_none_or(|was| was.new != own.new));
-        self.index.set(undone.chain(new.map(|own| (&own.path, own.new.as_ref()))))?;
-        self.index.tree()
+    fn store(&self, branch: &str) -> Result<()> {
+        let Changed { checkout: Checkout { git, .. }, commit, .. } = &self.changed;
+        match self.changed.earlier(branch)? {
+            Some(earlier) if git.is_ancestor(commit, &earlier.commit)? => Ok(()),
+            _ => {
+                self.changed.checkout.forget_results()?;
+                let refs = [("refs/heads", &self.tip), (TIPS, &self.tip), (RESULTS, commit)];
+                git.set_refs(refs.map(|(prefix, id)| (format!("{prefix}/{branch}"), id)))
+            }
+        }
     }
 }

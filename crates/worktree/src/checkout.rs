@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use envlink_platform::{real_path, user_home};
 use envlink_policy::text::quoted;
-use envlink_policy::{Error, Listing, ObjectId, Result};
+use envlink_policy::{Error, ObjectId, Result};
 
 use crate::git::{Git, disk};
 use crate::index::Index;
-use crate::paths::in_git;
+use crate::lfs::Store;
+use crate::paths::{Files, in_git, on_disk};
 use crate::stage::Unstaged;
 
 /// The prefix of envlink's refs about a repository's main working tree.
@@ -20,6 +21,9 @@ pub(crate) const APPLIED: &str = "applied";
 #[derive(Debug, Clone)]
 pub struct Checkout {
     pub(crate) git: Git,
+    pub(crate) is_trusted: bool,
+    /// Where new objects go, if nothing may be written to the repository.
+    scratch: Option<PathBuf>,
 }
 
 impl Checkout {
@@ -39,12 +43,60 @@ impl Checkout {
     /// The checkout whose top is known to be `top`.
     pub fn at(top: &Path) -> Self {
         // If its `.git` is gone, git must not use a repository further up.
-        Self { git: Git::at(top).with("GIT_CEILING_DIRECTORIES", top.parent().unwrap_or(top)) }
+        Self::with_git(Git::at(top).with("GIT_CEILING_DIRECTORIES", top.parent().unwrap_or(top)))
+    }
+
+    pub(crate) fn with_git(git: Git) -> Self {
+        Self { git, is_trusted: true, scratch: None }
+    }
+
+    /// The same, for a node, which contacts only its peers: a partial clone fetches nothing.
+    pub fn offline(self) -> Self {
+        Self { git: self.git.offline(), ..self }
     }
 
     /// The same, for when a child may have written its settings: git runs no program that they name.
     pub fn untrusted(self) -> Result<Self> {
-        Ok(Self { git: self.git.offline().without_filters()? })
+        Ok(Self { git: self.git.offline().without_filters()?, is_trusted: false, ..self })
+    }
+
+    /// The same, with new objects going to `folder`.
+    pub(crate) fn writing_to(&self, folder: &Path) -> Result<Self> {
+        Ok(Self {
+            git: self.git.clone().writing_to(folder)?,
+            scratch: Some(folder.to_owned()),
+            ..self.clone()
+        })
+    }
+
+    /// The repository that is checked out at `path`, if it has a commit and its git directory is a part
+    /// of this one. An empty `path` is this one itself.
+    pub(crate) fn submodule(&self, path: &BString) -> Result<Option<Self>> {
+        if path.is_empty() {
+            return Ok(Some(self.clone()));
+        }
+        let top = on_disk(self.top(), path);
+        if !Files::new(self.top(), []).has_folder(path) || !top.join(".git").exists() {
+            return Ok(None);
+        }
+        let git = self
+            .git
+            .clone()
+            .without_repository()
+            .working_in(&top)
+            .with("GIT_CEILING_DIRECTORIES", top.parent().unwrap_or(&top));
+        let mut inner = Self { git, is_trusted: true, scratch: None };
+        let real = |git: &Git| real_path(&git.common_dir()?).map_err(disk);
+        let Ok(git_dir) = real(&inner.git) else { return Ok(None) };
+        if !(git_dir.starts_with(self.top()) || git_dir.starts_with(real(&self.git)?))
+            || inner.head().is_err()
+        {
+            return Ok(None);
+        }
+        if !self.is_trusted {
+            inner = inner.untrusted()?;
+        }
+        self.scratch.iter().try_fold(inner, |inner, folder| inner.writing_to(folder)).map(Some)
     }
 
     /// Refuses a machine that has no git.
@@ -75,37 +127,36 @@ impl Checkout {
     }
 
     pub fn has(&self, commit: &ObjectId) -> Result<bool> {
-        Ok(self.git.find(&format!("{commit}^{{commit}}"))?.is_some())
+        self.git.has_commit(commit)
     }
 
-    /// The changes from `base` to `commit` as a patch, with no program of the repository's involved.
-    pub fn diff(&self, base: &ObjectId, commit: &ObjectId, with_binary: bool) -> Result<Vec<u8>> {
-        let format = if with_binary { "--binary" } else { "--patch" };
-        self.git.bytes(&[
-            "diff-tree",
-            "-r",
-            "--find-renames",
-            "--no-ext-diff",
-            "--no-textconv",
-            format,
-            base.as_str(),
-            commit.as_str(),
-        ])
+    /// Whether its user has set git up for LFS.
+    pub(crate) fn uses_lfs(&self) -> Result<bool> {
+        Ok(self.git.filter_settings()?.iter().any(|key| key.starts_with(b"filter.lfs.")))
     }
 
-    /// The paths that are added, changed or removed from `base` to `commit`.
-    pub fn changed(&self, base: &ObjectId, commit: &ObjectId) -> Result<Listing> {
-        let mut paths = Listing::default();
-        let args = ["diff-tree", "-r", "-z", "--name-only", base.as_str(), commit.as_str()];
-        self.git.entries(&args, |path| {
-            paths.extend([path.to_owned()]);
-            Ok(())
-        })?;
-        Ok(paths)
+    /// Its own LFS objects, and those of the repositories that it borrows objects from.
+    pub(crate) fn lfs_store(&self) -> Result<Store> {
+        let git_dir = self.git.common_dir()?;
+        let named = self.git.answer(&["config", "lfs.storage"])?.filter(|_| self.is_trusted);
+        let own = git_dir.join(named.as_deref().unwrap_or("lfs"));
+        let alternates = std::fs::read(git_dir.join("objects/info/alternates")).unwrap_or_default();
+        let borrowed = alternates
+            .lines()
+            .map(|line| git_dir.join("objects").join(line.to_path_lossy()).with_file_name("lfs"));
+        Ok(Store(
+            self.scratch.iter().map(|own| own.join("lfs")).chain([own]).chain(borrowed).collect(),
+        ))
+    }
+
+    /// Git, for reading and writing the files of the working tree.
+    pub(crate) fn git_for_files(&self) -> Result<Git> {
+        let filter = self.uses_lfs()?.then(|| self.lfs_store()?.filter()).transpose()?;
+        Ok(self.git.clone().with_lfs_filter(filter))
     }
 
     pub(crate) fn copy_index(&self) -> Result<Index> {
-        Index::copy_of(self.git.clone(), &self.git.path_of("index")?)
+        Index::copy_of(self.git_for_files()?, &self.git.path_of("index")?)
     }
 
     /// What is new or changed in the working tree. Git does not look into the folder `secret`.
@@ -137,14 +188,17 @@ impl Checkout {
         Ok(format!("{}/applying", self.own_refs()?))
     }
 
-    /// Refuses a working tree with an unfinished merge or `apply`.
-    pub(crate) fn check_not_in_progress(&self) -> Result<()> {
+    pub(crate) fn check_not_merging(&self) -> Result<()> {
         if self.git.find("MERGE_HEAD")?.is_some()
             || !self.git.bytes(&["ls-files", "--unmerged"])?.is_empty()
         {
             return Err(Error::invalid("a merge is in progress in the repository")
                 .help("finish it or abort it first"));
         }
+        Ok(())
+    }
+
+    pub(crate) fn check_not_applying(&self) -> Result<()> {
         let applying = self.applying_ref()?;
         if self.git.find(&applying)?.is_some() {
             return Err(Error::invalid("an `envlink apply` has not finished in this working tree")

@@ -22,16 +22,22 @@ impl Filters {
         let settings = git.filter_settings()?;
         let name =
             |key: &BString| Some(key.strip_prefix(b"filter.")?.rsplit_once_str(".")?.0.into());
-        let names = Vec::from_iter(settings.iter().filter_map(name));
+        // A child's git and the node's have a filter for LFS too.
+        let names =
+            Vec::from_iter(settings.iter().filter_map(name).filter(|name: &BString| name != "lfs"));
         let trees = trees.iter().filter(|_| !names.is_empty());
         let trees = trees.map(|tree| Index::of_tree(git.clone(), tree)).collect::<Result<_>>()?;
         Ok(Self { git: git.clone(), names, trees })
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.names.is_empty()
+    }
+
     /// Those of `paths` that a filter applies to.
     pub(crate) fn pick(&self, paths: &[&BString]) -> Result<BTreeSet<BString>> {
         let mut picked = BTreeSet::new();
-        if self.names.is_empty() || paths.is_empty() {
+        if self.is_empty() || paths.is_empty() {
             return Ok(picked);
         }
         let of_trees = self.trees.iter().map(|index| (&index.git, "--cached"));
@@ -49,8 +55,7 @@ impl Filters {
         let Some(sent) = self.trees.first() else { return Ok(HashMap::new()) };
         let written: HashSet<_> =
             changes.iter().flat_map(|own| &own.new).map(|new| &new.id).collect();
-        let mut files = sent.files()?;
-        files.retain(|file| written.contains(&file.entry.id));
+        let mut files = sent.files(|file| written.contains(&file.entry.id))?;
         let picked = self.pick(&Vec::from_iter(files.iter().map(|file| &file.path)))?;
         files.retain(|file| picked.contains(&file.path));
         Ok(files.into_iter().map(|file| (file.entry.id, file.path)).collect())

@@ -1,6 +1,10 @@
 //! Running git so that nothing in a tree, and nothing in the environment, changes what it does.
 
+mod objects;
+mod refs;
+
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -8,6 +12,8 @@ use std::process::{Command, Output, Stdio};
 use bstr::{BString, ByteSlice};
 use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, ObjectId, Result};
+
+pub(crate) use self::objects::Identity;
 
 /// The first version that can merge without a working tree.
 pub const GIT_TO_APPLY: (u32, u32) = (2, 38);
@@ -23,7 +29,6 @@ const SETTINGS: &[&str] = &[
     // A tree can hold a folder that looks like a bare repository, with settings of its own.
     "safe.bareRepository=explicit",
     "submodule.recurse=false",
-    "gc.auto=0",
     "maintenance.auto=false",
 ];
 
@@ -51,9 +56,6 @@ const DISK_FAULTS: &[&str] = &["No space left", "Out of diskspace", "quota excee
 /// The longest path, and what a listing puts before it.
 const MAX_ENTRY_BYTES: u64 = 4_096 + 128;
 
-/// The address on the commits that envlink makes.
-const AUTHOR: &str = "envlink@invalid";
-
 /// Git, in one folder.
 #[derive(Debug, Clone)]
 pub(crate) struct Git {
@@ -61,11 +63,14 @@ pub(crate) struct Git {
     env: Vec<(&'static str, OsString)>,
     settings: Vec<OsString>,
     is_private: bool,
+    /// The command of the filter for files in Git LFS.
+    lfs_filter: Option<String>,
 }
 
 impl Git {
     pub(crate) fn at(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), env: Vec::new(), settings: Vec::new(), is_private: false }
+        let (env, settings) = (Vec::new(), Vec::new());
+        Self { folder: folder.to_owned(), env, settings, is_private: false, lfs_filter: None }
     }
 
     /// For a git directory of envlink's own. No setting, ignore rule or attribute of this machine or
@@ -106,6 +111,12 @@ impl Git {
         Self { folder: folder.to_owned(), ..self }.with("GIT_WORK_TREE", folder)
     }
 
+    /// With nothing that is particular to one repository, except that it stays offline.
+    pub(crate) fn without_repository(mut self) -> Self {
+        self.env.retain(|(name, _)| !REDIRECTIONS.contains(name));
+        Self { settings: Vec::new(), lfs_filter: None, ..self }
+    }
+
     /// In a partial clone, it does not fetch the objects that are missing.
     pub(crate) fn offline(self) -> Self {
         self.with("GIT_NO_LAZY_FETCH", "1").with("GIT_ALLOW_PROTOCOL", "")
@@ -123,7 +134,11 @@ impl Git {
         Ok(fields(&listed.stdout))
     }
 
-    /// No filter runs, whichever attributes pick one.
+    pub(crate) fn with_lfs_filter(self, command: Option<String>) -> Self {
+        Self { lfs_filter: command, ..self }
+    }
+
+    /// No filter runs but envlink's own for LFS, whichever attributes pick one.
     pub(crate) fn without_filters(self) -> Result<Self> {
         self.filter_settings()?.into_iter().try_fold(self, |git, key| {
             if key.contains(&b'=') {
@@ -137,10 +152,12 @@ impl Git {
         let mut command = Command::new("git");
         let own = self.settings.iter().map(OsString::as_os_str);
         let settings = SETTINGS.iter().map(OsStr::new).chain(own);
-        command
-            .args(settings.flat_map(|setting| [OsStr::new("-c"), setting]))
-            .args(args)
-            .current_dir(&self.folder);
+        command.args(settings.flat_map(|setting| [OsStr::new("-c"), setting]));
+        if let Some(filter) = &self.lfs_filter {
+            let process = format!("filter.lfs.process={filter}");
+            command.args(["-c", &process, "-c", "filter.lfs.required=true"]);
+        }
+        command.args(args).current_dir(&self.folder);
         let is_unwanted = |name: &str| match self.is_private {
             true => name.starts_with("GIT_") && name != "GIT_EXEC_PATH",
             false => REDIRECTIONS.contains(&name),
@@ -183,92 +200,67 @@ impl Git {
         Ok(fields(&self.bytes(args)?))
     }
 
-    /// Streams the entries that it lists with `-z` to `each`. An error stops git.
+    /// Its output, or `None` if it says with the status 1 that there is no answer.
+    pub(crate) fn answer(&self, args: &[&str]) -> Result<Option<String>> {
+        let output = self.attempt(args)?;
+        if output.status.code() == Some(1) {
+            return Ok(None);
+        }
+        Ok(Some(checked(args, output)?.to_str_lossy().trim_end_matches('\n').to_owned()))
+    }
+
+    /// Hands its output to `read` as it comes. An error stops git.
+    pub(crate) fn stream<T>(
+        &self,
+        args: &[&str],
+        input: Option<File>,
+        read: impl FnOnce(&mut dyn BufRead) -> Result<T>,
+    ) -> Result<T> {
+        // In a file, so that git never waits for its warnings to be read.
+        let mut warnings = tempfile::tempfile().map_err(disk)?;
+        let (output, pipe) = io::pipe().map_err(disk)?;
+        let mut git = (self.command(args))
+            .stdin(input.map_or_else(Stdio::null, Stdio::from))
+            .stdout(pipe)
+            .stderr(warnings.try_clone().map_err(disk)?)
+            .spawn()
+            .map_err(|cause| self.not_started(cause))?;
+        let read = read(&mut BufReader::new(output));
+        let (status, mut stderr) = (git.wait().map_err(disk)?, Vec::new());
+        warnings
+            .rewind()
+            .and_then(|()| warnings.take(1 << 16).read_to_end(&mut stderr))
+            .map_err(disk)?;
+        let value = read?;
+        checked(args, Output { status, stdout: Vec::new(), stderr }).map(|_| value)
+    }
+
+    /// Streams the entries that it lists with `-z` to `each`.
     pub(crate) fn entries(
         &self,
         args: &[&str],
+        each: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.stream(args, None, |listing| for_each_entry(listing, 0, each))
+    }
+
+    pub(crate) fn lines(
+        &self,
+        args: &[&str],
+        input: File,
         mut each: impl FnMut(&str) -> Result<()>,
     ) -> Result<()> {
-        let mut command = self.command(args);
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut lister = command.spawn().map_err(|cause| self.not_started(cause))?;
-        let read = lister.stdout.take().into_iter().try_for_each(|listing| {
-            let (mut listing, mut entry) = (BufReader::new(listing), Vec::new());
-            while listing.by_ref().take(MAX_ENTRY_BYTES).read_until(0, &mut entry).map_err(disk)?
-                > 0
-            {
-                let too_long =
-                    || Error::invalid("the code has a path that is too long for any system");
-                each(&String::from_utf8_lossy(entry.strip_suffix(&[0]).ok_or_else(too_long)?))?;
-                entry.clear();
-            }
-            Ok(())
-        });
-        let ended = lister.wait_with_output().map_err(disk)?;
-        read.and_then(|()| checked(args, ended).map(drop))
+        let each = |line: &[u8]| each(&line.to_str_lossy());
+        self.stream(args, Some(input), |listing| for_each_entry(listing, b'\n', each))
     }
 
     /// Runs it with `input`, whatever its exit status.
-    pub(crate) fn attempt_with_input(&self, args: &[&str], input: std::fs::File) -> Result<Output> {
+    pub(crate) fn attempt_with_input(&self, args: &[&str], input: File) -> Result<Output> {
         self.command(args).stdin(input).output().map_err(|cause| self.not_started(cause))
     }
 
-    pub(crate) fn bytes_with_input(&self, args: &[&str], input: std::fs::File) -> Result<Vec<u8>> {
+    pub(crate) fn bytes_with_input(&self, args: &[&str], input: File) -> Result<Vec<u8>> {
         checked(args, self.attempt_with_input(args, input)?)
-    }
-
-    /// The object that `revision` names, if there is one.
-    pub(crate) fn find(&self, revision: &str) -> Result<Option<ObjectId>> {
-        let output = self.attempt(&["rev-parse", "--quiet", "--verify", revision])?;
-        Ok(String::from_utf8_lossy(&output.stdout).trim().parse().ok())
-    }
-
-    pub(crate) fn tree_of(&self, commit: &ObjectId) -> Result<ObjectId> {
-        self.text(&["rev-parse", &format!("{commit}^{{tree}}")])?.parse()
-    }
-
-    pub(crate) fn is_ancestor(&self, ancestor: &ObjectId, of: &ObjectId) -> Result<bool> {
-        self.succeeds(&["merge-base", "--is-ancestor", ancestor.as_str(), of.as_str()])
-    }
-
-    pub(crate) fn set_ref(&self, name: &str, commit: &ObjectId) -> Result<()> {
-        self.bytes(&["update-ref", "--no-deref", name, commit.as_str()]).map(drop)
-    }
-
-    /// As [`Self::set_ref`], unless it is at `commit` or past it.
-    pub(crate) fn advance_ref(&self, name: &str, commit: &ObjectId) -> Result<()> {
-        match self.find(name)? {
-            Some(old) if self.is_ancestor(commit, &old)? => Ok(()),
-            _ => self.set_ref(name, commit),
-        }
-    }
-
-    /// The refs at or below `prefix` with their objects, in the order of `sort`.
-    pub(crate) fn refs(&self, prefix: &str, sort: &str) -> Result<Vec<(String, ObjectId)>> {
-        let sort = format!("--sort={sort}");
-        let listed =
-            self.text(&["for-each-ref", &sort, "--format=%(refname) %(objectname)", prefix])?;
-        let pairs = listed.lines().filter_map(|line| line.split_once(' '));
-        pairs.map(|(name, id)| Ok((name.to_owned(), id.parse()?))).collect()
-    }
-
-    pub(crate) fn delete_refs(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
-        let commands = Vec::from_iter(names.into_iter().map(|name| format!("delete {name}")));
-        if commands.is_empty() {
-            return Ok(());
-        }
-        self.bytes_with_input(&["update-ref", "--no-deref", "--stdin"], input(commands, b'\n')?)
-            .map(drop)
-    }
-
-    pub(crate) fn is_shallow(&self) -> Result<bool> {
-        Ok(self.text(&["rev-parse", "--is-shallow-repository"])? == "true")
-    }
-
-    pub(crate) fn is_partial_clone(&self) -> Result<bool> {
-        let packs =
-            std::fs::read_dir(self.path_of("objects/pack")?).into_iter().flatten().flatten();
-        Ok(packs.into_iter().any(|pack| pack.path().extension() == Some(OsStr::new("promisor"))))
     }
 
     /// One of the repository's own files or folders.
@@ -276,21 +268,14 @@ impl Git {
         Ok(self.folder.join(self.text(&["rev-parse", "--git-path", name])?))
     }
 
-    pub(crate) fn commit(
-        &self,
-        tree: &ObjectId,
-        parents: &[&ObjectId],
-        message: &str,
-    ) -> Result<ObjectId> {
-        let mut args = vec!["commit-tree", "--no-gpg-sign", "-m", message, tree.as_str()];
-        args.extend(parents.iter().flat_map(|parent| ["-p", parent.as_str()]));
-        let named = ["GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"]
-            .into_iter()
-            .fold(self.clone(), |git, name| git.with(name, "envlink"));
-        let git = ["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"]
-            .into_iter()
-            .fold(named, |git, name| git.with(name, AUTHOR));
-        git.text(&args)?.parse()
+    /// The git directory that all working trees of the repository share.
+    pub(crate) fn common_dir(&self) -> Result<PathBuf> {
+        Ok(self.folder.join(self.text(&["rev-parse", "--git-common-dir"])?))
+    }
+
+    pub(crate) fn is_partial_clone(&self) -> Result<bool> {
+        let promises = r"^(extensions\.partialclone|remote\..*\.promisor)$";
+        Ok(self.answer(&["config", "--get-regexp", promises])?.is_some())
     }
 
     pub(crate) fn not_started(&self, cause: io::Error) -> Error {
@@ -322,10 +307,7 @@ pub(crate) fn object_format(like: &ObjectId) -> &'static str {
 
 /// Records for git's standard input, each followed by `end`. They are in a file, so that neither side
 /// waits for the other.
-pub(crate) fn input(
-    records: impl IntoIterator<Item = impl AsRef<[u8]>>,
-    end: u8,
-) -> Result<std::fs::File> {
+pub(crate) fn input(records: impl IntoIterator<Item = impl AsRef<[u8]>>, end: u8) -> Result<File> {
     let mut bytes = Vec::new();
     for record in records {
         bytes.extend(record.as_ref().iter().chain([&end]));
@@ -333,10 +315,34 @@ pub(crate) fn input(
     file_of(&bytes)
 }
 
-pub(crate) fn file_of(bytes: &[u8]) -> Result<std::fs::File> {
+pub(crate) fn file_of(bytes: &[u8]) -> Result<File> {
     let mut file = tempfile::tempfile().map_err(disk)?;
     file.write_all(bytes).and_then(|()| file.rewind()).map_err(disk)?;
     Ok(file)
+}
+
+/// One to a line.
+pub(crate) fn input_of(lines: impl IntoIterator<Item = impl ToString>) -> Result<File> {
+    input(lines.into_iter().map(|line| line.to_string()), b'\n')
+}
+
+fn for_each_entry(
+    listing: &mut dyn BufRead,
+    end: u8,
+    mut each: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut entry = Vec::new();
+    while listing.take(MAX_ENTRY_BYTES).read_until(end, &mut entry).map_err(disk)? > 0 {
+        let too_long = || Error::invalid("the code has a path that is too long for any system");
+        each(entry.strip_suffix(&[end]).ok_or_else(too_long)?)?;
+        entry.clear();
+    }
+    Ok(())
+}
+
+/// `text` in the quotes that git reads in its settings and in a list of folders.
+pub(crate) fn quote(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }
 
 /// What git prints with `-z`.

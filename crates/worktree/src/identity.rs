@@ -1,5 +1,8 @@
 //! Telling whether two checkouts are of one repository.
 
+use std::collections::BTreeSet;
+
+use envlink_policy::limits::RECENT_COMMITS;
 use envlink_policy::{ObjectId, Result};
 
 use crate::Checkout;
@@ -7,58 +10,94 @@ use crate::Checkout;
 /// More than any checkout needs, and a bound on what a peer is sent.
 const MAX_REMOTES: usize = 16;
 
+/// What tells a repository from others.
+pub struct Origin {
+    /// Its remotes on other machines, each as `host/path`.
+    pub remotes: Vec<String>,
+    /// The first commit of its main line, or in a shallow clone, the oldest.
+    pub root: ObjectId,
+    /// The latest commits of its branch and of that one's upstream.
+    pub history: Vec<ObjectId>,
+    pub is_shallow: bool,
+}
+
 /// From the least alike to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RepoMatch {
     Unrelated,
-    /// It is a shallow clone, so its first commit is unknown, and the remotes are inconclusive.
+    /// One is a shallow clone with no commit of the other, and the remotes are inconclusive.
     Unknown,
-    /// One first commit, and remotes that all differ: forks, or two projects from one template.
-    SameRootOtherRemotes,
-    /// One first commit, and no remotes to say otherwise.
-    SameRoot,
+    /// Shared history, and remotes that all differ: forks, or two projects from one template.
+    Fork,
+    /// Shared history, and no remotes to say otherwise.
+    SharedHistory,
+    /// Shared history, and one path on hosts with different names, as with an ssh alias.
+    SamePath,
     SameRemote,
 }
 
 impl Checkout {
-    /// Its remotes on other machines, each as `host/path`.
-    pub fn remotes(&self) -> Result<Vec<String>> {
-        let listed = self.git.attempt(&["config", "--get-regexp", r"^remote\..*\.url$"])?;
-        let listed = String::from_utf8_lossy(&listed.stdout);
-        Ok(listed
-            .lines()
-            .filter_map(|line| normalize_remote(line.split_once(' ')?.1))
-            .take(MAX_REMOTES)
-            .collect())
-    }
-
-    /// The first commit of its main line.
-    pub fn root(&self) -> Result<ObjectId> {
-        self.git
-            .text(&["rev-list", "--first-parent", "--max-parents=0", self.head()?.as_str()])?
-            .parse()
-    }
-
-    pub fn match_repository(&self, remotes: &[String], root: &ObjectId) -> Result<RepoMatch> {
-        let own = self.remotes()?;
-        Ok(if own.iter().any(|remote| remotes.contains(remote)) {
-            RepoMatch::SameRemote
-        } else if !self.descends_from(root)? {
-            let is_open = (own.is_empty() || remotes.is_empty()) && self.git.is_shallow()?;
-            if is_open { RepoMatch::Unknown } else { RepoMatch::Unrelated }
-        } else if own.is_empty() || remotes.is_empty() {
-            RepoMatch::SameRoot
-        } else {
-            RepoMatch::SameRootOtherRemotes
-        })
+    pub fn origin(&self) -> Result<Origin> {
+        let (git, head) = (&self.git, self.head()?);
+        let root =
+            git.text(&["rev-list", "--first-parent", "--max-parents=0", head.as_str()])?.parse()?;
+        let (count, mut history) =
+            (format!("--max-count={}", RECENT_COMMITS.max / 2), BTreeSet::new());
+        for tip in git.find("@{upstream}")?.into_iter().chain([head]) {
+            for commit in git.text(&["rev-list", "--first-parent", &count, tip.as_str()])?.lines() {
+                history.insert(commit.parse()?);
+            }
+        }
+        let is_shallow = !git.shallow_commits()?.is_empty();
+        Ok(Origin { remotes: self.remotes()?, root, history: Vec::from_iter(history), is_shallow })
     }
 
     /// Fails if git refuses the repository, since the answer is then unknown.
-    fn descends_from(&self, root: &ObjectId) -> Result<bool> {
-        self.git.bytes(&["rev-parse", "--git-dir"])?;
+    pub fn match_repository(&self, other: &Origin) -> Result<RepoMatch> {
+        let own = self.remotes()?;
+        if own.iter().any(|remote| other.remotes.contains(remote)) {
+            return Ok(RepoMatch::SameRemote);
+        }
+        let by_name =
+            if own.iter().any(|one| other.remotes.iter().any(|two| has_same_path(one, two))) {
+                RepoMatch::SamePath
+            } else if own.is_empty() || other.remotes.is_empty() {
+                RepoMatch::SharedHistory
+            } else {
+                RepoMatch::Fork
+            };
         let git = self.git.clone().offline();
-        git.find("HEAD^{commit}")?.map_or(Ok(false), |head| git.is_ancestor(root, &head))
+        let is_shallow = other.is_shallow || !git.shallow_commits()?.is_empty();
+        let descends = git.find("HEAD^{commit}")?.map(|head| git.is_ancestor(&other.root, &head));
+        let shares_history = descends.transpose()? == Some(true)
+            || (is_shallow && !git.commits_among(&other.history)?.is_empty());
+        Ok(match shares_history {
+            true => by_name,
+            false if is_shallow && by_name != RepoMatch::Fork => RepoMatch::Unknown,
+            false => RepoMatch::Unrelated,
+        })
     }
+
+    /// Each as it is written, and as git rewrites it by `insteadOf`.
+    fn remotes(&self) -> Result<Vec<String>> {
+        let rewritten = self.git.text(&["remote", "--verbose"])?;
+        let rewritten = rewritten
+            .lines()
+            .filter_map(|line| Some(line.split_once('\t')?.1.rsplit_once(" (fetch)")?.0));
+        let written =
+            self.git.answer(&["config", "--get-regexp", r"^remote\..*\.url$"])?.unwrap_or_default();
+        let written = written.lines().filter_map(|line| Some(line.split_once(' ')?.1));
+        let all = BTreeSet::from_iter(rewritten.chain(written).filter_map(normalize_remote));
+        Ok(all.into_iter().take(MAX_REMOTES).collect())
+    }
+}
+
+/// A server can have a prefix for one protocol, as in `scm/team/app`.
+fn has_same_path(one: &str, other: &str) -> bool {
+    let backwards = |remote| str::split(remote, '/').skip(1).collect::<Vec<_>>().into_iter().rev();
+    one.contains('/')
+        && other.contains('/')
+        && backwards(one).zip(backwards(other)).all(|(one, other)| one == other)
 }
 
 /// A remote without its scheme, credentials, port and `.git`. A path on this machine is none.

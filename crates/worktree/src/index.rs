@@ -29,6 +29,8 @@ pub(crate) struct Tracked {
     pub(crate) entry: TreeEntry,
     /// Git has been told not to look at the working tree for it.
     pub(crate) is_hidden: bool,
+    /// It is one side of a conflict.
+    pub(crate) is_unmerged: bool,
 }
 
 impl Index {
@@ -59,18 +61,43 @@ impl Index {
         copy(&self.file, &draft).and_then(|()| fs::rename(draft, path)).map_err(disk)
     }
 
-    pub(crate) fn files(&self) -> Result<Vec<Tracked>> {
-        let parse = |line: BString| {
+    pub(crate) fn duplicate(&self) -> Result<Self> {
+        Self::copy_of(self.git.clone(), &self.file)
+    }
+
+    /// The files that `is_wanted` picks. A large index is never in memory whole.
+    pub(crate) fn files(
+        &self,
+        mut is_wanted: impl FnMut(&Tracked) -> bool,
+    ) -> Result<Vec<Tracked>> {
+        let mut files = Vec::new();
+        self.git.entries(&["ls-files", "-z", "-v", "--stage"], |line| {
             let (heading, path) = line.split_once_str("\t").ok_or_else(unreadable)?;
             let heading = heading.to_str_lossy();
-            let [tag, mode, id, _] = Vec::from_iter(heading.split(' '))[..] else {
+            let [tag, mode, id, stage] = Vec::from_iter(heading.split(' '))[..] else {
                 return Err(unreadable());
             };
             let entry = TreeEntry::parse(mode, id)?.ok_or_else(unreadable)?;
             // "S" is skip-worktree, and lower case is assume-unchanged.
-            Ok(Tracked { path: path.into(), entry, is_hidden: matches!(tag, "S" | "s" | "h") })
-        };
-        self.git.paths(&["ls-files", "-z", "-v", "--stage"])?.into_iter().map(parse).collect()
+            let (is_hidden, is_unmerged) = (matches!(tag, "S" | "s" | "h"), stage != "0");
+            files.extend(
+                Some(Tracked { path: path.into(), entry, is_hidden, is_unmerged })
+                    .filter(&mut is_wanted),
+            );
+            Ok(())
+        })?;
+        Ok(files)
+    }
+
+    /// Those of its files that an ignore rule matches.
+    pub(crate) fn ignored(&self) -> Result<Vec<BString>> {
+        self.git.paths(&["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"])
+    }
+
+    /// Has git skip these files in the working tree.
+    pub(crate) fn hide<'a>(&self, paths: impl IntoIterator<Item = &'a BString>) -> Result<()> {
+        let args = ["update-index", "-z", "--skip-worktree", "--stdin"];
+        self.git.bytes_with_input(&args, input(paths, 0)?).map(drop)
     }
 
     /// Sets entries, or with `None` removes them. Their flags and what is known of their files go.
@@ -78,23 +105,7 @@ impl Index {
         &self,
         entries: impl IntoIterator<Item = (&'a BString, Option<&'a TreeEntry>)>,
     ) -> Result<()> {
-        let (mut removed, mut lines) = (Vec::new(), Vec::new());
-        for (path, entry) in entries {
-            match entry {
-                Some(TreeEntry { mode, id }) => {
-                    lines.push([format!("{mode:o} {id}\t").as_bytes(), path].concat())
-                }
-                None => removed.push(path),
-            }
-        }
-        if !removed.is_empty() {
-            let args = ["update-index", "-z", "--force-remove", "--stdin"];
-            self.git.bytes_with_input(&args, input(removed, 0)?)?;
-        }
-        if !lines.is_empty() {
-            self.git.bytes_with_input(&["update-index", "-z", "--index-info"], input(lines, 0)?)?;
-        }
-        Ok(())
+        self.git.set_entries(entries)
     }
 
     /// Stores these files of the working tree, ignored or not. Returns those whose names git refuses.
@@ -131,14 +142,20 @@ impl Index {
         self.git.text(&["write-tree", "--missing-ok"])?.parse()
     }
 
-    /// Writes `paths` into the empty working tree, and reads each back.
+    /// Writes `paths`, or else all that are not hidden, into the empty working tree, and reads each back.
     ///
     /// Returns those that are right and still read as changed, because they were committed with other
     /// line ends than their attributes ask for.
-    pub(crate) fn check_out(&self, paths: &[BString]) -> Result<Vec<BString>> {
-        let written =
-            self.git.bytes_with_input(&["checkout-index", "-z", "--stdin"], input(paths, 0)?);
-        let wanted: HashSet<_> = paths.iter().collect();
+    pub(crate) fn check_out(&self, paths: Option<&[BString]>) -> Result<Vec<BString>> {
+        let written = match paths {
+            Some(paths) => {
+                self.git.bytes_with_input(&["checkout-index", "-z", "--stdin"], input(paths, 0)?)
+            }
+            None => self.git.bytes(&["checkout-index", "--all"]),
+        };
+        let wanted = paths.map(HashSet::<_>::from_iter);
+        let is_wanted =
+            |file: &PathChange| wanted.as_ref().is_none_or(|own| own.contains(&file.path));
         let read_back = |PathChange { path, old, new }| {
             let is_right = match (old, new) {
                 (Some(TreeEntry { mode, id }), Some(new))
@@ -153,15 +170,53 @@ impl Index {
             };
             if is_right { Ok(path) } else { Err(not_written(&path)) }
         };
-        let unstable = written.and_then(|_| {
-            let suspects = self.modified()?.into_iter().filter(|file| wanted.contains(&file.path));
-            suspects.map(read_back).collect()
-        });
+        let unstable = written
+            .and_then(|_| self.modified()?.into_iter().filter(is_wanted).map(read_back).collect());
         // Git does not say why it could not write a file.
         unstable.map_err(|error| match free_space(&self.git.folder) {
             Some(..NEARLY_FULL) => disk(std::io::ErrorKind::StorageFull.into()),
             _ => error,
         })
+    }
+}
+
+impl Git {
+    /// As [`Index::set`], in whichever index this git uses.
+    pub(crate) fn set_entries<'a>(
+        &self,
+        entries: impl IntoIterator<Item = (&'a BString, Option<&'a TreeEntry>)>,
+    ) -> Result<()> {
+        let (mut removed, mut lines) = (Vec::new(), Vec::new());
+        for (path, entry) in entries {
+            match entry {
+                Some(TreeEntry { mode, id }) => {
+                    lines.push([format!("{mode:o} {id}\t").as_bytes(), path].concat())
+                }
+                None => removed.push(path),
+            }
+        }
+        if !removed.is_empty() {
+            let args = ["update-index", "-z", "--force-remove", "--stdin"];
+            self.bytes_with_input(&args, input(removed, 0)?)?;
+        }
+        if !lines.is_empty() {
+            self.bytes_with_input(&["update-index", "-z", "--index-info"], input(lines, 0)?)?;
+        }
+        Ok(())
+    }
+
+    /// The tree of `original`, with these entries set or removed.
+    pub(crate) fn edit_tree<'a>(
+        &self,
+        original: &ObjectId,
+        entries: impl IntoIterator<Item = (&'a BString, Option<&'a TreeEntry>)>,
+    ) -> Result<ObjectId> {
+        let mut entries = entries.into_iter().peekable();
+        if entries.peek().is_none() {
+            return self.tree_of(original);
+        }
+        let index = Index::of_tree(self.clone(), original)?;
+        index.set(entries).and_then(|()| index.tree())
     }
 }
 

@@ -1,11 +1,15 @@
 //! Git's paths, which are any bytes, on a disk and in messages.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::Metadata;
+use std::fs::{self, Metadata};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice, ByteVec};
-use envlink_policy::Listing;
+use envlink_policy::text::quoted;
+use envlink_policy::{Error, Listing, Result};
+
+use crate::git::disk;
 
 /// The files below a folder, as git would see them.
 pub(crate) struct Files<'a> {
@@ -40,6 +44,10 @@ impl<'a> Files<'a> {
         self.at(path).is_some_and(|found| found.is_file() || found.is_symlink())
     }
 
+    pub(crate) fn has_folder(&self, path: &BString) -> bool {
+        self.at(path).is_some_and(|found| found.is_dir())
+    }
+
     fn has_exact_case(&self, path: &BString) -> bool {
         path.to_path_lossy().ancestors().all(|part| {
             let (Some(folder), Some(name)) = (part.parent(), part.file_name()) else { return true };
@@ -56,6 +64,48 @@ pub(crate) fn on_disk(top: &Path, path: &BString) -> PathBuf {
 /// A relative path on this machine, as git writes it.
 pub(crate) fn in_git(path: &Path) -> BString {
     bstr::join("/", path.iter().map(Vec::from_os_str_lossy)).into()
+}
+
+/// `path` of the repository at `folder`, from the top of the outermost one. That one's folder is empty.
+pub(crate) fn below(folder: &str, path: impl AsRef<[u8]>) -> BString {
+    match folder {
+        "" => path.as_ref().into(),
+        _ => [folder.as_bytes(), b"/", path.as_ref()].concat().into(),
+    }
+}
+
+/// Stands for a repository's folder in the name of a file or a ref.
+pub(crate) fn key_of(folder: &str) -> String {
+    envlink_crypto::fingerprint(folder)[..16].to_owned()
+}
+
+/// Creates the folder `within` below `top` if needed. Refuses a path that goes through a symlink.
+pub(crate) fn create_subfolder(top: &Path, within: &Path) -> Result<PathBuf> {
+    within.iter().try_fold(top.to_owned(), |parent, name| {
+        let folder = parent.join(name);
+        match folder.symlink_metadata() {
+            Ok(found) if found.is_dir() => Ok(folder),
+            Ok(_) => Err(Error::invalid(format!(
+                "{} is not a plain folder in the tree",
+                quoted(&within.to_string_lossy())
+            ))),
+            Err(_) => fs::create_dir(&folder).map(|()| folder).map_err(disk),
+        }
+    })
+}
+
+/// Clears the way for a file at `path` below `top`, so that writing it follows no symlink.
+pub(crate) fn make_way(top: &Path, path: &Path) -> Result<PathBuf> {
+    create_subfolder(top, path.parent().unwrap_or(Path::new("")))?;
+    let file = top.join(path);
+    match fs::remove_file(&file) {
+        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(disk(cause)),
+        _ => Ok(file),
+    }
+}
+
+pub(crate) fn is_empty_folder(folder: &Path) -> bool {
+    folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
 }
 
 /// The folders that `path` is in, from the top down.

@@ -1,196 +1,208 @@
-//! Recording a caller's working tree as it stands.
+//! Recording a caller's working tree as it stands, with its submodules.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+mod compare;
+mod context;
+mod inspect;
 
-use bstr::{BString, ByteSlice};
-use envlink_policy::limits::{CODE_BYTES, IGNORE_RULES, TREE_MIB, TREE_PATHS};
-use envlink_policy::text::quoted;
-use envlink_policy::{Error, Listing, ObjectId, Result};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bstr::BString;
+use envlink_policy::limits::CODE_BYTES;
+use envlink_policy::{Listing, ObjectId, Result};
 use tempfile::TempDir;
 
+use self::inspect::Inspected;
 use crate::Checkout;
+use crate::bundle::Writer;
+use crate::context::{Context, Update};
 use crate::git::disk;
-use crate::index::{Index, Tracked};
-use crate::paths::{Files, listing, on_disk};
-use crate::stage::Unstaged;
+use crate::paths::below;
+use crate::tree::TreeEntry;
+use crate::working_tree::WorkingTree;
 
 const SNAPSHOTS: &str = "refs/envlink/snapshots";
 /// How many snapshots keep a ref. The ref protects them from `git gc`, and tells a later task what the
 /// other machine may already have.
 const MAX_KEPT: usize = 64;
 
-const MESSAGE: &str = "Work in progress, as it was delegated";
-const SHARED_ISOLATION_HELP: &str =
-    "work in a project's folder as it is there, with shared isolation";
+/// What to record.
+#[derive(Clone, Copy)]
+pub struct SnapshotOptions<'a> {
+    /// A folder that git must not look into.
+    pub secret: &'a Path,
+    /// Whether the ignored files that `.worktreeinclude` lists go along.
+    pub includes_ignored: bool,
+    /// For a child that has an earlier snapshot: that one's `base`, and the branch of its changes.
+    pub follows: Option<(&'a ObjectId, &'a str)>,
+}
 
 pub struct Snapshot {
-    /// The working tree, on top of `HEAD`: staged, unstaged and untracked files, ignored ones aside.
-    pub commit: ObjectId,
-    /// The same without the untracked files.
-    pub tracked: ObjectId,
+    /// Stands for all that is sent.
+    pub context: ObjectId,
+    /// The working tree: staged, unstaged and untracked files, ignored ones aside. If it is clean, `HEAD`.
+    pub base: ObjectId,
+    pub report: SnapshotReport,
+}
+
+/// What its user may not expect of a snapshot.
+#[derive(Default)]
+pub struct SnapshotReport {
     pub untracked: Listing,
-    /// What git does not see: edits to files that it was told not to look at, and folders that it
-    /// cannot read.
+    /// What git does not see: edits to files that it was told not to look at, and what it cannot read.
     pub withheld: Listing,
+    /// Repositories in the tree that are no submodules. They stay.
+    pub repositories: Listing,
+    /// The files that `.worktreeinclude` lists, whether they go along or not.
+    pub included: Listing,
+    pub is_merging: bool,
 }
 
 impl Checkout {
-    /// Records the working tree, except the folder `secret`. A tree that a commit cannot reproduce is
-    /// refused before anything is stored.
-    pub fn snapshot(&self, secret: &Path) -> Result<Snapshot> {
-        let (snapshot, _) = self.record(secret)?;
-        let head = self.head()?;
-        let made = BTreeSet::from([&snapshot.commit, &snapshot.tracked]);
-        for commit in made.into_iter().filter(|commit| **commit != head) {
-            self.git.set_ref(&format!("{SNAPSHOTS}/{commit}"), commit)?;
-        }
-        let old = self.git.refs(SNAPSHOTS, "-committerdate")?.into_iter().skip(MAX_KEPT);
-        // Another task may be clearing out the same ones.
-        let _ = self.git.delete_refs(old.map(|(name, _)| name));
-        Ok(snapshot)
+    /// Records the working tree. One that is over the limits is refused before any file is read.
+    pub fn snapshot(&self, options: SnapshotOptions<'_>) -> Result<Snapshot> {
+        Recorder { options, scratch: None, report: SnapshotReport::default() }.record_all(self)
     }
 
     /// Refuses what [`Self::snapshot`] would, and a tree whose own changes are too much to send. It
     /// writes only to `scratch`.
-    pub fn try_snapshot(&self, secret: &Path, scratch: &Path) -> Result<Snapshot> {
-        let (checkout, _objects) = self.writing_to(scratch)?;
-        let (snapshot, bytes) = checkout.record(secret)?;
-        if bytes > CODE_BYTES.max as u64 {
-            let known = [self.snapshots()?, vec![self.head()?]].concat();
-            checkout.pack(&snapshot.commit, &known, &mut std::io::sink())?;
-        }
-        Ok(snapshot)
+    pub fn try_snapshot(&self, options: SnapshotOptions<'_>, scratch: &Path) -> Result<Snapshot> {
+        let (checkout, objects) = self.in_scratch(scratch)?;
+        Recorder { options, scratch: Some(objects.path()), report: SnapshotReport::default() }
+            .record_all(&checkout)
     }
 
-    /// The id that the working tree would have. It writes only to `scratch`.
-    pub fn tree_id(&self, secret: &Path, scratch: &Path) -> Result<ObjectId> {
-        let (checkout, _objects) = self.writing_to(scratch)?;
-        let index = checkout.copy_index()?;
-        let unstaged = checkout.unstaged(&index, secret)?;
-        checkout.measure(&unstaged)?;
-        index.add(&[unstaged.modified, unstaged.untracked].concat())?;
-        index.tree()
-    }
-
-    pub fn tree_of(&self, commit: &ObjectId) -> Result<ObjectId> {
-        self.git.tree_of(commit)
-    }
-
-    /// The ignore rules that no tree carries, as one file: the user's, and then the repository's, which
-    /// outrank them.
-    pub fn ignore_rules(&self) -> Result<String> {
-        let named = self.git.attempt(&["config", "--path", "core.excludesFile"])?;
-        let users = match named.status.success() {
-            true => {
-                Some(self.top().join(named.stdout.trim_end_with(|c| c == '\n').to_path_lossy()))
-            }
-            false => default_ignore_file(),
-        };
-        let mut rules = String::new();
-        for file in users.into_iter().chain([self.git.path_of("info/exclude")?]) {
-            let bytes = std::fs::read(file).unwrap_or_default();
-            let text = String::from_utf8_lossy(&bytes);
-            let lines = text.trim_start_matches('\u{feff}').lines();
-            let patterns = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
-            rules.extend(patterns.flat_map(|line| [line, "\n"]));
-        }
-        IGNORE_RULES.check(rules.len()).map(|()| rules)
-    }
-
-    /// Newest first.
+    /// The contexts of the latest snapshots, newest first.
     pub(crate) fn snapshots(&self) -> Result<Vec<ObjectId>> {
         Ok(self.git.refs(SNAPSHOTS, "-committerdate")?.into_iter().map(|(_, id)| id).collect())
     }
 
-    /// Also returns the size of the files that it stored.
-    fn record(&self, secret: &Path) -> Result<(Snapshot, u64)> {
-        let head = self.head()?;
-        self.check_can_be_sent()?;
-        let index = self.copy_index()?;
-        let files = index.files()?;
-        let submodule = files.iter().find(|file| file.entry.is_submodule());
-        submodule.map_or(Ok(()), |file| Err(nested(&file.path)))?;
-        let unstaged = self.unstaged(&index, secret)?;
-        unstaged.repositories.first().map_or(Ok(()), |path| Err(nested(path)))?;
-        TREE_PATHS.check(files.len() + unstaged.untracked.len())?;
-        let bytes = self.measure(&unstaged)?;
-
-        let add = |paths: &[BString]| match index.add(paths)?.first() {
-            Some(path) => Err(cannot_be_sent(path, "is a name that git refuses")),
-            None => index.tree(),
-        };
-        let tree = add(&unstaged.modified)?;
-        let tracked = match tree == self.git.tree_of(&head)? {
-            true => head.clone(),
-            false => self.git.commit(&tree, &[&head], MESSAGE)?,
-        };
-        let commit = match unstaged.untracked.is_empty() {
-            true => tracked.clone(),
-            false => self.git.commit(&add(&unstaged.untracked)?, &[&head], MESSAGE)?,
-        };
-        let withheld = listing(self.hidden_edits(&files)?.iter().chain(&unstaged.unreadable));
-        Ok((Snapshot { commit, tracked, untracked: listing(&unstaged.untracked), withheld }, bytes))
-    }
-
-    /// The size of the files that git would make a copy of, if that is within the limit.
-    fn measure(&self, unstaged: &Unstaged) -> Result<u64> {
-        let paths = unstaged.modified.iter().chain(&unstaged.untracked);
-        let files = paths.flat_map(|path| on_disk(self.top(), path).symlink_metadata());
-        let bytes = files.map(|file| file.len()).fold(0, u64::saturating_add);
-        TREE_MIB.check((bytes >> 20).try_into().unwrap_or(usize::MAX)).map(|()| bytes)
-    }
-
-    fn hidden_edits(&self, files: &[Tracked]) -> Result<Vec<BString>> {
-        let hidden = files.iter().filter(|file| file.is_hidden);
-        let disk = Files::new(self.top(), hidden.clone().map(|file| &file.path));
-        let present = Vec::from_iter(hidden.filter(|file| disk.has(&file.path)));
-        if present.is_empty() {
-            return Ok(Vec::new());
-        }
-        let index = Index::empty(self.git.clone())?;
-        index.set(present.iter().map(|file| (&file.path, Some(&file.entry))))?;
-        Ok(index.modified()?.into_iter().map(|change| change.path).collect())
-    }
-
     /// The same checkout, with new objects going to a folder in `scratch`. The system's temporary folder
     /// may be in memory.
-    fn writing_to(&self, scratch: &Path) -> Result<(Self, TempDir)> {
+    pub(crate) fn in_scratch(&self, scratch: &Path) -> Result<(Self, TempDir)> {
         envlink_platform::private::folder(scratch).map_err(disk)?;
         let objects = tempfile::tempdir_in(scratch).map_err(disk)?;
-        let git =
-            self.git.clone().with("GIT_ALTERNATE_OBJECT_DIRECTORIES", self.git.path_of("objects")?);
-        Ok((Self { git: git.with("GIT_OBJECT_DIRECTORY", objects.path()) }, objects))
+        Ok((self.writing_to(objects.path())?, objects))
     }
 
-    fn check_can_be_sent(&self) -> Result<()> {
-        self.check_not_in_progress()?;
-        if self.git.is_shallow()? {
-            return Err(Error::invalid(
-                "the repository is a shallow clone, so its history cannot travel",
-            )
-            .help(format!("run `git fetch --unshallow`, or {SHARED_ISOLATION_HELP}")));
+    fn keep_snapshot(&self, context: &ObjectId) -> Result<()> {
+        self.git.set_ref(&format!("{SNAPSHOTS}/{context}"), context)?;
+        let others =
+            self.git.refs(SNAPSHOTS, "-committerdate")?.into_iter().filter(|(_, id)| id != context);
+        // Another task may be clearing out the same ones.
+        let _ = self.git.delete_refs(others.skip(MAX_KEPT - 1).map(|(name, _)| name));
+        Ok(())
+    }
+}
+
+struct Recorder<'a> {
+    options: SnapshotOptions<'a>,
+    /// Set for a dry run.
+    scratch: Option<&'a Path>,
+    report: SnapshotReport,
+}
+
+impl Recorder<'_> {
+    fn record_all(mut self, checkout: &Checkout) -> Result<Snapshot> {
+        checkout.check_not_applying()?;
+        let inspected = Inspected::of(checkout.clone(), String::new(), self.options.secret)?;
+        inspected.check_limits()?;
+        let included = inspected.included(self.options.secret)?;
+        self.report.included = included.iter().cloned().collect();
+        let included = if self.options.includes_ignored { included } else { Vec::new() };
+        let earlier = self.options.follows.map(|(base, _)| base.clone());
+        let (context, base) = self.record(inspected, earlier, included)?;
+        Ok(Snapshot { context, base, report: self.report })
+    }
+
+    /// Returns the commits of a repository's context and of its working tree. `earlier` is the working
+    /// tree that its child has.
+    fn record(
+        &mut self,
+        found: Inspected,
+        earlier: Option<ObjectId>,
+        included: Vec<String>,
+    ) -> Result<(ObjectId, ObjectId)> {
+        let bytes = found.changed_bytes();
+        let Inspected {
+            checkout,
+            folder,
+            head,
+            staged,
+            index,
+            unstaged,
+            withheld,
+            submodules,
+            is_merging,
+            ..
+        } = found;
+        let git = &checkout.git;
+        let mut contexts = BTreeMap::new();
+        for (path, submodule) in submodules {
+            let earlier =
+                earlier.as_ref().map(|base| git.find(&format!("{base}:{path}"))).transpose()?;
+            let (context, state) = self.record(submodule, earlier.flatten(), Vec::new())?;
+            index.set([(&path.as_str().into(), Some(&TreeEntry::submodule(state)))])?;
+            contexts.insert(path, context);
         }
-        let untracked = if self.includes_home() { "--cached" } else { "--others" };
-        let args =
-            ["ls-files", "-z", "--cached", untracked, "--exclude-standard", ":(attr:filter=lfs)"];
-        let large = self.git.paths(&args)?;
-        large.first().map_or(Ok(()), |path| Err(cannot_be_sent(path, "is in Git LFS")))
+
+        let mut refused = index.add(&unstaged.modified)?;
+        let tracked = index.tree()?;
+        refused.extend(index.add(&unstaged.untracked)?);
+        let files = if unstaged.untracked.is_empty() { tracked.clone() } else { index.tree()? };
+        let (clean, staged) = (git.tree_of(&head)?, staged.tree()?);
+        let state = match files == clean && tracked == clean {
+            true => head.clone(),
+            false => WorkingTree::commit(git, [&files, &tracked], &head, &[])?,
+        };
+        let index = if staged == clean {
+            head.clone()
+        } else {
+            git.commit(&staged, &[&head], "envlink: an index")?
+        };
+
+        let update = earlier.zip(self.options.follows).map(|(follows, (_, branch))| {
+            Ok::<_, envlink_policy::Error>(Update {
+                merge_base: checkout.merge_base_for_sync(&files, &follows, branch)?,
+                follows,
+            })
+        });
+        let nonce = (!included.is_empty()).then(envlink_crypto::random).transpose()?;
+        let context = Context {
+            index,
+            included,
+            nonce,
+            submodules: contexts,
+            update: update.transpose()?,
+            ..checkout.context(head, state)?
+        };
+        let id = context.commit(git)?;
+        match self.scratch {
+            None => checkout.keep_snapshot(&id)?,
+            Some(scratch) if bytes > CODE_BYTES.max as u64 => {
+                let known = [checkout.snapshots()?, vec![context.head.clone()]].concat();
+                let mut file = tempfile::tempfile_in(scratch).map_err(disk)?;
+                checkout.pack_snapshot(
+                    &id,
+                    &context,
+                    &known,
+                    false,
+                    &folder,
+                    &mut Writer::new(&mut file),
+                )?;
+            }
+            Some(_) => {}
+        }
+
+        let named = |path: &BString| below(&folder, path).to_string();
+        self.report
+            .untracked
+            .extend(unstaged.untracked.iter().filter(|path| !refused.contains(path)).map(named));
+        self.report
+            .withheld
+            .extend(withheld.iter().chain(&unstaged.unreadable).chain(&refused).map(named));
+        self.report.repositories.extend(unstaged.repositories.iter().map(named));
+        self.report.is_merging |= is_merging;
+        Ok((id, context.state))
     }
-}
-
-fn default_ignore_file() -> Option<PathBuf> {
-    let named = std::env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty());
-    let usual = || Some(envlink_platform::user_home()?.join(".config"));
-    Some(named.map(PathBuf::from).or_else(usual)?.join("git/ignore"))
-}
-
-fn nested(path: &BString) -> Error {
-    cannot_be_sent(path, "is a submodule or a nested repository")
-}
-
-fn cannot_be_sent(path: &BString, why: &str) -> Error {
-    let path = quoted(path.to_string().trim_end_matches('/'));
-    Error::invalid(format!("{path} {why}, so the tree cannot travel with a task"))
-        .help(SHARED_ISOLATION_HELP)
 }

@@ -9,13 +9,14 @@ use envlink_policy::Result;
 use crate::git::{checked, fields};
 use crate::index::Index;
 use crate::paths::{Files, is_within, on_disk};
+use crate::tree::PathChange;
 
 /// What `git add --all` would add.
 #[derive(Default)]
 pub(crate) struct Unstaged {
     pub(crate) modified: Vec<BString>,
     /// Their entries have been dropped from the index.
-    pub(crate) deleted: Vec<BString>,
+    pub(crate) deleted: Vec<PathChange>,
     pub(crate) untracked: Vec<BString>,
     /// Untracked repositories. Git would add a bare commit id for each, and none of their files.
     pub(crate) repositories: Vec<BString>,
@@ -27,14 +28,12 @@ impl Index {
     /// Drops the entries whose files are gone, and lists those that changed. Nothing at or below an
     /// `excluded` path counts.
     pub(crate) fn find_modified(&self, excluded: &[BString]) -> Result<Unstaged> {
-        let (changes, mut unreadable) = self.modified_or_unreadable()?;
-        let paths = changes.into_iter().map(|change| change.path);
-        let paths =
-            Vec::from_iter(paths.filter(|path| !excluded.iter().any(|own| is_within(path, own))));
-        let files = Files::new(&self.git.folder, &paths);
-        let (modified, deleted): (Vec<_>, Vec<_>) =
-            paths.into_iter().partition(|path| files.has(path));
-        self.set(deleted.iter().map(|path| (path, None)))?;
+        let (mut changes, mut unreadable) = self.modified_or_unreadable()?;
+        changes.retain(|change| !excluded.iter().any(|own| is_within(&change.path, own)));
+        let files = Files::new(&self.git.folder, changes.iter().map(|change| &change.path));
+        let deleted = Vec::from_iter(changes.extract_if(.., |change| !files.has(&change.path)));
+        self.set(deleted.iter().map(|change| (&change.path, None)))?;
+        let modified = changes.into_iter().map(|change| change.path).collect();
         let modified = self.readable(modified, &mut unreadable);
         Ok(Unstaged { modified, deleted, unreadable, ..Unstaged::default() })
     }

@@ -1,6 +1,9 @@
 //! The files of trees, and how two trees differ.
 
+use std::collections::BTreeSet;
+
 use bstr::{BString, ByteSlice};
+use envlink_policy::limits::TREE_PATHS;
 use envlink_policy::{Error, ObjectId, Result};
 
 use crate::git::{Git, fields};
@@ -21,6 +24,12 @@ pub(crate) struct PathChange {
 }
 
 impl TreeEntry {
+    const SUBMODULE: u32 = 0o160_000;
+
+    pub(crate) fn submodule(commit: ObjectId) -> Self {
+        Self { mode: Self::SUBMODULE, id: commit }
+    }
+
     /// From git's octal mode and hexadecimal id. The mode 0 stands for no file.
     pub(crate) fn parse(mode: &str, id: &str) -> Result<Option<Self>> {
         let mode = u32::from_str_radix(mode, 8).map_err(|_| unreadable())?;
@@ -28,7 +37,7 @@ impl TreeEntry {
     }
 
     pub(crate) fn is_submodule(&self) -> bool {
-        self.mode == 0o160_000
+        self.mode == Self::SUBMODULE
     }
 
     pub(crate) fn is_regular(&self) -> bool {
@@ -39,27 +48,66 @@ impl TreeEntry {
 impl Git {
     /// The changes between two trees or commits, by path.
     pub(crate) fn changes(&self, from: &ObjectId, to: &ObjectId) -> Result<Vec<PathChange>> {
-        PathChange::parse_all(&self.bytes(&[
-            "diff-tree",
-            "-r",
-            "-z",
-            from.as_str(),
-            to.as_str(),
-        ])?)
+        let (mut changes, mut heading) = (Vec::new(), None::<BString>);
+        let args =
+            ["diff-tree", "-r", "-z", "--ignore-submodules=none", from.as_str(), to.as_str()];
+        self.entries(&args, |field| {
+            match heading.take() {
+                Some(heading) => changes.push(PathChange::parse(&heading, field.into())?),
+                None => heading = Some(field.into()),
+            }
+            // Each of two trees is within the limit, unless a peer lies.
+            TREE_PATHS.check(changes.len() / 2)
+        })?;
+        Ok(changes)
+    }
+
+    pub(crate) fn changed_paths(
+        &self,
+        from: &ObjectId,
+        to: &ObjectId,
+    ) -> Result<BTreeSet<BString>> {
+        Ok(self.changes(from, to)?.into_iter().map(|change| change.path).collect())
     }
 }
 
 impl PathChange {
     /// From git's raw diff format, with `-z`.
     pub(crate) fn parse_all(listed: &[u8]) -> Result<Vec<Self>> {
-        let change = |[heading, path]: &[BString; 2]| {
-            let heading = heading.to_str_lossy();
-            let words = Vec::from_iter(heading.trim_start_matches(':').split(' '));
-            let [old_mode, new_mode, old, new, _] = words[..] else { return Err(unreadable()) };
-            let (old, new) = (TreeEntry::parse(old_mode, old)?, TreeEntry::parse(new_mode, new)?);
-            Ok(Self { path: path.clone(), old, new })
-        };
+        let change = |[heading, path]: &[BString; 2]| Self::parse(heading, path.clone());
         fields(listed).as_chunks().0.iter().map(change).collect()
+    }
+
+    fn parse(heading: &[u8], path: BString) -> Result<Self> {
+        let heading = heading.to_str_lossy();
+        let words = Vec::from_iter(heading.trim_start_matches(':').split(' '));
+        let [old_mode, new_mode, old, new, _] = words[..] else { return Err(unreadable()) };
+        Ok(Self {
+            path,
+            old: TreeEntry::parse(old_mode, old)?,
+            new: TreeEntry::parse(new_mode, new)?,
+        })
+    }
+
+    /// Its path and its old side, to set in an index or a tree.
+    pub(crate) fn before(&self) -> (&BString, Option<&TreeEntry>) {
+        (&self.path, self.old.as_ref())
+    }
+
+    pub(crate) fn after(&self) -> (&BString, Option<&TreeEntry>) {
+        (&self.path, self.new.as_ref())
+    }
+
+    pub(crate) fn has_submodule(&self) -> bool {
+        self.old.iter().chain(&self.new).any(TreeEntry::is_submodule)
+    }
+
+    /// The two commits, if it is a submodule on both sides.
+    pub(crate) fn submodule_move(&self) -> Option<(&ObjectId, &ObjectId)> {
+        let sides = self.old.as_ref().zip(self.new.as_ref());
+        sides
+            .filter(|(old, new)| old.is_submodule() && new.is_submodule())
+            .map(|(old, new)| (&old.id, &new.id))
     }
 }
 

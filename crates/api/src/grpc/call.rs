@@ -81,6 +81,7 @@ calls! {
         ChangeGrant => change_grant -> one GrantChanged;
         RevokeGrant => revoke_grant -> one PeerGrant;
         DeleteLink => delete_link -> one Unlinked;
+        SetSendIgnored => set_send_ignored -> one Link;
         Delegate => delegate -> one Task;
         Launch => launch -> one Thread;
         SendMessage => send -> one Sent;
@@ -119,7 +120,7 @@ calls! {
         Deliver => deliver -> one Answers;
         Upload => upload -> one Uploaded;
         OfferCode => offer_code -> one CodeOffered;
-        ImportCode => import_code -> one Acknowledged;
+        ImportCode => import_code -> one CodeImported;
         FetchChanges => fetch_changes -> many ChangesPiece;
         ConfirmChanges => confirm_changes -> one Acknowledged;
         Subscribe => subscribe -> many EventBatch;

@@ -7,7 +7,7 @@ use envlink_proto::v1;
 use crate::{Continuity, GrantStatus, LinkStatus, RouteKind, Verdict};
 
 fields! {
-    Message = v1::Letter { thread, message, mode, hold, attachments }
+    Message = v1::Letter { thread, message, mode, hold, attachments, sync }
     Attachment = v1::Attachment { id, name, size, sha256 }
     SenderTask = v1::Hold { task_id, join, next_task_id }
     Child = v1::Child { thread_id, project, provider, model, modes, limited_by }
@@ -17,9 +17,9 @@ fields! {
     }
     TaskSpec = v1::Brief {
         message, title, project, provider, model, asked, isolation, source, parent_provider,
-        parent_driver, attachments,
+        parent_driver, attachments, branch,
     }
-    Repository = v1::Repository { remotes, root, subfolder, state, ignore_rules }
+    Repository = v1::Repository { remotes, root, subfolder, state, history, is_shallow }
     Listing = v1::Listing { paths, count }
     SentFiles = v1::SentFiles { untracked, withheld }
     Leftover = v1::Leftover { kind, name }

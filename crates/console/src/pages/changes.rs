@@ -1,9 +1,9 @@
 //! What a thread changed, as a diff. Git runs in this process, as it does for `envlink diff`.
 
-use envlink_api::Changes;
+use envlink_api::{Changes, GetTask, Task};
 use envlink_policy::text::printable;
 use envlink_policy::{Code, Error, Leftover, Result};
-use envlink_worktree::Checkout;
+use envlink_worktree::{Checkout, DiffOptions};
 use maud::{Markup, html};
 
 use super::PageContext;
@@ -15,24 +15,38 @@ use crate::parts::{self, Tone};
 const SHOWN_BYTES: usize = 400 << 10;
 const FILE: &str = "diff --git ";
 
-pub(super) async fn of(
-    cx: &PageContext<'_>,
-    work: &ThreadView,
-    changes: Option<&Changes>,
-) -> Markup {
+pub(super) async fn of(cx: &PageContext<'_>, work: &ThreadView, task: Option<&Task>) -> Markup {
+    let is_open = task.is_some_and(|task| task.in_worktree && !task.status.is_final());
+    let changes = match task {
+        Some(task) if is_open => {
+            match cx
+                .call(GetTask {
+                    task: task.task_id.to_string(),
+                    or_child: false,
+                    changes_so_far: true,
+                })
+                .await
+            {
+                Ok(task) => task.changes,
+                Err(error) => return parts::error(&error),
+            }
+        }
+        _ => task.and_then(|task| task.changes.clone()),
+    };
     let Some(changes) = changes else { return none(cx, work) };
     let left_behind = Leftover::summary(&changes.left_behind, changes.left_behind_count)
+        .filter(|_| !is_open)
         .map(|names| html! { p { "Left in its worktree: " (names) "." } });
-    let (Some(branch), Some(apply)) = (&changes.branch, &changes.apply_command) else {
-        if let Some(left_behind) = left_behind {
-            return parts::empty(Icon::File, "No changes came back", left_behind);
-        }
-        return parts::empty(
-            Icon::File,
-            "It changed nothing",
-            html! { p { "Its worktree is as it found it." } },
-        );
-    };
+    if changes.commit == changes.base_commit {
+        let (title, text) = match left_behind {
+            Some(left_behind) => ("No changes came back", left_behind),
+            None if is_open => {
+                ("It has changed nothing so far", html! { p { "Its worktree is as it found it." } })
+            }
+            None => ("It changed nothing", html! { p { "Its worktree is as it found it." } }),
+        };
+        return parts::empty(Icon::File, title, text);
+    }
     let patch = match patch(changes.clone()).await {
         Ok(patch) => patch,
         Err(error) => return parts::error(&error),
@@ -40,13 +54,17 @@ pub(super) async fn of(
     let (shown, rest) = patch.split_at(patch.floor_char_boundary(SHOWN_BYTES));
     let lines = Vec::from_iter(shown.split_terminator('\n'));
     html! {
-        p.hint {
-            code { (apply) } " brings these into your working tree. They are on the branch "
-            code { (branch) }
-            @if let Some(names) = changes.filtered.summary() {
-                ", except those to " (names) ", since a filter of yours applies there"
+        @if let Some((branch, apply)) = changes.branch.as_ref().zip(changes.apply_command.as_ref()) {
+            p.hint {
+                code { (apply) } " brings these into your working tree. They are on the branch "
+                code { (branch) }
+                @if let Some(names) = changes.filtered.summary() {
+                    ", except those to " (names) ", since a filter of yours applies there"
+                }
+                "."
             }
-            "."
+        } @else {
+            p.hint { "This is its work so far. It can be applied once the task has ended." }
         }
         @if let Some(left_behind) = left_behind { (parts::callout(Tone::Plain, left_behind)) }
         @for lines in lines.chunk_by(|_, next| !next.starts_with(FILE)) { (file(lines)) }
@@ -62,8 +80,13 @@ pub(super) async fn of(
 }
 
 async fn patch(changes: Changes) -> Result<String> {
-    let diff =
-        move || Checkout::at(&changes.checkout).diff(&changes.base_commit, &changes.commit, false);
+    let diff = move || {
+        Checkout::at(&changes.checkout).diff(
+            &changes.base_commit,
+            &changes.commit,
+            DiffOptions::default(),
+        )
+    };
     let patch = tokio::task::spawn_blocking(diff).await;
     let patch =
         patch.map_err(|_| Error::new(Code::OrchestrationError, "git could not be run"))??;
@@ -105,9 +128,11 @@ fn none(cx: &PageContext<'_>, work: &ThreadView) -> Markup {
              and the console on {0} shows them.",
             cx.name(origin)
         ),
-        None => "A task that runs in a worktree has a diff once it has ended. \
+        None => {
+            "A task that runs in a worktree has a diff once it has begun, unless it only plans. \
                  Any other works in the project's folder itself."
-            .to_owned(),
+                .to_owned()
+        }
     };
     parts::empty(Icon::File, "No changes to show", html! { p { (advice) } })
 }

@@ -27,7 +27,8 @@ pub(super) enum Tab {
 
 /// The task's thread, or the task alone until it has one.
 pub(super) async fn of_task(cx: &PageContext<'_>, id: &str) -> Result<Page> {
-    let task = cx.call(GetTask { task: id.to_owned(), or_child: false }).await?;
+    let task =
+        cx.call(GetTask { task: id.to_owned(), or_child: false, changes_so_far: false }).await?;
     let child = task.child_thread_id.clone();
     let work = ThreadView::of_task(cx, task);
     match child {
@@ -80,12 +81,12 @@ pub(super) async fn page(cx: &PageContext<'_>, thread: ThreadRef, tab: Tab) -> R
             }
         }
         @if tab == Tab::Changes {
-            (changes::of(cx, &work, changed).await)
+            (changes::of(cx, &work, given.as_ref()).await)
         } @else {
             (said)
             (ending(&work))
             @if let Some(approval) = &asks { (approvals::card(approval, Some(&work))) }
-            (composer(&work))
+            (composer(&work, given.as_ref().is_some_and(|task| task.in_worktree)))
             @if !children.is_empty() {
                 section id="children" {
                     header.section { h2 { "Its children" } }
@@ -224,7 +225,7 @@ fn ending(work: &ThreadView) -> Markup {
     }
 }
 
-fn composer(work: &ThreadView) -> Markup {
+fn composer(work: &ThreadView, can_sync: bool) -> Markup {
     let is_shell = work.provider.as_ref().is_some_and(ProviderId::is_shell);
     let prompt = if is_shell { "Run another command" } else { "Send a message" };
     html! {
@@ -234,6 +235,11 @@ fn composer(work: &ThreadView) -> Markup {
             div.buttons {
                 small { kbd { "Ctrl" } " " kbd { "Enter" } " sends" }
                 button.button.primary id="send" { "Send" }
+                @if can_sync {
+                    button.button id="sync" name="sync" value="yes" title="Merges your newer edits into its worktree first" {
+                        "Sync and send"
+                    }
+                }
                 @if matches!(work.status, Status::Running | Status::Waiting) {
                     button.button id="restart" name="mode" value="restart" title="Cuts the turn under way short" {
                         "Interrupt and send"

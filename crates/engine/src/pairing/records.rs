@@ -54,7 +54,8 @@ pub(super) fn store_link(
     addresses_fixed: bool,
 ) -> Result<()> {
     forget_offer(txn, &peer.environment_id)?;
-    let cursor = txn.db.peers.link(&peer.environment_id)?.map_or(0, |earlier| earlier.cursor);
+    let earlier = txn.db.peers.link(&peer.environment_id)?;
+    let (cursor, send_ignored) = earlier.map_or((0, false), |own| (own.cursor, own.send_ignored));
     let (contact, last_reached_at) = (Contact::Unknown, txn.now);
     let link = LinkRecord {
         peer,
@@ -65,6 +66,7 @@ pub(super) fn store_link(
         cursor,
         contact,
         last_reached_at,
+        send_ignored,
     };
     txn.db.peers.put_link(&link)?;
     txn.after_commit(Effect::Connect(link.into()));

@@ -61,7 +61,7 @@ pub fn next_upload(
     peer: &EnvironmentId,
 ) -> Result<Option<(PeerCommand, Option<PathBuf>)>> {
     let Some(command) = txn.db.outbox.first_uploading(peer)? else { return Ok(None) };
-    let task = command.work.opens().map_or(Ok(None), |task| txn.db.tasks.get(task))?;
+    let task = command.work.expected_task().map_or(Ok(None), |task| txn.db.tasks.get(task))?;
     Ok(Some((command, task.and_then(|task| task.code_origin).map(|origin| origin.checkout))))
 }
 
@@ -78,12 +78,12 @@ pub fn uploaded(
         Ok(remark) => remark,
         Err(error) => return outbox::fail(txn, command, &error),
     };
-    if let Work::Start { task_id, spec, .. } = &command.work
-        && let Some(mut task) = txn.db.tasks.get(task_id)?
-        && (remark.is_some() || spec.base().is_none())
+    // A tree that was recorded while the link was down may turn out not to be wanted.
+    let is_unwanted = matches!(&command.work, Work::Start { spec, .. } if spec.base().is_none());
+    if let Some(id) = command.work.expected_task().filter(|_| remark.is_some() || is_unwanted)
+        && let Some(mut task) = txn.db.tasks.get(id)?
     {
-        // A tree that was recorded while the link was down may turn out not to be wanted.
-        if spec.base().is_none() && task.code_origin.take().is_some() {
+        if is_unwanted && task.code_origin.take().is_some() {
             (task.sent, task.remark) = (None, None);
         }
         remark.iter().for_each(|remark| task.add_remark(remark));

@@ -3,13 +3,14 @@
 
 use std::path::PathBuf;
 
-use envlink_lifecycle::{Attachment, Isolation, SentFiles, TaskSpec};
-use envlink_policy::{Actor, ObjectId, ProjectName, Relation, limits};
+use envlink_lifecycle::{Attachment, CodeOrigin, Isolation, SentFiles, TaskSpec};
+use envlink_policy::{Actor, Error, Label, ObjectId, ProjectName, Relation, TaskId, limits};
 
 use crate::auth::Authenticated;
 use crate::disk::RepositoryStatus;
 use crate::failure::{Result, refuse};
 use crate::links::Forward;
+use crate::lookup::Route;
 use crate::txn::Txn;
 
 /// What the node has to copy.
@@ -22,6 +23,7 @@ pub struct PayloadPlan {
     /// A new task's spec, with what this node knows about its caller.
     pub spec: Option<TaskSpec>,
     pub code: Option<CodePlan>,
+    pub sync: Option<SyncPlan>,
     pub is_local: bool,
     /// The link that the code is for, if it is up.
     pub forward: Option<Forward>,
@@ -35,6 +37,15 @@ pub struct CodePlan {
     /// The folder of the caller's project.
     pub project: Option<PathBuf>,
     pub usage: CodeUse,
+    /// The link that the code is for, unless this machine's owner lets ignored files go there.
+    pub withholds_ignored_from: Option<Label>,
+}
+
+/// A newer snapshot for the child of a task.
+pub struct SyncPlan {
+    pub task: TaskId,
+    pub origin: CodeOrigin,
+    pub code: CodePlan,
 }
 
 /// What the repository is wanted for.
@@ -58,6 +69,8 @@ pub struct Payload {
     /// The plan's spec, with the caller's repository in it.
     pub spec: Option<TaskSpec>,
     pub code: RecordedCode,
+    /// The commit that stands for the snapshot of a sync.
+    pub sync: Option<ObjectId>,
 }
 
 #[derive(Clone, Default)]
@@ -71,7 +84,6 @@ pub struct RecordedCode {
 pub struct RecordedTree {
     pub checkout: PathBuf,
     pub base: ObjectId,
-    pub tracked: ObjectId,
     pub sent: SentFiles,
 }
 
@@ -86,11 +98,20 @@ impl PayloadPlan {
             caller.actor.may_write()?;
         }
         let (actor, folder, files) = (caller.actor.clone(), caller.folder.clone(), files.to_vec());
-        Ok(Self { actor, folder, files, spec: None, code: None, is_local, forward: None })
+        Ok(Self {
+            actor,
+            folder,
+            files,
+            spec: None,
+            code: None,
+            sync: None,
+            is_local,
+            forward: None,
+        })
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.files.is_empty() && self.code.is_none()
+        self.files.is_empty() && self.code.is_none() && self.sync.is_none()
     }
 }
 
@@ -106,19 +127,33 @@ impl Payload {
     }
 }
 
+impl RecordedCode {
+    pub fn add_remark(&mut self, more: Option<String>) {
+        self.remark = self
+            .remark
+            .take()
+            .into_iter()
+            .chain(more)
+            .reduce(|first, second| format!("{first} {second}"));
+    }
+}
+
 impl CodePlan {
     /// Sets the isolation of a local caller's spec, unless that depends on what a named project
     /// contains. `None` if the caller's repository plays no part.
     pub(super) fn new(
         txn: &Txn<'_>,
         caller: &Authenticated,
-        is_local: bool,
+        route: &Route,
         relation: Relation,
         spec: &mut TaskSpec,
     ) -> Result<Option<Self>> {
         use Isolation::{Shared, Worktree};
 
         spec.source = None;
+        if spec.branch.is_some() && *spec.isolation.get_or_insert(Worktree) == Shared {
+            return refuse(Error::invalid("only a task with a worktree has a branch"));
+        }
         // A caller that may not write is refused later, with the rest of its request.
         let Some(folder) = caller.folder.clone().filter(|_| caller.actor.may_write().is_ok())
         else {
@@ -131,6 +166,7 @@ impl CodePlan {
             }
             RepositoryStatus::Missing(_) => None,
         };
+        let is_local = route.is_none();
         // A launch has no result for changes to come back with.
         let travels = !is_local && relation == Relation::Delegated && is_home == Some(false);
         let (isolation, usage) = match (spec.isolation, spec.project.as_deref()) {
@@ -146,8 +182,19 @@ impl CodePlan {
             (_, None) => (Some(Shared), Some(CodeUse::Needed)),
         };
         spec.isolation = isolation;
-        let Some(usage) = usage else { return Ok(None) };
+        usage.map(|usage| Self::in_folder(txn, caller, route, folder, usage)).transpose()
+    }
+
+    pub(super) fn in_folder(
+        txn: &Txn<'_>,
+        caller: &Authenticated,
+        route: &Route,
+        folder: PathBuf,
+        usage: CodeUse,
+    ) -> Result<Self> {
         let project = caller.project(txn)?.map(|project| project.folder);
-        Ok(Some(Self { actor: caller.actor.clone(), folder, project, usage }))
+        let withholds_ignored_from =
+            route.as_ref().filter(|link| !link.send_ignored).map(|link| link.peer.label.clone());
+        Ok(Self { actor: caller.actor.clone(), folder, project, usage, withholds_ignored_from })
     }
 }

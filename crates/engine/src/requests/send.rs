@@ -2,15 +2,16 @@
 
 use envlink_api::SendMessage;
 use envlink_crypto::random;
-use envlink_lifecycle::{Delivery, Message, SenderTask, Status, Work};
-use envlink_policy::{Actor, limits};
+use envlink_lifecycle::{Delivery, Message, SenderTask, Status, Task, Work};
+use envlink_policy::{Actor, Error, limits};
 use envlink_store::Request;
 
 use super::keys::Key;
-use super::payload::Payload;
-use crate::failure::Result;
+use super::payload::{CodePlan, CodeUse, Payload, PayloadPlan, RecordedCode, SyncPlan};
+use crate::auth::Authenticated;
+use crate::failure::{Result, refuse};
 use crate::log;
-use crate::lookup::{self, Target};
+use crate::lookup::{self, Route, Target};
 use crate::tasks::results;
 use crate::threads::messages;
 use crate::txn::Txn;
@@ -35,6 +36,30 @@ pub(super) fn target(
     actor.starter_named(&request.target).is_none().then(find).transpose()
 }
 
+pub(super) fn plan(
+    txn: &Txn<'_>,
+    caller: &Authenticated,
+    request: &SendMessage,
+    target: Option<&Target>,
+    route: &Route,
+) -> Result<PayloadPlan> {
+    let plan = PayloadPlan::of_files(caller, &request.files, route.is_none())?;
+    if !request.sync {
+        return Ok(plan);
+    }
+    caller.may_write()?;
+    let latest =
+        target.map(|target| latest_task(txn, &caller.actor, target)).transpose()?.flatten();
+    let Some(Task { id: task, code_origin: Some(origin), .. }) = latest else {
+        let error = Error::invalid(
+            "there is nothing to sync, since that thread has no worktree of your tree",
+        );
+        return refuse(error.help("send the message without syncing"));
+    };
+    let code = CodePlan::in_folder(txn, caller, route, origin.checkout.clone(), CodeUse::Needed)?;
+    Ok(PayloadPlan { sync: Some(SyncPlan { task, origin, code }), ..plan })
+}
+
 pub(super) fn prepare(
     txn: &mut Txn<'_>,
     actor: &Actor,
@@ -44,36 +69,58 @@ pub(super) fn prepare(
 ) -> Result<Work> {
     let (attachments, message) = (payload.attachments(txn, actor)?, request.message.clone());
     let (thread, hold) = match target {
-        Some(target) => (target.thread()?, sender_task(txn, actor, target, &message)?),
+        Some(target) => {
+            (target.thread()?, sender_task(txn, actor, &target, &message, &payload.code)?)
+        }
         None => (request.target.clone(), None),
     };
-    Ok(Work::Send(Message { thread, message, mode: request.mode, attachments, hold }))
+    Ok(Work::Send(Message {
+        thread,
+        message,
+        mode: request.mode,
+        attachments,
+        hold,
+        sync: payload.sync.clone(),
+    }))
+}
+
+/// The named task may be an old one, and the child's latest may be another caller's.
+fn latest_task(txn: &Txn<'_>, actor: &Actor, target: &Target) -> Result<Option<Task>> {
+    let latest = target.task.as_ref().and_then(|task| {
+        let link = task.link.as_ref().map(|peer| &peer.environment_id);
+        txn.db.tasks.latest_for(&actor.caller(), link, task.child_id()?).transpose()
+    });
+    Ok(latest.transpose()?)
 }
 
 /// The caller's task for the target, if it has one. A message that cannot join that opens the next.
 fn sender_task(
     txn: &mut Txn<'_>,
     actor: &Actor,
-    target: Target,
+    target: &Target,
     message: &str,
+    code: &RecordedCode,
 ) -> Result<Option<SenderTask>> {
-    // The named task may be an old one, and the child's latest may be another caller's.
-    let latest = target.task.and_then(|task| {
-        let link = task.link.as_ref().map(|peer| &peer.environment_id);
-        txn.db.tasks.latest_for(&actor.caller(), link, task.child_id()?).transpose()
-    });
-    let Some(latest) = latest.transpose()? else { return Ok(None) };
+    let Some(latest) = latest_task(txn, actor, target)? else { return Ok(None) };
 
     // Each shell command has a result of its own.
     let is_shell = latest.state().child.as_ref().is_some_and(|child| child.provider.is_shell());
     let join = latest.is_open() && latest.status() != Status::CancelRequested && !is_shell;
     let next = latest.follow_up(random()?.into(), message, txn.now);
-    if !join {
-        if let Some(parent) = next.caller.thread_id() {
-            limits::OPEN_CHILDREN.check(txn.db.tasks.count_open_of(parent)? + 1)?;
-        }
-        results::save(txn, &next)?;
-        log::task(txn, &next, "delegated");
+    let hold = SenderTask { task_id: latest.id.clone(), join, next_task_id: next.id.clone() };
+    let mut task = if join { latest } else { next };
+    if let Some((tree, origin)) = code.tree.clone().zip(task.code_origin.as_mut()) {
+        (origin.synced, task.sent) = (Some(tree.base), Some(tree.sent));
+        code.remark.iter().for_each(|remark| task.add_remark(remark));
     }
-    Ok(Some(SenderTask { task_id: latest.id, join, next_task_id: next.id }))
+    if !join && let Some(parent) = task.caller.thread_id() {
+        limits::OPEN_CHILDREN.check(txn.db.tasks.count_open_of(parent)? + 1)?;
+    }
+    if !join || code.tree.is_some() {
+        results::save(txn, &task)?;
+    }
+    if !join {
+        log::task(txn, &task, "delegated");
+    }
+    Ok(Some(hold))
 }

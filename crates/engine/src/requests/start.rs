@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use envlink_api as api;
 use envlink_lifecycle::{CodeOrigin, Task, TaskSpec, Work};
-use envlink_policy::{Action, Actor, Code, Error, Relation, TaskId, ThreadId};
+use envlink_policy::{Action, Actor, Code, Error, ProviderId, Relation, TaskId, ThreadId};
 
 use super::keys::Key;
 use super::payload::{CodePlan, Payload, PayloadPlan, RecordedTree};
@@ -61,7 +61,7 @@ impl Start {
             };
             spec.parent_provider = parent.map(|provider| provider.id.clone());
             spec.parent_driver = parent.map(|provider| provider.driver.to_owned());
-            code = CodePlan::new(txn, caller, is_local, self.relation, &mut spec)?;
+            code = CodePlan::new(txn, caller, route, self.relation, &mut spec)?;
         }
         Ok(PayloadPlan {
             spec: Some(spec),
@@ -81,15 +81,20 @@ impl Start {
     ) -> Result<Work> {
         let (task_id, relation) = (self.task_id.clone(), self.relation);
         let attachments = payload.attachments(txn, actor)?;
-        let spec = TaskSpec { attachments, ..planned.unwrap_or_else(|| self.spec.clone()) };
+        let mut spec = TaskSpec { attachments, ..planned.unwrap_or_else(|| self.spec.clone()) };
         // The plan has checked everything but what the node has copied since.
         if payload.spec.is_some() {
             spec.check()?;
         }
         let mut task = Task::new(task_id.clone(), actor.caller(), relation, spec.title(), txn.now);
-        if let Some(RecordedTree { checkout, base, tracked, sent }) = payload.code.tree.clone() {
-            let (tracked, branch) = (Some(tracked), CodeOrigin::branch_of(&task_id));
-            task.code_origin = Some(CodeOrigin { checkout, base, tracked, branch });
+        if let Some(RecordedTree { checkout, base, sent }) = payload.code.tree.clone() {
+            let subject = CodeOrigin::subject(
+                &task.title,
+                spec.provider.as_deref() == Some(ProviderId::shell().as_str()),
+            );
+            let branch =
+                spec.branch.take().unwrap_or_else(|| CodeOrigin::branch_for(&subject, &task_id));
+            task.code_origin = Some(CodeOrigin { checkout, base, branch, synced: None });
             task.sent = Some(sent);
         }
         task.remark.clone_from(&payload.code.remark);

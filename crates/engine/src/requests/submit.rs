@@ -82,9 +82,7 @@ impl Resolved<'_> {
     fn plan(&self, txn: &Txn<'_>, caller: &Authenticated, route: &Route) -> Result<PayloadPlan> {
         match self {
             Self::Start(start) => start.plan(txn, caller, route),
-            Self::Send(message, _) => {
-                PayloadPlan::of_files(caller, &message.files, route.is_none())
-            }
+            Self::Send(message, target) => send::plan(txn, caller, message, target.as_ref(), route),
             Self::Stop(..) => PayloadPlan::of_files(caller, &[], route.is_none()),
         }
     }

@@ -1,7 +1,8 @@
 //! A task as its caller reads it.
 
 use envlink_api::{self as api, RemoteChild};
-use envlink_lifecycle::{Approval, Status, Task};
+use envlink_lifecycle::{Approval, Changes, CodeOrigin, Status, Task};
+use envlink_policy::TaskId;
 use envlink_store::LinkRecord;
 
 use crate::failure::Result;
@@ -37,7 +38,12 @@ pub(crate) fn view(txn: &Txn<'_>, task: &Task) -> Result<api::Task> {
         error: state.error.clone(),
         in_worktree: task.code_origin.is_some(),
         sent: task.sent.clone(),
-        changes: changes(task),
+        changes: (task.code_origin.clone().zip(task.changes().cloned()))
+            .map(|(origin, own)| changes(&task.id, origin, own)),
+        transfer: task
+            .code_origin
+            .as_ref()
+            .and_then(|_| txn.engine.transfers.lock().get(&task.id).cloned()),
         note: Some(notes.join(" ")).filter(|note| !note.is_empty()),
         wait_timed_out: false,
         created_at: task.created_at,
@@ -59,10 +65,9 @@ pub(crate) fn pending_approval(task: &Task, link: Option<&LinkRecord>) -> Option
     })
 }
 
-fn changes(task: &Task) -> Option<api::Changes> {
-    let (changes, origin) = (task.changes()?.clone(), task.code_origin.clone()?);
-    Some(api::Changes {
-        apply_command: changes.branch.as_ref().map(|_| format!("envlink apply {}", task.id)),
+pub fn changes(task: &TaskId, origin: CodeOrigin, changes: Changes) -> api::Changes {
+    api::Changes {
+        apply_command: changes.branch.as_ref().map(|_| format!("envlink apply {task}")),
         branch: changes.branch,
         base_commit: origin.base,
         commit: changes.commit,
@@ -72,7 +77,7 @@ fn changes(task: &Task) -> Option<api::Changes> {
         filtered: changes.filtered,
         left_behind: changes.left_behind,
         left_behind_count: changes.left_behind_count,
-    })
+    }
 }
 
 /// What an open task is waiting for, if it is not at work.

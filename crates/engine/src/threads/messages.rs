@@ -15,11 +15,12 @@ use crate::txn::{RefusedSend, Txn};
 use crate::{lookup, transcript};
 
 pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Message) -> Result<Receipt> {
-    let Message { thread, message, mode, attachments, hold } = sent;
+    let Message { thread, message, mode, attachments, hold, sync } = sent;
     let (actor, from) = (&caller.actor, caller.machine(txn));
     check_message(message)?;
     Attachment::check_all(attachments)?;
-    let is_reportable = attachments.is_empty() && Message::is_reportable(*mode, message);
+    let is_reportable =
+        attachments.is_empty() && sync.is_none() && Message::is_reportable(*mode, message);
     let mut thread = match actor.starter_named(thread) {
         Some(starter) if starter.environment_id == *txn.here() => {
             lookup::load_thread(txn, &starter.thread_id)?
@@ -40,6 +41,16 @@ pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Message) ->
     if hold.is_some() && current.is_none() {
         let message = "the sender's task for that thread is not known";
         return refuse(Error::new(Code::TaskNotFound, message));
+    }
+
+    let has_own_worktree = thread
+        .facts()
+        .place
+        .worktree
+        .as_ref()
+        .is_some_and(|site| site.top.ends_with(thread_id.as_str()));
+    if sync.is_some() && !(has_own_worktree && current.is_some()) {
+        return refuse(Error::invalid("only the task that made a worktree can sync it"));
     }
 
     let reach = Reach { has_task: current.is_some(), ..lookup::reach(txn, actor, thread.facts())? };
@@ -69,6 +80,7 @@ pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Message) ->
         SendMode::Restart => thread.restart(&permit, position)?,
         _ => (thread.enqueue(&permit, position)?, None),
     };
+    thread.syncs.extend(sync.clone().map(|context| (position, context)));
     let task_id = match hold.as_ref().zip(current) {
         Some((hold, mut current)) if hold.join && current.takes_messages() => {
             current.join(position);

@@ -87,12 +87,8 @@ fn in_worktree(
     let original_folder =
         home.map_or_else(|| mirror.clone(), |home| home.original_folder().to_owned());
     let folder = source.subfolder.iter().fold(top.clone(), |folder, name| folder.join(name));
-    let (base, ignore_rules) = (source.state.clone(), source.ignore_rules.clone());
-    Place {
-        project,
-        folder,
-        worktree: Some(WorktreeInfo { top, mirror, base, original_folder, ignore_rules }),
-    }
+    let base = source.state.clone();
+    Place { project, folder, worktree: Some(WorktreeInfo { top, mirror, base, original_folder }) }
 }
 
 fn no_project(txn: &Txn<'_>, actor: &Actor, spec: &TaskSpec) -> Result<Error> {
@@ -102,8 +98,12 @@ fn no_project(txn: &Txn<'_>, actor: &Actor, spec: &TaskSpec) -> Result<Error> {
             Error::new(Code::TargetRequired, "the task has to name its project").help(choices)
         );
     };
+    let without_code = match actor.sees_project(&ProjectName::scratch()) {
+        true => "if the task needs no code, name the project \"scratch\"; otherwise ",
+        false => "",
+    };
     let help = format!(
-        "{choices}, or let worktrees bring any repository with `envlink access {} --new-repos`",
+        "{without_code}{choices}, or let worktrees bring any repository with `envlink access {} --new-repos`",
         guest.peer.label
     );
     let message = "no project that is open to you holds this repository";

@@ -75,6 +75,7 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
         thread.set_mode(permit);
     }
 
+    let sync = thread.take_sync();
     let (prompt, facts, run) = (prompt(txn, thread)?, thread.facts(), thread.run());
     let continues_task = facts.place.worktree.is_some()
         && txn.db.assignments.open_of(&facts.id)?.iter().any(|task| {
@@ -83,7 +84,7 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
     let worktree = facts.place.worktree.clone().map(|site| {
         let is_own = site.top.ends_with(facts.id.as_str());
         let follow_up = (is_own && run.number > 1 && run.message.is_some()).then_some(run.number);
-        WorktreeSetup { site, project: project.clone(), follow_up, continues_task }
+        WorktreeSetup { site, project: project.clone(), follow_up, continues_task, sync }
     });
     let spec = RunSpec {
         thread: facts.id.clone(),

@@ -221,8 +221,15 @@ impl World {
 
     pub(crate) fn follow_up(&mut self, task: &TaskId) {
         let (target, message, mode) = (task.to_string(), "more".into(), SendMode::Queue);
-        let request =
-            SendMessage { environment: None, target, message, mode, files: Vec::new(), key: None };
+        let request = SendMessage {
+            environment: None,
+            target,
+            message,
+            mode,
+            files: Vec::new(),
+            key: None,
+            sync: false,
+        };
         self.submit(&local(None), &Request::Send(request));
     }
 
@@ -364,6 +371,7 @@ fn local(client: Option<Access>) -> Credentials {
 fn pair(caller: &Machine, host: &Machine) {
     let (grant, known_as) = (Grant::new(Access::FullAccess), caller.peer.label.clone());
     let link = LinkRecord {
+        send_ignored: false,
         peer: host.peer.clone(),
         addresses: Vec::new(),
         addresses_fixed: false,

@@ -4,39 +4,59 @@ use std::io::{IsTerminal, stdout};
 
 use envlink_api::{Changes, GetTask, Task};
 use envlink_client::Client;
-use envlink_lifecycle::SentFiles;
+use envlink_lifecycle::{CodeOrigin, SentFiles};
 use envlink_platform::{Home, real_path};
 use envlink_policy::{Error, InteractionMode, Result, words};
-use envlink_worktree::{Applied, Checkout};
+use envlink_worktree::{Applied, ApplyOptions, Checkout, DiffFormat, DiffOptions};
 use serde_json::json;
 
 use crate::output::{self, Exit, Output};
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  envlink diff 3f9a | less
+  envlink diff 3f9a --stat -- src")]
 pub(crate) struct Diff {
     id: String,
+    /// Only these files, as git reads such patterns
+    paths: Vec<String>,
+    /// Show how much each file changed
+    #[arg(long)]
+    stat: bool,
 }
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   envlink apply 3f9a
+  envlink apply 3f9a --commits
   envlink apply --undo
 
 On a conflict, nothing is changed. If it is interrupted, run it again or undo it.")]
 pub(crate) struct Apply {
     #[arg(required_unless_present = "undo")]
     id: Option<String>,
-    /// Put back the files that the latest apply in this working tree changed
+    /// Also put the child's commits on your current branch
+    #[arg(long, conflicts_with = "undo")]
+    commits: bool,
+    /// Put back the files and the branch that the latest apply in this working tree changed
     #[arg(long)]
     undo: bool,
 }
 
 impl Diff {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let (changes, checkout) = find(client, self.id).await?;
+        let (_, changes, checkout) = find(client, self.id, true).await?;
         let is_terminal = stdout().is_terminal();
-        let patch = checkout.diff(&changes.base_commit, &changes.commit, !is_terminal)?;
+        let format = match (self.stat, is_terminal) {
+            (true, _) => DiffFormat::Stat,
+            (false, true) => DiffFormat::Patch,
+            (false, false) => DiffFormat::Binary,
+        };
+        let folder = std::env::current_dir().and_then(|folder| real_path(&folder)).ok();
+        let options = DiffOptions { format, paths: &self.paths, from: folder.as_deref() };
+        let patch = checkout.diff(&changes.base_commit, &changes.commit, options)?;
         if !(is_terminal || output.is_json()) {
             output::relay(&patch)?;
             return Ok(Exit::Done);
@@ -50,25 +70,41 @@ impl Diff {
 impl Apply {
     pub(crate) async fn run(self, home: &Home, client: &Client, output: Output) -> Result<Exit> {
         let Some(id) = self.id else { return undo(&here()?, None, output) };
-        let (changes, checkout) = find(client, id).await?;
+        let (subject, changes, checkout) = find(client, id, false).await?;
         if self.undo {
             return undo(&checkout, Some(&changes), output);
         }
         let secret = real_path(home.path())
             .map_err(|cause| Error::invalid(format!("cannot find the node's home: {cause}")))?;
-        let Applied { files, saved } = match &changes.branch {
+        let Applied { files, saved, commits } = match &changes.branch {
             Some(branch) => {
-                checkout.apply([&changes.base_commit, &changes.commit], branch, &secret)?
+                let options = ApplyOptions {
+                    branch,
+                    secret: &secret,
+                    commits: self.commits.then_some(&subject),
+                };
+                checkout.apply([&changes.base_commit, &changes.commit], options)?
             }
             None => Applied::default(),
         };
-        let result = json!({ "changes": changes, "applied": files, "saved": saved });
-        output.result(&result, |_| match files.len() {
-            0 => "The working tree has all of these changes already.".to_owned(),
-            _ => format!(
-                "{}\n`envlink apply --undo` takes that back.",
-                listed("Changed", &checkout, &files)
-            ),
+        let result =
+            json!({ "changes": changes, "applied": files, "saved": saved, "commits": commits });
+        output.result(&result, |_| {
+            let changed = (!files.is_empty()).then(|| listed("Changed", &checkout, &files));
+            let committed = (commits > 0).then(|| {
+                format!(
+                    "Put {commits} commit{} on your branch.",
+                    if commits == 1 { "" } else { "s" }
+                )
+            });
+            match changed
+                .into_iter()
+                .chain(committed)
+                .reduce(|first, second| format!("{first}\n{second}"))
+            {
+                Some(done) => format!("{done}\n`envlink apply --undo` takes that back."),
+                None => "The working tree has all of these changes already.".to_owned(),
+            }
         })
     }
 }
@@ -86,14 +122,20 @@ fn listed(what: &str, checkout: &Checkout, files: &[String]) -> String {
     format!("{what} in {}:\n  {}", checkout.top().display(), files.join("\n  "))
 }
 
-/// The checkout that this is run in, if it has the changes, and otherwise the one that they came to.
-async fn find(client: &Client, id: String) -> Result<(Changes, Checkout)> {
+/// The task's subject and changes, and the checkout that this is run in, if that has them, or else the one
+/// that they came to.
+async fn find(
+    client: &Client,
+    id: String,
+    changes_so_far: bool,
+) -> Result<(String, Changes, Checkout)> {
     // Not a wait, which would mark the task's result and reports as seen.
-    let mut task = client.call(GetTask { task: id, or_child: true }).await?;
+    let mut task = client.call(GetTask { task: id, or_child: true, changes_so_far }).await?;
     let changes = task.changes.take().ok_or_else(|| why_no_changes(&task))?;
     let here = here().ok().filter(|checkout| checkout.has(&changes.commit).unwrap_or(false));
     let checkout = here.unwrap_or_else(|| Checkout::at(&changes.checkout));
-    Ok((changes, checkout))
+    let is_command = task.provider_instance_id.is_some_and(|provider| provider.is_shell());
+    Ok((CodeOrigin::subject(&task.title, is_command), changes, checkout))
 }
 
 fn here() -> Result<Checkout> {

@@ -241,6 +241,10 @@ impl<'a> Follower<'a> {
             .or(task.note.clone());
         let is_new = !task.status.is_final() && self.told != news;
         let earlier = if is_new { std::mem::replace(&mut self.told, news.clone()) } else { None };
+        let is_drawn = self.terminals[1] && !self.output.is_json();
+        if is_drawn && self.task.transfer.is_some() {
+            output::transfer(None);
+        }
         self.task = task;
         match (approval, news) {
             (Some(approval), _) if is_new => {
@@ -255,6 +259,10 @@ impl<'a> Follower<'a> {
                     news.filter(|_| is_new).and_then(|note| untold(&note, earlier.as_deref()));
                 untold.iter().for_each(|note| self.say(note));
             }
+        }
+        if is_drawn && self.task.transfer.is_some() {
+            self.end_line();
+            output::transfer(self.task.transfer.as_ref());
         }
     }
 

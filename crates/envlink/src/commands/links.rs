@@ -2,7 +2,7 @@
 
 use envlink_api::{
     ChangeGrant, DeleteLink, GrantStatus, Linked, Links, ListLinks, RedeemInvite, RevokeGrant,
-    brief_address,
+    SetSendIgnored, brief_address,
 };
 use envlink_client::Client;
 use envlink_policy::{Answerer, Error, GrantChange, Label, Result};
@@ -115,6 +115,24 @@ impl Access {
     }
 }
 
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  envlink send-ignored box")]
+pub(crate) struct SendIgnored {
+    peer: String,
+    /// Keep them here again
+    #[arg(long)]
+    off: bool,
+}
+
+impl SendIgnored {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        output.result(&client.call(SetSendIgnored { peer: self.peer, is_on: !self.off }).await?, |link| {
+            let goes = if link.send_ignored { "go" } else { "do not go" };
+            format!("The ignored files that .worktreeinclude lists {goes} to \"{}\" with new tasks.", link.label)
+        })
+    }
+}
+
 impl Peer {
     pub(crate) async fn revoke(self, client: &Client, output: Output) -> Result<Exit> {
         output.result(&client.call(RevokeGrant { peer: self.peer }).await?, |grant| {
@@ -164,7 +182,11 @@ pub(super) fn link_table(links: &[envlink_api::Link]) -> String {
             link.label.to_string(),
             link.environment_id.short().into(),
             link.status.to_string(),
-            format!("{}{expiry}", link.access),
+            format!(
+                "{}{expiry}{}",
+                link.access,
+                if link.send_ignored { ", gets ignored files" } else { "" }
+            ),
             when(link.last_reached_at),
             or_dash(link.route.as_ref().map(|route| format!("{} via {}", route.kind, route.via))),
             link.addresses

@@ -49,6 +49,9 @@ pub(crate) struct Run {
     /// Work in the project's folder as it is there
     #[arg(long)]
     shared: bool,
+    /// The branch for its changes; implies --worktree [default: envlink/ and the title's first words]
+    #[arg(long, value_name = "NAME", conflicts_with = "shared")]
+    branch: Option<String>,
     /// Send a file along; repeat for up to 8
     #[arg(long = "attach", value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -88,6 +91,7 @@ impl Run {
             model,
             asked,
             isolation,
+            branch: self.branch,
             ..TaskSpec::default()
         };
         let files = input::paths(self.files);

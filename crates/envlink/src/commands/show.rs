@@ -27,7 +27,10 @@ pub(crate) struct Show {
 
 impl Show {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        match client.call(GetTask { task: self.id.clone(), or_child: false }).await {
+        match client
+            .call(GetTask { task: self.id.clone(), or_child: false, changes_so_far: false })
+            .await
+        {
             Ok(task) if self.follow => Follower::new(client, output, task).follow().await,
             Ok(task) => output.result(&task, tasks::describe),
             Err(error) if error.code == Code::TaskNotFound => self.thread(client, output).await,

@@ -10,7 +10,7 @@ use envlink_policy::{EnvironmentId, InteractionMode, Result, RuntimeMode, Thread
 
 use super::pages::Pages;
 use crate::input;
-use crate::output::{Exit, Output};
+use crate::output::{self, Exit, Output};
 use crate::table::{or_dash, table};
 
 #[derive(Debug, clap::Args)]
@@ -41,6 +41,9 @@ pub(crate) struct Send {
     /// Cut the turn under way short, instead of waiting for its end
     #[arg(long)]
     restart: bool,
+    /// Merge your newer edits into its worktree first; on a conflict nothing is changed or run
+    #[arg(long)]
+    sync: bool,
     /// Makes the command safe to repeat
     #[arg(long)]
     key: Option<String>,
@@ -130,9 +133,14 @@ impl Send {
             mode,
             key: self.key,
             files: input::paths(self.files),
+            sync: self.sync,
         };
         output.result(&client.call(request).await?, |sent| {
-            let note = sent.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+            let note = sent
+                .note
+                .as_ref()
+                .map(|note| format!(": {}", output::with_flags(note)))
+                .unwrap_or_default();
             let task = sent
                 .task_id
                 .as_ref()

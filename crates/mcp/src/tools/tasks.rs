@@ -29,6 +29,8 @@ pub(super) struct DelegateTask {
     /// worktree gives the child a copy of your git working tree, and returns its changes as a branch. It is the default on another machine, unless you name a project that is not your repository. shared works in the project's folder as it is
     #[schemars(with = "Option<String>", extend("enum" = Isolation::WORDS))]
     isolation: Option<Isolation>,
+    /// The name of the branch for a worktree's changes. Default: from the title
+    branch: Option<String>,
     /// Paths of up to 8 files for the child to read
     #[serde(default)]
     attachments: Vec<PathBuf>,
@@ -85,6 +87,7 @@ impl ToolHandler for DelegateTask {
             provider: target.provider_instance_id,
             model: target.model,
             isolation: self.isolation,
+            branch: self.branch,
             asked: self.modes.parse()?,
             ..TaskSpec::default()
         };
@@ -139,8 +142,11 @@ pub(super) struct TaskCancel {
 
 impl ToolHandler for TaskCancel {
     async fn run(self, Call { client, key, .. }: Call<'_>) -> Result<impl Serialize> {
-        let target =
-            client.call(GetTask { task: self.task_id, or_child: false }).await?.task_id.to_string();
+        let target = client
+            .call(GetTask { task: self.task_id, or_child: false, changes_so_far: false })
+            .await?
+            .task_id
+            .to_string();
         client
             .call(Stop { environment: None, target, reason: self.reason, key })
             .await?

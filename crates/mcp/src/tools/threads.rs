@@ -101,6 +101,9 @@ pub(super) struct ThreadSend {
     /// auto and queue wait for the turn under way; restart cuts it short
     #[schemars(with = "Option<String>", extend("enum" = SendMode::WORDS))]
     mode: Option<SendMode>,
+    /// Merge your newer edits into the child's worktree first
+    #[serde(default)]
+    sync: bool,
 }
 
 impl ToolHandler for ThreadSend {
@@ -114,6 +117,7 @@ impl ToolHandler for ThreadSend {
                 mode,
                 key,
                 files: Vec::new(),
+                sync: self.sync,
             })
             .await
     }
@@ -139,7 +143,15 @@ impl ToolHandler for ThreadSendAttachments {
         // It begins with `#` so that a shell treats it as a comment.
         let message = message.unwrap_or_else(|| "# Files for you".to_owned());
         client
-            .call(SendMessage { environment, target, message, mode: SendMode::Auto, key, files })
+            .call(SendMessage {
+                environment,
+                target,
+                message,
+                mode: SendMode::Auto,
+                key,
+                files,
+                sync: false,
+            })
             .await
     }
 }

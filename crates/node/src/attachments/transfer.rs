@@ -28,6 +28,7 @@ pub(crate) async fn send_file(
     attachment: &Attachment,
     path: &Path,
     is_code: bool,
+    on_progress: impl Fn(u64),
 ) -> Result<()> {
     let (mut offset, mut bytes) = (0, Vec::new());
     // A peer that never lets the position move must not keep this going for ever.
@@ -38,6 +39,7 @@ pub(crate) async fn send_file(
         if stored >= attachment.size {
             return Ok(());
         }
+        on_progress(stored);
         let path = path.to_owned();
         (offset, bytes) =
             (stored, blocking(move || read_piece(&path, stored).map_err(disk_failure)).await?);

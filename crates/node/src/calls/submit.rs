@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_api::Wire;
+use envlink_api::{SyncCode, Wire};
 use envlink_crypto::fingerprint;
 use envlink_engine::Waiter;
 use envlink_engine::auth::Credentials;
@@ -88,7 +88,7 @@ async fn gather(node: &Node, who: &Credentials, plan: PayloadPlan) -> Result<Pay
         snapshot::describe(&code, spec).await?;
         let remote = plan.forward.map(|forward| Remote::new(node, forward)).transpose()?;
         let here = plan.is_local.then_some(Destination::Here(who));
-        if let Some(to) = here.or(remote.as_ref().map(Destination::Link)) {
+        if let Some(to) = here.or(remote.as_ref().map(|remote| Destination::Link(remote, None))) {
             outbound::ask_for_place(node, to, spec).await?;
         }
         payload.code = snapshot::record(node, code, spec, Purpose::Task).await?;
@@ -97,7 +97,18 @@ async fn gather(node: &Node, who: &Credentials, plan: PayloadPlan) -> Result<Pay
             let top = payload.code.tree.as_ref().map(|tree| tree.checkout.clone());
             let remark;
             (*spec, remark) = outbound::send(node, here, spec.clone(), top).await?;
-            payload.code.remark = payload.code.remark.or(remark);
+            payload.code.add_remark(remark);
+        }
+    }
+    if let Some(sync) = plan.sync {
+        let (task_id, top) = (sync.task.clone(), sync.origin.checkout.clone());
+        let (context, recorded) = snapshot::record_newer(node, sync).await?;
+        (payload.sync, payload.code) = (Some(context.clone()), recorded);
+        if plan.is_local {
+            let remark =
+                outbound::sync(node, Destination::Here(who), SyncCode { task_id, context }, top)
+                    .await?;
+            payload.code.add_remark(remark);
         }
     }
     Ok(Payload { files: sources.collect(node).await?, ..payload })

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use super::submit::{key, submit};
 use super::threads;
 use crate::attachments::collect::Sources;
-use crate::code::inbound;
+use crate::code::matching;
 use crate::code::snapshot::{self, Purpose};
 use crate::node::Node;
 use crate::remote::Remote;
@@ -89,7 +89,7 @@ pub(crate) async fn preview(
         snapshot::describe(code, &mut spec).await?;
     }
     if plan.is_local && spec.source.is_some() {
-        inbound::locate(node, who, &mut spec).await?;
+        matching::locate(node, who, &mut spec).await?;
     }
     let mut preview = preview_there(node, who, environment, spec.clone()).await?;
     if let Some(code) = plan.code.filter(|_| !without_tree) {
@@ -135,7 +135,19 @@ fn after_start(error: Error) -> Error {
 pub(crate) async fn send(node: &Node, who: &Credentials, request: SendMessage) -> Result<Sent> {
     check_message(&request.message)?;
     let key = key::<v1::SendRequest>("send", request.key.as_ref(), &request)?;
-    submit(node, who, key, Request::Send(request)).await.map(sent)
+    let syncs = request.sync;
+    let mut sent = sent(submit(node, who, key, Request::Send(request)).await?);
+    if let Some(id) = sent.task_id.clone().filter(|_| !syncs)
+        && let Ok(Some(origin)) = node.read(move |txn| engine::code::origin_of(txn, &id)).await
+        && let Some(names) = snapshot::newer_edits(node, origin).await
+    {
+        let moved = format!(
+            "the child does not have your newer edits to {names}, which a message with sync brings"
+        );
+        sent.note =
+            Some(sent.note.map_or_else(|| moved.clone(), |note| format!("{note}; {moved}")));
+    }
+    Ok(sent)
 }
 
 pub(crate) async fn report(node: &Node, who: &Credentials, request: SendReport) -> Result<Sent> {

@@ -1,12 +1,13 @@
 //! Giving a child's changes to the machine that delegated its task.
 
-use std::io::Seek;
+use std::io::{Seek, SeekFrom};
 
 use async_stream::try_stream;
 use envlink_api::{Acknowledged, ChangesPiece, ConfirmChanges, FetchChanges};
+use envlink_crypto::measure;
 use envlink_engine::auth::Credentials;
 use envlink_engine::code::{self, TaskWorktree};
-use envlink_policy::{Leftover, Listing, Result, TaskId};
+use envlink_policy::{Leftover, Listing, ObjectId, Result, TaskId};
 use envlink_worktree::{CollectedChanges, Worktree};
 use futures::Stream;
 use tokio::io::AsyncReadExt;
@@ -27,7 +28,7 @@ pub(crate) fn fetch(
     who: Credentials,
     request: FetchChanges,
 ) -> impl Stream<Item = Result<ChangesPiece>> {
-    pieces(node, Some(who), request.task_id)
+    pieces(node, Some(who), request)
 }
 
 pub(crate) async fn confirm(
@@ -43,20 +44,22 @@ pub(crate) async fn confirm(
 pub(super) fn pieces(
     node: Node,
     requester: Requester,
-    task: TaskId,
+    request: FetchChanges,
 ) -> impl Stream<Item = Result<ChangesPiece>> {
     try_stream! {
-        let TaskWorktree { site, last_run, .. } = find(&node, requester.as_ref(), task).await?;
+        let TaskWorktree { site, last_run, .. } = find(&node, requester.as_ref(), request.task_id).await?;
         let (lock, top) = (node.git.of(requester.as_ref(), Some(&site.top)).await, site.top.clone());
-        let mut pack = temporary_file(&node.home).await?;
-        let (CollectedChanges { commit, mut leftovers }, pack, has_started_over) = lock.run(move || {
+        let mut file = temporary_file(&node.home).await?;
+        let (CollectedChanges { base, commit, mut leftovers, .. }, mut file, (size, sha256), has_started_over) = lock.run(move || {
             let worktree = Worktree::at(&site);
             let changes = worktree.collect_changes_after(last_run)?;
-            if changes.commit != site.base {
-                worktree.pack(&changes.commit, &mut pack)?;
-            }
-            pack.rewind().map(|()| (changes, pack, worktree.has_started_over())).map_err(disk_failure)
+            worktree.bundle(&changes, &mut file)?;
+            let measured = file.rewind().and_then(|()| measure(&file)).map_err(disk_failure)?;
+            Ok((changes, file, measured, worktree.has_started_over()))
         }).await?;
+        let sha256 = Some(sha256.parse::<ObjectId>()?);
+        let offset = if request.sha256 == sha256 { request.offset.min(size) } else { 0 };
+        file.seek(SeekFrom::Start(offset)).map_err(disk_failure)?;
 
         let left_behind_count = leftovers.len() as u64;
         let note = Leftover::summary(&leftovers, left_behind_count).map(|names| {
@@ -66,12 +69,14 @@ pub(super) fn pieces(
         let notes = has_started_over.then(|| STARTED_OVER.to_owned()).into_iter().chain(note);
         let note = notes.reduce(|first, second| format!("{first} {second}"));
         leftovers.truncate(Listing::MOST);
-        let piece = ChangesPiece { commit, note: None, left_behind: Vec::new(), left_behind_count: 0, bytes: Vec::new() };
-        yield ChangesPiece { note, left_behind: leftovers, left_behind_count, ..piece.clone() };
-        let mut pack = tokio::fs::File::from_std(pack);
+        let piece = ChangesPiece {
+            commit, base: None, note: None, left_behind: Vec::new(), left_behind_count: 0, sha256: None, size, offset, bytes: Vec::new(),
+        };
+        yield ChangesPiece { base: Some(base), note, left_behind: leftovers, left_behind_count, sha256, ..piece.clone() };
+        let mut file = tokio::fs::File::from_std(file);
         loop {
             let mut bytes = Vec::with_capacity(PIECE);
-            if pack.read_buf(&mut bytes).await.map_err(disk_failure)? == 0 {
+            if file.read_buf(&mut bytes).await.map_err(disk_failure)? == 0 {
                 break;
             }
             yield ChangesPiece { bytes, ..piece.clone() };

@@ -9,6 +9,6 @@ use envlink_worktree::Checkout;
 pub(super) fn guarded(checkout: Checkout, home: &Home) -> Result<Checkout> {
     match [home.worktrees(), home.scratch()].iter().any(|own| checkout.top().starts_with(own)) {
         true => checkout.untrusted(),
-        false => Ok(checkout),
+        false => Ok(checkout.offline()),
     }
 }

@@ -1,27 +1,31 @@
 //! Fetching a child's changes. Its task ends only once they are a branch here, or cannot be.
 
-use std::fs::File;
-use std::io::Seek;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_api::{ChangesPiece, ConfirmChanges, FetchChanges};
-use envlink_engine::{Topic, code};
+use envlink_api::{ConfirmChanges, GetTask, Task};
+use envlink_engine::Topic;
+use envlink_engine::auth::Credentials;
+use envlink_engine::code::{self, Fetched, TaskCode};
+use envlink_engine::queries::tasks;
 use envlink_lifecycle::{Changes, CodeOrigin};
-use envlink_platform::Home;
+use envlink_platform::private;
 use envlink_policy::text::one_line;
-use envlink_policy::{Class, Error, Leftover, Listing, Result, TaskId, limits};
-use envlink_worktree::{Checkout, FetchedChanges};
-use futures::StreamExt;
-use tokio::io::AsyncWriteExt;
+use envlink_policy::{Class, Error, Leftover, Listing, Result, TaskId};
+use envlink_worktree::{Checkout, StoredChanges};
 
 use super::changes;
 use super::checkout::guarded;
-use crate::files::{disk_failure, temporary_file};
+use super::download::{Downloaded, download};
+use crate::files::{blocking, disk_failure, entries, remove_folder};
 use crate::node::Node;
 use crate::remote::Remote;
+use crate::signals::Subscription;
 
 /// How soon a fetch is tried again if nothing is heard of its link.
 const PAUSE: Duration = Duration::from_secs(5);
+/// The same for a confirmation, which nobody waits for.
+const LONG_PAUSE: Duration = Duration::from_mins(1);
 /// The most characters that are kept of a name which a peer gives.
 const LONGEST_NAME: usize = 1_024;
 
@@ -30,99 +34,161 @@ pub(crate) async fn run(node: Node, id: TaskId) {
     while fetch_and_store(&node, &id).await.is_err() {
         tokio::time::sleep(PAUSE).await;
     }
+    confirm(node, id).await;
+}
+
+/// Sends the confirmations that were still due at the last shutdown.
+pub(crate) async fn resume(node: Node) {
+    let folder = node.home.fetches();
+    let tasks = blocking(move || {
+        Ok(Vec::from_iter(
+            entries(&folder).filter_map(|own| own.file_name()?.to_str()?.parse().ok()),
+        ))
+    });
+    tasks.await.into_iter().flatten().for_each(|id| node.spawn(|node| confirm(node, id)));
+}
+
+/// A task, and on request the changes that its child has made so far. They get no branch.
+pub(crate) async fn get_task(node: &Node, who: &Credentials, request: GetTask) -> Result<Task> {
+    let found = node.read_as(who, move |txn, caller| {
+        let task = tasks::get(txn, caller, &request)?;
+        let code =
+            request.changes_so_far.then(|| code::in_progress(txn, &task.task_id)).transpose()?;
+        Ok((task, code.flatten()))
+    });
+    let (task, code) = found.await?;
+    let Some(code) = code else { return Ok(task) };
+    let remote = code.forward.clone().map(|forward| Remote::new(node, forward)).transpose()?;
+    let staging = node.staging();
+    let folder = blocking(move || {
+        private::folder(&staging).and_then(|()| tempfile::tempdir_in(staging)).map_err(disk_failure)
+    })
+    .await?;
+    let downloaded = download(node, remote.as_ref(), &task.task_id, folder.path()).await?;
+    let Fetched { base, changes, .. } = store(node, &code, downloaded, None).await?;
+    Ok(Task {
+        changes: Some(code::view(&task.task_id, CodeOrigin { base, ..code.origin }, changes)),
+        ..task
+    })
 }
 
 async fn fetch_and_store(node: &Node, id: &TaskId) -> Result<()> {
     loop {
         let task = id.clone();
-        let Some((origin, forward)) = node.read(move |txn| code::pending_fetch(txn, &task)).await?
-        else {
+        let Some(code) = node.read(move |txn| code::pending_fetch(txn, &task)).await? else {
             return Ok(());
         };
-        let remote = forward.map(|forward| Remote::new(node, forward)).transpose()?;
-        let link = node.signals.subscribe(remote.iter().map(|own| Topic::Link(own.peer().clone())));
-        let outcome = fetch(node, remote.as_ref(), id, origin).await;
-        if outcome.as_ref().is_err_and(|error| error.code.class() == Class::Unreachable) {
-            let _ = tokio::time::timeout(PAUSE, link.changed()).await;
-            continue;
-        }
-
-        let commit = outcome.as_ref().ok().map(|(changes, _)| changes.commit.clone());
-        let (confirm, task) =
-            (commit.map(|commit| ConfirmChanges { task_id: id.clone(), commit }), id.clone());
-        node.write(move |txn| code::fetched(txn, &task, outcome)).await?;
-        // If this is lost, the worktree stays, which does no harm.
-        let _ = match (confirm, remote) {
-            (Some(confirm), Some(remote)) => remote.call(confirm).await,
-            (Some(confirm), None) => changes::stored(node, None, confirm).await,
-            (None, _) => return Ok(()),
+        let (remote, link) = connect(node, &code)?;
+        let outcome = match download(node, remote.as_ref(), id, &folder_of(node, id)).await {
+            Ok(downloaded) => store(node, &code, downloaded, Some(id)).await,
+            Err(error) if error.code.class() == Class::Unreachable => {
+                let _ = tokio::time::timeout(PAUSE, link.changed()).await;
+                continue;
+            }
+            Err(error) => Err(error),
         };
-        return Ok(());
+        let task = id.clone();
+        return node.write(move |txn| code::fetched(txn, &task, outcome)).await;
     }
 }
 
-async fn fetch(
-    node: &Node,
-    remote: Option<&Remote>,
-    id: &TaskId,
-    origin: CodeOrigin,
-) -> Result<(Changes, Vec<String>)> {
-    let mut pieces = match remote {
-        Some(remote) => remote.stream(FetchChanges { task_id: id.clone() }).await?,
-        None => changes::pieces(node.clone(), None, id.clone()).boxed(),
-    };
-    let (mut pack, mut size) = (tokio::fs::File::from_std(temporary_file(&node.home).await?), 0);
-    let mut heading = None;
-    while let Some(piece) = pieces.next().await.transpose()? {
-        size += piece.bytes.len();
-        limits::CODE_BYTES.check(size)?;
-        pack.write_all(&piece.bytes).await.map_err(disk_failure)?;
-        heading.get_or_insert(piece);
+/// Tells the machine that did the work that its worktree may go. The task's folder here stays until it has
+/// been told, or cannot be.
+async fn confirm(node: Node, id: TaskId) {
+    let mut repack = true;
+    loop {
+        let task = id.clone();
+        let read = node.read(move |txn| {
+            Ok((code::pending_fetch(txn, &task)?.is_some(), code::stored(txn, &task)?))
+        });
+        let (code, commit) = match read.await {
+            Ok((true, _)) => return,
+            Ok((false, Some(stored))) => stored,
+            Ok((false, None)) | Err(_) => break,
+        };
+        if std::mem::take(&mut repack) && commit != code.origin.base {
+            let (CodeOrigin { checkout, base, .. }, commit, home) =
+                (code.origin.clone(), commit.clone(), node.home.clone());
+            // Its user's own git tries again if this fails.
+            tokio::task::spawn_blocking(move || {
+                guarded(Checkout::at(&checkout), &home)?.repack(&base, &commit)
+            });
+        }
+        let request = ConfirmChanges { task_id: id.clone(), commit };
+        let Ok((remote, link)) = connect(&node, &code) else {
+            tokio::time::sleep(PAUSE).await;
+            continue;
+        };
+        let told = match remote {
+            Some(remote) => remote.call(request).await,
+            None => changes::stored(&node, None, request).await,
+        };
+        if !told.is_err_and(|error| error.code.class() == Class::Unreachable) {
+            break;
+        }
+        let _ = tokio::time::timeout(LONG_PAUSE, link.changed()).await;
     }
-    let heading = heading.ok_or_else(|| Error::invalid("no changes were sent"))?;
-    pack.flush().await.map_err(disk_failure)?;
-    let pack = Some(pack.into_std().await).filter(|_| size > 0);
+    let _ = remove_folder(folder_of(&node, &id)).await;
+}
 
-    let (own_branch, home) = (CodeOrigin::branch_of(id), node.home.clone());
-    let note = heading.note.as_ref().map(|note| one_line(note, 2_000));
+/// The task's link, if it has one, and news of that.
+fn connect(node: &Node, code: &TaskCode) -> Result<(Option<Remote>, Subscription)> {
+    let remote = code.forward.clone().map(|forward| Remote::new(node, forward)).transpose()?;
+    let link = node.signals.subscribe(remote.iter().map(|own| Topic::Link(own.peer().clone())));
+    Ok((remote, link))
+}
+
+fn folder_of(node: &Node, id: &TaskId) -> PathBuf {
+    node.home.fetches().join(id.as_str())
+}
+
+/// Imports the changes. Those of a task that has `ended` go on a branch: a follow-up moves the first
+/// task's on, unless a person has made that their own.
+async fn store(
+    node: &Node,
+    code: &TaskCode,
+    downloaded: Downloaded,
+    ended: Option<&TaskId>,
+) -> Result<Fetched> {
+    let (Downloaded { heading, base, bundle }, home) = (downloaded, node.home.clone());
+    let bounded =
+        |own: Leftover| Leftover { name: own.name.chars().take(LONGEST_NAME).collect(), ..own };
+    let mut changes = Changes {
+        branch: None,
+        commit: heading.commit,
+        files: Vec::new(),
+        file_count: 0,
+        filtered: Listing::default(),
+        left_behind: heading.left_behind.into_iter().take(Listing::MOST).map(bounded).collect(),
+        left_behind_count: heading.left_behind_count,
+    };
+    let (TaskCode { origin, subject, .. }, sent) = (code.clone(), base.clone());
+    let branches = ended.map(|id| origin.branches_for(&subject, id));
     let lock = node.git.on(&origin.checkout).await;
-    let changes = lock.run(move || store(&home, origin, own_branch, pack, heading)).await?;
-    let filtered = changes.filtered.summary().map(|names| {
+    let changes = lock.run(move || {
+        let commit = changes.commit.clone();
+        if commit == sent {
+            return Ok::<_, Error>(changes);
+        }
+        let checkout = guarded(Checkout::at(&origin.checkout), &home)?;
+        checkout.import_changes(&bundle, &sent, &commit)?;
+        Listing { paths: changes.files, count: changes.file_count } =
+            checkout.changed(&sent, &commit)?;
+        if let Some(branches) = branches {
+            let StoredChanges { branch, filtered } =
+                checkout.store_changes([&sent, &commit], &branches, &subject)?;
+            (changes.branch, changes.filtered) = (Some(branch), filtered);
+        }
+        Ok(changes)
+    });
+    let changes = changes.await?;
+    let filtered = changes.filtered.summary().zip(ended).map(|(names, id)| {
         format!(
             "The branch leaves out the changes to {names}, since a filter of yours applies there. \
              `envlink apply {id}` brings them."
         )
     });
-    Ok((changes, filtered.into_iter().chain(note).collect()))
-}
-
-/// A follow-up moves the first task's branch on, unless a person has made that branch their own.
-fn store(
-    home: &Home,
-    CodeOrigin { checkout, base, tracked, branch }: CodeOrigin,
-    own_branch: String,
-    mut pack: Option<File>,
-    ChangesPiece { commit, left_behind, left_behind_count, .. }: ChangesPiece,
-) -> Result<Changes> {
-    let bounded =
-        |own: Leftover| Leftover { name: own.name.chars().take(LONGEST_NAME).collect(), ..own };
-    let unchanged = Changes {
-        branch: None,
-        commit: commit.clone(),
-        files: Vec::new(),
-        file_count: 0,
-        filtered: Listing::default(),
-        left_behind: left_behind.into_iter().take(Listing::MOST).map(bounded).collect(),
-        left_behind_count,
-    };
-    if commit == base {
-        return Ok(unchanged);
-    }
-    pack.iter_mut().try_for_each(File::rewind).map_err(disk_failure)?;
-    let checkout = guarded(Checkout::at(&checkout), home)?;
-    let bases = [&base, tracked.as_ref().unwrap_or(&base)];
-    let FetchedChanges { branch, filtered } =
-        checkout.fetch_changes(pack, bases, &commit, &[branch, own_branch])?;
-    let Listing { paths: files, count: file_count } = checkout.changed(&base, &commit)?;
-    Ok(Changes { branch: Some(branch), files, file_count, filtered, ..unchanged })
+    let notes =
+        filtered.into_iter().chain(heading.note.map(|note| one_line(&note, 2_000))).collect();
+    Ok(Fetched { base, changes, notes })
 }

@@ -1,17 +1,19 @@
 //! Sending the caller's tree to the machine that does the work.
 
+use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_api::{Acknowledged, CodeOffered, ImportCode, OfferCode};
+use envlink_api::{CodeImported, CodeOffered, ImportCode, OfferCode, SyncCode};
 use envlink_engine::auth::Credentials;
-use envlink_lifecycle::{Attachment, Isolation, TaskSpec};
-use envlink_policy::{Class, ObjectId, Result, limits};
-use envlink_worktree::Checkout;
-use tempfile::TempPath;
+use envlink_lifecycle::{Isolation, TaskSpec};
+use envlink_policy::{Class, Error, ObjectId, Result, TaskId, limits};
+use envlink_worktree::{Checkout, Offer};
 
 use super::checkout::guarded;
 use super::inbound;
+use super::progress::Progress;
 use crate::attachments::transfer;
 use crate::files::blocking;
 use crate::node::Node;
@@ -20,12 +22,26 @@ use crate::staging::stage;
 
 /// How long git may take over a large repository on the other machine.
 const GIT_PATIENCE: Duration = Duration::from_mins(15);
+/// Each bundle after the first has up to 1 GiB of what the other machine still lacks.
+const MAX_BUNDLES: usize = 64;
+
+const FOLDER_DIFFERS: &str = "The project's folder differs from your working tree, and the task sees the folder as it is. \
+                              With a worktree it would see your tree.";
 
 /// Where code is sent.
 #[derive(Clone, Copy)]
 pub(crate) enum Destination<'a> {
     Here(&'a Credentials),
-    Link(&'a Remote),
+    /// With the task that shows the progress.
+    Link(&'a Remote, Option<&'a TaskId>),
+}
+
+/// The calls about one snapshot: a new task's, or with `sync`, a newer one for a task's child.
+struct Sender<'a> {
+    node: &'a Node,
+    to: Destination<'a>,
+    spec: TaskSpec,
+    sync: Option<SyncCode>,
 }
 
 /// Before a tree is recorded: sees that its task would be taken, and settles its isolation. A link that
@@ -38,8 +54,8 @@ pub(crate) async fn ask_for_place(
     if spec.source.is_none() || spec.isolation == Some(Isolation::Shared) {
         return Ok(());
     }
-    let asked = tokio::time::timeout(limits::LINK_PATIENCE, offer(node, to, spec, None));
-    match asked.await {
+    let sender = Sender { node, to, spec: spec.clone(), sync: None };
+    match tokio::time::timeout(limits::LINK_PATIENCE, sender.offer(None)).await {
         Ok(Ok(offered)) => spec.isolation = spec.isolation.or(offered.isolation),
         Ok(Err(error)) if error.code.class() != Class::Unreachable => return Err(error),
         _ => {}
@@ -52,110 +68,147 @@ pub(crate) async fn ask_for_place(
 pub(crate) async fn send(
     node: &Node,
     to: Destination<'_>,
-    mut spec: TaskSpec,
+    spec: TaskSpec,
     top: Option<PathBuf>,
 ) -> Result<(TaskSpec, Option<String>)> {
-    if spec.isolation.is_none() {
-        spec.isolation = offer(node, to, &spec, None).await?.isolation;
-        if spec.base().is_none() {
-            return Ok((TaskSpec { source: None, ..spec }, None));
+    let mut sender = Sender { node, to, spec, sync: None };
+    if sender.spec.isolation.is_none() {
+        sender.spec.isolation = sender.offer(None).await?.isolation;
+        if sender.spec.base().is_none() {
+            return Ok((TaskSpec { source: None, ..sender.spec }, None));
         }
     }
-    let (tree, commits) = match spec.base().cloned().zip(top.as_deref().map(Checkout::at)) {
-        Some((base, checkout)) => {
-            let home = node.home.clone();
-            let look = move || {
-                let checkout = guarded(checkout, &home)?;
-                checkout
-                    .commits_to_negotiate(&base)
-                    .map(|commits| (Some((base, checkout)), commits))
-            };
-            blocking(look).await?
-        }
-        None => (None, Vec::new()),
+    let remark = match sender.spec.base().cloned().zip(top) {
+        Some((context, top)) => sender.send(context, top).await?,
+        None => sender
+            .settle_project(Offer::default())
+            .await?
+            .differs
+            .then(|| FOLDER_DIFFERS.to_owned()),
     };
-    let CodeOffered { project, mut known, differs, .. } =
-        offer(node, to, &spec, Some(commits.clone())).await?;
-    spec.project = spec.project.or(project.map(|name| name.to_string()));
+    Ok((sender.spec, remark))
+}
 
-    if let Some((base, checkout)) = tree {
-        known.retain(|commit| commits.contains(commit));
-        let (sent, relied) =
-            (send_pack(node, to, &spec, &checkout, &base, known.clone()).await, !known.is_empty());
-        match sent {
-            // A partial or shallow clone can have a commit and lack what came before it.
-            Err(error) if relied && error.code.class() == Class::Usage => {
-                send_pack(node, to, &spec, &checkout, &base, Vec::new()).await?
-            }
-            sent => sent?,
+/// Sends a newer snapshot for the child of a task. Returns what the caller should know about it.
+pub(crate) async fn sync(
+    node: &Node,
+    to: Destination<'_>,
+    sync: SyncCode,
+    top: PathBuf,
+) -> Result<Option<String>> {
+    let context = sync.context.clone();
+    Sender { node, to, spec: TaskSpec::default(), sync: Some(sync) }.send(context, top).await
+}
+
+impl Sender<'_> {
+    async fn send(&mut self, context: ObjectId, top: PathBuf) -> Result<Option<String>> {
+        let home = self.node.home.clone();
+        let (code, offer) = blocking(move || {
+            let code = guarded(Checkout::at(&top), &home)?.outgoing(&context)?;
+            code.offer().map(|offer| (Arc::new(code), offer))
+        })
+        .await?;
+        let offered = std::collections::HashSet::<_>::from_iter(offer.commits.clone());
+        let CodeOffered { mut known, is_partial, .. } = self.settle_project(offer).await?;
+        known.retain(|commit| offered.contains(commit));
+
+        let first = |known: Vec<ObjectId>| {
+            let code = Arc::clone(&code);
+            self.import(move |file| code.bundle(&known, !is_partial, file).map(|()| true))
         };
-    }
-    let remark = "The project's folder differs from your working tree, and the task sees the folder as it is. \
-                  With a worktree it would see your tree.";
-    Ok((spec, differs.then(|| remark.to_owned())))
-}
-
-/// Without `commits`, it only asks whether the task would be taken.
-async fn offer(
-    node: &Node,
-    to: Destination<'_>,
-    spec: &TaskSpec,
-    commits: Option<Vec<ObjectId>>,
-) -> Result<CodeOffered> {
-    let only_asks = commits.is_none();
-    let offer = OfferCode { brief: spec.clone(), commits: commits.unwrap_or_default(), only_asks };
-    match to {
-        Destination::Here(who) => inbound::offer(node, who, offer).await,
-        Destination::Link(remote) => remote.call_slow(offer, GIT_PATIENCE).await,
-    }
-}
-
-async fn send_pack(
-    node: &Node,
-    to: Destination<'_>,
-    spec: &TaskSpec,
-    checkout: &Checkout,
-    base: &ObjectId,
-    known: Vec<ObjectId>,
-) -> Result<Acknowledged> {
-    let packed = match known.contains(base) {
-        true => None,
-        false => Some(pack(node, checkout.clone(), base.clone(), known).await?),
-    };
-    import(node, to, spec.clone(), packed).await
-}
-
-async fn import(
-    node: &Node,
-    to: Destination<'_>,
-    spec: TaskSpec,
-    packed: Option<(Attachment, TempPath)>,
-) -> Result<Acknowledged> {
-    let (mut pack, path) = packed.unzip();
-    let remote = match to {
-        Destination::Here(who) => {
-            return inbound::import(node, who, ImportCode { brief: spec, pack }).await;
+        let relied = !known.is_empty();
+        let mut imported = match first(known).await {
+            // An import that was interrupted can leave a commit without what came before it.
+            Err(error) if relied && error.code.class() == Class::Usage => first(Vec::new()).await?,
+            imported => imported?,
+        };
+        for _ in 1..MAX_BUNDLES {
+            let Some(lacks) = imported
+                .clone()
+                .filter(|own| !(own.missing.is_empty() && own.missing_lfs.is_empty()))
+            else {
+                break;
+            };
+            let (code, missing) = (Arc::clone(&code), lacks.clone());
+            match self
+                .import(move |file| {
+                    code.bundle_missing(&missing.missing, &missing.missing_lfs, file)
+                })
+                .await?
+            {
+                Some(next) if next != lacks => imported = Some(next),
+                _ => break,
+            }
         }
-        Destination::Link(remote) => remote,
-    };
-    if let Some((pack, path)) = pack.as_mut().zip(path) {
-        // After an outage the same pack is made again, and by this name its upload goes on.
-        pack.id = pack.sha256.parse()?;
-        transfer::send_file(remote, pack, &path, true).await?;
+        let lacks_folders = || {
+            Error::invalid("the repository is a partial clone, and lacks folders of its own tree")
+                .help("fetch them with `git fetch --refetch --no-filter`")
+        };
+        imported.filter(|own| own.is_usable).map(remark).ok_or_else(lacks_folders)
     }
-    remote.call_slow(ImportCode { brief: spec, pack }, GIT_PATIENCE).await
+
+    async fn settle_project(&mut self, offer: Offer) -> Result<CodeOffered> {
+        let offered = self.offer(Some(offer)).await?;
+        self.spec.project =
+            self.spec.project.take().or(offered.project.as_ref().map(ToString::to_string));
+        Ok(offered)
+    }
+
+    /// Without an `offer`, it only asks whether the task would be taken.
+    async fn offer(&self, offer: Option<Offer>) -> Result<CodeOffered> {
+        let (only_asks, Offer { commits, shallow, submodules }) =
+            (offer.is_none(), offer.unwrap_or_default());
+        let (brief, sync) = (self.spec.clone(), self.sync.clone());
+        let request = OfferCode { brief, commits, only_asks, shallow, submodules, sync };
+        match self.to {
+            Destination::Here(who) => inbound::offer(self.node, who, request).await,
+            Destination::Link(remote, _) => remote.call_slow(request, GIT_PATIENCE).await,
+        }
+    }
+
+    /// Sends the bundle that `fill` writes, unless that says there is nothing in it.
+    async fn import(
+        &self,
+        fill: impl FnOnce(&mut File) -> Result<bool> + Send + 'static,
+    ) -> Result<Option<CodeImported>> {
+        let staging = self.node.staging();
+        let staged = blocking(move || {
+            let mut has_any = false;
+            let staged =
+                stage(&staging, "bundle".into(), |file| fill(file).map(|filled| has_any = filled))?;
+            Ok(has_any.then_some(staged))
+        });
+        let Some((mut bundle, path)) = staged.await? else { return Ok(None) };
+        tracing::info!(bytes = bundle.size, "packed the code for a task");
+        let request =
+            |bundle| ImportCode { brief: self.spec.clone(), pack: bundle, sync: self.sync.clone() };
+        match self.to {
+            Destination::Here(who) => {
+                inbound::import(self.node, who, request(bundle)).await.map(Some)
+            }
+            Destination::Link(remote, task) => {
+                // After an outage the same bundle is made again, and by this name its upload goes on.
+                bundle.id = bundle.sha256.parse()?;
+                let progress = Progress::new(self.node, task);
+                transfer::send_file(remote, &bundle, &path, true, |done| {
+                    progress.set(done, bundle.size)
+                })
+                .await?;
+                drop(progress);
+                remote.call_slow(request(bundle), GIT_PATIENCE).await.map(Some)
+            }
+        }
+    }
 }
 
-/// Packs into this machine's staging folder.
-async fn pack(
-    node: &Node,
-    checkout: Checkout,
-    base: ObjectId,
-    known: Vec<ObjectId>,
-) -> Result<(Attachment, TempPath)> {
-    let staging = node.staging();
-    let fill = move |file: &mut _| checkout.pack(&base, &known, file);
-    let (pack, path) = blocking(move || stage(&staging, "pack".into(), fill)).await?;
-    tracing::info!(bytes = pack.size, "packed the code for a task");
-    Ok((pack, path))
+fn remark(CodeImported { left_out, pointers, .. }: CodeImported) -> Option<String> {
+    let left_out = left_out.summary().map(|names| {
+        format!("Neither machine has fetched the content of {names}, so that is left out.")
+    });
+    let pointers = pointers.summary().map(|names| {
+        format!(
+            "The child has only LFS pointers for {names}; `git lfs pull` fetches the content here."
+        )
+    });
+    left_out.into_iter().chain(pointers).reduce(|first, second| format!("{first} {second}"))
 }

@@ -3,10 +3,10 @@
 //! The repository is first only described, which reads none of its files. They are recorded once the
 //! machine that is to do the work has a place for them.
 
-use envlink_engine::requests::{CodePlan, CodeUse, RecordedCode, RecordedTree};
-use envlink_lifecycle::{Isolation, Repository, SentFiles, TaskSpec};
-use envlink_policy::{Code, Error, Result};
-use envlink_worktree::{Checkout, Snapshot};
+use envlink_engine::requests::{CodePlan, CodeUse, RecordedCode, RecordedTree, SyncPlan};
+use envlink_lifecycle::{CodeOrigin, Isolation, Repository, SentFiles, TaskSpec};
+use envlink_policy::{Error, ObjectId, Result};
+use envlink_worktree::{Checkout, Origin, Snapshot, SnapshotOptions, SnapshotReport};
 
 use super::checkout::guarded;
 use crate::files::blocking;
@@ -14,6 +14,7 @@ use crate::node::Node;
 
 const HOME_STAYS: &str = "The repository that you work in includes your home folder, so it was not sent. \
                           Ask for a worktree to send its tracked files.";
+const MERGING: &str = "A merge is in progress here, and the child gets its files as they stand.";
 const UNTRACKED_STAY: &str =
     "The repository includes your home folder, so its untracked files were not sent.";
 
@@ -26,12 +27,12 @@ pub(crate) enum Purpose {
 
 /// Says in `spec` which repository it is, if that matters and can be told.
 pub(crate) async fn describe(plan: &CodePlan, spec: &mut TaskSpec) -> Result<()> {
-    let (own, isolation) = (plan.clone(), spec.isolation);
+    let (own, isolation, branch) = (plan.clone(), spec.isolation, spec.branch.clone());
     let source = blocking(move || {
         if own.usage == CodeUse::Withheld {
             return Ok(None);
         }
-        let checkout = Checkout::containing(&own.folder)?;
+        let checkout = Checkout::containing(&own.folder)?.offline();
         if isolation == Some(Isolation::Worktree) {
             own.actor.may_send_checkout(checkout.top(), own.project.as_deref())?;
         }
@@ -40,12 +41,13 @@ pub(crate) async fn describe(plan: &CodePlan, spec: &mut TaskSpec) -> Result<()>
             Err(_) if own.usage == CodeUse::Possible => return Ok(None),
             head => head?,
         };
-        let (remotes, root) = (checkout.remotes()?, checkout.root()?);
+        branch.iter().try_for_each(|name| checkout.check_new_branch(name))?;
+        let Origin { remotes, root, history, is_shallow } = checkout.origin()?;
         let within =
             own.folder.strip_prefix(checkout.top()).ok().filter(|_| own.usage != CodeUse::Compared);
         let subfolder =
             within.into_iter().flatten().map(|name| name.to_string_lossy().into_owned()).collect();
-        Ok(Some(Repository { remotes, root, subfolder, state, ignore_rules: String::new() }))
+        Ok(Some(Repository { remotes, root, subfolder, state, history, is_shallow }))
     });
     spec.source = unless_compared(plan, source.await)?.map(Box::new);
     if spec.source.is_none() {
@@ -97,34 +99,93 @@ fn read(
     let checkout = guarded(Checkout::containing(&plan.folder)?, &node.home)?;
     let (secret, scratch) = (node.home.path(), node.staging());
     if isolation == Some(Isolation::Shared) {
-        let state = match checkout.tree_id(secret, &scratch) {
-            // No tree has a commit's id, so one that is too large to compare reads as different.
-            Err(error) if error.code == Code::LimitExceeded => source.state.clone(),
-            tree => tree?,
-        };
-        return Ok((Repository { state, ..source }, RecordedCode::default()));
+        return Ok((
+            Repository { state: checkout.tree_id(secret, &scratch)?, ..source },
+            RecordedCode::default(),
+        ));
     }
 
     plan.actor.may_send_checkout(checkout.top(), plan.project.as_deref())?;
-    let source = Repository { ignore_rules: checkout.ignore_rules()?, ..source };
-    let Snapshot { commit, tracked, untracked, withheld } = match purpose {
-        Purpose::Task => checkout.snapshot(secret)?,
-        Purpose::DryRun => checkout.try_snapshot(secret, &scratch)?,
+    let options = SnapshotOptions {
+        secret,
+        includes_ignored: plan.withholds_ignored_from.is_none(),
+        follows: None,
     };
-    let hidden = withheld
-        .summary()
-        .map(|names| format!("Git does not see what you have in {names}, so that was not sent."));
-    let remarks = Vec::from_iter(
-        hidden.into_iter().chain(checkout.includes_home().then(|| UNTRACKED_STAY.into())),
-    );
+    let Snapshot { context, base, report } = match purpose {
+        Purpose::Task => checkout.snapshot(options)?,
+        Purpose::DryRun => checkout.try_snapshot(options, &scratch)?,
+    };
+    let remark = remark(plan, &checkout, &report);
+    let SnapshotReport { untracked, mut withheld, repositories, .. } = report;
+    withheld.count += repositories.count - repositories.paths.len() as u64;
+    withheld.extend(repositories.paths);
     let tree = RecordedTree {
         checkout: checkout.top().to_owned(),
-        base: commit.clone(),
-        tracked,
+        base,
         sent: SentFiles { untracked, withheld },
     };
-    let remark = Some(remarks.join(" ")).filter(|remark| !remark.is_empty());
-    Ok((Repository { state: commit, ..source }, RecordedCode { tree: Some(tree), remark }))
+    Ok((Repository { state: context, ..source }, RecordedCode { tree: Some(tree), remark }))
+}
+
+/// Records the working tree for a child that has an earlier one. Returns its context too.
+pub(crate) async fn record_newer(
+    node: &Node,
+    SyncPlan { code: plan, origin, .. }: SyncPlan,
+) -> Result<(ObjectId, RecordedCode)> {
+    let home = node.home.clone();
+    blocking(move || {
+        let checkout = guarded(Checkout::at(&origin.checkout), &home)?;
+        plan.actor.may_send_checkout(checkout.top(), plan.project.as_deref())?;
+        let (follows, includes_ignored) = (
+            Some((origin.latest(), origin.branch.as_str())),
+            plan.withholds_ignored_from.is_none(),
+        );
+        let Snapshot { context, base, report } = checkout.snapshot(SnapshotOptions {
+            secret: home.path(),
+            includes_ignored,
+            follows,
+        })?;
+        let (remark, sent) = (
+            remark(&plan, &checkout, &report),
+            SentFiles { untracked: report.untracked, withheld: report.withheld },
+        );
+        Ok((
+            context,
+            RecordedCode {
+                tree: Some(RecordedTree { checkout: origin.checkout.clone(), base, sent }),
+                remark,
+            },
+        ))
+    })
+    .await
+}
+
+/// Names the caller's edits that a child does not have, if there are any and git can tell.
+pub(crate) async fn newer_edits(node: &Node, origin: CodeOrigin) -> Option<String> {
+    let (home, scratch) = (node.home.clone(), node.staging());
+    let edited = blocking(move || {
+        guarded(Checkout::at(&origin.checkout), &home)?.edited_since(
+            origin.latest(),
+            home.path(),
+            &scratch,
+        )
+    });
+    edited.await.ok()?.summary()
+}
+
+/// What the caller may not expect of a snapshot.
+fn remark(plan: &CodePlan, checkout: &Checkout, report: &SnapshotReport) -> Option<String> {
+    let SnapshotReport { withheld, repositories, included, is_merging, .. } = report;
+    let remarks = [
+        withheld.summary().map(|names| format!("Git does not see what you have in {names}, so that was not sent.")),
+        repositories.summary().map(|names| format!("Nested repositories were not sent: {names}.")),
+        included.summary().zip(plan.withholds_ignored_from.as_ref()).map(|(names, link)| {
+            format!(".worktreeinclude lists {names}, which stayed here; `envlink send-ignored {link}` lets such files go there.")
+        }),
+        is_merging.then(|| MERGING.to_owned()),
+        checkout.includes_home().then(|| UNTRACKED_STAY.to_owned()),
+    ];
+    remarks.into_iter().flatten().reduce(|first, second| format!("{first} {second}"))
 }
 
 /// A task does not fail for a repository that was wanted only to compare.

@@ -3,9 +3,10 @@
 use std::convert::Infallible;
 use std::path::PathBuf;
 
+use envlink_api::SyncCode;
 use envlink_engine::Topic;
 use envlink_engine::peers::sender;
-use envlink_lifecycle::{Feature, PeerCommand, Work};
+use envlink_lifecycle::{Feature, Message, PeerCommand, Work};
 use envlink_policy::{Class, Result};
 
 use crate::attachments::transfer;
@@ -47,18 +48,31 @@ async fn upload(
     command: &mut PeerCommand,
     checkout: Option<PathBuf>,
 ) -> Result<Option<String>> {
-    let mut remark = None;
-    if let Work::Start { spec, .. } = &mut command.work
-        && spec.source.is_some()
-    {
-        let mut remote = remote.clone();
-        (remote.forward.claims, remote.forward.starts) = (command.claims.clone(), true);
-        (*spec, remark) =
-            outbound::send(node, Destination::Link(&remote), spec.clone(), checkout).await?;
-    }
+    let (task, mut as_caller) = (command.work.expected_task().cloned(), remote.clone());
+    as_caller.forward.claims = command.claims.clone();
+    let remark = match (&mut command.work, checkout) {
+        (Work::Start { spec, .. }, checkout) if spec.source.is_some() => {
+            as_caller.forward.starts = true;
+            let remark;
+            (*spec, remark) = outbound::send(
+                node,
+                Destination::Link(&as_caller, task.as_ref()),
+                spec.clone(),
+                checkout,
+            )
+            .await?;
+            remark
+        }
+        (Work::Send(Message { sync: Some(context), hold: Some(hold), .. }), Some(checkout)) => {
+            let sync = SyncCode { task_id: hold.task_id.clone(), context: context.clone() };
+            outbound::sync(node, Destination::Link(&as_caller, task.as_ref()), sync, checkout)
+                .await?
+        }
+        _ => None,
+    };
     for attachment in command.work.attachments() {
         let path = staging::path(&node.home, node.id(), &attachment.id);
-        transfer::send_file(remote, attachment, &path, false).await?;
+        transfer::send_file(remote, attachment, &path, false, drop).await?;
     }
     Ok(remark)
 }

@@ -93,6 +93,7 @@ service!(ControlService {
     create_invite(CreateInviteRequest) -> Invitation = pairing::invite;
     redeem_invite(RedeemInviteRequest) -> Linked = pairing::link;
     delete_link(DeleteLinkRequest) -> Unlinked = pairing::unlink;
+    set_send_ignored(SetSendIgnoredRequest) -> Link = one!(write_as owner::links::set_send_ignored);
     list_links(ListLinksRequest) -> Links = machine::links;
     ping(PingRequest) -> Pinged = ping::ping;
     change_grant(ChangeGrantRequest) -> GrantChanged = one!(write_as owner::grants::change);
@@ -103,7 +104,7 @@ service!(ControlService {
     send_report(SendReportRequest) -> Sent = tasks::report;
     stop(StopRequest) -> Stopped = tasks::stop;
     set_mode(SetModeRequest) -> Thread = one!(write_as requests::set_mode);
-    get_task(GetTaskRequest) -> Task = one!(read_as queries::tasks::get);
+    get_task(GetTaskRequest) -> Task = code::fetch::get_task;
     list_tasks(ListTasksRequest) -> Tasks = one!(read_as queries::tasks::list);
     wait_tasks(WaitTasksRequest) -> Tasks = tasks::wait;
 } streams {
@@ -142,7 +143,7 @@ service!(PeerService {
     deliver(DeliverRequest) -> Answers = one!(write_as delivery::deliver);
     upload(UploadRequest) -> Uploaded = attachments::transfer::receive;
     offer_code(OfferCodeRequest) -> CodeOffered = code::inbound::offer;
-    import_code(ImportCodeRequest) -> Acknowledged = code::inbound::import;
+    import_code(ImportCodeRequest) -> CodeImported = code::inbound::import;
     confirm_changes(ConfirmChangesRequest) -> Acknowledged = code::changes::confirm;
 } streams {
     fetch_changes(FetchChangesRequest) -> FetchChangesStream<ChangesPiece> = code::changes::fetch;

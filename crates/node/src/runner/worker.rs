@@ -141,6 +141,10 @@ impl Worker {
             let _done = done.drop_guard_ref();
             if let Some(setup) = worktree {
                 self.has_worktree = true;
+                // An agent's configuration is checked when it starts, and a sync can bring more.
+                if setup.sync.is_some() {
+                    self.session.close().await;
+                }
                 if let Err(outcome) = worktree::prepare(&self.node, setup, &spec, &control).await {
                     return outcome;
                 }

@@ -20,7 +20,7 @@ const LONGEST_TITLE: usize = 2_000;
 /// Makes the worktree if it is missing, and runs the project's setup in it once. An error ends the run.
 pub(crate) async fn prepare(
     node: &Node,
-    WorktreeSetup { site, project, follow_up, continues_task }: WorktreeSetup,
+    WorktreeSetup { site, project, follow_up, continues_task, sync }: WorktreeSetup,
     spec: &RunSpec,
     control: &RunControl,
 ) -> Result<(), Outcome> {
@@ -30,6 +30,7 @@ pub(crate) async fn prepare(
     let unshared = node.git.on(&site.top).await.run(move || {
         opening.open()?;
         follow_up.map_or(Ok(()), |run| opening.begin_run(run, continues_task))?;
+        follow_up.zip(sync).map_or(Ok(()), |(run, context)| opening.sync(&context, run))?;
         enter(&opening, &folder, project)
     });
     for path in unshared.await? {

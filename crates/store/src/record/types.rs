@@ -119,7 +119,7 @@ structs! {
     Terms: { grant: "grant", max_runtime_mode: "max_runtime_mode", known_as: "known_as" }
     LinkRecord: (peer: PeerRef) {
         addresses: "addresses", addresses_fixed: "addresses_fixed", token: "token", terms: "terms",
-        cursor: "cursor", contact: "contact", last_reached_at: "last_reached_at",
+        cursor: "cursor", contact: "contact", last_reached_at: "last_reached_at", send_ignored: "send_ignored",
     }
     InviteRecord: (code_hash: String) {
         grant: "grant", grant_life: "grant_life", expires_at: "expires_at", addresses: "addresses",
@@ -173,7 +173,7 @@ structs! {
         limited_by: "limited_by",
     }
     Report: { number: "number", text: "text", at: "at" }
-    CodeOrigin: { checkout: "checkout", base: "base", branch: "branch", tracked: "tracked" }
+    CodeOrigin: { checkout: "checkout", base: "base", branch: "branch", synced: "synced" }
     SentFiles: { untracked: "untracked", withheld: "withheld" }
     Changes: {
         branch: "branch", commit: "commit", files: "files", file_count: "file_count", filtered: "filtered",
@@ -190,7 +190,8 @@ structs! {
         ceilings: "ceilings", interaction: "interaction", thread_id: "thread_id", depth: "depth", path: "path",
         ancestors: "ancestors", root: "root",
     }
-    TaskSpec: {
+    // Its branch is in its task.
+    TaskSpec: (branch: Option<String>) {
         message: "message", title: "title", project: "project", provider: "provider", model: "model",
         asked: "asked", attachments: "attachments", isolation: "isolation", source: "source",
         parent_provider: "parent_provider", parent_driver: "parent_driver",
@@ -198,9 +199,13 @@ structs! {
     Asked: { runtime: "runtime", interaction: "interaction" }
     Attachment: { id: "id", name: "name", size: "size", sha256: "sha256" }
     Repository: {
-        remotes: "remotes", root: "root", subfolder: "subfolder", state: "state", ignore_rules: "ignore_rules",
+        remotes: "remotes", root: "root", subfolder: "subfolder", state: "state", history: "history",
+        is_shallow: "is_shallow",
     }
-    Message: { thread: "thread", message: "message", mode: "mode", attachments: "attachments", hold: "sender_task" }
+    Message: {
+        thread: "thread", message: "message", mode: "mode", attachments: "attachments", hold: "sender_task",
+        sync: "sync",
+    }
     SenderTask: { task_id: "task_id", join: "join", next_task_id: "next_task_id" }
     // Its state is not stored: a repeated command gets the task as it is by then.
     Receipt: (state: Option<TaskState>) { thread_id: "thread_id", delivery: "delivery", task_id: "task_id" }
@@ -211,7 +216,7 @@ structs! {
     Thread: (facts: ThreadFacts) {
         limited_by: "limited_by", run: "run", queue: "queue", stopped: "stopped", title: "title", model: "model",
         conversation: "conversation", credential: "credential", allowed_commands: "allowed_commands",
-        created_at: "created_at", last_activity_at: "last_activity_at",
+        created_at: "created_at", last_activity_at: "last_activity_at", syncs: "syncs",
     }
     ThreadFacts: (id: ThreadId, lineage: Lineage) { place: "location", provider: "provider", modes: "modes" }
     Lineage: (link_origin: Option<EnvironmentId>) {
@@ -220,7 +225,7 @@ structs! {
     }
     ThreadRef: { environment_id: "environment_id", thread_id: "thread_id" }
     Place: { project: "project", folder: "folder", worktree: "worktree" }
-    WorktreeInfo: { top: "top", mirror: "mirror", base: "base", original_folder: "stands_for", ignore_rules: "ignore_rules" }
+    WorktreeInfo: { top: "top", mirror: "mirror", base: "base", original_folder: "stands_for" }
     Run: { number: "number", message: "message", phase: "phase", reports: "reports" }
     StopReason: { status: "status", note: "note", error: "error" }
     Outcome: { status: "status", exit_code: "exit_code", error: "error", note: "note" }

@@ -1,11 +1,14 @@
 //! The working trees that `apply` has saved. Each working tree of a repository has its own.
 
 use envlink_policy::{ObjectId, Result};
+use serde::{Deserialize, Serialize};
 
+use super::commits::Move;
 use crate::Checkout;
 use crate::git::Git;
 
 const MAX_KEPT: usize = 16;
+const SUBJECT: &str = "The working tree before `envlink apply`";
 
 /// Three commits, each the parent of the one before, so that one ref keeps them all. The first two have
 /// the exact bytes of the files that differ between them.
@@ -15,6 +18,15 @@ pub(super) struct Saved<'a> {
     pub(super) after: ObjectId,
     /// The child's commit.
     pub(super) applied: ObjectId,
+    pub(super) steps: Steps,
+}
+
+/// What an `apply` does besides changing files.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Steps {
+    /// The child's commit in each repository, by its folder, unless the files were there before.
+    pub(super) applied: Vec<(String, ObjectId)>,
+    pub(super) moves: Vec<Move>,
 }
 
 impl<'a> Saved<'a> {
@@ -23,12 +35,12 @@ impl<'a> Saved<'a> {
         before: &ObjectId,
         after: &ObjectId,
         applied: &ObjectId,
+        steps: Steps,
     ) -> Result<Self> {
         let durable = durable(checkout.git.clone());
         let after = durable.commit(after, &[applied], "The working tree after `envlink apply`")?;
-        let before =
-            durable.commit(before, &[&after], "The working tree before `envlink apply`")?;
-        Ok(Self { checkout, before, after, applied: applied.clone() })
+        let before = durable.commit_with_data(before, &[&after], SUBJECT, &steps)?;
+        Ok(Self { checkout, before, after, applied: applied.clone(), steps })
     }
 
     /// The saved tree of an interrupted `apply` or `apply --undo`.
@@ -51,7 +63,8 @@ impl<'a> Saved<'a> {
     fn load(checkout: &'a Checkout, before: ObjectId) -> Result<Self> {
         let ancestor =
             |steps: u8| checkout.git.text(&["rev-parse", &format!("{before}~{steps}")])?.parse();
-        Ok(Self { checkout, after: ancestor(1)?, applied: ancestor(2)?, before })
+        let steps = checkout.git.data_of(&before, SUBJECT)?.unwrap_or_default();
+        Ok(Self { checkout, after: ancestor(1)?, applied: ancestor(2)?, before, steps })
     }
 
     /// Marks the start of writing, after which the working tree may be a mix of `before` and `after`.

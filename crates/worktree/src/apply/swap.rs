@@ -18,7 +18,7 @@ use super::{MOVE_AWAY, conflict, refuse, with_outcome};
 use crate::Checkout;
 use crate::git::{Git, disk};
 use crate::index::{Index, not_written};
-use crate::paths::{Files, folders_of, in_git, is_within, on_disk};
+use crate::paths::{Files, below, create_subfolder, folders_of, in_git, is_within, on_disk};
 use crate::tree::PathChange;
 
 /// In the working tree, since a rename cannot cross disks and the git directory may be on another.
@@ -26,10 +26,20 @@ const STAGING_FOLDER: &str = ".envlink-apply";
 const NO_CONVERSION: &str = "* -text -eol -crlf -ident -filter -working-tree-encoding\n";
 
 /// Files that are ready to go into a working tree. Both trees have the exact bytes of those that differ.
-pub(super) struct Swap {
+pub(crate) struct Swap {
     staging: Staging,
     pub(super) from: ObjectId,
     pub(super) to: ObjectId,
+}
+
+/// What one repository's working tree is, and is to become.
+pub(crate) struct Exchange {
+    /// It writes files as the repository wants them, and runs no filter but that for LFS.
+    pub(crate) git: Git,
+    /// From the top of the outermost repository.
+    pub(crate) folder: String,
+    pub(crate) ours: ObjectId,
+    pub(crate) merged: ObjectId,
 }
 
 struct Staging {
@@ -41,23 +51,51 @@ struct Staging {
 }
 
 impl Swap {
-    /// From the working tree, which git reads as `ours`, to `merged` with the checkout's line ends.
-    pub(super) fn to_merged(
+    /// From the working tree to the merged ones, with each repository's line ends. `rest` has the files
+    /// that stay as they are.
+    pub(crate) fn to_merged(
         checkout: &Checkout,
-        ours: &ObjectId,
-        merged: &ObjectId,
+        rest: &ObjectId,
+        exchanges: &[Exchange],
     ) -> Result<Self> {
-        let changes = checkout.git.changes(ours, merged)?;
+        let own_changes: Vec<_> = exchanges
+            .iter()
+            .map(|own| own.git.changes(&own.ours, &own.merged))
+            .collect::<Result<_>>()?;
+        let from_top = |(own, changes): (&Exchange, &Vec<PathChange>)| {
+            Vec::from_iter(changes.iter().map(|change| PathChange {
+                path: below(&own.folder, &change.path),
+                ..change.clone()
+            }))
+        };
+        let changes = Vec::from_iter(exchanges.iter().zip(&own_changes).flat_map(from_top));
         check_paths_are_free(checkout.top(), &changes)?;
         let prepare = || {
-            let staging = Staging::new(checkout, ours)?;
-            let git_dir = checkout.git.text(&["rev-parse", "--absolute-git-dir"])?;
-            let git = checkout.git.clone().without_filters()?.with("GIT_DIR", git_dir);
-            Index::of_tree(git.working_in(&staging.ready), merged)?
-                .check_out(&written(&changes))?;
+            let staging = Staging::new(checkout, rest)?;
+            for (Exchange { git, folder, merged, .. }, changes) in
+                exchanges.iter().zip(&own_changes)
+            {
+                let ready = create_subfolder(&staging.ready, Path::new(folder))?;
+                let git =
+                    git.clone().with("GIT_DIR", git.text(&["rev-parse", "--absolute-git-dir"])?);
+                Index::of_tree(git.working_in(&ready), merged)?
+                    .check_out(Some(&written(changes)))?;
+            }
             staging.keep_permissions(&changes)?;
-            let to = staging.read(&staging.ready, ours, &changes)?;
-            Ok(Self { from: staging.read(&staging.top, ours, &changes)?, to, staging })
+            // A submodule's files take its place, so that one tree has all that changes.
+            let submodules = Vec::from_iter(
+                exchanges
+                    .iter()
+                    .filter(|own| !own.folder.is_empty())
+                    .map(|own| BString::from(own.folder.as_str())),
+            );
+            let rest = staging
+                .raw
+                .clone()
+                .working_in(&staging.ready)
+                .edit_tree(rest, submodules.iter().map(|folder| (folder, None)))?;
+            let to = staging.read(&staging.ready, &rest, &changes)?;
+            Ok(Self { from: staging.read(&staging.top, &rest, &changes)?, to, staging })
         };
         prepare().map_err(|error| with_outcome(error, "nothing was changed"))
     }
@@ -78,7 +116,7 @@ impl Swap {
         )?;
         check_paths_are_free(&staging.top, &changes)?;
         let index = Index::of_tree(staging.raw.clone().working_in(&staging.ready), before)?;
-        index.check_out(&written(&changes))?;
+        index.check_out(Some(&written(&changes)))?;
         staging.keep_permissions(&changes)?;
         Ok(Self { staging, from, to: git.tree_of(before)? })
     }
@@ -95,7 +133,7 @@ impl Swap {
     }
 
     /// Returns the paths that changed.
-    pub(super) fn execute(self) -> Result<Vec<String>> {
+    pub(crate) fn execute(self) -> Result<Vec<String>> {
         let Self { staging, from, to } = &self;
         let changes = staging.raw.changes(from, to)?;
         let (removed, written): (Vec<_>, Vec<_>) =

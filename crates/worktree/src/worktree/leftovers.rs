@@ -5,17 +5,17 @@ use std::fs;
 use std::time::{Duration, SystemTime};
 
 use bstr::{BString, ByteSlice};
-use envlink_platform::files::{changed_at, remove_all};
+use envlink_platform::files::changed_at;
 use envlink_policy::{Leftover, LeftoverKind, ObjectId, Result};
 use walkdir::WalkDir;
 
-use super::Worktree;
-use super::collect::{Refs, Staged};
+use super::collect::{ChildRefs, Skipped};
+use super::repository::Repository;
+use crate::branch::RESULTS;
 use crate::checkout::{APPLIED, OWN_REFS};
-use crate::fetch::RESULTS;
 use crate::git::{disk, fields};
 use crate::index::Index;
-use crate::paths::{folders_of, in_git, on_disk};
+use crate::paths::{below, folders_of, in_git, on_disk};
 
 /// A file in the node's git directory that lists the untracked paths from before the child began. Its
 /// timestamp is later than any of theirs.
@@ -25,20 +25,14 @@ pub(super) const REPORTED: &str = "told";
 /// Up to this many new files in a folder are listed by name. With more, the folder is listed.
 const MAX_LISTED_FILES: usize = 3;
 
-impl Worktree {
-    pub fn leftovers_were_reported(&self) -> bool {
-        self.own.join(REPORTED).exists()
-    }
-
-    /// Call before each run. Before the first, untracked files come from the owner's shared paths or
-    /// setup command. Whatever appears later is the child's.
-    pub fn mark_prepared(&self) -> Result<()> {
-        remove_all(&self.own.join(REPORTED)).map_err(disk)?;
+impl Repository<'_> {
+    /// Notes which untracked files there are before the child's first run.
+    pub(super) fn mark_prepared(&self, is_set_up: bool) -> Result<()> {
         let file = self.own.join(PREPARED);
         if file.exists() {
             return Ok(());
         }
-        if !self.is_set_up() && self.shared_paths().is_empty() {
+        if !is_set_up && self.private.is_empty() {
             return fs::write(file, "").map_err(disk);
         }
         let paths =
@@ -59,20 +53,37 @@ impl Worktree {
     pub(super) fn leftovers(
         &self,
         index: &Index,
-        Staged { paths, repositories, unreadable }: Staged,
-        refs: Option<&Refs>,
+        Skipped { repositories, unreadable }: Skipped,
+        refs: Option<&ChildRefs>,
         commit: &ObjectId,
     ) -> Result<Vec<Leftover>> {
-        let named = |kind, name: &dyn ToString| Leftover { kind, name: name.to_string() };
+        let named = |kind, name: &dyn ToString| {
+            let is_path = matches!(
+                kind,
+                LeftoverKind::Ignored | LeftoverKind::Unreadable | LeftoverKind::Repository
+            );
+            let name = match self.folder.as_str() {
+                folder if is_path || folder.is_empty() => {
+                    below(folder, name.to_string()).to_string()
+                }
+                folder => format!("{} in {folder}", name.to_string()),
+            };
+            Leftover { kind, name }
+        };
         let mut found = Vec::new();
         if refs.is_none() && self.top.join(".git").exists() {
             found.push(named(LeftoverKind::Unreadable, &".git/"));
         }
-        for (name, id) in refs.into_iter().flatten() {
+        let head = refs.and_then(|refs| refs.get("HEAD"));
+        let is_new =
+            |(name, id): &(&String, &ObjectId)| self.context.refs.others.get(*name) != Some(id);
+        for (name, id) in refs.into_iter().flatten().filter(is_new) {
             if name == "refs/stash" {
                 found.push(named(LeftoverKind::Stash, &"stash"));
             } else if let Some(branch) = name.strip_prefix("refs/heads/")
                 && !self.git.is_ancestor(id, commit)?
+                // The commits that were collected may have been rewritten.
+                && !head.map_or(Ok(false), |head| self.git.is_ancestor(id, head))?
                 && !refs.is_some_and(|refs| was_applied(refs, branch))
             {
                 found.push(named(LeftoverKind::Branch, &branch));
@@ -83,7 +94,11 @@ impl Worktree {
             }
         }
         found.extend(self.abandoned()?.iter().map(|id| named(LeftoverKind::Commit, id)));
-        let folders = BTreeSet::from_iter(paths.iter().flat_map(folders_of));
+        let mut folders = BTreeSet::new();
+        index.git.entries(&["ls-files", "-z"], |path| {
+            folders.extend(folders_of(&path.into()));
+            Ok(())
+        })?;
         let inner =
             folders.into_iter().filter(|folder| on_disk(&self.top, folder).join(".git").exists());
         found.extend(
@@ -118,7 +133,7 @@ impl Worktree {
             .filter_map(|id| id.to_str_lossy().parse::<ObjectId>().ok())
         {
             // The node's repository has every commit that was sent or collected.
-            abandoned.extend(self.git.find(&format!("{id}^{{commit}}"))?.is_none().then_some(id));
+            abandoned.extend((!self.git.has_commit(&id)?).then_some(id));
         }
         Ok(abandoned)
     }
@@ -144,7 +159,7 @@ impl Worktree {
 }
 
 /// Whether `branch` is the result of a task that the child delegated and then applied.
-fn was_applied(refs: &Refs, branch: &str) -> bool {
+fn was_applied(refs: &ChildRefs, branch: &str) -> bool {
     let result = refs.get(&format!("{RESULTS}/{branch}"));
     let applied = format!("{OWN_REFS}/{APPLIED}/");
     refs.iter().any(|(name, id)| name.starts_with(&applied) && Some(id) == result)

@@ -11,7 +11,7 @@ use envlink_policy::Result;
 use super::relocate::Relocation;
 use super::{Worktree, append};
 use crate::git::{disk, fields};
-use crate::paths::in_git;
+use crate::paths::{create_subfolder, in_git};
 
 /// A file in the node's git directory: the NUL-terminated list of shared paths.
 const SHARED: &str = "shared";
@@ -45,7 +45,7 @@ impl Worktree {
         let (Ok(source), Some(name)) = (real_path(&project.join(path)), path.file_name()) else {
             return Ok(false);
         };
-        let Ok(folder) = self.create_subfolder(path.parent().unwrap_or(Path::new(""))) else {
+        let Ok(folder) = create_subfolder(&self.top, path.parent().unwrap_or(Path::new(""))) else {
             return Ok(false);
         };
         let place = folder.join(name);

@@ -1,0 +1,169 @@
+//! Putting a child's commits on the current branch.
+
+use std::collections::BTreeSet;
+
+use envlink_policy::{Code, Error, ObjectId, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{refuse, with_outcome};
+use crate::Checkout;
+use crate::branch::{Draft, WORK_IN_PROGRESS};
+use crate::paths::below;
+use crate::replay::Replay;
+use crate::rewrite::Rewritten;
+use crate::tree::PathChange;
+use crate::working_tree::WorkingTree;
+
+/// A change of one repository's `HEAD`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Move {
+    /// From the top of the outermost repository.
+    folder: String,
+    /// The branch, unless `HEAD` is detached.
+    branch: Option<String>,
+    old: ObjectId,
+    new: ObjectId,
+}
+
+impl Checkout {
+    /// Works out where each repository's `HEAD` has to go, and writes only objects. The caller's own edits
+    /// stay uncommitted, unless the child committed them.
+    pub(super) fn plan_moves(
+        &self,
+        [base, commit]: [&ObjectId; 2],
+        branch: &str,
+        title: &str,
+    ) -> Result<Vec<Move>> {
+        let (mut moves, mut replayed) = (Vec::new(), Rewritten::new());
+        for Draft { changed, tip, .. } in self.draft_branches([base, commit], branch, title)? {
+            let (checkout, folder) = (&changed.checkout, changed.folder.clone());
+            let (git, old) = (&checkout.git, checkout.head()?);
+            let (sent, current) =
+                (WorkingTree::of(git, &changed.base)?.head, git.target_of("HEAD")?);
+            let mut replay = Replay::onto(git, old.clone(), &mut replayed);
+            if git.is_ancestor(&sent, &tip)? {
+                replay.inherited = git.changes(&sent, &changed.base)?;
+                for commit in git.commits_to_replay(&tip, &sent, &old)? {
+                    let is_callers =
+                        git.read_commit(&commit)?.1.trim_ascii() == WORK_IN_PROGRESS.as_bytes();
+                    let Some(paths) =
+                        (!is_callers).then(|| replay.pick(&commit)).transpose()?.flatten()
+                    else {
+                        continue;
+                    };
+                    let help =
+                        "commit your own edits first, or apply the changes without their commits";
+                    let words =
+                        |names| format!("the child's commits conflict with your branch in {names}");
+                    refuse(
+                        &Vec::from_iter(paths.iter().map(|path| below(&folder, path))),
+                        words,
+                        help,
+                    )?;
+                    return Err(
+                        Error::new(Code::RequestConflict, words("its tree".into())).help(help)
+                    );
+                }
+            } else if !folder.is_empty() && current.is_none() && [&sent, &tip].contains(&&old) {
+                // The child has checked out another version of the submodule.
+                replay.tip = tip.clone();
+            } else {
+                let error = Error::new(
+                    Code::RequestConflict,
+                    "the child has rewritten commits that you had",
+                );
+                let help = format!(
+                    "apply the changes without their commits, or take the branch {branch} as it is"
+                );
+                return Err(with_outcome(error.help(help), "nothing was changed"));
+            }
+            let new = replay.tip;
+            replayed.insert(tip, new.clone());
+            if new != old {
+                checkout.check_index_can_move(&folder, &old, &new)?;
+                moves.push(Move { folder, branch: current, old, new });
+            }
+        }
+        Ok(moves)
+    }
+
+    /// Refuses if the index has something for a file of the commits that the working tree lacks.
+    fn check_index_can_move(&self, folder: &str, old: &ObjectId, new: &ObjectId) -> Result<()> {
+        let (index, changed) = (self.copy_index()?, self.git.changed_paths(old, new)?);
+        let (staged, modified) = (self.git.changed_paths(old, &index.tree()?)?, index.modified()?);
+        let partly_staged =
+            modified.into_iter().map(|file| file.path).filter(|path| staged.contains(path));
+        let hidden = index.files(|file| file.is_hidden)?.into_iter().map(|file| file.path);
+        let paths = BTreeSet::from_iter(
+            partly_staged
+                .chain(hidden)
+                .filter(|path| changed.contains(path))
+                .map(|path| below(folder, path)),
+        );
+        refuse(
+            &paths,
+            |names| {
+                format!(
+                    "the child's commits change {names}, which you have partly staged or hidden from git"
+                )
+            },
+            "apply the changes without their commits",
+        )
+    }
+}
+
+impl Move {
+    /// Returns how many commits the branch has gained.
+    pub(super) fn make(&self, top: &Checkout) -> Result<usize> {
+        let git = self.checkout_in(top)?.git;
+        git.bytes(&[
+            "update-ref",
+            "-m",
+            "envlink apply",
+            "HEAD",
+            self.new.as_str(),
+            self.old.as_str(),
+        ])?;
+        git.set_entries(git.changes(&self.old, &self.new)?.iter().map(PathChange::after))?;
+        Ok(git.text(&["rev-list", &format!("{}..{}", self.old, self.new)])?.lines().count())
+    }
+
+    /// Refuses if the user has committed or switched branches since.
+    pub(super) fn check_can_take_back(&self, top: &Checkout) -> Result<()> {
+        let checkout = self.checkout_in(top)?;
+        if [&self.old, &self.new].contains(&&checkout.head()?)
+            && checkout.git.target_of("HEAD")? == self.branch
+        {
+            return Ok(());
+        }
+        let error = Error::new(
+            Code::RequestConflict,
+            "the branch has moved since `envlink apply` put commits on it",
+        );
+        Err(with_outcome(error, "nothing was changed")
+            .help(format!("`git revert {}..{}` takes them back", self.old, self.new)))
+    }
+
+    pub(super) fn take_back(&self, top: &Checkout) -> Result<()> {
+        let checkout = self.checkout_in(top)?;
+        let git = &checkout.git;
+        if checkout.head()? == self.new {
+            git.set_entries(git.changes(&self.old, &self.new)?.iter().map(PathChange::before))?;
+            git.bytes(&[
+                "update-ref",
+                "-m",
+                "envlink apply --undo",
+                "HEAD",
+                self.old.as_str(),
+                self.new.as_str(),
+            ])?;
+        }
+        Ok(())
+    }
+
+    fn checkout_in(&self, top: &Checkout) -> Result<Checkout> {
+        let gone =
+            || Error::invalid(format!("the submodule {} is no longer checked out", self.folder));
+        top.submodule(&self.folder.as_str().into())?.ok_or_else(gone)
+    }
+}

@@ -1,0 +1,172 @@
+//! Reading and writing commits and other objects.
+
+use std::io::{self, BufRead, Read};
+
+use bstr::ByteSlice;
+use envlink_policy::{Error, ObjectId, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Git, disk, file_of, input_of};
+use crate::tree::unreadable;
+
+/// No more is read of an object. A peer can make one of any size.
+const MAX_READ_BYTES: u64 = 8 << 20;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) name: String,
+    pub(crate) email: String,
+}
+
+impl Git {
+    pub(crate) fn tree_of(&self, commit: &ObjectId) -> Result<ObjectId> {
+        self.text(&["rev-parse", &format!("{commit}^{{tree}}")])?.parse()
+    }
+
+    pub(crate) fn has_commit(&self, commit: &ObjectId) -> Result<bool> {
+        Ok(self.find(&format!("{commit}^{{commit}}"))?.as_ref() == Some(commit))
+    }
+
+    pub(crate) fn is_ancestor(&self, ancestor: &ObjectId, of: &ObjectId) -> Result<bool> {
+        let args = ["merge-base", "--is-ancestor", ancestor.as_str(), of.as_str()];
+        Ok(ancestor == of || self.succeeds(&args)?)
+    }
+
+    /// Those of `ids` that are commits here. A partial clone does not try to fetch the others.
+    pub(crate) fn commits_among<'a>(
+        &self,
+        ids: impl IntoIterator<Item = &'a ObjectId>,
+    ) -> Result<Vec<ObjectId>> {
+        let mut commits = Vec::new();
+        let args = ["rev-list", "--no-walk", "--ignore-missing", "--missing=allow-any", "--stdin"];
+        self.lines(&args, input_of(ids)?, |commit| commit.parse().map(|id| commits.push(id)))?;
+        Ok(commits)
+    }
+
+    /// Gives `each` the content of those of `ids` that it has.
+    pub(crate) fn read_objects<'a>(
+        &self,
+        ids: impl IntoIterator<Item = &'a ObjectId>,
+        mut each: impl FnMut(ObjectId, Vec<u8>),
+    ) -> Result<()> {
+        self.stream(&["cat-file", "--batch", "--buffer"], Some(input_of(ids)?), |objects| {
+            while let Some(line) = objects.lines().next() {
+                let Some((id, size)) = heading(&line.map_err(disk)?) else { continue };
+                if size > MAX_READ_BYTES {
+                    return Err(Error::invalid(format!("the commit {id} is too large to read")));
+                }
+                let mut content = Vec::new();
+                objects.take(size).read_to_end(&mut content).map_err(disk)?;
+                io::copy(&mut objects.take(1), &mut io::sink()).map_err(disk)?;
+                each(id, content);
+            }
+            Ok(())
+        })
+    }
+
+    /// The headers and the message of a commit.
+    pub(crate) fn read_commit(&self, commit: &ObjectId) -> Result<(Vec<u8>, Vec<u8>)> {
+        let mut object = None;
+        self.read_objects([commit], |_, content| object = Some(content))?;
+        let object =
+            object.ok_or_else(|| Error::invalid(format!("the commit {commit} is gone")))?;
+        let (headers, message) = object.split_once_str("\n\n").unwrap_or((&object, b""));
+        Ok((headers.to_owned(), message.to_owned()))
+    }
+
+    /// The commits at which a shallow clone's history is cut off.
+    pub(crate) fn shallow_commits(&self) -> Result<Vec<ObjectId>> {
+        let listed = std::fs::read_to_string(self.path_of("shallow")?).unwrap_or_default();
+        listed.lines().map(str::parse).collect()
+    }
+
+    /// Whom the user has told git to commit as.
+    pub(crate) fn user(&self) -> Result<Option<Identity>> {
+        let git = self.clone().setting("user.useConfigOnly=true");
+        let said = git.attempt(&["var", "GIT_AUTHOR_IDENT"])?.stdout;
+        Ok(said.to_str_lossy().split_once(" <").and_then(|(name, rest)| {
+            Some(Identity { name: name.to_owned(), email: rest.split_once('>')?.0.to_owned() })
+        }))
+    }
+
+    pub(crate) fn commit(
+        &self,
+        tree: &ObjectId,
+        parents: &[&ObjectId],
+        message: &str,
+    ) -> Result<ObjectId> {
+        self.commit_as(None, tree, parents, message)
+    }
+
+    /// Without a `user`, the commit is envlink's.
+    pub(crate) fn commit_as(
+        &self,
+        user: Option<&Identity>,
+        tree: &ObjectId,
+        parents: &[&ObjectId],
+        message: &str,
+    ) -> Result<ObjectId> {
+        let mut args = vec!["commit-tree", "--no-gpg-sign", tree.as_str()];
+        args.extend(parents.iter().flat_map(|parent| ["-p", parent.as_str()]));
+        let (name, email) =
+            user.map_or(("envlink", "envlink@invalid"), |own| (&own.name, &own.email));
+        let git = (self.clone())
+            .with("GIT_AUTHOR_NAME", name)
+            .with("GIT_AUTHOR_EMAIL", email)
+            .with("GIT_COMMITTER_NAME", name)
+            .with("GIT_COMMITTER_EMAIL", email);
+        git.bytes_with_input(&args, input_of([message])?)?.to_str_lossy().trim().parse()
+    }
+
+    /// A commit with the author, committer and message of `original`. A signature would no longer hold.
+    pub(crate) fn recommit(
+        &self,
+        original: &ObjectId,
+        tree: &ObjectId,
+        parents: &[ObjectId],
+    ) -> Result<ObjectId> {
+        let (headers, message) = self.read_commit(original)?;
+        let mut object = format!("tree {tree}\n").into_bytes();
+        object.extend(parents.iter().flat_map(|parent| format!("parent {parent}\n").into_bytes()));
+        let is_kept = |line: &&[u8]| {
+            ["author ", "committer ", "encoding "].iter().any(|name| line.starts_with_str(name))
+        };
+        object.extend(
+            headers.split_str("\n").filter(is_kept).flat_map(|line| [line, b"\n"].concat()),
+        );
+        object.extend([b"\n", &message[..]].concat());
+        // Its headers were checked when it arrived.
+        let args = ["hash-object", "-t", "commit", "-w", "--literally", "--stdin"];
+        self.bytes_with_input(&args, file_of(&object)?)?.to_str_lossy().trim().parse()
+    }
+
+    /// A commit whose message is `subject`, and then `data` as JSON.
+    pub(crate) fn commit_with_data(
+        &self,
+        tree: &ObjectId,
+        parents: &[&ObjectId],
+        subject: &str,
+        data: &impl Serialize,
+    ) -> Result<ObjectId> {
+        let data = serde_json::to_string(data).map_err(|cause| disk(cause.into()))?;
+        self.commit(tree, parents, &format!("{subject}\n\n{data}"))
+    }
+
+    /// `None` if the commit has another subject.
+    pub(crate) fn data_of<T: DeserializeOwned>(
+        &self,
+        commit: &ObjectId,
+        subject: &str,
+    ) -> Result<Option<T>> {
+        let (_, message) = self.read_commit(commit)?;
+        let data = message.strip_prefix(format!("{subject}\n\n").as_bytes());
+        data.map(|data| serde_json::from_slice(data).map_err(|_| unreadable())).transpose()
+    }
+}
+
+/// An object's id and size, as `git cat-file` prints them for one that is there.
+fn heading(line: &str) -> Option<(ObjectId, u64)> {
+    let mut words = line.split(' ');
+    Some((words.next()?.parse().ok()?, words.nth(1)?.parse().ok()?))
+}

@@ -1,0 +1,186 @@
+//! Bundling a snapshot for the machine that does the work, with only what that machine lacks.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
+
+use envlink_platform::files::open_regular_file;
+use envlink_policy::limits::{MISSING_OBJECTS, OFFERED_COMMITS};
+use envlink_policy::text::quoted;
+use envlink_policy::{Error, ObjectId, Result};
+
+use crate::Checkout;
+use crate::bundle::{Entry, Writer};
+use crate::context::{Context, Sent};
+use crate::git::input_of;
+
+/// How many of the latest commits of all repositories together are offered one by one.
+const RECENT: usize = 1_000;
+/// The least for each repository.
+const FEWEST_RECENT: usize = 8;
+
+/// A snapshot, ready to be sent.
+pub struct Outgoing(Vec<(Checkout, Sent)>);
+
+/// What to ask the other machine about.
+#[derive(Default)]
+pub struct Offer {
+    pub commits: Vec<ObjectId>,
+    /// Where the history that is sent is cut off.
+    pub shallow: Vec<ObjectId>,
+    pub submodules: Vec<String>,
+}
+
+impl Checkout {
+    pub fn outgoing(&self, context: &ObjectId) -> Result<Outgoing> {
+        let mut checkouts = Vec::new();
+        let sent = Sent::all(context, |folder| {
+            let gone = || {
+                Error::invalid(format!("the submodule {} is no longer checked out", quoted(folder)))
+            };
+            let checkout = self.submodule(&folder.into())?.ok_or_else(gone)?;
+            checkouts.push(checkout.clone());
+            Ok(checkout.git)
+        })?;
+        Ok(Outgoing(checkouts.into_iter().zip(sent).collect()))
+    }
+
+    /// Packs what is reachable from the context `id` and not from the `known` commits. Deltas against those
+    /// need a receiver that has all their files.
+    pub(crate) fn pack_snapshot(
+        &self,
+        id: &ObjectId,
+        context: &Context,
+        known: &[ObjectId],
+        allows_deltas: bool,
+        folder: &str,
+        to: &mut Writer<'_>,
+    ) -> Result<()> {
+        // An earlier snapshot is no ancestor of this one, so git has to be told of its files.
+        let snapshots = self.snapshots()?;
+        let trees = known
+            .iter()
+            .filter(|commit| snapshots.contains(commit))
+            .map(|commit| format!("^{commit}^{{tree}}"));
+        let tips = context.tags().chain([id]).map(ToString::to_string);
+        let revisions = tips.chain(known.iter().map(|commit| format!("^{commit}"))).chain(trees);
+        let options: &[_] = match (context.is_partial, allows_deltas) {
+            (true, _) => &["--missing=allow-any"],
+            (false, true) => &["--objects-edge"],
+            (false, false) => &[],
+        };
+        self.git.pack(self.git.list_objects(options, revisions)?, folder, to)
+    }
+
+    /// The latest snapshots, the `recent` commits before `tip`, and ever fewer of the older ones.
+    fn commits_to_offer(&self, tip: &ObjectId, recent: usize) -> Result<Vec<ObjectId>> {
+        let (mut commits, mut age, mut next) = (self.snapshots()?, 0, 0);
+        commits.truncate(recent);
+        self.git.lines(&["rev-list", "--stdin"], input_of([tip])?, |commit| {
+            if age == next {
+                commits.push(commit.parse()?);
+                next += if age < recent { 1 } else { age * 4 / recent };
+            }
+            age += 1;
+            Ok(())
+        })?;
+        Ok(commits)
+    }
+}
+
+impl Outgoing {
+    pub fn offer(&self) -> Result<Offer> {
+        let (mut commits, mut offer) = (BTreeSet::new(), Offer::default());
+        for (checkout, Sent { folder, id, context }) in &self.0 {
+            commits
+                .extend(checkout.commits_to_offer(id, (RECENT / self.0.len()).max(FEWEST_RECENT))?);
+            offer.shallow.extend(context.shallow.iter().cloned());
+            offer.submodules.extend((!folder.is_empty()).then(|| folder.clone()));
+        }
+        offer.shallow.truncate(OFFERED_COMMITS.max);
+        Ok(Offer { commits: commits.into_iter().take(OFFERED_COMMITS.max).collect(), ..offer })
+    }
+
+    /// Writes the first bundle, for a machine that has the `known` commits.
+    pub fn bundle(&self, known: &[ObjectId], allows_deltas: bool, to: &mut File) -> Result<()> {
+        let mut bundle = Writer::new(to);
+        for (checkout, Sent { folder, id, context }) in &self.0 {
+            let known = checkout.git.commits_among(known)?;
+            checkout.pack_snapshot(id, context, &known, allows_deltas, folder, &mut bundle)?;
+            for (position, path) in context.included.iter().enumerate() {
+                let file = open_regular_file(&checkout.top().join(path)).map_err(|cause| {
+                    Error::invalid(format!(
+                        "{}, which .worktreeinclude lists, cannot be read: {cause}",
+                        quoted(path)
+                    ))
+                })?;
+                bundle.add_file(Entry::Included(position), file)?;
+            }
+        }
+        bundle.finish()
+    }
+
+    /// Writes a further bundle, with as much as fits of what the machine still lacks. Returns whether
+    /// there was any of that here.
+    pub fn bundle_missing(
+        &self,
+        objects: &[ObjectId],
+        lfs_objects: &[ObjectId],
+        to: &mut File,
+    ) -> Result<bool> {
+        MISSING_OBJECTS.check(objects.len().max(lfs_objects.len()))?;
+        let (mut bundle, mut sent) = (Writer::new(to), HashSet::new());
+        let (objects, lfs_objects) =
+            (HashSet::<_>::from_iter(objects), HashSet::<_>::from_iter(lfs_objects));
+        for (checkout, Sent { folder, context, .. }) in &self.0 {
+            // The machine gets nothing by naming it that is not in the trees that it was sent.
+            let git = &checkout.git;
+            let mut wanted = Vec::new();
+            let list = [
+                "rev-list",
+                "--objects",
+                "--no-walk",
+                "--no-object-names",
+                "--missing=allow-any",
+                "--stdin",
+            ];
+            git.lines(&list, input_of(context.checked_out())?, |id| {
+                wanted.extend(id.parse().ok().filter(|id: &ObjectId| objects.contains(id)));
+                Ok(())
+            })?;
+            if !wanted.is_empty() {
+                git.pack(
+                    git.list_objects(&["--no-walk", "--missing=allow-any"], wanted)?,
+                    folder,
+                    &mut bundle,
+                )?;
+            }
+            if lfs_objects.is_empty() || !context.uses_lfs {
+                continue;
+            }
+            let store = checkout.lfs_store()?;
+            for (path, pointer) in
+                git.without_remotes(&context.state, |git| git.inventory(&context.state))?.pointers
+            {
+                let fits = bundle.is_empty() || pointer.size <= bundle.room();
+                if fits
+                    && lfs_objects.contains(&pointer.oid)
+                    && sent.insert(pointer.oid.clone())
+                    && let Some((object, _)) = store.open(&pointer.oid)
+                {
+                    bundle.add(Entry::Lfs(folder, &pointer.oid), object).map_err(|error| {
+                        Error {
+                            message: format!(
+                                "{}, with {}",
+                                error.message,
+                                quoted(&path.to_string())
+                            ),
+                            ..error
+                        }
+                    })?;
+                }
+            }
+        }
+        let has_any = !bundle.is_empty();
+        bundle.finish().map(|()| has_any)
+    }
+}

@@ -1,0 +1,130 @@
+//! Reading a caller's [`Context`]. No URL, credential, hook or other branch is a part of it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use bstr::ByteSlice;
+use envlink_policy::limits::IGNORE_RULES;
+use envlink_policy::{ObjectId, Result};
+
+use crate::Checkout;
+use crate::context::{Context, Refs, Upstream};
+
+/// How many of the newest tags in the history of `HEAD` go along.
+const MAX_TAGS: usize = 64;
+
+impl Checkout {
+    /// With a clean index, and nothing included.
+    pub(super) fn context(&self, head: ObjectId, state: ObjectId) -> Result<Context> {
+        let git = &self.git;
+        Ok(Context {
+            state,
+            refs: self.refs_for_child(&head)?,
+            user: git.user()?,
+            abbrev: Some(git.text(&["rev-parse", "--short", head.as_str()])?.len().min(40)),
+            shallow: git.shallow_commits()?,
+            is_partial: git.is_partial_clone()?,
+            uses_lfs: self.uses_lfs()?,
+            ignore_rules: self.ignore_rules()?,
+            index: head.clone(),
+            head,
+            included: Vec::new(),
+            nonce: None,
+            submodules: BTreeMap::new(),
+            update: None,
+        })
+    }
+
+    fn refs_for_child(&self, head: &ObjectId) -> Result<Refs> {
+        let git = &self.git;
+        let branch = git.target_of("HEAD")?.filter(|name| name.starts_with("refs/heads/"));
+        let upstream =
+            branch.as_deref().map(|branch| self.upstream_of(branch)).transpose()?.flatten();
+        let remote = upstream.as_ref().map(|own| own.remote.as_str()).filter(|name| *name != ".");
+        let prefix = format!("refs/remotes/{}/", remote.unwrap_or("origin"));
+        let remote_head = format!("{prefix}HEAD");
+        let default = git.target_of(&remote_head)?;
+
+        // A repository that was not cloned does not say which its default branch is.
+        let names = default
+            .as_ref()
+            .and_then(|name| name.strip_prefix(&prefix))
+            .map_or(vec!["main", "master"], |name| vec![name]);
+        let candidates =
+            names.iter().map(|name| [format!("{prefix}{name}"), format!("refs/heads/{name}")]);
+        let candidates = Vec::from_iter(candidates);
+        let tracking = upstream.iter().map(|own| &own.tracking);
+        let patterns =
+            Vec::from_iter(candidates.iter().flatten().chain(tracking.clone()).map(String::as_str));
+        let found = BTreeMap::from_iter(git.refs_where(&patterns)?);
+        let default_refs =
+            candidates.iter().find(|pair| pair.iter().any(|name| found.contains_key(name)));
+        let wanted = default_refs
+            .into_iter()
+            .flatten()
+            .chain(tracking)
+            .filter(|name| branch.as_ref() != Some(name));
+        let mut others = BTreeMap::from_iter(
+            wanted.filter_map(|name| Some((name.clone(), found.get(name)?.clone()))),
+        );
+        others.extend(self.tags_of(head)?);
+
+        let upstream = upstream.filter(|own| others.contains_key(&own.tracking));
+        let default_branch =
+            default.filter(|name| others.contains_key(name)).map(|name| (remote_head, name));
+        Ok(Refs { branch, upstream, default_branch, others })
+    }
+
+    fn upstream_of(&self, branch: &str) -> Result<Option<Upstream>> {
+        let format = "--format=%(upstream:remotename) %(upstream:remoteref) %(upstream)";
+        let listed = self.git.text(&["for-each-ref", format, branch])?;
+        let [remote, merge, tracking] = Vec::from_iter(listed.split(' '))[..] else {
+            return Ok(None);
+        };
+        let is_branch = merge.starts_with("refs/heads/")
+            && ["refs/heads/", "refs/remotes/"].iter().any(|kind| tracking.starts_with(kind));
+        Ok(is_branch.then(|| Upstream {
+            remote: remote.into(),
+            merge: merge.into(),
+            tracking: tracking.into(),
+        }))
+    }
+
+    /// The newest tags in the history of `head`, and those that `git describe` picks.
+    fn tags_of(&self, head: &ObjectId) -> Result<Vec<(String, ObjectId)>> {
+        let merged = format!("--merged={head}");
+        let mut tags = self.git.refs_where(&["--sort=-creatordate", &merged, "refs/tags"])?;
+        if tags.len() > MAX_TAGS {
+            let mut older = tags.split_off(MAX_TAGS);
+            for kind in ["--tags", "--no-tags"] {
+                let nearest =
+                    self.git.attempt(&["describe", kind, "--abbrev=0", head.as_str()])?.stdout;
+                let nearest = format!("refs/tags/{}", nearest.to_str_lossy().trim());
+                tags.extend(older.extract_if(.., |(name, _)| *name == nearest));
+            }
+        }
+        Ok(tags)
+    }
+
+    /// The ignore rules that no tree carries, as one file: the user's, and then the repository's, which
+    /// outrank them.
+    fn ignore_rules(&self) -> Result<String> {
+        let named = self.git.answer(&["config", "--path", "core.excludesFile"])?;
+        let users = named.map(|file| self.top().join(file)).or_else(default_ignore_file);
+        let mut rules = String::new();
+        for file in users.into_iter().chain([self.git.path_of("info/exclude")?]) {
+            let bytes = std::fs::read(file).unwrap_or_default();
+            let text = String::from_utf8_lossy(&bytes);
+            let lines = text.trim_start_matches('\u{feff}').lines();
+            let patterns = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+            rules.extend(patterns.flat_map(|line| [line, "\n"]));
+        }
+        IGNORE_RULES.check(rules.len()).map(|()| rules)
+    }
+}
+
+fn default_ignore_file() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty());
+    let usual = || Some(envlink_platform::user_home()?.join(".config"));
+    Some(named.map(PathBuf::from).or_else(usual)?.join("git/ignore"))
+}

@@ -1,0 +1,165 @@
+//! Making the child's repository answer as its caller's does.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+
+use bstr::ByteSlice;
+use envlink_policy::{ObjectId, Result};
+
+use super::append;
+use super::repository::Repository;
+use crate::context::{Context, Refs, Upstream};
+use crate::git::{Git, disk, object_format, quote};
+use crate::paths::make_way;
+
+/// A file in the node's git directory, which the child's settings include.
+const SETTINGS_FILE: &str = "settings-for-child";
+/// Stands for the address of the caller's remote, which may have credentials in it and never travels.
+const NO_URL: &str = "envlink://only-the-caller-has-this-remote";
+
+/// These outrank the settings of this machine's user.
+const SETTINGS: &str = "\
+[core]
+logAllRefUpdates = true
+hooksPath = .git/hooks
+excludesFile = \"\"
+attributesFile = \"\"
+autocrlf = false
+eol = native
+safecrlf = false
+fsmonitor = false
+ignoreStat = false
+sparseCheckout = false
+splitIndex = false
+[status]
+showUntrackedFiles = normal
+[commit]
+gpgSign = false
+[tag]
+gpgSign = false
+";
+
+impl Repository<'_> {
+    /// They outrank the tree's own attributes, which could otherwise pick a program to run. With LFS, that
+    /// is the only filter that is defined.
+    pub(super) fn attributes(&self) -> &'static str {
+        if self.context.uses_lfs { "* !diff !merge\n" } else { "* -filter !diff !merge\n" }
+    }
+
+    /// Makes the child's git directory in `top`, without an index.
+    pub(super) fn init_child(&self, top: &Path, head: &ObjectId) -> Result<()> {
+        let git = Git::private(&top.join(".git")).working_in(top);
+        git.bytes(&["init", "--quiet", "--template=", object_format(head)])?;
+        // `git init` recorded the temporary folder's path.
+        git.attempt(&["config", "--unset", "core.worktree"])?;
+        self.write_git_files(top, Path::new(".git"))?;
+        fs::write(top.join(".git/info/attributes"), self.attributes()).map_err(disk)?;
+        self.set_child_refs(&git, head)?;
+        let included = quote(&self.own.join(SETTINGS_FILE).to_string_lossy());
+        append(
+            &top.join(".git/config"),
+            format!("{SETTINGS}[include]\npath = {included}\n").as_bytes(),
+        )
+    }
+
+    /// Gives the git directory at `git_dir` below `top` the mirror's objects, and the caller's ignore rules
+    /// and end of history.
+    pub(super) fn write_git_files(&self, top: &Path, git_dir: &Path) -> Result<()> {
+        let write = |name: &str, text: &[u8]| {
+            fs::write(make_way(top, &git_dir.join(name))?, text).map_err(disk)
+        };
+        write(
+            "objects/info/alternates",
+            self.worktree.mirror.path("objects").as_os_str().as_encoded_bytes(),
+        )?;
+        write("info/exclude", self.context.ignore_rules.as_bytes())?;
+        match String::from_iter(self.context.shallow.iter().map(|commit| format!("{commit}\n"))) {
+            none if none.is_empty() => make_way(top, &git_dir.join("shallow")).map(drop),
+            listed => write("shallow", listed.as_bytes()),
+        }
+    }
+
+    /// Puts the child on its caller's branch, at `head`.
+    pub(super) fn set_child_refs(&self, child: &Git, head: &ObjectId) -> Result<()> {
+        let Refs { branch, default_branch, others, .. } = &self.context.refs;
+        child.set_refs(others.iter().chain(branch.iter().map(|name| (name, head))))?;
+        if let Some((name, target)) = default_branch {
+            child.bytes(&["symbolic-ref", name, target])?;
+        }
+        match branch {
+            Some(branch) => child.bytes(&["symbolic-ref", "HEAD", branch]).map(drop),
+            None => child.set_ref("HEAD", head),
+        }
+    }
+
+    /// Call before each run: the program of the LFS filter, and this machine's own filters, may have changed.
+    pub(super) fn write_settings(&self) -> Result<()> {
+        let Context { refs, user, abbrev, submodules, .. } = &self.context;
+        let mut settings = Settings::default();
+        if let Some(user) = user {
+            settings.add("user", None, &[("name", &user.name), ("email", &user.email)]);
+        }
+        abbrev
+            .iter()
+            .for_each(|length| settings.add("core", None, &[("abbrev", &length.to_string())]));
+        for path in submodules.keys() {
+            settings.add("submodule", None, &[("active", &format!(":(top,literal){path}"))]);
+        }
+        if let Some((branch, Upstream { remote, merge, tracking })) =
+            refs.branch.as_ref().zip(refs.upstream.as_ref())
+        {
+            let branch = branch.trim_start_matches("refs/heads/");
+            settings.add("branch", Some(branch), &[("remote", remote), ("merge", merge)]);
+            if remote != "." {
+                settings.add(
+                    "remote",
+                    Some(remote),
+                    &[("url", NO_URL), ("fetch", &format!("+{merge}:{tracking}"))],
+                );
+            }
+        }
+        if self.context.is_partial || self.worktree.mirror.is_partial() {
+            // Git then commits and repacks without the objects that are missing.
+            settings.add("remote", Some("origin"), &[("url", NO_URL), ("promisor", "true")]);
+        }
+        if self.context.uses_lfs {
+            for name in self.filters_of_this_machine()? {
+                settings.add(
+                    "filter",
+                    Some(&name),
+                    &[("clean", ""), ("smudge", ""), ("process", ""), ("required", "false")],
+                );
+            }
+            settings.add(
+                "filter",
+                Some("lfs"),
+                &[("process", &self.child_lfs_store().filter()?), ("required", "true")],
+            );
+        }
+        let file = self.own.join(SETTINGS_FILE);
+        let draft = file.with_added_extension("new");
+        fs::write(&draft, settings.0).and_then(|()| fs::rename(draft, file)).map_err(disk)
+    }
+
+    fn filters_of_this_machine(&self) -> Result<BTreeSet<String>> {
+        let keys = Git::at(&self.own).with("GIT_DIR", &self.own).filter_settings()?;
+        let name = |key: &[u8]| {
+            Some(key.strip_prefix(b"filter.")?.rsplit_once_str(".")?.0.to_str_lossy().into_owned())
+        };
+        Ok(keys.iter().filter_map(|key| name(key)).collect())
+    }
+}
+
+/// The text of a file of git's settings.
+#[derive(Default)]
+struct Settings(String);
+
+impl Settings {
+    fn add(&mut self, section: &str, name: Option<&str>, values: &[(&str, &str)]) {
+        let name = name.map(|name| format!(" {}", quote(name))).unwrap_or_default();
+        let _ = writeln!(self.0, "[{section}{name}]");
+        self.0.extend(values.iter().map(|(key, value)| format!("{key} = {}\n", quote(value))));
+    }
+}

@@ -1,0 +1,136 @@
+//! One repository of a worktree: the outermost, or a submodule.
+//!
+//! It has two git directories, which both borrow their objects from the mirror. The child's is in its
+//! folder, so what the child does to its branches, stash or settings reaches nobody else. The node's is
+//! outside the worktree, and is the only one whose settings the node's git obeys.
+
+use std::ffi::OsString;
+use std::io::Seek;
+use std::path::PathBuf;
+
+use bstr::BString;
+use envlink_policy::{ObjectId, Result};
+
+use super::Worktree;
+use crate::Mirror;
+use crate::bundle::{Entry, Writer};
+use crate::context::{Context, Sent};
+use crate::git::{Git, disk};
+use crate::lfs::Store;
+use crate::paths::{below, key_of};
+
+/// The latest collected commit of the child's work.
+pub(super) const COLLECTED: &str = "refs/envlink/harvested";
+
+pub(super) struct Repository<'a> {
+    pub(super) worktree: &'a Worktree,
+    /// The path from the worktree's top to its own.
+    pub(super) folder: String,
+    pub(super) top: PathBuf,
+    /// The node's git directory, and git with that and the child's files.
+    pub(super) own: PathBuf,
+    pub(super) git: Git,
+    pub(super) context: Context,
+    /// The owner's shared paths and the caller's ignored files that are in it. They are never collected.
+    pub(super) private: Vec<BString>,
+}
+
+impl<'a> Repository<'a> {
+    /// `private` is from the worktree's top.
+    pub(super) fn new(
+        worktree: &'a Worktree,
+        Sent { folder, context, .. }: Sent,
+        private: &[BString],
+    ) -> Result<Self> {
+        let (top, own) = match folder.as_str() {
+            "" => (worktree.top.clone(), worktree.own.clone()),
+            _ => (worktree.top.join(&folder), worktree.own.join("modules").join(key_of(&folder))),
+        };
+        let mut child_rules = OsString::from("core.excludesFile=");
+        child_rules.push(top.join(".git/info/exclude"));
+        let filter = context.uses_lfs.then(|| worktree.mirror.lfs_store().filter()).transpose()?;
+        let git = Git::private(&own).working_in(&top).setting(child_rules).with_lfs_filter(filter);
+        let prefix = below(&folder, "");
+        let private = private
+            .iter()
+            .filter_map(|path| path.strip_prefix(prefix.as_slice()))
+            .map(BString::from)
+            .collect();
+        Ok(Self { worktree, folder, top, own, git, context, private })
+    }
+
+    /// Those of `all` that are directly in it, each with its path here.
+    pub(super) fn submodules<'b>(
+        &'b self,
+        all: &'b [Self],
+    ) -> impl Iterator<Item = (BString, &'b Self)> {
+        self.context.submodules.keys().filter_map(|path| {
+            let folder = below(&self.folder, path);
+            Some((path.as_str().into(), all.iter().find(|other| other.folder == folder)?))
+        })
+    }
+
+    /// The node's git without the child's files, whose folder may not be there.
+    pub(super) fn bare(&self) -> Git {
+        Git::private(&self.own)
+    }
+
+    pub(super) fn last_collected(&self) -> Result<ObjectId> {
+        Ok(self.bare().find(COLLECTED)?.unwrap_or_else(|| self.context.state.clone()))
+    }
+
+    /// The child's git stores its LFS objects in its own repository.
+    pub(super) fn child_lfs_store(&self) -> Store {
+        Store([vec![self.top.join(".git/lfs")], self.worktree.mirror.lfs_store().0].concat())
+    }
+
+    /// Adds what `commit` has beyond the caller's working tree, here and in the submodules.
+    pub(super) fn bundle(
+        &self,
+        commit: &ObjectId,
+        all: &[Self],
+        to: &mut Writer<'_>,
+    ) -> Result<()> {
+        let (git, base) = (self.bare(), &self.context.state);
+        if commit == base {
+            return Ok(());
+        }
+        let is_partial = self.context.is_partial || self.worktree.mirror.is_partial();
+        let option = if is_partial { "--missing=allow-any" } else { "--objects-edge" };
+        let mut listing = git.list_objects(&[option], [commit.to_string(), format!("^{base}")])?;
+        git.pack(listing.try_clone().map_err(disk)?, &self.folder, to)?;
+        if self.context.uses_lfs {
+            listing.rewind().map_err(disk)?;
+            let store = self.child_lfs_store();
+            for oid in git.lfs_objects_in(listing)? {
+                // The child may have written a pointer to an object that nobody has.
+                store
+                    .open(&oid)
+                    .map_or(Ok(()), |(object, _)| to.add(Entry::Lfs(&self.folder, &oid), object))?;
+            }
+        }
+        for (path, submodule) in self.submodules(all) {
+            if let Some(inner) = git.find(&format!("{commit}:{path}"))?
+                && submodule.bare().has_commit(&inner)?
+            {
+                submodule.bundle(&inner, all, to)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the mirror make it again as it was last collected.
+    pub(super) fn keep_in_mirror(&self) -> Result<()> {
+        let (own, refs) =
+            (self.own.to_string_lossy(), format!("+{COLLECTED}:{}", self.removed_ref()));
+        let git = self.worktree.mirror.git.clone().local().setting("gc.auto=0");
+        git.bytes(&["fetch", "--quiet", "--no-tags", "--", &own, &refs]).map(drop)
+    }
+
+    pub(super) fn removed_ref(&self) -> String {
+        match self.folder.as_str() {
+            "" => Mirror::removed_ref(&self.worktree.name()),
+            folder => Mirror::removed_ref(&format!("{}-{}", self.worktree.name(), key_of(folder))),
+        }
+    }
+}
