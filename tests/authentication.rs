@@ -39,6 +39,22 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
     let (task_id, commit) = (TaskId::from([0; 10]), "0".repeat(40).parse().unwrap());
     let mut answers = vec![
         ("ConfirmChanges", peer.call(ConfirmChanges { task_id: task_id.clone(), commit }).err()),
+        (
+            "ListFiles",
+            peer.call(ListFiles { task_id: task_id.clone(), patterns: vec![".".into()] }).err(),
+        ),
+        (
+            "ReadFiles",
+            first(peer, peer.call(ReadFiles { task_id: task_id.clone(), files: vec![] })),
+        ),
+        (
+            "OpenConnection",
+            first(
+                peer,
+                peer.call(OpenPort { task_id: task_id.clone(), port: 1, only_asks: true })
+                    .map(|stream| stream.replies),
+            ),
+        ),
         ("FetchChanges", first(peer, peer.call(FetchChanges { task_id, sha256: None, offset: 0 }))),
         (
             "ImportCode",
@@ -53,6 +69,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
                 only_asks: false,
                 shallow: vec![],
                 submodules: vec![],
+                has_all_files: true,
                 sync: None,
             })
             .err(),

@@ -135,8 +135,34 @@ fn commits_that_build_on_the_callers_edits_wait_until_those_are_committed() {
         delegate(&laptop, ACROSS, "touch more; git add more; git commit -q --amend -m other");
     assert_says!(
         laptop.fails(3, &format!("apply --commits {}", id(&amended)))["message"],
-        "has rewritten commits"
+        "do not build on yours"
     );
+}
+
+#[test]
+fn the_commits_of_a_follow_up_go_on_top_of_those_that_were_applied() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let first = delegate(&laptop, &format!("{ACROSS} --title One"), "echo one >> old");
+    laptop.ok(&format!("apply --commits {}", id(&first)));
+    let second = follow_up(&laptop, &first, "", "echo two >> old; git commit -qam Two");
+    laptop.ok(&format!("apply --commits {}", id(&second)));
+    assert_eq!(
+        sh(&laptop, "work", "git status --short; cat old; git log --format=%s"),
+        "old\none\ntwo\nTwo\nOne\nfirst\n"
+    );
+}
+
+#[test]
+fn a_look_at_a_running_child_leaves_no_trace_in_its_result() {
+    let (laptop, target) = with_clones("--access full-access");
+    let wait = format!("(cd {}; {UNTIL_GO})", target.path("app").display());
+    let task =
+        laptop.detach(&format!("{ACROSS} 'echo hunter2 > key; {wait}; echo key >> .gitignore'"));
+    laptop.task_is(&task, "running");
+    eventually(|| laptop.ok(&format!("diff {task}")), |diff| diff.contains("hunter2"));
+    target.write("app/go", "");
+    assert_has!(laptop.task_is(&task, "completed")["changes"], { "files": [".gitignore"] });
+    assert!(!sh(&laptop, "work", "git log --all --patch -m").contains("hunter2"));
 }
 
 #[test]

@@ -75,6 +75,32 @@ fn a_clone_without_trees_travels_to_one_without_blobs() {
 }
 
 #[test]
+fn a_full_clone_has_its_whole_history_where_a_partial_one_has_been() {
+    for is_projects in [true, false] {
+        let (mut laptop, target) = linked("--access full-access --new-repos");
+        cloned(&laptop, "--filter=blob:none");
+        match is_projects {
+            true => drop(sh(
+                &target,
+                "",
+                &format!("rm -r app; cp -a {} app", laptop.path("work").display()),
+            )),
+            false => drop(delegate(&laptop, ACROSS, "true")),
+        }
+        sh(
+            &laptop,
+            "",
+            "rm -rf work; git clone -q file://$PWD/origin work; cd work; head -c 300000 /dev/urandom > large; git add .; git commit -qm large",
+        );
+        let look = "git log --patch | cksum; git config remote.origin.promisor";
+        for _ in 0..2 {
+            assert_has!(delegate(&laptop, ACROSS, look), { "summary": sh(&laptop, "work", &format!("{look} || true")), "note": null });
+        }
+        assert!(bytes_sent(&laptop.shut_down()).last().unwrap() < &20_000);
+    }
+}
+
+#[test]
 fn nested_repositories_stay_and_are_named_by_a_dry_run_too() {
     let (laptop, _target) = with_clones("--access full-access");
     sh(&laptop, "work", "git clone -q . inner; git init -q unborn");
@@ -93,8 +119,11 @@ fn a_merge_or_a_rebase_in_progress_travels_as_its_files_stand() {
         let before = checkout(&laptop, "work");
         let task = delegate(&laptop, ACROSS, &format!("{FILES}; echo resolved > text"));
         assert_has!(task, { "summary": sh(&laptop, "work", FILES), "changes": { "files": ["text"] } });
-        assert_says!(task["note"], "A merge is in progress");
+        assert_says!(task["note"], "A merge or rebase is in progress");
         assert_eq!(checkout(&laptop, "work"), before);
+        laptop.fails(2, &format!("apply --commits {}", id(&task)));
+        laptop.ok(&format!("apply {}", id(&task)));
+        assert_eq!(sh(&laptop, "work", "cat text; git status --short text"), "resolved\nUU text\n");
     }
 }
 

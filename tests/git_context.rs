@@ -36,6 +36,27 @@ fn the_child_has_the_branch_its_upstream_the_default_branch_the_tags_and_the_cal
 }
 
 #[test]
+fn in_a_fork_the_child_has_the_default_branch_of_origin_too_and_is_told_why_it_cannot_fetch() {
+    let (laptop, _target) = linked("--access full-access --new-repos");
+    init(&laptop);
+    sh(&laptop, "", "mv work origin; git clone -q --bare origin fork; git clone -q origin work; cd work; git remote add me ../fork
+                     git switch -qc topic; git commit -qm topic --allow-empty; git push -qu me topic");
+    let task = delegate(&laptop, ACROSS, "git log --format=%s origin/main..@{upstream}; git fetch");
+    assert!(text(&task["summary"]).starts_with("topic\n"), "{task}");
+    assert_says!(task["summary"], "only-the-callers-machine-can-reach-this-remote");
+}
+
+#[test]
+fn included_files_over_the_limit_are_refused_by_name_by_a_dry_run_too() {
+    let (laptop, _target) = with_clones("--access full-access");
+    laptop.write("work/.worktreeinclude", "ignored\n");
+    std::fs::File::create(laptop.path("work/ignored")).unwrap().set_len(2 << 30).unwrap();
+    let error = laptop.fails(3, &format!("run {HERE} true"));
+    assert_says!(error["message"], "the largest is \"ignored\"");
+    assert_eq!(laptop.fails(3, &format!("run {HERE} --dry-run true")), error);
+}
+
+#[test]
 fn of_many_tags_the_one_that_describes_the_commit_goes_along() {
     let (laptop, _target) = linked("--access full-access --new-repos");
     init(&laptop);

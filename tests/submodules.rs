@@ -25,7 +25,9 @@ fn the_child_sees_each_submodule_as_its_caller_does() {
         "work/lib",
         "echo unpushed > more; git add more; git commit -qm unpushed; echo edit >> file; touch new deep/draft",
     );
-    let look = format!("{FILES}; {STATE}; git -C lib log --format=%s; ls -A unused");
+    let look = format!(
+        "{FILES}; {STATE}; git -C lib log --format=%s; ls -A unused; cat lib/.git lib/deep/.git"
+    );
     for place in [ACROSS, HERE] {
         let task = delegate(&laptop, place, &look);
         assert_has!(task, { "summary": sh(&laptop, "work", &look), "note": null, "changes": { "branch": null, "leftBehind": [] } });
@@ -65,10 +67,10 @@ fn changes_in_submodules_come_back_as_branches_and_are_applied_and_undone_with_t
     let before = sh(&laptop, "work", &format!("{FILES}; {STATE}"));
     assert_has!(laptop.json(&format!("apply {}", id(&task))), { "applied": ["lib/deep/file", "lib/file", "top"] });
     assert_eq!(sh(&laptop, "work", FILES), task["summary"]);
-    laptop.ok("apply --undo");
+    sh(&laptop, "work/lib/deep", "envlink apply --undo");
     assert_eq!(sh(&laptop, "work", &format!("{FILES}; {STATE}")), before);
 
-    assert_has!(laptop.json(&format!("apply --commits {}", id(&task))), { "commits": 3 });
+    assert_has!(laptop.json(&format!("apply --commits {}", id(&task))), { "commits": 1, "submodules": ["lib/deep", "lib"] });
     assert_eq!(sh(&laptop, "work", FILES), task["summary"]);
     assert_eq!(
         sh(&laptop, "work", "git diff --ignore-submodules=dirty HEAD; git -C lib status --short"),
@@ -88,6 +90,32 @@ fn a_conflict_in_a_submodule_changes_nothing_anywhere() {
         "working tree in lib/deep/file"
     );
     assert_eq!(sh(&laptop, "work", FILES), before);
+
+    assert_says!(
+        laptop.fails(3, &format!("apply {}", id(&task)))["help"],
+        "in lib/deep, resolve the conflicts, and run this again"
+    );
+    sh(
+        &laptop,
+        "work/lib/deep",
+        &format!(
+            "git commit -qam ours; ! git merge {}; echo both > file; git commit -qam both",
+            branch(&task)
+        ),
+    );
+    assert_has!(laptop.json(&format!("apply {}", id(&task))), { "applied": ["top"] });
+}
+
+#[test]
+fn a_submodule_that_the_child_merges_in_stays_on_its_branch() {
+    let (laptop, _target) = with_submodules("--access full-access --new-repos");
+    sh(&laptop, "work", "git submodule -q deinit lib; git switch -qc topic HEAD~");
+    let task = delegate(&laptop, ACROSS, "git merge -q main");
+    sh(
+        &laptop,
+        "work",
+        &format!("test $(git rev-parse main) = $(git rev-parse {})", branch(&task)),
+    );
 }
 
 #[test]

@@ -124,3 +124,87 @@ fn a_sync_that_joins_an_agents_task_waits_for_its_turn() {
     second.reply("two");
     assert_has!(laptop.task_is(&task, "completed")["changes"], { "branch": null, "files": [] });
 }
+
+#[test]
+fn a_sync_puts_no_earlier_version_of_an_untracked_file_on_the_branch_and_keeps_the_title() {
+    let (laptop, _target) = with_clones("--access full-access");
+    laptop.write("work/notes", "hunter2\n");
+    let first = delegate(
+        &laptop,
+        &format!("{ACROSS} --title Rest"),
+        "touch made; git add -A; git commit -qm all; touch rest",
+    );
+    laptop.write("work/notes", "hunter3\n");
+    let synced = follow_up(&laptop, &first, "--sync", "cat notes");
+    assert_eq!(log(&laptop, "work", branch(&synced)), "Rest\nall\nfirst\n");
+    assert!(!sh(&laptop, "work", "git log --branches --patch").contains("hunter"));
+}
+
+#[test]
+fn a_sync_follows_a_renamed_branch_and_leaves_what_the_child_made_of_its_refs_and_ignored_files() {
+    let (laptop, _target) = with_clones("--access full-access");
+    sh(
+        &laptop,
+        "work",
+        "git switch -qc fix; echo ignored > .worktreeinclude; echo callers > ignored",
+    );
+    let first = delegate(
+        &laptop,
+        HERE,
+        "echo childs >> ignored; git switch -q main; git commit -qm kept --allow-empty; git switch -q fix",
+    );
+    sh(
+        &laptop,
+        "work",
+        "git commit -qm newer --allow-empty; git branch -f main; git branch -m fix/v2",
+    );
+    let synced = follow_up(
+        &laptop,
+        &first,
+        "--sync",
+        "git branch --format='%(HEAD) %(refname:short) %(subject)'; cat ignored",
+    );
+    assert_eq!(synced["summary"], "* fix/v2 newer\n  main kept\ncallers\nchilds\n");
+    assert_eq!(each(&synced["changes"]["leftBehind"], "name"), ["main", "ignored"]);
+
+    laptop.write("work/ignored", "changed\n");
+    assert_says!(
+        follow_up(&laptop, &first, "--sync", "true")["error"]["message"],
+        "conflict with the child's in ignored"
+    );
+}
+
+#[test]
+fn a_commit_that_a_sync_cannot_keep_is_named() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let first = delegate(&laptop, ACROSS, "echo theirs > old; git commit -qam careful");
+    sh(&laptop, "work", "echo ours > old; git commit -qam ours; git show HEAD~:old > old");
+    let synced = follow_up(&laptop, &first, "--sync", "cat old");
+    assert_eq!(synced["summary"], "theirs\n");
+    assert_says!(synced["note"], "uncommitted again: careful");
+}
+
+#[test]
+fn a_sync_that_a_crash_cuts_short_is_finished_before_any_work_is_read() {
+    let (laptop, mut target) = with_clones("--access full-access");
+    target.shut_down();
+    let cue = target.path("cue").display().to_string();
+    before_git(
+        &mut target,
+        &format!(
+            "case \"$*\" in *symbolic-ref*) rm {cue} 2>/dev/null && kill -9 $PPID && exit; esac"
+        ),
+    );
+    target.serve();
+    let first = delegate(&laptop, ACROSS, "touch made");
+    sh(&laptop, "work", "echo newer > old; git commit -qam newer; touch notes");
+    target.write("cue", "");
+    let sent = laptop.json(&format!("send --sync {} true", id(&first)));
+    eventually(|| target.has_died(), |has_died| *has_died);
+    target.serve();
+    assert_has!(laptop.task_is(id(&sent), "interrupted")["changes"], { "files": ["made"] });
+    assert_eq!(
+        follow_up(&laptop, &first, "", "cat old; git log -1 --format=%s")["summary"],
+        "newer\nnewer\n"
+    );
+}

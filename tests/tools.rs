@@ -82,7 +82,7 @@ fn a_read_only_client_is_refused_every_tool_that_writes() {
     let tools = mcp.request("tools/list", json!({}))["tools"].take();
 
     for (environment, thread) in [("laptop", here), ("box", there)] {
-        let known = json!({ "task": "true", "title": "t", "message": "true", "threadId": thread, "modelSelection": {}, "attachments": ["file"] });
+        let known = json!({ "task": "true", "title": "t", "message": "true", "threadId": thread, "modelSelection": {}, "attachments": ["file"], "taskId": thread, "paths": ["file"] });
         // It has no task to cancel.
         for tool in list(&tools).iter().filter(|tool| {
             tool["annotations"]["readOnlyHint"] != true && tool["name"] != "task_cancel"

@@ -149,6 +149,7 @@ fn smuggle(target: &Machine, peer: &Peer, script: &str, subfolder: &[&str]) -> R
         only_asks: false,
         shallow: vec![],
         submodules: vec![],
+        has_all_files: true,
         sync: None,
     })?;
     peer.call(Upload { attachment: pack.clone(), offset: 0, bytes, is_code: true })?;
@@ -175,7 +176,7 @@ fn a_peer_cannot_lead_a_worktree_into_git_or_out_of_its_folder() {
     let twice = r#"entry="100644 blob $(git rev-parse HEAD:old)	twice"; git commit-tree -m evil $(printf '%s\n' "$entry" "$entry" | git mktree)"#;
     // A commit that brings the context of a task, with one thing in it changed.
     let with_context = |change: &str| {
-        let context = r#"{"state":"@","head":"@","index":"@","refs":{"others":{}},"shallow":[],"is_partial":false,"uses_lfs":false,"ignore_rules":"","included":[],"submodules":{}}"#;
+        let context = r#"{"state":"@","head":"@","index":"@","refs":{"default_branches":{},"others":{}},"shallow":[],"is_partial":false,"uses_lfs":false,"ignore_rules":"","included":[],"submodules":{}}"#;
         let context = context.replace(change.split(':').next().unwrap(), "\"unused\"").replacen(
             '{',
             &format!("{{{change},"),
@@ -184,8 +185,13 @@ fn a_peer_cannot_lead_a_worktree_into_git_or_out_of_its_folder() {
         format!("printf %s '{context}' | sed \"s/@/$(git rev-parse HEAD)/g\" > ../context
                  git commit-tree -p HEAD -m 'envlink: the context of a task' -F ../context HEAD^{{tree}}")
     };
-    smuggle(&target, &peer, &with_context(r#""refs":{"others":{"refs/tags/v1":"@"}}"#), &[])
-        .unwrap();
+    smuggle(
+        &target,
+        &peer,
+        &with_context(r#""refs":{"default_branches":{},"others":{"refs/tags/v1":"@"}}"#),
+        &[],
+    )
+    .unwrap();
     for (script, subfolder, cause) in [
         (twice, &[][..], "duplicateEntries"),
         (
@@ -200,14 +206,22 @@ fn a_peer_cannot_lead_a_worktree_into_git_or_out_of_its_folder() {
         ),
         (&with_context(r#""included":["../out"]"#), &[], "a path that git refuses"),
         (&with_context(r#""included":[".git/config"]"#), &[], "a path that git refuses"),
-        (&with_context(r#""refs":{"others":{"refs/replace/@":"@"}}"#), &[], "names a ref"),
         (
-            &with_context(r#""refs":{"others":{"refs/heads/../../config":"@"}}"#),
+            &with_context(r#""refs":{"default_branches":{},"others":{"refs/replace/@":"@"}}"#),
+            &[],
+            "names a ref",
+        ),
+        (
+            &with_context(
+                r#""refs":{"default_branches":{},"others":{"refs/heads/../../config":"@"}}"#,
+            ),
             &[],
             "could not be made",
         ),
         (
-            &with_context(r#""refs":{"others":{},"branch":"refs/heads/a\u000a[core]"}"#),
+            &with_context(
+                r#""refs":{"default_branches":{},"others":{},"branch":"refs/heads/a\u000a[core]"}"#,
+            ),
             &[],
             "names a ref",
         ),
@@ -262,4 +276,33 @@ fn a_small_pack_that_stands_for_millions_of_files_is_refused() {
         mirror.import(&bundle, &commit, folder.path()).err().unwrap().message,
         "the limit is 1000000 files"
     );
+}
+
+#[test]
+fn a_childs_git_directory_leads_the_node_to_no_other_repository_or_file() {
+    let (laptop, target) = with_clones("--access full-access");
+    sh(
+        &target,
+        "",
+        "git init -q owners; git -C owners commit -qm private --allow-empty; echo untouched > file",
+    );
+    let owners = "find file owners -type f -exec cksum {} + | sort";
+    let before = sh(&target, "", owners);
+    for redirect in [
+        "echo ~/owners/.git > .git/commondir",
+        "rm -rf .git; echo gitdir: ~/owners/.git > .git",
+        "echo ~/owners/.git/objects > .git/objects/info/alternates; git -C ~/owners rev-parse HEAD > .git/HEAD",
+        "mkdir -p .git/logs; ln -sf ~/file .git/logs/HEAD",
+        "ln -sf ~/file .git/info/exclude",
+    ] {
+        let task = delegate(&laptop, ACROSS, &format!("{redirect}; touch made"));
+        assert_has!(task["changes"], { "files": ["made"], "leftBehind": [{ "kind": "unreadable", "name": ".git/" }] });
+        sh(&laptop, "work", "git commit -qm newer --allow-empty");
+        assert_says!(
+            follow_up(&laptop, &task, "--sync", "true")["error"]["message"],
+            "removed or redirected .git"
+        );
+    }
+    assert_eq!(sh(&target, "", owners), before);
+    assert!(!log(&laptop, "work", "--all").contains("private"));
 }

@@ -144,7 +144,7 @@ fn a_follow_up_moves_the_branch_on_unless_a_person_has_taken_it() {
     let third = follow_up("echo three > text");
     assert_eq!(
         (branch(&third), checkout(&laptop, "work")),
-        (format!("envlink/echo-three-{:.4}", text(&third["taskId"])).as_str(), before)
+        (format!("envlink/echo-{:.4}", text(&third["taskId"])).as_str(), before)
     );
 }
 

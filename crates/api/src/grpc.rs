@@ -6,6 +6,7 @@ mod headers;
 mod lifecycle;
 mod peer;
 mod policy;
+mod ports;
 pub mod status;
 pub(crate) mod wire;
 

@@ -18,6 +18,7 @@ messages! {
         only_asks: bool,
         shallow: Vec<ObjectId>,
         submodules: Vec<String>,
+        has_all_files: bool,
         sync: Option<SyncCode>,
     }
     SyncCode = v1::SyncCode { task_id: TaskId, context: ObjectId }
@@ -36,6 +37,7 @@ messages! {
         missing_lfs: Vec<ObjectId>,
         left_out: Listing,
         pointers: Listing,
+        lacks_history: bool,
     }
     FetchChanges = v1::FetchChangesRequest { task_id: TaskId, sha256: Option<ObjectId>, offset: u64 }
     ChangesPiece = v1::ChangesPiece {

@@ -2,7 +2,7 @@
 //!
 //! This crate is internal to envlink and has no stable API.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
 use data_encoding::HEXLOWER;
@@ -40,17 +40,41 @@ pub fn short_hash(text: impl AsRef<[u8]>) -> [u8; 10] {
     std::array::from_fn(|index| hash[index])
 }
 
+/// Works out a [`fingerprint`] piece by piece.
+pub struct Hasher(Context);
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self(Context::new(&SHA256))
+    }
+}
+
+impl Hasher {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> String {
+        HEXLOWER.encode(self.0.finish().as_ref())
+    }
+}
+
+impl Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// The length of a stream, and its [`fingerprint`].
 pub fn measure(from: impl Read) -> io::Result<(u64, String)> {
-    let (mut from, mut hash, mut length) =
-        (BufReader::with_capacity(1 << 16, from), Context::new(&SHA256), 0);
-    while let piece @ [_, ..] = from.fill_buf()? {
-        hash.update(piece);
-        let read = piece.len();
-        from.consume(read);
-        length += read as u64;
-    }
-    Ok((length, HEXLOWER.encode(hash.finish().as_ref())))
+    let mut hash = Hasher::default();
+    let length = io::copy(&mut BufReader::with_capacity(1 << 16, from), &mut hash)?;
+    Ok((length, hash.finish()))
 }
 
 pub fn sha256(bytes: &[u8]) -> [u8; 32] {

@@ -51,6 +51,7 @@ pub struct TaskWorktree {
     pub site: WorktreeInfo,
     /// The last run that was a part of the task.
     pub last_run: Option<u32>,
+    pub is_open: bool,
 }
 
 /// The projects that a caller's repository may be matched to.
@@ -101,7 +102,8 @@ pub fn task_worktree(
         None => lookup::load_thread(txn, &assignment.thread_id)?,
     };
     let site = thread.facts().place.worktree.clone().ok_or_else(no_worktree)?;
-    Ok(TaskWorktree { thread: assignment.thread_id, site, last_run: assignment.last_run })
+    let is_open = assignment.is_open();
+    Ok(TaskWorktree { thread: assignment.thread_id, site, last_run: assignment.last_run, is_open })
 }
 
 /// `None` if the changes are no longer wanted.

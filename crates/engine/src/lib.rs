@@ -41,10 +41,12 @@ pub mod output;
 pub mod owner;
 pub mod pairing;
 pub mod peers;
+pub mod ports;
 pub mod pruning;
 pub mod queries;
 pub mod recovery;
 pub mod requests;
+pub mod task_files;
 mod transact;
 
 pub use clock::Clock;

@@ -13,5 +13,6 @@ pub use peers::{forward_to_link, forward_to_read};
 pub(crate) use relations::{may_read, reach, reach_task};
 pub use work::locate_thread;
 pub(crate) use work::{
-    Target, load_task, load_thread, no_task, target, task, task_or_child, thread,
+    Target, accepted_task, assignment, load_task, load_thread, no_task, target, task,
+    task_or_child, thread,
 };

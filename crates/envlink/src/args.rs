@@ -12,8 +12,8 @@ use envlink_policy::text::one_line;
 use serde_json::json;
 
 use crate::commands::{
-    approvals, audit, changes, console, doctor, invite, links, mcp, project, reference, run, serve,
-    service, show, tasks, threads,
+    approvals, audit, changes, console, doctor, forward, get, invite, links, mcp, project,
+    reference, run, serve, service, show, tasks, threads,
 };
 use crate::output::{self, Exit, Output};
 
@@ -94,6 +94,10 @@ pub(crate) enum Command {
     Diff(changes::Diff),
     /// Bring those changes into your working tree, on top of your own
     Apply(changes::Apply),
+    /// Copy files from a task's folder, such as what it built
+    Get(get::Get),
+    /// Bring a running task's server to a port on this machine
+    Forward(forward::Forward),
     /// List the threads that run on a machine, children under their parents
     Threads(threads::Threads),
     /// Show a task, or a thread and its transcript

@@ -7,6 +7,8 @@ pub(crate) mod console;
 mod demo;
 pub(crate) mod doctor;
 mod follow;
+pub(crate) mod forward;
+pub(crate) mod get;
 pub(crate) mod invite;
 pub(crate) mod links;
 pub(crate) mod mcp;
@@ -60,6 +62,8 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Wait(command) => command.run(&client()?, output).await,
         Command::Diff(command) => command.run(&client()?, output).await,
         Command::Apply(command) => command.run(&home()?, &client()?, output).await,
+        Command::Get(command) => command.run(&client()?, output).await,
+        Command::Forward(command) => command.run(&client()?, output).await,
         Command::Threads(command) => command.run(&client()?, output).await,
         Command::Show(command) => command.run(&client()?, output).await,
         Command::Send(command) => command.run(&client()?, output).await,

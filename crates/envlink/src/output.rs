@@ -109,6 +109,7 @@ pub(crate) fn complain(error: &Error) {
 pub(crate) fn with_flags(advice: &str) -> String {
     let flags = [
         ("with shared isolation", "with --shared"),
+        ("with overwrite", "with `envlink get --overwrite`"),
         ("with sync", "with --sync"),
         ("without syncing", "without --sync"),
         ("name the project \"scratch\"", "add --project scratch"),

@@ -21,6 +21,8 @@ pub struct Assignment {
     pub stopping: Option<(StopReason, u32)>,
     /// The thread's last run that was a part of it, once it has ended.
     pub last_run: Option<u32>,
+    /// When its work began. A command's begins once it is approved.
+    pub began_at: Option<Timestamp>,
 }
 
 impl Assignment {
@@ -42,6 +44,7 @@ impl Assignment {
             reports: 0,
             stopping: None,
             last_run: None,
+            began_at: None,
         }
     }
 
@@ -128,6 +131,11 @@ impl Assignment {
                     _ => Status::Running,
                 };
             }
+        }
+        if thread.facts().provider.is_shell() && thread.run().approval().is_some() {
+            self.began_at = None;
+        } else if state.status == Status::Running {
+            self.began_at.get_or_insert(thread.last_activity_at);
         }
         let changed = state != self.state;
         state.revision += u64::from(changed);

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use envlink_policy::{Error, Leftover, Listing, ObjectId, Result, TaskId, limits, words};
+use envlink_policy::{
+    Error, Leftover, Listing, ObjectId, Result, TaskId, is_plain_name, limits, words,
+};
 use serde::Serialize;
 
 /// The bytes of a title that go into the name of its branch.
@@ -42,8 +44,8 @@ pub struct CodeOrigin {
     /// The caller's working tree that the changes are measured from.
     pub base: ObjectId,
     pub branch: String,
-    /// A newer one that was sent, until the changes say which the child has.
-    pub synced: Option<ObjectId>,
+    /// After a sync, all that were sent. The last is the one that the child has, as far as is known.
+    pub synced: Vec<ObjectId>,
 }
 
 /// What went into a worktree besides the tracked files, and what could not.
@@ -77,12 +79,7 @@ impl Repository {
         let mut names = self.remotes.iter().chain(&self.subfolder);
         limits::NAME.check(names.clone().count())?;
         names.try_for_each(|name| limits::NAME.check_text(name))?;
-        let is_plain = |name: &String| {
-            let stem = name.trim_end_matches(['.', ' ']).to_lowercase();
-            !matches!(stem.as_str(), "" | ".git" | "git~1")
-                && !name.contains(['/', '\\', ':', '\0'])
-        };
-        match self.subfolder.iter().all(is_plain) {
+        match self.subfolder.iter().all(|name| is_plain_name(name)) {
             true => Ok(()),
             false => {
                 Err(Error::invalid("the caller's subfolder cannot be used on another machine")
@@ -107,9 +104,10 @@ impl CodeOrigin {
         let first = title.split(';').next().unwrap_or_default();
         let words =
             first.split_whitespace().skip_while(|word| word.contains('=')).take_while(is_plain);
-        Some(Vec::from_iter(words).join(" "))
-            .filter(|own| !own.is_empty())
-            .unwrap_or_else(|| "Run a command".into())
+        // What is redirected or piped may be the secret itself.
+        let words =
+            Vec::from_iter(words.take(if first.contains(['>', '|']) { 1 } else { usize::MAX }));
+        if words.is_empty() { "Run a command".into() } else { words.join(" ") }
     }
 
     /// The first words of the title, and the beginning of the task's id.
@@ -135,7 +133,22 @@ impl CodeOrigin {
 
     /// The newest working tree that was sent.
     pub fn latest(&self) -> &ObjectId {
-        self.synced.as_ref().unwrap_or(&self.base)
+        self.synced.last().unwrap_or(&self.base)
+    }
+
+    pub fn has_sent(&self, base: &ObjectId) -> bool {
+        self.base == *base || self.synced.contains(base)
+    }
+
+    /// The child has the working tree `latest`, or is about to get it.
+    pub fn set_latest(&mut self, latest: &ObjectId) {
+        if self.latest() != latest {
+            let earlier = self.latest().clone();
+            self.synced.retain(|base| ![&earlier, latest].contains(&base));
+            self.synced.extend([earlier, latest.clone()]);
+            // No more can wait in the thread's queue.
+            self.synced.drain(..self.synced.len().saturating_sub(limits::QUEUED_MESSAGES.max + 2));
+        }
     }
 }
 
@@ -164,6 +177,7 @@ mod tests {
             ("curl https://secret@example.com", "curl"),
             ("cargo fmt; echo secret", "cargo fmt"),
             ("'secret'", "Run a command"),
+            ("echo secret > .env", "echo"),
             ("Docs: fix links, again", "Docs: fix links, again"),
         ] {
             assert_eq!(CodeOrigin::subject(title, true), subject);

@@ -260,12 +260,11 @@ impl Task {
         self.state = *state;
         match changes {
             Ok((base, changes)) => {
-                self.code_origin = self.code_origin.take().map(|origin| CodeOrigin {
-                    base,
-                    branch: changes.branch.clone().unwrap_or(origin.branch),
-                    synced: None,
-                    ..origin
-                });
+                if let Some(origin) = &mut self.code_origin {
+                    origin.set_latest(&base);
+                    origin.base = base;
+                    changes.branch.iter().for_each(|branch| origin.branch.clone_from(branch));
+                }
                 self.changes = Some(changes);
             }
             Err(error) if self.state.status == Status::Completed => {

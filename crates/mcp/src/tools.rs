@@ -64,6 +64,12 @@ pub(crate) fn all() -> Vec<Tool> {
             Own,
             "List the tasks that you delegated, newest first.",
         ),
+        Tool::new::<TaskFetch>(
+            "task_fetch",
+            Write,
+            Own,
+            "Copy files that a task made, such as build output or reports, from its folder into yours.",
+        ),
         Tool::new::<TaskCancel>("task_cancel", Write, Own, "Stop a task and everything below it."),
         Tool::new::<ThreadLaunch>(
             "thread_launch",

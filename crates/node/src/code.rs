@@ -11,6 +11,6 @@ pub(crate) mod fetch;
 pub(crate) mod inbound;
 pub(crate) mod matching;
 pub(crate) mod outbound;
-mod progress;
+pub(crate) mod progress;
 pub(crate) mod retention;
 pub(crate) mod snapshot;

@@ -25,6 +25,8 @@ mod remote;
 mod attachments;
 mod code;
 mod output;
+mod ports;
+mod task_files;
 
 // What runs in the background.
 mod addresses;

@@ -90,6 +90,9 @@ async fn prune_history(node: &Node, cutoff: Timestamp) -> Result<()> {
             }
         }
     }
+    for record in older(node.home.fetched(), cutoff).await? {
+        remove_folder(record).await?;
+    }
     let mirrors = node.home.mirrors();
     for mirror in blocking(move || Ok(Vec::from_iter(entries(&mirrors)))).await? {
         code::inbound::prune_mirror(node, mirror, cutoff).await?;

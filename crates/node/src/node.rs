@@ -1,6 +1,6 @@
 //! What a running node's parts share, and the ways to run a transaction.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -14,7 +14,7 @@ use envlink_engine::disk::DiskFacts;
 use envlink_engine::{self as engine, Effect, Engine, Failure, Txn};
 use envlink_mesh::{Address, ConnectionLimiter, Dialer, Identity, Relay};
 use envlink_platform::Home;
-use envlink_policy::{EnvironmentId, Error, Host, Result, ThreadId};
+use envlink_policy::{EnvironmentId, Error, Host, Result, TaskId, ThreadId};
 use envlink_providers::{Catalog, Processes};
 use envlink_store::{OutputFolder, Tx};
 use futures::FutureExt;
@@ -69,6 +69,11 @@ pub(crate) struct Parts {
     pub(crate) git: GitLocks,
     /// The worktrees that are kept only for their ignored files: when each was last used, and its size.
     pub(crate) kept_worktrees: Mutex<HashMap<ThreadId, (Timestamp, u64)>>,
+
+    /// Turns to read a task's files, for each peer and for this machine's own callers.
+    pub(crate) readers: Queues<Option<EnvironmentId>>,
+    /// The forwarded ports that the audit log has, so that it does not get an entry for each connection.
+    pub(crate) audited_ports: Mutex<HashSet<(Option<EnvironmentId>, TaskId, u16)>>,
 
     /// The runtime that serves the sockets, and the one that drives providers.
     pub(crate) runtime: Handle,

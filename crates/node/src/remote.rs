@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use envlink_api::status::Failure;
-use envlink_api::{Call, Headers, Replies};
+use envlink_api::{Call, Duplex, Headers, Replies};
 use envlink_engine::links::Forward;
 use envlink_policy::{Class, Code, EnvironmentId, Error, LinkFault, Result};
 use envlink_store::LinkRecord;
@@ -60,9 +60,21 @@ impl Remote {
         &self,
         request: C,
     ) -> Result<Replies<T, Error>> {
-        let replies = self.send(&self.channels.bulk, request, Duration::ZERO).await?;
+        Ok(self.naming_the_link(self.send(&self.channels.bulk, request, Duration::ZERO).await?))
+    }
+
+    pub(crate) async fn duplex<I, T: 'static, C: Call<Reply = Duplex<I, T>>>(
+        &self,
+        request: C,
+    ) -> Result<Duplex<I, T, Error>> {
+        let Duplex { commands, replies } =
+            self.send(&self.channels.bulk, request, Duration::ZERO).await?;
+        Ok(Duplex { commands, replies: self.naming_the_link(replies) })
+    }
+
+    fn naming_the_link<T: 'static>(&self, replies: Replies<T>) -> Replies<T, Error> {
         let remote = self.clone();
-        Ok(replies.map(move |reply| reply.map_err(|failure| remote.error(failure))).boxed())
+        replies.map(move |reply| reply.map_err(|failure| remote.error(failure))).boxed()
     }
 
     async fn send<C: Call>(

@@ -132,6 +132,8 @@ async fn assemble(home: Home, config: Config, pool: Handle) -> Result<(Node, Lis
         pairings: Default::default(),
         git: Default::default(),
         kept_worktrees: Default::default(),
+        readers: Default::default(),
+        audited_ports: Default::default(),
         draining: Default::default(),
         home,
         config,

@@ -115,3 +115,22 @@ pub fn changed_at(file: &Metadata) -> io::Result<SystemTime> {
     #[cfg(not(unix))]
     Ok(file.modified()?.max(file.created()?))
 }
+
+/// Never on a system whose files have no such flag.
+pub fn is_executable(_file: &Metadata) -> bool {
+    #[cfg(unix)]
+    return std::os::unix::fs::MetadataExt::mode(_file) & 0o100 != 0;
+    #[cfg(not(unix))]
+    false
+}
+
+/// For all who may read it.
+pub fn make_executable(_file: &File) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        let mode = _file.metadata()?.permissions().mode();
+        _file.set_permissions(PermissionsExt::from_mode(mode | (mode & 0o444) >> 2))?;
+    }
+    Ok(())
+}

@@ -70,6 +70,11 @@ impl Home {
         self.state().join("fetches")
     }
 
+    /// Has a record of each file that a fetch has written.
+    pub fn fetched(&self) -> PathBuf {
+        self.state().join("fetched")
+    }
+
     pub fn run(&self) -> PathBuf {
         self.0.join("run")
     }

@@ -222,6 +222,70 @@ impl Actor {
         .help("name a file in your folder, or ask your user to send this one"))
     }
 
+    /// A caller fetches only to where it could write without asking. `file` has its links resolved, and
+    /// `is_protected` says of a path in the caller's folder whether editing it always asks.
+    pub fn may_fetch_to(
+        &self,
+        file: &Path,
+        home: &Path,
+        is_protected: fn(&Path) -> bool,
+    ) -> Result<()> {
+        let (claims, ask) = (self.claims(), "ask your user to run `envlink get`");
+        if claims.interaction == InteractionMode::Plan
+            || claims.ceilings.narrowest() == Some(RuntimeMode::ApprovalRequired)
+        {
+            return Err(Error::denied(
+                "a fetch writes files, which this caller may not do unasked",
+            )
+            .help(ask));
+        }
+        let is_free = |own: &Place| {
+            self.may_attach(file, None, home).is_ok()
+                && file.strip_prefix(&own.folder).is_ok_and(|path| !is_protected(path))
+        };
+        match self.confinement().is_none_or(is_free) {
+            true => Ok(()),
+            false => Err(Error::denied(
+                "below full-access, a caller fetches only into its own folder, and no file that configures a tool",
+            )
+            .help(ask)),
+        }
+    }
+
+    /// To open a port on this machine is as much as to run a command.
+    pub fn may_listen(&self) -> Result<()> {
+        self.may_write()?;
+        match self.confinement().is_none() && self.claims().interaction != InteractionMode::Plan {
+            true => Ok(()),
+            false => Err(Error::denied("below full-access, a caller cannot forward a port")
+                .help("ask your user to run `envlink forward`")),
+        }
+    }
+
+    /// Whether it may reach `port` on this machine's loopback.
+    pub fn may_connect(&self, host: &Host, port: u16) -> Result<()> {
+        let Some(Guest { peer, grant }) = self.guest() else { return self.may_listen() };
+        self.may_write()?;
+        let ceilings = self.claims().ceilings.and(Source::EnvironmentPolicy, host.max_runtime_mode);
+        if ceilings.narrowest() == Some(RuntimeMode::FullAccess)
+            || grant.allow_ports.contains(&port)
+        {
+            return Ok(());
+        }
+        // The option replaces the list.
+        let options = Vec::from_iter(
+            grant.allow_ports.iter().chain([&port]).map(|port| format!("--allow-port {port}")),
+        );
+        Err(Error::denied(format!(
+            "below full-access, the link's grant has to list the port {port}"
+        ))
+        .help(format!(
+            "that machine's owner can run `envlink access {} {}`",
+            peer.label,
+            options.join(" ")
+        )))
+    }
+
     /// A worktree gets a whole repository. So a caller that is confined to its `project`, or to code
     /// that a link sent, may send only a repository within that. `top` is the top of its checkout.
     pub fn may_send_checkout(&self, top: &Path, project: Option<&Path>) -> Result<()> {

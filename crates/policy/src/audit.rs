@@ -14,6 +14,8 @@ words! {
         Started = "started",
         Delegated = "delegated",
         Sent = "sent",
+        Fetched = "fetched",
+        Forwarded = "forwarded",
         Configured = "configured",
         ModeChanged = "mode_changed",
         Stopped = "stopped",

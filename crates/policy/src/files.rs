@@ -90,3 +90,9 @@ fn summary(names: impl Iterator<Item = String>, count: u64) -> Option<String> {
     let names = names.take(NAMED).map(|name| one_line(&name, 200));
     (count > 0).then(|| words::list(names.chain(more.map(|more| format!("{more} more"))), "and"))
 }
+
+/// Whether `name` is one file's or folder's on every system, and leads neither up nor into git's own folder.
+pub fn is_plain_name(name: &str) -> bool {
+    let stem = name.trim_end_matches(['.', ' ']).to_lowercase();
+    !matches!(stem.as_str(), "" | ".git" | "git~1") && !name.contains(['/', '\\', ':', '\0'])
+}

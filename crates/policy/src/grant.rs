@@ -28,6 +28,8 @@ pub struct Grant {
     pub worktree_only: bool,
     /// The link may bring a repository that is not yet here.
     pub new_repos: bool,
+    /// The ports on loopback that the link may forward without `full-access`.
+    pub allow_ports: Vec<u16>,
 }
 
 words! {
@@ -60,6 +62,7 @@ pub struct GrantChange {
     pub onward: Option<bool>,
     pub worktree_only: Option<bool>,
     pub new_repos: Option<bool>,
+    pub allow_ports: Option<Vec<u16>>,
 }
 
 impl GrantChange {
@@ -72,6 +75,14 @@ impl GrantChange {
             })
         };
         (!typed.trim().eq_ignore_ascii_case("none")).then(number).transpose()
+    }
+
+    pub fn parse_port(typed: &str) -> Result<u16> {
+        let port = typed.trim().parse().ok().filter(|port| *port != 0);
+        port.ok_or_else(|| {
+            Error::invalid(format!("{} is not a port", quoted(typed)))
+                .help("give a number from 1 to 65535")
+        })
     }
 
     /// Reads how long access lasts, or `never` for no end.
@@ -94,6 +105,7 @@ impl Grant {
             onward: false,
             worktree_only: false,
             new_repos: false,
+            allow_ports: Vec::new(),
         }
     }
 
@@ -117,6 +129,7 @@ impl Grant {
             onward: change.onward.unwrap_or(self.onward),
             worktree_only: change.worktree_only.unwrap_or(self.worktree_only),
             new_repos: change.new_repos.unwrap_or(self.new_repos),
+            allow_ports: change.allow_ports.unwrap_or(self.allow_ports),
         })
     }
 
@@ -190,6 +203,9 @@ impl Grant {
             self.onward.then(|| "Their threads can use this machine's links to others.".to_owned()),
             self.worktree_only.then(|| "They stay out of your checkouts.".to_owned()),
             self.new_repos.then(|| "They can bring any repository, and work on it in a worktree.".to_owned()),
+            (starts && !self.allow_ports.is_empty()).then(|| {
+                format!("While they have a task here, they can reach these ports of this machine: {}.", words::list(&self.allow_ports, "and"))
+            }),
         ]
         .into_iter()
         .flatten()
@@ -230,6 +246,7 @@ impl fmt::Display for Grant {
                 .chain(self.onward.then(|| "--onward".into()))
                 .chain(self.worktree_only.then(|| "--worktree-only".into()))
                 .chain(self.new_repos.then(|| "--new-repos".into()))
+                .chain(self.allow_ports.iter().map(|port| format!("--allow-port {port}")))
                 .collect();
         write!(f, "{} access", self.access)?;
         // No flag expresses an empty list, and omitting the flag would read as all.

@@ -31,7 +31,7 @@ pub use actor::{Actor, Caller, Claims, ClientId, Guest, Host, OwnerPermit};
 pub use audit::Action;
 pub use ceiling::{Ceiling, Ceilings, Limit, Source, held_by};
 pub use error::{Class, Code, Error, Result};
-pub use files::{Leftover, LeftoverKind, Listing};
+pub use files::{Leftover, LeftoverKind, Listing, is_plain_name};
 pub use grant::{Answerer, Grant, GrantChange, Sight};
 pub use link::{LinkFault, LinkRef, PeerRef, Rejection, Terms};
 pub use mode::{Access, InteractionMode, Mode, Modes, RuntimeMode};

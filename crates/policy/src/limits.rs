@@ -67,6 +67,15 @@ pub const MISSING_OBJECTS: Bound =
     Bound { max: 40_000, what: "objects to ask for at once", help: "ask for fewer" };
 pub const OFFERED_COMMITS: Bound =
     Bound { max: 65_536, what: "commits to ask about", help: "ask about fewer" };
+pub const PATTERNS: Bound =
+    Bound { max: 256, what: "paths or globs in one fetch", help: "name their folder" };
+pub const DEEP_WILDCARDS: Bound =
+    Bound { max: 2, what: "`**` in one glob", help: "use a simpler one" };
+pub const FETCHED_FILES: Bound = Bound {
+    max: 10_000,
+    what: "files in one fetch",
+    help: "have the task put them in one archive",
+};
 pub const DEPTH: Bound = Bound {
     max: 4,
     what: "levels of delegation depth",

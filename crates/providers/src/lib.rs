@@ -45,6 +45,7 @@ pub use catalog::Catalog;
 pub use control::{RunControl, RunHandle};
 pub use environment::{CREDENTIAL_VARIABLE, HOME_VARIABLE, VariablePattern};
 pub use process::Processes;
+pub use protected::includes as is_protected;
 pub use provider::Provider;
 pub use session::Session;
 pub use settings::{InvalidSetting, Settings};

@@ -45,7 +45,7 @@ pub(crate) const PATHS: &[&str] = &[
 ];
 
 /// Whether `path`, which starts in a thread's folder, is one of [`NAMES`] or lies in one.
-pub(crate) fn includes(path: &Path) -> bool {
+pub fn includes(path: &Path) -> bool {
     // File systems may ignore case, and on Windows a trailing dot or space.
     let plain = |part: &std::ffi::OsStr| {
         part.to_string_lossy().to_lowercase().trim_end_matches(['.', ' ']).to_owned()

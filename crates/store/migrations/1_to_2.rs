@@ -105,12 +105,13 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
     let mut fields: Map<_, _> =
         old.into_iter().map(|(name, value)| (new_name(&name), convert(&name, value))).collect();
     let added = match name {
-        "assignment" => json!({ "last_run": null }),
+        "assignment" => json!({ "last_run": null, "began_at": null }),
         "changes" => {
             json!({ "filtered": { "paths": [], "count": 0 }, "left_behind": [], "left_behind_count": 0 })
         }
-        "departure" => json!({ "synced": null }),
+        "departure" => json!({ "synced": [] }),
         "error" => json!({ "requested": null, "limits": [], "link": null, "stderr": null }),
+        "grant" => json!({ "allow_ports": [] }),
         "link_record" => json!({ "send_ignored": false }),
         "registration" => json!({ "linked": [] }),
         "send" => json!({ "sync": null }),

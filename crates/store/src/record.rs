@@ -107,7 +107,7 @@ macro_rules! as_they_are {
     ($($type:ty),+) => { stored_as!($([] $type => Self: |value, to| value.serialize(to), Ok;)+); };
 }
 
-as_they_are!(bool, i32, u32, u64, usize, NonZeroU32, String, PathBuf, BTreeSet<String>, BTreeMap<String, bool>, VecDeque<u64>);
+as_they_are!(bool, i32, u16, u32, u64, usize, NonZeroU32, String, PathBuf, BTreeSet<String>, BTreeMap<String, bool>, VecDeque<u64>);
 
 stored_as! {
     [T] Option<T> => Option<Json<T>>:

@@ -18,6 +18,7 @@ use envlink_policy::{Code, Error, ObjectId, Result};
 use self::saved::{Saved, Steps};
 use self::swap::Swap;
 use crate::Checkout;
+use crate::changes::Changed;
 use crate::git::disk;
 use crate::paths::listing;
 
@@ -27,8 +28,10 @@ pub struct Applied {
     pub files: Vec<String>,
     /// The working tree as it was before, unless nothing had to change.
     pub saved: Option<ObjectId>,
-    /// How many commits were put on the current branch, and on those of submodules.
+    /// How many commits were put on the current branch.
     pub commits: usize,
+    /// The submodules whose `HEAD` has moved.
+    pub submodules: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,44 +58,52 @@ impl Checkout {
         }
         self.check_not_applying()?;
         let all = self.all_changed(base, commit)?;
-        // Merged again, its changes could conflict with what they made of the user's edits.
-        let done = match Saved::latest(self)?
-            .filter(|saved| saved.applied == *commit && !saved.steps.applied.is_empty())
-        {
-            Some(saved) => {
-                Swap::is_in_place(self, &saved.before, &saved.after)?.then_some(saved.after)
+        let (rest, exchanges) = match self.already_in_place(commit)? {
+            Some(tree) => (tree, Vec::new()),
+            None => {
+                let exchanges = merge::merge_all(&all, branch, secret)?;
+                (exchanges[0].ours.clone(), exchanges)
             }
-            None => None,
         };
-        let pending = all.iter().filter(|_| done.is_none());
-        let exchanges: Vec<_> = pending
-            .map(|own| own.merge_with_working_tree(branch, secret))
-            .collect::<Result<_>>()?;
-        let moves = commits
-            .map(|title| self.plan_moves([base, commit], branch, title))
-            .transpose()?
-            .unwrap_or_default();
-
-        let has_files = exchanges.iter().any(|own| own.ours != own.merged);
-        let mut applied = Applied::default();
-        if let Some(rest) = done
-            .as_ref()
-            .or(exchanges.first().map(|own| &own.ours))
-            .filter(|_| has_files || !moves.is_empty())
-        {
-            let commits = all
-                .iter()
-                .filter(|_| has_files)
-                .map(|own| (own.folder.clone(), own.commit.clone()));
-            applied = self.write(
-                Swap::to_merged(self, rest, &exchanges)?,
-                commit,
-                Steps { applied: commits.collect(), moves },
-            )?;
+        let mut steps = Steps::default();
+        if let Some(title) = commits {
+            steps.moves = self.plan_moves([base, commit], branch, title)?;
         }
-        all.iter()
-            .try_for_each(|own| own.checkout.note_applied(&own.base, &own.commit))
-            .map(|()| applied)
+        if exchanges.iter().any(|exchange| exchange.ours != exchange.merged) {
+            steps
+                .applied
+                .extend(all.iter().map(|changed| (changed.folder.clone(), changed.commit.clone())));
+        }
+        let applied = match steps.applied.is_empty() && steps.moves.is_empty() {
+            true => Applied::default(),
+            false => self.write(Swap::to_merged(self, &rest, &exchanges)?, commit, steps)?,
+        };
+        for Changed { checkout, base, commit, .. } in &all {
+            checkout.note_applied(base, commit)?;
+        }
+        Ok(applied)
+    }
+
+    /// The working tree, if the latest `apply` was of `commit` and its files are as that left them. Merged
+    /// again, the changes could conflict with what they made of the user's edits.
+    fn already_in_place(&self, commit: &ObjectId) -> Result<Option<ObjectId>> {
+        let latest = Saved::latest(self)?
+            .filter(|saved| saved.applied == *commit && !saved.steps.applied.is_empty());
+        let Some(Saved { before, after, .. }) = latest else { return Ok(None) };
+        Ok(Swap::is_in_place(self, &before, &after)?.then_some(after))
+    }
+
+    /// The checkout whose latest `apply` a person in this one means: itself, or else the nearest that has it as a
+    /// submodule and something to undo.
+    pub fn to_undo(self) -> Result<Self> {
+        let mut next = Some(self.clone());
+        while let Some(checkout) = next {
+            if Saved::unfinished(&checkout)?.is_some() || Saved::latest(&checkout)?.is_some() {
+                return Ok(checkout);
+            }
+            next = checkout.superproject()?;
+        }
+        Ok(self)
     }
 
     /// Puts back the files and the branch that the latest `apply` changed, whether it finished or not, and returns
@@ -115,11 +126,19 @@ impl Checkout {
         let saved = Saved::new(self, &swap.from, &swap.to, commit, steps).map_err(untouched)?;
         saved.begin().map_err(untouched)?;
         let written = swap.execute().and_then(|files| {
-            let commits = saved.steps.moves.iter().map(|own| own.make(self)).sum::<Result<_>>()?;
-            saved.keep().map(|()| (files, commits))
+            let mut applied =
+                Applied { files, saved: Some(saved.before.clone()), ..Applied::default() };
+            for step in &saved.steps.moves {
+                let commits = step.make(self)?;
+                match step.folder.as_str() {
+                    "" => applied.commits = commits,
+                    folder => applied.submodules.push(folder.to_owned()),
+                }
+            }
+            saved.keep().map(|()| applied)
         });
         match written {
-            Ok((files, commits)) => Ok(Applied { files, saved: Some(saved.before), commits }),
+            Ok(applied) => Ok(applied),
             Err(error) => Err(match self.restore(&saved) {
                 Ok(_) => untouched(error),
                 Err(_) => with_outcome(error, "only some files were changed").help(

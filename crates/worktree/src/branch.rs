@@ -136,8 +136,10 @@ fn draft(
     title: &str,
     rewritten: &mut Rewritten,
 ) -> Result<(ObjectId, BTreeSet<BString>)> {
-    let (git, mut cleaner) = (&changed.checkout.git, Cleaner::new(changed)?);
-    let (head, files) = (cleaner.commits(rewritten)?, cleaner.final_tree(rewritten)?);
+    let git = &changed.checkout.git;
+    let mut cleaner = Cleaner::new(changed)?;
+    let head = cleaner.commits(rewritten)?;
+    let files = cleaner.final_tree(rewritten)?;
     let user = git.user()?;
     let commit_on =
         |parent: ObjectId, tree: &ObjectId, message: &str| match git.tree_of(&parent)? == *tree {
@@ -145,30 +147,48 @@ fn draft(
             false => git.commit_as(user.as_ref(), tree, &[&parent], message),
         };
 
-    // A follow-up that made no commit adds one to what is there.
-    if let Some(earlier) = changed.earlier(branch)?
-        && git.is_ancestor(&changed.base, &earlier.commit)?
-        && git.is_ancestor(&earlier.commit, &changed.commit)?
-        && WorkingTree::of(git, &earlier.commit)?.head == cleaner.result.head
+    let mut title = title.to_owned();
+    if let Some(earlier) = changed
+        .earlier(branch)?
+        .filter(|earlier| git.is_ancestor(&earlier.commit, &changed.commit) == Ok(true))
     {
-        return Ok((commit_on(earlier.tip, &files, title)?, cleaner.left_out));
+        let earlier_head = WorkingTree::of(git, &earlier.commit)?.head;
+        // A follow-up that made no commit adds one to what is there.
+        if earlier_head == cleaner.result.head && git.is_ancestor(&changed.base, &earlier.commit)? {
+            return Ok((commit_on(earlier.tip, &files, &title)?, cleaner.left_out));
+        }
+        // After a sync, what an earlier task left uncommitted keeps that task's title.
+        let subject = git.subject_of(&earlier.tip)?;
+        let is_title = subject != WORK_IN_PROGRESS && subject != git.subject_of(&earlier_head)?;
+        let is_synced = !git.is_ancestor(&changed.base, &earlier.commit)?;
+        if is_title && is_synced && !changed.checkout.all_applied()?.contains(&earlier.commit) {
+            title = subject;
+        }
     }
-    let (committed, uncommitted) =
-        (git.changed_paths(&cleaner.sent.head, &head)?, git.changed_paths(&head, &files)?);
+    let committed = git.changed_paths(&cleaner.sent.head, &head)?;
+    let uncommitted = git.changed_paths(&head, &files)?;
     let mut edits = cleaner.callers_edits()?;
     edits.retain(|edit| uncommitted.contains(&edit.path) && !committed.contains(&edit.path));
     let with_edits = git.edit_tree(&head, edits.iter().map(PathChange::after))?;
     Ok((
-        commit_on(commit_on(head, &with_edits, WORK_IN_PROGRESS)?, &files, title)?,
+        commit_on(commit_on(head, &with_edits, WORK_IN_PROGRESS)?, &files, &title)?,
         cleaner.left_out,
     ))
 }
 
 impl Changed {
+    /// Whether its user has merged the branch with these changes into their own.
+    pub(crate) fn is_merged(&self, branch: &str) -> Result<bool> {
+        let earlier = self.earlier(branch)?.filter(|earlier| earlier.commit == self.commit);
+        earlier.map_or(Ok(false), |earlier| {
+            self.checkout.git.is_ancestor(&earlier.tip, &self.checkout.head()?)
+        })
+    }
+
     /// `None` unless `branch` has changes of the same child.
     fn earlier(&self, branch: &str) -> Result<Option<Earlier>> {
-        let (git, find) =
-            (&self.checkout.git, |prefix| self.checkout.git.find(&format!("{prefix}/{branch}")));
+        let git = &self.checkout.git;
+        let find = |prefix| self.checkout.git.find(&format!("{prefix}/{branch}"));
         let Some(at) = find("refs/heads")? else { return Ok(None) };
         let (commit, tip) = match (find(RESULTS)?, find(TIPS)?) {
             (Some(commit), Some(tip)) => (commit, tip),

@@ -95,8 +95,8 @@ impl Bundle {
     /// Unpacks into a folder in `scratch`. Nothing but plain files with plain names is written.
     pub fn open(archive: impl Read, scratch: &Path) -> Result<Self> {
         envlink_platform::private::folder(scratch).map_err(disk)?;
-        let (folder, mut archive) =
-            (tempfile::tempdir_in(scratch).map_err(disk)?, Archive::new(archive));
+        let folder = tempfile::tempdir_in(scratch).map_err(disk)?;
+        let mut archive = Archive::new(archive);
         archive.set_preserve_mtime(false);
         let malformed = || Error::invalid("the code that arrived cannot be read");
         for (count, entry) in archive.entries().map_err(disk)?.raw(true).enumerate() {

@@ -53,7 +53,13 @@ impl Checkout {
     ) -> Result<()> {
         let mut unread = bundle.packs()?.len();
         let all = self.find_changed("", base, commit, &mut |checkout, folder, base, commit| {
-            let Some(pack) = bundle.get(Entry::Pack(folder)) else { return Ok(()) };
+            let Some(pack) = bundle.get(Entry::Pack(folder)) else {
+                return if folder.is_empty() {
+                    Err(Error::invalid("no changes were sent"))
+                } else {
+                    Ok(())
+                };
+            };
             unread -= 1;
             checkout.import(&pack, base, commit)?;
             let objects = bundle.lfs_objects(Some(folder))?;
@@ -90,7 +96,8 @@ impl Checkout {
         commit: &ObjectId,
         options: DiffOptions<'_>,
     ) -> Result<Vec<u8>> {
-        let (all, objects) = (self.all_changed(base, commit)?, tempfile::tempdir().map_err(disk)?);
+        let all = self.all_changed(base, commit)?;
+        let objects = tempfile::tempdir().map_err(disk)?;
         let mut alternates = String::new();
         for Changed { checkout, .. } in &all {
             alternates +=
@@ -100,14 +107,14 @@ impl Checkout {
         fs::create_dir(&info)
             .and_then(|()| fs::write(info.join("alternates"), alternates))
             .map_err(disk)?;
-        let (files, mut git) = (
-            Vec::from_iter(flatten(&all)),
-            self.git.clone().with("GIT_OBJECT_DIRECTORY", objects.path()),
-        );
-        let (before, after) = (Index::empty(git.clone())?, Index::empty(git.clone())?);
+        let files = Vec::from_iter(flatten(&all));
+        let mut git = self.git.clone().with("GIT_OBJECT_DIRECTORY", objects.path());
+        let before = Index::empty(git.clone())?;
+        let after = Index::empty(git.clone())?;
         before.set(files.iter().filter(|file| file.old.is_some()).map(PathChange::before))?;
         after.set(files.iter().filter(|file| file.new.is_some()).map(PathChange::after))?;
-        let (before, after) = (before.tree()?, after.tree()?);
+        let before = before.tree()?;
+        let after = after.tree()?;
 
         if let Some(folder) = options.from.filter(|folder| folder.starts_with(self.top())) {
             git = git
@@ -185,7 +192,8 @@ impl Checkout {
     }
 
     fn import(&self, pack: &Path, base: &ObjectId, commit: &ObjectId) -> Result<()> {
-        let (git, is_partial) = (&self.git, self.git.is_partial_clone()?);
+        let git = &self.git;
+        let is_partial = self.git.is_partial_clone()?;
         git.unpack_strictly(File::open(pack).map_err(disk)?, is_partial)?;
         if !git.has_commit(commit)? || !git.is_ancestor(base, commit)? {
             return Err(Error::invalid("the changes do not descend from the code that was sent"));

@@ -113,6 +113,12 @@ impl Checkout {
         &self.git.folder
     }
 
+    /// The checkout that has this one as a submodule.
+    pub(crate) fn superproject(&self) -> Result<Option<Self>> {
+        let top = Git::at(self.top()).text(&["rev-parse", "--show-superproject-working-tree"])?;
+        Ok((!top.is_empty()).then(|| Self::at(Path::new(&top))))
+    }
+
     /// Whether the user's home folder is in it, as in a repository of dotfiles. Its untracked files are
     /// then everything that the user has, keys included, and are never read.
     pub fn includes_home(&self) -> bool {
@@ -192,8 +198,8 @@ impl Checkout {
         if self.git.find("MERGE_HEAD")?.is_some()
             || !self.git.bytes(&["ls-files", "--unmerged"])?.is_empty()
         {
-            return Err(Error::invalid("a merge is in progress in the repository")
-                .help("finish it or abort it first"));
+            return Err(Error::invalid("a merge or rebase is in progress in the repository")
+                .help("finish it first, or apply the changes without their commits"));
         }
         Ok(())
     }

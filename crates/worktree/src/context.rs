@@ -5,12 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bstr::ByteSlice;
 use envlink_policy::limits::{IGNORE_RULES, INCLUDED_FILES, SUBMODULES};
 use envlink_policy::{Error, ObjectId, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::git::{Git, Identity};
-use crate::paths::below;
+use crate::git::{Git, Identity, data_in};
 
 const SUBJECT: &str = "envlink: the context of a task";
 
@@ -45,8 +45,8 @@ pub(crate) struct Refs {
     /// `None` if `HEAD` is detached.
     pub(crate) branch: Option<String>,
     pub(crate) upstream: Option<Upstream>,
-    /// A remote's `HEAD`, and the ref that it points to.
-    pub(crate) default_branch: Option<(String, String)>,
+    /// The `HEAD` of the upstream's remote and of `origin`, each with the ref that it points to.
+    pub(crate) default_branches: BTreeMap<String, String>,
     /// The upstream, the default branch, and the tags that describe `HEAD`.
     pub(crate) others: BTreeMap<String, ObjectId>,
 }
@@ -72,6 +72,8 @@ pub(crate) struct Update {
 pub(crate) struct Sent {
     /// From the top of the outermost, whose own is empty.
     pub(crate) folder: String,
+    /// The same, as the path of each submodule on the way.
+    pub(crate) nesting: Vec<String>,
     pub(crate) id: ObjectId,
     pub(crate) context: Context,
 }
@@ -113,6 +115,26 @@ impl Context {
         [&self.state, &self.index, &self.head]
     }
 
+    /// The child's branches and tags, if its own branch is at `head`.
+    pub(crate) fn refs_with<'a>(
+        &'a self,
+        head: &'a ObjectId,
+    ) -> BTreeMap<&'a String, &'a ObjectId> {
+        self.refs.others.iter().chain(self.refs.branch.iter().map(|name| (name, head))).collect()
+    }
+
+    /// The tags of those of `commits` that are contexts.
+    pub(crate) fn tags_of_all(git: &Git, commits: &[ObjectId]) -> Result<BTreeSet<ObjectId>> {
+        let mut tags = BTreeSet::new();
+        git.read_objects(commits, |_, content| {
+            let message = content.split_once_str("\n\n").unwrap_or_default().1;
+            if let Ok(Some::<Self>(context)) = data_in(message, SUBJECT) {
+                tags.extend(context.tags().cloned());
+            }
+        })?;
+        Ok(tags)
+    }
+
     /// A tag can be an object of its own, which no commit leads to.
     pub(crate) fn tags(&self) -> impl Iterator<Item = &ObjectId> {
         self.refs.others.iter().filter(|(name, _)| is_tag(name)).map(|(_, id)| id)
@@ -122,7 +144,7 @@ impl Context {
     fn check(&self) -> Result<()> {
         IGNORE_RULES.check(self.ignore_rules.len())?;
         INCLUDED_FILES.check(self.included.len())?;
-        let Refs { branch, upstream, default_branch, others } = &self.refs;
+        let Refs { branch, upstream, default_branches, others } = &self.refs;
         let is_in = |name: &str, kinds: &[&str]| {
             kinds.iter().any(|kind| name.starts_with(&format!("refs/{kind}/")))
                 && !name.contains(|c: char| c.is_ascii_control() || " :*".contains(c))
@@ -134,7 +156,7 @@ impl Context {
         };
         let is_right = branch.iter().all(|name| is_in(name, &["heads"]))
             && others.keys().all(|name| is_in(name, &["heads", "remotes", "tags"]))
-            && default_branch
+            && default_branches
                 .iter()
                 .all(|(name, to)| is_in(name, &["remotes"]) && others.contains_key(to))
             && upstream.iter().all(is_upstream)
@@ -155,13 +177,16 @@ impl Sent {
         id: &ObjectId,
         mut git_in: impl FnMut(&str) -> Result<Git>,
     ) -> Result<Vec<Self>> {
-        let (mut all, mut waiting) = (Vec::new(), vec![(String::new(), id.clone())]);
-        while let Some((folder, id)) = waiting.pop() {
+        let (mut all, mut waiting) = (Vec::new(), vec![(Vec::new(), id.clone())]);
+        while let Some((nesting, id)) = waiting.pop() {
+            let folder = nesting.join("/");
             let context = Context::of(&git_in(&folder)?, &id)?;
             SUBMODULES.check(all.len() + waiting.len() + context.submodules.len())?;
             let inner = context.submodules.iter();
-            waiting.extend(inner.map(|(path, id)| (below(&folder, path).to_string(), id.clone())));
-            all.push(Self { folder, id, context });
+            waiting.extend(inner.map(|(path, id)| {
+                ([&nesting[..], std::slice::from_ref(path)].concat(), id.clone())
+            }));
+            all.push(Self { folder, nesting, id, context });
         }
         Ok(all)
     }

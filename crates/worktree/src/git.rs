@@ -13,7 +13,7 @@ use bstr::{BString, ByteSlice};
 use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, ObjectId, Result};
 
-pub(crate) use self::objects::Identity;
+pub(crate) use self::objects::{Identity, data_in};
 
 /// The first version that can merge without a working tree.
 pub const GIT_TO_APPLY: (u32, u32) = (2, 38);
@@ -226,7 +226,8 @@ impl Git {
             .spawn()
             .map_err(|cause| self.not_started(cause))?;
         let read = read(&mut BufReader::new(output));
-        let (status, mut stderr) = (git.wait().map_err(disk)?, Vec::new());
+        let status = git.wait().map_err(disk)?;
+        let mut stderr = Vec::new();
         warnings
             .rewind()
             .and_then(|()| warnings.take(1 << 16).read_to_end(&mut stderr))

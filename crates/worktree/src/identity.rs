@@ -38,11 +38,12 @@ pub enum RepoMatch {
 
 impl Checkout {
     pub fn origin(&self) -> Result<Origin> {
-        let (git, head) = (&self.git, self.head()?);
+        let git = &self.git;
+        let head = self.head()?;
         let root =
             git.text(&["rev-list", "--first-parent", "--max-parents=0", head.as_str()])?.parse()?;
-        let (count, mut history) =
-            (format!("--max-count={}", RECENT_COMMITS.max / 2), BTreeSet::new());
+        let count = format!("--max-count={}", RECENT_COMMITS.max / 2);
+        let mut history = BTreeSet::new();
         for tip in git.find("@{upstream}")?.into_iter().chain([head]) {
             for commit in git.text(&["rev-list", "--first-parent", &count, tip.as_str()])?.lines() {
                 history.insert(commit.parse()?);
@@ -68,9 +69,11 @@ impl Checkout {
             };
         let git = self.git.clone().offline();
         let is_shallow = other.is_shallow || !git.shallow_commits()?.is_empty();
-        let descends = git.find("HEAD^{commit}")?.map(|head| git.is_ancestor(&other.root, &head));
-        let shares_history = descends.transpose()? == Some(true)
-            || (is_shallow && !git.commits_among(&other.history)?.is_empty());
+        let descends = !git.commits_among([&other.root])?.is_empty()
+            && git.find("HEAD")?.is_some()
+            && git.answer(&["merge-base", "--is-ancestor", other.root.as_str(), "HEAD"])?.is_some();
+        let shares_history =
+            descends || (is_shallow && !git.commits_among(&other.history)?.is_empty());
         Ok(match shares_history {
             true => by_name,
             false if is_shallow && by_name != RepoMatch::Fork => RepoMatch::Unknown,

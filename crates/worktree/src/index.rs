@@ -89,6 +89,16 @@ impl Index {
         Ok(files)
     }
 
+    /// Ends each conflict among `files` with one of its sides, so that the file on the disk decides.
+    pub(crate) fn take_one_side(&self, files: &[Tracked]) -> Result<()> {
+        self.set(
+            files
+                .iter()
+                .filter(|file| file.is_unmerged)
+                .map(|file| (&file.path, Some(&file.entry))),
+        )
+    }
+
     /// Those of its files that an ignore rule matches.
     pub(crate) fn ignored(&self) -> Result<Vec<BString>> {
         self.git.paths(&["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"])

@@ -38,7 +38,11 @@ impl Git {
             output.status.code(),
             listed.next().and_then(|tree| tree.to_str_lossy().parse().ok()),
         ) {
-            (Some(1), Some(tree)) => Ok(Merged { tree, conflicts: Some(listed.collect()) }),
+            (Some(1), Some(tree)) => {
+                // Some conflicts, as about a renamed folder, are of no one file.
+                let paths = Some(Vec::from_iter(listed)).filter(|paths| !paths.is_empty());
+                Ok(Merged { tree, conflicts: Some(paths.unwrap_or_else(|| vec![".".into()])) })
+            }
             (Some(0), Some(tree)) => Ok(Merged { tree, conflicts: None }),
             _ => Err(checked(&args, output)
                 .err()

@@ -2,6 +2,7 @@
 //!
 //! It is the node's own, so that nothing a guest sends is ever written to the owner's repository.
 
+mod history;
 mod import;
 mod seed;
 mod shallow;
@@ -12,11 +13,16 @@ use std::path::{Path, PathBuf};
 use envlink_policy::{Error, ObjectId, Result};
 
 pub use self::import::Imported;
+use crate::Offer;
 use crate::git::Git;
 use crate::lfs::Store;
 
 /// Has a ref for each context that was imported and checked, by its id.
 const RECEIVED: &str = "refs/received";
+/// The same for those whose history has all its files, in a mirror where some has not.
+const WHOLE: &str = "refs/whole";
+/// Has a ref for each tag that those contexts name, by its id.
+const TAGS: &str = "refs/received-tags";
 /// Below a thread's id: the last stored commit of its worktree, once that is removed.
 const REMOVED: &str = "refs/worktrees";
 /// Below a thread's id: the context that each sync gave it, by the number of the run.
@@ -33,9 +39,17 @@ impl Mirror {
         Self { git: Git::private(folder) }
     }
 
-    /// Those of `commits` that it has, with as much history as a caller has that is cut off at `shallow`.
-    pub fn known(&self, commits: &[ObjectId], shallow: &[ObjectId]) -> Result<Vec<ObjectId>> {
-        self.with_whole_history(self.git.commits_among(commits)?, shallow)
+    /// Those of the offered commits that need not be sent: it has as much of their history as the caller.
+    pub fn known(
+        &self,
+        Offer { commits, shallow, has_all_files, .. }: &Offer,
+    ) -> Result<Vec<ObjectId>> {
+        let known = self.with_whole_history(self.git.commits_among(commits)?, shallow)?;
+        if *has_all_files && self.is_partial() && !known.is_empty() {
+            self.with_all_files(known)
+        } else {
+            Ok(known)
+        }
     }
 
     /// Whether it can have a commit and lack some of its files.

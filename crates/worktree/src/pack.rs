@@ -81,10 +81,8 @@ impl Git {
         scratch: &Path,
     ) -> Result<()> {
         let folders = self.list_objects(&["--filter=blob:none"], [format!("{commit}^{{tree}}")])?;
-        let (objects, mut pack) = (
-            tempfile::tempdir_in(scratch).map_err(disk)?,
-            tempfile::tempfile_in(scratch).map_err(disk)?,
-        );
+        let objects = tempfile::tempdir_in(scratch).map_err(disk)?;
+        let mut pack = tempfile::tempfile_in(scratch).map_err(disk)?;
         let args = ["pack-objects", "--window=0", "--stdout", "--quiet"];
         self.stream(&args, Some(folders), |from| io::copy(from, &mut pack).map_err(disk))?;
         pack.rewind().map_err(disk)?;
@@ -166,8 +164,8 @@ impl Git {
         if files.is_empty() {
             return Ok(files);
         }
-        let (index, paths) =
-            (Index::of_tree(self.clone(), commit)?, input(files.iter().map(|(path, _)| path), 0)?);
+        let index = Index::of_tree(self.clone(), commit)?;
+        let paths = input(files.iter().map(|(path, _)| path), 0)?;
         let answers = index
             .git
             .bytes_with_input(&["check-attr", "-z", "--stdin", "--cached", "filter"], paths)?;

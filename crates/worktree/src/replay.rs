@@ -43,8 +43,9 @@ impl<'a> Replay<'a> {
         let git = self.git;
         let parents = git.text(&["rev-parse", &format!("{commit}^@")])?;
         let mut parents: Vec<ObjectId> = parents.lines().map(str::parse).collect::<Result<_>>()?;
-        let Some(parent) = parents.first().cloned() else { return Ok(Some(Vec::new())) };
-        let (changes, ours) = (git.changes(&parent, commit)?, git.changes(&parent, &self.tip)?);
+        let Some(parent) = parents.first().cloned() else { return Ok(Some(vec![".".into()])) };
+        let changes = git.changes(&parent, commit)?;
+        let ours = git.changes(&parent, &self.tip)?;
         let ours = HashMap::<_, _>::from_iter(ours.iter().map(|change| (&change.path, change)));
 
         // A commit that builds on an edit which the tip has too is merged from that edit.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 
 use envlink_platform::files::open_regular_file;
-use envlink_policy::limits::{MISSING_OBJECTS, OFFERED_COMMITS};
+use envlink_policy::limits::{CODE_BYTES, MISSING_OBJECTS, OFFERED_COMMITS};
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, ObjectId, Result};
 
@@ -28,6 +28,8 @@ pub struct Offer {
     /// Where the history that is sent is cut off.
     pub shallow: Vec<ObjectId>,
     pub submodules: Vec<String>,
+    /// The caller has every file of its history, and that fits in a bundle.
+    pub has_all_files: bool,
 }
 
 impl Checkout {
@@ -73,7 +75,9 @@ impl Checkout {
 
     /// The latest snapshots, the `recent` commits before `tip`, and ever fewer of the older ones.
     fn commits_to_offer(&self, tip: &ObjectId, recent: usize) -> Result<Vec<ObjectId>> {
-        let (mut commits, mut age, mut next) = (self.snapshots()?, 0, 0);
+        let mut commits = self.snapshots()?;
+        let mut age = 0;
+        let mut next = 0;
         commits.truncate(recent);
         self.git.lines(&["rev-list", "--stdin"], input_of([tip])?, |commit| {
             if age == next {
@@ -90,20 +94,32 @@ impl Checkout {
 impl Outgoing {
     pub fn offer(&self) -> Result<Offer> {
         let (mut commits, mut offer) = (BTreeSet::new(), Offer::default());
-        for (checkout, Sent { folder, id, context }) in &self.0 {
+        for (checkout, Sent { folder, id, context, .. }) in &self.0 {
             commits
                 .extend(checkout.commits_to_offer(id, (RECENT / self.0.len()).max(FEWEST_RECENT))?);
             offer.shallow.extend(context.shallow.iter().cloned());
             offer.submodules.extend((!folder.is_empty()).then(|| folder.clone()));
         }
+        offer.has_all_files = self.0.iter().all(|(_, sent)| !sent.context.is_partial)
+            && self.packed_bytes()? <= CODE_BYTES.max as u64;
         offer.shallow.truncate(OFFERED_COMMITS.max);
         Ok(Offer { commits: commits.into_iter().take(OFFERED_COMMITS.max).collect(), ..offer })
+    }
+
+    fn packed_bytes(&self) -> Result<u64> {
+        let mut bytes = 0;
+        for (checkout, _) in &self.0 {
+            let packs =
+                checkout.git.path_of("objects/pack")?.read_dir().into_iter().flatten().flatten();
+            bytes += packs.filter_map(|pack| Some(pack.metadata().ok()?.len())).sum::<u64>();
+        }
+        Ok(bytes)
     }
 
     /// Writes the first bundle, for a machine that has the `known` commits.
     pub fn bundle(&self, known: &[ObjectId], allows_deltas: bool, to: &mut File) -> Result<()> {
         let mut bundle = Writer::new(to);
-        for (checkout, Sent { folder, id, context }) in &self.0 {
+        for (checkout, Sent { folder, id, context, .. }) in &self.0 {
             let known = checkout.git.commits_among(known)?;
             checkout.pack_snapshot(id, context, &known, allows_deltas, folder, &mut bundle)?;
             for (position, path) in context.included.iter().enumerate() {
@@ -129,8 +145,8 @@ impl Outgoing {
     ) -> Result<bool> {
         MISSING_OBJECTS.check(objects.len().max(lfs_objects.len()))?;
         let (mut bundle, mut sent) = (Writer::new(to), HashSet::new());
-        let (objects, lfs_objects) =
-            (HashSet::<_>::from_iter(objects), HashSet::<_>::from_iter(lfs_objects));
+        let objects = HashSet::<_>::from_iter(objects);
+        let lfs_objects = HashSet::<_>::from_iter(lfs_objects);
         for (checkout, Sent { folder, context, .. }) in &self.0 {
             // The machine gets nothing by naming it that is not in the trees that it was sent.
             let git = &checkout.git;

@@ -110,6 +110,7 @@ impl Recorder<'_> {
         let included = inspected.included(self.options.secret)?;
         self.report.included = included.iter().cloned().collect();
         let included = if self.options.includes_ignored { included } else { Vec::new() };
+        inspected.check_included_size(&included)?;
         let earlier = self.options.follows.map(|(base, _)| base.clone());
         let (context, base) = self.record(inspected, earlier, included)?;
         Ok(Snapshot { context, base, report: self.report })
@@ -150,10 +151,11 @@ impl Recorder<'_> {
         let tracked = index.tree()?;
         refused.extend(index.add(&unstaged.untracked)?);
         let files = if unstaged.untracked.is_empty() { tracked.clone() } else { index.tree()? };
-        let (clean, staged) = (git.tree_of(&head)?, staged.tree()?);
+        let clean = git.tree_of(&head)?;
+        let staged = staged.tree()?;
         let state = match files == clean && tracked == clean {
             true => head.clone(),
-            false => WorkingTree::commit(git, [&files, &tracked], &head, &[])?,
+            false => WorkingTree::of_caller(git, [&files, &tracked], &head)?,
         };
         let index = if staged == clean {
             head.clone()

@@ -3,9 +3,10 @@
 use envlink_policy::{Error, ObjectId, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::git::Git;
+use crate::git::{Git, data_in};
 
-const SUBJECT: &str = "envlink: a working tree";
+const CALLERS: &str = "envlink: a caller's working tree";
+const CHILDS: &str = "envlink: a child's working tree";
 
 /// What the commit's message says. Its tree has every file that is not ignored, and for each submodule
 /// that is checked out, that submodule's working tree. Any other commit stands for a clean checkout of
@@ -19,10 +20,24 @@ pub(crate) struct WorkingTree {
 }
 
 impl WorkingTree {
-    /// `files` is the tree of all files, and `tracked` that of the tracked ones. The commit descends from
-    /// `head` and from all of `earlier`.
-    pub(crate) fn commit(
+    /// `trees` has all files, and then only the tracked ones.
+    pub(crate) fn of_caller(git: &Git, trees: [&ObjectId; 2], head: &ObjectId) -> Result<ObjectId> {
+        Self::commit(git, CALLERS, trees, head, &[])
+    }
+
+    /// The commit descends from all of `earlier` too.
+    pub(crate) fn of_child(
         git: &Git,
+        trees: [&ObjectId; 2],
+        head: &ObjectId,
+        earlier: &[&ObjectId],
+    ) -> Result<ObjectId> {
+        Self::commit(git, CHILDS, trees, head, earlier)
+    }
+
+    fn commit(
+        git: &Git,
+        subject: &str,
         [files, tracked]: [&ObjectId; 2],
         head: &ObjectId,
         earlier: &[&ObjectId],
@@ -31,11 +46,29 @@ impl WorkingTree {
             (tracked != files).then(|| git.commit(tracked, &[head], "envlink: tracked files"));
         let own = Self { head: head.clone(), tracked: tracked.transpose()? };
         let parents = Vec::from_iter(earlier.iter().copied().chain([head]).chain(&own.tracked));
-        git.commit_with_data(files, &parents, SUBJECT, &own)
+        git.commit_with_data(files, &parents, subject, &own)
+    }
+
+    /// The caller's working trees that a child had on its way to `commit`, unless they were clean.
+    pub(crate) fn sent_before(git: &Git, commit: &ObjectId) -> Result<Vec<ObjectId>> {
+        let pattern = format!("--grep=^{CALLERS}$");
+        git.text(&[
+            "rev-list",
+            &pattern,
+            commit.as_str(),
+            "--not",
+            "--branches",
+            "--remotes",
+            "HEAD",
+        ])?
+        .lines()
+        .map(str::parse)
+        .collect()
     }
 
     pub(crate) fn of(git: &Git, commit: &ObjectId) -> Result<Self> {
-        let Some::<Self>(own) = git.data_of(commit, SUBJECT)? else {
+        let (_, message) = git.read_commit(commit)?;
+        let Some::<Self>(own) = data_in(&message, CALLERS)?.or(data_in(&message, CHILDS)?) else {
             return Ok(Self { head: commit.clone(), tracked: None });
         };
         for named in own.tracked.iter().chain([&own.head]) {

@@ -1,6 +1,7 @@
 //! The folder in which a child works on code that was sent.
 
-mod child;
+mod child_git;
+mod child_setup;
 mod collect;
 mod create;
 mod leftovers;
@@ -9,13 +10,15 @@ mod repository;
 mod share;
 mod sync;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use envlink_platform::files::remove_all;
+use envlink_platform::files::{changed_at, remove_all};
 use envlink_policy::{Code, Error, Leftover, ObjectId, Result, WorktreeInfo};
 use walkdir::WalkDir;
 
+use self::collect::Collector;
 use self::repository::Repository;
 pub use self::share::Sharing;
 use crate::Mirror;
@@ -123,20 +126,36 @@ impl Worktree {
             .try_for_each(|own| own.mark_prepared(self.is_set_up()))
     }
 
+    /// When it was ready for its first run. What is older is not of the child's making.
+    pub fn prepared_at(&self) -> Option<std::time::SystemTime> {
+        changed_at(&self.own.join(leftovers::PREPARED).metadata().ok()?).ok()
+    }
+
     pub fn leftovers_were_reported(&self) -> bool {
         self.own.join(leftovers::REPORTED).exists()
     }
 
     /// Records the child's work, committed or not, and leaves its files, index and branch as they are.
     pub fn collect_changes(&self) -> Result<CollectedChanges> {
+        self.collect(false)
+    }
+
+    /// As [`Self::collect_changes`], for a child that may be at work. Nothing is recorded.
+    pub fn changes_so_far(&self) -> Result<CollectedChanges> {
+        if self.exists() { self.collect(true) } else { self.collect_changes_after(None) }
+    }
+
+    fn collect(&self, only_looks: bool) -> Result<CollectedChanges> {
         self.open()?;
-        let (context, mut leftovers) = (self.context_in(None)?, Vec::new());
+        let context = self.context_in(None)?;
         let repositories = self.repositories(&context)?;
-        let commit = repositories[0].collect(&repositories, &mut leftovers)?;
+        let mut collector =
+            Collector { repositories: &repositories, only_looks, leftovers: Vec::new() };
+        let commit = collector.collect(&repositories[0])?;
         Ok(CollectedChanges {
             base: repositories[0].context.state.clone(),
             commit,
-            leftovers,
+            leftovers: collector.leftovers,
             context,
         })
     }
@@ -161,6 +180,9 @@ impl Worktree {
     pub fn collect_changes_after(&self, run: Option<u32>) -> Result<CollectedChanges> {
         if self.was_deleted() || self.own.join(RECREATED).exists() {
             return Err(deleted());
+        }
+        if self.exists() {
+            self.open()?;
         }
         let context = self.context_in(run)?;
         let base = Context::of(&self.mirror.git, &context)?.state;
@@ -187,7 +209,8 @@ impl Worktree {
 
     /// Bundles collected changes for a caller that has their base. It may have deleted earlier ones.
     pub fn bundle(&self, changes: &CollectedChanges, to: &mut File) -> Result<()> {
-        let (repositories, mut bundle) = (self.repositories(&changes.context)?, Writer::new(to));
+        let repositories = self.repositories(&changes.context)?;
+        let mut bundle = Writer::new(to);
         repositories[0].bundle(&changes.commit, &repositories, &mut bundle)?;
         bundle.finish()
     }
@@ -244,9 +267,19 @@ impl Worktree {
     /// The outermost repository, and then each submodule before those that are in it.
     fn repositories(&self, context: &ObjectId) -> Result<Vec<Repository<'_>>> {
         let all = Sent::all(context, |_| Ok(self.mirror.git.clone()))?;
-        let included = all[0].context.included.iter().map(|path| path.as_str().into());
-        let private = Vec::from_iter(self.shared_paths().into_iter().chain(included));
-        all.into_iter().map(|sent| Repository::new(self, sent, &private)).collect()
+        let mut private = BTreeSet::from_iter(self.shared_paths());
+        private.extend(all[0].context.included.iter().map(|path| path.as_str().into()));
+        // A file that came with an earlier sync is still there.
+        if *context != self.first {
+            let synced = by_run(&self.mirror.git, &Mirror::synced_refs(&self.name()))?;
+            for earlier in synced.iter().map(|(_, context)| context).chain([&self.first]) {
+                private.extend(
+                    Context::of(&self.mirror.git, earlier)?.included.into_iter().map(Into::into),
+                );
+            }
+        }
+        let is_whole = self.mirror.is_whole(context)?;
+        all.into_iter().map(|sent| Repository::new(self, sent, &private, is_whole)).collect()
     }
 
     fn created_marker(&self) -> PathBuf {

@@ -31,9 +31,9 @@ pub trait Call: Clone + Send + 'static {
 pub type Replies<T, E = Failure> = BoxStream<'static, Result<T, E>>;
 
 /// An open bidirectional RPC, whose request was its first message. Dropping `commands` ends only that side.
-pub struct Duplex<C, T> {
+pub struct Duplex<C, T, E = Failure> {
     pub commands: mpsc::Sender<C>,
-    pub replies: Replies<T>,
+    pub replies: Replies<T, E>,
 }
 
 /// Each line's reply has one of three shapes: `one Reply`, `many Reply` or `duplex(Command) Reply`.
@@ -93,6 +93,8 @@ calls! {
         WaitTasks => wait_tasks -> one Tasks;
         FollowTask => follow_task -> many TaskProgress;
         Attach => attach -> duplex(TaskCommand) TaskProgress;
+        FetchFiles => fetch_files -> one FetchedFiles;
+        ForwardPort => forward_port -> many Forwarding;
         WatchApprovals => watch_approvals -> many Approvals;
     }
     EnvironmentServiceClient(LARGEST_MESSAGE) {
@@ -123,6 +125,9 @@ calls! {
         ImportCode => import_code -> one CodeImported;
         FetchChanges => fetch_changes -> many ChangesPiece;
         ConfirmChanges => confirm_changes -> one Acknowledged;
+        ListFiles => list_files -> one TaskFiles;
+        ReadFiles => read_files -> many FilePiece;
+        OpenPort => open_connection -> duplex(PortBytes) PortBytes;
         Subscribe => subscribe -> many EventBatch;
     }
 }

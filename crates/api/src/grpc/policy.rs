@@ -9,7 +9,7 @@ use envlink_policy::{
     Terms, ThreadRef,
 };
 use envlink_proto::v1;
-use envlink_proto::v1::grant_change::{Life, MaxRunning};
+use envlink_proto::v1::grant_change::{Life, MaxRunning, Ports};
 
 use crate::Wire;
 
@@ -36,7 +36,7 @@ fields! {
     Error = v1::Error { code, message, help, retryable, requested, limits, link, stderr }
     GrantChange = v1::GrantChange {
         access, projects, providers, approvals, see, max_running, expires_in, onward, worktree_only,
-        new_repos,
+        new_repos, allow_ports,
     }
 }
 
@@ -54,6 +54,7 @@ impl Wire<v1::Grant> for Grant {
             onward: self.onward,
             worktree_only: self.worktree_only,
             new_repos: self.new_repos,
+            allow_ports: self.allow_ports.encode(),
         }
     }
 
@@ -70,6 +71,7 @@ impl Wire<v1::Grant> for Grant {
             onward: wire.onward,
             worktree_only: wire.worktree_only,
             new_repos: wire.new_repos,
+            allow_ports: Wire::decode(wire.allow_ports)?,
         })
     }
 }
@@ -82,6 +84,16 @@ impl<T: Wire<String>> Wire<v1::Selection> for Option<Vec<T>> {
 
     fn decode(wire: v1::Selection) -> Result<Self> {
         (!wire.all).then(|| Wire::decode(wire.names)).transpose()
+    }
+}
+
+impl Wire<Ports> for Vec<u16> {
+    fn encode(self) -> Ports {
+        Ports { values: self.encode() }
+    }
+
+    fn decode(wire: Ports) -> Result<Self> {
+        Wire::decode(wire.values)
     }
 }
 

@@ -76,6 +76,8 @@ fn classify(action: Action) -> (Kind, Tone) {
         Action::Started
         | Action::Delegated
         | Action::Sent
+        | Action::Fetched
+        | Action::Forwarded
         | Action::Configured
         | Action::Stopped => (WORK, Tone::Plain),
         Action::ModeChanged => (WORK, Tone::Attention),

@@ -13,10 +13,11 @@ use crate::parts::{self, checkbox, radio};
 
 /// The fields that update the description of the grant when they change.
 pub(super) const FIELDS: &str = "access all-projects project all-providers provider approvals see \
-                                 onward worktree-only new-repos max-running expires";
+                                 onward worktree-only new-repos max-running expires allow-ports";
 
 /// A form shows every option, so a box that is not ticked turns one off.
 pub(crate) fn read(form: &Fields) -> Result<GrantChange> {
+    let ports = form.get("allow-ports").unwrap_or_default().split([',', ' ']);
     Ok(GrantChange {
         access: Some(form.required("access")?.parse()?),
         projects: Some((!form.has("all-projects")).then(|| form.list("project")).transpose()?),
@@ -30,6 +31,12 @@ pub(crate) fn read(form: &Fields) -> Result<GrantChange> {
         onward: Some(form.has("onward")),
         worktree_only: Some(form.has("worktree-only")),
         new_repos: Some(form.has("new-repos")),
+        allow_ports: Some(
+            ports
+                .filter(|own| !own.is_empty())
+                .map(GrantChange::parse_port)
+                .collect::<Result<_>>()?,
+        ),
     })
 }
 
@@ -61,7 +68,7 @@ impl<'a> Editor<'a> {
             Ok(edited) => (edited.unwrap_or(saved), None),
             // Only what is typed can be mistaken, and the form must not lose the rest over it.
             Err(error) => {
-                let ticked = read(&typed.without(&["max-running", "expires"]))?;
+                let ticked = read(&typed.without(&["max-running", "expires", "allow-ports"]))?;
                 (saved.changed(ticked, Timestamp::now())?, Some(error))
             }
         };
@@ -108,6 +115,7 @@ impl<'a> Editor<'a> {
             ),
         ];
         let most = grant.max_running.map(|most| most.to_string());
+        let ports = Vec::from_iter(grant.allow_ports.iter().map(u16::to_string)).join(" ");
         html! {
             fieldset {
                 legend { "Access" }
@@ -142,6 +150,11 @@ impl<'a> Editor<'a> {
                     input type="text" name="expires" autocomplete="off" value=[self.typed.get("expires")]
                         placeholder=(if grant.expires_at.is_some() { "As it is" } else { "never" });
                 }
+            }
+            label.field {
+                span { "Ports that they can forward " small { "With full-access, all" } }
+                input type="text" name="allow-ports" autocomplete="off" placeholder="None"
+                    value=(self.typed.get("allow-ports").filter(|_| self.mistake.is_some()).unwrap_or(&ports));
             }
         }
     }

@@ -1,13 +1,14 @@
 //! Tasks and threads, by id or the beginning of one.
 
-use envlink_lifecycle::{Task, Thread};
+use envlink_lifecycle::{Assignment, Task, Thread};
 use envlink_policy::text::quoted;
 use envlink_policy::{Actor, Code, Error, TaskId, ThreadId};
 
 use super::ids::{prefix, unique};
 use super::peers::{Route, link_of, route};
 use super::relations::{may_read, reach_task};
-use crate::failure::Result;
+use crate::auth::Authenticated;
+use crate::failure::{Result, refuse};
 use crate::links::Forward;
 use crate::txn::Txn;
 
@@ -154,4 +155,33 @@ fn without_task(typed: &str) -> Error {
     Error::new(Code::TaskNotFound, message).help(format!(
         "do this where it was delegated from, or follow it with `envlink show {typed} --follow`"
     ))
+}
+
+/// A task that its machine has taken on, and permission to call there on its behalf.
+pub(crate) fn accepted_task(
+    txn: &Txn<'_>,
+    actor: &Actor,
+    typed: &str,
+) -> Result<(TaskId, Option<Forward>)> {
+    let task = task_or_child(txn, actor, typed)?;
+    if !task.is_accepted() {
+        return refuse(
+            Error::invalid("that task has not been accepted").help("its status and note say why"),
+        );
+    }
+    let forward =
+        task.link.as_ref().map(|peer| Forward::to_write(txn, actor, link_of(txn, peer)?, None));
+    Ok((task.id, forward.transpose()?))
+}
+
+/// A task that this machine does for a caller which may write: a peer's own, or one from here.
+pub(crate) fn assignment(
+    txn: &Txn<'_>,
+    caller: &Authenticated,
+    task: &TaskId,
+) -> Result<(Assignment, Thread)> {
+    caller.may_write()?;
+    let assignment =
+        txn.db.assignments.get(caller.machine(txn), task)?.ok_or_else(|| no_task(task.as_str()))?;
+    thread(txn, caller, assignment.thread_id.as_str()).map(|thread| (assignment, thread))
 }

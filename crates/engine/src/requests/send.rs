@@ -110,7 +110,8 @@ fn sender_task(
     let hold = SenderTask { task_id: latest.id.clone(), join, next_task_id: next.id.clone() };
     let mut task = if join { latest } else { next };
     if let Some((tree, origin)) = code.tree.clone().zip(task.code_origin.as_mut()) {
-        (origin.synced, task.sent) = (Some(tree.base), Some(tree.sent));
+        origin.set_latest(&tree.base);
+        task.sent = Some(tree.sent);
         code.remark.iter().for_each(|remark| task.add_remark(remark));
     }
     if !join && let Some(parent) = task.caller.thread_id() {

@@ -94,7 +94,7 @@ impl Start {
             );
             let branch =
                 spec.branch.take().unwrap_or_else(|| CodeOrigin::branch_for(&subject, &task_id));
-            task.code_origin = Some(CodeOrigin { checkout, base, branch, synced: None });
+            task.code_origin = Some(CodeOrigin { checkout, base, branch, synced: Vec::new() });
             task.sent = Some(sent);
         }
         task.remark.clone_from(&payload.code.remark);

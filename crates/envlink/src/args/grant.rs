@@ -50,6 +50,11 @@ pub(crate) struct GrantOptions {
     new_repos: bool,
     #[arg(long, hide = true)]
     no_new_repos: bool,
+    /// Let it forward this port of yours without full-access; repeat for more (--no-allow-port to undo)
+    #[arg(long = "allow-port", value_name = "PORT", value_parser = GrantChange::parse_port)]
+    allow_ports: Vec<u16>,
+    #[arg(long, hide = true, conflicts_with = "allow_ports")]
+    no_allow_port: bool,
 }
 
 impl GrantOptions {
@@ -66,6 +71,8 @@ impl GrantOptions {
             onward: switch(self.onward, self.no_onward),
             worktree_only: switch(self.worktree_only, self.no_worktree_only),
             new_repos: switch(self.new_repos, self.no_new_repos),
+            allow_ports: selection(self.allow_ports, self.no_allow_port)
+                .map(Option::unwrap_or_default),
         }
     }
 }

@@ -69,14 +69,14 @@ impl Diff {
 
 impl Apply {
     pub(crate) async fn run(self, home: &Home, client: &Client, output: Output) -> Result<Exit> {
-        let Some(id) = self.id else { return undo(&here()?, None, output) };
+        let Some(id) = self.id else { return undo(&here()?.to_undo()?, None, output) };
         let (subject, changes, checkout) = find(client, id, false).await?;
         if self.undo {
             return undo(&checkout, Some(&changes), output);
         }
         let secret = real_path(home.path())
             .map_err(|cause| Error::invalid(format!("cannot find the node's home: {cause}")))?;
-        let Applied { files, saved, commits } = match &changes.branch {
+        let applied = match &changes.branch {
             Some(branch) => {
                 let options = ApplyOptions {
                     branch,
@@ -87,26 +87,33 @@ impl Apply {
             }
             None => Applied::default(),
         };
-        let result =
-            json!({ "changes": changes, "applied": files, "saved": saved, "commits": commits });
-        output.result(&result, |_| {
-            let changed = (!files.is_empty()).then(|| listed("Changed", &checkout, &files));
-            let committed = (commits > 0).then(|| {
-                format!(
-                    "Put {commits} commit{} on your branch.",
-                    if commits == 1 { "" } else { "s" }
-                )
-            });
-            match changed
-                .into_iter()
-                .chain(committed)
-                .reduce(|first, second| format!("{first}\n{second}"))
-            {
-                Some(done) => format!("{done}\n`envlink apply --undo` takes that back."),
-                None => "The working tree has all of these changes already.".to_owned(),
-            }
-        })
+        let Applied { files, saved, commits, submodules } = &applied;
+        let result = json!({ "changes": changes, "applied": files, "saved": saved, "commits": commits, "submodules": submodules });
+        output.result(&result, |_| describe_applied(&applied, &checkout))
     }
+}
+
+fn describe_applied(
+    Applied { files, saved, commits, submodules }: &Applied,
+    checkout: &Checkout,
+) -> String {
+    if saved.is_none() {
+        return "The working tree has all of these changes already.".to_owned();
+    }
+    let lines = [
+        (!files.is_empty()).then(|| listed("Changed", checkout, files)),
+        (*commits > 0).then(|| {
+            format!("Put {commits} commit{} on your branch.", if *commits == 1 { "" } else { "s" })
+        }),
+        (!submodules.is_empty()).then(|| {
+            format!(
+                "HEAD has moved in {}. Push there before you push your branch.",
+                words::list(submodules, "and")
+            )
+        }),
+        Some("`envlink apply --undo` takes that back.".to_owned()),
+    ];
+    Vec::from_iter(lines.into_iter().flatten()).join("\n")
 }
 
 fn undo(checkout: &Checkout, of: Option<&Changes>, output: Output) -> Result<Exit> {
@@ -178,7 +185,7 @@ pub(super) fn describe(changes: &Changes) -> String {
         };
     };
     let files = match changes.file_count {
-        0 => "no file".to_owned(),
+        0 => return format!("It changed no file. Its branch is {branch}."),
         1..=5 => words::list(&changes.files, "and"),
         count => format!("{count} files"),
     };

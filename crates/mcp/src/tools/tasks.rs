@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use envlink_api::{Delegate, GetTask, ListTasks, Page, Stop, Task, WaitTasks};
+use envlink_api::{Delegate, FetchFiles, GetTask, ListTasks, Page, Stop, Task, WaitTasks};
 use envlink_client::Client;
 use envlink_lifecycle::{Isolation, TaskSpec};
 use envlink_policy::{Code, Error, Result};
@@ -152,6 +152,26 @@ impl ToolHandler for TaskCancel {
             .await?
             .task
             .ok_or_else(no_answer)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct TaskFetch {
+    task_id: String,
+    /// Files, folders or globs, from the task's folder
+    paths: Vec<String>,
+    /// Default: your folder
+    to: Option<PathBuf>,
+    /// Also replace files that no earlier fetch wrote
+    #[serde(default)]
+    overwrite: bool,
+}
+
+impl ToolHandler for TaskFetch {
+    async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
+        let Self { task_id: task, paths: patterns, to, overwrite } = self;
+        call.client.call(FetchFiles { task, patterns, to, overwrite }).await
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use envlink_engine::auth::Credentials;
 use envlink_engine::requests::PayloadPlan;
 use envlink_lifecycle::Attachment;
-use envlink_platform::{expand_tilde, files, real_path};
+use envlink_platform::{Home, expand_tilde, files, real_path};
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, Result, limits};
 use tempfile::TempPath;
@@ -35,7 +35,7 @@ impl Sources {
             // A file that is out of reach is refused in the same words whether it is there or not.
             let source = real_path(&path).unwrap_or(path);
             node.engine.settings.folders.check_attachable(&actor, &source)?;
-            check_not_secret(&node, &source).map(|()| (typed, source))
+            check_not_secret(&node.home, &source).map(|()| (typed, source))
         };
         blocking(move || typed.into_iter().map(resolve).collect::<Result<_>>().map(Self)).await
     }
@@ -68,9 +68,9 @@ impl Sources {
 }
 
 /// The config can contain providers' keys. A secret is recognised under any other name too.
-fn check_not_secret(node: &Node, source: &Path) -> Result<()> {
-    let mut secrets = entries(&node.home.state()).chain([node.home.config()]);
-    if source.starts_with(node.home.state())
+pub(crate) fn check_not_secret(home: &Home, source: &Path) -> Result<()> {
+    let mut secrets = entries(&home.state()).chain([home.config()]);
+    if source.starts_with(home.state())
         || secrets.any(|secret| files::is_same_file(&secret, source))
     {
         return Err(Error::denied("the node's own key, store and config cannot be attached"));

@@ -47,12 +47,12 @@ pub(super) fn pieces(
     request: FetchChanges,
 ) -> impl Stream<Item = Result<ChangesPiece>> {
     try_stream! {
-        let TaskWorktree { site, last_run, .. } = find(&node, requester.as_ref(), request.task_id).await?;
+        let TaskWorktree { site, last_run, is_open, .. } = find(&node, requester.as_ref(), request.task_id).await?;
         let (lock, top) = (node.git.of(requester.as_ref(), Some(&site.top)).await, site.top.clone());
         let mut file = temporary_file(&node.home).await?;
         let (CollectedChanges { base, commit, mut leftovers, .. }, mut file, (size, sha256), has_started_over) = lock.run(move || {
             let worktree = Worktree::at(&site);
-            let changes = worktree.collect_changes_after(last_run)?;
+            let changes = if is_open { worktree.changes_so_far()? } else { worktree.collect_changes_after(last_run)? };
             worktree.bundle(&changes, &mut file)?;
             let measured = file.rewind().and_then(|()| measure(&file)).map_err(disk_failure)?;
             Ok((changes, file, measured, worktree.has_started_over()))

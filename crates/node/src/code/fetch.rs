@@ -107,8 +107,9 @@ async fn confirm(node: Node, id: TaskId) {
             Ok((false, None)) | Err(_) => break,
         };
         if std::mem::take(&mut repack) && commit != code.origin.base {
-            let (CodeOrigin { checkout, base, .. }, commit, home) =
-                (code.origin.clone(), commit.clone(), node.home.clone());
+            let CodeOrigin { checkout, base, .. } = code.origin.clone();
+            let commit = commit.clone();
+            let home = node.home.clone();
             // Its user's own git tries again if this fails.
             tokio::task::spawn_blocking(move || {
                 guarded(Checkout::at(&checkout), &home)?.repack(&base, &commit)
@@ -151,6 +152,9 @@ async fn store(
     ended: Option<&TaskId>,
 ) -> Result<Fetched> {
     let (Downloaded { heading, base, bundle }, home) = (downloaded, node.home.clone());
+    if !code.origin.has_sent(&base) {
+        return Err(Error::invalid("the changes are to other code than was sent"));
+    }
     let bounded =
         |own: Leftover| Leftover { name: own.name.chars().take(LONGEST_NAME).collect(), ..own };
     let mut changes = Changes {

@@ -9,7 +9,7 @@ use envlink_engine::code::{self, Import};
 use envlink_lifecycle::TaskSpec;
 use envlink_policy::{Error, Result, limits};
 use envlink_store::Project;
-use envlink_worktree::{Bundle, Checkout, Imported, Mirror};
+use envlink_worktree::{Bundle, Checkout, Imported, Mirror, Offer};
 use jiff::Timestamp;
 use tempfile::TempPath;
 
@@ -26,7 +26,8 @@ pub(crate) async fn offer(
     who: &Credentials,
     request: OfferCode,
 ) -> Result<CodeOffered> {
-    let OfferCode { brief: mut spec, commits, only_asks, shallow, submodules, sync } = request;
+    let OfferCode { brief: mut spec, commits, only_asks, shallow, submodules, has_all_files, sync } =
+        request;
     node.read_as(who, |_, caller| Ok(caller.may_write()?)).await?;
     limits::OFFERED_COMMITS.check(commits.len().max(shallow.len()))?;
     limits::SUBMODULES.check(submodules.len())?;
@@ -36,8 +37,9 @@ pub(crate) async fn offer(
         CodeOffered { project: name, isolation: spec.isolation, ..CodeOffered::default() };
 
     if spec.base().is_none() && sync.is_none() {
-        let (secret, scratch, state) =
-            (node.home.path().to_owned(), node.staging(), source_of(&spec)?.state);
+        let secret = node.home.path().to_owned();
+        let scratch = node.staging();
+        let state = source_of(&spec)?.state;
         let compare = move || {
             // Work that is done in the folder can have written its settings.
             let tree =
@@ -64,7 +66,7 @@ pub(crate) async fn offer(
         mirror.prepare(seed.as_ref(), &submodules, &context)?;
         std::fs::write(last_offer, "\n").map_err(disk_failure)?;
         Ok(CodeOffered {
-            known: mirror.known(&commits, &shallow)?,
+            known: mirror.known(&Offer { commits, shallow, submodules, has_all_files })?,
             is_partial: mirror.is_partial(),
             ..offered
         })
@@ -84,9 +86,15 @@ pub(crate) async fn import(
         let path = TempPath::try_from_path(path).map_err(disk_failure)?;
         let file =
             File::open(&path).map_err(|_| Error::invalid("the code has not arrived whole"))?;
-        let Imported { is_usable, objects: missing, lfs_objects: missing_lfs, left_out, pointers } =
-            Mirror::at(&mirror).import(&Bundle::open(file, &scratch)?, &context, &scratch)?;
-        Ok(CodeImported { is_usable, missing, missing_lfs, left_out, pointers })
+        let Imported {
+            is_usable,
+            objects: missing,
+            lfs_objects: missing_lfs,
+            left_out,
+            pointers,
+            lacks_history,
+        } = Mirror::at(&mirror).import(&Bundle::open(file, &scratch)?, &context, &scratch)?;
+        Ok(CodeImported { is_usable, missing, missing_lfs, left_out, pointers, lacks_history })
     })
     .await
 }

@@ -22,14 +22,14 @@ pub(crate) async fn locate(
     spec: &mut TaskSpec,
 ) -> Result<Option<Project>> {
     spec.check()?;
-    let (Repository { remotes, root, history, is_shallow, .. }, named) =
-        (source_of(spec)?, spec.project.clone());
+    let Repository { remotes, root, history, is_shallow, .. } = source_of(spec)?;
+    let named = spec.project.clone();
     let (origin, is_named) = (Origin { remotes, root, history, is_shallow }, named.is_some());
     let candidates =
         node.read_as(who, move |txn, caller| code::candidates(txn, caller, named.as_deref()));
     let candidates = answering(node, candidates.await?, is_named).await?;
-    let (is_worktree, is_open) =
-        (spec.isolation == Some(Isolation::Worktree), spec.isolation.is_none());
+    let is_worktree = spec.isolation == Some(Isolation::Worktree);
+    let is_open = spec.isolation.is_none();
     let (mut ranked, failure) = node
         .git
         .of(Some(who), None)

@@ -28,6 +28,8 @@ const MAX_BUNDLES: usize = 64;
 const FOLDER_DIFFERS: &str = "The project's folder differs from your working tree, and the task sees the folder as it is. \
                               With a worktree it would see your tree.";
 
+const LACKS_HISTORY: &str = "The child lacks old versions of some files, since its project is a partial clone and your history is too large to send.";
+
 /// Where code is sent.
 #[derive(Clone, Copy)]
 pub(crate) enum Destination<'a> {
@@ -156,10 +158,11 @@ impl Sender<'_> {
 
     /// Without an `offer`, it only asks whether the task would be taken.
     async fn offer(&self, offer: Option<Offer>) -> Result<CodeOffered> {
-        let (only_asks, Offer { commits, shallow, submodules }) =
-            (offer.is_none(), offer.unwrap_or_default());
+        let only_asks = offer.is_none();
+        let Offer { commits, shallow, submodules, has_all_files } = offer.unwrap_or_default();
         let (brief, sync) = (self.spec.clone(), self.sync.clone());
-        let request = OfferCode { brief, commits, only_asks, shallow, submodules, sync };
+        let request =
+            OfferCode { brief, commits, only_asks, shallow, submodules, has_all_files, sync };
         match self.to {
             Destination::Here(who) => inbound::offer(self.node, who, request).await,
             Destination::Link(remote, _) => remote.call_slow(request, GIT_PATIENCE).await,
@@ -201,7 +204,7 @@ impl Sender<'_> {
     }
 }
 
-fn remark(CodeImported { left_out, pointers, .. }: CodeImported) -> Option<String> {
+fn remark(CodeImported { left_out, pointers, lacks_history, .. }: CodeImported) -> Option<String> {
     let left_out = left_out.summary().map(|names| {
         format!("Neither machine has fetched the content of {names}, so that is left out.")
     });
@@ -210,5 +213,10 @@ fn remark(CodeImported { left_out, pointers, .. }: CodeImported) -> Option<Strin
             "The child has only LFS pointers for {names}; `git lfs pull` fetches the content here."
         )
     });
-    left_out.into_iter().chain(pointers).reduce(|first, second| format!("{first} {second}"))
+    let history = lacks_history.then(|| LACKS_HISTORY.to_owned());
+    left_out
+        .into_iter()
+        .chain(pointers)
+        .chain(history)
+        .reduce(|first, second| format!("{first} {second}"))
 }

@@ -14,7 +14,8 @@ use crate::node::Node;
 
 const HOME_STAYS: &str = "The repository that you work in includes your home folder, so it was not sent. \
                           Ask for a worktree to send its tracked files.";
-const MERGING: &str = "A merge is in progress here, and the child gets its files as they stand.";
+const MERGING: &str =
+    "A merge or rebase is in progress here, and the child gets its files as they stand.";
 const UNTRACKED_STAY: &str =
     "The repository includes your home folder, so its untracked files were not sent.";
 
@@ -136,19 +137,15 @@ pub(crate) async fn record_newer(
     blocking(move || {
         let checkout = guarded(Checkout::at(&origin.checkout), &home)?;
         plan.actor.may_send_checkout(checkout.top(), plan.project.as_deref())?;
-        let (follows, includes_ignored) = (
-            Some((origin.latest(), origin.branch.as_str())),
-            plan.withholds_ignored_from.is_none(),
-        );
+        let follows = Some((origin.latest(), origin.branch.as_str()));
+        let includes_ignored = plan.withholds_ignored_from.is_none();
         let Snapshot { context, base, report } = checkout.snapshot(SnapshotOptions {
             secret: home.path(),
             includes_ignored,
             follows,
         })?;
-        let (remark, sent) = (
-            remark(&plan, &checkout, &report),
-            SentFiles { untracked: report.untracked, withheld: report.withheld },
-        );
+        let remark = remark(&plan, &checkout, &report);
+        let sent = SentFiles { untracked: report.untracked, withheld: report.withheld };
         Ok((
             context,
             RecordedCode {

@@ -20,7 +20,7 @@ use super::callers::Caller;
 use super::{attach, credentials};
 use crate::calls::{approvals, follow, machine, pairing, ping, projects, tasks, threads};
 use crate::node::Node;
-use crate::{attachments, code, doctor, peers};
+use crate::{attachments, code, doctor, peers, ports, task_files};
 
 /// The calls of which there can be one for every open task, each for as long as its task lasts.
 const WAITS: [&str; 4] = ["follow_task", "follow_thread", "wait_tasks", "wait_thread"];
@@ -38,7 +38,7 @@ macro_rules! service {
     } streams {
         $($stream_method:ident($stream_request:ident) -> $stream:ident<$item:ident> = $stream_handler:path;)*
     } $(duplex {
-        $($duplex_method:ident($duplex_request:ident) -> $duplex:ident<$duplex_item:ident> = $duplex_handler:path;)*
+        $($duplex_method:ident($duplex_request:ident) -> $duplex:ident<$duplex_item:ident> = $duplex_handler:expr;)*
     })?) => {
         #[tonic::async_trait]
         impl $service for Node {
@@ -76,7 +76,7 @@ macro_rules! service {
                     let first = messages.message().await?.unwrap_or_default();
                     let (who, first) = parse(Request::from_parts(metadata, connection, first)).await.map_err(status::encode)?;
                     let commands = messages.map(|message| Wire::decode(message.unwrap_or_default())).boxed();
-                    let replies = $duplex_handler(self.clone(), who, caller, first, commands);
+                    let replies = ($duplex_handler)(self.clone(), who, caller, first, commands);
                     Ok(Response::new(replies.map(|reply| reply.map(Wire::encode).map_err(status::encode)).boxed()))
                 }
             )*)?
@@ -107,7 +107,9 @@ service!(ControlService {
     get_task(GetTaskRequest) -> Task = code::fetch::get_task;
     list_tasks(ListTasksRequest) -> Tasks = one!(read_as queries::tasks::list);
     wait_tasks(WaitTasksRequest) -> Tasks = tasks::wait;
+    fetch_files(FetchFilesRequest) -> FetchedFiles = task_files::fetch;
 } streams {
+    forward_port(ForwardPortRequest) -> ForwardPortStream<Forwarding> = ports::listen::forward;
     follow_task(FollowTaskRequest) -> FollowTaskStream<TaskProgress> = follow::follow;
     watch_approvals(WatchApprovalsRequest) -> WatchApprovalsStream<Approvals> = approvals::watch;
 } duplex {
@@ -145,9 +147,14 @@ service!(PeerService {
     offer_code(OfferCodeRequest) -> CodeOffered = code::inbound::offer;
     import_code(ImportCodeRequest) -> CodeImported = code::inbound::import;
     confirm_changes(ConfirmChangesRequest) -> Acknowledged = code::changes::confirm;
+    list_files(ListFilesRequest) -> TaskFiles = task_files::source::list;
 } streams {
+    read_files(ReadFilesRequest) -> ReadFilesStream<FilePiece> = task_files::source::read;
     fetch_changes(FetchChangesRequest) -> FetchChangesStream<ChangesPiece> = code::changes::fetch;
     subscribe(SubscribeRequest) -> SubscribeStream<News> = peers::stream::subscribe;
+} duplex {
+    open_connection(OpenConnectionRequest) -> OpenConnectionStream<PortBytes> =
+        |node, who, _: Option<Arc<Caller>>, open, input| ports::connect::connect(node, who, open, input);
 });
 
 /// The local caller of one of [`WAITS`].

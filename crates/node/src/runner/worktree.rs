@@ -27,13 +27,21 @@ pub(crate) async fn prepare(
     let (worktree, folder) = (Arc::new(Worktree::at(&site)), spec.folder.clone());
     let (opening, setup) =
         (Arc::clone(&worktree), project.as_ref().and_then(|own| own.setup.clone()));
-    let unshared = node.git.on(&site.top).await.run(move || {
+    let entered = node.git.on(&site.top).await.run(move || {
         opening.open()?;
         follow_up.map_or(Ok(()), |run| opening.begin_run(run, continues_task))?;
-        follow_up.zip(sync).map_or(Ok(()), |(run, context)| opening.sync(&context, run))?;
-        enter(&opening, &folder, project)
+        let dropped =
+            follow_up.zip(sync).map(|(run, context)| opening.sync(&context, run)).transpose()?;
+        Ok((dropped, enter(&opening, &folder, project)?))
     });
-    for path in unshared.await? {
+    let (dropped, unshared) = entered.await?;
+    if let Some(subjects) = dropped.and_then(|subjects| subjects.summary()) {
+        let warning = format!(
+            "these commits of the child's conflict with yours, so their changes are uncommitted again: {subjects}"
+        );
+        control.emit(RunEvent::Warning(warning)).await;
+    }
+    for path in unshared {
         let path = quoted(&path.to_string_lossy());
         let note = format!("{path} is not shared: the project lacks it, or the tree has its own");
         control.emit(RunEvent::Note(note)).await;

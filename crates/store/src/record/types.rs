@@ -108,7 +108,7 @@ structs! {
     Grant: {
         access: "access", projects: "projects", providers: "providers", approvals: "approvals", see: "see",
         max_running: "max_running", expires_at: "expires_at", onward: "onward",
-        worktree_only: "worktree_only", new_repos: "new_repos",
+        worktree_only: "worktree_only", new_repos: "new_repos", allow_ports: "allow_ports",
     }
     GrantRecord: (peer: PeerRef) {
         grant: "grant", token_hash: "token_hash", token_used: "token_used",
@@ -162,6 +162,7 @@ structs! {
     }
     Assignment: (from: EnvironmentId, task_id: TaskId, thread_id: ThreadId) {
         state: "state", messages: "messages", reports: "reports", stopping: "stop", last_run: "last_run",
+        began_at: "began_at",
     }
     TaskState: (summary: Option<String>) {
         revision: "revision", status: "status", child: "child", pending_approval: "pending_approval",

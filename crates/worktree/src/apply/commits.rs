@@ -18,7 +18,7 @@ use crate::working_tree::WorkingTree;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Move {
     /// From the top of the outermost repository.
-    folder: String,
+    pub(super) folder: String,
     /// The branch, unless `HEAD` is detached.
     branch: Option<String>,
     old: ObjectId,
@@ -37,32 +37,32 @@ impl Checkout {
         let (mut moves, mut replayed) = (Vec::new(), Rewritten::new());
         for Draft { changed, tip, .. } in self.draft_branches([base, commit], branch, title)? {
             let (checkout, folder) = (&changed.checkout, changed.folder.clone());
-            let (git, old) = (&checkout.git, checkout.head()?);
-            let (sent, current) =
-                (WorkingTree::of(git, &changed.base)?.head, git.target_of("HEAD")?);
+            let git = &checkout.git;
+            let old = checkout.head()?;
+            let sent = WorkingTree::of(git, &changed.base)?.head;
+            let current = git.target_of("HEAD")?;
+            checkout.check_not_merging()?;
             let mut replay = Replay::onto(git, old.clone(), &mut replayed);
             if git.is_ancestor(&sent, &tip)? {
-                replay.inherited = git.changes(&sent, &changed.base)?;
+                for files in checkout
+                    .applied_up_to(&changed.base, &changed.commit)?
+                    .iter()
+                    .chain([&changed.base])
+                {
+                    replay.inherited.extend(git.changes(&sent, files)?);
+                }
                 for commit in git.commits_to_replay(&tip, &sent, &old)? {
-                    let is_callers =
-                        git.read_commit(&commit)?.1.trim_ascii() == WORK_IN_PROGRESS.as_bytes();
-                    let Some(paths) =
-                        (!is_callers).then(|| replay.pick(&commit)).transpose()?.flatten()
-                    else {
-                        continue;
-                    };
-                    let help =
-                        "commit your own edits first, or apply the changes without their commits";
-                    let words =
-                        |names| format!("the child's commits conflict with your branch in {names}");
-                    refuse(
-                        &Vec::from_iter(paths.iter().map(|path| below(&folder, path))),
-                        words,
-                        help,
-                    )?;
-                    return Err(
-                        Error::new(Code::RequestConflict, words("its tree".into())).help(help)
-                    );
+                    if git.subject_of(&commit)? != WORK_IN_PROGRESS
+                        && let Some(paths) = replay.pick(&commit)?
+                    {
+                        refuse(
+                            &Vec::from_iter(paths.iter().map(|path| below(&folder, path))),
+                            |names| {
+                                format!("the child's commits conflict with your branch in {names}")
+                            },
+                            "commit your own edits first, or apply the changes without their commits",
+                        )?;
+                    }
                 }
             } else if !folder.is_empty() && current.is_none() && [&sent, &tip].contains(&&old) {
                 // The child has checked out another version of the submodule.
@@ -70,7 +70,7 @@ impl Checkout {
             } else {
                 let error = Error::new(
                     Code::RequestConflict,
-                    "the child has rewritten commits that you had",
+                    "the child's commits do not build on yours, since it amended those or left its branch",
                 );
                 let help = format!(
                     "apply the changes without their commits, or take the branch {branch} as it is"
@@ -89,8 +89,10 @@ impl Checkout {
 
     /// Refuses if the index has something for a file of the commits that the working tree lacks.
     fn check_index_can_move(&self, folder: &str, old: &ObjectId, new: &ObjectId) -> Result<()> {
-        let (index, changed) = (self.copy_index()?, self.git.changed_paths(old, new)?);
-        let (staged, modified) = (self.git.changed_paths(old, &index.tree()?)?, index.modified()?);
+        let index = self.copy_index()?;
+        let changed = self.git.changed_paths(old, new)?;
+        let staged = self.git.changed_paths(old, &index.tree()?)?;
+        let modified = index.modified()?;
         let partly_staged =
             modified.into_iter().map(|file| file.path).filter(|path| staged.contains(path));
         let hidden = index.files(|file| file.is_hidden)?.into_iter().map(|file| file.path);

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use bstr::BString;
-use envlink_policy::{Error, ObjectId, Result};
+use envlink_policy::{ObjectId, Result, words};
 
 use super::swap::Exchange;
 use super::{MOVE_AWAY, conflict, refuse};
@@ -28,31 +28,64 @@ struct Ours {
     theirs: ObjectId,
 }
 
+/// Each repository's working tree and what it is to become. It refuses by name if any cannot take its changes.
+pub(super) fn merge_all(all: &[Changed], branch: &str, secret: &Path) -> Result<Vec<Exchange>> {
+    let (mut exchanges, mut conflicts, mut places) = (Vec::new(), Vec::new(), Vec::new());
+    for changed in all {
+        let (exchange, paths) = changed.merge_with_working_tree(branch, secret)?;
+        if !paths.is_empty() {
+            places.insert(
+                0,
+                if changed.folder.is_empty() {
+                    "the outermost repository"
+                } else {
+                    &changed.folder
+                },
+            );
+        }
+        exchanges.push(exchange);
+        conflicts.extend(paths);
+    }
+    let merge = format!("commit your own work, then run `git merge {branch}`");
+    let help = match all.len() {
+        1 => format!("{merge} and resolve the conflict"),
+        _ => format!(
+            "{merge} in {}, resolve the conflicts, and run this again for the rest",
+            words::list(places, "and")
+        ),
+    };
+    conflict(&conflicts, &help).map(|()| exchanges)
+}
+
 impl Changed {
-    /// Returns the working tree and what it is to become, or refuses by name.
-    pub(super) fn merge_with_working_tree(&self, branch: &str, secret: &Path) -> Result<Exchange> {
+    /// Also returns the paths that conflict and that `git merge` could resolve.
+    fn merge_with_working_tree(
+        &self,
+        branch: &str,
+        secret: &Path,
+    ) -> Result<(Exchange, Vec<BString>)> {
         let Self { checkout, folder, base, commit, files } = self;
-        let (git, named) = (&checkout.git, |paths: &mut dyn Iterator<Item = &BString>| {
-            Vec::from_iter(paths.map(|path| below(folder, path)))
-        });
-        checkout.check_not_merging()?;
+        let git = &checkout.git;
         let mut earlier = checkout.applied_up_to(base, commit)?;
         earlier.retain(|applied| applied != commit);
         let mut touched = BTreeSet::new();
         for commit in earlier.iter().chain([commit]) {
-            let changes = git
-                .changes(base, commit)?
-                .into_iter()
-                .filter(|change| change.submodule_move().is_none());
-            touched.extend(changes.map(|change| change.path));
+            let changes = git.changes(base, commit)?.into_iter();
+            touched.extend(
+                changes
+                    .filter(|change| change.submodule_move().is_none())
+                    .map(|change| change.path),
+            );
         }
         let home = checkout.path_to(secret);
-        let at_home =
-            named(&mut touched.iter().filter(|path| home.iter().any(|home| is_within(path, home))));
+        let at_home = self.named(&touched, |path| home.iter().any(|home| is_within(path, home)));
         let look = "see them with `envlink diff`";
         refuse(&at_home, |names| format!("the changes include {names}, in the node's home"), look)?;
         refuse(
-            &named(&mut files.iter().filter(|file| file.has_submodule()).map(|file| &file.path)),
+            &self.named(
+                files.iter().filter(|file| file.has_submodule()).map(|file| &file.path),
+                |_| true,
+            ),
             |names| {
                 format!(
                     "the changes add, remove or move the submodule {names}, which only git can do"
@@ -66,41 +99,46 @@ impl Changed {
         let ours = checkout.ours(&touched, [base, commit], secret)?;
         let from = checkout.merge_base(&ours.tree, [base, commit], &earlier)?;
         let Merged { tree, conflicts } = git.merge(&ours.tree, &from, &ours.theirs)?;
+        let exchange = Exchange {
+            git: checkout.git_for_files()?.without_filters()?,
+            folder: folder.clone(),
+            ours: ours.tree.clone(),
+            merged: tree,
+        };
         if let Some(paths) = conflicts {
-            conflict(
-                &named(&mut paths.iter().filter(|path| ours.unseen.contains(*path))),
-                MOVE_AWAY,
-            )?;
-            let place = if folder.is_empty() { String::new() } else { format!(" in {folder}") };
-            let help = format!(
-                "commit your own work, then run `git merge {branch}`{place} and resolve the conflict"
-            );
-            conflict(&named(&mut paths.iter()), &help)?;
-            return Err(Error::invalid("the changes conflict with your working tree").help(help));
+            conflict(&self.named(&paths, |path| ours.unseen.contains(path)), MOVE_AWAY)?;
+            // Its user has followed the advice, and resolved them.
+            let is_resolved = self.is_merged(branch)?;
+            return Ok((
+                Exchange { merged: ours.tree, ..exchange },
+                self.named(&paths, |_| !is_resolved),
+            ));
         }
 
-        let changes = git.changes(&ours.tree, &tree)?;
+        let changes = git.changes(&ours.tree, &exchange.merged)?;
         refuse(
-            &named(
-                &mut changes
-                    .iter()
-                    .map(|change| &change.path)
-                    .filter(|path| ours.sparse.contains(*path)),
-            ),
+            &self.named(changes.iter().map(|change| &change.path), |path| {
+                ours.sparse.contains(path)
+            }),
             |names| format!("the changes include {names}, which your checkout leaves out"),
             "add their folders with `git sparse-checkout add`, and run this again",
         )?;
-        conflict(
-            &named(
-                &mut changes
-                    .iter()
-                    .filter(|change| change.has_submodule())
-                    .map(|change| &change.path),
-            ),
-            look,
-        )?;
-        let git = checkout.git_for_files()?.without_filters()?;
-        Ok(Exchange { git, folder: folder.clone(), ours: ours.tree, merged: tree })
+        let submodules =
+            changes.iter().filter(|change| change.has_submodule()).map(|change| &change.path);
+        conflict(&self.named(submodules, |_| true), look).map(|()| (exchange, Vec::new()))
+    }
+
+    /// The wanted ones of `paths`, from the top of the outermost repository.
+    fn named<'a>(
+        &self,
+        paths: impl IntoIterator<Item = &'a BString>,
+        is_wanted: impl Fn(&BString) -> bool,
+    ) -> Vec<BString> {
+        paths
+            .into_iter()
+            .filter(|path| is_wanted(path))
+            .map(|path| below(&self.folder, path))
+            .collect()
     }
 }
 
@@ -112,16 +150,17 @@ impl Checkout {
         secret: &Path,
     ) -> Result<Ours> {
         let index = self.copy_index()?;
+        index.take_one_side(&index.files(|file| file.is_unmerged)?)?;
         let unstaged = self.unstaged(&index, secret)?;
         index.add(&[unstaged.modified, unstaged.untracked].concat())?;
 
-        let (files, disk) =
-            (index.files(|file| touched.contains(&file.path))?, Files::new(self.top(), touched));
+        let files = index.files(|file| touched.contains(&file.path))?;
+        let disk = Files::new(self.top(), touched);
         let (hidden, plain): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.is_hidden);
         let present = Vec::from_iter(touched.iter().filter(|path| disk.has(path)));
         let plain = BTreeSet::from_iter(plain.into_iter().map(|file| &file.path));
-        let (filters, changes) =
-            (Filters::of(&self.git, &[base])?, self.git.changes(base, commit)?);
+        let filters = Filters::of(&self.git, &[base])?;
+        let changes = self.git.changes(base, commit)?;
         // A file that is only deleted is compared as git stores it.
         let deleted = BTreeSet::from_iter(
             changes.iter().filter(|own| own.new.is_none()).map(|own| &own.path),
@@ -149,8 +188,8 @@ impl Checkout {
         if originals.is_empty() {
             return Ok(commit.clone());
         }
-        let (raw, disk) =
-            (Index::empty(self.git.clone().without_filters()?)?, Files::new(self.top(), []));
+        let raw = Index::empty(self.git.clone().without_filters()?)?;
+        let disk = Files::new(self.top(), []);
         raw.add(&Vec::from_iter(originals.values().filter(|path| disk.has(path)).cloned()))?;
         let real: HashMap<_, _> =
             raw.files(|_| true)?.into_iter().map(|file| (file.path, file.entry.id)).collect();

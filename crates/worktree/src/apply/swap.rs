@@ -28,8 +28,8 @@ const NO_CONVERSION: &str = "* -text -eol -crlf -ident -filter -working-tree-enc
 /// Files that are ready to go into a working tree. Both trees have the exact bytes of those that differ.
 pub(crate) struct Swap {
     staging: Staging,
-    pub(super) from: ObjectId,
-    pub(super) to: ObjectId,
+    pub(crate) from: ObjectId,
+    pub(crate) to: ObjectId,
 }
 
 /// What one repository's working tree is, and is to become.
@@ -101,8 +101,9 @@ impl Swap {
     }
 
     /// To `before`, from a working tree in which any number of files are as in `after`.
-    pub(super) fn back(checkout: &Checkout, before: &ObjectId, after: &ObjectId) -> Result<Self> {
-        let (git, staging) = (&checkout.git, Staging::new(checkout, before)?);
+    pub(crate) fn back(checkout: &Checkout, before: &ObjectId, after: &ObjectId) -> Result<Self> {
+        let git = &checkout.git;
+        let staging = Staging::new(checkout, before)?;
         let from = staging.read(&staging.top, before, &git.changes(before, after)?)?;
         let changes = git.changes(&from, before)?;
         let not_applied: HashSet<_> =
@@ -127,7 +128,8 @@ impl Swap {
         before: &ObjectId,
         after: &ObjectId,
     ) -> Result<bool> {
-        let (git, staging) = (&checkout.git, Staging::new(checkout, after)?);
+        let git = &checkout.git;
+        let staging = Staging::new(checkout, after)?;
         Ok(staging.read(&staging.top, after, &git.changes(before, after)?)?
             == git.tree_of(after)?)
     }
@@ -173,10 +175,8 @@ impl Staging {
     /// `tree`, with the paths of `changes` as they are in `folder`.
     fn read(&self, folder: &Path, tree: &ObjectId, changes: &[PathChange]) -> Result<ObjectId> {
         let paths = changes.iter().map(|change| &change.path);
-        let (index, files) = (
-            Index::of_tree(self.raw.clone().working_in(folder), tree)?,
-            Files::new(folder, paths.clone()),
-        );
+        let index = Index::of_tree(self.raw.clone().working_in(folder), tree)?;
+        let files = Files::new(folder, paths.clone());
         index.set(paths.clone().map(|path| (path, None)))?;
         match index.add(&Vec::from_iter(paths.filter(|path| files.has(path)).cloned()))?.first() {
             Some(refused) => Err(not_written(refused)),

@@ -4,7 +4,7 @@
 //! file that the caller's repository encrypts is in the clear there. A commit with neither stays as
 //! it is.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use bstr::BString;
 use envlink_policy::{ObjectId, Result};
@@ -21,9 +21,10 @@ pub(super) struct Cleaner<'a> {
     git: &'a Git,
     pub(super) sent: WorkingTree,
     pub(super) result: WorkingTree,
-    /// The caller's working tree without its untracked files, and those.
+    /// The caller's working tree without its untracked files.
     tracked: ObjectId,
-    untracked: HashMap<BString, Option<TreeEntry>>,
+    /// Those, in each version that the child has had.
+    untracked: HashSet<(BString, ObjectId)>,
     filters: Filters,
     /// Content that the caller's repository had before, and so has been through its filters.
     filtered_already: HashSet<ObjectId>,
@@ -34,10 +35,20 @@ pub(super) struct Cleaner<'a> {
 impl<'a> Cleaner<'a> {
     pub(super) fn new(changed: &'a Changed) -> Result<Self> {
         let (git, Changed { base, commit, .. }) = (&changed.checkout.git, changed);
-        let (sent, result) = (WorkingTree::of(git, base)?, WorkingTree::of(git, commit)?);
+        let sent = WorkingTree::of(git, base)?;
+        let result = WorkingTree::of(git, commit)?;
         let tracked = sent.tracked.clone().unwrap_or_else(|| base.clone());
-        let untracked =
-            git.changes(&tracked, base)?.into_iter().map(|file| (file.path, file.new)).collect();
+        let mut untracked = HashSet::new();
+        for files in
+            BTreeSet::from_iter(WorkingTree::sent_before(git, commit)?.iter().chain([base]))
+        {
+            let Some(tracked) = WorkingTree::of(git, files)?.tracked else { continue };
+            untracked.extend(
+                git.changes(&tracked, files)?
+                    .into_iter()
+                    .filter_map(|file| Some((file.path, file.new?.id))),
+            );
+        }
         let filters = Filters::of(git, &[base, commit])?;
         let filtered_already = filters.originals(&changed.files)?.into_keys().collect();
         Ok(Self {
@@ -115,6 +126,10 @@ impl<'a> Cleaner<'a> {
         Ok(moved)
     }
 
+    fn is_untracked(&self, path: &BString, entry: Option<&TreeEntry>) -> bool {
+        entry.is_some_and(|entry| self.untracked.contains(&(path.clone(), entry.id.clone())))
+    }
+
     /// What has to change in `tree`.
     fn corrections(&mut self, tree: &ObjectId, rewritten: &Rewritten) -> Result<Vec<PathChange>> {
         let changes = self.git.changes(&self.tracked, tree)?;
@@ -123,7 +138,7 @@ impl<'a> Cleaner<'a> {
                 .new
                 .as_ref()
                 .is_some_and(|new| new.is_regular() && !self.filtered_already.contains(&new.id))
-                && self.untracked.get(&change.path) != Some(&change.new)
+                && !self.is_untracked(&change.path, change.new.as_ref())
         };
         let unfiltered = self
             .filters
@@ -133,7 +148,7 @@ impl<'a> Cleaner<'a> {
             let Some(entry) = &new else { continue };
             let right = match rewritten.get(&entry.id) {
                 Some(commit) if entry.is_submodule() => Some(TreeEntry::submodule(commit.clone())),
-                _ if unfiltered.contains(&path) || self.untracked.get(&path) == Some(&new) => old,
+                _ if unfiltered.contains(&path) || self.is_untracked(&path, Some(entry)) => old,
                 _ => continue,
             };
             corrections.push(PathChange { path, old: new, new: right });

@@ -7,7 +7,7 @@ use envlink_policy::{ObjectId, Result};
 use super::{RESULTS, TIPS};
 use crate::Checkout;
 
-/// How many branches are kept whose changes have been applied.
+/// How many branches are kept whose changes have been applied or merged.
 const MAX_APPLIED_BRANCHES: usize = 32;
 
 impl Checkout {
@@ -27,8 +27,8 @@ impl Checkout {
         // Another working tree of the repository may be clearing out the same ones.
         let _ = self.delete_applied_branches();
         for prefix in [RESULTS, TIPS] {
-            let (names, branches) =
-                (self.branches_below(prefix)?.into_keys(), self.branches_below("refs/heads")?);
+            let names = self.branches_below(prefix)?.into_keys();
+            let branches = self.branches_below("refs/heads")?;
             let unwanted = names.filter(|name| !branches.contains_key(name));
             let _ = self.git.delete_refs(unwanted.map(|name| format!("{prefix}/{name}")));
         }
@@ -38,13 +38,16 @@ impl Checkout {
     /// Only those go that envlink named, and that nobody has checked out or moved.
     fn delete_applied_branches(&self) -> Result<()> {
         let applied = HashSet::<_>::from_iter(self.all_applied()?);
-        let (branches, tips) = (self.branches_below("refs/heads")?, self.branches_below(TIPS)?);
+        let branches = self.branches_below("refs/heads")?;
+        let tips = self.branches_below(TIPS)?;
+        let merged = HashSet::<_>::from_iter(
+            self.git.refs_where(&["--merged=HEAD", TIPS])?.into_iter().map(|(name, _)| name),
+        );
         let checked_out = self.git.checked_out()?;
-        let results = self
-            .git
-            .refs(RESULTS, "-committerdate")?
-            .into_iter()
-            .filter(|(_, commit)| applied.contains(commit));
+        let results =
+            self.git.refs(RESULTS, "-committerdate")?.into_iter().filter(|(name, commit)| {
+                applied.contains(commit) || merged.contains(&name.replacen(RESULTS, TIPS, 1))
+            });
         let names = results.map(|(name, _)| name[RESULTS.len() + 1..].to_owned());
         let is_untouched = |name: &String| {
             ["envlink/", "envlink-"].iter().any(|own| name.starts_with(own))

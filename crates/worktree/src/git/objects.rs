@@ -159,10 +159,17 @@ impl Git {
         commit: &ObjectId,
         subject: &str,
     ) -> Result<Option<T>> {
-        let (_, message) = self.read_commit(commit)?;
-        let data = message.strip_prefix(format!("{subject}\n\n").as_bytes());
-        data.map(|data| serde_json::from_slice(data).map_err(|_| unreadable())).transpose()
+        data_in(&self.read_commit(commit)?.1, subject)
     }
+
+    pub(crate) fn subject_of(&self, commit: &ObjectId) -> Result<String> {
+        Ok(self.read_commit(commit)?.1.to_str_lossy().lines().next().unwrap_or_default().to_owned())
+    }
+}
+
+pub(crate) fn data_in<T: DeserializeOwned>(message: &[u8], subject: &str) -> Result<Option<T>> {
+    let data = message.strip_prefix(format!("{subject}\n\n").as_bytes());
+    data.map(|data| serde_json::from_slice(data).map_err(|_| unreadable())).transpose()
 }
 
 /// An object's id and size, as `git cat-file` prints them for one that is there.

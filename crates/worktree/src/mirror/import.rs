@@ -8,7 +8,7 @@ use bstr::BString;
 use envlink_policy::limits::{MISSING_OBJECTS, TREE_MIB, TREE_PATHS};
 use envlink_policy::{Error, Listing, ObjectId, Result};
 
-use super::{Mirror, PARTIAL, RECEIVED};
+use super::{Mirror, PARTIAL, RECEIVED, TAGS, WHOLE};
 use crate::bundle::{Bundle, Entry};
 use crate::context::{Context, Sent};
 use crate::git::{disk, input_of};
@@ -27,6 +27,8 @@ pub struct Imported {
     /// Without those, the files that are left out, and those that stay pointers.
     pub left_out: Listing,
     pub pointers: Listing,
+    /// Old versions of files are missing, although the caller has them.
+    pub lacks_history: bool,
 }
 
 impl Mirror {
@@ -67,14 +69,20 @@ impl Mirror {
         }
         self.check_trees(&all, &mut imported, scratch)?;
 
-        let names = all.iter().map(|Sent { folder, id, .. }| match folder.as_str() {
-            "" => (format!("{RECEIVED}/{context}"), id),
-            _ => (format!("{RECEIVED}/{context}-{}", key_of(folder)), id),
-        });
+        let names = |prefix| {
+            all.iter().map(move |Sent { folder, id, .. }| match folder.as_str() {
+                "" => (format!("{prefix}/{context}"), id),
+                _ => (format!("{prefix}/{context}-{}", key_of(folder)), id),
+            })
+        };
         let tags = BTreeSet::from_iter(all.iter().flat_map(|sent| sent.context.tags()));
         self.git.set_refs(
-            names.chain(tags.into_iter().map(|id| (format!("refs/received-tags/{id}"), id))),
+            names(RECEIVED).chain(tags.into_iter().map(|id| (format!("{TAGS}/{id}"), id))),
         )?;
+        if self.is_partial() && all.iter().all(|sent| !sent.context.is_partial) {
+            imported.lacks_history = !self.has_all_files(&all)?;
+            self.git.set_refs(names(WHOLE).filter(|_| !imported.lacks_history))?;
+        }
         self.repack();
         Ok(Imported { is_usable: true, ..imported })
     }
@@ -83,8 +91,9 @@ impl Mirror {
     fn check_trees(&self, all: &[Sent], imported: &mut Imported, scratch: &Path) -> Result<()> {
         let states =
             HashMap::<_, _>::from_iter(all.iter().map(|sent| (&sent.id, &sent.context.state)));
-        let (store, seed, mut lfs_objects) =
-            (self.lfs_store(), self.lfs_store_of_seed(), BTreeSet::new());
+        let store = self.lfs_store();
+        let seed = self.lfs_store_of_seed();
+        let mut lfs_objects = BTreeSet::new();
         let (mut all_paths, mut all_mib) = (0, 0);
         for Sent { folder, context, .. } in all {
             let Inventory { submodules, pointers, missing, paths, mib } =
@@ -147,10 +156,8 @@ impl Mirror {
         if context.included.is_empty() {
             return Ok(());
         }
-        let (index, entry) = (
-            Index::empty(self.git.clone())?,
-            TreeEntry { mode: 0o100_644, id: context.state.clone() },
-        );
+        let index = Index::empty(self.git.clone())?;
+        let entry = TreeEntry { mode: 0o100_644, id: context.state.clone() };
         let paths =
             Vec::from_iter(context.included.iter().map(|path| BString::from(path.as_str())));
         index.set(paths.iter().map(|path| (path, Some(&entry))))?;

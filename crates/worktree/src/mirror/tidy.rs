@@ -7,11 +7,14 @@ use envlink_platform::files::remove_all;
 use envlink_policy::{ObjectId, Result, ThreadId};
 use walkdir::WalkDir;
 
-use super::{Mirror, RECEIVED, REMOVED, SYNCED, entries};
+use super::{Mirror, RECEIVED, REMOVED, SYNCED, TAGS, WHOLE, entries};
+use crate::context::Context;
 use crate::git::disk;
 
 /// Each import adds a pack, and each pack slows git down.
 const MAX_PACKS: usize = 16;
+/// Nothing updates these any more.
+const FORMAT_1_SEED: &str = "refs/seed";
 /// A file that exists while objects may be left that no ref needs.
 const HAS_GARBAGE: &str = "has-garbage";
 
@@ -50,7 +53,7 @@ impl Mirror {
                 .unwrap_or_default()
                 .to_owned()
         };
-        let refs = self.git.refs_where(&[SYNCED, REMOVED, RECEIVED])?;
+        let refs = self.git.refs_where(&[SYNCED, REMOVED, RECEIVED, WHOLE, FORMAT_1_SEED])?;
         let synced = refs
             .iter()
             .filter(|(name, _)| name.starts_with(SYNCED) && in_use.contains(&owner(name)));
@@ -69,6 +72,12 @@ impl Mirror {
         if !unused.is_empty() {
             std::fs::write(self.path(HAS_GARBAGE), "").map_err(disk)?;
             self.git.delete_refs(unused)?;
+            let contexts =
+                Vec::from_iter(self.git.refs(RECEIVED, "refname")?.into_iter().map(|(_, id)| id));
+            let needed = Context::tags_of_all(&self.git, &contexts)?;
+            let tags = self.git.refs(TAGS, "refname")?.into_iter();
+            self.git
+                .delete_refs(tags.filter(|(_, id)| !needed.contains(id)).map(|(name, _)| name))?;
         }
 
         // What a git left that was killed during an import.

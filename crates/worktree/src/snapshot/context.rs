@@ -1,6 +1,6 @@
 //! Reading a caller's [`Context`]. No URL, credential, hook or other branch is a part of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
@@ -36,43 +36,49 @@ impl Checkout {
     }
 
     fn refs_for_child(&self, head: &ObjectId) -> Result<Refs> {
-        let git = &self.git;
-        let branch = git.target_of("HEAD")?.filter(|name| name.starts_with("refs/heads/"));
-        let upstream =
-            branch.as_deref().map(|branch| self.upstream_of(branch)).transpose()?.flatten();
-        let remote = upstream.as_ref().map(|own| own.remote.as_str()).filter(|name| *name != ".");
-        let prefix = format!("refs/remotes/{}/", remote.unwrap_or("origin"));
-        let remote_head = format!("{prefix}HEAD");
-        let default = git.target_of(&remote_head)?;
+        let branch = self.git.target_of("HEAD")?.filter(|name| name.starts_with("refs/heads/"));
+        let upstream = branch.as_deref().map_or(Ok(None), |branch| self.upstream_of(branch))?;
+        let mut refs = Refs::default();
+        // In a fork, the upstream's remote and `origin` differ.
+        let remotes =
+            upstream.iter().map(|upstream| upstream.remote.as_str()).filter(|name| *name != ".");
+        for remote in BTreeSet::from_iter(remotes.chain(["origin"])) {
+            self.add_default_branch(remote, &mut refs)?;
+        }
+        if let Some(upstream) =
+            upstream.filter(|upstream| branch.as_ref() != Some(&upstream.tracking))
+            && let Some(commit) = self.git.find(&upstream.tracking)?
+        {
+            refs.others.insert(upstream.tracking.clone(), commit);
+            refs.upstream = Some(upstream);
+        }
+        refs.others.retain(|name, _| branch.as_ref() != Some(name));
+        refs.others.extend(self.tags_of(head)?);
+        Ok(Refs { branch, ..refs })
+    }
 
-        // A repository that was not cloned does not say which its default branch is.
-        let names = default
+    /// Adds it as `remote` has it, and as this repository does.
+    fn add_default_branch(&self, remote: &str, refs: &mut Refs) -> Result<()> {
+        let prefix = format!("refs/remotes/{remote}/");
+        let target = self.git.target_of(&format!("{prefix}HEAD"))?;
+        // A repository that was not cloned does not say which it is.
+        let names = target
             .as_ref()
             .and_then(|name| name.strip_prefix(&prefix))
             .map_or(vec!["main", "master"], |name| vec![name]);
-        let candidates =
-            names.iter().map(|name| [format!("{prefix}{name}"), format!("refs/heads/{name}")]);
-        let candidates = Vec::from_iter(candidates);
-        let tracking = upstream.iter().map(|own| &own.tracking);
-        let patterns =
-            Vec::from_iter(candidates.iter().flatten().chain(tracking.clone()).map(String::as_str));
-        let found = BTreeMap::from_iter(git.refs_where(&patterns)?);
-        let default_refs =
-            candidates.iter().find(|pair| pair.iter().any(|name| found.contains_key(name)));
-        let wanted = default_refs
-            .into_iter()
-            .flatten()
-            .chain(tracking)
-            .filter(|name| branch.as_ref() != Some(name));
-        let mut others = BTreeMap::from_iter(
-            wanted.filter_map(|name| Some((name.clone(), found.get(name)?.clone()))),
-        );
-        others.extend(self.tags_of(head)?);
-
-        let upstream = upstream.filter(|own| others.contains_key(&own.tracking));
-        let default_branch =
-            default.filter(|name| others.contains_key(name)).map(|name| (remote_head, name));
-        Ok(Refs { branch, upstream, default_branch, others })
+        for name in names {
+            let pair = [format!("{prefix}{name}"), format!("refs/heads/{name}")];
+            let mut found = self.git.refs_where(&[&pair[0], &pair[1]])?;
+            found.retain(|(name, _)| pair.contains(name));
+            if !found.is_empty() {
+                refs.others.extend(found);
+                break;
+            }
+        }
+        let target =
+            target.filter(|name| name.starts_with(&prefix) && refs.others.contains_key(name));
+        refs.default_branches.extend(target.map(|target| (format!("{prefix}HEAD"), target)));
+        Ok(())
     }
 
     fn upstream_of(&self, branch: &str) -> Result<Option<Upstream>> {

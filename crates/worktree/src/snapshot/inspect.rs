@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
-use envlink_policy::limits::{INCLUDED_FILES, SUBMODULES, TREE_MIB, TREE_PATHS};
+use envlink_policy::limits::{CODE_BYTES, INCLUDED_FILES, SUBMODULES, TREE_MIB, TREE_PATHS};
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, ObjectId, Result};
 
@@ -34,8 +34,9 @@ pub(crate) struct Inspected {
 
 impl Inspected {
     pub(crate) fn of(checkout: Checkout, folder: String, secret: &Path) -> Result<Self> {
-        let (head, staged, disk) =
-            (checkout.head()?, checkout.copy_index()?, Files::new(checkout.top(), []));
+        let head = checkout.head()?;
+        let staged = checkout.copy_index()?;
+        let disk = Files::new(checkout.top(), []);
         if checkout.git.answer(&["config", "--get-regexp", r"^lfs\.extension\."])?.is_some() {
             return Err(Error::invalid(
                 "the repository has Git LFS extensions, so its files cannot travel",
@@ -52,15 +53,16 @@ impl Inspected {
                 || (file.is_hidden && disk.has(&file.path))
         })?;
         special.dedup_by(|next, first| next.path == first.path);
-        let unmerged = Vec::from_iter(special.iter().filter(|file| file.is_unmerged));
-        staged.set(unmerged.iter().map(|file| (&file.path, Some(&file.entry))))?;
-        let is_merging = !unmerged.is_empty() || checkout.git.find("MERGE_HEAD")?.is_some();
+        staged.take_one_side(&special)?;
+        let is_merging = special.iter().any(|file| file.is_unmerged)
+            || checkout.git.find("MERGE_HEAD")?.is_some();
 
         let index = staged.duplicate()?;
         let unstaged = checkout.unstaged(&index, secret)?;
         let (submodule_entries, files): (Vec<_>, Vec<_>) =
             special.iter().partition(|file| file.entry.is_submodule());
-        let (mut withheld, mut submodules) = (hidden_edits(&index, files)?, Vec::new());
+        let mut withheld = hidden_edits(&index, files)?;
+        let mut submodules = Vec::new();
         let home = checkout.path_to(secret);
         for Tracked { path, .. } in submodule_entries {
             let inner = checkout
@@ -125,14 +127,25 @@ impl Inspected {
         })
     }
 
+    pub(super) fn check_included_size(&self, included: &[String]) -> Result<()> {
+        let sizes = included.iter().filter_map(|path| {
+            Some((self.checkout.top().join(path).metadata().ok()?.len(), path.as_str()))
+        });
+        let bytes = sizes.clone().map(|(size, _)| size).fold(0, u64::saturating_add);
+        CODE_BYTES.check(bytes.try_into().unwrap_or(usize::MAX)).map_err(|error| {
+            let message = format!("{}; the largest is {}", error.message, quoted(sizes.max().unwrap_or_default().1));
+            Error { message, ..error }.help("take it out of .worktreeinclude; a project can link its own copy into each worktree")
+        })
+    }
+
     /// The ignored files that `.worktreeinclude` lists. A link is none, since it can lead anywhere.
     pub(super) fn included(&self, secret: &Path) -> Result<Vec<String>> {
         let (checkout, list) = (&self.checkout, format!("--exclude-from={INCLUDE_FILE}"));
         if !checkout.top().join(INCLUDE_FILE).is_file() || checkout.includes_home() {
             return Ok(Vec::new());
         }
-        let (untracked, home) =
-            (HashSet::<_>::from_iter(&self.unstaged.untracked), checkout.path_to(secret));
+        let untracked = HashSet::<_>::from_iter(&self.unstaged.untracked);
+        let home = checkout.path_to(secret);
         let listed = self.index.git.paths(&["ls-files", "-z", "--others", "--ignored", &list])?;
         let is_included = |path: &&BString| {
             !untracked.contains(path)

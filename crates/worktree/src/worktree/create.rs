@@ -7,6 +7,7 @@ use envlink_platform::files::remove_all;
 use envlink_policy::text::quoted;
 use envlink_policy::{Code, Error, ObjectId, Result};
 
+use super::child_git::ChildGit;
 use super::collect::AS_READ;
 use super::leftovers::PREPARED;
 use super::repository::{COLLECTED, Repository};
@@ -14,7 +15,7 @@ use super::{RECREATED, STORED, Worktree};
 use crate::git::{Git, disk};
 use crate::index::Index;
 use crate::paths::{create_subfolder, is_empty_folder, make_way};
-use crate::tree::TreeEntry;
+use crate::tree::{PathChange, TreeEntry};
 use crate::working_tree::WorkingTree;
 
 impl Worktree {
@@ -22,7 +23,7 @@ impl Worktree {
     /// renamed into place only after every file has been verified.
     pub fn open(&self) -> Result<()> {
         if self.exists() && self.own.join("index").exists() {
-            return self.mark_created();
+            return self.mark_created().and_then(|()| self.finish_interrupted_sync());
         }
         self.make().map_err(|error| {
             let _ = remove_all(&self.own);
@@ -38,7 +39,8 @@ impl Worktree {
         self.mirror.check_received(&context)?;
         envlink_platform::private::folder(self.top.parent().unwrap_or(&self.top)).map_err(disk)?;
         remove_all(&self.own).map_err(disk)?;
-        let (repositories, draft) = (self.repositories(&context)?, self.own.join("draft"));
+        let repositories = self.repositories(&context)?;
+        let draft = self.own.join("draft");
         let starts: Vec<_> = repositories.iter().map(Repository::init).collect::<Result<_>>()?;
         self.git.set_ref(STORED, &starts[0])?;
         if self.exists() {
@@ -49,22 +51,21 @@ impl Worktree {
         }
         fs::create_dir(&draft).map_err(disk)?;
         for (repository, start) in repositories.iter().zip(&starts) {
-            repository
-                .check_out(&create_subfolder(&draft, Path::new(&repository.folder))?, start)?;
+            repository.check_out(&draft, start)?;
         }
-        self.place_included(&draft, &context, &repositories[0].context.included)?;
+        self.place_included(&draft, &context, repositories[0].context.included.iter().enumerate())?;
         fs::rename(&draft, &self.top).map_err(disk)?;
         self.mark_created()
     }
 
-    /// Copies the caller's ignored files into the tree at `top`.
-    pub(super) fn place_included(
+    /// Copies the caller's ignored files, each by its position, into the tree at `top`.
+    pub(super) fn place_included<'a>(
         &self,
         top: &Path,
         context: &ObjectId,
-        included: &[String],
+        included: impl Iterator<Item = (usize, &'a String)>,
     ) -> Result<()> {
-        for (position, path) in included.iter().enumerate() {
+        for (position, path) in included {
             let original = self.mirror.files_of(context).join(position.to_string());
             fs::copy(original, make_way(top, Path::new(path))?).map_err(disk)?;
         }
@@ -93,16 +94,17 @@ impl Repository<'_> {
         own.set_ref(COLLECTED, &start).map(|()| start)
     }
 
-    /// Writes the files of `start` and the child's repository into the folder `draft`.
+    /// Writes the files of `start` and the child's repository into `draft`, which will be the worktree.
     fn check_out(&self, draft: &Path, start: &ObjectId) -> Result<()> {
+        let top = create_subfolder(draft, Path::new(&self.folder))?;
         // On a disk that does not tell upper case from lower, another path may have led here.
-        if !is_empty_folder(draft) {
+        if !is_empty_folder(&top) {
             return Err(Error::invalid(format!(
                 "the folder of the submodule {} is taken",
                 quoted(&self.folder)
             )));
         }
-        let index = Index::of_tree(self.git.clone().working_in(draft), start)?;
+        let index = Index::of_tree(self.git.clone().working_in(&top), start)?;
         let git = &index.git;
         if self.context.is_partial {
             index.hide(&git.inventory(start)?.missing)?;
@@ -118,8 +120,8 @@ impl Repository<'_> {
         };
         self.init_child(draft, &head)?;
         let childs = index.duplicate()?;
-        childs.set(git.changes(start, &staged)?.iter().map(|change| change.after()))?;
-        childs.save_as(&draft.join(".git/index"))?;
+        childs.set(git.changes(start, &staged)?.iter().map(PathChange::after))?;
+        childs.save_as(&draft.join(&self.child_git_dir).join("index"))?;
 
         if !unstable.is_empty() {
             index.add(&unstable)?;
@@ -145,7 +147,8 @@ impl Repository<'_> {
     /// Takes over a folder whose records are in the child's git directory, as format 1 has them.
     fn adopt(&self, start: &ObjectId) -> Result<()> {
         fs::write(self.own.join(PREPARED), "").map_err(disk)?;
-        self.fetch_from_child(&["+refs/envlink/*:refs/envlink/*"])?;
+        ChildGit::of(self)?
+            .map_or(Ok(()), |child| child.fetch("+refs/envlink/*:refs/envlink/*"))?;
         Index::of_tree(self.git.clone(), start)?.save_as(&self.own.join("index"))
     }
 }

@@ -9,7 +9,8 @@ use envlink_platform::files::changed_at;
 use envlink_policy::{Leftover, LeftoverKind, ObjectId, Result};
 use walkdir::WalkDir;
 
-use super::collect::{ChildRefs, Skipped};
+use super::child_git::{ChildGit, ChildRefs};
+use super::collect::Skipped;
 use super::repository::Repository;
 use crate::branch::RESULTS;
 use crate::checkout::{APPLIED, OWN_REFS};
@@ -54,7 +55,7 @@ impl Repository<'_> {
         &self,
         index: &Index,
         Skipped { repositories, unreadable }: Skipped,
-        refs: Option<&ChildRefs>,
+        child: Option<&ChildGit<'_>>,
         commit: &ObjectId,
     ) -> Result<Vec<Leftover>> {
         let named = |kind, name: &dyn ToString| {
@@ -70,11 +71,12 @@ impl Repository<'_> {
             };
             Leftover { kind, name }
         };
+        let refs = child.map(|child| &child.refs);
         let mut found = Vec::new();
         if refs.is_none() && self.top.join(".git").exists() {
             found.push(named(LeftoverKind::Unreadable, &".git/"));
         }
-        let head = refs.and_then(|refs| refs.get("HEAD"));
+        let head = child.and_then(ChildGit::head);
         let is_new =
             |(name, id): &(&String, &ObjectId)| self.context.refs.others.get(*name) != Some(id);
         for (name, id) in refs.into_iter().flatten().filter(is_new) {
@@ -93,7 +95,9 @@ impl Repository<'_> {
                 found.push(named(LeftoverKind::Tag, &tag));
             }
         }
-        found.extend(self.abandoned()?.iter().map(|id| named(LeftoverKind::Commit, id)));
+        if let Some(child) = child {
+            found.extend(self.abandoned(child)?.iter().map(|id| named(LeftoverKind::Commit, id)));
+        }
         let mut folders = BTreeSet::new();
         index.git.entries(&["ls-files", "-z"], |path| {
             folders.extend(folders_of(&path.into()));
@@ -122,8 +126,8 @@ impl Repository<'_> {
     }
 
     /// The commits that the child made on no branch and then moved away from, by its reflog.
-    fn abandoned(&self) -> Result<BTreeSet<ObjectId>> {
-        let log = fs::read(self.top.join(".git/logs/HEAD")).unwrap_or_default();
+    fn abandoned(&self, child: &ChildGit<'_>) -> Result<BTreeSet<ObjectId>> {
+        let log = fs::read(child.folder.join("logs/HEAD")).unwrap_or_default();
         let left = log.lines().filter_map(|line| {
             line.split_once_str("\tcheckout: moving from ")?.1.split_str(" ").next()
         });

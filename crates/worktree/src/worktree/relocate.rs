@@ -56,7 +56,8 @@ impl Relocation<'_> {
     }
 
     fn copy(&self, entry: &DirEntry, copy: &Path) -> io::Result<()> {
-        let (kind, original) = (entry.file_type(), entry.metadata()?);
+        let kind = entry.file_type();
+        let original = entry.metadata()?;
         if kind.is_dir() {
             return fs::create_dir(copy);
         } else if kind.is_symlink() {
@@ -99,9 +100,10 @@ impl Relocation<'_> {
         {
             return Ok(None);
         }
-        let (original, place) = (fs::read(entry.path())?, self.place());
-        let (bytes, new) =
-            (|path: &Path| Vec::from_path_lossy(path).into_owned(), Vec::from_path_lossy(&place));
+        let original = fs::read(entry.path())?;
+        let place = self.place();
+        let bytes = |path: &Path| Vec::from_path_lossy(path).into_owned();
+        let new = Vec::from_path_lossy(&place);
         let mut text = original.replace(bytes(&self.project.join("")), bytes(&self.top.join("")));
         if !self.source.starts_with(self.project) {
             text = text.replace(bytes(self.source), &new);

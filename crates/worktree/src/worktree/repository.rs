@@ -1,9 +1,10 @@
 //! One repository of a worktree: the outermost, or a submodule.
 //!
-//! It has two git directories, which both borrow their objects from the mirror. The child's is in its
-//! folder, so what the child does to its branches, stash or settings reaches nobody else. The node's is
+//! It has two git directories, which both borrow their objects from the mirror. The child's is in the
+//! worktree, so what the child does to its branches, stash or settings reaches nobody else. The node's is
 //! outside the worktree, and is the only one whose settings the node's git obeys.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::Seek;
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ use crate::context::{Context, Sent};
 use crate::git::{Git, disk};
 use crate::lfs::Store;
 use crate::paths::{below, key_of};
+use crate::working_tree::WorkingTree;
 
 /// The latest collected commit of the child's work.
 pub(super) const COLLECTED: &str = "refs/envlink/harvested";
@@ -30,7 +32,11 @@ pub(super) struct Repository<'a> {
     /// The node's git directory, and git with that and the child's files.
     pub(super) own: PathBuf,
     pub(super) git: Git,
+    /// From the worktree's top. A submodule's is in its parent's, as git has it.
+    pub(super) child_git_dir: PathBuf,
     pub(super) context: Context,
+    /// Whether its history has all its files.
+    pub(super) is_whole: bool,
     /// The owner's shared paths and the caller's ignored files that are in it. They are never collected.
     pub(super) private: Vec<BString>,
 }
@@ -39,15 +45,19 @@ impl<'a> Repository<'a> {
     /// `private` is from the worktree's top.
     pub(super) fn new(
         worktree: &'a Worktree,
-        Sent { folder, context, .. }: Sent,
-        private: &[BString],
+        Sent { folder, nesting, context, .. }: Sent,
+        private: &BTreeSet<BString>,
+        is_whole: bool,
     ) -> Result<Self> {
         let (top, own) = match folder.as_str() {
             "" => (worktree.top.clone(), worktree.own.clone()),
             _ => (worktree.top.join(&folder), worktree.own.join("modules").join(key_of(&folder))),
         };
+        let child_git_dir = nesting
+            .iter()
+            .fold(PathBuf::from(".git"), |outer, path| outer.join("modules").join(path));
         let mut child_rules = OsString::from("core.excludesFile=");
-        child_rules.push(top.join(".git/info/exclude"));
+        child_rules.push(worktree.top.join(&child_git_dir).join("info/exclude"));
         let filter = context.uses_lfs.then(|| worktree.mirror.lfs_store().filter()).transpose()?;
         let git = Git::private(&own).working_in(&top).setting(child_rules).with_lfs_filter(filter);
         let prefix = below(&folder, "");
@@ -56,7 +66,7 @@ impl<'a> Repository<'a> {
             .filter_map(|path| path.strip_prefix(prefix.as_slice()))
             .map(BString::from)
             .collect();
-        Ok(Self { worktree, folder, top, own, git, context, private })
+        Ok(Self { worktree, folder, top, own, git, child_git_dir, context, private, is_whole })
     }
 
     /// Those of `all` that are directly in it, each with its path here.
@@ -79,9 +89,29 @@ impl<'a> Repository<'a> {
         Ok(self.bare().find(COLLECTED)?.unwrap_or_else(|| self.context.state.clone()))
     }
 
+    /// What the caller's `state` or a collected commit says about the child's repository.
+    pub(super) fn working_tree(&self, commit: &ObjectId) -> Result<WorkingTree> {
+        match *commit == self.context.state {
+            true => Ok(WorkingTree { head: self.context.head.clone(), tracked: None }),
+            false => WorkingTree::of(&self.bare(), commit),
+        }
+    }
+
+    /// Where the child's git borrows objects: the mirror, and the node's git directory, which has the commits
+    /// that a sync made again.
+    pub(super) fn object_folders(&self) -> [PathBuf; 2] {
+        [self.worktree.mirror.path("objects"), self.own.join("objects")]
+    }
+
     /// The child's git stores its LFS objects in its own repository.
     pub(super) fn child_lfs_store(&self) -> Store {
-        Store([vec![self.top.join(".git/lfs")], self.worktree.mirror.lfs_store().0].concat())
+        Store(
+            [
+                vec![self.worktree.top.join(&self.child_git_dir).join("lfs")],
+                self.worktree.mirror.lfs_store().0,
+            ]
+            .concat(),
+        )
     }
 
     /// Adds what `commit` has beyond the caller's working tree, here and in the submodules.
@@ -95,8 +125,7 @@ impl<'a> Repository<'a> {
         if commit == base {
             return Ok(());
         }
-        let is_partial = self.context.is_partial || self.worktree.mirror.is_partial();
-        let option = if is_partial { "--missing=allow-any" } else { "--objects-edge" };
+        let option = if self.is_whole { "--objects-edge" } else { "--missing=allow-any" };
         let mut listing = git.list_objects(&[option], [commit.to_string(), format!("^{base}")])?;
         git.pack(listing.try_clone().map_err(disk)?, &self.folder, to)?;
         if self.context.uses_lfs {
@@ -121,8 +150,8 @@ impl<'a> Repository<'a> {
 
     /// Lets the mirror make it again as it was last collected.
     pub(super) fn keep_in_mirror(&self) -> Result<()> {
-        let (own, refs) =
-            (self.own.to_string_lossy(), format!("+{COLLECTED}:{}", self.removed_ref()));
+        let own = self.own.to_string_lossy();
+        let refs = format!("+{COLLECTED}:{}", self.removed_ref());
         let git = self.worktree.mirror.git.clone().local().setting("gc.auto=0");
         git.bytes(&["fetch", "--quiet", "--no-tags", "--", &own, &refs]).map(drop)
     }

@@ -1,89 +1,126 @@
 //! Merging a caller's newer working tree into its child's.
+//!
+//! First the outcome is worked out, writing only objects. It is recorded before any file changes, so that
+//! `finish` can be repeated after a crash.
+
+mod finish;
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::Path;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
-use bstr::BString;
-use envlink_policy::{Code, Error, ObjectId, Result};
+use bstr::{BString, ByteSlice};
+use envlink_crypto::measure;
+use envlink_platform::files::open_regular_file;
+use envlink_policy::{Code, Error, Listing, ObjectId, Result};
 
-use super::repository::{COLLECTED, Repository};
-use super::{Worktree, append};
+use self::finish::Plan;
+use super::Worktree;
+use super::child_git::ChildGit;
+use super::repository::Repository;
+use crate::Checkout;
 use crate::apply::swap::{Exchange, Swap};
-use crate::git::disk;
-use crate::index::Index;
 use crate::merge::Merged;
-use crate::paths::{Files, below, listing, make_way};
+use crate::paths::{below, listing};
 use crate::replay::Replay;
 use crate::rewrite::Rewritten;
-use crate::tree::PathChange;
-use crate::working_tree::WorkingTree;
-use crate::{Checkout, Mirror};
 
 impl Worktree {
     /// Gives it the snapshot `context` for `run` and those after it, with the child's work on top. Call it
     /// after [`Self::begin_run`]. On a conflict, nothing is changed.
-    pub fn sync(&self, context: &ObjectId, run: u32) -> Result<()> {
+    ///
+    /// Returns the subjects of the child's commits that did not fit on the caller's new ones. Their changes
+    /// stay, uncommitted.
+    pub fn sync(&self, context: &ObjectId, run: u32) -> Result<Listing> {
         self.mirror.check_received(context)?;
-        let (old, new) = (self.repositories(&self.context_in(None)?)?, self.repositories(context)?);
-        let is_in = |all: &[Repository<'_>], one: &Repository<'_>| {
-            all.iter().any(|own| own.folder == one.folder)
+        let earlier = self.context_in(None)?;
+        let old = self.repositories(&earlier)?;
+        let new = self.repositories(context)?;
+        let folders = |all: &[Repository<'_>]| {
+            BTreeSet::from_iter(all.iter().map(|one| BString::from(one.folder.as_str())))
         };
-        let is_gone = |own: &Repository<'_>| {
-            !own.folder.is_empty()
-                && !Files::new(&self.top, []).has_folder(&below(&own.folder, ".git"))
-        };
-        let differing = old
-            .iter()
-            .chain(&new)
-            .filter(|own| !is_in(&old, own) || !is_in(&new, own) || is_gone(own));
-        refuse_submodules(differing.map(|own| own.folder.as_str().into()).collect())?;
+        refuse_submodules(&folders(&old) ^ &folders(&new))?;
 
-        let (mut exchanges, mut conflicts) = (Vec::new(), Vec::new());
+        let (included, mut conflicts) =
+            self.newer_included([&earlier, context], [&old[0], &new[0]]);
+        let mut exchanges = Vec::new();
         for (old, new) in old.iter().zip(&new) {
-            let (ours, from) = (old.last_collected()?, new.merge_base(old));
-            let Merged { tree, conflicts: paths } =
-                new.git.merge(&ours, from, &new.context.state)?;
-            conflicts.extend(paths.iter().flatten().map(|path| below(&new.folder, path)));
-            conflicts.extend(paths.filter(Vec::is_empty).map(|_| below(&new.folder, ".")));
-            let changes =
-                new.git.changes(&ours, &tree)?.into_iter().filter(PathChange::has_submodule);
-            refuse_submodules(changes.map(|change| below(&new.folder, change.path)).collect())?;
-            exchanges.push(Exchange {
-                git: old.git.clone(),
-                folder: new.folder.clone(),
-                ours,
-                merged: tree,
-            });
+            exchanges.push(new.merge_with_child(old, &mut conflicts)?);
         }
         if let Some(names) = listing(&conflicts).summary() {
-            let message = format!(
-                "your edits conflict with the child's in {names}, so nothing was changed or run"
-            );
-            return Err(Error::new(Code::RequestConflict, message)
-                .help("send the message without syncing, or apply the child's changes and resolve the conflict first"));
+            let help = "send the message without syncing, or apply the child's changes and resolve the conflict first";
+            return Err(refusal(format!("your edits conflict with the child's in {names}"), help));
         }
 
-        let (mut replayed, mut heads) = (Rewritten::new(), Vec::new());
+        let (mut replayed, mut dropped) = (Rewritten::new(), Listing::default());
+        let mut heads = Vec::new();
         for (old, new) in old.iter().zip(&new).rev() {
-            heads.push(new.replay_child_commits(old, &mut replayed)?);
+            heads.insert(0, new.replay_child_commits(old, &mut replayed, &mut dropped)?);
         }
-        let own = Checkout::with_git(old[0].git.clone());
-        Swap::to_merged(&own, &old[0].last_collected()?, &exchanges)?.execute()?;
-        self.place_included(&self.top, context, &new[0].context.included)?;
-        for ((old, new), (before, after)) in old.iter().zip(&new).zip(heads.into_iter().rev()) {
-            new.move_child(old, &before, &after)?;
+        let swap = Swap::to_merged(
+            &Checkout::with_git(old[0].git.clone()),
+            &old[0].last_collected()?,
+            &exchanges,
+        )?;
+        let files = [swap.from.clone(), swap.to.clone()];
+        self.carry_out(
+            &Plan { earlier, context: context.clone(), run, files, heads, included },
+            swap,
+        )?;
+        Ok(dropped)
+    }
+
+    /// The positions of the ignored files that the caller has changed or added, and the paths of those that
+    /// the child has changed too.
+    fn newer_included(
+        &self,
+        [earlier, context]: [&ObjectId; 2],
+        [old, new]: [&Repository<'_>; 2],
+    ) -> (Vec<usize>, Vec<BString>) {
+        let hash = |file: PathBuf| open_regular_file(&file).and_then(measure).ok();
+        let kept = |context, position: usize| {
+            File::open(self.mirror.files_of(context).join(position.to_string()))
+                .and_then(measure)
+                .ok()
+        };
+        let (mut newer, mut conflicts) = (Vec::new(), Vec::new());
+        for (position, path) in new.context.included.iter().enumerate() {
+            let was = old
+                .context
+                .included
+                .iter()
+                .position(|other| other == path)
+                .and_then(|at| kept(earlier, at));
+            let (callers, childs) = (kept(context, position), hash(self.top.join(Path::new(path))));
+            if callers != was && callers != childs {
+                newer.push(position);
+                conflicts.extend((childs != was).then(|| path.as_str().into()));
+            }
         }
-        self.mirror.git.set_ref(&format!("{}/{run}", Mirror::synced_refs(&self.name())), context)
+        (newer, conflicts)
     }
 }
 
 impl Repository<'_> {
-    /// The caller may not have known of the latest sync yet.
-    fn merge_base<'b>(&'b self, old: &'b Self) -> &'b ObjectId {
+    /// `old` is the same repository with the context that it has now.
+    fn merge_with_child(&self, old: &Self, conflicts: &mut Vec<BString>) -> Result<Exchange> {
+        if !old.top.is_dir() || ChildGit::of(old)?.is_none() {
+            let message =
+                format!("the child has removed or redirected {}", below(&self.folder, ".git"));
+            return Err(refusal(message, START_ANEW));
+        }
+        // The caller may not have known of the latest sync yet.
         let update =
             self.context.update.as_ref().filter(|update| update.follows == old.context.state);
-        update.map_or(&old.context.state, |update| &update.merge_base)
+        let from = update.map_or(&old.context.state, |update| &update.merge_base);
+        let ours = old.last_collected()?;
+        let Merged { tree, conflicts: paths } = self.git.merge(&ours, from, &self.context.state)?;
+        conflicts.extend(paths.iter().flatten().map(|path| below(&self.folder, path)));
+
+        let changes =
+            self.git.changes(&ours, &tree)?.into_iter().filter(|change| change.has_submodule());
+        refuse_submodules(changes.map(|change| below(&self.folder, change.path)).collect())?;
+        Ok(Exchange { git: old.git.clone(), folder: self.folder.clone(), ours, merged: tree })
     }
 
     /// Returns the child's `HEAD`, and what that becomes on top of the caller's new one.
@@ -91,80 +128,39 @@ impl Repository<'_> {
         &self,
         old: &Self,
         replayed: &mut Rewritten,
-    ) -> Result<(ObjectId, ObjectId)> {
-        let (last, from, onto) = (old.last_collected()?, &old.context.head, &self.context.head);
-        let head = if last == old.context.state {
-            from.clone()
-        } else {
-            WorkingTree::of(&self.git, &last)?.head
-        };
+        dropped: &mut Listing,
+    ) -> Result<[ObjectId; 2]> {
+        let (git, from, onto) = (&self.git, &old.context.head, &self.context.head);
+        let head = old.working_tree(&old.last_collected()?)?.head;
         if from == onto {
-            return Ok((head.clone(), head));
+            return Ok([head.clone(), head]);
         }
-        let mut replay = Replay::onto(&self.git, onto.clone(), replayed);
-        for commit in self.git.commits_to_replay(&head, from, onto)? {
-            // The files have merged, so the changes of a commit that does not fit stay, uncommitted.
-            drop(replay.pick(&commit)?);
-        }
-        Ok((head, replay.tip))
-    }
-
-    /// Updates the child's refs and index for this context. Its `HEAD` goes from `before` to `after`.
-    fn move_child(&self, old: &Self, before: &ObjectId, after: &ObjectId) -> Result<()> {
-        let (git, context) = (&self.git, &self.context);
-        let rules = fs::read(self.top.join(".git/info/exclude")).unwrap_or_default();
-        self.write_git_files(&self.own, Path::new(""))?;
-        self.write_git_files(&self.top, Path::new(".git"))?;
-        // The rest is for the owner's shared paths, or is the child's own.
-        let own_rules = rules.strip_prefix(old.context.ignore_rules.as_bytes()).unwrap_or(&rules);
-        append(&self.top.join(".git/info/exclude"), own_rules)?;
-        // The replayed commits are in the node's git directory.
-        append(
-            &self.top.join(".git/objects/info/alternates"),
-            &[b"\n", self.own.join("objects").as_os_str().as_encoded_bytes()].concat(),
-        )?;
-
-        let child = Checkout::at(&self.top).untrusted()?.git.with("GIT_DIR", self.top.join(".git"));
-        let branch = child.target_of("HEAD")?;
-        let outdated =
-            old.context.refs.others.keys().filter(|name| !context.refs.others.contains_key(*name));
-        child.delete_refs(outdated.filter(|name| branch.as_ref() != Some(name)).cloned())?;
-        match branch {
-            // It stays on a branch that it has made.
-            Some(own) if old.context.refs.branch.as_ref() != Some(&own) => {
-                self.set_child_refs(&child, &context.head)?;
-                child.set_ref(&own, after)?;
-                child.bytes(&["symbolic-ref", "HEAD", &own])?;
+        let mut replay = Replay::onto(git, onto.clone(), replayed);
+        for commit in git.commits_to_replay(&head, from, onto)? {
+            if replay.pick(&commit)?.is_some() {
+                let subject = git.subject_of(&commit)?;
+                // The caller may have it already, without its untracked files.
+                let callers = git.bytes(&["log", "--format=%s", &format!("{from}..{onto}")])?;
+                dropped.extend(
+                    Some(subject)
+                        .filter(|subject| callers.lines().all(|line| line != subject.as_bytes())),
+                );
             }
-            _ => self.set_child_refs(&child, after)?,
         }
-
-        let index = Index::copy_of(git.clone(), &self.top.join(".git/index"))?;
-        let (committed, staged) = (
-            git.changed_paths(&context.head, after)?,
-            git.changes(&old.context.index, &context.index)?,
-        );
-        index.set(git.changes(before, after)?.iter().map(PathChange::after))?;
-        index.set(
-            staged.iter().filter(|change| !committed.contains(&change.path)).map(PathChange::after),
-        )?;
-        make_way(&self.top, Path::new(".git/index.new"))?;
-        index.save_as(&self.top.join(".git/index"))?;
-
-        if old.last_collected()? == old.context.state {
-            git.set_ref(COLLECTED, &context.state)?;
-        }
-        fs::write(self.own.join("info/attributes"), self.attributes()).map_err(disk)?;
-        fs::write(make_way(&self.top, Path::new(".git/info/attributes"))?, self.attributes())
-            .map_err(disk)
+        Ok([head, replay.tip])
     }
 }
 
+const START_ANEW: &str = "apply the child's changes, and start a new task";
+
 fn refuse_submodules(folders: BTreeSet<BString>) -> Result<()> {
     let Some(names) = listing(&folders).summary() else { return Ok(()) };
-    let message = format!(
-        "the submodule {names} is in only one of your tree and the child's, so nothing was changed or run"
-    );
-    Err(Error::new(Code::RequestConflict, message)
-        .help("apply the child's changes, and start a new task"))
+    Err(refusal(
+        format!("the submodule {names} is in only one of your tree and the child's"),
+        START_ANEW,
+    ))
+}
+
+fn refusal(cause: String, help: &str) -> Error {
+    Error::new(Code::RequestConflict, format!("{cause}, so nothing was changed or run")).help(help)
 }

@@ -10,14 +10,15 @@ use envlink_policy::{ObjectId, Result};
 
 use super::append;
 use super::repository::Repository;
-use crate::context::{Context, Refs, Upstream};
+use crate::context::{Context, Upstream};
 use crate::git::{Git, disk, object_format, quote};
-use crate::paths::make_way;
+use crate::paths::{create_subfolder, in_git, make_way};
 
 /// A file in the node's git directory, which the child's settings include.
 const SETTINGS_FILE: &str = "settings-for-child";
 /// Stands for the address of the caller's remote, which may have credentials in it and never travels.
-const NO_URL: &str = "envlink://only-the-caller-has-this-remote";
+/// It is a path that cannot exist, so git's error quotes it.
+const NO_URL: &str = "/dev/null/only-the-callers-machine-can-reach-this-remote";
 
 /// These outrank the settings of this machine's user.
 const SETTINGS: &str = "\
@@ -48,32 +49,49 @@ impl Repository<'_> {
         if self.context.uses_lfs { "* !diff !merge\n" } else { "* -filter !diff !merge\n" }
     }
 
-    /// Makes the child's git directory in `top`, without an index.
-    pub(super) fn init_child(&self, top: &Path, head: &ObjectId) -> Result<()> {
-        let git = Git::private(&top.join(".git")).working_in(top);
+    /// Makes the child's git directory, without an index, in `draft`, which will be the worktree.
+    pub(super) fn init_child(&self, draft: &Path, head: &ObjectId) -> Result<()> {
+        let git_dir = create_subfolder(draft, &self.child_git_dir)?;
+        let top = draft.join(&self.folder);
+        let git = Git::private(&git_dir).working_in(&top);
         git.bytes(&["init", "--quiet", "--template=", object_format(head)])?;
         // `git init` recorded the temporary folder's path.
         git.attempt(&["config", "--unset", "core.worktree"])?;
-        self.write_git_files(top, Path::new(".git"))?;
-        fs::write(top.join(".git/info/attributes"), self.attributes()).map_err(disk)?;
-        self.set_child_refs(&git, head)?;
+        self.write_git_files(draft, &self.child_git_dir)?;
+        if !self.folder.is_empty() {
+            let up = "../".repeat(self.folder.split('/').count());
+            fs::write(top.join(".git"), format!("gitdir: {up}{}\n", in_git(&self.child_git_dir)))
+                .map_err(disk)?;
+        }
+
+        git.set_refs(self.context.refs_with(head))?;
+        self.set_default_branches(&git)?;
+        match &self.context.refs.branch {
+            Some(branch) => drop(git.bytes(&["symbolic-ref", "HEAD", branch])?),
+            None => git.set_ref("HEAD", head)?,
+        }
         let included = quote(&self.own.join(SETTINGS_FILE).to_string_lossy());
         append(
-            &top.join(".git/config"),
+            &git_dir.join("config"),
             format!("{SETTINGS}[include]\npath = {included}\n").as_bytes(),
         )
     }
 
-    /// Gives the git directory at `git_dir` below `top` the mirror's objects, and the caller's ignore rules
-    /// and end of history.
+    /// Gives the git directory at `git_dir` below `top` its objects and attributes, and the caller's ignore
+    /// rules and end of history.
     pub(super) fn write_git_files(&self, top: &Path, git_dir: &Path) -> Result<()> {
         let write = |name: &str, text: &[u8]| {
             fs::write(make_way(top, &git_dir.join(name))?, text).map_err(disk)
         };
+        let borrowed = self
+            .object_folders()
+            .into_iter()
+            .filter(|folder| *folder != top.join(git_dir).join("objects"));
         write(
             "objects/info/alternates",
-            self.worktree.mirror.path("objects").as_os_str().as_encoded_bytes(),
+            &bstr::join("\n", borrowed.map(|folder| folder.into_os_string().into_encoded_bytes())),
         )?;
+        write("info/attributes", self.attributes().as_bytes())?;
         write("info/exclude", self.context.ignore_rules.as_bytes())?;
         match String::from_iter(self.context.shallow.iter().map(|commit| format!("{commit}\n"))) {
             none if none.is_empty() => make_way(top, &git_dir.join("shallow")).map(drop),
@@ -81,17 +99,9 @@ impl Repository<'_> {
         }
     }
 
-    /// Puts the child on its caller's branch, at `head`.
-    pub(super) fn set_child_refs(&self, child: &Git, head: &ObjectId) -> Result<()> {
-        let Refs { branch, default_branch, others, .. } = &self.context.refs;
-        child.set_refs(others.iter().chain(branch.iter().map(|name| (name, head))))?;
-        if let Some((name, target)) = default_branch {
-            child.bytes(&["symbolic-ref", name, target])?;
-        }
-        match branch {
-            Some(branch) => child.bytes(&["symbolic-ref", "HEAD", branch]).map(drop),
-            None => child.set_ref("HEAD", head),
-        }
+    pub(super) fn set_default_branches(&self, child: &Git) -> Result<()> {
+        let mut all = self.context.refs.default_branches.iter();
+        all.try_for_each(|(name, target)| child.bytes(&["symbolic-ref", name, target]).map(drop))
     }
 
     /// Call before each run: the program of the LFS filter, and this machine's own filters, may have changed.
@@ -113,16 +123,19 @@ impl Repository<'_> {
             let branch = branch.trim_start_matches("refs/heads/");
             settings.add("branch", Some(branch), &[("remote", remote), ("merge", merge)]);
             if remote != "." {
-                settings.add(
-                    "remote",
-                    Some(remote),
-                    &[("url", NO_URL), ("fetch", &format!("+{merge}:{tracking}"))],
-                );
+                settings.add("remote", Some(remote), &[("fetch", &format!("+{merge}:{tracking}"))]);
             }
         }
-        if self.context.is_partial || self.worktree.mirror.is_partial() {
+        let remotes = refs
+            .others
+            .keys()
+            .filter_map(|name| name.strip_prefix("refs/remotes/")?.split('/').next());
+        for remote in BTreeSet::from_iter(remotes.chain((!self.is_whole).then_some("origin"))) {
+            settings.add("remote", Some(remote), &[("url", NO_URL)]);
+        }
+        if !self.is_whole {
             // Git then commits and repacks without the objects that are missing.
-            settings.add("remote", Some("origin"), &[("url", NO_URL), ("promisor", "true")]);
+            settings.add("remote", Some("origin"), &[("promisor", "true")]);
         }
         if self.context.uses_lfs {
             for name in self.filters_of_this_machine()? {

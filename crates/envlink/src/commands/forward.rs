@@ -1,0 +1,73 @@
+//! `forward`.
+
+use std::str::FromStr;
+
+use envlink_api::{ForwardPort, Forwarding};
+use envlink_client::Client;
+use envlink_policy::text::quoted;
+use envlink_policy::{Error, Result};
+use futures::StreamExt;
+
+use crate::output::{self, Exit, Output};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  envlink forward 3f9a 3000
+  envlink forward 3f9a 8080:80
+
+It goes on until the task ends, or Ctrl-C. That leaves the task running.")]
+pub(crate) struct Forward {
+    id: String,
+    /// The task's port, and before it the one here if that is another; 0 is any that is free
+    #[arg(value_name = "[LOCAL:]PORT")]
+    ports: Ports,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ports {
+    pub(super) local: u16,
+    port: u16,
+}
+
+impl Forward {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let text = |own: &Forwarding| {
+            format!("{} leads to the task's port {}.", own.address, self.ports.port)
+        };
+        self.ports.forward(client, self.id, |own| output.result(own, text).map(drop)).await?;
+        Ok(Exit::Done)
+    }
+}
+
+impl Ports {
+    /// Returns when the task has ended.
+    pub(super) async fn forward(
+        self,
+        client: &Client,
+        task: String,
+        on_listening: impl FnOnce(&Forwarding) -> Result<()>,
+    ) -> Result<()> {
+        let mut news =
+            client.stream(ForwardPort { task, port: self.port, local_port: self.local }).await?;
+        news.next().await.transpose()?.as_ref().map(on_listening).transpose()?;
+        while let Some(Forwarding { note, .. }) = news.next().await.transpose()? {
+            note.iter().for_each(|note| output::attention("note", note));
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Ports {
+    type Err = Error;
+
+    fn from_str(typed: &str) -> Result<Self> {
+        let (local, port) = typed.split_once(':').unwrap_or((typed, typed));
+        let ports = local.parse().ok().zip(port.parse().ok().filter(|port| *port != 0));
+        let (local, port) = ports.ok_or_else(|| {
+            Error::invalid(format!("{} is not a port", quoted(typed)))
+                .help("write it as 3000, or 8080:3000")
+        })?;
+        Ok(Self { local, port })
+    }
+}
