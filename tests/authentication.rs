@@ -138,6 +138,10 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
             peer.call(Upload { attachment, offset: 0, bytes: vec![], is_code: false }).err(),
         ),
         (
+            "WriteInput",
+            peer.call(WriteInput { task: thread(), claim: true, ..WriteInput::default() }).err(),
+        ),
+        (
             "WaitThread",
             peer.call(WaitThread {
                 environment: None,

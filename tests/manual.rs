@@ -38,7 +38,10 @@ fn flags(text: &str) -> BTreeSet<String> {
 fn commands(machine: &Machine, name: &str) -> Vec<(String, BTreeSet<String>)> {
     let help = machine.ok(&format!("{name} --help"));
     let Some((_, listed)) = help.split_once("Commands:\n") else {
-        let declared = help.lines().filter_map(|line| line.strip_prefix("      --"));
+        let declared = help.lines().filter_map(|line| {
+            // Four columns are for a short form.
+            line.strip_prefix("  ")?.get(4..)?.strip_prefix("--")
+        });
         let declared = declared.map(|line| format!("--{}", line.split("  ").next().unwrap()));
         return vec![(name.trim().to_owned(), declared.flat_map(|line| flags(&line)).collect())];
     };

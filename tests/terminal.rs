@@ -1,13 +1,17 @@
-//! On a terminal, a person sees all that they decide on, and is asked until their answer has arrived.
+//! On a terminal, a person sees all that they decide on, and is asked until their answer has arrived. A command
+//! that is given the terminal has it as if it ran here.
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::process::Child;
+use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 
 use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
+use crate::fault_proxy::{Fault, FaultProxy};
 use crate::harness::*;
 use crate::repository::init;
 
@@ -17,11 +21,15 @@ struct Terminal {
     keyboard: File,
     screen: Arc<Mutex<Vec<u8>>>,
     /// Some systems drop what is unread once nobody has the device open.
-    _device: File,
+    device: File,
 }
 
 impl Terminal {
     fn run(machine: &Machine, line: &str) -> Self {
+        Self::of(machine.command(line))
+    }
+
+    fn of(mut command: Command) -> Self {
         let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         grantpt(&master).unwrap();
         unlockpt(&master).unwrap();
@@ -29,13 +37,7 @@ impl Terminal {
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
         let device = File::from(rustix::fs::open(name.as_c_str(), flags, Mode::empty()).unwrap());
         let stream = || device.try_clone().unwrap();
-        let child = machine
-            .command(line)
-            .stdin(stream())
-            .stdout(stream())
-            .stderr(stream())
-            .spawn()
-            .unwrap();
+        let child = command.stdin(stream()).stdout(stream()).stderr(stream()).spawn().unwrap();
 
         let (keyboard, screen) = (File::from(master), Arc::new(Mutex::new(Vec::new())));
         let (mut source, sink) = (keyboard.try_clone().unwrap(), Arc::clone(&screen));
@@ -45,7 +47,7 @@ impl Terminal {
                 sink.lock().unwrap().extend_from_slice(&buffer[..length]);
             }
         });
-        Self { child, keyboard, screen, _device: device }
+        Self { child, keyboard, screen, device }
     }
 
     /// Waits until the screen shows `text` so many times.
@@ -53,6 +55,39 @@ impl Terminal {
     fn shows(&self, times: usize, text: &str) {
         let screen = || String::from_utf8_lossy(&self.screen.lock().unwrap()).into_owned();
         eventually(screen, |screen| screen.matches(text).count() == times);
+    }
+
+    fn is_raw(&self) -> bool {
+        !tcgetattr(&self.device).unwrap().local_modes.contains(LocalModes::ICANON)
+    }
+
+    /// Waits until the command has the terminal.
+    #[track_caller]
+    fn types(&mut self, keys: &str) {
+        eventually(|| self.is_raw(), |is_raw| *is_raw);
+        self.keyboard.write_all(keys.as_bytes()).unwrap();
+    }
+
+    fn resize(&self, ws_row: u16, ws_col: u16) {
+        tcsetwinsize(&self.keyboard, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 })
+            .unwrap();
+        // The system signals only a process whose controlling terminal this is.
+        kill_process(Pid::from_child(&self.child), Signal::WINCH).unwrap();
+    }
+
+    #[track_caller]
+    fn exits(&mut self, status: i32) {
+        let (exit, screen) = eventually(
+            || {
+                (
+                    self.child.try_wait().unwrap(),
+                    String::from_utf8_lossy(&self.screen.lock().unwrap()).into_owned(),
+                )
+            },
+            |(exit, _)| exit.is_some(),
+        );
+        assert_eq!(exit.unwrap().code(), Some(status), "{screen}");
+        assert!(!self.is_raw(), "the terminal is as it was");
     }
 }
 
@@ -96,4 +131,92 @@ fn a_large_transfer_shows_how_far_it_has_come() {
     );
     terminal.shows(1, "It changed large");
     assert_says!(String::from_utf8_lossy(&terminal.screen.lock().unwrap()), " of 20 MiB (");
+}
+
+/// Answers each line with `<LINE>`, and exits with 5 at the end of its input.
+const REPL: &str = "'while read line; do echo \"<$line>\"; done; exit 5'";
+
+#[test]
+fn a_command_gets_a_real_terminal_with_its_size_and_its_signals() {
+    let (laptop, _target) = linked("--access full-access");
+    let script = r#"'trap "stty size" WINCH; trap "exit 9" INT; stty size </dev/tty
+        printf "\033[1m$TERM,$PAGER\n" >&2; while :; do sleep 0.05; done'"#;
+    for exec in [EXEC, "exec --mode full-access"] {
+        let mut command = laptop.command(&format!("{exec} -t {script}"));
+        command.env("TERM", "vt220");
+        let mut terminal = Terminal::of(command);
+        terminal.shows(1, "24 80");
+        terminal.shows(1, "\x1b[1mvt220,\r");
+        terminal.resize(31, 101);
+        terminal.shows(1, "31 101");
+        terminal.types("\x03");
+        terminal.exits(9);
+    }
+}
+
+#[test]
+fn the_keys_after_an_approval_go_to_the_command() {
+    let (laptop, target) = linked("--access approval-required --approvals caller");
+    let mut terminal = Terminal::run(&laptop, &format!("{EXEC} -t {REPL}"));
+    terminal.shows(1, "It gets a terminal, in which its caller can type anything.");
+    terminal.shows(1, "Allow it?");
+    terminal.keyboard.write_all(b"y\n").unwrap();
+    terminal.types("one\r\x04");
+    terminal.shows(1, "<one>");
+    terminal.exits(5);
+
+    let mut terminal = Terminal::run(&laptop, &format!("{EXEC} {REPL}"));
+    terminal.shows(1, "Allow it?");
+    target
+        .ok(&format!("approve {}", text(&target.json("approvals")["approvals"][0]["approvalId"])));
+    terminal.shows(1, "no longer open");
+    terminal.keyboard.write_all(b"two\n\x04").unwrap();
+    terminal.shows(1, "<two>");
+    terminal.exits(5);
+}
+
+#[test]
+fn a_terminal_carries_on_after_an_outage_and_can_be_left_and_taken_up_again() {
+    let (laptop, target) = (Machine::start("laptop"), Machine::start("box"));
+    let proxy = FaultProxy::to(&target);
+    laptop.link_to(&target, &format!("--access full-access --address {}", proxy.address));
+    let mut first = Terminal::run(&laptop, &format!("{EXEC} -t {REPL}"));
+    first.types("one\r");
+    first.shows(1, "<one>");
+    proxy.set(Some(Fault::Closed));
+    proxy.cut();
+    laptop.link_has("status", "unreachable");
+    first.types("two\r");
+    proxy.set(None);
+    first.shows(1, "<two>");
+    first.types("~.");
+    first.exits(255);
+    let attach = format!("attach {}", laptop.newest_task());
+    first.shows(1, &attach);
+
+    let mut second = Terminal::run(&laptop, &attach);
+    second.shows(1, "<two>");
+    second.types("three\r");
+    let mut third = Terminal::run(&laptop, &attach);
+    third.shows(1, "<three>");
+    second.types("lost\r");
+    second.exits(255);
+    third.types("\x04");
+    third.exits(5);
+    third.shows(0, "lost");
+    Terminal::run(&laptop, &attach).exits(5);
+}
+
+#[test]
+fn only_its_caller_attaches_to_a_task_and_only_if_it_has_a_terminal() {
+    let (laptop, _target) = linked("--access full-access");
+    let plain = laptop.ok(&format!("{EXEC} --detach -- sleep 100"));
+    Terminal::run(&laptop, &format!("attach {plain}")).shows(1, "that task has no terminal");
+
+    let inner = format!("envlink {EXEC} --detach -t cat");
+    laptop.ok(&format!("exec --detach --mode full-access '{inner} > id; sleep 100'"));
+    let threads_task = laptop.await_file("work/id");
+    let mut owner = Terminal::run(&laptop, &format!("attach {threads_task}"));
+    owner.shows(1, "only the caller that started a command");
+    owner.exits(255);
 }

@@ -1,7 +1,7 @@
 //! A process that a test has started.
 
 use std::io::{Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
@@ -29,14 +29,19 @@ struct Capture(Arc<Mutex<Vec<u8>>>, Option<JoinHandle<()>>);
 
 impl Started {
     pub(crate) fn new(command: &mut Command, input: &[u8]) -> Self {
+        let ((started, mut stdin), input) = (Self::with_open_input(command), input.to_vec());
+        std::thread::spawn(move || stdin.write_all(&input));
+        started
+    }
+
+    pub(crate) fn with_open_input(command: &mut Command) -> (Self, ChildStdin) {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child =
             command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
-        let (mut stdin, input) = (child.stdin.take().unwrap(), input.to_vec());
-        std::thread::spawn(move || stdin.write_all(&input));
+        let stdin = child.stdin.take().unwrap();
         let (stdout, stderr) =
             (Capture::of(child.stdout.take().unwrap()), Capture::of(child.stderr.take().unwrap()));
-        Self { child, stdout, stderr }
+        (Self { child, stdout, stderr }, stdin)
     }
 
     pub(crate) fn stdout(&self) -> String {

@@ -134,6 +134,7 @@ impl Machine {
             .env_clear()
             .env("PATH", path)
             .env("HOME", self.path(""))
+            .env("SHELL", "/bin/sh")
             .env("ENVLINK_HOME", self.path("home"));
         command.envs(self.env.iter().cloned()).current_dir(self.path("work"));
         command
@@ -181,6 +182,13 @@ impl Machine {
     #[track_caller]
     pub(crate) fn detach(&self, line: &str) -> String {
         self.ok(&format!("run --detach {line}")).trim().into()
+    }
+
+    /// Waits until there is a task, and returns the id of the newest.
+    #[track_caller]
+    pub(crate) fn newest_task(&self) -> String {
+        let newest = || self.json("tasks")["tasks"][0]["taskId"].clone();
+        text(&eventually(newest, Value::is_string)).into()
     }
 
     /// Waits until a task has this status, and returns it.

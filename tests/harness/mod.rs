@@ -94,5 +94,8 @@ pub(crate) use assert_says;
 /// The flags of `run` for a command in the project "app" on "box".
 pub(crate) const ON_BOX: &str = "--on box --project app --provider shell";
 
+/// The same with `exec`, up to its own flags.
+pub(crate) const EXEC: &str = "exec --on box --project app";
+
 /// A command that waits until the test makes the file `app/go`, for a minute at most.
 pub(crate) const UNTIL_GO: &str = "for i in $(seq 1200); do [ -e go ] && break; sleep 0.05; done";

@@ -15,6 +15,7 @@ mod environment;
 mod files;
 #[cfg(feature = "grpc")]
 mod grpc;
+mod input;
 mod link;
 mod node;
 mod overview;
@@ -30,6 +31,7 @@ pub use environment::*;
 pub use files::*;
 #[cfg(feature = "grpc")]
 pub use grpc::*;
+pub use input::*;
 pub use link::*;
 pub use node::*;
 pub use overview::*;

@@ -26,6 +26,8 @@ pub enum Effect {
     Ended(Box<api::Task>),
     /// Whether runs are waiting for a slot.
     HasQueue(bool),
+    /// Stop the thread when the time of its first task is up.
+    KeepTimeLimit(ThreadId),
     Log(TaskLog),
     /// Remove a staged file that came from this machine.
     Unstage(EnvironmentId, AttachmentId),

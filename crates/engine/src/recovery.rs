@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::audit::{self, About};
 use crate::effect::Effect;
 use crate::failure::Result;
-use crate::threads::{settle, stop};
+use crate::threads::{settle, stop, time_limits};
 use crate::txn::Txn;
 use crate::{lookup, owner};
 
@@ -36,6 +36,7 @@ pub fn recover(txn: &mut Txn<'_>, port: u16, markers: &Markers) -> Result<()> {
     }
     set_marker(txn, markers)?;
     stop::end_lost_runs(txn)?;
+    time_limits::resume(txn)?;
 
     for mut link in txn.db.peers.links()? {
         if !matches!(link.contact, Contact::Ended(_)) {

@@ -4,6 +4,7 @@
 //! it here or puts it in a link's outbox.
 
 mod configure;
+pub mod input;
 mod keys;
 mod payload;
 mod send;

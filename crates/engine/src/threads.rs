@@ -15,4 +15,5 @@ pub(crate) mod runs;
 pub(crate) mod settle;
 pub(crate) mod start;
 pub(crate) mod stop;
+pub mod time_limits;
 pub(crate) mod view;

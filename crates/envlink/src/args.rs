@@ -6,13 +6,13 @@ use std::error::Error as _;
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use envlink_policy::Error;
 use envlink_policy::text::one_line;
 use serde_json::json;
 
 use crate::commands::{
-    approvals, audit, changes, console, doctor, forward, get, invite, links, mcp, project,
+    approvals, audit, changes, console, doctor, exec, forward, get, invite, links, mcp, project,
     reference, run, serve, service, show, tasks, threads,
 };
 use crate::output::{self, Exit, Output};
@@ -28,10 +28,11 @@ Example:
   box$    envlink service install
   laptop$ envlink service install
   laptop$ ssh box envlink invite --access full-access | envlink link -
-  laptop$ envlink run --on box --project scratch --provider shell 'uname -a'
+  laptop$ envlink exec --on box --project scratch -- uname -a
 
 A PEER is a label, an id or the beginning of an id. An ID is a task's or a thread's, or its beginning.
-Exit status: 0 done, 1 the task did not complete, 2 usage or config, 3 refused, 4 unreachable."
+Exit status: 0 done, 1 the task did not complete, 2 usage or config, 3 refused, 4 unreachable.
+`exec` and `attach` exit with their command's."
 )]
 pub(crate) struct Args {
     /// The node's folder [default: the platform's usual one]
@@ -84,6 +85,10 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  envlink unlink box")]
     Unlink(links::Peer),
 
+    /// Run a command, with its input, output and exit status as if it ran here
+    Exec(exec::Exec),
+    /// Return to the terminal of a command that is still running
+    Attach(exec::Attach),
     /// Delegate a task, and stream its output until it ends
     Run(run::Run),
     /// List the tasks that were delegated from this machine
@@ -132,6 +137,12 @@ pub(crate) enum Command {
 }
 
 impl Args {
+    /// Whether arguments that could not be parsed were for `exec` or `attach`.
+    pub(crate) fn meant_to_run_command() -> bool {
+        let matches = Self::command().ignore_errors(true).try_get_matches();
+        matches.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("exec" | "attach")))
+    }
+
     /// Parses the arguments. Prints help, the version or a usage error, and returns `Err`, if they call
     /// for that.
     pub(crate) fn read() -> Result<Self, Exit> {

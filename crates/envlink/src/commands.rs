@@ -6,6 +6,7 @@ pub(crate) mod changes;
 pub(crate) mod console;
 mod demo;
 pub(crate) mod doctor;
+pub(crate) mod exec;
 mod follow;
 pub(crate) mod forward;
 pub(crate) mod get;
@@ -21,6 +22,7 @@ pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod service;
 pub(crate) mod show;
+mod start;
 mod status;
 pub(crate) mod tasks;
 pub(crate) mod threads;
@@ -57,6 +59,8 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Revoke(peer) => peer.revoke(&client()?, output).await,
         Command::SendIgnored(command) => command.run(&client()?, output).await,
         Command::Unlink(peer) => peer.unlink(&client()?, output).await,
+        Command::Exec(command) => command.run(&client()?, output).await,
+        Command::Attach(command) => command.run(&client()?, output).await,
         Command::Run(command) => command.run(&client()?, output).await,
         Command::Tasks(command) => command.run(&client()?, output).await,
         Command::Wait(command) => command.run(&client()?, output).await,

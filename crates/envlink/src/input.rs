@@ -2,11 +2,42 @@
 
 use std::io::{BufRead, IsTerminal, Read};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use envlink_policy::{Error, Result, limits};
+use tokio::io::{AsyncReadExt, Stdin};
+use tokio::sync::{Mutex, MutexGuard};
 
 /// The longest message, in the widest characters, and one more.
 const MAX_BYTES: u64 = (limits::MESSAGE.max as u64 + 1) * 4;
+
+/// The most that one read of [`SharedStdin`] gives, and the usual size of a pipe.
+pub(crate) const CHUNK_BYTES: usize = 64 << 10;
+
+static STDIN: LazyLock<Mutex<Stdin>> = LazyLock::new(|| Mutex::new(tokio::io::stdin()));
+
+/// Standard input, for one reader at a time: a question, and then the command. A read cannot be cancelled,
+/// so what one reader was still waiting for goes to the next.
+pub(crate) struct SharedStdin(MutexGuard<'static, Stdin>);
+
+impl SharedStdin {
+    pub(crate) async fn take() -> Self {
+        Self(STDIN.lock().await)
+    }
+
+    pub(crate) fn try_take() -> Option<Self> {
+        STDIN.try_lock().ok().map(Self)
+    }
+
+    /// From a terminal, a line. `None` is the end. Dropping the future loses nothing.
+    pub(crate) async fn read(&mut self) -> std::io::Result<Option<Vec<u8>>> {
+        let mut chunk = vec![0; CHUNK_BYTES];
+        let length = self.0.read(&mut chunk).await?;
+        chunk.truncate(length);
+        chunk.shrink_to_fit();
+        Ok((length > 0).then_some(chunk))
+    }
+}
 
 /// A task or a message.
 pub(crate) fn text(argument: String) -> Result<String> {

@@ -12,16 +12,24 @@ use std::process::ExitCode;
 use envlink_policy::{Code, Error};
 
 use crate::args::{Args, Command};
-use crate::output::Output;
+use crate::output::{Exit, Output};
 
 fn main() -> ExitCode {
     envlink_platform::supervisor::run_if_asked();
     envlink_worktree::run_lfs_filter_if_asked();
 
-    let args = match Args::read() {
-        Ok(args) => args,
-        Err(exit) => return output::finish(exit),
+    let (exit, runs_command) = match Args::read() {
+        Ok(args) => {
+            let runs_command = matches!(args.command, Command::Exec(_) | Command::Attach(_));
+            (run(args), runs_command)
+        }
+        Err(exit) => (exit, Args::meant_to_run_command()),
     };
+    let exit = output::finish(exit);
+    u8::from(if runs_command { exit.apart_from_commands() } else { exit }).into()
+}
+
+fn run(args: Args) -> Exit {
     // `tool` answers a program, whatever the flags say.
     let output = Output::new(args.json || matches!(args.command, Command::Tool(_)));
 
@@ -36,5 +44,5 @@ fn main() -> ExitCode {
         }
         Err(cause) => Err(Error::new(Code::OrchestrationError, format!("cannot start: {cause}"))),
     };
-    output::finish(outcome.unwrap_or_else(|error| output.error(&error)))
+    outcome.unwrap_or_else(|error| output.error(&error))
 }

@@ -7,7 +7,6 @@ pub(crate) mod stdout;
 
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
-use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use envlink_api::Transfer;
@@ -27,13 +26,48 @@ pub(crate) struct Output {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
-    Done = 0,
-    NotCompleted = 1,
-    Usage = 2,
-    Refused = 3,
-    Unreachable = 4,
-    /// What a shell reports for a program that SIGPIPE ended.
-    ClosedPipe = 141,
+    Done,
+    NotCompleted,
+    Usage,
+    Refused,
+    Unreachable,
+    ClosedPipe,
+    /// That of `exec`, which is its command's if it can be.
+    Status(u8),
+}
+
+impl Exit {
+    /// As `timeout` has it.
+    pub(crate) const TIMED_OUT: Self = Self::Status(124);
+    /// What a shell reports for a program that Ctrl-C ended.
+    pub(crate) const INTERRUPTED: Self = Self::Status(130);
+    /// As ssh has it.
+    pub(crate) const OWN_FAILURE: Self = Self::Status(255);
+
+    /// For a program whose statuses are its command's, so that none of envlink's passes for one.
+    pub(crate) fn apart_from_commands(self) -> Self {
+        match self {
+            Self::NotCompleted | Self::Usage | Self::Refused | Self::Unreachable => {
+                Self::OWN_FAILURE
+            }
+            Self::Done | Self::ClosedPipe | Self::Status(_) => self,
+        }
+    }
+}
+
+impl From<Exit> for u8 {
+    fn from(exit: Exit) -> Self {
+        match exit {
+            Exit::Done => 0,
+            Exit::NotCompleted => 1,
+            Exit::Usage => 2,
+            Exit::Refused => 3,
+            Exit::Unreachable => 4,
+            // What a shell reports for a program that SIGPIPE ended.
+            Exit::ClosedPipe => 141,
+            Exit::Status(status) => status,
+        }
+    }
 }
 
 impl Output {
@@ -68,16 +102,15 @@ impl Output {
 }
 
 /// The program's exit status: the command's, unless its output could not be written.
-pub(crate) fn finish(exit: Exit) -> ExitCode {
-    let exit = match stdout::failure() {
+pub(crate) fn finish(exit: Exit) -> Exit {
+    match stdout::failure() {
         None => exit,
         Some(failure) if failure.is_closed_pipe => Exit::ClosedPipe,
         Some(failure) => {
             complain(&failure.error);
             Exit::NotCompleted
         }
-    };
-    ExitCode::from(exit as u8)
+    }
 }
 
 /// A line of a result that comes in parts. Nothing is printed for an empty one.
@@ -90,7 +123,7 @@ pub(crate) fn line(text: &str) -> Result<()> {
 
 pub(crate) fn progress(text: &str) {
     // Here and below: a failure of standard error has nowhere to be reported.
-    let _ = writeln!(io::stderr(), "{}", printable(text));
+    let _ = write!(io::stderr(), "{}", lines(text));
 }
 
 /// Progress that the reader has to act on.
@@ -131,8 +164,18 @@ pub(crate) fn transfer(transfer: Option<&Transfer>) {
 }
 
 fn labelled(style: Style, label: &str, text: &str) {
-    let _ =
-        writeln!(anstream::stderr(), "{style}{}:{style:#} {}", printable(label), printable(text));
+    let _ = write!(anstream::stderr(), "{style}{}:{style:#} {}", printable(label), lines(text));
+}
+
+/// `text` as whole lines, also while the terminal is a command's.
+fn lines(text: &str) -> String {
+    let lines = format!("{}\n", printable(text));
+    if envlink_platform::terminal::is_raw() { lines.replace('\n', "\r\n") } else { lines }
+}
+
+/// Passes on the output of a command that was given this terminal.
+pub(crate) fn relay_raw(bytes: &[u8]) -> Result<()> {
+    stdout::write(|to| to.write_all(bytes))
 }
 
 /// Passes a child's output on: byte for byte to a pipe or a file, and as plain text to a terminal.

@@ -52,6 +52,11 @@ impl Assignment {
         !self.state.status.is_final()
     }
 
+    /// Whether it is the task that started its thread.
+    pub fn is_first(&self) -> bool {
+        self.messages.0 == Thread::FIRST_MESSAGE
+    }
+
     pub fn join(&mut self, message: Position) {
         self.messages.1 = message;
     }

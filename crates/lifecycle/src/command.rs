@@ -1,12 +1,14 @@
 //! What a caller's machine asks of the machine that does the work, which may be itself.
 
+use std::time::Duration;
+
 use envlink_policy::text::one_line;
 use envlink_policy::{
     Asked, Claims, CommandId, Error, ObjectId, ProviderId, Relation, Result, TaskId, ThreadId,
     limits, words,
 };
 
-use crate::{Attachment, Isolation, Repository, TaskState};
+use crate::{Attachment, Exec, Isolation, Repository, TaskState};
 
 /// An entry of a link's outbox. It is sent until it is answered, and executed once.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,6 +43,8 @@ pub struct TaskSpec {
     /// What the calling thread runs on, for when no provider is named.
     pub parent_provider: Option<ProviderId>,
     pub parent_driver: Option<String>,
+    pub exec: Option<Box<Exec>>,
+    pub timeout: Option<Duration>,
 }
 
 /// A message for a thread that exists.
@@ -103,6 +107,8 @@ words! {
     Feature, "a feature" {
         Attachments = "attachments",
         Code = "code-bundles",
+        Exec = "exec",
+        Timeout = "timeout",
     }
 }
 
@@ -159,7 +165,14 @@ impl Work {
 
     pub fn needs(&self) -> impl Iterator<Item = Feature> + use<> {
         let attachments = (!self.attachments().is_empty()).then_some(Feature::Attachments);
-        attachments.into_iter().chain(self.has_code().then_some(Feature::Code))
+        let options = match self {
+            Self::Start { spec, .. } => {
+                [spec.exec.as_ref().map(|_| Feature::Exec), spec.timeout.map(|_| Feature::Timeout)]
+            }
+            _ => [None; 2],
+        };
+        let code = self.has_code().then_some(Feature::Code);
+        [attachments, code].into_iter().chain(options).flatten()
     }
 
     fn has_code(&self) -> bool {
@@ -191,6 +204,13 @@ impl TaskSpec {
         check_message(&self.message)?;
         Attachment::check_all(&self.attachments)?;
         self.source.iter().try_for_each(|source| source.check())?;
+        self.exec.iter().try_for_each(|exec| exec.check(&self.message))?;
+        if self.exec.is_some() && self.provider.as_deref() != Some(ProviderId::shell().as_str()) {
+            return Err(Error::invalid("only the provider \"shell\" takes variables or input"));
+        }
+        if self.timeout.is_some_and(|length| length.is_zero()) {
+            return Err(Error::invalid("the time limit is zero").help("leave it out for no limit"));
+        }
         self.title.iter().try_for_each(|title| limits::TITLE.check_text(title))?;
         let names = [&self.project, &self.provider, &self.model, &self.parent_driver, &self.branch];
         names.into_iter().flatten().try_for_each(|name| limits::NAME.check_text(name))

@@ -14,6 +14,7 @@ mod assignment;
 mod attachment;
 mod code;
 mod command;
+mod exec;
 pub mod history;
 pub mod inbox;
 mod item;
@@ -23,6 +24,7 @@ pub mod schedule;
 mod status;
 mod task;
 mod thread;
+mod time_limit;
 
 pub use approval::{Answer, Approval, ApprovalKind};
 pub use assignment::Assignment;
@@ -32,12 +34,14 @@ pub use command::{
     Delivery, Feature, Message, PeerCommand, Receipt, SendMode, SenderTask, StopTarget, TaskSpec,
     Work, check_message,
 };
+pub use exec::{Exec, Terminal, Variable, WindowSize};
 pub use item::{Item, ItemKind, Position};
 pub use run::{Outcome, Phase, Run, StopReason};
 pub use run_model::{ApprovalRequest, EventId, ItemDraft, RunCommand, RunEvent, RunSpec};
 pub use status::Status;
 pub use task::{Child, Progress, Report, Task, TaskState};
 pub use thread::{Children, RunAction, Thread};
+pub use time_limit::TimeLimit;
 
 #[cfg(test)]
 mod tests;

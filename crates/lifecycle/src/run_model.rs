@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use envlink_policy::{Modes, ProviderId, Secret, ThreadId};
 
-use crate::{Answer, ApprovalKind, ItemKind};
+use crate::{Answer, ApprovalKind, Exec, ItemKind};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RunSpec {
@@ -16,6 +16,8 @@ pub struct RunSpec {
     /// Where the work happens, with every symbolic link resolved.
     pub folder: PathBuf,
     pub prompt: String,
+    /// How the shell is to start `prompt`. It was asked for, and approved, with that text alone.
+    pub exec: Option<Exec>,
     /// `None` is the provider's default.
     pub model: Option<String>,
     /// The conversation to continue, as an earlier [`RunEvent::Conversation`] named it.

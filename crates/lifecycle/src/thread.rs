@@ -8,7 +8,9 @@ use envlink_policy::{
 };
 use jiff::Timestamp;
 
-use crate::{Answer, Approval, Delivery, Outcome, Phase, Position, Run, Status, StopReason};
+use crate::{
+    Answer, Approval, Delivery, Exec, Outcome, Phase, Position, Run, Status, StopReason, TimeLimit,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Thread {
@@ -31,6 +33,10 @@ pub struct Thread {
     /// The digests of the commands that need no second approval, each with whether the owner of
     /// this machine gave the first.
     pub allowed_commands: BTreeMap<String, bool>,
+    /// How its first command is started.
+    pub exec: Option<Box<Exec>>,
+    /// That of its first task.
+    pub time_limit: Option<TimeLimit>,
     pub created_at: Timestamp,
     pub last_activity_at: Timestamp,
 }
@@ -71,6 +77,8 @@ impl Thread {
             conversation: None,
             credential,
             allowed_commands: BTreeMap::new(),
+            exec: None,
+            time_limit: None,
             created_at: now,
             last_activity_at: now,
         }
@@ -169,6 +177,14 @@ impl Thread {
     pub fn take_sync(&mut self) -> Option<ObjectId> {
         let own = self.syncs.iter().position(|(message, _)| Some(*message) == self.run.message)?;
         self.syncs.drain(..=own).next_back().map(|(_, context)| context)
+    }
+
+    /// How the run's command is started, if it is the first. Its variables are not kept, since they may
+    /// be secrets.
+    pub fn take_exec(&mut self) -> Option<Exec> {
+        let kept = self.exec.as_deref_mut()?;
+        let exec = Exec { variables: std::mem::take(&mut kept.variables), ..kept.clone() };
+        (self.run.message == Some(Self::FIRST_MESSAGE)).then_some(exec)
     }
 
     /// The scheduler has a slot for the run.

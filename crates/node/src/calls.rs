@@ -2,6 +2,7 @@
 
 pub(crate) mod approvals;
 pub(crate) mod follow;
+pub(crate) mod input;
 pub(crate) mod machine;
 pub(crate) mod pairing;
 pub(crate) mod ping;

@@ -8,7 +8,7 @@ use envlink_mesh::Address;
 use tracing::field::display;
 
 use crate::node::Node;
-use crate::runner::Workers;
+use crate::runner::{Workers, time_limit};
 use crate::{code, peers, staging};
 
 pub(crate) fn perform(node: &Node, workers: &Arc<Workers>, effect: Effect) {
@@ -28,6 +28,7 @@ pub(crate) fn perform(node: &Node, workers: &Arc<Workers>, effect: Effect) {
                 node.signals.publish(&Topic::Queue);
             }
         }
+        Effect::KeepTimeLimit(thread) => node.spawn(|node| time_limit::keep(node, thread)),
         Effect::Log(line) => log(line),
         Effect::Unstage(machine, id) => {
             let path = staging::path(&node.home, &machine, &id);

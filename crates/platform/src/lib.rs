@@ -17,6 +17,8 @@ pub mod service;
 pub mod shell;
 pub mod signal;
 pub mod socket;
+pub mod stdin;
 pub mod supervisor;
+pub mod terminal;
 
 pub use home::{Home, expand_tilde, real_path, user_home};

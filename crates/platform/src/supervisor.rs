@@ -12,6 +12,7 @@
 mod control_pipe;
 #[cfg(unix)]
 mod drain;
+mod stream;
 #[cfg_attr(unix, path = "supervisor/unix.rs")]
 #[cfg_attr(windows, path = "supervisor/windows.rs")]
 mod system;
@@ -24,9 +25,12 @@ use std::thread;
 use std::time::Duration;
 
 pub use control_pipe::ControlPipe;
+pub use stream::InputStream;
 
 /// The first argument that turns the program into a supervisor.
 const ARGUMENT: &str = "--supervisor";
+/// The beginning of a variable that is meant for the command alone.
+const FOR_COMMAND: &str = "ENVLINK_SET_";
 /// How many reads of up to 8 KiB may wait for the command. The longest prompt is a tenth of that.
 const MAX_QUEUED_CHUNKS: usize = 2_048;
 /// How soon to retry when the system is out of processes or threads.
@@ -38,6 +42,10 @@ pub enum Input {
     Nothing,
     /// Whatever is written to the supervisor.
     Relayed,
+    /// What is sent on an [`InputStream`].
+    Streamed,
+    /// The terminal that is the supervisor's output.
+    Terminal,
 }
 
 impl Input {
@@ -45,6 +53,8 @@ impl Input {
         match self {
             Self::Nothing => "no-input",
             Self::Relayed => "relay-input",
+            Self::Streamed => "stream-input",
+            Self::Terminal => "terminal",
         }
     }
 }
@@ -62,24 +72,55 @@ pub fn command(input: Input, words: &[impl AsRef<OsStr>]) -> io::Result<Command>
     Ok(command)
 }
 
+/// The name under which a supervisor is given a variable for its command. One such as `LD_PRELOAD` then
+/// has no effect on the supervisor itself.
+pub fn for_command(name: &str) -> String {
+    format!("{FOR_COMMAND}{name}")
+}
+
 /// If this process was started by [`command`], supervises that command and exits with its status.
 pub fn run_if_asked() {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_none_or(|first| first != ARGUMENT) {
         return;
     }
-    let relayed = arguments.next().is_some_and(|input| input == Input::Relayed.as_str());
+    let role = arguments.next().unwrap_or_default();
     let open_files = arguments.next().and_then(|limit| limit.to_str()?.parse().ok());
-    let program: OsString = arguments.next().unwrap_or_default();
-    let mut command = Command::new(&program);
-    command.args(arguments).stdin(if relayed { Stdio::piped() } else { Stdio::null() });
+    let (program, arguments) = (arguments.next().unwrap_or_default(), Vec::from_iter(arguments));
+    let inputs = [Input::Relayed, Input::Streamed, Input::Terminal];
+    let input = inputs.into_iter().find(|input| role == input.as_str()).unwrap_or(Input::Nothing);
 
-    let status = system::supervise(command, open_files).unwrap_or_else(|error| {
+    let status = match input {
+        #[cfg(unix)]
+        _ if role == system::SESSION_LEADER => system::lead_session(prepare(&program, &arguments)),
+        #[cfg(unix)]
+        Input::Terminal => system::in_terminal(&program, &arguments)
+            .and_then(|leader| system::supervise(leader, input, open_files)),
+        _ => {
+            let mut command = prepare(&program, &arguments);
+            command.stdin(if input == Input::Nothing { Stdio::null() } else { Stdio::piped() });
+            system::supervise(command, input, open_files)
+        }
+    };
+    std::process::exit(status.unwrap_or_else(|error| {
         eprintln!("cannot start {}: {error}", program.display());
-        // A shell's exit status for a command that it cannot find.
-        127
-    });
-    std::process::exit(status);
+        // A shell's exit statuses for a command that it may not run, and for one that it cannot find.
+        if error.kind() == io::ErrorKind::PermissionDenied { 126 } else { 127 }
+    }));
+}
+
+fn prepare(program: &OsStr, arguments: &[OsString]) -> Command {
+    let mut command = Command::new(program);
+    #[cfg(unix)]
+    command.args(arguments);
+    #[cfg(windows)]
+    system::add_arguments(&mut command, arguments);
+    for (name, value) in std::env::vars_os() {
+        if let Some(own) = name.to_str().and_then(|name| name.strip_prefix(FOR_COMMAND)) {
+            command.env_remove(&name).env(own, value);
+        }
+    }
+    command
 }
 
 /// Makes this process's children end when it does, on systems that support that.

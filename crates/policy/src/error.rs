@@ -125,6 +125,7 @@ words! {
         ProviderError = "provider_error",
         CommandFailed = "command_failed",
         ApprovalDenied = "approval_denied",
+        TimedOut = "timed_out",
         LinkNotFound = "link_not_found",
         LinkUnreachable = "link_unreachable",
         LinkRevoked = "link_revoked",
@@ -186,6 +187,7 @@ impl Code {
             | Self::ProviderError
             | Self::CommandFailed
             | Self::ApprovalDenied
+            | Self::TimedOut
             | Self::OrchestrationError => Class::Failed,
         }
     }

@@ -39,7 +39,9 @@ pub use name::{
     ApprovalId, AttachmentId, CommandId, EnvironmentId, Label, ObjectId, ProjectName, ProviderId,
     TaskId, ThreadId,
 };
-pub use reach::{AnswerPermit, ConfigurePermit, Reach, SendAs, SendPermit, StopPermit};
+pub use reach::{
+    AnswerPermit, ConfigurePermit, InputPermit, Reach, SendAs, SendPermit, StopPermit,
+};
 pub use reauthorize::{ModePermit, reauthorize, set_mode};
 pub use resolve::{Asked, Offer, Preference, Resolution, resolve};
 pub use secret::Secret;

@@ -31,6 +31,13 @@ pub const ATTACHMENT_BYTES: Bound = Bound {
     what: "bytes (50 MiB) in an attachment",
     help: "compress it, or send a part",
 };
+pub const VARIABLES: Bound =
+    Bound { max: 256, what: "variables of a command", help: "put them in a file that it reads" };
+pub const INPUT_BYTES: Bound = Bound {
+    max: 1 << 20,
+    what: "bytes (1 MiB) in one piece of input",
+    help: "send it in smaller pieces",
+};
 pub const CODE_BYTES: Bound = Bound {
     max: 1 << 30,
     what: "bytes (1 GiB) of code sent with a task",

@@ -42,6 +42,10 @@ pub enum SendAs {
 #[derive(Debug)]
 pub struct StopPermit(());
 
+/// Permission to give the target's command its input.
+#[derive(Debug)]
+pub struct InputPermit(());
+
 /// Permission to move the target to another provider or model, at its existing modes.
 #[derive(Debug)]
 pub struct ConfigurePermit(());
@@ -70,6 +74,16 @@ impl Reach<'_> {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Input can make a command do anything, so only the caller that asked for the command gives it,
+    /// and only while it could ask for that command again.
+    pub fn give_input(&self) -> Result<InputPermit> {
+        self.read()?;
+        if !self.has_task {
+            return Err(Error::not_its_caller());
+        }
+        self.change("give input to").map(|()| InputPermit(()))
     }
 
     pub fn stop(&self) -> Result<StopPermit> {
@@ -186,6 +200,11 @@ impl Actor {
 }
 
 impl Error {
+    pub fn not_its_caller() -> Self {
+        Self::denied("only the caller that started a command may give it input")
+            .help("to see its output, follow the task")
+    }
+
     /// The same words whether the thread is not there or not for the caller to see.
     pub fn no_thread(id: &str) -> Self {
         Self::new(Code::ThreadNotFound, format!("there is no thread {}", quoted(id)))

@@ -97,6 +97,13 @@ impl Provider {
         all
     }
 
+    /// Those of its variables that only say that nobody is at the keyboard.
+    pub(crate) fn unattended_variables(&self, for_guest: bool) -> Vec<&'static str> {
+        let all = self.environment(for_guest);
+        let is_default = |name: &&str| all.iter().filter(|(own, _)| own == name).count() == 1;
+        UNATTENDED.map(|(name, _)| name).into_iter().filter(is_default).collect()
+    }
+
     /// The variables with which a thread's processes reach the node as that thread.
     pub(crate) fn thread_variables(&self, spec: &RunSpec) -> Vec<(&'static str, String)> {
         let attachments = self.home.attachments(spec.thread.as_str());

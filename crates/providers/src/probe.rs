@@ -55,6 +55,7 @@ async fn start_and_close(
         provider: provider.id.clone(),
         folder,
         prompt: "exit 0".to_owned(),
+        exec: None,
         model: None,
         conversation: None,
         modes: Modes { runtime, interaction: InteractionMode::Default },

@@ -13,7 +13,7 @@ use envlink_policy::ThreadId;
 use parking_lot::{Mutex, RwLock};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
-use crate::Provider;
+use crate::{Inputs, Provider};
 
 /// How long a silent pipe is waited for after the tree has ended. It stays open only if the
 /// command handed it to a process outside the tree.
@@ -24,12 +24,13 @@ pub(crate) const PIPE_DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 pub struct Processes {
     /// The `envlink` binary, from which agents get their tools.
     pub(crate) program: PathBuf,
+    pub inputs: Inputs,
     supervisors: Arc<Mutex<HashMap<u32, ThreadId>>>,
     /// Shared by the spawns that are under way, whose supervisors may be at work before they are known.
     spawning: Arc<RwLock<()>>,
 }
 
-/// A running process tree. It ends when its [`Pipes::control_pipe`] is dropped.
+/// A running process tree. It ends when its control pipe is dropped.
 #[derive(Debug)]
 pub(crate) struct ProcessTree {
     supervisor: Child,
@@ -38,8 +39,8 @@ pub(crate) struct ProcessTree {
 }
 
 #[derive(Debug)]
-pub(crate) struct Pipes<L = ChildStdin> {
-    pub(crate) control_pipe: L,
+pub(crate) struct Pipes {
+    pub(crate) control_pipe: ChildStdin,
     pub(crate) stdout: ChildStdout,
     pub(crate) stderr: ChildStderr,
 }
@@ -78,37 +79,29 @@ impl Processes {
         thread: &ThreadId,
         command: Command,
     ) -> io::Result<(ProcessTree, Pipes)> {
-        let (mut tree, stdout, stderr) = self.start(thread, command)?;
+        let mut tree = self.start(thread, command)?;
+        let (stdout, stderr) = tree.output()?;
         let control_pipe = tree.supervisor.stdin.take().ok_or_else(no_pipes)?;
         Ok((tree, Pipes { control_pipe, stdout, stderr }))
     }
 
-    /// For a command with [`Input::Nothing`].
-    pub(crate) fn spawn_without_input(
+    /// For anything but an agent, whose input is [`Input::Relayed`].
+    pub(crate) fn spawn_command(
         &self,
         thread: &ThreadId,
         mut command: Command,
-    ) -> io::Result<(ProcessTree, Pipes<ControlPipe>)> {
+    ) -> io::Result<(ProcessTree, ControlPipe)> {
         let (control_pipe, input) = ControlPipe::new()?;
         command.stdin(input);
-        let (tree, stdout, stderr) = self.start(thread, command)?;
-        Ok((tree, Pipes { control_pipe, stdout, stderr }))
+        Ok((self.start(thread, command)?, control_pipe))
     }
 
-    fn start(
-        &self,
-        thread: &ThreadId,
-        mut command: Command,
-    ) -> io::Result<(ProcessTree, ChildStdout, ChildStderr)> {
+    fn start(&self, thread: &ThreadId, mut command: Command) -> io::Result<ProcessTree> {
         let _spawning = self.spawning.read();
-        let mut supervisor = command.spawn()?;
-        let (Some(pid), Some(stdout), Some(stderr)) =
-            (supervisor.id(), supervisor.stdout.take(), supervisor.stderr.take())
-        else {
-            return Err(no_pipes());
-        };
+        let supervisor = command.spawn()?;
+        let pid = supervisor.id().ok_or_else(no_pipes)?;
         self.supervisors.lock().insert(pid, thread.clone());
-        Ok((ProcessTree { supervisor, pid, processes: self.clone() }, stdout, stderr))
+        Ok(ProcessTree { supervisor, pid, processes: self.clone() })
     }
 }
 
@@ -117,6 +110,19 @@ fn no_pipes() -> io::Error {
 }
 
 impl ProcessTree {
+    /// Its standard output and standard error, unless they are a terminal.
+    pub(crate) fn output(&mut self) -> io::Result<(ChildStdout, ChildStderr)> {
+        self.supervisor.stdout.take().zip(self.supervisor.stderr.take()).ok_or_else(no_pipes)
+    }
+
+    /// On Windows a write of input that the command does not read keeps the control pipe open.
+    pub(crate) fn end_despite_input(&mut self) {
+        if cfg!(windows) {
+            // It may have exited by now.
+            let _ = self.supervisor.start_kill();
+        }
+    }
+
     /// The supervisor's.
     pub(crate) fn pid(&self) -> u32 {
         self.pid

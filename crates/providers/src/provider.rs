@@ -1,12 +1,13 @@
 //! One provider: what it offers, and whether it can start.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use envlink_platform::Home;
 use envlink_policy::text::quoted;
 use envlink_policy::{Code, Error, Modes, Offer, ProviderId, Result, RuntimeMode, ThreadId, words};
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use crate::discovery::SearchPath;
 use crate::driver::{Driver, LaunchMode};
@@ -29,13 +30,30 @@ pub struct Provider {
     /// The threads whose conversation it failed to load at the last try, newest first.
     pub(crate) failed_loads: Mutex<Vec<ThreadId>>,
     pub(crate) latest_probe: probe::LatestProbes,
+    /// For the shell: what its first command learnt of the user's login.
+    pub(crate) login: OnceCell<Login>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Login {
+    pub(crate) shell: PathBuf,
+    pub(crate) path: Vec<PathBuf>,
 }
 
 impl Provider {
     pub(crate) fn new(id: ProviderId, settings: Settings, home: &Home) -> Result<Self> {
         let driver = settings.checked_driver(&id).map_err(|invalid| *invalid.error)?;
-        let (models, failed_loads, latest_probe) = Default::default();
-        Ok(Self { id, settings, driver, home: home.clone(), models, failed_loads, latest_probe })
+        let (models, failed_loads, latest_probe, login) = Default::default();
+        Ok(Self {
+            id,
+            settings,
+            driver,
+            home: home.clone(),
+            models,
+            failed_loads,
+            latest_probe,
+            login,
+        })
     }
 
     pub fn id(&self) -> &ProviderId {

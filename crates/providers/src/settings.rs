@@ -21,7 +21,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Settings {
     /// The kind of agent. A table that is named after a known agent needs none.
     pub driver: Option<String>,
-    /// The program that speaks ACP and its arguments, in place of the driver's own.
+    /// The program that speaks ACP and its arguments, in place of the driver's own. For the shell, the
+    /// program that runs a command's text.
     pub command: Option<Vec<String>>,
     /// Added to the environment of the provider's processes.
     pub env: BTreeMap<String, String>,
@@ -64,7 +65,6 @@ impl Settings {
     fn check_shell(&self) -> Result<Option<&'static Driver>, InvalidSetting> {
         let others = [
             ("driver", self.driver.is_some()),
-            ("command", self.command.is_some()),
             ("modes", self.modes.is_some()),
             ("unconfined_reads", self.unconfined_reads),
             ("start_timeout", self.start_timeout.is_some()),
@@ -73,9 +73,14 @@ impl Settings {
             Some((key, _)) => Err(invalid_setting(
                 key,
                 "cannot be set",
-                "remove it: the shell takes only `env` and `pass_env`",
+                "remove it: the shell takes only `command`, `env` and `pass_env`",
             )),
-            None => Ok(None),
+            None => {
+                let help = r#"name the shell, such as `command = ["bash"]`"#;
+                self.own_command()
+                    .map_or(Ok(()), |shell| check_program(&shell, help))
+                    .map(|()| None)
+            }
         }
     }
 
@@ -85,17 +90,8 @@ impl Settings {
             Some(_) => InvalidSetting { key: "driver", error: error.into() },
             None => invalid_setting("driver", "is missing", &error.help.unwrap_or_default()),
         })?;
-        let command = self.command(driver);
-        let Some(program) = command.first().filter(|program| !program.as_os_str().is_empty())
-        else {
-            let help = r#"add the agent's, such as `command = ["my-agent", "--acp"]`"#;
-            return Err(invalid_setting("command", "names no program", help));
-        };
-        // Agents start in the thread's folder, which must not get to say what the program is.
-        if program.is_relative() && program.components().count() > 1 {
-            let help = "give the program's name alone, or its whole path";
-            return Err(invalid_setting("command", "begins with a relative path", help));
-        }
+        let help = r#"add the agent's, such as `command = ["my-agent", "--acp"]`"#;
+        check_program(&self.command(driver), help)?;
         let is_kept = |modes: &Vec<RuntimeMode>| {
             !modes.is_empty() && modes.iter().all(|mode| driver.modes.contains(mode))
         };
@@ -120,10 +116,12 @@ impl Settings {
 
     /// The program and its arguments, with a leading `~` read as the user's home folder.
     pub(crate) fn command(&self, driver: &Driver) -> Vec<PathBuf> {
-        match &self.command {
-            Some(words) => words.iter().map(|word| expand_tilde(word.as_ref())).collect(),
-            None => driver.command.iter().map(PathBuf::from).collect(),
-        }
+        self.own_command().unwrap_or_else(|| driver.command.iter().map(PathBuf::from).collect())
+    }
+
+    /// The same, if the table has one.
+    pub(crate) fn own_command(&self) -> Option<Vec<PathBuf>> {
+        Some(self.command.as_ref()?.iter().map(|word| expand_tilde(word.as_ref())).collect())
     }
 
     /// `env`, with a leading `~` in a value read as the user's home folder.
@@ -140,6 +138,18 @@ impl Settings {
     pub(crate) fn start_timeout(&self) -> Duration {
         self.start_timeout.unwrap_or(START_TIMEOUT)
     }
+}
+
+fn check_program(command: &[PathBuf], help_if_empty: &str) -> Result<(), InvalidSetting> {
+    let Some(program) = command.first().filter(|program| !program.as_os_str().is_empty()) else {
+        return Err(invalid_setting("command", "names no program", help_if_empty));
+    };
+    // It starts in the thread's folder, which must not get to say what the program is.
+    if program.is_relative() && program.components().count() > 1 {
+        let help = "give the program's name alone, or its whole path";
+        return Err(invalid_setting("command", "begins with a relative path", help));
+    }
+    Ok(())
 }
 
 fn invalid_setting(key: &'static str, fault: &str, help: &str) -> InvalidSetting {
@@ -202,7 +212,8 @@ mod tests {
             ("pi", json!({"modes": ["auto"]}), "`modes` must list modes that pi can keep"),
             ("pi", json!({"modes": []}), "`modes` must list modes that pi can keep"),
             ("pi", json!({"env": {"A=": ""}}), "`env` holds something that is not a variable"),
-            ("shell", json!({"command": ["zsh"]}), "`command` cannot be set"),
+            ("shell", json!({"command": ["./zsh"]}), "`command` begins with a relative path"),
+            ("shell", json!({"driver": "pi"}), "`driver` cannot be set"),
         ] {
             let error = driver_of(id, table).unwrap_err();
             assert_eq!(error.message, format!("in [providers.{id}], {fault}"));

@@ -1,29 +1,30 @@
 //! The built-in provider that runs a task's text as a command.
 
+mod launch;
+mod login;
+mod output;
+
+use std::convert::Infallible;
+use std::ffi::OsStr;
 use std::io;
-#[cfg(unix)]
-use std::os::fd::AsFd as Descriptor;
-#[cfg(windows)]
-use std::os::windows::io::AsHandle as Descriptor;
 
 use envlink_lifecycle::{
     Answer, ApprovalKind, ApprovalRequest, Outcome, RunCommand, RunEvent, RunSpec,
 };
-use envlink_platform::supervisor::Input;
 use envlink_policy::text::one_line;
-use envlink_policy::{Code, Error, RuntimeMode};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use envlink_policy::{Code, Error, Result, RuntimeMode};
 use tokio_util::sync::CancellationToken;
 
+use self::launch::{Feed, Launched, Output};
+use self::output::{enlarge, relay};
 use crate::log_tail::LogTail;
-use crate::process::{PIPE_DRAIN_TIMEOUT, Pipes};
 use crate::{Processes, Provider, RunControl, shortage};
 
 /// A command is asked about or it is not: the modes between these two would mean nothing.
 pub(crate) const MODES: &[RuntimeMode] = &[RuntimeMode::ApprovalRequired, RuntimeMode::FullAccess];
 
-/// The most that one event holds, and the usual size of a pipe.
-const CHUNK: usize = 64 << 10;
+/// The status with which a shell says that it found no such command.
+const NOT_FOUND: i32 = 127;
 
 pub(crate) fn no_models() -> Error {
     Error::new(Code::ModelUnavailable, "the provider \"shell\" has no models")
@@ -37,7 +38,11 @@ pub(crate) async fn run(
     control: &RunControl,
 ) -> Outcome {
     if control.modes().runtime != RuntimeMode::FullAccess {
-        match ask(&spec.prompt, control).await {
+        let request = match approval_request(spec, control) {
+            Ok(request) => request,
+            Err(error) => return error.into(),
+        };
+        match ask(request, control).await {
             Some(Answer::Allow) => {}
             Some(Answer::Deny { message }) => {
                 let reason = message.map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -55,10 +60,17 @@ pub(crate) async fn run(
     })
 }
 
+fn approval_request(spec: &RunSpec, control: &RunControl) -> Result<ApprovalRequest> {
+    let (kind, detail) = match &spec.exec {
+        Some(exec) => (exec.approval_kind(), exec.approval_detail(&spec.prompt)?),
+        None => (ApprovalKind::Command, spec.prompt.clone()),
+    };
+    Ok(ApprovalRequest { id: control.next_id(), kind, detail })
+}
+
 /// Waits for a person, however long that takes. `None` if the run is stopped first.
-async fn ask(command: &str, control: &RunControl) -> Option<Answer> {
-    let (asked, detail) = (control.next_id(), command.to_owned());
-    let request = ApprovalRequest { id: asked, kind: ApprovalKind::Command, detail };
+async fn ask(request: ApprovalRequest, control: &RunControl) -> Option<Answer> {
+    let asked = request.id;
     control.emit(RunEvent::ApprovalRequested(request)).await;
     let answer = |command| match command {
         RunCommand::Answer { id, answer } if id == asked => Some(answer),
@@ -73,116 +85,79 @@ async fn execute(
     spec: &RunSpec,
     control: &RunControl,
 ) -> io::Result<Outcome> {
-    let words = envlink_platform::shell::command(&spec.prompt);
-    let start = || {
-        let command = Processes::command(provider, spec, Input::Nothing, &words)?;
-        processes.spawn_without_input(&spec.thread, command)
-    };
+    let login = control.stop.run_until_cancelled(login::of(provider, processes, spec));
+    let Some(login) = login.await.transpose()? else { return Ok(Outcome::stopped()) };
+    let start = || launch::launch(provider, processes, spec, login);
     let Some(started) = shortage::retry(&control.stop, start).await else {
         return Ok(Outcome::stopped());
     };
-    let (mut tree, Pipes { control_pipe, stdout, stderr }) = started?;
+    let Launched { mut tree, control_pipe, input, output, path } = started?;
 
     let gone = CancellationToken::new();
     let supervise = async {
         let _gone = gone.drop_guard_ref();
-        let exited = control.stop.run_until_cancelled(tree.ended()).await;
+        let has_input = input.is_some();
+        let exited = tokio::select! {
+            exited = control.stop.run_until_cancelled(tree.ended()) => exited,
+            never = feed(input) => match never {},
+        };
         // This closes the control pipe too, which ends a command that is still running.
         let ended = control_pipe.ended_processes();
         if exited.is_none() {
+            if has_input {
+                tree.end_despite_input();
+            }
             tree.ended().await;
         }
         (exited, ended)
     };
-    let ((exited, ended), _, stderr) = tokio::join!(
-        supervise,
-        relay(stdout, false, control, &gone),
-        relay(stderr, true, control, &gone),
-    );
+    let print = async {
+        match output {
+            Output::Terminal(screen) => relay(screen, |_| (), false, control, &gone).await,
+            Output::Pipes(stdout, stderr) => {
+                let stdout = relay(stdout, enlarge, false, control, &gone);
+                tokio::join!(stdout, relay(stderr, enlarge, true, control, &gone)).1
+            }
+        }
+    };
+    let ((exited, ended), stderr) = tokio::join!(supervise, print);
 
     if let Some(names) = ended {
         let names = one_line(&names, 200);
-        let warning = format!("what the command left running was ended: {names}");
+        let mut warning = format!("what the command left running was ended: {names}");
+        if spec.exec.is_some() {
+            warning +=
+                "; to keep a process running, make it the command of `envlink exec --detach`";
+        }
         control.emit(RunEvent::Warning(warning)).await;
     }
 
     Ok(match exited {
         None => Outcome::stopped(),
         Some(Some(0)) => Outcome::completed(Some(0)),
-        Some(exit_code) => {
-            let message = match exit_code {
-                Some(code) => format!("the command exited with status {code}"),
-                None => "the command was killed".to_owned(),
-            };
-            let stderr = Some(stderr.text()).filter(|text| !text.is_empty());
-            Outcome::failed(Error { stderr, ..Error::new(Code::CommandFailed, message) }, exit_code)
-        }
+        Some(exit_code) => Outcome::failed(failure(exit_code, &stderr, &path), exit_code),
     })
 }
 
-/// Passes a pipe on as events until it closes, and returns the end of it if it is standard error.
-async fn relay(
-    mut pipe: impl AsyncRead + Unpin + Descriptor,
-    stderr: bool,
-    control: &RunControl,
-    gone: &CancellationToken,
-) -> LogTail {
-    let (mut pending, tail, mut is_enlarged) = (Vec::new(), LogTail::default(), false);
-    loop {
-        pending.reserve(CHUNK);
-        let silence = async {
-            gone.cancelled().await;
-            tokio::time::sleep(PIPE_DRAIN_TIMEOUT).await;
-        };
-        let open = tokio::select! {
-            biased;
-            read = pipe.read_buf(&mut pending) => read.is_ok_and(|length| length > 0),
-            () = silence => false,
-        };
-        let whole = if open { whole_characters(&pending) } else { pending.len() };
-        let unfinished = pending.split_off(whole);
-        let chunk = std::mem::replace(&mut pending, unfinished);
-        if stderr {
-            tail.push(&chunk);
-        }
-        if chunk.len() >= CHUNK / 2 && !std::mem::replace(&mut is_enlarged, true) {
-            enlarge(&pipe);
-        }
-        if !chunk.is_empty() {
-            control.emit(RunEvent::Output { bytes: chunk, stderr }).await;
-        }
-        if !open {
-            return tail;
-        }
+async fn feed(mut input: Option<Feed>) -> Infallible {
+    if let Some(input) = &mut input {
+        // A write fails when the command has gone, and its status says the rest.
+        let _ = input.run().await;
     }
+    std::future::pending().await
 }
 
-/// Lets a command that prints a lot go on while the store commits, so that the next commit takes full
-/// chunks. Others keep the usual size, since a user's pipes share one allowance.
-fn enlarge(_pipe: &impl Descriptor) {
-    // The system may refuse, which only costs speed.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::pipe::fcntl_setpipe_size(_pipe, 1 << 20);
-}
-
-/// The length of `bytes` without a UTF-8 character that has only begun at its end.
-fn whole_characters(bytes: &[u8]) -> usize {
-    let unfinished = |start: &usize| {
-        str::from_utf8(&bytes[*start..])
-            .is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+fn failure(exit_code: Option<i32>, stderr: &LogTail, path: &OsStr) -> Error {
+    let message = match exit_code {
+        Some(code) => format!("the command exited with status {code}"),
+        None => "the command was killed".to_owned(),
     };
-    (bytes.len().saturating_sub(3)..bytes.len()).find(unfinished).unwrap_or(bytes.len())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::whole_characters;
-
-    #[test]
-    fn output_is_never_cut_inside_a_character() {
-        let text = "a語😀".as_bytes();
-        let cuts: Vec<usize> = (0..=text.len()).map(|end| whole_characters(&text[..end])).collect();
-        assert_eq!(cuts, [0, 1, 1, 1, 4, 4, 4, 4, 8]);
-        assert_eq!(whole_characters(&[0xff, 0xff]), 2, "bytes that are not text pass at once");
-    }
+    let help = (exit_code == Some(NOT_FOUND)).then(|| {
+        format!(
+            "if a program was not found, give its whole path; it was looked for in {}",
+            path.display()
+        )
+    });
+    let stderr = Some(stderr.text()).filter(|text| !text.is_empty());
+    Error { stderr, help, ..Error::new(Code::CommandFailed, message) }
 }

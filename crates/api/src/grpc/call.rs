@@ -111,6 +111,7 @@ calls! {
         WaitThread => wait_thread -> one Waited;
         ConfigureThread => configure_thread -> one Thread;
         AnswerApproval => answer_approval -> one Approval;
+        WriteInput => write_input -> one InputWritten;
     }
     OverviewServiceClient(LARGEST_MESSAGE) {
         WatchOverview => watch_overview -> many Overview;

@@ -4,7 +4,7 @@ use envlink_lifecycle::*;
 use envlink_policy::{Leftover, LeftoverKind, Listing};
 use envlink_proto::v1;
 
-use crate::{Continuity, GrantStatus, LinkStatus, RouteKind, Verdict};
+use crate::{Continuity, GrantStatus, InputState, LinkStatus, RouteKind, Verdict};
 
 fields! {
     Message = v1::Letter { thread, message, mode, hold, attachments, sync }
@@ -17,8 +17,12 @@ fields! {
     }
     TaskSpec = v1::Brief {
         message, title, project, provider, model, asked, isolation, source, parent_provider,
-        parent_driver, attachments, branch,
+        parent_driver, attachments, branch, exec, timeout,
     }
+    Variable = v1::Variable { name, value }
+    Terminal = v1::Terminal { term, size }
+    WindowSize = v1::WindowSize { rows, columns }
+    Exec = v1::Exec { is_exact, variables, takes_input, terminal }
     Repository = v1::Repository { remotes, root, subfolder, state, history, is_shallow }
     Listing = v1::Listing { paths, count }
     SentFiles = v1::SentFiles { untracked, withheld }
@@ -39,6 +43,7 @@ enums! {
     ApprovalKind { Command, Edit, Read, Other } | Unknown
     SendMode { Auto, Queue, Steer, Restart }
     Delivery { Started, Queued, Steered, Restarted, Reported } | Unknown
+    InputState { Waiting, Open, Closed }
     RouteKind { Direct, Punched, Relayed }
     LinkStatus { Reachable, Unreachable, Revoked, Expired }
     GrantStatus { Active, Revoked, Expired }

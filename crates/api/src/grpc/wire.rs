@@ -40,7 +40,7 @@ conversions! {
     bool => bool: |same| same, Ok;
     f64 => f64: |same| same, Ok;
     i32 => i32: |same| same, Ok;
-    u16 => u32: u32::from, |port| port.try_into().map_err(|_| malformed("port"));
+    u16 => u32: u32::from, |number| number.try_into().map_err(|_| malformed("port or size"));
     u32 => u32: |same| same, Ok;
     u64 => u64: |same| same, Ok;
     String => String: |same| same, Ok;

@@ -21,7 +21,7 @@ use crate::waiters::Waiter;
 use crate::{links, threads};
 
 pub enum Request {
-    Start(Start),
+    Start(Box<Start>),
     Send(SendMessage),
     Stop(Stop),
 }
@@ -49,7 +49,7 @@ pub enum Submitted {
 impl Request {
     /// Whether it waits in the outbox when its link is down, or is refused.
     pub fn may_queue(&self) -> bool {
-        !matches!(self, Self::Start(Start { may_queue: false, .. }))
+        !matches!(self, Self::Start(start) if !start.may_queue)
     }
 
     fn resolve(&self, txn: &Txn<'_>, actor: &Actor) -> Result<(Resolved<'_>, Route)> {

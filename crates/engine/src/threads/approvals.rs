@@ -77,7 +77,7 @@ pub(crate) fn answer(
     if request.allow && request.for_thread {
         if approval.kind != ApprovalKind::Command || thread.allowed_commands.len() >= REMEMBERED {
             let message = format!(
-                "only commands, and at most {REMEMBERED} of them, can be allowed for a whole thread"
+                "only commands without input or variables, and at most {REMEMBERED} of them, can be allowed for a whole thread"
             );
             return refuse(Error::invalid(message).help("approve it without --for-thread"));
         }

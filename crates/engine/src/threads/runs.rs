@@ -75,6 +75,10 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
         thread.set_mode(permit);
     }
 
+    if thread.time_limit.as_mut().is_some_and(|limit| limit.begin(txn.now)) {
+        txn.after_commit(Effect::KeepTimeLimit(thread.id().clone()));
+    }
+    let exec = thread.take_exec();
     let sync = thread.take_sync();
     let (prompt, facts, run) = (prompt(txn, thread)?, thread.facts(), thread.run());
     let continues_task = facts.place.worktree.is_some()
@@ -92,6 +96,7 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
         provider: facts.provider.clone(),
         folder: facts.place.folder.clone(),
         prompt,
+        exec,
         model: thread.model.clone(),
         conversation: thread.conversation.clone(),
         modes: facts.modes,

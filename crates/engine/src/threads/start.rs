@@ -1,6 +1,6 @@
 //! Starting a thread.
 
-use envlink_lifecycle::{Assignment, Position, Receipt, TaskSpec, Thread};
+use envlink_lifecycle::{Assignment, Position, Receipt, TaskSpec, Thread, TimeLimit};
 use envlink_policy::{
     Action, Actor, EnvironmentId, ProjectName, Relation, Start, StartPermit, TaskId, ThreadId,
     ThreadRef, limits,
@@ -30,6 +30,8 @@ pub(super) fn start(
     let credential = auth::new_credential(txn, &facts.id)?;
     let mut thread = Thread::new(&permit, spec.title(), credential, txn.now);
     thread.model.clone_from(&spec.model);
+    thread.exec.clone_from(&spec.exec);
+    thread.time_limit = spec.timeout.map(TimeLimit::new);
     runs::save(txn, &mut thread, None)?;
     assign(txn, from, task, &facts.id, Thread::FIRST_MESSAGE)?;
     let sender = facts.lineage.starter().map(|starter| &starter.thread_id);
@@ -38,7 +40,9 @@ pub(super) fn start(
     let project = facts.place.project.as_ref().map(ProjectName::to_string);
     let place = project.unwrap_or_else(|| facts.place.folder.display().to_string());
     let (provider, mode, title) = (&facts.provider, facts.modes.runtime, &thread.title);
-    let what = format!("started {provider} in {place} with {mode}, as task {task}: {title}");
+    let extras = spec.exec.iter().flat_map(|exec| exec.extras());
+    let with = Vec::from_iter([mode.to_string()].into_iter().chain(extras)).join(", ");
+    let what = format!("started {provider} in {place} with {with}, as task {task}: {title}");
     audit::record(txn, actor, Action::Started, About::thread(&facts.id), what)?;
     let (thread_id, task_id) = (facts.id.clone(), Some(task.clone()));
     Ok(Receipt { thread_id, delivery: None, task_id, state: None })

@@ -216,7 +216,7 @@ impl World {
             files: Vec::new(),
             may_queue: true,
         };
-        self.submit(&local(client), &Request::Start(start));
+        self.submit(&local(client), &Request::Start(start.into()));
     }
 
     pub(crate) fn follow_up(&mut self, task: &TaskId) {

@@ -1,22 +1,40 @@
 //! Streaming a task to the terminal until it ends.
 
 use std::io::{IsTerminal, stderr, stdout};
+use std::time::Duration;
 
 use envlink_api::{AnswerApproval, FollowTask, Task, TaskCommand, TaskProgress};
 use envlink_client::{AttachedTask, Client};
-use envlink_lifecycle::{Approval, Item, ItemKind, Position, Status};
+use envlink_lifecycle::{Approval, Item, ItemKind, Position, Status, TimeLimit};
 use envlink_platform::signal::Interrupts;
-use envlink_policy::{Code, Error, Result};
+use envlink_policy::{Code, Error, Result, TaskId};
+use tokio::time::Instant;
 
 use super::approvals;
 use super::prompt::Prompt;
 use crate::output::{self, Exit, Output};
 
+/// For a command, what its task waits for is news only once it has lasted this long.
+const QUIET: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Style {
+    /// Tells how the task goes, and exits with whether it completed.
+    Task,
+    /// Tells only news, and exits with the command's status.
+    Command,
+    /// The same, for a command that draws on this terminal.
+    Terminal,
+}
+
 pub(super) struct Follower<'a> {
     client: &'a Client,
     attached: AttachedTask,
     output: Output,
+    style: Style,
     task: Task,
+    /// When to tell the task's note, if it is still the same by then.
+    note_due: Option<Instant>,
     /// What has been said about it, so that nothing is said twice.
     told: Option<String>,
     after: Position,
@@ -43,7 +61,9 @@ impl<'a> Follower<'a> {
             client,
             attached: AttachedTask::follow(client, follow_request(&task, output)),
             output,
+            style: Style::Task,
             task,
+            note_due: None,
             told: None,
             after: 0,
             mid_line: false,
@@ -62,6 +82,21 @@ impl<'a> Follower<'a> {
     /// written, and Ctrl-C or a failed write stops it.
     pub(super) fn started_here(self, attached: AttachedTask, interrupts: Interrupts) -> Self {
         Self { attached, interrupts: Some(interrupts), ..self }
+    }
+
+    pub(super) fn style(self, style: Style) -> Self {
+        Self { style, ..self }
+    }
+
+    /// Leaves out the output up to `after`.
+    pub(super) fn after(self, after: Position) -> Self {
+        let request =
+            FollowTask { after_position: after, ..follow_request(&self.task, self.output) };
+        Self { attached: AttachedTask::follow(self.client, request), after, ..self }
+    }
+
+    pub(super) fn task_id(&self) -> &TaskId {
+        &self.task.task_id
     }
 
     pub(super) async fn follow(mut self) -> Result<Exit> {
@@ -116,6 +151,7 @@ impl<'a> Follower<'a> {
                         return Ok(());
                     }
                 }
+                Some(()) = reached(self.note_due) => self.tell_note(),
                 (approval, allow) = self.prompt.answer() => {
                     let answer = AnswerApproval { approval: approval.to_string(), allow, for_thread: false, message: None };
                     // Someone else may have answered first. The task goes on either way.
@@ -183,6 +219,8 @@ impl<'a> Follower<'a> {
         match item.kind {
             ItemKind::Reply => return self.write(item).await,
             ItemKind::Note if self.is_stopping && !item.is_gap() => {}
+            // The task's error is about to say the same.
+            ItemKind::Note if TimeLimit::is_note(&item.text()) => {}
             ItemKind::Tool
             | ItemKind::Report
             | ItemKind::RefusedSend
@@ -213,7 +251,11 @@ impl<'a> Follower<'a> {
     async fn write(&mut self, Item { mut content, stderr, .. }: Item) -> Result<bool> {
         self.separate(&mut content);
         self.mid_line = !content.ends_with(b"\n");
-        let relay = if stderr { output::relay_stderr } else { output::relay };
+        let relay = match stderr {
+            true => output::relay_stderr,
+            false if self.style == Style::Terminal => output::relay_raw,
+            false => output::relay,
+        };
         let mut writing = tokio::task::spawn_blocking(move || relay(&content));
         let written = loop {
             tokio::select! {
@@ -234,36 +276,43 @@ impl<'a> Follower<'a> {
     }
 
     async fn update(&mut self, task: Task) {
-        let approval = task.pending_approval.clone();
-        let news = approval
-            .as_ref()
-            .map(|approval| approval.approval_id.to_string())
-            .or(task.note.clone());
-        let is_new = !task.status.is_final() && self.told != news;
-        let earlier = if is_new { std::mem::replace(&mut self.told, news.clone()) } else { None };
         let is_drawn = self.terminals[1] && !self.output.is_json();
         if is_drawn && self.task.transfer.is_some() {
             output::transfer(None);
         }
+        let has_same_note = task.note == self.task.note;
         self.task = task;
-        match (approval, news) {
-            (Some(approval), _) if is_new => {
-                self.end_line();
-                output::attention("approval needed", &approvals::describe(&approval));
-                self.ask(&approval).await;
+        let (is_open, due) = (!self.task.status.is_final(), self.note_due.take());
+        match self.task.pending_approval.clone() {
+            Some(approval) => {
+                let id = Some(approval.approval_id.to_string());
+                if is_open && self.told != id {
+                    self.told = id;
+                    self.end_line();
+                    output::attention("approval needed", &approvals::describe(&approval));
+                    self.ask(&approval).await;
+                }
             }
-            (Some(_), _) => {}
-            (None, news) => {
+            None => {
                 self.prompt.withdraw();
-                let untold =
-                    news.filter(|_| is_new).and_then(|note| untold(&note, earlier.as_deref()));
-                untold.iter().for_each(|note| self.say(note));
+                if is_open && (self.style == Style::Task || self.task.note.is_none()) {
+                    self.tell_note();
+                } else if is_open {
+                    self.note_due = due.filter(|_| has_same_note).or(Some(Instant::now() + QUIET));
+                }
             }
         }
         if is_drawn && self.task.transfer.is_some() {
             self.end_line();
             output::transfer(self.task.transfer.as_ref());
         }
+    }
+
+    fn tell_note(&mut self) {
+        self.note_due = None;
+        let earlier = std::mem::replace(&mut self.told, self.task.note.clone());
+        let untold = self.told.as_ref().and_then(|note| untold(note, earlier.as_deref()));
+        untold.iter().for_each(|note| self.say(note));
     }
 
     async fn ask(&mut self, approval: &Approval) {
@@ -273,10 +322,18 @@ impl<'a> Follower<'a> {
     }
 
     fn conclude(mut self) -> Result<Exit> {
-        self.end_line();
+        let (is_task, status) = (self.style == Style::Task, self.command_status());
+        let changes =
+            self.task.changes.clone().filter(|changes| is_task || changes.branch.is_some());
+        if is_task || status.is_none() || changes.is_some() || self.task.note.is_some() {
+            self.end_line();
+        }
         let task = &self.task;
         if self.output.is_json() {
             self.output.result(task, |_| String::new())?;
+        } else if !is_task && status.is_some() {
+            let help = task.error.iter().filter_map(|error| error.help.as_ref());
+            help.for_each(|help| output::attention("help", help));
         } else if let Some(error) = &task.error {
             output::complain(error);
             // A command's standard error has just been shown.
@@ -291,21 +348,43 @@ impl<'a> Follower<'a> {
         }
         let is_told =
             self.output.is_json() || (task.error.is_none() && task.status != Status::Completed);
-        let note = task.note.as_ref().filter(|_| !is_told);
+        let is_error =
+            |note: &str| task.error.as_ref().is_some_and(|error| error.message.ends_with(note));
+        let note = task.note.as_ref().filter(|note| !is_told && !is_error(note));
         if let Some(note) = note.and_then(|note| untold(note, self.told.as_deref()))
             && self.latest_note.as_ref().is_none_or(|shown| !note.ends_with(shown))
         {
             output::attention("note", &note);
         }
-        if let Some(changes) = task.changes.as_ref().filter(|_| !self.output.is_json()) {
+        if let Some(changes) = changes.as_ref().filter(|_| !self.output.is_json()) {
             output::progress(&super::changes::describe(changes));
         }
         self.incomplete.iter().for_each(output::complain);
+        let timed_out = task.error.as_ref().is_some_and(|error| error.code == Code::TimedOut);
         Ok(match (task.status, &self.incomplete) {
+            _ if !is_task => match status.filter(|_| self.incomplete.is_none()) {
+                Some(status) => Exit::Status(status),
+                None if timed_out => Exit::TIMED_OUT,
+                None if self.is_stopping => Exit::INTERRUPTED,
+                None => Exit::OWN_FAILURE,
+            },
             (Status::Completed, None) => Exit::Done,
             (Status::Completed, Some(error)) => error.code.class().into(),
             _ => Exit::NotCompleted,
         })
+    }
+
+    /// The status that the command exited with, unless something else went wrong as well.
+    fn command_status(&self) -> Option<u8> {
+        match (self.task.status, &self.task.error) {
+            (Status::Completed, _) => Some(0),
+            (Status::Failed, Some(error)) if error.code == Code::CommandFailed => {
+                // Windows has statuses that do not fit, and none of them may read as success.
+                let status = u8::try_from(self.task.exit_code?).ok();
+                Some(status.filter(|status| *status != 0).unwrap_or(1))
+            }
+            _ => None,
+        }
     }
 
     fn say(&mut self, text: &str) {
@@ -337,6 +416,11 @@ fn untold(note: &str, earlier: Option<&str>) -> Option<String> {
 pub(super) fn missing_output() -> Error {
     Error::new(Code::OrchestrationError, "the output is incomplete: a part is no longer stored")
         .help("have the command write it to a file, or raise `max_output_mib` where it runs")
+}
+
+async fn reached(time: Option<Instant>) -> Option<()> {
+    tokio::time::sleep_until(time?).await;
+    Some(())
 }
 
 async fn interrupted(interrupts: &mut Option<Interrupts>) -> Option<()> {

@@ -6,16 +6,16 @@ use std::time::Duration;
 use envlink_lifecycle::Approval;
 use envlink_platform::process::is_foreground;
 use envlink_policy::ApprovalId;
-use tokio::sync::mpsc;
+
+use crate::input::SharedStdin;
 
 /// How long input must be silent before asking, so that earlier typing is not taken as the answer.
 const SILENCE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct Prompt {
-    /// Read only from the first question on, so that a `run` in the background is not stopped for it.
-    lines: Option<mpsc::Receiver<String>>,
-    open: Option<ApprovalId>,
+    /// Input is read only while a question is open, so that a `run` in the background is not stopped for it.
+    open: Option<(ApprovalId, SharedStdin)>,
 }
 
 impl Prompt {
@@ -26,22 +26,14 @@ impl Prompt {
         if !(approval.answerable && is_interactive) {
             return false;
         }
-        let lines = self.lines.get_or_insert_with(|| {
-            let (sender, lines) = mpsc::channel(1);
-            std::thread::spawn(move || {
-                stdin()
-                    .lines()
-                    .map_while(Result::ok)
-                    .try_for_each(|line| sender.blocking_send(line))
-            });
-            lines
-        });
-        while let Ok(line) = tokio::time::timeout(SILENCE, lines.recv()).await {
-            if line.is_none() {
+        // A command that is taking the input keeps it.
+        let Some(mut input) = SharedStdin::try_take() else { return false };
+        while let Ok(line) = tokio::time::timeout(SILENCE, input.read()).await {
+            if !matches!(line, Ok(Some(_))) {
                 return false;
             }
         }
-        self.open = Some(approval.approval_id.clone());
+        self.open = Some((approval.approval_id.clone(), input));
         print_question();
         true
     }
@@ -55,10 +47,10 @@ impl Prompt {
 
     /// Resolves with a clear yes or no to the open question, and never without one.
     pub(super) async fn answer(&mut self) -> (ApprovalId, bool) {
-        while let (Some(_), Some(lines)) = (&self.open, &mut self.lines)
-            && let Some(line) = lines.recv().await
+        while let Some((_, input)) = &mut self.open
+            && let Ok(Some(line)) = input.read().await
         {
-            let allow = match line.trim().to_lowercase().as_str() {
+            let allow = match String::from_utf8_lossy(&line).trim().to_lowercase().as_str() {
                 "y" | "yes" => true,
                 "n" | "no" => false,
                 _ => {
@@ -66,12 +58,11 @@ impl Prompt {
                     continue;
                 }
             };
-            if let Some(approval) = self.open.take() {
+            if let Some((approval, _)) = self.open.take() {
                 return (approval, allow);
             }
         }
-        if let Some(id) = self.open.take() {
-            self.lines = None;
+        if let Some((id, _)) = self.open.take() {
             crate::output::progress(&format!(
                 "\nIt still waits for `envlink approve {id}` or `envlink deny {id}`."
             ));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use envlink_api::{Delegate, FetchFiles, GetTask, ListTasks, Page, Stop, Task, WaitTasks};
 use envlink_client::Client;
 use envlink_lifecycle::{Isolation, TaskSpec};
-use envlink_policy::{Code, Error, Result};
+use envlink_policy::{Code, Error, Result, duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,8 @@ pub(super) struct DelegateTask {
     mode: Option<WaitMode>,
     /// Default 30000, at most 45000
     timeout_ms: Option<u64>,
+    /// Stop the task if it runs longer than this, such as 90s or 2h
+    time_limit: Option<String>,
     /// What to do if the link is down. Default queue
     if_unreachable: Option<IfUnreachable>,
 }
@@ -89,6 +91,7 @@ impl ToolHandler for DelegateTask {
             isolation: self.isolation,
             branch: self.branch,
             asked: self.modes.parse()?,
+            timeout: self.time_limit.as_deref().map(duration::parse).transpose()?,
             ..TaskSpec::default()
         };
         let fail_if_unreachable = self.if_unreachable == Some(IfUnreachable::Fail);

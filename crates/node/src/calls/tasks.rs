@@ -29,7 +29,7 @@ pub(crate) async fn delegate(node: &Node, who: &Credentials, request: Delegate) 
         let attention = node.signals.subscribe([Topic::Attention(new_id.clone())]);
         (began.checked_add(wait), attention, node.engine.results.first(new_id.clone()))
     });
-    let id = submit(node, who, key, Request::Start(start)).await?.task_id;
+    let id = submit(node, who, key, Request::Start(start.into())).await?.task_id;
 
     if let Some(((deadline, attention, mut result), id)) = watch.zip(id.clone()) {
         if id == new_id {
@@ -63,7 +63,7 @@ pub(crate) async fn launch(node: &Node, who: &Credentials, request: Launch) -> R
         files: Vec::new(),
         may_queue: false,
     };
-    let id = submit(node, who, key, Request::Start(start)).await?.task_id;
+    let id = submit(node, who, key, Request::Start(start.into())).await?.task_id;
     let thread = node.read(move |txn| requests::launched_thread(txn, id.as_ref()).catch_refusal());
     let thread = thread.await.map_err(after_start)??.to_string();
     let found = threads::get(node, who, None, thread).await;

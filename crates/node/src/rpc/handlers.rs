@@ -18,12 +18,13 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::callers::Caller;
 use super::{attach, credentials};
-use crate::calls::{approvals, follow, machine, pairing, ping, projects, tasks, threads};
+use crate::calls::{approvals, follow, input, machine, pairing, ping, projects, tasks, threads};
 use crate::node::Node;
 use crate::{attachments, code, doctor, peers, ports, task_files};
 
 /// The calls of which there can be one for every open task, each for as long as its task lasts.
-const WAITS: [&str; 4] = ["follow_task", "follow_thread", "wait_tasks", "wait_thread"];
+const WAITS: [&str; 5] =
+    ["follow_task", "follow_thread", "wait_tasks", "wait_thread", "write_input"];
 
 /// The handler of a call that is one transaction: `read_as` or `write_as`, and the engine's function.
 macro_rules! one {
@@ -128,6 +129,7 @@ service!(EnvironmentService {
     wait_thread(WaitThreadRequest) -> Waited = threads::wait;
     configure_thread(ConfigureThreadRequest) -> Thread = threads::configure;
     answer_approval(AnswerApprovalRequest) -> Approval = approvals::answer;
+    write_input(WriteInputRequest) -> InputWritten = input::write;
 } streams {
     watch_threads(WatchThreadsRequest) -> WatchThreadsStream<Threads> = threads::watch;
     follow_thread(FollowThreadRequest) -> FollowThreadStream<Transcript> = threads::follow;

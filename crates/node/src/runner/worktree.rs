@@ -55,6 +55,7 @@ pub(crate) async fn prepare(
                 provider: ProviderId::shell(),
                 folder: site.top.clone(),
                 prompt: command,
+                exec: None,
                 ..spec.clone()
             },
             control,

@@ -1,7 +1,9 @@
-//! The control pipe of a supervisor whose command has no input. On Unix the supervisor replies on it.
+//! The control pipe of a supervisor whose command is not an agent. On Unix the supervisor replies on it.
 
 use std::io;
 use std::process::Stdio;
+
+use super::InputStream;
 
 /// Dropping it ends the command and all its processes.
 #[derive(Debug)]
@@ -9,7 +11,7 @@ pub struct ControlPipe {
     #[cfg(unix)]
     socket: std::os::unix::net::UnixStream,
     #[cfg(windows)]
-    _pipe: io::PipeWriter,
+    pipe: io::PipeWriter,
 }
 
 impl ControlPipe {
@@ -22,7 +24,19 @@ impl ControlPipe {
             Ok((Self { socket }, std::os::fd::OwnedFd::from(other).into()))
         }
         #[cfg(windows)]
-        io::pipe().map(|(other, _pipe)| (Self { _pipe }, other.into()))
+        io::pipe().map(|(other, pipe)| (Self { pipe }, other.into()))
+    }
+
+    /// For a command with [`Input::Streamed`](super::Input::Streamed).
+    pub fn input(&self) -> io::Result<InputStream> {
+        #[cfg(unix)]
+        let writer = tokio::net::UnixStream::from_std(self.socket.try_clone()?)?;
+        #[cfg(windows)]
+        let writer = {
+            let handle = std::os::windows::io::OwnedHandle::from(self.pipe.try_clone()?);
+            tokio::fs::File::from_std(handle.into())
+        };
+        Ok(InputStream(Box::new(writer)))
     }
 
     /// Once the supervisor has exited: the names of the processes that outlived the command and were ended.

@@ -3,7 +3,9 @@
 //! It uses one thread unless there is input to relay, because every command waits for its supervisor to
 //! start.
 
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
@@ -18,6 +20,10 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
 use super::drain::{self, Drain};
+use super::{Input, stream};
+
+/// In place of a kind of input: the process is to become a command that has a terminal.
+pub(super) const SESSION_LEADER: &str = "session-leader";
 
 /// How long an agent gets to save its conversation and exit after its input has closed.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
@@ -29,7 +35,11 @@ const KILL_ROUNDS: u32 = 100;
 const KILL_ROUND: Duration = Duration::from_millis(50);
 const MAX_NAMES: usize = 10;
 
-pub(super) fn supervise(mut command: Command, open_files: Option<u64>) -> io::Result<i32> {
+pub(super) fn supervise(
+    mut command: Command,
+    input: Input,
+    open_files: Option<u64>,
+) -> io::Result<i32> {
     crate::inherited::reset_for_command()?;
     // The node raised it for itself, and programs that use `select` fail with a high one.
     if let Some(limit) = open_files {
@@ -42,15 +52,24 @@ pub(super) fn supervise(mut command: Command, open_files: Option<u64>) -> io::Re
     process::set_child_subreaper(Some(process::getpid()))?;
     let signals = Signals::listen()?;
 
-    let mut child = spawn(command.process_group(0), &signals)?;
-    let (group, input) = (Pid::from_child(&child), child.stdin.take());
-    let mut tree = ProcessTree { group, signals, status: None, empty: false };
+    match input {
+        // It starts a session, and with that a group.
+        Input::Terminal => command.stdin(io::stdout().as_fd().try_clone_to_owned()?),
+        _ => command.process_group(0),
+    };
+    let mut child = spawn(&mut command, &signals)?;
+    let (group, stdin) = (Pid::from_child(&child), child.stdin.take());
+    let closing = if input == Input::Streamed { PollFlags::HUP } else { PollFlags::IN };
+    let mut tree = ProcessTree { group, signals, closing, status: None, empty: false };
     let mut left_running = None;
-    if input.is_some() {
-        super::watch_control_pipe(input, || drop(low_level::raise(SIGTERM)));
+    if input == Input::Relayed {
+        super::watch_control_pipe(stdin, || drop(low_level::raise(SIGTERM)));
         tree.wait_for_exit_or_stop(None);
         tree.wait(EXIT_GRACE, |tree| tree.status.is_some());
     } else {
+        if let Some(stdin) = stdin {
+            super::spawn_thread(move || stream::relay(stdin));
+        }
         tree.wait_for_exit_or_stop(Some(io::stdin()));
         left_running = tree.drain().then(descendant_names);
     }
@@ -61,6 +80,20 @@ pub(super) fn supervise(mut command: Command, open_files: Option<u64>) -> io::Re
         let _ = rustix::io::write(io::stdin(), names.as_bytes());
     }
     Ok(tree.status.unwrap_or(128 + Signal::KILL.as_raw()))
+}
+
+/// A command that becomes `program` by way of [`lead_session`]. Only a process itself can take a terminal.
+pub(super) fn in_terminal(program: &OsStr, arguments: &[OsString]) -> io::Result<Command> {
+    let mut leader = Command::new(crate::program::own()?);
+    leader.args([super::ARGUMENT, SESSION_LEADER, "-"]).arg(program).args(arguments);
+    Ok(leader)
+}
+
+/// Replaces this process by `command`, which gets the signals of the terminal on standard input.
+pub(super) fn lead_session(mut command: Command) -> io::Result<i32> {
+    process::setsid()?;
+    process::ioctl_tiocsctty(io::stdin())?;
+    Err(command.exec())
 }
 
 fn descendant_names() -> String {
@@ -119,6 +152,8 @@ impl Signals {
 struct ProcessTree {
     group: Pid,
     signals: Signals,
+    /// The event on the control pipe that means that it has closed. Without input, any does.
+    closing: PollFlags,
     /// The command's, once it has exited.
     status: Option<i32>,
     /// No child is left.
@@ -126,11 +161,10 @@ struct ProcessTree {
 }
 
 impl ProcessTree {
-    /// Nothing is written to `control_pipe`, so any event on it means that it has closed.
     fn wait_for_exit_or_stop(&mut self, control_pipe: Option<io::Stdin>) {
         while self.status.is_none() && !self.signals.should_stop.load(Ordering::SeqCst) {
             let mut sources = vec![PollFd::new(&self.signals.wakeup, PollFlags::IN)];
-            sources.extend(control_pipe.iter().map(|input| PollFd::new(input, PollFlags::IN)));
+            sources.extend(control_pipe.iter().map(|input| PollFd::new(input, self.closing)));
             let has_failed = poll(&mut sources, None).is_err_and(|cause| cause != Errno::INTR);
             let has_ended = sources.get(1).is_some_and(|input| !input.revents().is_empty());
             self.reap();
@@ -145,7 +179,7 @@ impl ProcessTree {
         let (mut drain, control_pipe) = (Drain::new(), io::stdin());
         while self.status.is_some() && !self.is_gone() {
             let closed =
-                poll(&mut [PollFd::new(&control_pipe, PollFlags::IN)], Some(&Default::default()));
+                poll(&mut [PollFd::new(&control_pipe, self.closing)], Some(&Default::default()));
             if closed == Ok(1)
                 || self.signals.should_stop.load(Ordering::SeqCst)
                 || !drain.should_keep_waiting()

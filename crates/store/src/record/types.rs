@@ -195,8 +195,12 @@ structs! {
     TaskSpec: (branch: Option<String>) {
         message: "message", title: "title", project: "project", provider: "provider", model: "model",
         asked: "asked", attachments: "attachments", isolation: "isolation", source: "source",
-        parent_provider: "parent_provider", parent_driver: "parent_driver",
+        parent_provider: "parent_provider", parent_driver: "parent_driver", exec: "exec", timeout: "timeout",
     }
+    Exec: { is_exact: "is_exact", variables: "variables", takes_input: "takes_input", terminal: "terminal" }
+    Variable: { name: "name", value: "value" }
+    Terminal: { term: "term", size: "size" }
+    WindowSize: { rows: "rows", columns: "columns" }
     Asked: { runtime: "runtime", interaction: "interaction" }
     Attachment: { id: "id", name: "name", size: "size", sha256: "sha256" }
     Repository: {
@@ -217,8 +221,10 @@ structs! {
     Thread: (facts: ThreadFacts) {
         limited_by: "limited_by", run: "run", queue: "queue", stopped: "stopped", title: "title", model: "model",
         conversation: "conversation", credential: "credential", allowed_commands: "allowed_commands",
-        created_at: "created_at", last_activity_at: "last_activity_at", syncs: "syncs",
+        created_at: "created_at", last_activity_at: "last_activity_at", syncs: "syncs", exec: "exec",
+        time_limit: "time_limit",
     }
+    TimeLimit: { length: "length", began_at: "began_at" }
     ThreadFacts: (id: ThreadId, lineage: Lineage) { place: "location", provider: "provider", modes: "modes" }
     Lineage: (link_origin: Option<EnvironmentId>) {
         delegated_from: "delegated_from", launched_by: "launched_by", path: "path", ancestors: "ancestors",

@@ -199,7 +199,7 @@ impl Started<'_> {
         if self.shows_output {
             self.demo.print(&printed);
         }
-        match ended.status.code() == Some(expected as i32) {
+        match ended.status.code() == Some(u8::from(expected).into()) {
             true => Ok(printed),
             false => Err(failed(format_args!("that command ended with {}", ended.status))),
         }

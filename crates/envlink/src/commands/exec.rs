@@ -1,0 +1,163 @@
+//! `exec` and `attach`.
+
+mod keyboard;
+mod pipe;
+mod writer;
+
+use envlink_api::{GetTask, InputState, ReadThreadEnd, Stop, Task};
+use envlink_client::Client;
+use envlink_lifecycle::{self as lifecycle, Position, TaskSpec, Variable};
+use envlink_platform::{signal, stdin};
+use envlink_policy::text::quoted;
+use envlink_policy::{Code, Error, ProviderId, Result};
+
+use self::writer::Writer;
+use super::follow::{Follower, Style};
+use super::start::{StartOptions, cannot_listen};
+use crate::output::{self, Exit, Output};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  envlink exec --on box -- cargo test
+  envlink exec --on box --env RUST_LOG=debug --timeout 10m 'make && make check'
+  tar c docs | envlink exec --on box --project site --shared -- tar x
+  envlink exec --on box -t -- top
+
+Exit status: the command's, 124 at the timeout, 130 after Ctrl-C, 255 if envlink itself fails.
+Ctrl-C stops the command. Closing the terminal leaves it running.")]
+pub(crate) struct Exec {
+    /// One word is text for the shell of the user there. Several are a program and its arguments, passed exactly
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    words: Vec<String>,
+    #[command(flatten)]
+    options: StartOptions,
+    /// Set a variable for the command; repeat for more
+    #[arg(long = "env", value_name = "NAME=VALUE", value_parser = variable)]
+    variables: Vec<Variable>,
+    /// Give it a terminal. Enter ~ . leaves it running, and `envlink attach` returns to it
+    #[arg(short, long, conflicts_with = "no_input")]
+    tty: bool,
+    /// Give it an empty standard input, and leave this one unread
+    #[arg(short, long)]
+    no_input: bool,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Example:
+  envlink attach 3f9a
+
+Enter ~ . leaves it running. The exit status is that of `envlink exec`.")]
+pub(crate) struct Attach {
+    /// A task that `envlink exec -t` started
+    id: String,
+}
+
+impl Exec {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let Self { words, options, variables, tty, no_input } = self;
+        let detaches = options.detaches();
+        let terminal = tty.then(|| keyboard::describe(detaches, output)).transpose()?;
+        let takes_input = tty || !(no_input || detaches || stdin::is_absent());
+        if !takes_input && !no_input && stdin::has_unread_bytes() {
+            return Err(Error::invalid("a command that is detached cannot be given input")
+                .help("send it as a file with --attach, or add -n to leave it unread"));
+        }
+        let message = match words.as_slice() {
+            [text] => text.clone(),
+            words => lifecycle::Exec::quote(words)?,
+        };
+        let exec = lifecycle::Exec { is_exact: words.len() > 1, variables, takes_input, terminal };
+        let (provider, exec) = (Some(ProviderId::shell().to_string()), Some(exec.into()));
+        let spec = TaskSpec { message, provider, exec, ..TaskSpec::default() };
+
+        let Some(follower) = options.start(spec, client, output).await? else {
+            return Ok(Exit::Done);
+        };
+        let writer = Writer::new(client, follower.task_id());
+        match tty {
+            true => in_terminal(follower, writer).await,
+            false => with_pipes(client, follower, takes_input.then_some(writer)).await,
+        }
+    }
+}
+
+impl Attach {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let size = keyboard::describe(false, output)?.size;
+        let request = GetTask { task: self.id, or_child: true, changes_so_far: false };
+        let task = client.call(request).await?;
+        let mut writer = Writer::new(client, &task.task_id);
+        // First, so that only the output of a command with a terminal gets to act on this one.
+        let state = writer.try_claim(size).await?;
+        let after = recent_position(client, &task).await?;
+        let follower = Follower::new(client, output, task).after(after);
+        match state {
+            InputState::Closed => follower.style(Style::Command).follow().await,
+            InputState::Waiting | InputState::Open => in_terminal(follower, writer).await,
+        }
+    }
+}
+
+/// Where the last few screens of the task's output begin.
+async fn recent_position(client: &Client, task: &Task) -> Result<Position> {
+    if task.child_thread_id.is_none() {
+        return Ok(0);
+    }
+    let thread = task.task_id.to_string();
+    let end = client.call(ReadThreadEnd { environment: None, thread, through_position: None });
+    Ok(end.await?.items.first().map_or(0, |item| item.position.saturating_sub(1)))
+}
+
+async fn with_pipes(
+    client: &Client,
+    follower: Follower<'_>,
+    writer: Option<Writer<'_>>,
+) -> Result<Exit> {
+    let target = follower.task_id().to_string();
+    let terminated = signal::terminated().map_err(cannot_listen)?;
+    let send = async {
+        if let Some(writer) = writer {
+            pipe::send(writer).await?;
+        }
+        std::future::pending().await
+    };
+    let error: Error = tokio::select! {
+        biased;
+        exit = follower.style(Style::Command).follow() => return exit,
+        () = terminated => Error::new(Code::OrchestrationError, "envlink was told to end"),
+        Err::<(), _>(error) = send => error,
+    };
+    // It would wait for the rest of its input for ever.
+    let stop = Stop { environment: None, target, reason: Some(error.message.clone()), key: None };
+    let fate = match client.call(stop).await {
+        Ok(_) => "so the command was told to stop",
+        Err(_) => "and the command could not be told to stop",
+    };
+    Err(Error { message: format!("{}, {fate}", error.message), retryable: false, ..error })
+}
+
+async fn in_terminal(follower: Follower<'_>, writer: Writer<'_>) -> Result<Exit> {
+    let id = follower.task_id().clone();
+    let left = tokio::select! {
+        biased;
+        exit = follower.style(Style::Terminal).follow() => return exit,
+        left = keyboard::send(writer) => left,
+    };
+    keyboard::reset_screen();
+    let way_back = format!("`envlink attach {id}` returns to it");
+    match left {
+        Ok(()) => output::progress(&format!("The command goes on, and {way_back}.")),
+        Err(error) => output::complain(&error.help(format!("if it goes on, {way_back}"))),
+    }
+    Ok(Exit::OWN_FAILURE)
+}
+
+fn variable(typed: &str) -> Result<Variable> {
+    let (name, value) = typed.split_once('=').ok_or_else(|| {
+        Error::invalid(format!("the variable {} has no value", quoted(typed)))
+            .help("write it as --env NAME=VALUE")
+    })?;
+    Ok(Variable { name: name.into(), value: value.into() })
+}

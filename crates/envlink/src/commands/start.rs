@@ -1,0 +1,136 @@
+//! What `run` and `exec` share: the options of a new task, and starting it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use envlink_api::{Delegate, Preview, PreviewStart, StartTask, Task};
+use envlink_client::{AttachedTask, Client};
+use envlink_lifecycle::{Isolation, TaskSpec};
+use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, duration, held_by};
+
+use super::changes::describe_sent;
+use super::follow::Follower;
+use crate::input;
+use crate::output::{self, Output};
+
+/// A mode, or `inherit`. clap would take a bare `Option` for "not given".
+type OrInherit = std::option::Option<RuntimeMode>;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct StartOptions {
+    /// The machine to run it on [default: this one]
+    #[arg(long, value_name = "PEER")]
+    on: Option<String>,
+    /// The project to run it in [default: this folder; on another machine the one that holds this repository, or else "scratch"]
+    #[arg(long)]
+    project: Option<String>,
+    /// approval-required, auto-accept-edits, auto or full-access [default: the broadest allowed, up to the project's default; without one, the owner's local tasks get approval-required]
+    #[arg(long, value_parser = RuntimeMode::or_inherit)]
+    mode: Option<OrInherit>,
+    /// Work on a copy of your git working tree, and get the changes back as a branch [default: on another machine, if the project holds this repository]
+    #[arg(long, conflicts_with = "shared")]
+    worktree: bool,
+    /// Work in the project's folder as it is there
+    #[arg(long)]
+    shared: bool,
+    /// The branch for its changes; implies --worktree [default: envlink/ and the title's first words]
+    #[arg(long, value_name = "NAME", conflicts_with = "shared")]
+    branch: Option<String>,
+    /// Send a file along; repeat for up to 8
+    #[arg(long = "attach", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// What lists call it [default: its first line]
+    #[arg(long)]
+    title: Option<String>,
+    /// Makes the command safe to repeat: the same key gives the same task
+    #[arg(long)]
+    key: Option<String>,
+    /// Stop it after this long, such as 90s or 2h; the machine that runs it keeps the time
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    timeout: Option<Duration>,
+    /// Print the task's id and leave it running
+    #[arg(long)]
+    detach: bool,
+    /// If the link is down, fail instead of waiting for it
+    #[arg(long)]
+    no_queue: bool,
+    /// Say how it would run, and start nothing
+    #[arg(long, conflicts_with = "detach")]
+    dry_run: bool,
+}
+
+impl StartOptions {
+    pub(super) fn detaches(&self) -> bool {
+        self.detach
+    }
+
+    /// Starts `spec` with these options. `None` if there is nothing to follow, and the result is printed.
+    pub(super) async fn start(
+        self,
+        spec: TaskSpec,
+        client: &Client,
+        output: Output,
+    ) -> Result<Option<Follower<'_>>> {
+        let Self { on: environment, project, title, key, branch, timeout, .. } = self;
+        let isolation = self
+            .worktree
+            .then_some(Isolation::Worktree)
+            .or(self.shared.then_some(Isolation::Shared));
+        let asked = Asked { runtime: self.mode.flatten(), ..spec.asked };
+        let brief = TaskSpec { title, project, asked, isolation, branch, timeout, ..spec };
+        let files = input::paths(self.files);
+        if self.dry_run {
+            let request = PreviewStart { environment, brief, key, files, without_tree: false };
+            return output.result(&client.call(request).await?, describe).map(|_| None);
+        }
+
+        let is_quiet = output.is_json() || brief.exec.is_some();
+        let tell_sent = |task: &Task| {
+            let sent = task.sent.as_ref().filter(|_| !is_quiet).and_then(describe_sent);
+            sent.iter().for_each(|text| output::progress(text));
+        };
+        let fail_if_unreachable = self.no_queue;
+        let request = Delegate { environment, brief, key, fail_if_unreachable, files, wait: None };
+        if self.detach {
+            let task = client.call(request).await?;
+            tell_sent(&task);
+            task.note
+                .iter()
+                .filter(|_| task.child_thread_id.is_none())
+                .for_each(|note| output::progress(note));
+            return output.result(&task, |task| task.task_id.to_string()).map(|_| None);
+        }
+        // From before the task exists, so that no Ctrl-C leaves one running.
+        let interrupts = envlink_platform::signal::interrupts().map_err(cannot_listen)?;
+        let start = StartTask { request, without_output: output.is_json() };
+        let (task, attached) = AttachedTask::start(client, start).await?;
+        tell_sent(&task);
+        Ok(Some(Follower::new(client, output, task).started_here(attached, interrupts)))
+    }
+}
+
+pub(super) fn cannot_listen(cause: std::io::Error) -> Error {
+    Error::new(Code::OrchestrationError, format!("cannot listen for signals: {cause}"))
+}
+
+fn describe(preview: &Preview) -> String {
+    let held = match preview.limited_by.is_empty() {
+        true => String::new(),
+        false => format!(", {}", held_by(&preview.limited_by)),
+    };
+    let place = preview.project_id.as_ref().map(|name| format!("the project \"{name}\""));
+    let plan = if preview.interaction_mode == InteractionMode::Plan { " in plan mode" } else { "" };
+    let verdict = format!(
+        "It would run on {} in {}{plan}, with {}{held}. Nothing was started.",
+        preview.provider_instance_id,
+        match preview.isolation {
+            Isolation::Shared => place.unwrap_or_else(|| "this folder".to_owned()),
+            Isolation::Worktree =>
+                format!("a worktree of {}", place.as_deref().unwrap_or("this repository")),
+        },
+        preview.runtime_mode,
+    );
+    let details =
+        preview.sent.as_ref().and_then(describe_sent).into_iter().chain(preview.note.clone());
+    details.fold(verdict, |text, line| format!("{text}\n{line}"))
+}

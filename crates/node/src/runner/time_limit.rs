@@ -1,0 +1,29 @@
+//! The timer of a task that has a time limit.
+
+use std::time::Duration;
+
+use envlink_engine::threads::time_limits;
+use envlink_policy::ThreadId;
+
+use crate::node::Node;
+
+/// A timer looks this often whether its task is still open, and whether the machine has slept.
+const LONGEST_SLEEP: Duration = Duration::from_mins(1);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) async fn keep(node: Node, thread: ThreadId) {
+    while !node.draining.is_cancelled() {
+        let id = thread.clone();
+        let pause = match node.read(move |txn| time_limits::time_left(txn, &id)).await {
+            Ok(None) => return,
+            Ok(Some(Duration::ZERO)) => {
+                let id = thread.clone();
+                node.retry(move |txn| time_limits::enforce(txn, &id)).await;
+                continue;
+            }
+            Ok(Some(left)) => left.min(LONGEST_SLEEP),
+            Err(_) => RETRY_PAUSE,
+        };
+        node.draining.run_until_cancelled(tokio::time::sleep(pause)).await;
+    }
+}

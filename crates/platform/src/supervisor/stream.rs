@@ -1,0 +1,38 @@
+//! A command's input on its way through the control pipe. Each piece follows its length, and an empty one
+//! is the end. So the supervisor can tell the end of the input from the death of the node.
+
+use std::io::{self, Read, Write};
+use std::process::ChildStdin;
+
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+/// The node's end. It keeps the control pipe open.
+pub struct InputStream(pub(super) Box<dyn AsyncWrite + Send + Unpin>);
+
+impl InputStream {
+    /// Waits while the command is behind. An empty piece is the end of the input.
+    pub async fn send(&mut self, piece: &[u8]) -> io::Result<()> {
+        self.0.write_u32(piece.len().try_into().map_err(io::Error::other)?).await?;
+        self.0.write_all(piece).await?;
+        self.0.flush().await
+    }
+}
+
+/// The supervisor's end. Returns when the input has ended or broken off.
+pub(super) fn relay(mut command: ChildStdin) {
+    let (mut control_pipe, mut piece) = (io::stdin(), Vec::new());
+    let mut length = [0; 4];
+    while control_pipe.read_exact(&mut length).is_ok() {
+        piece.resize(u32::from_be_bytes(length) as usize, 0);
+        if piece.is_empty() {
+            return;
+        }
+        if control_pipe.read_exact(&mut piece).is_err() {
+            break;
+        }
+        // A command that closed its input only misses the rest of it.
+        let _ = command.write_all(&piece);
+    }
+    // The command is about to be ended. Until then it must not take a part of its input for the whole.
+    std::mem::forget(command);
+}

@@ -1,0 +1,123 @@
+//! Starting a command: its words, its variables and its streams.
+
+use std::ffi::OsString;
+use std::io;
+
+use envlink_lifecycle::{Exec, RunSpec, Variable, WindowSize};
+use envlink_platform::shell;
+use envlink_platform::supervisor::{self, ControlPipe, Input, InputStream};
+use envlink_platform::terminal::{self, Keyboard, Screen, Size};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{ChildStderr, ChildStdout};
+
+use crate::input::Reader;
+use crate::process::ProcessTree;
+use crate::provider::Login;
+use crate::{Processes, Provider};
+
+pub(super) struct Launched {
+    pub(super) tree: ProcessTree,
+    pub(super) control_pipe: ControlPipe,
+    pub(super) input: Option<Feed>,
+    pub(super) output: Output,
+    /// Where its programs are looked for.
+    pub(super) path: OsString,
+}
+
+pub(super) enum Output {
+    Pipes(ChildStdout, ChildStderr),
+    Terminal(Screen),
+}
+
+/// Passes a caller's input to its command.
+pub(super) struct Feed(Reader, Sink);
+
+enum Sink {
+    Pipe(InputStream),
+    Terminal(Keyboard),
+}
+
+pub(super) fn launch(
+    provider: &Provider,
+    processes: &Processes,
+    spec: &RunSpec,
+    login: &Login,
+) -> io::Result<Launched> {
+    let plain = Exec::default();
+    let exec = spec.exec.as_ref().unwrap_or(&plain);
+    let input = match (&exec.terminal, exec.takes_input) {
+        (Some(_), _) => Input::Terminal,
+        (None, true) => Input::Streamed,
+        (None, false) => Input::Nothing,
+    };
+    let mut command = Processes::command(provider, spec, input, &words(provider, spec, login)?)?;
+    let mut path = search_path(provider, login);
+    command.env("PATH", &path);
+
+    let mut opened = None;
+    if let Some(wanted) = &exec.terminal {
+        for name in provider.unattended_variables(spec.for_guest) {
+            command.env_remove(name);
+        }
+        let WindowSize { rows, columns } = wanted.size;
+        opened = Some(terminal::open(Size { rows, columns }, command.env("TERM", &wanted.term))?);
+    }
+    for Variable { name, value } in &exec.variables {
+        command.env(supervisor::for_command(name), value);
+        if name == "PATH" {
+            path = value.into();
+        }
+    }
+
+    let (mut tree, control_pipe) = processes.spawn_command(&spec.thread, command)?;
+    let feed = |sink, window| Feed(processes.inputs.add(&spec.thread, window), sink);
+    let (input, output) = match opened {
+        Some((screen, keyboard, window)) => {
+            (Some(feed(Sink::Terminal(keyboard), Some(window))), Output::Terminal(screen))
+        }
+        None => {
+            let (stdout, stderr) = tree.output()?;
+            // Not a shortage to wait out: the command has started, and must not be started again.
+            let stream = exec.takes_input.then(|| control_pipe.input()).transpose();
+            let stream = stream.map_err(|error| io::Error::other(error.to_string()))?;
+            (stream.map(|to| feed(Sink::Pipe(to), None)), Output::Pipes(stdout, stderr))
+        }
+    };
+    Ok(Launched { tree, control_pipe, input, output, path })
+}
+
+fn words(provider: &Provider, spec: &RunSpec, login: &Login) -> io::Result<Vec<OsString>> {
+    let exact = spec.exec.as_ref().map_or(Ok(None), |exec| exec.words(&spec.prompt));
+    if let Some(words) = exact.map_err(io::Error::other)? {
+        return Ok(words.into_iter().map(OsString::from).collect());
+    }
+    let default =
+        || vec![if spec.exec.is_some() { login.shell.clone() } else { shell::standard() }];
+    Ok(shell::command(&provider.settings.own_command().unwrap_or_else(default), &spec.prompt))
+}
+
+/// The node's folders, and then those of the login.
+fn search_path(provider: &Provider, login: &Login) -> OsString {
+    let own = provider.settings.variable("PATH").unwrap_or_default();
+    let mut folders = Vec::from_iter(std::env::split_paths(&own).filter(|_| !own.is_empty()));
+    for folder in &login.path {
+        if !folders.contains(folder) {
+            folders.push(folder.clone());
+        }
+    }
+    std::env::join_paths(folders).unwrap_or(own)
+}
+
+impl Feed {
+    /// Returns only when the command can take no more.
+    pub(super) async fn run(&mut self) -> io::Result<()> {
+        let Self(reader, sink) = self;
+        while let Some(piece) = reader.pieces.recv().await {
+            match sink {
+                Sink::Pipe(stream) => stream.send(&piece).await?,
+                Sink::Terminal(keyboard) => keyboard.write_all(&piece).await?,
+            }
+        }
+        Ok(())
+    }
+}
