@@ -171,8 +171,7 @@ fn it_says_what_it_ended_and_how_to_keep_that_running() {
 fn changes_are_news_and_their_absence_is_not() {
     let (laptop, _target) = with_clones("--access full-access");
     laptop.write("work/untracked", "");
-    let said = laptop.run("exec --on box true").exited(0).stderr;
-    assert!(!said.contains("changed") && !said.contains("untracked"), "{said}");
+    assert_eq!(laptop.run("exec --on box touch ignored").exited(0).stderr, "");
     assert_says!(
         laptop.run("exec --on box 'echo > old; exit 3'").exited(3).stderr,
         "It changed old"

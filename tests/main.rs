@@ -40,6 +40,7 @@ mod environment;
 mod equivalence;
 mod exec;
 mod exec_input;
+mod exec_results;
 mod failed_writes;
 mod fetching;
 mod flooding;

@@ -13,7 +13,7 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
 use crate::fault_proxy::{Fault, FaultProxy};
 use crate::harness::*;
-use crate::repository::init;
+use crate::repository::{init, sh, with_clones};
 
 /// A command whose three streams are a terminal. It is killed if the test ends first.
 struct Terminal {
@@ -219,4 +219,16 @@ fn only_its_caller_attaches_to_a_task_and_only_if_it_has_a_terminal() {
     let mut owner = Terminal::run(&laptop, &format!("attach {threads_task}"));
     owner.shows(1, "only the caller that started a command");
     owner.exits(255);
+}
+
+#[test]
+fn changes_that_configure_a_tool_are_applied_only_after_a_yes() {
+    let (laptop, _target) = with_clones("--access full-access");
+    for (answer, status, files) in [("n\n", 255, ""), ("y\n", 0, "?? .envrc")] {
+        let mut terminal = Terminal::run(&laptop, "exec --on box --apply 'echo > .envrc'");
+        terminal.shows(1, "Apply its changes?");
+        terminal.keyboard.write_all(answer.as_bytes()).unwrap();
+        terminal.exits(status);
+        assert_eq!(sh(&laptop, "work", "git status --porcelain").trim(), files);
+    }
 }

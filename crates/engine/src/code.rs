@@ -52,6 +52,8 @@ pub struct TaskWorktree {
     /// The last run that was a part of the task.
     pub last_run: Option<u32>,
     pub is_open: bool,
+    /// `envlink exec` started its thread.
+    pub is_exec: bool,
 }
 
 /// The projects that a caller's repository may be matched to.
@@ -102,8 +104,14 @@ pub fn task_worktree(
         None => lookup::load_thread(txn, &assignment.thread_id)?,
     };
     let site = thread.facts().place.worktree.clone().ok_or_else(no_worktree)?;
-    let is_open = assignment.is_open();
-    Ok(TaskWorktree { thread: assignment.thread_id, site, last_run: assignment.last_run, is_open })
+    let (is_open, is_exec) = (assignment.is_open(), thread.exec.is_some());
+    Ok(TaskWorktree {
+        thread: assignment.thread_id,
+        site,
+        last_run: assignment.last_run,
+        is_open,
+        is_exec,
+    })
 }
 
 /// `None` if the changes are no longer wanted.

@@ -59,7 +59,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Revoke(peer) => peer.revoke(&client()?, output).await,
         Command::SendIgnored(command) => command.run(&client()?, output).await,
         Command::Unlink(peer) => peer.unlink(&client()?, output).await,
-        Command::Exec(command) => command.run(&client()?, output).await,
+        Command::Exec(command) => command.run(&home()?, &client()?, output).await,
         Command::Attach(command) => command.run(&client()?, output).await,
         Command::Run(command) => command.run(&client()?, output).await,
         Command::Tasks(command) => command.run(&client()?, output).await,

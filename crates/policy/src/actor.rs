@@ -222,14 +222,8 @@ impl Actor {
         .help("name a file in your folder, or ask your user to send this one"))
     }
 
-    /// A caller fetches only to where it could write without asking. `file` has its links resolved, and
-    /// `is_protected` says of a path in the caller's folder whether editing it always asks.
-    pub fn may_fetch_to(
-        &self,
-        file: &Path,
-        home: &Path,
-        is_protected: fn(&Path) -> bool,
-    ) -> Result<()> {
+    /// A caller fetches only to where it could write without asking. `file` has its links resolved.
+    pub fn may_fetch_to(&self, file: &Path, home: &Path) -> Result<()> {
         let (claims, ask) = (self.claims(), "ask your user to run `envlink get`");
         if claims.interaction == InteractionMode::Plan
             || claims.ceilings.narrowest() == Some(RuntimeMode::ApprovalRequired)
@@ -241,7 +235,9 @@ impl Actor {
         }
         let is_free = |own: &Place| {
             self.may_attach(file, None, home).is_ok()
-                && file.strip_prefix(&own.folder).is_ok_and(|path| !is_protected(path))
+                && file
+                    .strip_prefix(&own.folder)
+                    .is_ok_and(|path| !crate::protected::includes(path))
         };
         match self.confinement().is_none_or(is_free) {
             true => Ok(()),

@@ -18,6 +18,7 @@ pub mod limits;
 mod link;
 mod mode;
 mod name;
+pub mod protected;
 mod reach;
 mod reauthorize;
 mod resolve;

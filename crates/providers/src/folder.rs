@@ -7,7 +7,7 @@ use envlink_lifecycle::RunSpec;
 use envlink_platform::Home;
 use envlink_platform::files::is_repository;
 
-use crate::protected;
+use envlink_policy::protected;
 
 /// The files that agents read of their own accord, in the folders at and above what they work on.
 const INSTRUCTIONS: &[&str] =

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use envlink_policy::text::quoted;
-use envlink_policy::{Error, Listing, ObjectId, Result};
+use envlink_policy::{Error, ObjectId, Result};
 
 use crate::Checkout;
 use crate::bundle::{Bundle, Entry};
@@ -81,7 +81,7 @@ impl Checkout {
     }
 
     /// The paths that are added, changed or removed from `base` to `commit`.
-    pub fn changed(&self, base: &ObjectId, commit: &ObjectId) -> Result<Listing> {
+    pub fn changed(&self, base: &ObjectId, commit: &ObjectId) -> Result<Vec<String>> {
         let mut paths =
             Vec::from_iter(flatten(&self.all_changed(base, commit)?).map(|file| file.path));
         paths.sort();

@@ -8,7 +8,7 @@ use envlink_lifecycle::{CodeOrigin, SentFiles};
 use envlink_platform::{Home, real_path};
 use envlink_policy::{Error, InteractionMode, Result, words};
 use envlink_worktree::{Applied, ApplyOptions, Checkout, DiffFormat, DiffOptions};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::output::{self, Exit, Output};
 
@@ -47,7 +47,7 @@ pub(crate) struct Apply {
 
 impl Diff {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let (_, changes, checkout) = find(client, self.id, true).await?;
+        let Found { changes, checkout, .. } = Found::find(client, self.id, true).await?;
         let is_terminal = stdout().is_terminal();
         let format = match (self.stat, is_terminal) {
             (true, _) => DiffFormat::Stat,
@@ -70,26 +70,58 @@ impl Diff {
 impl Apply {
     pub(crate) async fn run(self, home: &Home, client: &Client, output: Output) -> Result<Exit> {
         let Some(id) = self.id else { return undo(&here()?.to_undo()?, None, output) };
-        let (subject, changes, checkout) = find(client, id, false).await?;
+        let found = Found::find(client, id, false).await?;
         if self.undo {
-            return undo(&checkout, Some(&changes), output);
+            return undo(&found.checkout, Some(&found.changes), output);
         }
+        let (result, text) = found.apply(home, self.commits)?;
+        output.result(&result, |_| text)
+    }
+}
+
+/// A task's changes, and the checkout that this is run in, if that has them, or else the one that they came to.
+pub(super) struct Found {
+    subject: String,
+    pub(super) changes: Changes,
+    checkout: Checkout,
+}
+
+impl Found {
+    async fn find(client: &Client, id: String, changes_so_far: bool) -> Result<Self> {
+        // Not a wait, which would mark the task's result and reports as seen.
+        Self::of(client.call(GetTask { task: id, or_child: true, changes_so_far }).await?)
+    }
+
+    pub(super) fn of(mut task: Task) -> Result<Self> {
+        let changes = task.changes.take().ok_or_else(|| why_no_changes(&task))?;
+        let here = here().ok().filter(|checkout| checkout.has(&changes.commit).unwrap_or(false));
+        let checkout = here.unwrap_or_else(|| Checkout::at(&changes.checkout));
+        let is_command = task.provider_instance_id.is_some_and(|provider| provider.is_shell());
+        Ok(Self { subject: CodeOrigin::subject(&task.title, is_command), changes, checkout })
+    }
+
+    pub(super) fn paths(&self) -> Result<Vec<String>> {
+        self.checkout.changed(&self.changes.base_commit, &self.changes.commit)
+    }
+
+    /// Returns what it did, as JSON and as text.
+    pub(super) fn apply(&self, home: &Home, with_commits: bool) -> Result<(Value, String)> {
+        let Self { subject, changes, checkout } = self;
         let secret = real_path(home.path())
             .map_err(|cause| Error::invalid(format!("cannot find the node's home: {cause}")))?;
         let applied = match &changes.branch {
             Some(branch) => {
-                let options = ApplyOptions {
-                    branch,
-                    secret: &secret,
-                    commits: self.commits.then_some(&subject),
-                };
+                let commits = with_commits.then_some(subject.as_str());
+                let options = ApplyOptions { branch, secret: &secret, commits };
                 checkout.apply([&changes.base_commit, &changes.commit], options)?
             }
             None => Applied::default(),
         };
         let Applied { files, saved, commits, submodules } = &applied;
-        let result = json!({ "changes": changes, "applied": files, "saved": saved, "commits": commits, "submodules": submodules });
-        output.result(&result, |_| describe_applied(&applied, &checkout))
+        let result = json!({
+            "changes": changes, "applied": files, "saved": saved, "commits": commits, "submodules": submodules,
+        });
+        Ok((result, describe_applied(&applied, checkout)))
     }
 }
 
@@ -127,22 +159,6 @@ fn undo(checkout: &Checkout, of: Option<&Changes>, output: Output) -> Result<Exi
 
 fn listed(what: &str, checkout: &Checkout, files: &[String]) -> String {
     format!("{what} in {}:\n  {}", checkout.top().display(), files.join("\n  "))
-}
-
-/// The task's subject and changes, and the checkout that this is run in, if that has them, or else the one
-/// that they came to.
-async fn find(
-    client: &Client,
-    id: String,
-    changes_so_far: bool,
-) -> Result<(String, Changes, Checkout)> {
-    // Not a wait, which would mark the task's result and reports as seen.
-    let mut task = client.call(GetTask { task: id, or_child: true, changes_so_far }).await?;
-    let changes = task.changes.take().ok_or_else(|| why_no_changes(&task))?;
-    let here = here().ok().filter(|checkout| checkout.has(&changes.commit).unwrap_or(false));
-    let checkout = here.unwrap_or_else(|| Checkout::at(&changes.checkout));
-    let is_command = task.provider_instance_id.is_some_and(|provider| provider.is_shell());
-    Ok((CodeOrigin::subject(&task.title, is_command), changes, checkout))
 }
 
 fn here() -> Result<Checkout> {

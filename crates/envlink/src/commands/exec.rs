@@ -2,17 +2,21 @@
 
 mod keyboard;
 mod pipe;
+mod ports;
+mod results;
 mod writer;
 
 use envlink_api::{GetTask, InputState, ReadThreadEnd, Stop, Task};
 use envlink_client::Client;
-use envlink_lifecycle::{self as lifecycle, Position, TaskSpec, Variable};
-use envlink_platform::{signal, stdin};
+use envlink_lifecycle::{self as lifecycle, Isolation, Position, TaskSpec, Variable};
+use envlink_platform::{Home, signal, stdin};
 use envlink_policy::text::quoted;
-use envlink_policy::{Code, Error, ProviderId, Result};
+use envlink_policy::{Code, Error, ProviderId, Result, TaskId};
 
+use self::results::Results;
 use self::writer::Writer;
 use super::follow::{Follower, Style};
+use super::forward::Ports;
 use super::start::{StartOptions, cannot_listen};
 use crate::output::{self, Exit, Output};
 
@@ -22,6 +26,9 @@ Examples:
   envlink exec --on box -- cargo test
   envlink exec --on box --env RUST_LOG=debug --timeout 10m 'make && make check'
   tar c docs | envlink exec --on box --project site --shared -- tar x
+  envlink exec --on box --fetch target/release/app -- cargo build --release
+  envlink exec --on box --forward 3000 -- npm run dev
+  envlink exec --on box --apply -- cargo fmt
   envlink exec --on box -t -- top
 
 Exit status: the command's, 124 at the timeout, 130 after Ctrl-C, 255 if envlink itself fails.
@@ -35,6 +42,11 @@ pub(crate) struct Exec {
     /// Set a variable for the command; repeat for more
     #[arg(long = "env", value_name = "NAME=VALUE", value_parser = variable)]
     variables: Vec<Variable>,
+    /// Bring its port to this machine's loopback while it runs; repeat for more
+    #[arg(long = "forward", value_name = "[LOCAL:]PORT", conflicts_with = "detach")]
+    ports: Vec<Ports>,
+    #[command(flatten)]
+    results: Results,
     /// Give it a terminal. Enter ~ . leaves it running, and `envlink attach` returns to it
     #[arg(short, long, conflicts_with = "no_input")]
     tty: bool,
@@ -55,8 +67,8 @@ pub(crate) struct Attach {
 }
 
 impl Exec {
-    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let Self { words, options, variables, tty, no_input } = self;
+    pub(crate) async fn run(self, home: &Home, client: &Client, output: Output) -> Result<Exit> {
+        let Self { words, options, variables, ports, results, tty, no_input } = self;
         let detaches = options.detaches();
         let terminal = tty.then(|| keyboard::describe(detaches, output)).transpose()?;
         let takes_input = tty || !(no_input || detaches || stdin::is_absent());
@@ -70,16 +82,23 @@ impl Exec {
         };
         let exec = lifecycle::Exec { is_exact: words.len() > 1, variables, takes_input, terminal };
         let (provider, exec) = (Some(ProviderId::shell().to_string()), Some(exec.into()));
-        let spec = TaskSpec { message, provider, exec, ..TaskSpec::default() };
+        let isolation = results.applies().then_some(Isolation::Worktree);
+        let spec = TaskSpec { message, provider, exec, isolation, ..TaskSpec::default() };
 
         let Some(follower) = options.start(spec, client, output).await? else {
             return Ok(Exit::Done);
         };
-        let writer = Writer::new(client, follower.task_id());
-        match tty {
-            true => in_terminal(follower, writer).await,
-            false => with_pipes(client, follower, takes_input.then_some(writer)).await,
-        }
+        let id = follower.task_id().clone();
+        let writer = Writer::new(client, &id);
+        let follower = follower.tells_changes(!results.applies());
+        let running = async {
+            match tty {
+                true => in_terminal(follower, writer).await,
+                false => with_pipes(client, follower, takes_input.then_some(writer)).await,
+            }
+        };
+        let exit = ports::forward_while(running, client, &id, &ports).await?;
+        results.bring(exit, home, client, &id, output).await
     }
 }
 
@@ -115,7 +134,7 @@ async fn with_pipes(
     follower: Follower<'_>,
     writer: Option<Writer<'_>>,
 ) -> Result<Exit> {
-    let target = follower.task_id().to_string();
+    let id = follower.task_id().clone();
     let terminated = signal::terminated().map_err(cannot_listen)?;
     let send = async {
         if let Some(writer) = writer {
@@ -130,12 +149,22 @@ async fn with_pipes(
         Err::<(), _>(error) = send => error,
     };
     // It would wait for the rest of its input for ever.
-    let stop = Stop { environment: None, target, reason: Some(error.message.clone()), key: None };
+    Err(stop(client, &id, error).await)
+}
+
+/// Stops the command because of `error`, which then says so.
+async fn stop(client: &Client, id: &TaskId, error: Error) -> Error {
+    let reason = Some(error.message.clone());
+    let stop = Stop { environment: None, target: id.to_string(), reason, key: None };
     let fate = match client.call(stop).await {
         Ok(_) => "so the command was told to stop",
         Err(_) => "and the command could not be told to stop",
     };
-    Err(Error { message: format!("{}, {fate}", error.message), retryable: false, ..error })
+    Error { message: format!("{}, {fate}", error.message), retryable: false, ..error }
+}
+
+async fn look_at(client: &Client, id: &TaskId) -> Result<Task> {
+    client.call(GetTask { task: id.to_string(), or_child: false, changes_so_far: false }).await
 }
 
 async fn in_terminal(follower: Follower<'_>, writer: Writer<'_>) -> Result<Exit> {

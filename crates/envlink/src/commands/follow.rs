@@ -33,6 +33,7 @@ pub(super) struct Follower<'a> {
     output: Output,
     style: Style,
     task: Task,
+    tells_changes: bool,
     /// When to tell the task's note, if it is still the same by then.
     note_due: Option<Instant>,
     /// What has been said about it, so that nothing is said twice.
@@ -63,6 +64,7 @@ impl<'a> Follower<'a> {
             output,
             style: Style::Task,
             task,
+            tells_changes: true,
             note_due: None,
             told: None,
             after: 0,
@@ -86,6 +88,10 @@ impl<'a> Follower<'a> {
 
     pub(super) fn style(self, style: Style) -> Self {
         Self { style, ..self }
+    }
+
+    pub(super) fn tells_changes(self, tells_changes: bool) -> Self {
+        Self { tells_changes, ..self }
     }
 
     /// Leaves out the output up to `after`.
@@ -356,7 +362,9 @@ impl<'a> Follower<'a> {
         {
             output::attention("note", &note);
         }
-        if let Some(changes) = changes.as_ref().filter(|_| !self.output.is_json()) {
+        if let Some(changes) =
+            changes.as_ref().filter(|_| self.tells_changes && !self.output.is_json())
+        {
             output::progress(&super::changes::describe(changes));
         }
         self.incomplete.iter().for_each(output::complain);

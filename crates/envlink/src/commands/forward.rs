@@ -26,21 +26,23 @@ pub(crate) struct Forward {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Ports {
-    pub(super) local: u16,
+    local: u16,
     port: u16,
 }
 
 impl Forward {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let text = |own: &Forwarding| {
-            format!("{} leads to the task's port {}.", own.address, self.ports.port)
-        };
+        let text = |own: &Forwarding| self.ports.describe(own);
         self.ports.forward(client, self.id, |own| output.result(own, text).map(drop)).await?;
         Ok(Exit::Done)
     }
 }
 
 impl Ports {
+    pub(super) fn describe(self, Forwarding { address, .. }: &Forwarding) -> String {
+        format!("{address} leads to the task's port {}.", self.port)
+    }
+
     /// Returns when the task has ended.
     pub(super) async fn forward(
         self,

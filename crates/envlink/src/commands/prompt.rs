@@ -1,4 +1,4 @@
-//! The y/n question with which `run` takes an approval on a terminal.
+//! The y/n questions that are asked on a terminal.
 
 use std::io::{IsTerminal, Write, stderr, stdin};
 use std::time::Duration;
@@ -12,6 +12,9 @@ use crate::input::SharedStdin;
 /// How long input must be silent before asking, so that earlier typing is not taken as the answer.
 const SILENCE: Duration = Duration::from_millis(50);
 
+const ALLOW: &str = "Allow it?";
+
+/// The question that takes an approval.
 #[derive(Default)]
 pub(super) struct Prompt {
     /// Input is read only while a question is open, so that a `run` in the background is not stopped for it.
@@ -22,19 +25,12 @@ impl Prompt {
     /// Asks the question, or returns false if it cannot be answered here.
     pub(super) async fn ask(&mut self, approval: &Approval) -> bool {
         self.withdraw();
-        let is_interactive = stdin().is_terminal() && stderr().is_terminal() && is_foreground();
-        if !(approval.answerable && is_interactive) {
+        if !approval.answerable {
             return false;
         }
-        // A command that is taking the input keeps it.
-        let Some(mut input) = SharedStdin::try_take() else { return false };
-        while let Ok(line) = tokio::time::timeout(SILENCE, input.read()).await {
-            if !matches!(line, Ok(Some(_))) {
-                return false;
-            }
-        }
+        let Some(input) = keyboard().await else { return false };
         self.open = Some((approval.approval_id.clone(), input));
-        print_question();
+        print_question(ALLOW);
         true
     }
 
@@ -47,20 +43,11 @@ impl Prompt {
 
     /// Resolves with a clear yes or no to the open question, and never without one.
     pub(super) async fn answer(&mut self) -> (ApprovalId, bool) {
-        while let Some((_, input)) = &mut self.open
-            && let Ok(Some(line)) = input.read().await
+        if let Some((_, input)) = &mut self.open
+            && let Some(allow) = read_answer(input, ALLOW).await
+            && let Some((approval, _)) = self.open.take()
         {
-            let allow = match String::from_utf8_lossy(&line).trim().to_lowercase().as_str() {
-                "y" | "yes" => true,
-                "n" | "no" => false,
-                _ => {
-                    print_question();
-                    continue;
-                }
-            };
-            if let Some((approval, _)) = self.open.take() {
-                return (approval, allow);
-            }
+            return (approval, allow);
         }
         if let Some((id, _)) = self.open.take() {
             crate::output::progress(&format!(
@@ -71,7 +58,40 @@ impl Prompt {
     }
 }
 
-fn print_question() {
+/// No, unless a person says yes.
+pub(super) async fn confirm(warning: &str, question: &str) -> bool {
+    let Some(mut input) = keyboard().await else { return false };
+    crate::output::attention("warning", warning);
+    print_question(question);
+    read_answer(&mut input, question).await == Some(true)
+}
+
+/// Standard input, if a person can answer on it.
+async fn keyboard() -> Option<SharedStdin> {
+    if !(stdin().is_terminal() && stderr().is_terminal() && is_foreground()) {
+        return None;
+    }
+    // A command that is taking the input keeps it.
+    let mut input = SharedStdin::try_take()?;
+    while let Ok(line) = tokio::time::timeout(SILENCE, input.read()).await {
+        line.ok()??;
+    }
+    Some(input)
+}
+
+/// Asks again until the answer is clear. `None` if the input ends first.
+async fn read_answer(input: &mut SharedStdin, question: &str) -> Option<bool> {
+    loop {
+        let line = input.read().await.ok()??;
+        match String::from_utf8_lossy(&line).trim().to_lowercase().as_str() {
+            "y" | "yes" => return Some(true),
+            "n" | "no" => return Some(false),
+            _ => print_question(question),
+        }
+    }
+}
+
+fn print_question(question: &str) {
     // It was just found to be a terminal.
-    let _ = write!(stderr(), "Allow it? [y/n] ");
+    let _ = write!(stderr(), "{question} [y/n] ");
 }

@@ -75,7 +75,8 @@ impl StartOptions {
         let isolation = self
             .worktree
             .then_some(Isolation::Worktree)
-            .or(self.shared.then_some(Isolation::Shared));
+            .or(self.shared.then_some(Isolation::Shared))
+            .or(spec.isolation);
         let asked = Asked { runtime: self.mode.flatten(), ..spec.asked };
         let brief = TaskSpec { title, project, asked, isolation, branch, timeout, ..spec };
         let files = input::paths(self.files);

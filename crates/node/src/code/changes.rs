@@ -7,7 +7,7 @@ use envlink_api::{Acknowledged, ChangesPiece, ConfirmChanges, FetchChanges};
 use envlink_crypto::measure;
 use envlink_engine::auth::Credentials;
 use envlink_engine::code::{self, TaskWorktree};
-use envlink_policy::{Leftover, Listing, ObjectId, Result, TaskId};
+use envlink_policy::{Leftover, LeftoverKind, Listing, ObjectId, Result, TaskId};
 use envlink_worktree::{CollectedChanges, Worktree};
 use futures::Stream;
 use tokio::io::AsyncReadExt;
@@ -47,7 +47,7 @@ pub(super) fn pieces(
     request: FetchChanges,
 ) -> impl Stream<Item = Result<ChangesPiece>> {
     try_stream! {
-        let TaskWorktree { site, last_run, is_open, .. } = find(&node, requester.as_ref(), request.task_id).await?;
+        let TaskWorktree { site, last_run, is_open, is_exec, .. } = find(&node, requester.as_ref(), request.task_id).await?;
         let (lock, top) = (node.git.of(requester.as_ref(), Some(&site.top)).await, site.top.clone());
         let mut file = temporary_file(&node.home).await?;
         let (CollectedChanges { base, commit, mut leftovers, .. }, mut file, (size, sha256), has_started_over) = lock.run(move || {
@@ -62,7 +62,9 @@ pub(super) fn pieces(
         file.seek(SeekFrom::Start(offset)).map_err(disk_failure)?;
 
         let left_behind_count = leftovers.len() as u64;
-        let note = Leftover::summary(&leftovers, left_behind_count).map(|names| {
+        // Ignored files are what a build is for.
+        let is_news = !is_exec || leftovers.iter().any(|left| left.kind != LeftoverKind::Ignored);
+        let note = Leftover::summary(&leftovers, left_behind_count).filter(|_| is_news).map(|names| {
             let kept = retention::kept_for(&node, &leftovers);
             format!("Left in the child's worktree: {names}. That is kept in {} {kept}.", top.display())
         });

@@ -177,7 +177,7 @@ async fn store(
         let checkout = guarded(Checkout::at(&origin.checkout), &home)?;
         checkout.import_changes(&bundle, &sent, &commit)?;
         Listing { paths: changes.files, count: changes.file_count } =
-            checkout.changed(&sent, &commit)?;
+            Listing::from_iter(checkout.changed(&sent, &commit)?);
         if let Some(branches) = branches {
             let StoredChanges { branch, filtered } =
                 checkout.store_changes([&sent, &commit], &branches, &subject)?;

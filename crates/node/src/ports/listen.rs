@@ -50,10 +50,7 @@ pub(crate) fn forward(
 
         // On this machine the server has that port already.
         let is_needed = target.remote.is_some() || local_port != port;
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, if is_needed { local_port } else { 0 })).await.map_err(|cause| {
-            let why = if cause.kind() == ErrorKind::AddrInUse { "is in use".to_owned() } else { format!("cannot be used: {}", cause.kind()) };
-            Error::new(Code::RequestConflict, format!("the port {local_port} on this machine {why}")).help(format!("name another, as in 0:{port} for any that is free"))
-        })?;
+        let listener = bind(if is_needed { local_port } else { 0 }, port).await?;
         let bound = listener.local_addr().ok().filter(|_| is_needed).map_or(port, |address| address.port());
         let address = format!("{}:{bound}", Ipv4Addr::LOCALHOST);
         yield Forwarding { address: address.clone(), note: None };
@@ -84,6 +81,17 @@ pub(crate) fn forward(
             }
         }
     }
+}
+
+async fn bind(local_port: u16, port: u16) -> Result<TcpListener> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, local_port)).await.map_err(|cause| {
+        let why = match cause.kind() {
+            ErrorKind::AddrInUse => "is in use".to_owned(),
+            kind => format!("cannot be used: {kind}"),
+        };
+        Error::new(Code::RequestConflict, format!("the port {local_port} on this machine {why}"))
+            .help(format!("name another, as in 0:{port} for any that is free"))
+    })
 }
 
 impl Target {

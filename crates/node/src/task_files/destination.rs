@@ -12,7 +12,6 @@ use envlink_platform::files::make_executable;
 use envlink_platform::{Home, private, real_path};
 use envlink_policy::text::quoted;
 use envlink_policy::{Actor, Code, Error, Listing, Result};
-use envlink_providers::is_protected;
 
 use super::download::Staged;
 use crate::files::disk_failure;
@@ -49,7 +48,7 @@ impl Destination {
                     quoted(path)
                 )));
             }
-            self.actor.may_fetch_to(&place, self.home.path(), is_protected)?;
+            self.actor.may_fetch_to(&place, self.home.path())?;
         }
         Ok(())
     }

@@ -8,10 +8,11 @@ use envlink_policy::RuntimeMode;
 use serde_json::json;
 
 use super::{DEFAULTS, Driver, Launch, LaunchContext, LaunchMode, UnsupportedMode};
+use crate::Settings;
 use crate::folder::Folder;
 use crate::instructions::Instructions;
 use crate::trust::ExtensionFiles;
-use crate::{Settings, protected};
+use envlink_policy::protected;
 
 pub(super) static DRIVER: Driver = Driver {
     name: "claude",

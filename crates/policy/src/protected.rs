@@ -1,11 +1,11 @@
 //! The files that make a program run without anyone starting it. Editing one is as good as running a
 //! command, so it is never accepted unasked.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// In lower case, at any depth. A `*` stands for any text.
 #[rustfmt::skip]
-pub(crate) const NAMES: &[&str] = &[
+pub const NAMES: &[&str] = &[
     // Agents.
     ".agents", ".aider.conf.yml", ".amazonq", ".claude", ".claude.json", ".clinerules", ".codex",
     ".continue", ".cursor", ".env", ".env.local", ".gemini", ".kiro", ".mcp.json", ".opencode", ".pi",
@@ -31,7 +31,7 @@ pub(crate) const NAMES: &[&str] = &[
 ];
 
 /// The same, by their path from the top of a thread's folder.
-pub(crate) const PATHS: &[&str] = &[
+pub const PATHS: &[&str] = &[
     ".config/autostart",
     ".config/direnv",
     ".config/fish",
@@ -44,7 +44,7 @@ pub(crate) const PATHS: &[&str] = &[
     ".github/hooks",
 ];
 
-/// Whether `path`, which starts in a thread's folder, is one of [`NAMES`] or lies in one.
+/// Whether `path`, which starts in a thread's folder, is one of [`NAMES`] or [`PATHS`], or lies in one.
 pub fn includes(path: &Path) -> bool {
     // File systems may ignore case, and on Windows a trailing dot or space.
     let plain = |part: &std::ffi::OsStr| {
@@ -58,5 +58,6 @@ pub fn includes(path: &Path) -> bool {
     };
     // Git takes any folder with a HEAD, `objects` and `refs` for a repository, and obeys its config.
     path.iter().map(plain).any(is_listed)
+        || PATHS.iter().any(|listed| PathBuf::from_iter(path.iter().map(plain)).starts_with(listed))
         || path.file_name().is_some_and(|name| plain(name) == "head")
 }

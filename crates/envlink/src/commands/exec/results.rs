@@ -1,0 +1,120 @@
+//! `--apply` and `--fetch`: what comes home when a command has ended.
+
+use std::path::Path;
+
+use envlink_api::{FetchFiles, Task};
+use envlink_client::Client;
+use envlink_lifecycle::Status;
+use envlink_platform::{Home, signal};
+use envlink_policy::{Code, Error, Listing, Result, TaskId, protected};
+use serde::Serialize;
+
+use super::look_at;
+use crate::commands::changes::{self, Found};
+use crate::commands::start::cannot_listen;
+use crate::commands::{get, prompt};
+use crate::output::{self, Exit, Output};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Results {
+    /// Copy these files from its folder to this one at the end, also after a failure; repeat for more
+    #[arg(long = "fetch", value_name = "GLOB", conflicts_with = "detach")]
+    patterns: Vec<String>,
+    /// Bring its changes into your working tree at the end; implies --worktree
+    #[arg(long, conflicts_with_all = ["detach", "shared"])]
+    apply: bool,
+}
+
+impl Results {
+    pub(super) fn applies(&self) -> bool {
+        self.apply
+    }
+
+    /// `exit` is how the command ended. It stands, unless it is a success and something did not come.
+    pub(super) async fn bring(
+        self,
+        exit: Exit,
+        home: &Home,
+        client: &Client,
+        id: &TaskId,
+        output: Output,
+    ) -> Result<Exit> {
+        if !self.apply && self.patterns.is_empty() {
+            return Ok(exit);
+        }
+        let task = look_at(client, id).await?;
+        let code = task.error.as_ref().map(|error| error.code);
+        let has_exited = task.status == Status::Completed || code == Some(Code::CommandFailed);
+        let fetches = !self.patterns.is_empty() && (has_exited || code == Some(Code::TimedOut));
+
+        let bring = async {
+            let mut failures = Vec::new();
+            if self.apply {
+                failures.extend(apply(task, has_exited, home, output).await.err());
+            }
+            if fetches {
+                failures.extend(fetch(client, id, self.patterns, output).await.err());
+            }
+            failures
+        };
+        // The listener that stopped the command is gone, and Ctrl-C no longer ends this process by itself.
+        let mut interrupts = signal::interrupts().map_err(cannot_listen)?;
+        let terminated = signal::terminated().map_err(cannot_listen)?;
+        let failures = tokio::select! {
+            failures = bring => failures,
+            _ = interrupts.recv() => return Ok(Exit::INTERRUPTED),
+            () = terminated => return Ok(Exit::OWN_FAILURE),
+        };
+        for failure in &failures {
+            output.error(failure);
+        }
+        Ok(match exit {
+            Exit::Status(0) if !failures.is_empty() => Exit::OWN_FAILURE,
+            exit => exit,
+        })
+    }
+}
+
+/// A command that was cut short may have left a file half written, so its changes are only told.
+async fn apply(task: Task, has_exited: bool, home: &Home, output: Output) -> Result<()> {
+    if !has_exited {
+        let changes = task.changes.iter().filter(|changes| changes.branch.is_some());
+        changes.for_each(|changes| output::progress(&changes::describe(changes)));
+        return Ok(());
+    }
+    let id = task.task_id.clone();
+    let found = Found::of(task)?;
+    let Some(branch) = &found.changes.branch else { return Ok(()) };
+
+    let is_protected = |path: &String| protected::includes(Path::new(path));
+    if let Some(names) =
+        Listing::from_iter(found.paths()?.into_iter().filter(is_protected)).summary()
+    {
+        let warning = format!("it changed {names}, which can make a tool run programs here");
+        if !prompt::confirm(&warning, "Apply its changes?").await {
+            return Err(Error::denied(format!("{warning}, so nothing was applied")).help(format!(
+                "`envlink diff {id}` shows the changes, and `envlink apply {id}` applies them"
+            )));
+        }
+    }
+    let (result, text) = found.apply(home, false).map_err(|error| Error {
+        message: format!("{}; the changes are kept on the branch {branch}", error.message),
+        ..error
+    })?;
+    tell(output, &result, &text)
+}
+
+async fn fetch(client: &Client, id: &TaskId, patterns: Vec<String>, output: Output) -> Result<()> {
+    let request = FetchFiles { task: id.to_string(), patterns, to: None, overwrite: false };
+    let fetched = get::fetch(client, request).await?;
+    tell(output, &fetched, &get::describe(&fetched))
+}
+
+/// Standard output is the command's, unless it is JSON.
+fn tell(output: Output, result: &impl Serialize, text: &str) -> Result<()> {
+    if output.is_json() {
+        return output.result(result, |_| String::new()).map(|_| ());
+    }
+    output::progress(text);
+    Ok(())
+}
