@@ -2,6 +2,7 @@
 
 mod a2a;
 mod cases;
+mod files;
 mod floor;
 mod measure;
 mod node;
@@ -33,6 +34,7 @@ async fn main() -> Result {
             "delegation" => cases::delegation(&bench).await?,
             "floor" => floor::measure(&bench).await?,
             "commands" => cases::commands(&bench).await?,
+            "files" => files::measure(&bench).await?,
             "memory" => cases::memory(&bench).await?,
             "scale" => cases::scale(&bench).await?,
             _ => return Err(format!("there is no case {case:?}").into()),

@@ -29,7 +29,8 @@ impl Ssh {
         // With a home of its own, the shell reads none of the user's start-up files.
         let server = format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\n\
-             AuthenticationMethods publickey\nStrictModes no\nPidFile none\nPermitUserRC no\nSetEnv HOME={at}\n"
+             AuthenticationMethods publickey\nStrictModes no\nPidFile none\nPermitUserRC no\nSetEnv HOME={at}\n\
+             Subsystem sftp internal-sftp\n"
         );
         let client = format!(
             "HostName 127.0.0.1\nPort {port}\nIdentityFile {at}/user\nIdentitiesOnly yes\nIdentityAgent none\n\
@@ -56,8 +57,21 @@ impl Ssh {
     }
 
     pub(crate) fn command(&self, line: &str) -> Command {
-        let mut command = Command::new("ssh");
-        command.arg("-F").arg(&self.config).args(["box", line]);
+        let mut command = self.program("ssh");
+        command.args(["box", line]);
+        command
+    }
+
+    /// `ssh` or `scp`, which knows this server as "box".
+    pub(crate) fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        command.arg("-F").arg(&self.config);
+        command
+    }
+
+    pub(crate) fn rsync(&self) -> Command {
+        let mut command = Command::new("rsync");
+        command.arg(format!("--rsh=ssh -F '{}'", self.config.display()));
         command
     }
 }
