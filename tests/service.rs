@@ -62,10 +62,10 @@ fn a_service_runs_with_the_installers_path_takes_up_a_new_config_and_leaves_its_
         let machine = Managed::by(manager);
         let installed = machine.json("service install");
         assert_has!(installed, { "label": "box", "environmentId": machine.id(), "outlivesLogout": true });
-        assert_eq!(
-            machine.ok("run --provider shell --mode full-access 'echo $PATH'"),
-            format!("{}:/opt/agents\n", machine.path("bin").display())
-        );
+        // Those of the user's login follow.
+        let path = machine.ok("run --provider shell --mode full-access 'echo $PATH'");
+        let own = Vec::from_iter(path.trim().split(':').take(2));
+        assert_eq!(own, [machine.path("bin").to_str().unwrap(), "/opt/agents"]);
 
         machine.configure(&format!("label = 'renamed'\nlisten = '{}'", machine.address));
         assert_has!(machine.json("service restart"), { "label": "renamed" });
@@ -248,7 +248,7 @@ fn the_supervisor_gives_the_node_its_path_and_a_log_and_starts_it_again() {
         let (path, node) = said.stdout.split_once('\n').unwrap();
         let node = rustix::process::Pid::from_raw(node.trim().parse().unwrap()).unwrap();
         rustix::process::kill_process(node, signal).unwrap();
-        assert_eq!(path, "/opt/agents");
+        assert_eq!(path.split(':').next(), Some("/opt/agents"));
     }
     supervisor.finish().exited(0);
     assert_says!(machine.read("home/node.log"), "accepted");

@@ -96,9 +96,10 @@ async fn send_code(
     let mut command = laptop.enter(&["run", "--on", "box", "--provider", "shell", script]);
     let told = command.read_until("on the branch ").await?;
     let branch = told.rsplit(' ').next().unwrap_or_default().trim_end_matches('.').to_owned();
+    let told = command.read_until("`envlink apply ").await?;
+    let task = told.split([' ', '`']).nth(3).unwrap_or_default().to_owned();
     command.finish(Exit::Done).await?;
-    let diff =
-        laptop.enter(&["diff", branch.trim_start_matches("envlink/")]).finish(Exit::Done).await?;
+    let diff = laptop.enter(&["diff", &task]).finish(Exit::Done).await?;
     if !diff.contains("\n an uncommitted edit") {
         return Err(failed("the edit did not travel"));
     }
