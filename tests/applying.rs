@@ -81,8 +81,9 @@ fn apply_that_is_killed_before_any_of_its_steps_is_finished_or_undone_by_the_nex
     laptop.ok("apply --undo");
 
     let counter = laptop.path("calls").display().to_string();
-    let killer =
-        format!("echo >> {counter}; [ $(wc -l < {counter}) = $KILL_AT ] && kill -9 $PPID && exit");
+    let killer = format!(
+        "echo >> {counter}; [ $(wc -l < {counter}) -ge $KILL_AT ] && kill -9 $PPID && exit"
+    );
     laptop.write("bin/git", &format!("#!/bin/sh\n{killer}\nexec {} \"$@\"", git.trim()));
     sh(&laptop, "", "chmod +x bin/git");
     let path = format!("{}:/usr/bin:/bin", laptop.path("bin").display());

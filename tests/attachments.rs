@@ -37,8 +37,7 @@ fn a_child_reads_its_attachments_unasked_and_no_other_threads() {
         let folder = family.there().path("home/attachments").join(child.thread());
         assert_eq!(
             paths,
-            ["1-1-notes-v1.md", "1-2-notes-v1.md"]
-                .map(|name| folder.join(name).display().to_string())
+            ["notes v1.md", "notes v1-2.md"].map(|name| folder.join(name).display().to_string())
         );
         assert_eq!(
             [0, 1].map(|index| std::fs::read_to_string(paths[index]).unwrap()),
@@ -91,8 +90,7 @@ fn the_largest_file_arrives_as_it_was_at_the_call_across_an_outage() {
     std::fs::write(laptop.path("work/data"), &bytes).unwrap();
     target.kill();
     laptop.link_has("status", "unreachable");
-    let line =
-        format!("--key k --attach data {ON_BOX} 'cp \"$ENVLINK_ATTACHMENTS\"/*-data arrived'");
+    let line = format!("--key k --attach data {ON_BOX} 'cp \"$ENVLINK_ATTACHMENTS\"/data arrived'");
     let id = laptop.detach(&line);
     std::fs::remove_file(laptop.path("work/data")).unwrap();
 

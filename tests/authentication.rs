@@ -37,6 +37,10 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
     let attachment =
         Attachment { id: [0; 10].into(), name: "file".into(), size: 1, sha256: String::new() };
     let (task_id, commit) = (TaskId::from([0; 10]), "0".repeat(40).parse().unwrap());
+    let with_code = DeliverWithCode {
+        order: shell_command("true", None),
+        update: CodeUpdate { since: "0".repeat(40).parse().unwrap(), bundle: vec![] },
+    };
     let mut answers = vec![
         ("ConfirmChanges", peer.call(ConfirmChanges { task_id: task_id.clone(), commit }).err()),
         (
@@ -56,6 +60,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
             ),
         ),
         ("FetchChanges", first(peer, peer.call(FetchChanges { task_id, sha256: None, offset: 0 }))),
+        ("DeliverWithCode", peer.call(with_code).err()),
         (
             "ImportCode",
             peer.call(ImportCode { brief: spec.clone(), pack: attachment.clone(), sync: None })

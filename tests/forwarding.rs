@@ -110,7 +110,7 @@ fn a_busy_port_a_silent_one_and_a_caller_that_may_not_listen_are_each_told() {
 }
 
 #[test]
-fn exec_forwards_while_its_command_runs_and_stops_one_whose_port_is_busy() {
+fn exec_forwards_while_its_command_runs_and_starts_none_whose_port_is_busy() {
     let ((laptop, _target), port) = (linked("--access full-access"), echo_server());
     let exec = laptop.spawn(&format!("{EXEC} --forward 0:{port} 'sleep 120'"));
     let said = eventually(|| exec.stderr(), |said| said.contains(" leads to"));
@@ -119,8 +119,9 @@ fn exec_forwards_while_its_command_runs_and_stops_one_whose_port_is_busy() {
     exec.finish().exited(255);
     assert!(is_reset(open));
 
+    let latest = laptop.newest_task();
     let refused = laptop.run(&format!("{EXEC} --forward {port} 'sleep 120'")).exited(255);
-    assert_says!(refused.stderr, "is in use, so the command was told to stop");
-    laptop.task_is(&laptop.newest_task(), "cancelled");
+    assert_says!(refused.stderr, "is in use");
+    assert_eq!(laptop.newest_task(), latest);
     laptop.run(&format!("{EXEC} --forward 0:{port} 'exit 7'")).exited(7);
 }

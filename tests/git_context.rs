@@ -81,7 +81,7 @@ fn a_remote_matches_through_an_alias_or_a_rewrite_and_gits_refusal_is_told() {
     assert_has!(matched(), { "projectId": "app" });
 
     sh(&target, "app", "git config core.repositoryFormatVersion 9");
-    assert_says!(matched()["message"], "in the project \"app\", git remote failed");
+    assert_says!(matched()["message"], "in the project \"app\", git rev-parse failed");
 }
 
 #[test]

@@ -69,7 +69,9 @@ fn a_commit_on_no_branch_is_named_and_a_result_that_the_child_applied_is_not() {
 #[test]
 fn the_oldest_ignored_files_go_first_when_worktrees_outgrow_their_cap() {
     let (laptop, target) = with_config("max_worktree_mib = 5");
-    let tasks = [(); 3].map(|()| delegate(&laptop, ACROSS, "head -c 2000000 /dev/zero > ignored"));
+    let tasks = [(); 3].map(|()| {
+        delegate(&laptop, &format!("--fresh {ACROSS}"), "head -c 2000000 /dev/zero > ignored")
+    });
     let kept = || tasks.each_ref().map(|task| worktree(&target, task).join("ignored").exists());
     eventually(kept, |kept| *kept == [false, true, true]);
 }
@@ -78,7 +80,7 @@ fn the_oldest_ignored_files_go_first_when_worktrees_outgrow_their_cap() {
 fn ignored_files_go_with_their_thread_and_what_a_crash_left_goes_at_the_next_start() {
     let (laptop, mut target) = with_config("");
     let task = delegate(&laptop, ACROSS, "touch ignored");
-    assert_says!(task["note"], "as long as its thread");
+    assert_says!(task["note"], "for up to 14 days");
     // Its confirmation goes ahead of this.
     delegate(&laptop, ACROSS, "true");
     target.shut_down();

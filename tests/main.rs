@@ -80,5 +80,6 @@ mod time_limits;
 mod tools;
 mod transfers;
 mod versions;
+mod workspaces;
 mod worktree_safety;
 mod worktrees;

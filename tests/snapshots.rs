@@ -103,7 +103,7 @@ fn the_callers_ignore_rules_decide_what_comes_back_and_the_hosts_settings_play_n
     );
     sh(&laptop, "work", "ln -s text link");
 
-    let make = "mkdir migrations .venv __pycache__; touch migrations/001.sql .venv/a __pycache__/b wanted.keep; cat old; test -L link";
+    let make = "mkdir -p migrations .venv __pycache__; touch migrations/001.sql .venv/a __pycache__/b wanted.keep; cat old; test -L link";
     for script in [
         make.to_owned(),
         format!("{make}; git add -A; git commit -qm all; git show --format= --name-only >&2"),

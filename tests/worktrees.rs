@@ -263,7 +263,7 @@ fn a_task_says_when_only_its_changes_are_missing_and_a_stop_then_loses_none() {
         let note = || laptop.json(&format!("show {id}"))["note"].to_string();
         eventually(note, |note| note.contains(words))
     };
-    until_noted("its changes are on their way");
+    until_noted("Fetching its changes");
     target.kill();
     until_noted("its changes come when the link is back");
     assert_has!(laptop.json(&format!("stop {id}")), { "status": "cancel_requested" });

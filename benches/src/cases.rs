@@ -95,7 +95,7 @@ pub(crate) async fn delegation(bench: &Bench) -> Result {
 }
 
 pub(crate) async fn commands(bench: &Bench) -> Result {
-    let ((laptop, _box), ssh) = (node::linked(bench, "pair")?, ssh::Ssh::start(bench)?);
+    let ((laptop, _box), ssh) = (node::linked(bench, "pair")?, ssh::Ssh::start(bench, None)?);
     let run = |line: &str| {
         let mut command = laptop.command();
         command.args(["run", "--on", "box", "--provider", "shell", line]);

@@ -1,6 +1,6 @@
-//! Moving files and bytes, beside rsync, scp and `ssh -L`.
+//! Moving files and bytes, beside scp and `ssh -L`.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
@@ -9,21 +9,20 @@ use std::time::Duration;
 
 use crate::measure::{compare, latency};
 use crate::node::{self, Node};
-use crate::process::{Server, output, prints};
+use crate::process::{Server, output};
 use crate::ssh::Ssh;
 use crate::{Bench, Result};
 
 const LARGE: u64 = 500_000_000;
-const FILES: usize = 20_000;
 
 pub(crate) async fn measure(bench: &Bench) -> Result {
-    let ((laptop, target), ssh) = (node::linked(bench, "pair")?, Ssh::start(bench)?);
+    let ((laptop, target), ssh) = (node::linked(bench, "pair")?, Ssh::start(bench, None)?);
     let folder = bench.folder.path();
     fetch(&laptop, &ssh, folder).await?;
     forward(&laptop, &ssh).await?;
     let [caller, host] = [laptop.memory("VmHWM")?, target.memory("VmHWM")?];
     println!("the nodes' peaks after that, MiB: caller {caller:.1}, host {host:.1}");
-    edit_and_run([&laptop, &target], &ssh, folder).await
+    Ok(())
 }
 
 /// Returns the task's id.
@@ -93,46 +92,4 @@ async fn forward(laptop: &Node, ssh: &Ssh) -> Result {
     )
     .await?;
     output(laptop.command().args(["stop", &task])).map(drop)
-}
-
-async fn edit_and_run([laptop, target]: [&Node; 2], ssh: &Ssh, folder: &Path) -> Result {
-    let [work, clone, copy] = ["work", "clone", "copy"].map(|name| folder.join(name));
-    for number in 0..FILES {
-        let parent = work.join((number / 100).to_string());
-        fs::create_dir_all(&parent)?;
-        fs::write(parent.join(number.to_string()), format!("{number}\n").repeat(80))?;
-    }
-    let commit = "git init -q && git add . && git -c user.name=bench -c user.email=bench@invalid \
-                  -c gc.auto=0 commit -qm first && git gc -q && git clone -q . ../clone";
-    output(Command::new("sh").args(["-c", commit]).env("HOME", folder).current_dir(&work))?;
-    output(target.command().args(["project", "add"]).arg(clone))?;
-
-    // Returns the size of the file, which the command prints.
-    let edit = || {
-        let mut file = File::options().append(true).open(work.join("0/0"))?;
-        file.write_all(b"more\n")?;
-        Result::Ok(usize::try_from(file.metadata()?.len())?)
-    };
-    let ours = async || {
-        let exec = ["exec", "--on", "box", "cat", "0/0"];
-        prints(laptop.command().args(exec).current_dir(&work), edit()?)
-    };
-    let theirs = async || {
-        let size = edit()?;
-        output(
-            ssh.rsync()
-                .args(["-a", "--delete", "--exclude=.git", "./"])
-                .arg(format!("box:{}", copy.display()))
-                .current_dir(&work),
-        )?;
-        prints(&mut ssh.command(&format!("cat {}/0/0", copy.display())), size)
-    };
-    let what = "one edit in 20,000 files, then a command, ms";
-    compare(
-        what,
-        ["envlink exec", "rsync and ssh"],
-        async || latency(1, &ours).await,
-        async || latency(1, &theirs).await,
-    )
-    .await
 }

@@ -2,12 +2,17 @@
 
 mod a2a;
 mod cases;
+#[cfg(unix)]
+mod daily;
 mod files;
 mod floor;
+mod line;
 mod measure;
 mod node;
 mod process;
 mod ssh;
+#[cfg(unix)]
+mod terminal;
 
 use std::path::PathBuf;
 
@@ -35,6 +40,10 @@ async fn main() -> Result {
             "floor" => floor::measure(&bench).await?,
             "commands" => cases::commands(&bench).await?,
             "files" => files::measure(&bench).await?,
+            #[cfg(unix)]
+            "daily" => daily::on_loopback(&bench).await?,
+            #[cfg(unix)]
+            "line" => daily::on_a_slow_line(&bench).await?,
             "memory" => cases::memory(&bench).await?,
             "scale" => cases::scale(&bench).await?,
             _ => return Err(format!("there is no case {case:?}").into()),

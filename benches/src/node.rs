@@ -1,6 +1,7 @@
 //! envlink's nodes, and the calls that are timed on them.
 
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -9,7 +10,9 @@ use envlink_api::{Caller, Delegate, Task};
 use envlink_client::Client;
 use envlink_lifecycle::{Status, TaskSpec};
 use envlink_platform::Home;
+use serde_json::Value;
 
+use crate::line::Line;
 use crate::process::{Server, output};
 use crate::{AT_ONCE, Bench, Result};
 
@@ -17,16 +20,24 @@ pub(crate) struct Node {
     pub(crate) client: Client,
     envlink: PathBuf,
     home: PathBuf,
+    address: SocketAddr,
     pub(crate) server: Option<Server>,
 }
 
 /// "laptop", and the "box" that it is linked to with full access. `name` keeps pairs apart.
 pub(crate) fn linked(bench: &Bench, name: &str) -> Result<(Node, Node)> {
+    linked_over(bench, name, None)
+}
+
+pub(crate) fn linked_over(bench: &Bench, name: &str, line: Option<&Line>) -> Result<(Node, Node)> {
     let (laptop, target) = (Node::new(bench, name, "laptop")?, Node::new(bench, name, "box")?);
     let project = bench.folder.path().join(name).join("app");
     fs::create_dir(&project)?;
     output(target.command().args(["project", "add"]).arg(project))?;
-    let invite = output(target.command().args(["invite", "--access", "full-access"]))?;
+    let address = line.map(|line| line.to(target.address)).transpose()?;
+    let address = address.map(|address| format!("--address={address}"));
+    let invite =
+        output(target.command().args(["invite", "--access", "full-access"]).args(address))?;
     output(laptop.command().args(["link", &invite]))?;
     Ok((laptop, target))
 }
@@ -40,7 +51,8 @@ impl Node {
             format!("label = '{label}'\nlisten = '127.0.0.1:0'\nmax_running = {AT_ONCE}"),
         )?;
         let client = Client::new(Home::at(&home)?, Caller::default());
-        let mut node = Self { client, envlink: bench.envlink.clone(), home, server: None };
+        let (envlink, address) = (bench.envlink.clone(), ([127, 0, 0, 1], 0).into());
+        let mut node = Self { client, envlink, home, address, server: None };
         node.serve()?;
         Ok(node)
     }
@@ -49,9 +61,9 @@ impl Node {
     pub(crate) fn serve(&mut self) -> Result {
         let log = File::create(self.home.join("node.log"))?;
         let mut server = Server::start(self.command().args(["serve", "--json"]).stderr(log))?;
-        if !server.first_line()?.contains("listen") {
-            return Err(format!("the node in {} did not start", self.home.display()).into());
-        }
+        let started: Value = serde_json::from_str(&server.first_line()?).unwrap_or_default();
+        let failed = || format!("the node in {} did not start", self.home.display());
+        self.address = started["listen"].as_str().ok_or_else(failed)?.parse()?;
         // A client that has not yet noticed the end of its connection would fail one call.
         (self.server, self.client) = (Some(server), self.new_client()?);
         Ok(())

@@ -14,6 +14,10 @@ impl Server {
         Ok(Self(child.map_err(|cause| format!("cannot start {command:?}: {cause}"))?))
     }
 
+    pub(crate) fn of(child: Child) -> Self {
+        Self(child)
+    }
+
     /// Waits for the line by which it says that it is ready.
     pub(crate) fn first_line(&mut self) -> Result<String> {
         let mut line = String::new();

@@ -1,11 +1,12 @@
 //! An OpenSSH server with keys of its own, and a master connection to it.
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use crate::line::Line;
 use crate::process::{Server, output};
 use crate::{Bench, Result};
 
@@ -16,7 +17,7 @@ pub(crate) struct Ssh {
 }
 
 impl Ssh {
-    pub(crate) fn start(bench: &Bench) -> Result<Self> {
+    pub(crate) fn start(bench: &Bench, line: Option<&Line>) -> Result<Self> {
         let folder = bench.folder.path();
         for key in ["host", "user"] {
             output(
@@ -25,17 +26,18 @@ impl Ssh {
                     .arg(folder.join(key)),
             )?;
         }
-        let (port, at) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(), folder.display());
+        let (address, at) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?, folder.display());
+        let port = line.map_or(Ok(address), |line| line.to(address))?.port();
         // With a home of its own, the shell reads none of the user's start-up files.
         let server = format!(
-            "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\n\
+            "ListenAddress {address}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\n\
              AuthenticationMethods publickey\nStrictModes no\nPidFile none\nPermitUserRC no\nSetEnv HOME={at}\n\
              Subsystem sftp internal-sftp\n"
         );
         let client = format!(
             "HostName 127.0.0.1\nPort {port}\nIdentityFile {at}/user\nIdentitiesOnly yes\nIdentityAgent none\n\
              UserKnownHostsFile {at}/known\nStrictHostKeyChecking accept-new\nBatchMode yes\nLogLevel error\n\
-             ConnectionAttempts 10\nControlPath {at}/master\n"
+             ControlPath {at}/master\n"
         );
         let config = folder.join("ssh_config");
         fs::write(folder.join("sshd_config"), server)?;
@@ -44,16 +46,11 @@ impl Ssh {
         let server = Server::start(
             Command::new("/usr/sbin/sshd").args(["-D", "-f"]).arg(folder.join("sshd_config")),
         )?;
+        wait_until(|| TcpStream::connect(address).is_ok())?;
         let master =
             Server::start(Command::new("ssh").arg("-F").arg(&config).args(["-M", "-N", "box"]))?;
-        let is_up = |_| {
-            std::thread::sleep(Duration::from_millis(100));
-            folder.join("master").exists()
-        };
-        match (0..150).any(is_up) {
-            true => Ok(Self { config, _processes: [master, server] }),
-            false => Err("ssh did not connect".into()),
-        }
+        wait_until(|| folder.join("master").exists())?;
+        Ok(Self { config, _processes: [master, server] })
     }
 
     pub(crate) fn command(&self, line: &str) -> Command {
@@ -74,4 +71,9 @@ impl Ssh {
         command.arg(format!("--rsh=ssh -F '{}'", self.config.display()));
         command
     }
+}
+
+fn wait_until(is_up: impl Fn() -> bool) -> Result {
+    let mut tries = (0..150).inspect(|_| std::thread::sleep(Duration::from_millis(100)));
+    if tries.any(|_| is_up()) { Ok(()) } else { Err("ssh did not connect".into()) }
 }

@@ -61,7 +61,7 @@ fn use_command(command: &PeerCommand) {
     {
         assert!(!spec.title().contains(is_hidden));
         for attachment in &spec.attachments {
-            let name = attachment.file_name(1, 0);
+            let name = attachment.file_name(1);
             assert_eq!(std::path::Path::new(&name).components().count(), 1, "{name}");
         }
     }

@@ -33,7 +33,7 @@ fn it_reads_its_attachments_and_its_edits_in_a_worktree_come_back(agent: Agent) 
     // The files come after the agent's process has started, and so after its folders were fixed.
     put(&machine.path("work/note.txt"), "the word is walrus");
     fixture.model.script([
-        agent.read(&machine.path(&format!("home/attachments/{thread}/1-1-note.txt"))),
+        agent.read(&machine.path(&format!("home/attachments/{thread}/note.txt"))),
         agent.write(&machine.path(&format!("home/worktrees/{thread}/made"))),
     ]);
     let task = fixture.finish(&machine.json(&format!("send {thread} Go --attach note.txt")));

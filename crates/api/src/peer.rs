@@ -7,6 +7,8 @@ use crate::{Greeting, Part};
 
 messages! {
     Deliver = v1::DeliverRequest { orders: Vec<Part<PeerCommand>>, cursor: u64 }
+    DeliverWithCode = v1::DeliverWithCodeRequest { order: PeerCommand, update: CodeUpdate }
+    CodeUpdate = v1::CodeUpdate { since: ObjectId, bundle: Vec<u8> }
     Answers = v1::Answers { answers: Vec<Result<Receipt>> }
 
     Upload = v1::UploadRequest { attachment: Attachment, offset: u64, bytes: Vec<u8>, is_code: bool }

@@ -9,7 +9,6 @@ use envlink_policy::{
     ThreadId, WorktreeInfo,
 };
 use envlink_store::Project;
-use jiff::Timestamp;
 
 use crate::auth::Authenticated;
 use crate::failure::Result;
@@ -47,7 +46,6 @@ pub struct Fetched {
 
 /// Where a task's changes are.
 pub struct TaskWorktree {
-    pub thread: ThreadId,
     pub site: WorktreeInfo,
     /// The last run that was a part of the task.
     pub last_run: Option<u32>,
@@ -105,13 +103,7 @@ pub fn task_worktree(
     };
     let site = thread.facts().place.worktree.clone().ok_or_else(no_worktree)?;
     let (is_open, is_exec) = (assignment.is_open(), thread.exec.is_some());
-    Ok(TaskWorktree {
-        thread: assignment.thread_id,
-        site,
-        last_run: assignment.last_run,
-        is_open,
-        is_exec,
-    })
+    Ok(TaskWorktree { site, last_run: assignment.last_run, is_open, is_exec })
 }
 
 /// `None` if the changes are no longer wanted.
@@ -170,22 +162,6 @@ pub fn fetched(txn: &mut Txn<'_>, id: &TaskId, outcome: Result<Fetched, Error>) 
     };
     let progress = task.finish_fetching(changes, txn.now);
     results::record(txn, &task, progress)
-}
-
-pub fn worktree_of(txn: &Txn<'_>, thread: &ThreadId) -> Result<Option<WorktreeInfo>> {
-    Ok(txn.db.threads.get(thread)?.and_then(|thread| thread.facts().place.worktree.clone()))
-}
-
-/// When the worktree's thread last did anything. `None` while any thread works in it.
-pub fn last_use(txn: &Txn<'_>, owner: &ThreadId, top: &Path) -> Result<Option<Timestamp>> {
-    let mut active = txn.db.threads.active()?;
-    active.extend(txn.engine.live_threads.lock().iter().cloned());
-    for id in active {
-        if txn.db.threads.get(&id)?.is_some_and(|own| own.facts().place.folder.starts_with(top)) {
-            return Ok(None);
-        }
-    }
-    Ok(txn.db.threads.get(owner)?.map(|thread| thread.last_activity_at))
 }
 
 /// The threads whose worktrees rest on a mirror, each with the commit that it began with.

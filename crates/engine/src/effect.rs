@@ -96,6 +96,8 @@ pub struct Run {
 #[derive(Debug)]
 pub struct WorktreeSetup {
     pub site: WorktreeInfo,
+    /// A workspace passes only between runs that have the same.
+    pub key: String,
     pub project: Option<Project>,
     /// The run's number, if it answers a further message to the worktree's own thread. An earlier task's
     /// changes may not have been fetched yet.

@@ -17,3 +17,4 @@ pub(crate) mod start;
 pub(crate) mod stop;
 pub mod time_limits;
 pub(crate) mod view;
+pub mod workspaces;

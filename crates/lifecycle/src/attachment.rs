@@ -1,15 +1,20 @@
 //! A file that goes with a task or a message.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use envlink_policy::{AttachmentId, Result, limits};
+use envlink_policy::{AttachmentId, Result, is_plain_name, limits, protected};
 
-use crate::Position;
+/// In bytes, which leaves room for a number in what file systems allow.
+const LONGEST_NAME: usize = 200;
+/// An agent obeys the Markdown files that begin with these.
+const INSTRUCTIONS: &[&str] = &["agents", "claude", "context", "gemini", "qwen"];
+/// Windows has a device for each, some with a number.
+const DEVICES: &[&str] = &["aux", "com", "con", "lpt", "nul", "prn"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attachment {
     pub id: AttachmentId,
-    /// What its sender called it. Only a hint.
+    /// What its sender called it.
     pub name: String,
     pub size: u64,
     pub sha256: String,
@@ -24,14 +29,26 @@ impl Attachment {
         })
     }
 
-    /// The receiver's name for it. The numbers keep it from being another attachment's name, or one
-    /// that an agent or git takes for configuration.
-    pub fn file_name(&self, message: Position, index: usize) -> String {
+    /// The receiver's name for it: its own, as far as that is safe on any system. The `copy`th of one name
+    /// has its number, from the second on.
+    pub fn file_name(&self, copy: usize) -> String {
         let plain =
-            |c: char| if c.is_ascii_alphanumeric() || c == '.' || c == '_' { c } else { '-' };
-        let skipped = self.name.chars().count().saturating_sub(80);
-        let hint: String = self.name.chars().skip(skipped).map(plain).collect();
-        format!("{message}-{}-{}", index + 1, hint.trim_end_matches('.'))
+            |c: char| if c.is_alphanumeric() || " ._-+,=@()[]".contains(c) { c } else { '-' };
+        let start = self.name.ceil_char_boundary(self.name.len().saturating_sub(LONGEST_NAME));
+        let name: String =
+            self.name[start..].trim_end_matches(['.', ' ']).chars().map(plain).collect();
+        let (stem, extension) =
+            name.split_at(name.rfind('.').filter(|dot| *dot > 0).unwrap_or(name.len()));
+        let first_word = name.split('.').next().unwrap_or_default().trim_end().to_lowercase();
+        let is_special = name.starts_with(['-', ' '])
+            || protected::includes(Path::new(&name))
+            || !is_plain_name(&name)
+            || first_word.is_empty()
+            || DEVICES.contains(&first_word.trim_end_matches(|c: char| c.is_numeric()))
+            || (INSTRUCTIONS.contains(&first_word.as_str())
+                && extension.eq_ignore_ascii_case(".md"));
+        let number = if copy > 1 { format!("-{copy}") } else { String::new() };
+        format!("{}{stem}{number}{extension}", if is_special { "_" } else { "" })
     }
 
     /// A message for an agent, with where its files are.
@@ -51,13 +68,27 @@ mod tests {
 
     #[test]
     fn a_senders_name_cannot_choose_the_place_or_pass_for_configuration() {
-        let stored = |name: &str| {
+        let stored = |name: &str, copy| {
             Attachment { id: [0; 10].into(), name: name.into(), size: 0, sha256: String::new() }
-                .file_name(7, 0)
+                .file_name(copy)
         };
-        assert_eq!(
-            ["log 1.txt", "../../etc/passwd", "AGENTS.md", "..", "a\\b\n\u{1b}"].map(stored),
-            ["7-1-log-1.txt", "7-1-..-..-etc-passwd", "7-1-AGENTS.md", "7-1-", "7-1-a-b--"]
-        );
+        for (name, expected) in [
+            ("log 1.txt", "log 1.txt"),
+            ("größe.tar.gz", "größe.tar.gz"),
+            ("../../etc/passwd", "_..-..-etc-passwd"),
+            ("AGENTS.md", "_AGENTS.md"),
+            ("CLAUDE.local.md", "_CLAUDE.local.md"),
+            ("opencode.json", "_opencode.json"),
+            (".env", "_.env"),
+            ("HEAD", "_HEAD"),
+            ("-rf", "_-rf"),
+            ("COM1.txt", "_COM1.txt"),
+            ("..", "_"),
+            ("a\\b\n\u{1b}", "a-b--"),
+        ] {
+            assert_eq!(stored(name, 1), expected);
+        }
+        assert_eq!([stored("a.txt", 2), stored("data", 3)], ["a-2.txt", "data-3"]);
+        assert_eq!(stored(&"é".repeat(300), 1).len(), 200);
     }
 }

@@ -45,6 +45,8 @@ pub struct TaskSpec {
     pub parent_driver: Option<String>,
     pub exec: Option<Box<Exec>>,
     pub timeout: Option<Duration>,
+    /// Its worktree gets a new workspace, with nothing of an earlier task's.
+    pub fresh: bool,
 }
 
 /// A message for a thread that exists.

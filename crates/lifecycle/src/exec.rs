@@ -16,6 +16,8 @@ pub struct Exec {
     pub variables: Vec<Variable>,
     pub takes_input: bool,
     pub terminal: Option<Terminal>,
+    /// Its caller will fetch files when it has ended, so no other task gets its workspace before that.
+    pub awaits_fetch: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -96,6 +96,9 @@ pub enum Progress {
 }
 
 impl Task {
+    /// The note of a task whose child has ended.
+    pub const FETCHING: &str = "Fetching its changes.";
+
     pub fn new(
         id: TaskId,
         caller: Caller,

@@ -2,7 +2,8 @@
 //!
 //! On the caller's side, `snapshot` records its tree, `outbound` sends it, and `fetch` gets the changes
 //! before the task ends. On the other side, `matching` finds the project, `inbound` takes the code in,
-//! `changes` gives the work out, and `retention` removes the worktrees.
+//! `workspaces` finds it a folder, `changes` gives the work out, and `retention` removes the folders.
+//! `update` has both sides of the short way for a small change.
 
 pub(crate) mod changes;
 mod checkout;
@@ -14,3 +15,5 @@ pub(crate) mod outbound;
 pub(crate) mod progress;
 pub(crate) mod retention;
 pub(crate) mod snapshot;
+pub(crate) mod update;
+pub(crate) mod workspaces;

@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use crate::files::{blocking, disk_failure, entries};
+use crate::files::{blocking, disk_failure};
 use crate::queues::Queues;
 use crate::staging;
 
@@ -175,30 +175,22 @@ impl Disk {
         AttachmentsQuery { from, thread, attachments }: &AttachmentsQuery,
     ) -> Result<Vec<PathBuf>> {
         let (_numbering, folder) = (self.numbering.lock(), self.home.attachments(thread.as_str()));
-        let sources =
-            Vec::from_iter(attachments.iter().map(|own| staging::path(&self.home, from, &own.id)));
-        let number_of =
-            |path: &PathBuf| path.file_name()?.to_str()?.split('-').next()?.parse().ok();
-        // A command that comes again after a crash finds its files there already.
-        let earlier =
-            entries(&folder).find(|path| sources.iter().any(|own| is_same_file(own, path)));
-        let next = || {
-            entries(&folder)
-                .filter_map(|path| number_of(&path))
-                .max()
-                .unwrap_or(0_u64)
-                .saturating_add(1)
-        };
-        let number = earlier.as_ref().and_then(number_of).unwrap_or_else(next);
-
         let mut paths = Vec::new();
-        for (index, (attachment, source)) in attachments.iter().zip(&sources).enumerate() {
+        for attachment in attachments {
+            let source = &staging::path(&self.home, from, &attachment.id);
             if !source.metadata().is_ok_and(|file| file.len() == attachment.size) {
                 return Err(
                     Error::invalid("an attachment has not arrived whole").help("send it again")
                 );
             }
-            let path = folder.join(attachment.file_name(number, index));
+            // A command that comes again after a crash finds its files there already.
+            let is_taken =
+                |path: &Path| path.symlink_metadata().is_ok() && !is_same_file(source, path);
+            let (mut copy, mut path) = (1, folder.join(attachment.file_name(1)));
+            while is_taken(&path) {
+                copy += 1;
+                path = folder.join(attachment.file_name(copy));
+            }
             private::folder(&folder).and_then(|()| private::link(source, &path)).map_err(
                 |cause| Error {
                     code: Code::ThreadNotSendable,

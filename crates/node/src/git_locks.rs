@@ -60,12 +60,15 @@ impl GitLock {
         self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.run_and_keep(work).await.map(|(done, _lock)| done)
+    }
+
+    pub(crate) async fn run_and_keep<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<(T, Self)> {
         wait_for_resources().await;
-        blocking(move || {
-            let _lock = self;
-            work()
-        })
-        .await
+        blocking(move || work().map(|done| (done, self))).await
     }
 }
 

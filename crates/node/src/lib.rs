@@ -22,6 +22,7 @@ mod node;
 mod remote;
 
 // What moves files, code and output.
+mod arrived;
 mod attachments;
 mod code;
 mod output;
@@ -32,6 +33,7 @@ mod task_files;
 mod addresses;
 mod maintenance;
 mod peers;
+mod reservations;
 mod restore;
 mod runner;
 

@@ -1,6 +1,6 @@
 //! What a running node's parts share, and the ways to run a transaction.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -14,7 +14,7 @@ use envlink_engine::disk::DiskFacts;
 use envlink_engine::{self as engine, Effect, Engine, Failure, Txn};
 use envlink_mesh::{Address, ConnectionLimiter, Dialer, Identity, Relay};
 use envlink_platform::Home;
-use envlink_policy::{EnvironmentId, Error, Host, Result, TaskId, ThreadId};
+use envlink_policy::{EnvironmentId, Error, Host, Result, TaskId};
 use envlink_providers::{Catalog, Processes};
 use envlink_store::{OutputFolder, Tx};
 use futures::FutureExt;
@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use crate::arrived::Arrived;
 use crate::config::Config;
 use crate::connections::Connections;
 use crate::database::Database;
@@ -31,6 +32,7 @@ use crate::disk::Disk;
 use crate::git_locks::GitLocks;
 use crate::pacing::Pacers;
 use crate::queues::Queues;
+use crate::reservations::Reservations;
 use crate::signals::Signals;
 use crate::staging;
 
@@ -67,8 +69,8 @@ pub(crate) struct Parts {
     /// Whether runs are waiting for a slot.
     pub(crate) has_queue: AtomicBool,
     pub(crate) git: GitLocks,
-    /// The worktrees that are kept only for their ignored files: when each was last used, and its size.
-    pub(crate) kept_worktrees: Mutex<HashMap<ThreadId, (Timestamp, u64)>>,
+    pub(crate) reservations: Reservations,
+    pub(crate) arrived: Arrived,
 
     /// Turns to read a task's files, for each peer and for this machine's own callers.
     pub(crate) readers: Queues<Option<EnvironmentId>>,

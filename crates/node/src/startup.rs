@@ -61,6 +61,7 @@ impl Running {
             Box::new(move |effect| effects::perform(&performers.0, &performers.1, effect))
         });
         addresses::refresh(&node).await?;
+        let debris = code::retention::set_aside_debris(&node.home).await?;
         let port = node.listening.port();
         restore::renew(&node, move |txn, markers| recovery::recover(txn, port, markers)).await?;
 
@@ -70,7 +71,7 @@ impl Running {
         services.spawn(maintenance::expire_grants(node.clone()));
         services.spawn(maintenance::prune(node.clone()));
         services.spawn(maintenance::keep_threads(node.clone()));
-        services.spawn(code::retention::resume(node.clone()));
+        services.spawn(code::retention::run(node.clone(), debris));
         services.spawn(code::fetch::resume(node.clone()));
         services.spawn(restore::keep_fresh(node.clone()));
         services.spawn(peers::stream::wait_for_peers(node.clone()));
@@ -131,7 +132,8 @@ async fn assemble(home: Home, config: Config, pool: Handle) -> Result<(Node, Lis
         connections: Default::default(),
         pairings: Default::default(),
         git: Default::default(),
-        kept_worktrees: Default::default(),
+        reservations: Default::default(),
+        arrived: Default::default(),
         readers: Default::default(),
         audited_ports: Default::default(),
         draining: Default::default(),

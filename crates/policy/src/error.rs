@@ -60,6 +60,16 @@ impl Error {
             .help("upgrade envlink on both machines")
     }
 
+    /// The port `local` cannot be listened on, to forward it to a task's `port`.
+    pub fn unusable_port(local: u16, port: u16, cause: std::io::ErrorKind) -> Self {
+        let why = match cause {
+            std::io::ErrorKind::AddrInUse => "is in use".to_owned(),
+            cause => format!("cannot be used: {cause}"),
+        };
+        Self::new(Code::RequestConflict, format!("the port {local} on this machine {why}"))
+            .help(format!("name another, as in 0:{port} for any that is free"))
+    }
+
     #[must_use]
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }

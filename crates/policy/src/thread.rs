@@ -28,6 +28,7 @@ pub struct Place {
 /// A worktree with code that was sent.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct WorktreeInfo {
+    /// Its workspace, as of the thread's latest run.
     pub top: PathBuf,
     /// The repository that its objects are in.
     pub mirror: PathBuf,
@@ -35,9 +36,21 @@ pub struct WorktreeInfo {
     pub base: ObjectId,
     /// The folder that it counts as.
     pub original_folder: PathBuf,
+    /// The thread that it was made for. That one's children may work in it too.
+    pub owner: ThreadId,
+    /// It gets a new workspace, with nothing of an earlier thread's.
+    pub is_fresh: bool,
 }
 
 impl Place {
+    /// Follows its worktree to the workspace at `top`.
+    pub fn move_to(&mut self, top: &Path) {
+        let Some(site) = &mut self.worktree else { return };
+        let within = self.folder.strip_prefix(&site.top).unwrap_or(Path::new(""));
+        self.folder = top.components().chain(within.components()).collect();
+        site.top = top.to_owned();
+    }
+
     /// The folder by which it belongs to a project, or to a caller that has none.
     pub fn original_folder(&self) -> &Path {
         self.worktree.as_ref().map_or(&self.folder, |site| &site.original_folder)

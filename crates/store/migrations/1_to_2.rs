@@ -106,7 +106,7 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
         old.into_iter().map(|(name, value)| (new_name(&name), convert(&name, value))).collect();
     let added = match name {
         "assignment" => json!({ "last_run": null, "began_at": null }),
-        "brief" => json!({ "exec": null, "timeout": null }),
+        "brief" => json!({ "exec": null, "timeout": null, "fresh": false }),
         "changes" => {
             json!({ "filtered": { "paths": [], "count": 0 }, "left_behind": [], "left_behind_count": 0 })
         }
@@ -119,6 +119,10 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
         "source" => json!({ "history": [], "is_shallow": false }),
         "task" => json!({ "sent_files": null }),
         "thread_record" => json!({ "syncs": [], "exec": null, "time_limit": null }),
+        "worksite" => {
+            let top = fields.get("top").and_then(Value::as_str);
+            json!({ "owner": top.and_then(|top| top.rsplit(['/', '\\']).next()), "is_fresh": false })
+        }
         _ => return fields,
     };
     for (name, default) in added.as_object().into_iter().flatten() {

@@ -72,10 +72,13 @@ impl Outbox<'_> {
             Ok(taken.len() < count as usize && spent < bytes)
         })?;
         for index in unsent {
-            self.0
-                .write("UPDATE outbox SET sent = TRUE WHERE id = ?", [taken[index].id.as_str()])?;
+            self.set_sent(&taken[index].id, true)?;
         }
         Ok(taken)
+    }
+
+    pub fn set_sent(&self, id: &CommandId, sent: bool) -> Result<()> {
+        self.0.write("UPDATE outbox SET sent = ? WHERE id = ?", (sent, id.as_str()))
     }
 
     /// The commands that may have reached the peer.
@@ -102,10 +105,11 @@ impl Outbox<'_> {
         self.0.write("UPDATE outbox SET sent = TRUE", ())
     }
 
-    /// The oldest command whose files or code have yet to be uploaded.
-    pub fn first_uploading(&self, link: &EnvironmentId) -> Result<Option<PeerCommand>> {
-        let sql = "SELECT id, record FROM outbox WHERE link = ? AND uploading ORDER BY seq LIMIT 1";
-        self.0.row(sql, [link.as_str()], read)
+    /// The oldest command whose files or code have yet to be uploaded, and whether it may have reached the peer.
+    pub fn first_uploading(&self, link: &EnvironmentId) -> Result<Option<(PeerCommand, bool)>> {
+        let sql =
+            "SELECT id, record, sent FROM outbox WHERE link = ? AND uploading ORDER BY seq LIMIT 1";
+        self.0.row(sql, [link.as_str()], |row| Ok((read(row)?, row.get(2)?)))
     }
 
     /// Lets a command be sent, in the form that it has after its upload.

@@ -32,6 +32,7 @@ pub(crate) enum Entry<'a> {
 pub(crate) struct Writer<'a> {
     archive: Builder<&'a mut File>,
     bytes: u64,
+    max_bytes: u64,
 }
 
 /// One that has arrived, unpacked into a temporary folder.
@@ -49,7 +50,11 @@ impl Entry<'_> {
 
 impl<'a> Writer<'a> {
     pub(crate) fn new(to: &'a mut File) -> Self {
-        Self { archive: Builder::new(to), bytes: 0 }
+        Self::with_limit(to, CODE_BYTES.max as u64)
+    }
+
+    pub(crate) fn with_limit(to: &'a mut File, max_bytes: u64) -> Self {
+        Self { archive: Builder::new(to), bytes: 0, max_bytes }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -58,7 +63,7 @@ impl<'a> Writer<'a> {
 
     /// How large the next entry may be.
     pub(crate) fn room(&self) -> u64 {
-        (CODE_BYTES.max as u64).saturating_sub(self.bytes + OVERHEAD)
+        self.max_bytes.saturating_sub(self.bytes + OVERHEAD)
     }
 
     pub(crate) fn add(&mut self, entry: Entry<'_>, content: impl Read) -> Result<()> {
@@ -87,7 +92,8 @@ impl<'a> Writer<'a> {
         self.bytes += size + OVERHEAD;
         // The entry was cut off at the limit, so its real size is not known.
         let message = "the code to send is over the limit of 1 GiB".to_owned();
-        CODE_BYTES.check(self.bytes as usize).map_err(|error| Error { message, ..error })
+        let counted = if size > room { usize::MAX } else { self.bytes as usize };
+        CODE_BYTES.check(counted).map_err(|error| Error { message, ..error })
     }
 }
 

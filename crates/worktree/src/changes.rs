@@ -117,9 +117,7 @@ impl Checkout {
         let after = after.tree()?;
 
         if let Some(folder) = options.from.filter(|folder| folder.starts_with(self.top())) {
-            git = git
-                .with("GIT_DIR", self.git.text(&["rev-parse", "--absolute-git-dir"])?)
-                .working_in(self.top());
+            git = git.with("GIT_DIR", self.git.git_dir()?).working_in(self.top());
             git.folder = folder.to_owned();
         }
         let format = match options.format {
@@ -193,7 +191,7 @@ impl Checkout {
 
     fn import(&self, pack: &Path, base: &ObjectId, commit: &ObjectId) -> Result<()> {
         let git = &self.git;
-        let is_partial = self.git.is_partial_clone()?;
+        let is_partial = self.git.config()?.is_partial_clone();
         git.unpack_strictly(File::open(pack).map_err(disk)?, is_partial)?;
         if !git.has_commit(commit)? || !git.is_ancestor(base, commit)? {
             return Err(Error::invalid("the changes do not descend from the code that was sent"));

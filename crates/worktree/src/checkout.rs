@@ -86,7 +86,7 @@ impl Checkout {
             .working_in(&top)
             .with("GIT_CEILING_DIRECTORIES", top.parent().unwrap_or(&top));
         let mut inner = Self { git, is_trusted: true, scratch: None };
-        let real = |git: &Git| real_path(&git.common_dir()?).map_err(disk);
+        let real = |git: &Git| real_path(git.common_dir()?).map_err(disk);
         let Ok(git_dir) = real(&inner.git) else { return Ok(None) };
         if !(git_dir.starts_with(self.top()) || git_dir.starts_with(real(&self.git)?))
             || inner.head().is_err()
@@ -144,7 +144,7 @@ impl Checkout {
     /// Its own LFS objects, and those of the repositories that it borrows objects from.
     pub(crate) fn lfs_store(&self) -> Result<Store> {
         let git_dir = self.git.common_dir()?;
-        let named = self.git.answer(&["config", "lfs.storage"])?.filter(|_| self.is_trusted);
+        let named = self.git.config()?.get("lfs.storage").filter(|_| self.is_trusted);
         let own = git_dir.join(named.as_deref().unwrap_or("lfs"));
         let alternates = std::fs::read(git_dir.join("objects/info/alternates")).unwrap_or_default();
         let borrowed = alternates
@@ -162,7 +162,9 @@ impl Checkout {
     }
 
     pub(crate) fn copy_index(&self) -> Result<Index> {
-        Index::copy_of(self.git_for_files()?, &self.git.path_of("index")?)
+        // Nothing else reads the copy, and its checksum takes half the time of writing it.
+        let git = self.git_for_files()?.setting("index.skipHash=true");
+        Index::copy_of(git, &self.git.git_dir()?.join("index"))
     }
 
     /// What is new or changed in the working tree. Git does not look into the folder `secret`.
@@ -182,7 +184,7 @@ impl Checkout {
     /// Where the refs about this one working tree are. Git's own `refs/worktree` will not do: a `git gc`
     /// in another working tree prunes what those name.
     pub(crate) fn own_refs(&self) -> Result<String> {
-        let git_dir = PathBuf::from(self.git.text(&["rev-parse", "--absolute-git-dir"])?);
+        let git_dir = self.git.git_dir()?;
         Ok(match git_dir.file_name().filter(|_| git_dir.join("commondir").exists()) {
             Some(name) => format!("{OWN_REFS}/worktrees/{}", name.display()),
             None => OWN_REFS.to_owned(),

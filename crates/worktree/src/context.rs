@@ -40,7 +40,7 @@ pub(crate) struct Context {
 }
 
 /// All names are whole ones, such as `refs/heads/main`.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Refs {
     /// `None` if `HEAD` is detached.
     pub(crate) branch: Option<String>,
@@ -51,7 +51,7 @@ pub(crate) struct Refs {
     pub(crate) others: BTreeMap<String, ObjectId>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Upstream {
     /// `.` for a branch of the same repository.
     pub(crate) remote: String,
@@ -113,6 +113,12 @@ impl Context {
     /// The commits whose files a child's git reads.
     pub(crate) fn checked_out(&self) -> [&ObjectId; 3] {
         [&self.state, &self.index, &self.head]
+    }
+
+    /// Whether a child's git directory is the same for both.
+    pub(crate) fn has_same_repository(&self, other: &Self) -> bool {
+        (&self.head, &self.refs, &self.shallow) == (&other.head, &other.refs, &other.shallow)
+            && (&self.ignore_rules, self.uses_lfs) == (&other.ignore_rules, other.uses_lfs)
     }
 
     /// The child's branches and tags, if its own branch is at `head`.

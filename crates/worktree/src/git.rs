@@ -1,6 +1,8 @@
 //! Running git so that nothing in a tree, and nothing in the environment, changes what it does.
 
+mod config;
 mod objects;
+mod reader;
 mod refs;
 
 use std::ffi::{OsStr, OsString};
@@ -8,12 +10,15 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::sync::{Arc, OnceLock};
 
 use bstr::{BString, ByteSlice};
 use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, ObjectId, Result};
 
+use self::config::{Config, Folders};
 pub(crate) use self::objects::{Identity, data_in};
+use self::reader::Reader;
 
 /// The first version that can merge without a working tree.
 pub const GIT_TO_APPLY: (u32, u32) = (2, 38);
@@ -65,12 +70,28 @@ pub(crate) struct Git {
     is_private: bool,
     /// The command of the filter for files in Git LFS.
     lfs_filter: Option<String>,
+    known: Arc<Known>,
+}
+
+/// What the copies of a [`Git`] share while they are for the same repository.
+#[derive(Debug, Default)]
+struct Known {
+    config: OnceLock<Config>,
+    folders: OnceLock<Folders>,
+    reader: Reader,
 }
 
 impl Git {
     pub(crate) fn at(folder: &Path) -> Self {
-        let (env, settings) = (Vec::new(), Vec::new());
-        Self { folder: folder.to_owned(), env, settings, is_private: false, lfs_filter: None }
+        let (env, settings, known) = Default::default();
+        Self {
+            folder: folder.to_owned(),
+            env,
+            settings,
+            is_private: false,
+            lfs_filter: None,
+            known,
+        }
     }
 
     /// For a git directory of envlink's own. No setting, ignore rule or attribute of this machine or
@@ -97,8 +118,15 @@ impl Git {
     }
 
     pub(crate) fn with(mut self, variable: &'static str, value: impl Into<OsString>) -> Self {
-        self.env.push((variable, value.into()));
-        self
+        let entry = (variable, value.into());
+        if self.env.iter().rfind(|(name, _)| *name == variable) == Some(&entry) {
+            return self;
+        }
+        self.env.push(entry);
+        match variable {
+            "GIT_INDEX_FILE" => self,
+            _ => Self { known: Arc::default(), ..self },
+        }
     }
 
     pub(crate) fn setting(mut self, setting: impl Into<OsString>) -> Self {
@@ -114,7 +142,7 @@ impl Git {
     /// With nothing that is particular to one repository, except that it stays offline.
     pub(crate) fn without_repository(mut self) -> Self {
         self.env.retain(|(name, _)| !REDIRECTIONS.contains(name));
-        Self { settings: Vec::new(), lfs_filter: None, ..self }
+        Self { settings: Vec::new(), lfs_filter: None, known: Arc::default(), ..self }
     }
 
     /// In a partial clone, it does not fetch the objects that are missing.
@@ -129,9 +157,7 @@ impl Git {
 
     /// The keys of the settings that define filters.
     pub(crate) fn filter_settings(&self) -> Result<Vec<BString>> {
-        let listed =
-            self.attempt(&["config", "-z", "--name-only", "--get-regexp", r"^filter\."])?;
-        Ok(fields(&listed.stdout))
+        Ok(self.config()?.starting_with("filter.").map(|(key, _)| key.clone()).collect())
     }
 
     pub(crate) fn with_lfs_filter(self, command: Option<String>) -> Self {
@@ -269,14 +295,9 @@ impl Git {
         Ok(self.folder.join(self.text(&["rev-parse", "--git-path", name])?))
     }
 
-    /// The git directory that all working trees of the repository share.
-    pub(crate) fn common_dir(&self) -> Result<PathBuf> {
-        Ok(self.folder.join(self.text(&["rev-parse", "--git-common-dir"])?))
-    }
-
-    pub(crate) fn is_partial_clone(&self) -> Result<bool> {
-        let promises = r"^(extensions\.partialclone|remote\..*\.promisor)$";
-        Ok(self.answer(&["config", "--get-regexp", promises])?.is_some())
+    /// Ends the process that it keeps. Windows removes no folder that one is in.
+    pub(crate) fn close(&self) {
+        self.known.reader.close();
     }
 
     pub(crate) fn not_started(&self, cause: io::Error) -> Error {

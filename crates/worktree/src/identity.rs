@@ -6,6 +6,7 @@ use envlink_policy::limits::RECENT_COMMITS;
 use envlink_policy::{ObjectId, Result};
 
 use crate::Checkout;
+use crate::parallel::both;
 
 /// More than any checkout needs, and a bound on what a peer is sent.
 const MAX_REMOTES: usize = 16;
@@ -38,24 +39,29 @@ pub enum RepoMatch {
 
 impl Checkout {
     pub fn origin(&self) -> Result<Origin> {
-        let git = &self.git;
-        let head = self.head()?;
-        let root =
-            git.text(&["rev-list", "--first-parent", "--max-parents=0", head.as_str()])?.parse()?;
+        let (git, head) = (&self.git, self.head()?);
+        let root = || git.text(&["rev-list", "--first-parent", "--max-parents=0", head.as_str()]);
+        let ((root, remotes), history) =
+            both(|| Ok((root()?.parse()?, self.remotes()?)), || self.recent_commits(&head))?;
+        Ok(Origin { remotes, root, history, is_shallow: !git.shallow_commits()?.is_empty() })
+    }
+
+    fn recent_commits(&self, head: &ObjectId) -> Result<Vec<ObjectId>> {
         let count = format!("--max-count={}", RECENT_COMMITS.max / 2);
         let mut history = BTreeSet::new();
-        for tip in git.find("@{upstream}")?.into_iter().chain([head]) {
-            for commit in git.text(&["rev-list", "--first-parent", &count, tip.as_str()])?.lines() {
+        for tip in self.git.resolve("@{upstream}")?.iter().chain([head]) {
+            let listed = self.git.text(&["rev-list", "--first-parent", &count, tip.as_str()])?;
+            for commit in listed.lines() {
                 history.insert(commit.parse()?);
             }
         }
-        let is_shallow = !git.shallow_commits()?.is_empty();
-        Ok(Origin { remotes: self.remotes()?, root, history: Vec::from_iter(history), is_shallow })
+        Ok(Vec::from_iter(history))
     }
 
     /// Fails if git refuses the repository, since the answer is then unknown.
     pub fn match_repository(&self, other: &Origin) -> Result<RepoMatch> {
-        let own = self.remotes()?;
+        // Asked only for its settings, git would not say that it refuses the repository.
+        let (own, _) = both(|| self.remotes(), || self.git.git_dir())?;
         if own.iter().any(|remote| other.remotes.contains(remote)) {
             return Ok(RepoMatch::SameRemote);
         }
@@ -69,7 +75,7 @@ impl Checkout {
             };
         let git = self.git.clone().offline();
         let is_shallow = other.is_shallow || !git.shallow_commits()?.is_empty();
-        let descends = !git.commits_among([&other.root])?.is_empty()
+        let descends = git.has_commit(&other.root)?
             && git.find("HEAD")?.is_some()
             && git.answer(&["merge-base", "--is-ancestor", other.root.as_str(), "HEAD"])?.is_some();
         let shares_history =
@@ -83,13 +89,16 @@ impl Checkout {
 
     /// Each as it is written, and as git rewrites it by `insteadOf`.
     fn remotes(&self) -> Result<Vec<String>> {
-        let rewritten = self.git.text(&["remote", "--verbose"])?;
+        let config = self.git.config()?;
+        let rewritten = match config.starting_with("url.").next() {
+            Some(_) => self.git.text(&["remote", "--verbose"])?,
+            None => String::new(),
+        };
         let rewritten = rewritten
             .lines()
             .filter_map(|line| Some(line.split_once('\t')?.1.rsplit_once(" (fetch)")?.0));
-        let written =
-            self.git.answer(&["config", "--get-regexp", r"^remote\..*\.url$"])?.unwrap_or_default();
-        let written = written.lines().filter_map(|line| Some(line.split_once(' ')?.1));
+        let written = config.starting_with("remote.").filter(|(key, _)| key.ends_with(b".url"));
+        let written = written.filter_map(|(_, url)| str::from_utf8(url).ok());
         let all = BTreeSet::from_iter(rewritten.chain(written).filter_map(normalize_remote));
         Ok(all.into_iter().take(MAX_REMOTES).collect())
     }

@@ -106,6 +106,10 @@ impl Index {
 
     /// Has git skip these files in the working tree.
     pub(crate) fn hide<'a>(&self, paths: impl IntoIterator<Item = &'a BString>) -> Result<()> {
+        let mut paths = paths.into_iter().peekable();
+        if paths.peek().is_none() {
+            return Ok(());
+        }
         let args = ["update-index", "-z", "--skip-worktree", "--stdin"];
         self.git.bytes_with_input(&args, input(paths, 0)?).map(drop)
     }
@@ -132,12 +136,17 @@ impl Index {
 
     /// The entries whose files differ, except hidden ones. Only the mode of `new` is meaningful.
     pub(crate) fn modified(&self) -> Result<Vec<PathChange>> {
-        Ok(self.modified_or_unreadable()?.0)
+        self.refresh()?;
+        Ok(self.touched()?.0)
     }
 
-    /// Also returns the files that git could not look at, and took for unchanged.
-    pub(crate) fn modified_or_unreadable(&self) -> Result<(Vec<PathChange>, Vec<BString>)> {
-        self.git.attempt(&["update-index", "-q", "--ignore-submodules", "--refresh"])?;
+    /// Reads the files whose times are not those that it has, and notes which are unchanged.
+    pub(crate) fn refresh(&self) -> Result<()> {
+        self.git.attempt(&["update-index", "-q", "--ignore-submodules", "--refresh"]).map(drop)
+    }
+
+    /// The entries whose files may differ, and the files that git could not look at.
+    pub(crate) fn touched(&self) -> Result<(Vec<PathChange>, Vec<BString>)> {
         let args = ["diff-files", "-z", "--ignore-submodules"];
         let output = self.git.attempt(&args)?;
         let denied =
@@ -152,16 +161,17 @@ impl Index {
         self.git.text(&["write-tree", "--missing-ok"])?.parse()
     }
 
-    /// Writes `paths`, or else all that are not hidden, into the empty working tree, and reads each back.
+    /// Writes `paths`, or else all that are not hidden, over whatever is there, and reads each back.
     ///
     /// Returns those that are right and still read as changed, because they were committed with other
     /// line ends than their attributes ask for.
     pub(crate) fn check_out(&self, paths: Option<&[BString]>) -> Result<Vec<BString>> {
         let written = match paths {
-            Some(paths) => {
-                self.git.bytes_with_input(&["checkout-index", "-z", "--stdin"], input(paths, 0)?)
-            }
-            None => self.git.bytes(&["checkout-index", "--all"]),
+            Some(paths) => self.git.bytes_with_input(
+                &["checkout-index", "--force", "-z", "--stdin"],
+                input(paths, 0)?,
+            ),
+            None => self.git.bytes(&["checkout-index", "--force", "--all"]),
         };
         let wanted = paths.map(HashSet::<_>::from_iter);
         let is_wanted =

@@ -2,6 +2,7 @@
 //!
 //! It is the node's own, so that nothing a guest sends is ever written to the owner's repository.
 
+mod complete;
 mod history;
 mod import;
 mod seed;
@@ -10,7 +11,7 @@ mod tidy;
 
 use std::path::{Path, PathBuf};
 
-use envlink_policy::{Error, ObjectId, Result};
+use envlink_policy::{Error, ObjectId, Result, ThreadId};
 
 pub use self::import::Imported;
 use crate::Offer;
@@ -30,6 +31,7 @@ const SYNCED: &str = "refs/synced";
 /// A file that exists once history has arrived without all of its files.
 const PARTIAL: &str = "partial";
 
+#[derive(Clone)]
 pub struct Mirror {
     pub(crate) git: Git,
 }
@@ -72,7 +74,18 @@ impl Mirror {
         format!("{SYNCED}/{thread}")
     }
 
-    /// Has an empty folder for each worktree, from its creation until the node removes it. So a deleted
+    /// The threads that have a worktree.
+    pub fn holders(&self) -> Vec<ThreadId> {
+        let markers = entries(&self.worktree_markers());
+        markers.filter_map(|marker| marker.file_name()?.to_str()?.parse().ok()).collect()
+    }
+
+    /// Has a file for each thread, with the time at which its worktree was ready.
+    pub(crate) fn ready_times(&self) -> PathBuf {
+        self.path("ready")
+    }
+
+    /// Has a folder for each thread that has a worktree, until the node takes that away. So a deleted
     /// worktree is noticed.
     pub(crate) fn worktree_markers(&self) -> PathBuf {
         self.path("envlink-worktrees")
@@ -97,6 +110,6 @@ impl Mirror {
     }
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -2,20 +2,14 @@
 //!
 //! A pack names no refs, so the receiver writes only those it expects.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::Path;
 
-use bstr::{BString, ByteSlice};
-use envlink_policy::limits::{TREE_MIB, TREE_PATHS};
 use envlink_policy::{ObjectId, Result};
 
 use crate::bundle::{Entry, Writer};
-use crate::git::{Git, disk, fields, input, input_of, quote};
-use crate::index::Index;
-use crate::lfs::{POINTER_BYTES, Pointer};
-use crate::tree::unreadable;
+use crate::git::{Git, disk, input_of, quote};
 
 /// Ignores harmless flaws that old trees and commits have. Any other, such as a path into `.git`, fails.
 const STRICT: &str = "--strict=zeroPaddedFilemode=ignore,zeroPaddedDate=ignore,badDate=ignore,badTimezone=ignore,\
@@ -23,17 +17,6 @@ const STRICT: &str = "--strict=zeroPaddedFilemode=ignore,zeroPaddedDate=ignore,b
     missingSpaceBeforeDate=ignore,missingSpaceBeforeEmail=ignore";
 /// For objects that may refer to missing ones. Before git 2.44 it takes no list of flaws to ignore.
 const STRICT_IF_PARTIAL: &str = "--fsck-objects";
-
-/// What is special in a tree that has arrived.
-#[derive(Default)]
-pub(crate) struct Inventory {
-    pub(crate) submodules: HashMap<BString, ObjectId>,
-    pub(crate) pointers: Vec<(BString, Pointer)>,
-    /// The files whose content is not there.
-    pub(crate) missing: Vec<BString>,
-    pub(crate) paths: usize,
-    pub(crate) mib: usize,
-}
 
 impl Git {
     /// A listing of the objects that `revisions` select, for [`Self::pack`]. With `--objects-edge`, the
@@ -81,6 +64,16 @@ impl Git {
         scratch: &Path,
     ) -> Result<()> {
         let folders = self.list_objects(&["--filter=blob:none"], [format!("{commit}^{{tree}}")])?;
+        self.check_folders(folders, is_partial, scratch)
+    }
+
+    /// The same for a listing of trees. Unless `is_partial`, all that they name has to be there.
+    pub(crate) fn check_folders(
+        &self,
+        folders: File,
+        is_partial: bool,
+        scratch: &Path,
+    ) -> Result<()> {
         let objects = tempfile::tempdir_in(scratch).map_err(disk)?;
         let mut pack = tempfile::tempfile_in(scratch).map_err(disk)?;
         let args = ["pack-objects", "--window=0", "--stdout", "--quiet"];
@@ -104,73 +97,5 @@ impl Git {
             Ok(())
         })?;
         Ok(missing)
-    }
-
-    /// Refuses a tree over the limits. A small pack can expand to any size, by repeating trees or pointers.
-    pub(crate) fn inventory(&self, commit: &ObjectId) -> Result<Inventory> {
-        let (mut found, mut small, mut bytes) = (Inventory::default(), Vec::new(), 0_u64);
-        let in_mib = |bytes: u64| (bytes >> 20).try_into().unwrap_or(usize::MAX);
-        self.entries(
-            &["ls-tree", "-r", "-t", "-z", "--long", "--full-tree", commit.as_str()],
-            |entry| {
-                let (heading, path) = entry.split_once_str("\t").ok_or_else(unreadable)?;
-                let heading = heading.to_str_lossy();
-                let [_, kind, id, size] = Vec::from_iter(heading.split_whitespace())[..] else {
-                    return Err(unreadable());
-                };
-                let size = size.parse().ok();
-                match (kind, size) {
-                    ("commit", _) => drop(found.submodules.insert(path.into(), id.parse()?)),
-                    ("blob", None) => found.missing.push(path.into()),
-                    (_, Some(size)) if POINTER_BYTES.contains(&size) => {
-                        small.push((BString::from(path), id.parse()?))
-                    }
-                    _ => {}
-                }
-                (found.paths, bytes) = (found.paths + 1, bytes.saturating_add(size.unwrap_or(0)));
-                TREE_PATHS.check(found.paths).and_then(|()| TREE_MIB.check(in_mib(bytes)))
-            },
-        )?;
-        found.pointers = self.files_in_lfs(commit, small)?;
-        let sizes = found.pointers.iter().map(|(_, pointer)| pointer.size);
-        found.mib = in_mib(sizes.fold(bytes, u64::saturating_add));
-        TREE_MIB.check(found.mib).map(|()| found)
-    }
-
-    /// Runs `read` with a git that has only this repository's objects. Asked about a missing one, a partial
-    /// clone would try to fetch it, and fail. `like` is any id of the repository.
-    pub(crate) fn without_remotes<T>(
-        &self,
-        like: &ObjectId,
-        read: impl FnOnce(&Self) -> Result<T>,
-    ) -> Result<T> {
-        let git_dir = tempfile::tempdir().map_err(disk)?;
-        read(
-            &Self::init(git_dir.path(), like, "")?
-                .with("GIT_OBJECT_DIRECTORY", self.common_dir()?.join("objects")),
-        )
-    }
-
-    /// Those of a commit's `files` that are pointers, and that its attributes put in Git LFS.
-    fn files_in_lfs(
-        &self,
-        commit: &ObjectId,
-        files: Vec<(BString, ObjectId)>,
-    ) -> Result<Vec<(BString, Pointer)>> {
-        let pointers = self.pointers(files.iter().map(|(_, id)| id))?;
-        let files = Vec::from_iter(
-            files.into_iter().filter_map(|(path, id)| Some((path, pointers.get(&id)?.clone()))),
-        );
-        if files.is_empty() {
-            return Ok(files);
-        }
-        let index = Index::of_tree(self.clone(), commit)?;
-        let paths = input(files.iter().map(|(path, _)| path), 0)?;
-        let answers = index
-            .git
-            .bytes_with_input(&["check-attr", "-z", "--stdin", "--cached", "filter"], paths)?;
-        let answers = fields(&answers);
-        let answered = files.into_iter().zip(answers.as_chunks().0);
-        Ok(answered.filter(|(_, [_, _, filter])| filter == "lfs").map(|(file, _)| file).collect())
     }
 }

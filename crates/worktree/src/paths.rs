@@ -1,6 +1,6 @@
 //! Git's paths, which are any bytes, on a disk and in messages.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -111,6 +111,17 @@ pub(crate) fn is_empty_folder(folder: &Path) -> bool {
 /// The folders that `path` is in, from the top down.
 pub(crate) fn folders_of(path: &BString) -> impl Iterator<Item = BString> {
     path.find_iter("/").map(|end| path[..end].into())
+}
+
+/// The folder that `path` is directly in. That of the top is empty.
+pub(crate) fn parent_of(path: &[u8]) -> &[u8] {
+    path.rsplit_once_str("/").unwrap_or_default().0
+}
+
+/// All folders that `paths` are in, but for the top.
+pub(crate) fn folders_in(paths: &[BString]) -> BTreeSet<BString> {
+    let one_of_each = paths.chunk_by(|one, next| parent_of(one) == parent_of(next));
+    one_of_each.flat_map(|paths| folders_of(&paths[0])).collect()
 }
 
 /// Whether `path` is `folder`, or below it.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
+use std::io::{Read, Seek};
 
 use envlink_platform::files::open_regular_file;
 use envlink_policy::limits::{CODE_BYTES, MISSING_OBJECTS, OFFERED_COMMITS};
@@ -10,8 +11,8 @@ use envlink_policy::{Error, ObjectId, Result};
 
 use crate::Checkout;
 use crate::bundle::{Entry, Writer};
-use crate::context::{Context, Sent};
-use crate::git::input_of;
+use crate::context::Sent;
+use crate::git::{disk, input_of};
 
 /// How many of the latest commits of all repositories together are offered one by one.
 const RECENT: usize = 1_000;
@@ -32,6 +33,14 @@ pub struct Offer {
     pub has_all_files: bool,
 }
 
+/// What the other machine has of one repository.
+pub(crate) struct Known {
+    pub(crate) commits: Vec<ObjectId>,
+    /// The contexts that may be among them.
+    pub(crate) snapshots: Vec<ObjectId>,
+    pub(crate) allows_deltas: bool,
+}
+
 impl Checkout {
     pub fn outgoing(&self, context: &ObjectId) -> Result<Outgoing> {
         let mut checkouts = Vec::new();
@@ -50,22 +59,19 @@ impl Checkout {
     /// need a receiver that has all their files.
     pub(crate) fn pack_snapshot(
         &self,
-        id: &ObjectId,
-        context: &Context,
-        known: &[ObjectId],
-        allows_deltas: bool,
-        folder: &str,
+        Sent { folder, id, context, .. }: &Sent,
+        known: &Known,
         to: &mut Writer<'_>,
     ) -> Result<()> {
+        let Known { commits: known, snapshots, allows_deltas } = known;
         // An earlier snapshot is no ancestor of this one, so git has to be told of its files.
-        let snapshots = self.snapshots()?;
         let trees = known
             .iter()
             .filter(|commit| snapshots.contains(commit))
             .map(|commit| format!("^{commit}^{{tree}}"));
         let tips = context.tags().chain([id]).map(ToString::to_string);
         let revisions = tips.chain(known.iter().map(|commit| format!("^{commit}"))).chain(trees);
-        let options: &[_] = match (context.is_partial, allows_deltas) {
+        let options: &[_] = match (context.is_partial, *allows_deltas) {
             (true, _) => &["--missing=allow-any"],
             (false, true) => &["--objects-edge"],
             (false, false) => &[],
@@ -109,8 +115,14 @@ impl Outgoing {
     fn packed_bytes(&self) -> Result<u64> {
         let mut bytes = 0;
         for (checkout, _) in &self.0 {
-            let packs =
-                checkout.git.path_of("objects/pack")?.read_dir().into_iter().flatten().flatten();
+            let packs = checkout
+                .git
+                .common_dir()?
+                .join("objects/pack")
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten();
             bytes += packs.filter_map(|pack| Some(pack.metadata().ok()?.len())).sum::<u64>();
         }
         Ok(bytes)
@@ -118,10 +130,41 @@ impl Outgoing {
 
     /// Writes the first bundle, for a machine that has the `known` commits.
     pub fn bundle(&self, known: &[ObjectId], allows_deltas: bool, to: &mut File) -> Result<()> {
-        let mut bundle = Writer::new(to);
-        for (checkout, Sent { folder, id, context, .. }) in &self.0 {
-            let known = checkout.git.commits_among(known)?;
-            checkout.pack_snapshot(id, context, &known, allows_deltas, folder, &mut bundle)?;
+        self.write(Writer::new(to), |checkout| {
+            let (commits, snapshots) = (checkout.git.commits_among(known)?, checkout.snapshots()?);
+            Ok(Known { commits, snapshots, allows_deltas })
+        })
+    }
+
+    /// The context of each of its repositories, the outermost first.
+    pub fn contexts(&self) -> Vec<ObjectId> {
+        self.0.iter().map(|(_, sent)| sent.id.clone()).collect()
+    }
+
+    /// The bundle for a machine that has the whole snapshot with the `earlier` [contexts](Self::contexts).
+    /// It fails if that takes more than `max_bytes`.
+    pub fn update(&self, earlier: &[ObjectId], max_bytes: u64) -> Result<Vec<u8>> {
+        let outermost = self.0.first().zip(earlier.first());
+        if !outermost.map_or(Ok(false), |((checkout, _), context)| checkout.has(context))? {
+            return Err(Error::invalid("the earlier snapshot is not in this repository"));
+        }
+        let (mut file, mut bytes) = (tempfile::tempfile().map_err(disk)?, Vec::new());
+        self.write(Writer::with_limit(&mut file, max_bytes), |checkout| {
+            let mut commits = earlier.to_vec();
+            commits.retain(|context| checkout.has(context).unwrap_or(false));
+            Ok(Known { snapshots: commits.clone(), commits, allows_deltas: true })
+        })?;
+        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map_err(disk)?;
+        Ok(bytes)
+    }
+
+    fn write(
+        &self,
+        mut bundle: Writer<'_>,
+        known: impl Fn(&Checkout) -> Result<Known>,
+    ) -> Result<()> {
+        for (checkout, sent @ Sent { context, .. }) in &self.0 {
+            checkout.pack_snapshot(sent, &known(checkout)?, &mut bundle)?;
             for (position, path) in context.included.iter().enumerate() {
                 let file = open_regular_file(&checkout.top().join(path)).map_err(|cause| {
                     Error::invalid(format!(

@@ -15,16 +15,19 @@ use tempfile::TempDir;
 use self::inspect::Inspected;
 use crate::Checkout;
 use crate::bundle::Writer;
-use crate::context::{Context, Update};
+use crate::context::{Context, Sent, Update};
 use crate::git::disk;
+use crate::parallel::both;
 use crate::paths::below;
+use crate::send::Known;
 use crate::tree::TreeEntry;
 use crate::working_tree::WorkingTree;
 
 const SNAPSHOTS: &str = "refs/envlink/snapshots";
 /// How many snapshots keep a ref. The ref protects them from `git gc`, and tells a later task what the
 /// other machine may already have.
-const MAX_KEPT: usize = 64;
+const MIN_KEPT: usize = 64;
+const MAX_KEPT: usize = 96;
 
 /// What to record.
 #[derive(Clone, Copy)]
@@ -85,12 +88,14 @@ impl Checkout {
         Ok((self.writing_to(objects.path())?, objects))
     }
 
-    fn keep_snapshot(&self, context: &ObjectId) -> Result<()> {
+    /// The oldest of the `earlier` ones go a batch at a time.
+    fn keep_snapshot(&self, context: &ObjectId, earlier: &[ObjectId]) -> Result<()> {
         self.git.set_ref(&format!("{SNAPSHOTS}/{context}"), context)?;
-        let others =
-            self.git.refs(SNAPSHOTS, "-committerdate")?.into_iter().filter(|(_, id)| id != context);
-        // Another task may be clearing out the same ones.
-        let _ = self.git.delete_refs(others.skip(MAX_KEPT - 1).map(|(name, _)| name));
+        if earlier.len() >= MAX_KEPT {
+            let oldest = earlier.iter().skip(MIN_KEPT).filter(|id| *id != context);
+            // Another task may be clearing out the same ones.
+            let _ = self.git.delete_refs(oldest.map(|id| format!("{SNAPSHOTS}/{id}")));
+        }
         Ok(())
     }
 }
@@ -141,27 +146,26 @@ impl Recorder<'_> {
         let mut contexts = BTreeMap::new();
         for (path, submodule) in submodules {
             let earlier =
-                earlier.as_ref().map(|base| git.find(&format!("{base}:{path}"))).transpose()?;
+                earlier.as_ref().map(|base| git.submodule_in(base, path.as_bytes())).transpose()?;
             let (context, state) = self.record(submodule, earlier.flatten(), Vec::new())?;
             index.set([(&path.as_str().into(), Some(&TreeEntry::submodule(state)))])?;
             contexts.insert(path, context);
         }
 
-        let mut refused = index.add(&unstaged.modified)?;
-        let tracked = index.tree()?;
-        refused.extend(index.add(&unstaged.untracked)?);
-        let files = if unstaged.untracked.is_empty() { tracked.clone() } else { index.tree()? };
-        let clean = git.tree_of(&head)?;
-        let staged = staged.tree()?;
-        let state = match files == clean && tracked == clean {
-            true => head.clone(),
-            false => WorkingTree::of_caller(git, [&files, &tracked], &head)?,
+        let store_files = || {
+            let mut refused = index.add(&unstaged.modified)?;
+            let tracked = index.tree()?;
+            refused.extend(index.add(&unstaged.untracked)?);
+            let files =
+                if unstaged.untracked.is_empty() { tracked.clone() } else { index.tree()? };
+            let state = match files == tracked && files == git.tree_of(&head)? {
+                true => head.clone(),
+                false => WorkingTree::of_caller(git, [&files, &tracked], &head)?,
+            };
+            Ok((refused, files, state))
         };
-        let index = if staged == clean {
-            head.clone()
-        } else {
-            git.commit(&staged, &[&head], "envlink: an index")?
-        };
+        let read_rest = || Ok((checkout.context(&head, &staged.tree()?)?, checkout.snapshots()?));
+        let ((refused, files, state), (context, snapshots)) = both(store_files, read_rest)?;
 
         let update = earlier.zip(self.options.follows).map(|(follows, (_, branch))| {
             Ok::<_, envlink_policy::Error>(Update {
@@ -171,32 +175,28 @@ impl Recorder<'_> {
         });
         let nonce = (!included.is_empty()).then(envlink_crypto::random).transpose()?;
         let context = Context {
-            index,
+            state,
             included,
             nonce,
             submodules: contexts,
             update: update.transpose()?,
-            ..checkout.context(head, state)?
+            ..context
         };
         let id = context.commit(git)?;
+        let (state, sent) =
+            (context.state.clone(), Sent { folder, nesting: Vec::new(), id, context });
         match self.scratch {
-            None => checkout.keep_snapshot(&id)?,
+            None => checkout.keep_snapshot(&sent.id, &snapshots)?,
             Some(scratch) if bytes > CODE_BYTES.max as u64 => {
-                let known = [checkout.snapshots()?, vec![context.head.clone()]].concat();
+                let commits = [&snapshots[..], &[head]].concat();
+                let known = Known { commits, snapshots, allows_deltas: false };
                 let mut file = tempfile::tempfile_in(scratch).map_err(disk)?;
-                checkout.pack_snapshot(
-                    &id,
-                    &context,
-                    &known,
-                    false,
-                    &folder,
-                    &mut Writer::new(&mut file),
-                )?;
+                checkout.pack_snapshot(&sent, &known, &mut Writer::new(&mut file))?;
             }
             Some(_) => {}
         }
 
-        let named = |path: &BString| below(&folder, path).to_string();
+        let named = |path: &BString| below(&sent.folder, path).to_string();
         self.report
             .untracked
             .extend(unstaged.untracked.iter().filter(|path| !refused.contains(path)).map(named));
@@ -205,6 +205,6 @@ impl Recorder<'_> {
             .extend(withheld.iter().chain(&unstaged.unreadable).chain(&refused).map(named));
         self.report.repositories.extend(unstaged.repositories.iter().map(named));
         self.report.is_merging |= is_merging;
-        Ok((id, context.state))
+        Ok((sent.id, state))
     }
 }

@@ -40,6 +40,10 @@ impl TreeEntry {
         self.mode == Self::SUBMODULE
     }
 
+    pub(crate) fn is_folder(&self) -> bool {
+        self.mode == 0o040_000
+    }
+
     pub(crate) fn is_regular(&self) -> bool {
         self.mode & 0o170_000 == 0o100_000
     }
@@ -48,16 +52,24 @@ impl TreeEntry {
 impl Git {
     /// The changes between two trees or commits, by path.
     pub(crate) fn changes(&self, from: &ObjectId, to: &ObjectId) -> Result<Vec<PathChange>> {
+        // Each of two trees is within the limit, unless a peer lies.
+        let check = |count| TREE_PATHS.check(count / 2);
+        self.diff(&["diff-tree", "-r", from.as_str(), to.as_str()], check)
+    }
+
+    /// Runs one of git's commands that compare. `check` is told how many changes it has read so far.
+    pub(crate) fn diff(
+        &self,
+        command: &[&str],
+        check: impl Fn(usize) -> Result<()>,
+    ) -> Result<Vec<PathChange>> {
         let (mut changes, mut heading) = (Vec::new(), None::<BString>);
-        let args =
-            ["diff-tree", "-r", "-z", "--ignore-submodules=none", from.as_str(), to.as_str()];
-        self.entries(&args, |field| {
+        self.entries(&[command, &["-z", "--ignore-submodules=none"]].concat(), |field| {
             match heading.take() {
                 Some(heading) => changes.push(PathChange::parse(&heading, field.into())?),
                 None => heading = Some(field.into()),
             }
-            // Each of two trees is within the limit, unless a peer lies.
-            TREE_PATHS.check(changes.len() / 2)
+            check(changes.len())
         })?;
         Ok(changes)
     }
@@ -96,6 +108,21 @@ impl PathChange {
 
     pub(crate) fn after(&self) -> (&BString, Option<&TreeEntry>) {
         (&self.path, self.new.as_ref())
+    }
+
+    /// Whether there is a regular file on both sides, or a submodule.
+    pub(crate) fn is_edit(&self) -> bool {
+        let sides = self.old.as_ref().zip(self.new.as_ref());
+        sides.is_some_and(|(old, new)| old.is_regular() && new.is_regular())
+            || self.submodule_move().is_some()
+    }
+
+    /// Whether it is to a file of this name, in any folder.
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        self.path
+            .rsplit_str("/")
+            .next()
+            .is_some_and(|own| own.eq_ignore_ascii_case(name.as_bytes()))
     }
 
     pub(crate) fn has_submodule(&self) -> bool {

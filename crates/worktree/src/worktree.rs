@@ -1,22 +1,30 @@
-//! The folder in which a child works on code that was sent.
+//! A thread's copy of code that was sent, and the child's work on it.
+//!
+//! It is in a [workspace], which is a folder that one thread holds at a time. A worktree that has given
+//! up its workspace is made again from the mirror when a follow-up needs it.
 
 mod child_git;
 mod child_setup;
 mod collect;
 mod create;
+mod handover;
 mod leftovers;
+mod ready;
 mod relocate;
 mod repository;
+mod setup;
 mod share;
+mod switch;
 mod sync;
+mod workspace;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use envlink_platform::files::{changed_at, remove_all};
-use envlink_policy::{Code, Error, Leftover, ObjectId, Result, WorktreeInfo};
-use walkdir::WalkDir;
+use envlink_policy::{Code, Error, Leftover, ObjectId, Result, ThreadId, WorktreeInfo};
+use parking_lot::Mutex;
 
 use self::collect::Collector;
 use self::repository::Repository;
@@ -25,6 +33,8 @@ use crate::Mirror;
 use crate::bundle::Writer;
 use crate::context::{Context, Sent};
 use crate::git::{Git, disk};
+use crate::mirror::entries;
+use crate::parallel::both;
 use crate::paths::create_subfolder;
 
 /// The latest collected commit that the caller has confirmed storing.
@@ -35,9 +45,15 @@ const BEFORE_RUN: &str = "refs/envlink/before-run";
 /// lost work by it has ended and another run begins. Then it is renamed to `STARTED_OVER`.
 const RECREATED: &str = "recreated";
 const STARTED_OVER: &str = "started-over";
-const SET_UP: &str = ".git/envlink-set-up";
+/// A file in the node's git directory that exists once the caller has what the latest run did.
+const REPORTED: &str = "told";
 
+/// Commits, each with the number of a run, in order.
+type ByRun = Vec<(u32, ObjectId)>;
+
+#[derive(Clone)]
 pub struct Worktree {
+    thread: ThreadId,
     top: PathBuf,
     /// The node's git directory for the outermost repository, which also has its other records.
     own: PathBuf,
@@ -45,6 +61,8 @@ pub struct Worktree {
     mirror: Mirror,
     /// The context that it began with.
     first: ObjectId,
+    /// The contexts that syncs have given it, once they have been read.
+    synced: Arc<Mutex<Option<ByRun>>>,
 }
 
 /// The child's work so far.
@@ -60,31 +78,30 @@ pub struct CollectedChanges {
 
 impl Worktree {
     pub fn at(site: &WorktreeInfo) -> Self {
-        let (own, mirror) = (site.top.with_added_extension("git"), Mirror::at(&site.mirror));
-        Self {
-            git: Git::private(&own),
-            top: site.top.clone(),
-            own,
-            mirror,
-            first: site.base.clone(),
-        }
+        Self::of(site, Mirror::at(&site.mirror))
     }
 
-    /// Whether `folder` was left by an interrupted creation or removal of a worktree or mirror.
-    pub fn is_incomplete(folder: &Path) -> bool {
-        match folder.extension() {
-            Some(extension) => {
-                extension == "removed"
-                    || (extension == "git" && !folder.with_extension("").exists())
-            }
-            None => {
-                folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp"))
-            }
-        }
+    /// Another on the same mirror.
+    pub fn beside(&self, site: &WorktreeInfo) -> Self {
+        Self::of(site, self.mirror.clone())
     }
 
-    pub fn exists(&self) -> bool {
-        self.top.exists()
+    fn of(site: &WorktreeInfo, mirror: Mirror) -> Self {
+        let top = workspace::held_by(site, &mirror).unwrap_or_else(|| site.top.clone());
+        let own = workspace::git_dir_of(&top);
+        let (thread, first, git) = (site.owner.clone(), site.base.clone(), Git::private(&own));
+        Self { thread, top, own, git, mirror, first, synced: Arc::default() }
+    }
+
+    /// The same in another workspace.
+    fn moved_to(&self, top: PathBuf) -> Self {
+        let own = workspace::git_dir_of(&top);
+        Self { git: Git::private(&own), top, own, ..self.clone() }
+    }
+
+    /// Its workspace, or the one that it had last.
+    pub fn top(&self) -> &Path {
+        &self.top
     }
 
     /// Whether it was deleted and made again, so that it may lack the changes of earlier tasks.
@@ -107,32 +124,8 @@ impl Worktree {
         }
     }
 
-    pub fn is_set_up(&self) -> bool {
-        self.top.join(SET_UP).exists()
-    }
-
-    pub fn mark_set_up(&self) -> Result<()> {
-        fs::write(self.top.join(SET_UP), "").map_err(disk)
-    }
-
-    /// Call before each run. Before the first, untracked files come from the caller, or from the owner's
-    /// shared paths or setup command. Whatever appears later is the child's.
-    pub fn mark_prepared(&self) -> Result<()> {
-        remove_all(&self.own.join(leftovers::REPORTED)).map_err(disk)?;
-        let repositories = self.repositories(&self.context_in(None)?)?;
-        repositories
-            .iter()
-            .filter(|own| own.top.is_dir())
-            .try_for_each(|own| own.mark_prepared(self.is_set_up()))
-    }
-
-    /// When it was ready for its first run. What is older is not of the child's making.
-    pub fn prepared_at(&self) -> Option<std::time::SystemTime> {
-        changed_at(&self.own.join(leftovers::PREPARED).metadata().ok()?).ok()
-    }
-
     pub fn leftovers_were_reported(&self) -> bool {
-        self.own.join(leftovers::REPORTED).exists()
+        self.own.join(REPORTED).exists()
     }
 
     /// Records the child's work, committed or not, and leaves its files, index and branch as they are.
@@ -147,11 +140,20 @@ impl Worktree {
 
     fn collect(&self, only_looks: bool) -> Result<CollectedChanges> {
         self.open()?;
-        let context = self.context_in(None)?;
-        let repositories = self.repositories(&context)?;
+        let read = || {
+            let context = self.context_in(None)?;
+            let repositories = self.repositories(&context)?;
+            Ok((repositories[0].last_collected()?, repositories, context))
+        };
+        let (is_untouched, (mut commit, repositories, context)) =
+            both(|| self.is_untouched(), read)?;
         let mut collector =
             Collector { repositories: &repositories, only_looks, leftovers: Vec::new() };
-        let commit = collector.collect(&repositories[0])?;
+        if !is_untouched {
+            commit = collector.collect(&repositories[0])?;
+        } else if !only_looks {
+            collector.leftovers.extend(repositories.iter().flat_map(Repository::new_ignored_files));
+        }
         Ok(CollectedChanges {
             base: repositories[0].context.state.clone(),
             commit,
@@ -181,37 +183,40 @@ impl Worktree {
         if self.was_deleted() || self.own.join(RECREATED).exists() {
             return Err(deleted());
         }
-        if self.exists() {
-            self.open()?;
-        }
-        let context = self.context_in(run)?;
-        let base = Context::of(&self.mirror.git, &context)?.state;
-        // A worktree that could never be made has no changes.
-        if !self.exists() && self.mirror.git.find(&Mirror::removed_ref(&self.name()))?.is_none() {
-            return Ok(CollectedChanges {
-                commit: base.clone(),
-                base,
-                leftovers: Vec::new(),
-                context,
-            });
+        if !self.exists() {
+            return self.stored_changes();
         }
         self.open()?;
-        let mut records = by_run(&self.git, BEFORE_RUN)?.into_iter();
-        let Some((next, commit)) = records.find(|(next, _)| run.is_some_and(|run| *next > run))
+        let has_follow_ups = entries(&self.own).any(|file| is_leftovers_file(&file));
+        let records = if has_follow_ups { by_run(&self.git, BEFORE_RUN)? } else { Vec::new() };
+        let Some((next, commit)) =
+            records.into_iter().find(|(next, _)| run.is_some_and(|run| *next > run))
         else {
             return self.collect_changes();
         };
+        let context = self.context_in(run)?;
+        let base = Context::of(&self.mirror.git, &context)?.state;
         let file = fs::read(self.leftovers_file(next)).map_err(disk)?;
         let leftovers: Option<_> =
             serde_json::from_slice(&file).map_err(|cause| disk(cause.into()))?;
         Ok(CollectedChanges { base, commit, leftovers: leftovers.ok_or_else(deleted)?, context })
     }
 
+    /// Those of a worktree that has given up its workspace, or could never be made.
+    fn stored_changes(&self) -> Result<CollectedChanges> {
+        let context = self.context_in(None)?;
+        let outermost = self.repositories(&context)?.swap_remove(0);
+        let (base, commit) = (outermost.context.state.clone(), outermost.start()?);
+        Ok(CollectedChanges { base, commit, leftovers: Vec::new(), context })
+    }
+
     /// Bundles collected changes for a caller that has their base. It may have deleted earlier ones.
     pub fn bundle(&self, changes: &CollectedChanges, to: &mut File) -> Result<()> {
-        let repositories = self.repositories(&changes.context)?;
         let mut bundle = Writer::new(to);
-        repositories[0].bundle(&changes.commit, &repositories, &mut bundle)?;
+        if changes.commit != changes.base {
+            let repositories = self.repositories(&changes.context)?;
+            repositories[0].bundle(&changes.commit, &repositories, &mut bundle)?;
+        }
         bundle.finish()
     }
 
@@ -221,47 +226,27 @@ impl Worktree {
         }
         self.open()?;
         self.git.advance_ref(STORED, commit)?;
-        fs::write(self.own.join(leftovers::REPORTED), "").map_err(disk)
+        fs::write(self.own.join(REPORTED), "").map_err(disk)
     }
 
     pub fn is_stored(&self, changes: &CollectedChanges) -> Result<bool> {
         Ok(self.git.find(STORED)?.as_ref() == Some(&changes.commit))
     }
 
-    /// The total size of its files, in bytes.
-    pub fn size(&self) -> u64 {
-        let entries = [&self.top, &self.own].into_iter().flat_map(WalkDir::new).flatten();
-        entries.filter_map(|entry| Some(entry.metadata().ok()?.len())).sum()
-    }
-
-    /// Removes it with all that is in it, once its changes [are stored](Self::is_stored). The mirror keeps
-    /// them, for a follow-up.
-    pub fn remove(&self) -> Result<()> {
-        self.repositories(&self.context_in(None)?)?
-            .iter()
-            .try_for_each(Repository::keep_in_mirror)?;
-        self.mirror.repack();
-        // Renamed first, so that a crash cannot leave a partial tree that looks like the child's
-        // deletions.
-        let removed = self.top.with_added_extension("removed");
-        remove_all(&removed)
-            .and_then(|()| remove_all(&self.created_marker()))
-            .and_then(|()| fs::rename(&self.top, &removed))
-            .and_then(|()| remove_all(&self.own))
-            .and_then(|()| remove_all(&removed))
-            .map_err(disk)
-    }
-
-    /// The id of its thread.
-    fn name(&self) -> String {
-        self.top.file_name().unwrap_or_default().to_string_lossy().into_owned()
-    }
-
     /// The context that it had in `run`, or has now.
     fn context_in(&self, run: Option<u32>) -> Result<ObjectId> {
-        let synced = by_run(&self.mirror.git, &Mirror::synced_refs(&self.name()))?;
-        let latest = synced.into_iter().rfind(|(since, _)| run.is_none_or(|run| *since <= run));
+        let latest =
+            self.syncs()?.into_iter().rfind(|(since, _)| run.is_none_or(|run| *since <= run));
         Ok(latest.map_or_else(|| self.first.clone(), |(_, context)| context))
+    }
+
+    fn syncs(&self) -> Result<ByRun> {
+        let mut known = self.synced.lock();
+        let synced = match known.take() {
+            Some(synced) => synced,
+            None => by_run(&self.mirror.git, &Mirror::synced_refs(self.thread.as_str()))?,
+        };
+        Ok(known.insert(synced).clone())
     }
 
     /// The outermost repository, and then each submodule before those that are in it.
@@ -271,8 +256,7 @@ impl Worktree {
         private.extend(all[0].context.included.iter().map(|path| path.as_str().into()));
         // A file that came with an earlier sync is still there.
         if *context != self.first {
-            let synced = by_run(&self.mirror.git, &Mirror::synced_refs(&self.name()))?;
-            for earlier in synced.iter().map(|(_, context)| context).chain([&self.first]) {
+            for earlier in self.syncs()?.iter().map(|(_, context)| context).chain([&self.first]) {
                 private.extend(
                     Context::of(&self.mirror.git, earlier)?.included.into_iter().map(Into::into),
                 );
@@ -282,24 +266,19 @@ impl Worktree {
         all.into_iter().map(|sent| Repository::new(self, sent, &private, is_whole)).collect()
     }
 
-    fn created_marker(&self) -> PathBuf {
-        self.mirror.worktree_markers().join(self.name())
-    }
-
-    /// Whether something other than the node deleted it, with any work that was not yet collected.
-    fn was_deleted(&self) -> bool {
-        !self.exists() && self.created_marker().exists()
-    }
-
     fn leftovers_file(&self, run: u32) -> PathBuf {
         self.own.join(format!("before-run-{run}.json"))
     }
 }
 
 /// The refs below `prefix` that are named by the number of a run, in order.
-fn by_run(git: &Git, prefix: &str) -> Result<Vec<(u32, ObjectId)>> {
+fn by_run(git: &Git, prefix: &str) -> Result<ByRun> {
     let refs = git.refs(prefix, "version:refname")?.into_iter();
     Ok(refs.filter_map(|(name, id)| Some((name.rsplit('/').next()?.parse().ok()?, id))).collect())
+}
+
+fn is_leftovers_file(file: &Path) -> bool {
+    file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"before-run-"))
 }
 
 fn append(file: &Path, bytes: &[u8]) -> Result<()> {

@@ -121,6 +121,7 @@ calls! {
     }
     PeerServiceClient(LARGEST_MESSAGE) {
         Deliver => deliver -> one Answers;
+        DeliverWithCode => deliver_with_code -> one Answers;
         Upload => upload -> one Uploaded;
         OfferCode => offer_code -> one CodeOffered;
         ImportCode => import_code -> one CodeImported;

@@ -17,12 +17,12 @@ fields! {
     }
     TaskSpec = v1::Brief {
         message, title, project, provider, model, asked, isolation, source, parent_provider,
-        parent_driver, attachments, branch, exec, timeout,
+        parent_driver, attachments, branch, exec, timeout, fresh,
     }
     Variable = v1::Variable { name, value }
     Terminal = v1::Terminal { term, size }
     WindowSize = v1::WindowSize { rows, columns }
-    Exec = v1::Exec { is_exact, variables, takes_input, terminal }
+    Exec = v1::Exec { is_exact, variables, takes_input, terminal, awaits_fetch }
     Repository = v1::Repository { remotes, root, subfolder, state, history, is_shallow }
     Listing = v1::Listing { paths, count }
     SentFiles = v1::SentFiles { untracked, withheld }

@@ -33,6 +33,8 @@ impl Wire<v1::Order> for PeerCommand {
     }
 }
 
+required!(PeerCommand = v1::Order);
+
 /// The state is only an early copy of an event, so one that cannot be read is left to the event.
 impl Wire<v1::Receipt> for Receipt {
     fn encode(self) -> v1::Receipt {

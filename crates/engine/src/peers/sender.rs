@@ -55,14 +55,42 @@ pub fn not_stored(
     Ok(any_stays)
 }
 
-/// The oldest command whose files or code have to be uploaded, and the checkout that its code is in.
-pub fn next_upload(
-    txn: &Txn<'_>,
-    peer: &EnvironmentId,
-) -> Result<Option<(PeerCommand, Option<PathBuf>)>> {
-    let Some(command) = txn.db.outbox.first_uploading(peer)? else { return Ok(None) };
+/// A command whose files or code have to be uploaded.
+pub struct Upload {
+    pub command: PeerCommand,
+    /// Where its code is.
+    pub checkout: Option<PathBuf>,
+    /// It may have reached the peer, together with its code.
+    pub was_sent: bool,
+}
+
+/// The oldest.
+pub fn next_upload(txn: &Txn<'_>, peer: &EnvironmentId) -> Result<Option<Upload>> {
+    let Some((command, was_sent)) = txn.db.outbox.first_uploading(peer)? else { return Ok(None) };
     let task = command.work.expected_task().map_or(Ok(None), |task| txn.db.tasks.get(task))?;
-    Ok(Some((command, task.and_then(|task| task.code_origin).map(|origin| origin.checkout))))
+    let checkout = task.and_then(|task| task.code_origin).map(|origin| origin.checkout);
+    Ok(Some(Upload { command, checkout, was_sent }))
+}
+
+/// For a command that goes with its code. Returns whether it is still wanted.
+pub fn mark_sent(txn: &mut Txn<'_>, command: &CommandId) -> Result<bool> {
+    txn.db.outbox.set_sent(command, true)?;
+    Ok(txn.db.outbox.contains(command)?)
+}
+
+/// Stores the answer to such a command. Without one, the peer has declined to carry it out.
+pub fn store_answer(
+    txn: &mut Txn<'_>,
+    peer: &PeerRef,
+    command: PeerCommand,
+    answer: Option<Result<Receipt, Error>>,
+) -> Result<()> {
+    let Some(answer) = answer else { return Ok(txn.db.outbox.set_sent(&command.id, false)?) };
+    store_answers(txn, peer, &[command], vec![answer])?;
+    if txn.db.outbox.count(&peer.environment_id)? > 0 {
+        txn.publish(Topic::Outbox(peer.environment_id.clone()));
+    }
+    Ok(())
 }
 
 /// Lets a command go, or fails it. A remark tells the caller about the folder that its task will get.
@@ -76,6 +104,8 @@ pub fn uploaded(
     txn.publish(Topic::Outbox(peer));
     let remark = match outcome {
         Ok(remark) => remark,
+        // Only the peer can say whether it has carried that one out.
+        Err(_) if txn.db.outbox.get(&command.id)?.is_some_and(|(_, was_sent)| was_sent) => None,
         Err(error) => return outbox::fail(txn, command, &error),
     };
     // A tree that was recorded while the link was down may turn out not to be wanted.

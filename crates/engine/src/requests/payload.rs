@@ -154,6 +154,9 @@ impl CodePlan {
         if spec.branch.is_some() && *spec.isolation.get_or_insert(Worktree) == Shared {
             return refuse(Error::invalid("only a task with a worktree has a branch"));
         }
+        if spec.fresh && *spec.isolation.get_or_insert(Worktree) == Shared {
+            return refuse(Error::invalid("only a task with a worktree can start fresh"));
+        }
         // A caller that may not write is refused later, with the rest of its request.
         let Some(folder) = caller.folder.clone().filter(|_| caller.actor.may_write().is_ok())
         else {

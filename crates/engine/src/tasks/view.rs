@@ -86,7 +86,7 @@ fn delay(txn: &Txn<'_>, task: &Task, link: Option<&LinkRecord>) -> Option<String
         return Some(delay);
     }
     if task.is_fetching() {
-        return Some("Its child has ended, and its changes are on their way.".to_owned());
+        return Some(Task::FETCHING.to_owned());
     }
     if let Some(approval) = pending_approval(task, link) {
         let person = match (approval.answerable, link) {

@@ -43,12 +43,8 @@ pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Message) ->
         return refuse(Error::new(Code::TaskNotFound, message));
     }
 
-    let has_own_worktree = thread
-        .facts()
-        .place
-        .worktree
-        .as_ref()
-        .is_some_and(|site| site.top.ends_with(thread_id.as_str()));
+    let has_own_worktree =
+        thread.facts().place.worktree.as_ref().is_some_and(|site| site.owner == *thread.id());
     if sync.is_some() && !(has_own_worktree && current.is_some()) {
         return refuse(Error::invalid("only the task that made a worktree can sync it"));
     }

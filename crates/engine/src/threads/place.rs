@@ -41,7 +41,7 @@ pub(super) fn choose(
     let takes_any = actor.guest().is_some_and(|guest| guest.grant.new_repos);
     match (&spec.source, place) {
         (Some(source), place) if is_worktree && (place.is_some() || takes_any) => {
-            Ok(in_worktree(txn, caller, source, place, thread))
+            Ok(in_worktree(txn, caller, source, place, thread, spec.fresh))
         }
         (None, _) if is_worktree => {
             refuse(Error::invalid("a worktree needs the repository that the caller works in"))
@@ -76,6 +76,7 @@ fn in_worktree(
     source: &Repository,
     home: Option<Place>,
     thread: &ThreadId,
+    is_fresh: bool,
 ) -> Place {
     let project = home.as_ref().and_then(|home| home.project.clone());
     // Each machine has mirrors of its own, so that none can read what another has sent.
@@ -87,8 +88,9 @@ fn in_worktree(
     let original_folder =
         home.map_or_else(|| mirror.clone(), |home| home.original_folder().to_owned());
     let folder = source.subfolder.iter().fold(top.clone(), |folder, name| folder.join(name));
-    let base = source.state.clone();
-    Place { project, folder, worktree: Some(WorktreeInfo { top, mirror, base, original_folder }) }
+    let (base, owner) = (source.state.clone(), thread.clone());
+    let site = WorktreeInfo { top, mirror, base, original_folder, owner, is_fresh };
+    Place { project, folder, worktree: Some(site) }
 }
 
 fn no_project(txn: &Txn<'_>, actor: &Actor, spec: &TaskSpec) -> Result<Error> {

@@ -1,9 +1,10 @@
 //! The beginning and the end of a run, and storing a thread.
 
+use envlink_crypto::fingerprint;
 use envlink_lifecycle::inbox::{self, EntryState};
 use envlink_lifecycle::schedule::Activity;
 use envlink_lifecycle::{ItemKind, Outcome, Position, RunAction, RunSpec, Status, Thread};
-use envlink_policy::{Code, Error, Guest, ModePermit, Offer};
+use envlink_policy::{Code, Error, Guest, Lineage, ModePermit, Offer, ThreadFacts};
 use envlink_store::Project;
 
 use crate::effect::{Effect, Run, WorkerCommand, WorktreeSetup};
@@ -86,9 +87,10 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
             task.takes_messages() && !task.is_behind(thread) && Some(task.messages.0) != run.message
         });
     let worktree = facts.place.worktree.clone().map(|site| {
-        let is_own = site.top.ends_with(facts.id.as_str());
+        let is_own = site.owner == facts.id;
         let follow_up = (is_own && run.number > 1 && run.message.is_some()).then_some(run.number);
-        WorktreeSetup { site, project: project.clone(), follow_up, continues_task, sync }
+        let key = workspace_key(facts, project.as_ref());
+        WorktreeSetup { site, key, project: project.clone(), follow_up, continues_task, sync }
     });
     let spec = RunSpec {
         thread: facts.id.clone(),
@@ -105,6 +107,20 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
         credential: thread.credential.clone(),
     };
     Ok(Some(WorkerCommand::Begin(Box::new(Run { spec, worktree }))))
+}
+
+/// Stands for all that decides who could write a workspace's leftover files, and what of the project's is
+/// among them. Such files can run.
+fn workspace_key(facts: &ThreadFacts, project: Option<&Project>) -> String {
+    let Lineage { link_origin, path, .. } = &facts.lineage;
+    let machines = link_origin.iter().chain(path.iter().map(|peer| &peer.environment_id));
+    let machines = Vec::from_iter(machines.map(|id| id.as_str()));
+    let (modes, folder) = (facts.modes, facts.place.original_folder());
+    let shares = project.map(|project| (&project.shared, &project.linked));
+    fingerprint(format!(
+        "{machines:?} {} {} {folder:?} {shares:?}",
+        modes.runtime, modes.interaction
+    ))
 }
 
 /// The run's message, and what is in the thread's inbox.

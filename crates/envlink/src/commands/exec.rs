@@ -80,11 +80,13 @@ impl Exec {
             [text] => text.clone(),
             words => lifecycle::Exec::quote(words)?,
         };
-        let exec = lifecycle::Exec { is_exact: words.len() > 1, variables, takes_input, terminal };
+        let (is_exact, awaits_fetch) = (words.len() > 1, results.fetches());
+        let exec = lifecycle::Exec { is_exact, variables, takes_input, terminal, awaits_fetch };
         let (provider, exec) = (Some(ProviderId::shell().to_string()), Some(exec.into()));
         let isolation = results.applies().then_some(Isolation::Worktree);
         let spec = TaskSpec { message, provider, exec, isolation, ..TaskSpec::default() };
 
+        ports.iter().try_for_each(|ports| ports.check_free(options.is_local()))?;
         let Some(follower) = options.start(spec, client, output).await? else {
             return Ok(Exit::Done);
         };

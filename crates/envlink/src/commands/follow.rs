@@ -301,7 +301,13 @@ impl<'a> Follower<'a> {
             }
             None => {
                 self.prompt.withdraw();
-                if is_open && (self.style == Style::Task || self.task.note.is_none()) {
+                let is_routine = self
+                    .task
+                    .note
+                    .as_ref()
+                    .is_some_and(|note| note.contains(envlink_lifecycle::Task::FETCHING));
+                if is_open && !is_routine && (self.style == Style::Task || self.task.note.is_none())
+                {
                     self.tell_note();
                 } else if is_open {
                     self.note_due = due.filter(|_| has_same_note).or(Some(Instant::now() + QUIET));

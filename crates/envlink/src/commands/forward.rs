@@ -1,5 +1,6 @@
 //! `forward`.
 
+use std::net::{Ipv4Addr, TcpListener};
 use std::str::FromStr;
 
 use envlink_api::{ForwardPort, Forwarding};
@@ -41,6 +42,15 @@ impl Forward {
 impl Ports {
     pub(super) fn describe(self, Forwarding { address, .. }: &Forwarding) -> String {
         format!("{address} leads to the task's port {}.", self.port)
+    }
+
+    /// So that a command is not started only to be stopped. A local one has its own port.
+    pub(super) fn check_free(self, is_local: bool) -> Result<()> {
+        if is_local && self.local == self.port {
+            return Ok(());
+        }
+        let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, self.local));
+        bound.map(drop).map_err(|cause| Error::unusable_port(self.local, self.port, cause.kind()))
     }
 
     /// Returns when the task has ended.

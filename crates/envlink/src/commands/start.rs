@@ -36,6 +36,9 @@ pub(super) struct StartOptions {
     /// The branch for its changes; implies --worktree [default: envlink/ and the title's first words]
     #[arg(long, value_name = "NAME", conflicts_with = "shared")]
     branch: Option<String>,
+    /// Start in a new workspace, without the ignored files of earlier tasks; implies --worktree
+    #[arg(long, conflicts_with = "shared")]
+    fresh: bool,
     /// Send a file along; repeat for up to 8
     #[arg(long = "attach", value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -60,6 +63,10 @@ pub(super) struct StartOptions {
 }
 
 impl StartOptions {
+    pub(super) fn is_local(&self) -> bool {
+        self.on.is_none()
+    }
+
     pub(super) fn detaches(&self) -> bool {
         self.detach
     }
@@ -71,14 +78,14 @@ impl StartOptions {
         client: &Client,
         output: Output,
     ) -> Result<Option<Follower<'_>>> {
-        let Self { on: environment, project, title, key, branch, timeout, .. } = self;
+        let Self { on: environment, project, title, key, branch, timeout, fresh, .. } = self;
         let isolation = self
             .worktree
             .then_some(Isolation::Worktree)
             .or(self.shared.then_some(Isolation::Shared))
             .or(spec.isolation);
         let asked = Asked { runtime: self.mode.flatten(), ..spec.asked };
-        let brief = TaskSpec { title, project, asked, isolation, branch, timeout, ..spec };
+        let brief = TaskSpec { title, project, asked, isolation, branch, timeout, fresh, ..spec };
         let files = input::paths(self.files);
         if self.dry_run {
             let request = PreviewStart { environment, brief, key, files, without_tree: false };

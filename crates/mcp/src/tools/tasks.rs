@@ -31,6 +31,9 @@ pub(super) struct DelegateTask {
     isolation: Option<Isolation>,
     /// The name of the branch for a worktree's changes. Default: from the title
     branch: Option<String>,
+    /// Give its worktree none of the ignored files, such as build output, that earlier tasks left
+    #[serde(default)]
+    fresh: bool,
     /// Paths of up to 8 files for the child to read
     #[serde(default)]
     attachments: Vec<PathBuf>,
@@ -90,6 +93,7 @@ impl ToolHandler for DelegateTask {
             model: target.model,
             isolation: self.isolation,
             branch: self.branch,
+            fresh: self.fresh,
             asked: self.modes.parse()?,
             timeout: self.time_limit.as_deref().map(duration::parse).transpose()?,
             ..TaskSpec::default()

@@ -8,11 +8,12 @@ use envlink_crypto::measure;
 use envlink_engine::auth::Credentials;
 use envlink_engine::code::{self, TaskWorktree};
 use envlink_policy::{Leftover, LeftoverKind, Listing, ObjectId, Result, TaskId};
-use envlink_worktree::{CollectedChanges, Worktree};
+use envlink_worktree::{CollectedChanges, Mirror, Worktree};
 use futures::Stream;
 use tokio::io::AsyncReadExt;
 
 use super::retention;
+use super::workspaces::lock_name;
 use crate::files::{disk_failure, temporary_file};
 use crate::node::Node;
 
@@ -48,7 +49,7 @@ pub(super) fn pieces(
 ) -> impl Stream<Item = Result<ChangesPiece>> {
     try_stream! {
         let TaskWorktree { site, last_run, is_open, is_exec, .. } = find(&node, requester.as_ref(), request.task_id).await?;
-        let (lock, top) = (node.git.of(requester.as_ref(), Some(&site.top)).await, site.top.clone());
+        let (lock, top) = (node.git.of(requester.as_ref(), Some(&lock_name(&site))).await, site.top.clone());
         let mut file = temporary_file(&node.home).await?;
         let (CollectedChanges { base, commit, mut leftovers, .. }, mut file, (size, sha256), has_started_over) = lock.run(move || {
             let worktree = Worktree::at(&site);
@@ -92,10 +93,21 @@ pub(super) async fn stored(
     requester: Requester,
     request: ConfirmChanges,
 ) -> Result<Acknowledged> {
-    let TaskWorktree { thread, site, .. } = find(node, requester.as_ref(), request.task_id).await?;
-    let lock = node.git.of(requester.as_ref(), Some(&site.top)).await;
+    let TaskWorktree { site, .. } = find(node, requester.as_ref(), request.task_id).await?;
+    let lock = node.git.of(requester.as_ref(), Some(&lock_name(&site))).await;
+    let mirror = site.mirror.clone();
     lock.run(move || Worktree::at(&site).mark_stored(&request.commit)).await?;
-    retention::remove_later(node, thread);
+    node.reservations.announce();
+    // Now, when no task waits for it.
+    node.spawn(|node| async move {
+        let lock = node.git.on(&mirror).await;
+        let _ = lock
+            .run(move || {
+                Mirror::at(&mirror).repack();
+                Ok(())
+            })
+            .await;
+    });
     Ok(Acknowledged {})
 }
 

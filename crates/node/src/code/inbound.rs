@@ -1,7 +1,7 @@
 //! Taking a caller's code into a mirror.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use envlink_api::{CodeImported, CodeOffered, ImportCode, OfferCode, SyncCode};
 use envlink_engine::auth::Credentials;
@@ -62,9 +62,9 @@ pub(crate) async fn offer(
             (Some(folder), _) => Some(Checkout::containing(&folder)?),
             (None, project) => project.map(|project| Checkout::at(&project.folder)),
         };
-        let (last_offer, mirror) = (mirror.join(LAST_OFFER), Mirror::at(&mirror));
+        let (folder, mirror) = (&mirror, Mirror::at(&mirror));
         mirror.prepare(seed.as_ref(), &submodules, &context)?;
-        std::fs::write(last_offer, "\n").map_err(disk_failure)?;
+        note_offer(folder)?;
         Ok(CodeOffered {
             known: mirror.known(&Offer { commits, shallow, submodules, has_all_files })?,
             is_partial: mirror.is_partial(),
@@ -97,6 +97,11 @@ pub(crate) async fn import(
         Ok(CodeImported { is_usable, missing, missing_lfs, left_out, pointers, lacks_history })
     })
     .await
+}
+
+/// Keeps the mirror from being pruned before the thread exists.
+pub(super) fn note_offer(mirror: &Path) -> Result<()> {
+    std::fs::write(mirror.join(LAST_OFFER), "\n").map_err(disk_failure)
 }
 
 async fn permit(

@@ -35,10 +35,11 @@ pub(crate) async fn locate(
         .of(Some(who), None)
         .await
         .run(move || {
-            if is_worktree {
+            let (ranked, failure) = rank(candidates, &origin);
+            if is_worktree && ranked.is_empty() {
                 Checkout::check_git()?;
             }
-            Ok(rank(candidates, &origin))
+            Ok((ranked, failure))
         })
         .await?;
 
@@ -95,7 +96,7 @@ pub(crate) async fn locate(
 fn rank(projects: Vec<Project>, origin: &Origin) -> (Vec<(RepoMatch, Project)>, Option<Error>) {
     let (mut ranked, mut failure) = (Vec::new(), None);
     for project in projects.into_iter().filter(|project| is_repository(&project.folder)) {
-        match Checkout::at(&project.folder).match_repository(origin) {
+        match Checkout::at(&project.folder).offline().match_repository(origin) {
             Ok(found) => ranked.push((found, project)),
             Err(error) => {
                 let message = format!("in the project \"{}\", {}", project.name, error.message);

@@ -14,6 +14,8 @@ use envlink_worktree::{Checkout, Offer};
 use super::checkout::guarded;
 use super::inbound;
 use super::progress::Progress;
+use super::update::{self, Prepared};
+use crate::arrived::Route;
 use crate::attachments::transfer;
 use crate::files::blocking;
 use crate::node::Node;
@@ -21,7 +23,7 @@ use crate::remote::Remote;
 use crate::staging::stage;
 
 /// How long git may take over a large repository on the other machine.
-const GIT_PATIENCE: Duration = Duration::from_mins(15);
+pub(crate) const GIT_PATIENCE: Duration = Duration::from_mins(15);
 /// Each bundle after the first has up to 1 GiB of what the other machine still lacks.
 const MAX_BUNDLES: usize = 64;
 
@@ -46,14 +48,28 @@ struct Sender<'a> {
     sync: Option<SyncCode>,
 }
 
+impl Destination<'_> {
+    fn route(self, spec: &TaskSpec) -> Option<Route> {
+        match self {
+            Self::Here(_) => Route::of(None, spec),
+            Self::Link(remote, _) => Route::of(Some(remote.peer()), spec),
+        }
+    }
+}
+
 /// Before a tree is recorded: sees that its task would be taken, and settles its isolation. A link that
-/// does not answer leaves the spec as it is, since the task has to take the tree of its call.
+/// does not answer leaves the spec as it is, since the task has to take the tree of its call. A place that
+/// has taken this repository's last tree is not asked.
 pub(crate) async fn ask_for_place(
     node: &Node,
     to: Destination<'_>,
     spec: &mut TaskSpec,
 ) -> Result<()> {
     if spec.source.is_none() || spec.isolation == Some(Isolation::Shared) {
+        return Ok(());
+    }
+    if to.route(spec).is_some_and(|route| node.arrived.includes(&route)) {
+        spec.isolation = Some(Isolation::Worktree);
         return Ok(());
     }
     let sender = Sender { node, to, spec: spec.clone(), sync: None };
@@ -74,6 +90,14 @@ pub(crate) async fn send(
     top: Option<PathBuf>,
 ) -> Result<(TaskSpec, Option<String>)> {
     let mut sender = Sender { node, to, spec, sync: None };
+    if let (Destination::Here(who), Some(route), Some(top)) = (to, to.route(&sender.spec), &top)
+        && let Some(Prepared { update, contexts }) =
+            update::prepare(node, &route, &sender.spec, top.clone()).await
+        && update::import(node, who, &mut sender.spec, update).await
+    {
+        node.arrived.insert(route, contexts);
+        return Ok((sender.spec, None));
+    }
     if sender.spec.isolation.is_none() {
         sender.spec.isolation = sender.offer(None).await?.isolation;
         if sender.spec.base().is_none() {
@@ -104,7 +128,7 @@ pub(crate) async fn sync(
 
 impl Sender<'_> {
     async fn send(&mut self, context: ObjectId, top: PathBuf) -> Result<Option<String>> {
-        let home = self.node.home.clone();
+        let (home, route) = (self.node.home.clone(), self.to.route(&self.spec));
         let (code, offer) = blocking(move || {
             let code = guarded(Checkout::at(&top), &home)?.outgoing(&context)?;
             code.offer().map(|offer| (Arc::new(code), offer))
@@ -146,7 +170,11 @@ impl Sender<'_> {
             Error::invalid("the repository is a partial clone, and lacks folders of its own tree")
                 .help("fetch them with `git fetch --refetch --no-filter`")
         };
-        imported.filter(|own| own.is_usable).map(remark).ok_or_else(lacks_folders)
+        let remark = imported.filter(|own| own.is_usable).map(remark).ok_or_else(lacks_folders)?;
+        if let Some(route) = route.filter(|_| remark.is_none() && !is_partial) {
+            self.node.arrived.insert(route, code.contexts());
+        }
+        Ok(remark)
     }
 
     async fn settle_project(&mut self, offer: Offer) -> Result<CodeOffered> {

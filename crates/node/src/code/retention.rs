@@ -1,227 +1,226 @@
-//! Removing worktrees. One goes only when nothing works in it and its caller has stored its changes.
+//! Removing workspaces. One goes only when nothing works in it and its caller has stored its changes.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_engine::code;
 use envlink_engine::threads::recording;
+use envlink_engine::threads::workspaces::IdleWorktree;
 use envlink_platform::Home;
 use envlink_platform::files::free_space;
-use envlink_policy::{Leftover, Result, ThreadId, WorktreeInfo};
+use envlink_policy::duration::rough;
+use envlink_policy::{Leftover, Result, ThreadId};
 use envlink_worktree::Worktree;
 use jiff::Timestamp;
+use tokio::time::{sleep, timeout};
 
+use super::workspaces::{self, idle_for};
 use crate::files::{blocking, entries, remove_folder};
 use crate::node::Node;
 
-/// Without a `worktree_idle`, how long a worktree is kept that has nothing but its stored changes.
-const USUAL_IDLE: Duration = Duration::from_hours(1);
-/// Without a `max_worktree_mib`, the worktrees that are kept get one part in this many of the room.
+/// Without a `worktree_idle`, how long a workspace is kept.
+const USUAL_IDLE: Duration = Duration::from_hours(14 * 24);
+/// Beyond this many of one mirror, those that have no ignored files are kept only for `SPARE_IDLE`.
+const FEW: usize = 4;
+const SPARE_IDLE: Duration = Duration::from_hours(1);
+/// Without a `max_worktree_mib`, idle workspaces get one part in this many of the room.
 const SHARE_OF_ROOM: u64 = 4;
+/// Measuring a workspace reads all its folders, which should not slow down the task that comes next.
+const SWEEP_DELAY: Duration = Duration::from_mins(1);
+/// The same under a cap that the owner set.
+const SHORT_SWEEP_DELAY: Duration = Duration::from_secs(1);
 
-/// Why a worktree is looked at.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Occasion {
-    /// Its run has just ended.
-    Ended,
+enum Reason {
     Idle,
+    Spare,
     /// It is the oldest, and they take too much of the disk.
     OverCap,
-    /// Its thread is about to be pruned, having been idle since before this time.
-    Expired(Timestamp),
+    /// Its thread is about to be pruned.
+    Expired,
 }
 
-/// Goes through what is left from before a restart.
-pub(crate) async fn resume(node: Node) {
-    let (threads, incomplete) = contents(&node.home).await.unwrap_or_default();
-    for folder in incomplete {
-        // A run that has begun since may be making the same worktree.
-        let (_lock, path) = (node.git.on(&folder.with_extension("")).await, folder.clone());
-        if blocking(move || Ok(Worktree::is_incomplete(&path))).await == Ok(true) {
-            let _ = remove_folder(folder).await;
+/// Each idle workspace's size, by its holder and when that last used it.
+type Sizes = HashMap<(ThreadId, Timestamp), u64>;
+
+/// Moves away what a crash has left of making, passing on or removing a workspace or mirror. Call before
+/// any run begins, since those leave the same traces while they are under way.
+pub(crate) async fn set_aside_debris(home: &Home) -> Result<Vec<PathBuf>> {
+    let all = [home.worktrees(), home.mirrors()];
+    blocking(move || {
+        let all = all.iter().flat_map(|parent| entries(parent));
+        let mut moved = Vec::new();
+        for folder in Vec::from_iter(all.filter(|path| Worktree::is_incomplete(path))) {
+            let name = ThreadId::from(envlink_crypto::random()?);
+            let aside = folder.with_file_name(format!("{name}.removed"));
+            moved.extend(std::fs::rename(folder, &aside).ok().map(|()| aside));
+        }
+        Ok(moved)
+    })
+    .await
+}
+
+/// Removes the `debris`, and then each workspace when its time has come.
+pub(crate) async fn run(node: Node, debris: Vec<PathBuf>) {
+    for folder in debris {
+        let _ = remove_folder(folder).await;
+    }
+    let (mut freed, mut sizes) = (node.reservations.announcements(), Sizes::new());
+    let delay =
+        if node.config.max_worktree_mib.is_some() { SHORT_SWEEP_DELAY } else { SWEEP_DELAY };
+    loop {
+        // The store has logged its own failure.
+        let next = sweep(&node, &mut sizes).await.ok().flatten().unwrap_or(SPARE_IDLE);
+        if timeout(next.min(SPARE_IDLE), freed.changed()).await.is_ok() {
+            sleep(delay.min(next).min(idle_limit(&node))).await;
+            freed.mark_unchanged();
         }
     }
-    watch(&node, &threads).await;
 }
 
-/// Removes a thread's worktree when its time has come. A follow-up makes it again.
-pub(crate) fn remove_later(node: &Node, thread: ThreadId) {
-    node.spawn(|node| async move { watch(&node, &[thread]).await });
-}
-
-/// Removes the worktrees of the threads that have been idle since `cutoff`. Returns the threads that
+/// Removes the workspaces of the threads that have been idle since `cutoff`. Returns the threads that
 /// still have one.
 pub(crate) async fn prune(node: &Node, cutoff: Timestamp) -> Result<Vec<ThreadId>> {
-    for thread in contents(&node.home).await?.0 {
-        consider(node, &thread, Occasion::Expired(cutoff)).await;
+    for found in workspaces::idle(node, holders(&node.home).await?).await? {
+        if found.used_at < cutoff {
+            remove(node, &found, Reason::Expired).await;
+        }
     }
-    Ok(contents(&node.home).await?.0)
+    holders(&node.home).await
 }
 
 /// How long what a child left behind is kept, as the end of a sentence.
 pub(super) fn kept_for(node: &Node, leftovers: &[Leftover]) -> String {
-    match node.config.worktree_idle {
-        _ if leftovers.iter().any(Leftover::is_work) => "until it is deleted there".to_owned(),
-        Some(idle) => format!("for {}", envlink_policy::duration::rough(idle)),
-        None => {
-            "as long as its thread, unless worktrees outgrow their share of the disk".to_owned()
+    match leftovers.iter().any(Leftover::is_work) {
+        true => "until it is deleted there".to_owned(),
+        false => format!("for up to {}, and later tasks may change it", rough(idle_limit(node))),
+    }
+}
+
+/// Returns how soon the next one will have been idle for too long.
+async fn sweep(node: &Node, sizes: &mut Sizes) -> Result<Option<Duration>> {
+    let (mut kept, mut counts) = (Vec::new(), HashMap::<PathBuf, usize>::new());
+    for found in workspaces::idle(node, holders(&node.home).await?).await? {
+        let count = counts.entry(found.site.mirror.clone()).or_default();
+        *count += 1;
+        let reason = reason_by_age(idle_for(&found), *count, node.config.worktree_idle);
+        match reason {
+            Some(reason) if remove(node, &found, reason).await => {}
+            _ => kept.push(found),
         }
     }
+    remove_over_cap(node, &kept, sizes).await?;
+    Ok(kept.iter().filter_map(|found| idle_limit(node).checked_sub(idle_for(found))).min())
 }
 
-async fn watch(node: &Node, threads: &[ThreadId]) {
-    // A cap that the owner set holds from the start.
-    if node.config.max_worktree_mib.is_some() {
-        remove_due(node, threads, Occasion::Ended).await;
+/// For the `rank`th latest of a mirror's workspaces.
+fn reason_by_age(idle: Duration, rank: usize, limit: Option<Duration>) -> Option<Reason> {
+    if idle >= limit.unwrap_or(USUAL_IDLE) {
+        return Some(Reason::Idle);
     }
-    tokio::time::sleep(idle(node)).await;
-    remove_due(node, threads, Occasion::Idle).await;
+    (limit.is_none() && rank > FEW && idle >= SPARE_IDLE).then_some(Reason::Spare)
 }
 
-async fn remove_due(node: &Node, threads: &[ThreadId], occasion: Occasion) {
-    for thread in threads {
-        consider(node, thread, occasion).await;
+/// `kept` has the latest used first.
+async fn remove_over_cap(node: &Node, kept: &[IdleWorktree], sizes: &mut Sizes) -> Result<()> {
+    let (mut known, mut all) = (std::mem::take(sizes), Vec::new());
+    for IdleWorktree { site, used_at, .. } in kept.iter().filter(|_| kept.len() > 1).cloned() {
+        let key = (site.owner.clone(), used_at);
+        let size = match known.remove(&key) {
+            Some(size) => size,
+            None => blocking(move || Ok(Worktree::at(&site).size())).await?,
+        };
+        all.push(size);
+        sizes.insert(key, size);
     }
     let cap = node.config.max_worktree_mib.map(|mebibytes| u64::from(mebibytes) << 20);
-    let free = |folder: PathBuf| blocking(move || Ok(free_space(&folder)));
-    while let Ok(free) = free(node.home.worktrees()).await
-        && let Some(oldest) = { over_cap(&mut node.kept_worktrees.lock(), cap, free) }
-    {
-        consider(node, &oldest, Occasion::OverCap).await;
+    let folder = node.home.worktrees();
+    let free = blocking(move || Ok(free_space(&folder))).await?;
+    for found in kept.iter().skip(fitting(&all, cap, free)).rev() {
+        remove(node, found, Reason::OverCap).await;
     }
+    Ok(())
 }
 
-async fn consider(node: &Node, thread: &ThreadId, occasion: Occasion) {
-    if let Err(cause) = remove_if_due(node, thread, occasion).await {
-        tracing::warn!(%cause, %thread, "a worktree could not be removed");
-    }
+/// How many of the first `sizes` may stay. The first always does.
+fn fitting(sizes: &[u64], cap: Option<u64>, free: Option<u64>) -> usize {
+    let share = free.map(|free| (free + sizes.iter().sum::<u64>()) / SHARE_OF_ROOM);
+    let mut room = cap.or(share).unwrap_or(u64::MAX);
+    let fits = |size: &&u64| room.checked_sub(**size).map(|left| room = left).is_some();
+    sizes.iter().take_while(fits).count().max(1)
 }
 
-async fn remove_if_due(node: &Node, id: &ThreadId, occasion: Occasion) -> Result<()> {
-    let thread = id.clone();
-    let Some(site) = node.read(move |txn| code::worktree_of(txn, &thread)).await? else {
-        return Ok(());
-    };
-    // A child that works in its parent's worktree has the same site.
-    let Some(owner) = owner_of(&site) else { return Ok(()) };
-    // A run that begins after the check waits here for the removal, and makes the worktree again.
-    let lock = node.git.on(&site.top).await;
-    let (top, thread) = (site.top.clone(), owner.clone());
-    let Some(used) = node.write(move |txn| code::last_use(txn, &thread, &top)).await? else {
-        return Ok(());
-    };
-    let is_early = match occasion {
-        Occasion::Idle => Timestamp::now().duration_since(used).unsigned_abs() < idle(node),
-        Occasion::Expired(cutoff) => used >= cutoff,
-        Occasion::Ended | Occasion::OverCap => false,
-    };
-    if is_early {
-        return Ok(());
-    }
+/// Returns whether it could. A follow-up makes the worktree again.
+async fn remove(node: &Node, found: &IdleWorktree, reason: Reason) -> bool {
+    let removed = try_remove(node, found, reason).await;
+    let thread = &found.site.owner;
+    removed.inspect_err(|cause| tracing::warn!(%cause, %thread, "a worktree could not be removed"))
+        == Ok(true)
+}
 
-    let (own, thread) = (node.clone(), owner.clone());
+async fn try_remove(node: &Node, found: &IdleWorktree, reason: Reason) -> Result<bool> {
+    let Some(lock) = workspaces::lock_idle(node, found).await? else { return Ok(false) };
+    let (site, owner) = (found.site.clone(), found.site.owner.clone());
     let removed = lock.run(move || {
         let worktree = Worktree::at(&site);
-        own.kept_worktrees.lock().remove(&thread);
-        let Some(changes) = worktree.exists().then(|| worktree.collect_changes()).transpose()?
-        else {
+        if !worktree.exists() || (reason == Reason::Spare && !worktree.began_bare()) {
             return Ok(None);
+        }
+        let changes = worktree.collect_changes()?;
+        let may_lose = match reason {
+            Reason::Spare => false,
+            Reason::Idle | Reason::OverCap => worktree.leftovers_were_reported(),
+            Reason::Expired => true,
         };
-        let is_told = changes.leftovers.is_empty() || worktree.leftovers_were_reported();
-        if !worktree.is_stored(&changes)?
-            || changes.leftovers.iter().any(Leftover::is_work)
-            || !(is_told || matches!(occasion, Occasion::Expired(_)))
-        {
+        let is_kept = |left: &Leftover| left.is_work() || !may_lose;
+        if !worktree.is_stored(&changes)? || changes.leftovers.iter().any(is_kept) {
             return Ok(None);
         }
-        if !occasion.removes(&changes.leftovers, own.config.worktree_idle.is_some()) {
-            let size = worktree.size();
-            own.kept_worktrees.lock().insert(thread, (used, size));
-            return Ok(None);
-        }
-        worktree
-            .remove()
-            .map(|()| Leftover::summary(&changes.leftovers, changes.leftovers.len() as u64))
+        worktree.remove().map(|()| Some(changes.leftovers))
     });
-    let Some(lost) = removed.await? else { return Ok(()) };
-    let reason = match occasion {
-        Occasion::OverCap => "worktrees took more of the disk than they may",
+    let Some(lost) = removed.await? else { return Ok(false) };
+    let Some(lost) = Leftover::summary(&lost, lost.len() as u64) else { return Ok(true) };
+    let reason = match reason {
+        Reason::OverCap => "worktrees took more of the disk than they may",
         _ => "it was idle for as long as this machine keeps one",
     };
     let note = format!("its worktree was removed with {lost}, since {reason}");
     tracing::info!(thread = %owner, "{note}");
-    node.write(move |txn| recording::note(txn, &owner, &note)).await
+    node.write(move |txn| recording::note(txn, &owner, &note)).await.map(|()| true)
 }
 
-impl Occasion {
-    /// `is_idle_set` is whether the owner has said how long a worktree is kept.
-    fn removes(self, leftovers: &[Leftover], is_idle_set: bool) -> bool {
-        match self {
-            Self::Ended => false,
-            Self::Idle => leftovers.is_empty() || is_idle_set,
-            Self::OverCap | Self::Expired(_) => true,
-        }
-    }
-}
-
-/// Takes out the oldest, if all together are too large. The newest always stays.
-fn over_cap(
-    kept: &mut HashMap<ThreadId, (Timestamp, u64)>,
-    cap: Option<u64>,
-    free: Option<u64>,
-) -> Option<ThreadId> {
-    let total: u64 = kept.values().map(|(_, size)| size).sum();
-    let cap = cap.or(free.map(|free| (free + total) / SHARE_OF_ROOM))?;
-    let oldest = kept.iter().min_by_key(|(_, (used, _))| *used).map(|(id, _)| id.clone());
-    let oldest = oldest.filter(|_| total > cap && kept.len() > 1)?;
-    kept.remove(&oldest).map(|_| oldest)
-}
-
-fn owner_of(site: &WorktreeInfo) -> Option<ThreadId> {
-    site.top.file_name()?.to_str()?.parse().ok()
-}
-
-fn idle(node: &Node) -> Duration {
+fn idle_limit(node: &Node) -> Duration {
     node.config.worktree_idle.unwrap_or(USUAL_IDLE)
 }
 
-/// The threads that have a worktree, and what a crash has left of making or removing one, or a mirror.
-async fn contents(home: &Home) -> Result<(Vec<ThreadId>, Vec<PathBuf>)> {
-    let (worktrees, mirrors) = (home.worktrees(), home.mirrors());
+/// The threads that have a workspace.
+async fn holders(home: &Home) -> Result<Vec<ThreadId>> {
+    let parent = home.worktrees();
     blocking(move || {
-        let all = entries(&worktrees).chain(entries(&mirrors));
-        let (incomplete, whole): (_, Vec<_>) = all.partition(|path| Worktree::is_incomplete(path));
-        let own =
-            whole.iter().filter(|path| path.starts_with(&worktrees) && path.extension().is_none());
-        Ok((own.filter_map(|path| path.file_name()?.to_str()?.parse().ok()).collect(), incomplete))
+        let tops = entries(&parent).filter(|path| path.extension().is_none());
+        Ok(tops.filter_map(|top| Worktree::holder_of(&top)).collect())
     })
     .await
 }
 
 #[cfg(test)]
 mod tests {
-    use envlink_policy::LeftoverKind;
-
     use super::*;
 
     #[test]
-    fn idleness_alone_removes_no_ignored_file_unless_the_owner_has_set_a_time() {
-        let checkpoint = [Leftover { kind: LeftoverKind::Ignored, name: "dist/model.ckpt".into() }];
-        assert!(!Occasion::Idle.removes(&checkpoint, false));
-        assert!(Occasion::Idle.removes(&checkpoint, true) && Occasion::Idle.removes(&[], false));
+    fn a_few_workspaces_stay_for_two_weeks_unless_the_owner_has_set_a_time() {
+        let hours = Duration::from_hours;
+        assert_eq!(reason_by_age(hours(335), 4, None), None);
+        assert_eq!(reason_by_age(hours(336), 1, None), Some(Reason::Idle));
+        assert_eq!(reason_by_age(hours(1), 5, None), Some(Reason::Spare));
+        assert_eq!(reason_by_age(hours(500), 5, Some(hours(501))), None);
+        assert_eq!(reason_by_age(hours(2), 1, Some(hours(2))), Some(Reason::Idle));
     }
 
     #[test]
     fn without_a_cap_the_oldest_go_until_they_take_a_quarter_of_the_room() {
-        let (mut kept, id) = (HashMap::new(), |n: i64| ThreadId::from([n as u8; 10]));
-        kept.extend((1..=3).map(|n| (id(n), (Timestamp::from_second(n).unwrap(), 10))));
-        assert_eq!(over_cap(&mut kept, None, Some(90)), None);
-        assert_eq!(over_cap(&mut kept, None, Some(60)), Some(id(1)));
-        assert_eq!(over_cap(&mut kept, None, Some(70)), None);
-        assert_eq!(
-            [over_cap(&mut kept, None, Some(0)), over_cap(&mut kept, None, Some(0))],
-            [Some(id(2)), None]
-        );
+        let staying = |free| fitting(&[10, 10, 10], None, Some(free));
+        assert_eq!([90, 89, 49, 0].map(staying), [3, 2, 1, 1]);
+        assert_eq!(fitting(&[10, 10, 10], Some(25), Some(1_000)), 2);
     }
 }

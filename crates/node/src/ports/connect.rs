@@ -58,7 +58,7 @@ pub(crate) fn connect(
             }
             check().await.map(drop)
         };
-        let writing = socket::write(&mut input, to).into_stream().filter_map(async |written| written.err().map(Err));
+        let writing = socket::write(&mut input, to).into_stream().filter_map(|written| std::future::ready(written.err().map(Err)));
         let (mut pieces, mut denied) = (pin!(futures::stream::select(output, writing)), pin!(denied));
         loop {
             let piece = tokio::select! {

@@ -1,6 +1,5 @@
 //! On the caller's machine: listening on loopback, and passing each connection on.
 
-use std::io::ErrorKind;
 use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use envlink_api::{Duplex, ForwardPort, Forwarding, OpenPort, PortBytes};
 use envlink_engine::auth::Credentials;
 use envlink_engine::queries::tasks;
 use envlink_engine::{Topic, ports};
-use envlink_policy::{Class, Code, Error, Result};
+use envlink_policy::{Class, Error, Result};
 use futures::channel::mpsc;
 use futures::{SinkExt, Stream, StreamExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -84,14 +83,8 @@ pub(crate) fn forward(
 }
 
 async fn bind(local_port: u16, port: u16) -> Result<TcpListener> {
-    TcpListener::bind((Ipv4Addr::LOCALHOST, local_port)).await.map_err(|cause| {
-        let why = match cause.kind() {
-            ErrorKind::AddrInUse => "is in use".to_owned(),
-            kind => format!("cannot be used: {kind}"),
-        };
-        Error::new(Code::RequestConflict, format!("the port {local_port} on this machine {why}"))
-            .help(format!("name another, as in 0:{port} for any that is free"))
-    })
+    let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, local_port)).await;
+    bound.map_err(|cause| Error::unusable_port(local_port, port, cause.kind()))
 }
 
 impl Target {

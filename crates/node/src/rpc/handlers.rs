@@ -145,6 +145,7 @@ service!(OverviewService {
 
 service!(PeerService {
     deliver(DeliverRequest) -> Answers = one!(write_as delivery::deliver);
+    deliver_with_code(DeliverWithCodeRequest) -> Answers = code::update::deliver;
     upload(UploadRequest) -> Uploaded = attachments::transfer::receive;
     offer_code(OfferCodeRequest) -> CodeOffered = code::inbound::offer;
     import_code(ImportCodeRequest) -> CodeImported = code::inbound::import;

@@ -17,7 +17,6 @@ use tracing::Instrument;
 
 use super::recorder::{Failure, Recorder};
 use super::worktree;
-use crate::code::retention;
 use crate::disk::FOLDER_PATIENCE;
 use crate::node::Node;
 
@@ -95,7 +94,7 @@ impl Worker {
             }
         }
         if self.has_worktree {
-            retention::remove_later(&self.node, self.thread);
+            self.node.reservations.announce();
         }
     }
 
@@ -124,7 +123,7 @@ impl Worker {
         command
     }
 
-    async fn run(&mut self, Run { spec, worktree }: Run) -> Outcome {
+    async fn run(&mut self, Run { mut spec, worktree }: Run) -> Outcome {
         if worktree.is_none()
             && let Err(error) = check_folder(&self.node, &spec).await
         {
@@ -134,6 +133,8 @@ impl Worker {
             return Error::new(Code::ProviderUnavailable, "its provider is not configured").into();
         };
 
+        let awaits_fetch = spec.exec.as_ref().is_some_and(|exec| exec.awaits_fetch);
+        let to_fetch = worktree.as_ref().filter(|_| awaits_fetch).map(|setup| setup.site.clone());
         let (control, handle) = RunControl::new(spec.modes);
         let recorder = Recorder::new(self.node.clone(), self.thread.clone(), spec.number, handle);
         let (done, mut has_started) = (CancellationToken::new(), false);
@@ -145,7 +146,9 @@ impl Worker {
                 if setup.sync.is_some() {
                     self.session.close().await;
                 }
-                if let Err(outcome) = worktree::prepare(&self.node, setup, &spec, &control).await {
+                if let Err(outcome) =
+                    worktree::prepare(&self.node, setup, &mut spec, &control).await
+                {
                     return outcome;
                 }
             }
@@ -156,6 +159,8 @@ impl Worker {
             tokio::join!(work, recorder.record_run(&mut self.commands, &done));
         if !recorded.as_ref().is_ok_and(|recorded| !recorded.was_stopped) {
             self.session.close().await;
+        } else if let Some(site) = to_fetch.filter(|_| outcome.exit_code.is_some()) {
+            self.node.reservations.reserve(&site);
         }
         match recorded {
             Ok(recorded) => Outcome { note: outcome.note.or(recorded.note), ..outcome },

@@ -1,9 +1,9 @@
 //! Making a thread's worktree ready for a run.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use envlink_engine::WorktreeSetup;
+use envlink_engine::threads::workspaces::move_to;
 use envlink_lifecycle::{Outcome, RunEvent, RunSpec, Status};
 use envlink_policy::text::{abridged, one_line, quoted};
 use envlink_policy::{Error, InteractionMode, ProviderId, Result};
@@ -11,30 +11,42 @@ use envlink_providers::{RunControl, Session};
 use envlink_store::Project;
 use envlink_worktree::{Sharing, Worktree};
 
+use crate::code::workspaces;
 use crate::node::Node;
 
 /// How much of a setup command's output is kept in the transcript.
 const SETUP_OUTPUT: usize = 4_000;
 const LONGEST_TITLE: usize = 2_000;
 
-/// Makes the worktree if it is missing, and runs the project's setup in it once. An error ends the run.
+/// Gets the worktree a workspace if it has none, points `spec` there, and runs the project's setup if that is
+/// due. An error ends the run.
 pub(crate) async fn prepare(
     node: &Node,
-    WorktreeSetup { site, project, follow_up, continues_task, sync }: WorktreeSetup,
-    spec: &RunSpec,
+    WorktreeSetup { site, key, project, follow_up, continues_task, sync }: WorktreeSetup,
+    spec: &mut RunSpec,
     control: &RunControl,
 ) -> Result<(), Outcome> {
-    let (worktree, folder) = (Arc::new(Worktree::at(&site)), spec.folder.clone());
-    let (opening, setup) =
-        (Arc::clone(&worktree), project.as_ref().and_then(|own| own.setup.clone()));
-    let entered = node.git.on(&site.top).await.run(move || {
-        opening.open()?;
-        follow_up.map_or(Ok(()), |run| opening.begin_run(run, continues_task))?;
+    let (worktree, lock) = workspaces::acquire(node, &site, &key).await?;
+    let top = worktree.top().to_owned();
+    if top != site.top {
+        let (thread, top) = (spec.thread.clone(), top.clone());
+        spec.folder = node.write(move |txn| move_to(txn, &thread, &top)).await?;
+    }
+    let plans = control.modes().interaction == InteractionMode::Plan;
+    let setup = project.as_ref().and_then(|own| own.setup.clone()).filter(|_| !plans);
+    let (entering, folder) = (worktree.clone(), spec.folder.clone());
+    let entered = lock.run(move || {
+        follow_up.map_or(Ok(()), |run| entering.begin_run(run, continues_task))?;
         let dropped =
-            follow_up.zip(sync).map(|(run, context)| opening.sync(&context, run)).transpose()?;
-        Ok((dropped, enter(&opening, &folder, project)?))
+            follow_up.zip(sync).map(|(run, context)| entering.sync(&context, run)).transpose()?;
+        let unshared = enter(&entering, &folder, project)?;
+        let due = match setup {
+            Some(command) if entering.begin_setup(&command)? => Some(command),
+            _ => entering.mark_ready(false).map(|()| None)?,
+        };
+        Ok((dropped, unshared, due))
     });
-    let (dropped, unshared) = entered.await?;
+    let (dropped, unshared, setup) = entered.await?;
     if let Some(subjects) = dropped.and_then(|subjects| subjects.summary()) {
         let warning = format!(
             "these commits of the child's conflict with yours, so their changes are uncommitted again: {subjects}"
@@ -47,23 +59,14 @@ pub(crate) async fn prepare(
         control.emit(RunEvent::Note(note)).await;
     }
 
-    let plans = control.modes().interaction == InteractionMode::Plan;
-    if let Some(command) = setup.filter(|_| !plans && !worktree.is_set_up()) {
-        set_up(
-            node,
-            RunSpec {
-                provider: ProviderId::shell(),
-                folder: site.top.clone(),
-                prompt: command,
-                exec: None,
-                ..spec.clone()
-            },
-            control,
-        )
+    let Some(prompt) = setup else { return Ok(()) };
+    let command =
+        RunSpec { provider: ProviderId::shell(), folder: top, prompt, exec: None, ..spec.clone() };
+    let outcome = set_up(node, command, control).await;
+    let (lock, has_succeeded) = (node.git.on(&workspaces::lock_name(&site)).await, outcome.is_ok());
+    lock.run(move || worktree.end_setup(has_succeeded).and_then(|()| worktree.mark_ready(true)))
         .await?;
-        worktree.mark_set_up()?;
-    }
-    Ok(node.git.on(&site.top).await.run(move || worktree.mark_prepared()).await?)
+    outcome
 }
 
 /// Returns the paths that could not be shared.

@@ -39,6 +39,7 @@ struct Source {
     began_at: Timestamp,
     ended_at: Option<Timestamp>,
     only_written: bool,
+    is_worktree: bool,
 }
 
 pub(crate) async fn list(
@@ -52,6 +53,9 @@ pub(crate) async fn list(
     let folder = node
         .write_as(who, move |txn, caller| task_files::begin_fetch(txn, caller, &task_id, &named))
         .await?;
+    // No other task gets the workspace between this and the reading.
+    let site = folder.worktree.clone().filter(|_| folder.ended_at.is_some());
+    site.iter().for_each(|site| node.reservations.reserve(site));
     let search = move || {
         let source = Source::open(home, folder)?;
         let mut found = BTreeMap::new();
@@ -70,7 +74,8 @@ pub(crate) async fn list(
             .check(found.len())
             .map(|()| TaskFiles { files: found.into_values().collect() })
     };
-    node.git.of(Some(who), None).await.run(search).await
+    let found = node.git.of(Some(who), None).await.run(search).await;
+    found.inspect_err(|_| site.iter().for_each(|site| node.reservations.release(site)))
 }
 
 pub(crate) fn read(
@@ -86,7 +91,7 @@ pub(crate) fn read(
             node.read_as(&who, move |txn, caller| task_files::folder(txn, caller, &task))
         };
         let folder = permit().await?;
-        let home = node.home.clone();
+        let (home, site) = (node.home.clone(), folder.worktree.clone());
         // A peer's readers share a few turns, since each keeps a thread for as long as its peer stalls.
         let turn = node.readers.wait(who.key().cloned(), 4).await;
         let (sender, mut pieces) = mpsc::channel(4);
@@ -101,6 +106,7 @@ pub(crate) fn read(
             }
             yield piece;
         }
+        site.iter().for_each(|site| node.reservations.release(site));
         reader.await.map_err(|cause| unreadable("", &cause.into()))??;
     }
 }
@@ -115,12 +121,20 @@ impl Source {
         let path = real_path(&path).ok().filter(|real| *real == path).ok_or_else(gone)?;
         let dir = Dir::open_ambient_dir(&path, cap_std::ambient_authority()).map_err(|_| gone())?;
         // What was checked out or copied for a task is not of its making.
-        let prepared = worktree.and_then(|site| Worktree::at(&site).prepared_at());
+        let ready_at = worktree.as_ref().and_then(|site| Worktree::at(site).ready_at());
         let began_at = began_at
             .checked_sub(CLOCK_TICK)
             .unwrap_or(began_at)
-            .max(prepared.map_or(Timestamp::MIN, timestamp));
-        Ok(Self { home, dir, path, began_at, ended_at, only_written })
+            .max(ready_at.map_or(Timestamp::MIN, timestamp));
+        Ok(Self {
+            home,
+            dir,
+            path,
+            began_at,
+            ended_at,
+            only_written,
+            is_worktree: worktree.is_some(),
+        })
     }
 
     /// Adds the files that `parts` name, from `path` on. A wildcard follows no link to a folder.
@@ -141,7 +155,7 @@ impl Source {
                     io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
                 ) =>
             {
-                return Ok(());
+                return self.check_listing(path.rsplit_once('/').map_or("", |(parent, _)| parent));
             }
             Err(cause) => return Err(unreadable(path, &cause)),
         };
@@ -156,6 +170,7 @@ impl Source {
             Some(Part::Folders) => self.search(path, later, found)?,
             _ => {}
         }
+        self.check_listing(path)?;
         for entry in self.dir.read_dir(place).map_err(|cause| unreadable(path, &cause))? {
             let entry = entry.map_err(|cause| unreadable(path, &cause))?;
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -176,6 +191,28 @@ impl Source {
             }
         }
         Ok(())
+    }
+
+    /// A later task in the same workspace may have removed files, and the rest must not pass for all.
+    fn check_listing(&self, folder: &str) -> Result<()> {
+        let facts = self.path.join(folder).metadata().ok().filter(|_| self.is_worktree);
+        match facts.and_then(|facts| changed_at(&facts).ok()) {
+            Some(changed) => self
+                .check_unchanged(if folder.is_empty() { "." } else { folder }, timestamp(changed)),
+            None => Ok(()),
+        }
+    }
+
+    fn check_unchanged(&self, path: &str, changed: Timestamp) -> Result<()> {
+        if self.ended_at.is_none_or(|ended| changed <= ended) {
+            return Ok(());
+        }
+        let message = format!(
+            "{} has changed since the task ended, so it is no longer that task's",
+            quoted(path)
+        );
+        Err(Error::new(Code::RequestConflict, message)
+            .help("fetch it from the latest task in that folder"))
     }
 
     /// Opens a file that the caller may have.
@@ -199,14 +236,7 @@ impl Source {
         let changed =
             changed_at(&facts).map(timestamp).map_err(|cause| unreadable(path, &cause))?;
         let written = changed >= self.began_at;
-        if self.ended_at.is_some_and(|ended| changed > ended) {
-            let message = format!(
-                "{} has changed since the task ended, so it is no longer that task's",
-                quoted(path)
-            );
-            return Err(Error::new(Code::RequestConflict, message)
-                .help("fetch it from the latest task in that folder"));
-        }
+        self.check_unchanged(path, changed)?;
         if self.only_written && !written {
             return Err(Error::denied(format!(
                 "the command did not write {}, and below full-access only such files can be fetched",

@@ -196,8 +196,12 @@ structs! {
         message: "message", title: "title", project: "project", provider: "provider", model: "model",
         asked: "asked", attachments: "attachments", isolation: "isolation", source: "source",
         parent_provider: "parent_provider", parent_driver: "parent_driver", exec: "exec", timeout: "timeout",
+        fresh: "fresh",
     }
-    Exec: { is_exact: "is_exact", variables: "variables", takes_input: "takes_input", terminal: "terminal" }
+    Exec: {
+        is_exact: "is_exact", variables: "variables", takes_input: "takes_input", terminal: "terminal",
+        awaits_fetch: "awaits_fetch",
+    }
     Variable: { name: "name", value: "value" }
     Terminal: { term: "term", size: "size" }
     WindowSize: { rows: "rows", columns: "columns" }
@@ -232,7 +236,10 @@ structs! {
     }
     ThreadRef: { environment_id: "environment_id", thread_id: "thread_id" }
     Place: { project: "project", folder: "folder", worktree: "worktree" }
-    WorktreeInfo: { top: "top", mirror: "mirror", base: "base", original_folder: "stands_for" }
+    WorktreeInfo: {
+        top: "top", mirror: "mirror", base: "base", original_folder: "stands_for", owner: "owner",
+        is_fresh: "is_fresh",
+    }
     Run: { number: "number", message: "message", phase: "phase", reports: "reports" }
     StopReason: { status: "status", note: "note", error: "error" }
     Outcome: { status: "status", exit_code: "exit_code", error: "error", note: "note" }

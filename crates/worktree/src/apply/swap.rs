@@ -76,8 +76,7 @@ impl Swap {
                 exchanges.iter().zip(&own_changes)
             {
                 let ready = create_subfolder(&staging.ready, Path::new(folder))?;
-                let git =
-                    git.clone().with("GIT_DIR", git.text(&["rev-parse", "--absolute-git-dir"])?);
+                let git = git.clone().with("GIT_DIR", git.git_dir()?);
                 Index::of_tree(git.working_in(&ready), merged)?
                     .check_out(Some(&written(changes)))?;
             }

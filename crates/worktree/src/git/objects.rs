@@ -1,17 +1,13 @@
 //! Reading and writing commits and other objects.
 
-use std::io::{self, BufRead, Read};
-
 use bstr::ByteSlice;
 use envlink_policy::{Error, ObjectId, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::reader::Object;
 use super::{Git, disk, file_of, input_of};
 use crate::tree::unreadable;
-
-/// No more is read of an object. A peer can make one of any size.
-const MAX_READ_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -21,7 +17,21 @@ pub(crate) struct Identity {
 
 impl Git {
     pub(crate) fn tree_of(&self, commit: &ObjectId) -> Result<ObjectId> {
-        self.text(&["rev-parse", &format!("{commit}^{{tree}}")])?.parse()
+        self.find(&format!("{commit}^{{tree}}"))?.ok_or_else(|| gone(commit))
+    }
+
+    /// The commit that the tree of `commit` has for the submodule at `path`.
+    pub(crate) fn submodule_in(&self, commit: &ObjectId, path: &[u8]) -> Result<Option<ObjectId>> {
+        self.resolve(&format!("{commit}:{}", path.as_bstr()))
+    }
+
+    /// `None` if it is not there.
+    pub(crate) fn size_of(&self, id: &ObjectId) -> Result<Option<u64>> {
+        Ok(self.object(id.as_str())?.map(|object| object.size))
+    }
+
+    pub(super) fn object(&self, revision: &str) -> Result<Option<Object>> {
+        self.known.reader.read(self, revision)
     }
 
     pub(crate) fn has_commit(&self, commit: &ObjectId) -> Result<bool> {
@@ -51,15 +61,11 @@ impl Git {
         mut each: impl FnMut(ObjectId, Vec<u8>),
     ) -> Result<()> {
         self.stream(&["cat-file", "--batch", "--buffer"], Some(input_of(ids)?), |objects| {
-            while let Some(line) = objects.lines().next() {
-                let Some((id, size)) = heading(&line.map_err(disk)?) else { continue };
-                if size > MAX_READ_BYTES {
-                    return Err(Error::invalid(format!("the commit {id} is too large to read")));
+            while !objects.fill_buf().map_err(disk)?.is_empty() {
+                if let Some(Object { id, content, .. }) = Object::next(objects).map_err(disk)? {
+                    let content = content.ok_or_else(|| too_large(&id))?;
+                    each(id, content);
                 }
-                let mut content = Vec::new();
-                objects.take(size).read_to_end(&mut content).map_err(disk)?;
-                io::copy(&mut objects.take(1), &mut io::sink()).map_err(disk)?;
-                each(id, content);
             }
             Ok(())
         })
@@ -67,17 +73,16 @@ impl Git {
 
     /// The headers and the message of a commit.
     pub(crate) fn read_commit(&self, commit: &ObjectId) -> Result<(Vec<u8>, Vec<u8>)> {
-        let mut object = None;
-        self.read_objects([commit], |_, content| object = Some(content))?;
-        let object =
-            object.ok_or_else(|| Error::invalid(format!("the commit {commit} is gone")))?;
+        let object = self.object(commit.as_str())?.ok_or_else(|| gone(commit))?;
+        let object = object.content.ok_or_else(|| too_large(commit))?;
         let (headers, message) = object.split_once_str("\n\n").unwrap_or((&object, b""));
         Ok((headers.to_owned(), message.to_owned()))
     }
 
     /// The commits at which a shallow clone's history is cut off.
     pub(crate) fn shallow_commits(&self) -> Result<Vec<ObjectId>> {
-        let listed = std::fs::read_to_string(self.path_of("shallow")?).unwrap_or_default();
+        let listed =
+            std::fs::read_to_string(self.common_dir()?.join("shallow")).unwrap_or_default();
         listed.lines().map(str::parse).collect()
     }
 
@@ -172,8 +177,10 @@ pub(crate) fn data_in<T: DeserializeOwned>(message: &[u8], subject: &str) -> Res
     data.map(|data| serde_json::from_slice(data).map_err(|_| unreadable())).transpose()
 }
 
-/// An object's id and size, as `git cat-file` prints them for one that is there.
-fn heading(line: &str) -> Option<(ObjectId, u64)> {
-    let mut words = line.split(' ');
-    Some((words.next()?.parse().ok()?, words.nth(1)?.parse().ok()?))
+fn gone(commit: &ObjectId) -> Error {
+    Error::invalid(format!("the commit {commit} is gone"))
+}
+
+fn too_large(commit: &ObjectId) -> Error {
+    Error::invalid(format!("the commit {commit} is too large to read"))
 }

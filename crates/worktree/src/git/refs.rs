@@ -5,8 +5,13 @@ use envlink_policy::{ObjectId, Result};
 use super::{Git, input};
 
 impl Git {
-    /// The object that `revision` names, if there is one.
+    /// The object that `revision` names, if it is there.
     pub(crate) fn find(&self, revision: &str) -> Result<Option<ObjectId>> {
+        Ok(self.object(revision)?.map(|object| object.id))
+    }
+
+    /// The id that `revision` stands for, whether or not that object is there.
+    pub(crate) fn resolve(&self, revision: &str) -> Result<Option<ObjectId>> {
         let output = self.attempt(&["rev-parse", "--quiet", "--verify", revision])?;
         Ok(String::from_utf8_lossy(&output.stdout).trim().parse().ok())
     }

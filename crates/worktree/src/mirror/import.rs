@@ -5,15 +5,16 @@ use std::fs;
 use std::path::Path;
 
 use bstr::BString;
-use envlink_policy::limits::{MISSING_OBJECTS, TREE_MIB, TREE_PATHS};
+use envlink_policy::limits::MISSING_OBJECTS;
 use envlink_policy::{Error, Listing, ObjectId, Result};
 
+use super::complete::Size;
 use super::{Mirror, PARTIAL, RECEIVED, TAGS, WHOLE};
 use crate::bundle::{Bundle, Entry};
 use crate::context::{Context, Sent};
 use crate::git::{disk, input_of};
 use crate::index::Index;
-use crate::pack::Inventory;
+use crate::inventory::{Inventory, check_size};
 use crate::paths::{below, key_of};
 use crate::tree::TreeEntry;
 
@@ -46,13 +47,7 @@ impl Mirror {
         if all.iter().any(|sent| sent.context.is_partial) {
             fs::write(self.path(PARTIAL), "").map_err(disk)?;
         }
-        let tips = all.iter().flat_map(|Sent { id, context, .. }| {
-            context.checked_out().into_iter().chain([id]).chain(context.refs.others.values())
-        });
-        self.git.bytes_with_input(
-            &["rev-list", "--quiet", "--stdin", "--not", "--all"],
-            input_of(tips)?,
-        )?;
+        self.check_history(&all, &["--all"])?;
         self.keep_included(bundle, &all[0])?;
 
         let trees = Vec::from_iter(all.iter().flat_map(|sent| sent.context.checked_out()));
@@ -67,39 +62,55 @@ impl Mirror {
         if !imported.objects.is_empty() && lacks_folders() {
             return Ok(imported);
         }
-        self.check_trees(&all, &mut imported, scratch)?;
-
-        let names = |prefix| {
-            all.iter().map(move |Sent { folder, id, .. }| match folder.as_str() {
-                "" => (format!("{prefix}/{context}"), id),
-                _ => (format!("{prefix}/{context}-{}", key_of(folder)), id),
-            })
-        };
-        let tags = BTreeSet::from_iter(all.iter().flat_map(|sent| sent.context.tags()));
-        self.git.set_refs(
-            names(RECEIVED).chain(tags.into_iter().map(|id| (format!("{TAGS}/{id}"), id))),
-        )?;
+        let size = self.check_trees(&all, &mut imported, scratch)?;
+        self.accept(&all, RECEIVED)?;
         if self.is_partial() && all.iter().all(|sent| !sent.context.is_partial) {
             imported.lacks_history = !self.has_all_files(&all)?;
-            self.git.set_refs(names(WHOLE).filter(|_| !imported.lacks_history))?;
+            if !imported.lacks_history {
+                self.accept(&all, WHOLE)?;
+            }
         }
+        if imported.objects.is_empty() && imported.pointers.count == 0 {
+            self.mark_complete(context, size)?;
+        }
+
         self.repack();
         Ok(Imported { is_usable: true, ..imported })
     }
 
+    /// Checks that the commits of `all` are there, as far back as those that `known` names.
+    pub(super) fn check_history(&self, all: &[Sent], known: &[&str]) -> Result<()> {
+        let tips = all.iter().flat_map(|Sent { id, context, .. }| {
+            context.checked_out().into_iter().chain([id]).chain(context.refs.others.values())
+        });
+        let args = [&["rev-list", "--quiet", "--stdin", "--not"], known].concat();
+        self.git.bytes_with_input(&args, input_of(tips)?).map(drop)
+    }
+
+    /// Gives each of `all` a ref below `prefix`, and keeps their tags.
+    pub(super) fn accept(&self, all: &[Sent], prefix: &str) -> Result<()> {
+        let context = &all[0].id;
+        let names = all.iter().map(|Sent { folder, id, .. }| match folder.as_str() {
+            "" => (format!("{prefix}/{context}"), id),
+            _ => (format!("{prefix}/{context}-{}", key_of(folder)), id),
+        });
+        let tags = BTreeSet::from_iter(all.iter().flat_map(|sent| sent.context.tags()));
+        self.git.set_refs(names.chain(tags.into_iter().map(|id| (format!("{TAGS}/{id}"), id))))
+    }
+
     /// Checks each tree that will be checked out, and adds what it lacks to `imported`.
-    fn check_trees(&self, all: &[Sent], imported: &mut Imported, scratch: &Path) -> Result<()> {
+    fn check_trees(&self, all: &[Sent], imported: &mut Imported, scratch: &Path) -> Result<Size> {
         let states =
             HashMap::<_, _>::from_iter(all.iter().map(|sent| (&sent.id, &sent.context.state)));
         let store = self.lfs_store();
         let seed = self.lfs_store_of_seed();
         let mut lfs_objects = BTreeSet::new();
-        let (mut all_paths, mut all_mib) = (0, 0);
+        let mut size = Size::default();
         for Sent { folder, context, .. } in all {
-            let Inventory { submodules, pointers, missing, paths, mib } =
+            let Inventory { submodules, pointers, missing, paths, bytes } =
                 self.git.inventory(&context.state)?;
-            (all_paths, all_mib) = (all_paths + paths, all_mib + mib);
-            TREE_PATHS.check(all_paths).and_then(|()| TREE_MIB.check(all_mib))?;
+            size = Size { paths: size.paths + paths, bytes: size.bytes + bytes };
+            check_size(size.paths, size.bytes)?;
             if context.index != context.state {
                 self.git.inventory(&context.index)?;
             }
@@ -130,11 +141,15 @@ impl Mirror {
             }
         }
         imported.lfs_objects = lfs_objects.into_iter().take(MISSING_OBJECTS.max).collect();
-        Ok(())
+        Ok(size)
     }
 
     /// Keeps the ignored files for as long as a worktree may be made again.
-    fn keep_included(&self, bundle: &Bundle, Sent { id, context, .. }: &Sent) -> Result<()> {
+    pub(super) fn keep_included(
+        &self,
+        bundle: &Bundle,
+        Sent { id, context, .. }: &Sent,
+    ) -> Result<()> {
         let folder = self.files_of(id);
         fs::create_dir_all(&folder).map_err(disk)?;
         self.check_paths(context)?;

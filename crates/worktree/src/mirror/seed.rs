@@ -93,7 +93,7 @@ impl Mirror {
         }
         let is_wanted =
             |path: &BString| submodules.iter().any(|wanted| below(folder, path) == *wanted);
-        let index = Index::copy_of(seed.git.clone(), &seed.git.path_of("index")?)?;
+        let index = Index::copy_of(seed.git.clone(), &seed.git.git_dir()?.join("index"))?;
         for file in index.files(|file| file.entry.is_submodule() && is_wanted(&file.path))? {
             if let Some(inner) = seed.submodule(&file.path)? {
                 self.fetch_from(

@@ -19,8 +19,8 @@ const FORMAT_1_SEED: &str = "refs/seed";
 const HAS_GARBAGE: &str = "has-garbage";
 
 impl Mirror {
-    /// Joins the small packs. It drops no object, so worktrees can be at work.
-    pub(crate) fn repack(&self) {
+    /// Joins the small packs, and the refs. It drops no object, so worktrees can be at work.
+    pub fn repack(&self) {
         if self.pack_files("pack").filter(|pack| !pack.with_extension("keep").exists()).count()
             > MAX_PACKS
         {
@@ -33,6 +33,7 @@ impl Mirror {
                 "-n",
                 "--no-write-bitmap-index",
             ]);
+            let _ = self.git.bytes(&["pack-refs", "--all"]);
         }
     }
 
@@ -64,6 +65,11 @@ impl Mirror {
                 in_use.insert(context);
             } else if !in_use.contains(&context) {
                 remove_all(&folder).map_err(disk)?;
+            }
+        }
+        for file in entries(&self.ready_times()) {
+            if !in_use.contains(&*file.file_name().unwrap_or_default().to_string_lossy()) {
+                remove_all(&file).map_err(disk)?;
             }
         }
         let unused = Vec::from_iter(

@@ -87,7 +87,7 @@ impl Inspected {
         }
         let mut edited = BTreeSet::from_iter(edited.iter().map(|path| below(&self.folder, path)));
         for (path, submodule) in &self.submodules {
-            let base = git.find(&format!("{base}:{path}"))?;
+            let base = git.submodule_in(base, path.as_bytes())?;
             if let Some(base) = base.filter(|base| submodule.checkout.has(base).unwrap_or(false)) {
                 edited.extend(submodule.edited_since(&base)?);
             }

@@ -14,20 +14,24 @@ use crate::context::{Context, Refs, Upstream};
 const MAX_TAGS: usize = 64;
 
 impl Checkout {
-    /// With a clean index, and nothing included.
-    pub(super) fn context(&self, head: ObjectId, state: ObjectId) -> Result<Context> {
+    /// With a clean working tree, and nothing included. `staged` is the tree of its index.
+    pub(super) fn context(&self, head: &ObjectId, staged: &ObjectId) -> Result<Context> {
         let git = &self.git;
+        let index = match *staged == git.tree_of(head)? {
+            true => head.clone(),
+            false => git.commit(staged, &[head], "envlink: an index")?,
+        };
         Ok(Context {
-            state,
-            refs: self.refs_for_child(&head)?,
+            state: head.clone(),
+            refs: self.refs_for_child(head)?,
             user: git.user()?,
             abbrev: Some(git.text(&["rev-parse", "--short", head.as_str()])?.len().min(40)),
             shallow: git.shallow_commits()?,
-            is_partial: git.is_partial_clone()?,
+            is_partial: git.config()?.is_partial_clone(),
             uses_lfs: self.uses_lfs()?,
             ignore_rules: self.ignore_rules()?,
-            index: head.clone(),
-            head,
+            index,
+            head: head.clone(),
             included: Vec::new(),
             nonce: None,
             submodules: BTreeMap::new(),
@@ -60,16 +64,18 @@ impl Checkout {
     /// Adds it as `remote` has it, and as this repository does.
     fn add_default_branch(&self, remote: &str, refs: &mut Refs) -> Result<()> {
         let prefix = format!("refs/remotes/{remote}/");
-        let target = self.git.target_of(&format!("{prefix}HEAD"))?;
+        let head = format!("{prefix}HEAD");
+        let target = self.git.find(&head)?.map_or(Ok(None), |_| self.git.target_of(&head))?;
         // A repository that was not cloned does not say which it is.
         let names = target
             .as_ref()
             .and_then(|name| name.strip_prefix(&prefix))
             .map_or(vec!["main", "master"], |name| vec![name]);
         for name in names {
-            let pair = [format!("{prefix}{name}"), format!("refs/heads/{name}")];
-            let mut found = self.git.refs_where(&[&pair[0], &pair[1]])?;
-            found.retain(|(name, _)| pair.contains(name));
+            let mut found = Vec::new();
+            for name in [format!("{prefix}{name}"), format!("refs/heads/{name}")] {
+                found.extend(self.git.find(&name)?.map(|commit| (name, commit)));
+            }
             if !found.is_empty() {
                 refs.others.extend(found);
                 break;
@@ -77,11 +83,15 @@ impl Checkout {
         }
         let target =
             target.filter(|name| name.starts_with(&prefix) && refs.others.contains_key(name));
-        refs.default_branches.extend(target.map(|target| (format!("{prefix}HEAD"), target)));
+        refs.default_branches.extend(target.map(|target| (head, target)));
         Ok(())
     }
 
     fn upstream_of(&self, branch: &str) -> Result<Option<Upstream>> {
+        let name = branch.trim_start_matches("refs/heads/");
+        if self.git.config()?.get(&format!("branch.{name}.merge")).is_none() {
+            return Ok(None);
+        }
         let format = "--format=%(upstream:remotename) %(upstream:remoteref) %(upstream)";
         let listed = self.git.text(&["for-each-ref", format, branch])?;
         let [remote, merge, tracking] = Vec::from_iter(listed.split(' '))[..] else {
@@ -115,10 +125,14 @@ impl Checkout {
     /// The ignore rules that no tree carries, as one file: the user's, and then the repository's, which
     /// outrank them.
     fn ignore_rules(&self) -> Result<String> {
-        let named = self.git.answer(&["config", "--path", "core.excludesFile"])?;
+        // Only git knows what a `~` in it stands for.
+        let named = match self.git.config()?.get("core.excludesfile") {
+            Some(_) => self.git.answer(&["config", "--path", "core.excludesFile"])?,
+            None => None,
+        };
         let users = named.map(|file| self.top().join(file)).or_else(default_ignore_file);
         let mut rules = String::new();
-        for file in users.into_iter().chain([self.git.path_of("info/exclude")?]) {
+        for file in users.into_iter().chain([self.git.common_dir()?.join("info/exclude")]) {
             let bytes = std::fs::read(file).unwrap_or_default();
             let text = String::from_utf8_lossy(&bytes);
             let lines = text.trim_start_matches('\u{feff}').lines();

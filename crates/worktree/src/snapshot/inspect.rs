@@ -10,6 +10,7 @@ use envlink_policy::{Error, ObjectId, Result};
 
 use crate::Checkout;
 use crate::index::{Index, Tracked};
+use crate::parallel::both;
 use crate::paths::{Files, below, is_empty_folder, is_within, on_disk};
 use crate::stage::Unstaged;
 
@@ -34,10 +35,9 @@ pub(crate) struct Inspected {
 
 impl Inspected {
     pub(crate) fn of(checkout: Checkout, folder: String, secret: &Path) -> Result<Self> {
-        let head = checkout.head()?;
-        let staged = checkout.copy_index()?;
+        let (head, staged) = both(|| checkout.head(), || checkout.copy_index())?;
         let disk = Files::new(checkout.top(), []);
-        if checkout.git.answer(&["config", "--get-regexp", r"^lfs\.extension\."])?.is_some() {
+        if checkout.git.config()?.starting_with("lfs.extension.").next().is_some() {
             return Err(Error::invalid(
                 "the repository has Git LFS extensions, so its files cannot travel",
             )
@@ -46,19 +46,28 @@ impl Inspected {
             ));
         }
         let mut file_count = 0;
-        let mut special = staged.files(|file| {
-            file_count += 1;
-            file.is_unmerged
-                || file.entry.is_submodule()
-                || (file.is_hidden && disk.has(&file.path))
-        })?;
+        let list_special = || {
+            staged.files(|file| {
+                file_count += 1;
+                file.is_unmerged
+                    || file.entry.is_submodule()
+                    || (file.is_hidden && disk.has(&file.path))
+            })
+        };
+        let scan = || {
+            let index = staged.duplicate()?;
+            checkout.unstaged(&index, secret).map(|unstaged| (index, unstaged))
+        };
+        let (mut special, mut scanned) = both(list_special, || Ok(scan()))?;
         special.dedup_by(|next, first| next.path == first.path);
-        staged.take_one_side(&special)?;
-        let is_merging = special.iter().any(|file| file.is_unmerged)
-            || checkout.git.find("MERGE_HEAD")?.is_some();
+        let has_conflicts = special.iter().any(|file| file.is_unmerged);
+        if has_conflicts {
+            staged.take_one_side(&special)?;
+            scanned = scan();
+        }
+        let is_merging = has_conflicts || checkout.git.find("MERGE_HEAD")?.is_some();
 
-        let index = staged.duplicate()?;
-        let unstaged = checkout.unstaged(&index, secret)?;
+        let (index, unstaged) = scanned?;
         let (submodule_entries, files): (Vec<_>, Vec<_>) =
             special.iter().partition(|file| file.entry.is_submodule());
         let mut withheld = hidden_edits(&index, files)?;

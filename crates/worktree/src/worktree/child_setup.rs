@@ -60,8 +60,11 @@ impl Repository<'_> {
         self.write_git_files(draft, &self.child_git_dir)?;
         if !self.folder.is_empty() {
             let up = "../".repeat(self.folder.split('/').count());
-            fs::write(top.join(".git"), format!("gitdir: {up}{}\n", in_git(&self.child_git_dir)))
-                .map_err(disk)?;
+            fs::write(
+                make_way(&top, Path::new(".git"))?,
+                format!("gitdir: {up}{}\n", in_git(&self.child_git_dir)),
+            )
+            .map_err(disk)?;
         }
 
         git.set_refs(self.context.refs_with(head))?;

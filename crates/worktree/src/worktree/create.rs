@@ -1,32 +1,41 @@
-//! Making a worktree from a mirror.
+//! Making a worktree from a mirror, in a workspace of its own.
 
 use std::fs;
 use std::path::Path;
 
+use bstr::BString;
 use envlink_platform::files::remove_all;
 use envlink_policy::text::quoted;
 use envlink_policy::{Code, Error, ObjectId, Result};
 
 use super::child_git::ChildGit;
 use super::collect::AS_READ;
-use super::leftovers::PREPARED;
+use super::handover::KEY;
+use super::ready::READY;
 use super::repository::{COLLECTED, Repository};
 use super::{RECREATED, STORED, Worktree};
 use crate::git::{Git, disk};
 use crate::index::Index;
+use crate::mirror::entries;
+use crate::parallel::both;
 use crate::paths::{create_subfolder, is_empty_folder, make_way};
 use crate::tree::{PathChange, TreeEntry};
 use crate::working_tree::WorkingTree;
 
 impl Worktree {
-    /// Creates the worktree if it is missing: from what was sent, or as it was when it was removed. It is
-    /// renamed into place only after every file has been verified.
-    pub fn open(&self) -> Result<()> {
-        if self.exists() && self.own.join("index").exists() {
-            return self.mark_created().and_then(|()| self.finish_interrupted_sync());
-        }
-        self.make().map_err(|error| {
-            let _ = remove_all(&self.own);
+    /// Makes one that does not exist: from what was sent, or as it was when it gave up its workspace. It is
+    /// renamed into place only after every file has been verified. `key` is as for [`Self::take_over`].
+    pub fn create(&self, key: &str) -> Result<Self> {
+        let was_deleted = self.was_deleted();
+        let made = self.in_new_workspace().and_then(|new| match new.make(key, was_deleted) {
+            Ok(()) => Ok(new),
+            Err(error) => {
+                new.git.close();
+                let _ = remove_all(&new.own);
+                Err(error)
+            }
+        });
+        made.map_err(|error| {
             // The code was checked on arrival, so the fault is this machine's, whatever git says.
             let message =
                 format!("the worktree could not be made, so nothing ran: {}", error.message);
@@ -34,28 +43,32 @@ impl Worktree {
         })
     }
 
-    fn make(&self) -> Result<()> {
+    /// Call before any use of one that exists.
+    pub fn open(&self) -> Result<()> {
+        if !self.own.join("index").exists() {
+            let repositories = self.repositories(&self.context_in(None)?)?;
+            repositories[0].adopt(&repositories[0].init()?)?;
+        }
+        self.mark_held().and_then(|()| self.finish_interrupted_sync())
+    }
+
+    fn make(&self, key: &str, was_deleted: bool) -> Result<()> {
         let context = self.context_in(None)?;
         self.mirror.check_received(&context)?;
-        envlink_platform::private::folder(self.top.parent().unwrap_or(&self.top)).map_err(disk)?;
-        remove_all(&self.own).map_err(disk)?;
-        let repositories = self.repositories(&context)?;
-        let draft = self.own.join("draft");
-        let starts: Vec<_> = repositories.iter().map(Repository::init).collect::<Result<_>>()?;
-        self.git.set_ref(STORED, &starts[0])?;
-        if self.exists() {
-            return repositories[0].adopt(&starts[0]).and_then(|()| self.mark_created());
-        }
-        if self.was_deleted() {
+        clear(&self.own, &[])?;
+        self.hold()?;
+        fs::write(self.own.join(KEY), key).map_err(disk)?;
+        if was_deleted {
             fs::write(self.own.join(RECREATED), "").map_err(disk)?;
         }
+        let (repositories, draft) = (self.repositories(&context)?, self.own.join("draft"));
         fs::create_dir(&draft).map_err(disk)?;
-        for (repository, start) in repositories.iter().zip(&starts) {
-            repository.check_out(&draft, start)?;
+        for repository in &repositories {
+            repository.check_out(&draft, &repository.init()?)?;
         }
         self.place_included(&draft, &context, repositories[0].context.included.iter().enumerate())?;
         fs::rename(&draft, &self.top).map_err(disk)?;
-        self.mark_created()
+        self.mark_held()
     }
 
     /// Copies the caller's ignored files, each by its position, into the tree at `top`.
@@ -71,31 +84,19 @@ impl Worktree {
         }
         Ok(())
     }
-
-    fn mark_created(&self) -> Result<()> {
-        // A deleted mirror must not come back as a folder that is no repository.
-        if !self.mirror.git.folder.exists() {
-            return Ok(());
-        }
-        fs::create_dir_all(self.created_marker()).map_err(disk)
-    }
 }
 
 impl Repository<'_> {
     /// Makes the node's git directory. Returns the working tree to start from.
-    fn init(&self) -> Result<ObjectId> {
-        let (mirror, state) = (&self.worktree.mirror.git, &self.context.state);
-        let start = match mirror.find(&self.removed_ref())? {
-            Some(stored) if mirror.is_ancestor(state, &stored)? => stored,
-            _ => state.clone(),
-        };
-        let own = Git::init(&self.own, &start, self.attributes())?;
+    pub(super) fn init(&self) -> Result<ObjectId> {
+        let (start, own) =
+            both(|| self.start(), || Git::init(&self.own, &self.context.state, self.attributes()))?;
         self.write_git_files(&self.own, Path::new(""))?;
-        own.set_ref(COLLECTED, &start).map(|()| start)
+        own.set_refs([COLLECTED, STORED].map(|name| (name, &start))).map(|()| start)
     }
 
     /// Writes the files of `start` and the child's repository into `draft`, which will be the worktree.
-    fn check_out(&self, draft: &Path, start: &ObjectId) -> Result<()> {
+    pub(super) fn check_out(&self, draft: &Path, start: &ObjectId) -> Result<()> {
         let top = create_subfolder(draft, Path::new(&self.folder))?;
         // On a disk that does not tell upper case from lower, another path may have led here.
         if !is_empty_folder(&top) {
@@ -105,26 +106,51 @@ impl Repository<'_> {
             )));
         }
         let index = Index::of_tree(self.git.clone().working_in(&top), start)?;
-        let git = &index.git;
         if self.context.is_partial {
-            index.hide(&git.inventory(start)?.missing)?;
+            index.hide(&index.git.inventory(start)?.missing)?;
         }
         let unstable = index.check_out(None)?;
+        self.make_child_git(draft, &index, start)?;
+        self.keep_index(&index, start, &unstable)
+    }
 
+    /// `index` has the files of `start`, and `draft` is the top of the worktree.
+    pub(super) fn make_child_git(
+        &self,
+        draft: &Path,
+        index: &Index,
+        start: &ObjectId,
+    ) -> Result<()> {
+        let git = &index.git;
         let (head, staged) = match *start == self.context.state {
             true => (self.context.head.clone(), self.context.index.clone()),
             false => {
                 let WorkingTree { head, tracked, .. } = WorkingTree::of(git, start)?;
-                (head, self.with_submodule_heads(tracked.as_ref().unwrap_or(start))?)
+                let tracked = self.with_submodule_heads(tracked.as_ref().unwrap_or(start))?;
+                // What the child had staged is not recorded. Edits most likely were not, and new files had to be.
+                let mut edits = git.changes(&tracked, &head)?;
+                edits.retain(|change| change.old.is_some() && change.new.is_some());
+                (head, git.edit_tree(&tracked, edits.iter().map(PathChange::after))?)
             }
         };
-        self.init_child(draft, &head)?;
-        let childs = index.duplicate()?;
-        childs.set(git.changes(start, &staged)?.iter().map(PathChange::after))?;
-        childs.save_as(&draft.join(&self.child_git_dir).join("index"))?;
+        let stage = || {
+            let childs = index.duplicate()?;
+            childs.set(git.changes(start, &staged)?.iter().map(PathChange::after)).map(|()| childs)
+        };
+        let (childs, ()) = both(stage, || self.init_child(draft, &head))?;
+        childs.save_as(&draft.join(&self.child_git_dir).join("index"))
+    }
 
+    /// Makes `index` the node's. The `unstable` files are those that git reads as changed although they are not.
+    pub(super) fn keep_index(
+        &self,
+        index: &Index,
+        start: &ObjectId,
+        unstable: &[BString],
+    ) -> Result<()> {
+        let git = &index.git;
         if !unstable.is_empty() {
-            index.add(&unstable)?;
+            index.add(unstable)?;
             git.set_ref(AS_READ, &git.commit(&index.tree()?, &[start], "As read")?)?;
         }
         index.save_as(&self.own.join("index"))
@@ -134,7 +160,7 @@ impl Repository<'_> {
     fn with_submodule_heads(&self, commit: &ObjectId) -> Result<ObjectId> {
         let (git, mut heads) = (self.bare(), Vec::new());
         for path in self.context.submodules.keys() {
-            if let Some(inner) = git.find(&format!("{commit}:{path}"))?
+            if let Some(inner) = git.submodule_in(commit, path.as_bytes())?
                 && git.has_commit(&inner)?
             {
                 let head = WorkingTree::of(&git, &inner)?.head;
@@ -146,9 +172,16 @@ impl Repository<'_> {
 
     /// Takes over a folder whose records are in the child's git directory, as format 1 has them.
     fn adopt(&self, start: &ObjectId) -> Result<()> {
-        fs::write(self.own.join(PREPARED), "").map_err(disk)?;
+        fs::write(self.own.join(READY), "").map_err(disk)?;
+        self.worktree.adopt_setup()?;
         ChildGit::of(self)?
             .map_or(Ok(()), |child| child.fetch("+refs/envlink/*:refs/envlink/*"))?;
         Index::of_tree(self.git.clone(), start)?.save_as(&self.own.join("index"))
     }
+}
+
+/// Empties `folder`, but for the entries with the `kept` names.
+pub(super) fn clear(folder: &Path, kept: &[&str]) -> Result<()> {
+    let mut others = entries(folder).filter(|entry| !kept.iter().any(|name| entry.ends_with(name)));
+    others.try_for_each(|entry| remove_all(&entry)).map_err(disk)
 }

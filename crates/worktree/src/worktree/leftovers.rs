@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bstr::{BString, ByteSlice};
 use envlink_platform::files::changed_at;
@@ -14,40 +14,16 @@ use super::collect::Skipped;
 use super::repository::Repository;
 use crate::branch::RESULTS;
 use crate::checkout::{APPLIED, OWN_REFS};
-use crate::git::{disk, fields};
 use crate::index::Index;
 use crate::paths::{below, folders_of, in_git, on_disk};
 
-/// A file in the node's git directory that lists the untracked paths from before the child began. Its
-/// timestamp is later than any of theirs.
-pub(super) const PREPARED: &str = "prepared";
-/// A file in the node's git directory that exists once the latest run's leftovers have been reported.
-pub(super) const REPORTED: &str = "told";
 /// Up to this many new files in a folder are listed by name. With more, the folder is listed.
 const MAX_LISTED_FILES: usize = 3;
 
 impl Repository<'_> {
-    /// Notes which untracked files there are before the child's first run.
-    pub(super) fn mark_prepared(&self, is_set_up: bool) -> Result<()> {
-        let file = self.own.join(PREPARED);
-        if file.exists() {
-            return Ok(());
-        }
-        if !is_set_up && self.private.is_empty() {
-            return fs::write(file, "").map_err(disk);
-        }
-        let paths =
-            Index::copy_of(self.git.clone(), &self.own.join("index"))?.git.bytes(&UNTRACKED)?;
-        let write = || fs::write(&file, &paths).and_then(|()| changed_at(&file.metadata()?));
-        let first = write().map_err(disk)?;
-        // Wait for the file system's clock to tick, which takes up to two seconds.
-        for _ in 0..2_000 {
-            if write().map_err(disk)? != first {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        Ok(())
+    /// The leftovers of one that has not been touched where git looks.
+    pub(super) fn new_ignored_files(&self) -> Vec<Leftover> {
+        self.ignored_leftovers(&self.untracked_when_ready(), &HashSet::new())
     }
 
     /// `index` and `commit` are those of the collected changes.
@@ -59,10 +35,7 @@ impl Repository<'_> {
         commit: &ObjectId,
     ) -> Result<Vec<Leftover>> {
         let named = |kind, name: &dyn ToString| {
-            let is_path = matches!(
-                kind,
-                LeftoverKind::Ignored | LeftoverKind::Unreadable | LeftoverKind::Repository
-            );
+            let is_path = matches!(kind, LeftoverKind::Unreadable | LeftoverKind::Repository);
             let name = match self.folder.as_str() {
                 folder if is_path || folder.is_empty() => {
                     below(folder, name.to_string()).to_string()
@@ -112,17 +85,29 @@ impl Repository<'_> {
         found.extend(repositories.iter().map(|path| named(LeftoverKind::Repository, path)));
         let listed: HashSet<_> = repositories.iter().chain(&unreadable).collect();
 
-        let marker = self.own.join(PREPARED);
-        let prepared: HashSet<_> =
-            fields(&fs::read(&marker).unwrap_or_default()).into_iter().collect();
-        let began = marker.metadata().and_then(|marker| changed_at(&marker)).ok();
-        for path in index.git.paths(&UNTRACKED)?.iter().filter(|path| !listed.contains(path)) {
-            let mut made = self.made_in(path, began.filter(|_| prepared.contains(path)));
-            made.retain(|file| !listed.iter().any(|own| file.starts_with(own)));
-            let names = if made.len() > MAX_LISTED_FILES { vec![path.clone()] } else { made };
-            found.extend(names.iter().map(|name| named(LeftoverKind::Ignored, name)));
-        }
+        found.extend(self.ignored_leftovers(&self.untracked()?, &listed));
         Ok(found)
+    }
+
+    /// What the child has written among the `untracked` paths, other than below those that are `listed`.
+    fn ignored_leftovers(
+        &self,
+        untracked: &[BString],
+        listed: &HashSet<&BString>,
+    ) -> Vec<Leftover> {
+        let (earlier, began) =
+            (HashSet::<_>::from_iter(self.untracked_when_ready()), self.worktree.ready_at());
+        let mut names = Vec::new();
+        for path in untracked.iter().filter(|path| !listed.contains(path)) {
+            let mut made = self.made_in(path, began.filter(|_| earlier.contains(path)));
+            made.retain(|file| !listed.iter().any(|own| file.starts_with(own)));
+            names.extend(if made.len() > MAX_LISTED_FILES { vec![path.clone()] } else { made });
+        }
+        let named = |path| Leftover {
+            kind: LeftoverKind::Ignored,
+            name: below(&self.folder, path).to_string(),
+        };
+        names.into_iter().map(named).collect()
     }
 
     /// The commits that the child made on no branch and then moved away from, by its reflog.
@@ -168,6 +153,3 @@ fn was_applied(refs: &ChildRefs, branch: &str) -> bool {
     let applied = format!("{OWN_REFS}/{APPLIED}/");
     refs.iter().any(|(name, id)| name.starts_with(&applied) && Some(id) == result)
 }
-
-/// Lists all that is not in the index, ignored or not, and a folder as one entry if none of it is.
-const UNTRACKED: [&str; 4] = ["ls-files", "-z", "--others", "--directory"];

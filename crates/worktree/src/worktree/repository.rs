@@ -32,6 +32,7 @@ pub(super) struct Repository<'a> {
     /// The node's git directory, and git with that and the child's files.
     pub(super) own: PathBuf,
     pub(super) git: Git,
+    bare: Git,
     /// From the worktree's top. A submodule's is in its parent's, as git has it.
     pub(super) child_git_dir: PathBuf,
     pub(super) context: Context,
@@ -66,7 +67,22 @@ impl<'a> Repository<'a> {
             .filter_map(|path| path.strip_prefix(prefix.as_slice()))
             .map(BString::from)
             .collect();
-        Ok(Self { worktree, folder, top, own, git, child_git_dir, context, private, is_whole })
+        let bare = match folder.as_str() {
+            "" => worktree.git.clone(),
+            _ => Git::private(&own),
+        };
+        Ok(Self {
+            worktree,
+            folder,
+            top,
+            own,
+            git,
+            bare,
+            child_git_dir,
+            context,
+            private,
+            is_whole,
+        })
     }
 
     /// Those of `all` that are directly in it, each with its path here.
@@ -82,7 +98,21 @@ impl<'a> Repository<'a> {
 
     /// The node's git without the child's files, whose folder may not be there.
     pub(super) fn bare(&self) -> Git {
-        Git::private(&self.own)
+        self.bare.clone()
+    }
+
+    /// The working tree that it is made from: what was sent, or what it had when it gave up its workspace.
+    pub(super) fn start(&self) -> Result<ObjectId> {
+        let (mirror, state) = (&self.worktree.mirror.git, &self.context.state);
+        Ok(match mirror.find(&self.removed_ref())? {
+            Some(stored) if mirror.is_ancestor(state, &stored)? => stored,
+            _ => state.clone(),
+        })
+    }
+
+    /// The git that has its collected commits.
+    fn with_commits(&self) -> Git {
+        if self.worktree.exists() { self.bare() } else { self.worktree.mirror.git.clone() }
     }
 
     pub(super) fn last_collected(&self) -> Result<ObjectId> {
@@ -121,7 +151,7 @@ impl<'a> Repository<'a> {
         all: &[Self],
         to: &mut Writer<'_>,
     ) -> Result<()> {
-        let (git, base) = (self.bare(), &self.context.state);
+        let (git, base) = (self.with_commits(), &self.context.state);
         if commit == base {
             return Ok(());
         }
@@ -139,8 +169,8 @@ impl<'a> Repository<'a> {
             }
         }
         for (path, submodule) in self.submodules(all) {
-            if let Some(inner) = git.find(&format!("{commit}:{path}"))?
-                && submodule.bare().has_commit(&inner)?
+            if let Some(inner) = git.submodule_in(commit, &path)?
+                && submodule.with_commits().has_commit(&inner)?
             {
                 submodule.bundle(&inner, all, to)?;
             }
@@ -150,16 +180,19 @@ impl<'a> Repository<'a> {
 
     /// Lets the mirror make it again as it was last collected.
     pub(super) fn keep_in_mirror(&self) -> Result<()> {
+        if self.last_collected()? == self.context.state {
+            return Ok(());
+        }
         let own = self.own.to_string_lossy();
         let refs = format!("+{COLLECTED}:{}", self.removed_ref());
         let git = self.worktree.mirror.git.clone().local().setting("gc.auto=0");
         git.bytes(&["fetch", "--quiet", "--no-tags", "--", &own, &refs]).map(drop)
     }
 
-    pub(super) fn removed_ref(&self) -> String {
+    fn removed_ref(&self) -> String {
         match self.folder.as_str() {
-            "" => Mirror::removed_ref(&self.worktree.name()),
-            folder => Mirror::removed_ref(&format!("{}-{}", self.worktree.name(), key_of(folder))),
+            "" => Mirror::removed_ref(self.worktree.thread.as_str()),
+            folder => Mirror::removed_ref(&format!("{}-{}", self.worktree.thread, key_of(folder))),
         }
     }
 }

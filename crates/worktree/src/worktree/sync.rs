@@ -67,6 +67,10 @@ impl Worktree {
             &Plan { earlier, context: context.clone(), run, files, heads, included },
             swap,
         )?;
+        // A worktree that is not touched after it is ready counts as last collected.
+        if !self.is_ready() {
+            self.collect_changes()?;
+        }
         Ok(dropped)
     }
 

@@ -30,6 +30,10 @@ impl Results {
         self.apply
     }
 
+    pub(super) fn fetches(&self) -> bool {
+        !self.patterns.is_empty()
+    }
+
     /// `exit` is how the command ended. It stands, unless it is a success and something did not come.
     pub(super) async fn bring(
         self,
@@ -39,13 +43,13 @@ impl Results {
         id: &TaskId,
         output: Output,
     ) -> Result<Exit> {
-        if !self.apply && self.patterns.is_empty() {
+        if !self.apply && !self.fetches() {
             return Ok(exit);
         }
         let task = look_at(client, id).await?;
         let code = task.error.as_ref().map(|error| error.code);
         let has_exited = task.status == Status::Completed || code == Some(Code::CommandFailed);
-        let fetches = !self.patterns.is_empty() && (has_exited || code == Some(Code::TimedOut));
+        let fetches = self.fetches() && (has_exited || code == Some(Code::TimedOut));
 
         let bring = async {
             let mut failures = Vec::new();

@@ -67,7 +67,9 @@ impl Worktree {
         }
         self.mirror
             .git
-            .set_ref(&format!("{}/{run}", Mirror::synced_refs(&self.name())), context)?;
+            .set_ref(&format!("{}/{run}", Mirror::synced_refs(self.thread.as_str())), context)?;
+        self.synced.lock().take();
+        self.recheck_setup()?;
         remove_all(&self.own.join(PLAN)).map_err(disk)
     }
 }

@@ -1,0 +1,125 @@
+//! Noting how a worktree is when its child begins. Whatever is different later is the child's.
+
+use std::fs;
+use std::time::SystemTime;
+
+use bstr::{BString, ByteSlice};
+use envlink_platform::files::remove_all;
+use envlink_policy::Result;
+use walkdir::WalkDir;
+
+use super::repository::Repository;
+use super::{REPORTED, Worktree};
+use crate::git::{disk, fields, input};
+use crate::parallel::both;
+use crate::paths::{below, folders_in, in_git, on_disk};
+use crate::stamp::{Stamp, next_tick};
+
+/// Files in the node's git directory. The first exists once the child has begun.
+pub(super) const READY: &str = "prepared";
+/// The [`Stamp`] of all in which a change could be one that git sees.
+pub(super) const STAMP: &str = "stamp";
+/// Each repository's untracked paths. They came from the caller, the owner or an earlier thread.
+pub(super) const UNTRACKED: &str = "untracked";
+
+impl Worktree {
+    /// Call before each run. `has_set_up` if the project's setup has just run.
+    pub fn mark_ready(&self, has_set_up: bool) -> Result<()> {
+        remove_all(&self.own.join(REPORTED)).map_err(disk)?;
+        if self.is_ready() && !has_set_up {
+            return Ok(());
+        }
+        let stamp = self.own.join(STAMP);
+        if has_set_up || !stamp.exists() {
+            let mut paths = self.walk(".git", |_| true);
+            for repository in self.repositories(&self.context_in(None)?)? {
+                if repository.top.is_dir() {
+                    paths.extend(repository.note_untracked_and_list_watched()?);
+                }
+            }
+            Stamp::write(&stamp, &self.top, &paths, !has_set_up)?;
+        }
+        let (now, file) = (next_tick(&self.own.join(READY))?, self.ready_time_file());
+        fs::create_dir_all(self.mirror.ready_times())
+            .and_then(|()| fs::File::create(file)?.set_modified(now))
+            .map_err(disk)
+    }
+
+    /// What is older is not of the child's making.
+    pub fn ready_at(&self) -> Option<SystemTime> {
+        self.ready_time_file().metadata().ok()?.modified().ok()
+    }
+
+    /// Whether the workspace has no ignored file from before its child began.
+    pub fn began_bare(&self) -> bool {
+        fs::read(self.own.join(UNTRACKED)).unwrap_or_default().is_empty()
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.own.join(READY).exists()
+    }
+
+    /// Whether nothing has happened to it that git would see.
+    pub(super) fn is_untouched(&self) -> Result<bool> {
+        let Some(stamp) = Stamp::read(&self.own.join(STAMP)) else { return Ok(false) };
+        Ok(stamp.touched(&self.top)?.is_empty())
+    }
+
+    /// For when the node changes more than the content of files, before the child begins.
+    pub(super) fn forget_stamp(&self) -> Result<()> {
+        if self.is_ready() { Ok(()) } else { remove_all(&self.own.join(STAMP)).map_err(disk) }
+    }
+
+    fn ready_time_file(&self) -> std::path::PathBuf {
+        self.mirror.ready_times().join(self.thread.as_str())
+    }
+
+    /// What `is_wanted` picks at and below `folder`. All paths are from the top.
+    fn walk(
+        &self,
+        folder: impl AsRef<[u8]>,
+        is_wanted: impl Fn(&walkdir::DirEntry) -> bool,
+    ) -> Vec<BString> {
+        let entries =
+            WalkDir::new(on_disk(&self.top, &folder.as_ref().into())).follow_root_links(false);
+        let wanted = entries.into_iter().flatten().filter(is_wanted);
+        wanted.filter_map(|entry| entry.path().strip_prefix(&self.top).ok().map(in_git)).collect()
+    }
+}
+
+impl Repository<'_> {
+    /// All that is not in the index, ignored or not, and a folder as one entry if none of it is.
+    pub(super) fn untracked(&self) -> Result<Vec<BString>> {
+        self.git.paths(&["ls-files", "-z", "--others", "--directory"])
+    }
+
+    pub(super) fn untracked_when_ready(&self) -> Vec<BString> {
+        fields(&fs::read(self.own.join(UNTRACKED)).unwrap_or_default())
+    }
+
+    /// Returns its tracked files, and every folder in which a new file may not be ignored.
+    fn note_untracked_and_list_watched(&self) -> Result<Vec<BString>> {
+        let (mut paths, untracked) =
+            both(|| self.git.paths(&["ls-files", "-z"]), || self.untracked())?;
+        let listed = untracked.iter().flat_map(|path| [path.as_slice(), &[0]]);
+        fs::write(self.own.join(UNTRACKED), bstr::concat(listed)).map_err(disk)?;
+
+        paths.extend(folders_in(&paths).into_iter().chain([".git".into()]));
+        let mut paths = Vec::from_iter(paths.iter().map(|path| below(&self.folder, path)));
+        let mut folders = Vec::from_iter(untracked.iter().filter(|path| path.ends_with(b"/")));
+        if !folders.is_empty() {
+            let args = ["check-ignore", "-z", "--stdin"];
+            let ignored = fields(&self.git.attempt_with_input(&args, input(&folders, 0)?)?.stdout);
+            let ignored = std::collections::HashSet::<_>::from_iter(&ignored);
+            folders.retain(|folder| !ignored.contains(folder));
+        }
+        for folder in folders {
+            let folder = below(&self.folder, folder.trim_end_with(|c| c == '/'));
+            paths.extend(self.worktree.walk(folder, |entry| {
+                entry.file_type().is_dir() || entry.file_name() == ".gitignore"
+            }));
+        }
+        paths.push(self.folder.as_str().into());
+        Ok(paths)
+    }
+}
