@@ -12,6 +12,9 @@ fn files_are_fetched_also_after_a_failure_and_a_fetch_that_fails_is_one() {
         assert_eq!(done.stdout, "out\n");
         assert_eq!(sh(&laptop, "work", "cat ignored").trim(), status.to_string());
     }
+    let latest = laptop.newest_task();
+    assert_says!(laptop.run("exec --on box --fetch ../x true").exited(255).stderr, "leaves");
+    assert_eq!(laptop.newest_task(), latest);
     for (command, status) in [("true", 255), ("'exit 3'", 3)] {
         let done = laptop.run(&format!("exec --on box --fetch '*.xml' {command}")).exited(status);
         assert_says!(done.stderr, "*.xml");

@@ -9,7 +9,7 @@ use crate::repository::*;
 /// All that a command can tell of a checkout, but for its ignored files.
 fn state() -> String {
     format!(
-        "{FILES}; find . -name .git -prune -o -name ignored -prune -o -type d -print | sort
+        "{FILES}; find . -name .git -prune -o -name ignored -prune -o ! -type f -printf '%p %M\\n' | sort
          git status --porcelain --branch; git log --format=%H; git stash list; git tag; git config alias.x || true"
     )
 }
@@ -70,6 +70,11 @@ fn no_file_is_stale_whatever_the_caller_and_the_earlier_task_did() {
         ("echo hidden >> .gitignore", "echo secret > hidden"),
         ("git checkout -q .gitignore", "git update-index --assume-unchanged text; echo x > text"),
         ("git reset -q --hard main", "echo '*' > sub/.gitignore; echo x > sub/extra"),
+        (
+            "true",
+            "echo '* text eol=crlf' > .gitattributes; echo .gitattributes >> .git/info/exclude",
+        ),
+        ("echo 22 >> text", "chmod 700 sub; mkfifo pipe"),
         ("true", "true"),
     ] {
         sh(&laptop, "work", callers);
@@ -77,6 +82,25 @@ fn no_file_is_stale_whatever_the_caller_and_the_earlier_task_did() {
         let seen = exec(&laptop, "", &format!("pwd; {state}; ({childs}) >/dev/null"));
         assert_eq!(seen, expected, "after {callers}");
     }
+}
+
+#[test]
+fn a_file_that_is_an_exception_in_an_ignored_folder_comes_back() {
+    let (laptop, _target) = with_clones("--access full-access");
+    laptop.write("work/.gitignore", "out/*\n!out/*.md\n");
+    exec(&laptop, "", "mkdir out; touch out/junk");
+    assert_has!(delegate(&laptop, ACROSS, "touch out/report.md")["changes"], { "files": ["out/report.md"] });
+}
+
+#[test]
+fn a_submodule_that_is_no_longer_checked_out_is_an_empty_folder_and_no_change() {
+    let (laptop, _target) = with_clones("--access full-access");
+    let add = "git clone -q . ../inner; git submodule -q add $(dirname $PWD)/inner module; git commit -qm module";
+    sh(&laptop, "work", add);
+    assert_says!(exec(&laptop, "", "ls module"), "text");
+    sh(&laptop, "work", "git submodule -q deinit module");
+    let task = delegate(&laptop, ACROSS, "ls -A module; git status --porcelain");
+    assert_has!(task, { "summary": "", "changes": { "branch": null } });
 }
 
 #[test]
@@ -111,6 +135,18 @@ fn a_workspace_passes_only_to_the_same_mode_and_links_and_never_to_a_fresh_task(
     assert_eq!([(); 2].map(|()| exec(&laptop, "", look)), ["", "ignored\n"]);
     assert_eq!(exec(&laptop, "--fresh", look), "");
 
+    let wait =
+        format!("touch ignored; pwd > ~/top; cd {}; {UNTIL_GO}", target.path("app").display());
+    let narrowed = laptop.detach(&format!("{ACROSS} '{wait}'"));
+    let top = target.await_file("top");
+    target.ok(&format!(
+        "mode {} approval-required",
+        text(&laptop.task_is(&narrowed, "running")["childThreadId"])
+    ));
+    target.write("app/go", "");
+    laptop.run(&format!("wait {narrowed}"));
+    assert_ne!(exec(&laptop, "", "pwd").trim(), top.trim());
+
     let narrower = laptop.detach(&format!("{ACROSS} --mode approval-required '{look}'"));
     let approval = laptop.task_is(&narrower, "waiting")["pendingApproval"]["approvalId"].take();
     laptop.ok(&format!("approve {}", text(&approval)));
@@ -137,6 +173,8 @@ fn tasks_at_once_get_a_workspace_each_and_one_with_unsaved_work_is_never_taken()
     let second = exec(&laptop, "", "echo x >> text; git stash -q; pwd");
     let third = exec(&laptop, "", "pwd");
     assert!(first.trim() != second.trim() && second != third && first.trim() != third.trim());
+    let linked = delegate(&laptop, ACROSS, "git worktree add -q --detach ignored/side");
+    assert_says!(linked["note"], ".git/worktrees/side/");
     assert_says!(sh(&target, second.trim(), "git stash list"), "stash@{0}");
     target.write("app/go", "");
     laptop.task_is(&busy, "completed");
@@ -145,10 +183,11 @@ fn tasks_at_once_get_a_workspace_each_and_one_with_unsaved_work_is_never_taken()
 #[test]
 fn a_follow_up_finds_its_own_files_after_another_task_has_had_its_workspace() {
     let (laptop, target) = with_clones("--access full-access");
+    sh(&laptop, "work", "echo staged > old; git add old; touch scratch");
     let first = delegate(
         &laptop,
         ACROSS,
-        "echo mine > own; git add own; git commit -qm own; echo 21 >> text; pwd",
+        "echo mine > own; git add own; git commit -qm own own; echo 21 >> text; touch sub/ignored; git add -f sub; pwd",
     );
     assert_eq!(
         summary(&delegate(&laptop, ACROSS, "test ! -e own && touch other ignored && pwd")),
@@ -156,14 +195,15 @@ fn a_follow_up_finds_its_own_files_after_another_task_has_had_its_workspace() {
     );
     let look = "cat own; tail -1 text; git log -1 --format=%s; git status --porcelain";
     let again = follow_up(&laptop, &first, "", &format!("{look}; ls ignored"));
-    assert_eq!(summary(&again), "mine\n21\nown\n M text\nignored\n");
-    assert_has!(again["changes"], { "files": ["own", "text"], "branch": branch(&first) });
+    let expected = "mine\n21\nown\nM  old\nA  sub/ignored\n M text\n?? scratch\n";
+    assert_eq!(summary(&again), format!("{expected}ignored\n"));
+    assert_has!(again["changes"], { "files": ["own", "sub/ignored", "text"], "branch": branch(&first) });
 
     // This time the other is still at work there.
     let wait = format!("pwd > ~/top; cd {}; {UNTIL_GO}", target.path("app").display());
     laptop.detach(&format!("{ACROSS} '{wait}'"));
     assert_eq!(target.await_file("top").trim(), summary(&first).trim());
-    assert_eq!(summary(&follow_up(&laptop, &first, "", look)), "mine\n21\nown\n M text\n");
+    assert_eq!(summary(&follow_up(&laptop, &first, "", look)), expected);
     target.write("app/go", "");
 }
 
@@ -191,11 +231,11 @@ fn the_setup_runs_again_only_when_it_failed_or_what_it_read_has_changed() {
     let add = |setup: &str| {
         target.ok(&format!("project add {} --setup '{setup}'", target.path("app").display()))
     };
-    let setup = "echo >> ~/runs; grep -v broken old > ignored";
+    let setup = "echo >> ~/runs; mkdir -p ignored; grep -v broken old > ignored/made";
     add(setup);
     let after = |edit: &str, status| {
         sh(&laptop, "work", edit);
-        let printed = laptop.run("exec --on box cat ignored").exited(status).stdout;
+        let printed = laptop.run("exec --on box cat ignored/made").exited(status).stdout;
         (printed.trim().to_owned(), target.read("runs").len())
     };
     assert_eq!([after("true", 0), after("true", 0)], [("old".into(), 1), ("old".into(), 1)]);
@@ -210,9 +250,9 @@ fn the_setup_runs_again_only_when_it_failed_or_what_it_read_has_changed() {
         [3 + unrelated, 4 + unrelated]
     );
     assert_eq!(after("echo fixed > old", 0), ("fixed".into(), 5 + unrelated));
-    exec(&laptop, "", "rm ignored");
+    exec(&laptop, "", "rm ignored/made");
     assert_eq!(after("true", 0), ("fixed".into(), 6 + unrelated));
-    add(&format!("{setup}; echo more >> ignored"));
+    add(&format!("{setup}; echo more >> ignored/made"));
     assert_eq!(after("true", 0), ("fixed\nmore".into(), 7 + unrelated));
 }
 

@@ -49,3 +49,4 @@ pub use config::{Config, Listen, LogFormat, Retention};
 pub use doctor::examine_stopped;
 pub use envlink_providers::{CREDENTIAL_VARIABLE, HOME_VARIABLE};
 pub use startup::Running;
+pub use task_files::check_fetch_patterns;

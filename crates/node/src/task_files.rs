@@ -69,3 +69,8 @@ pub(crate) async fn fetch(
         .map(|names| format!("The task did not write {names}, which was there before it ran."));
     Ok(FetchedFiles { folder, files, note })
 }
+
+/// Refuses the paths and globs that no fetch would take.
+pub fn check_fetch_patterns(patterns: &[String]) -> Result<()> {
+    Pattern::parse_all(patterns).map(drop)
+}

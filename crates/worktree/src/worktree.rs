@@ -5,6 +5,7 @@
 
 mod child_git;
 mod child_setup;
+mod clean;
 mod collect;
 mod create;
 mod handover;

@@ -116,7 +116,8 @@ fn workspace_key(facts: &ThreadFacts, project: Option<&Project>) -> String {
     let machines = link_origin.iter().chain(path.iter().map(|peer| &peer.environment_id));
     let machines = Vec::from_iter(machines.map(|id| id.as_str()));
     let (modes, folder) = (facts.modes, facts.place.original_folder());
-    let shares = project.map(|project| (&project.shared, &project.linked));
+    // A setup that began in a warm workspace would not read all that it depends on.
+    let shares = project.map(|project| (&project.shared, &project.linked, &project.setup));
     fingerprint(format!(
         "{machines:?} {} {} {folder:?} {shares:?}",
         modes.runtime, modes.interaction

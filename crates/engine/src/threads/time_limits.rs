@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use envlink_lifecycle::Thread;
-use envlink_policy::ThreadId;
+use envlink_policy::{ThreadId, WorktreeInfo};
 
 use super::stop;
 use crate::effect::Effect;
@@ -15,16 +15,19 @@ pub fn time_left(txn: &Txn<'_>, id: &ThreadId) -> Result<Option<Duration>> {
     Ok(limited(txn, id)?.and_then(|thread| thread.time_limit?.left(txn.now)))
 }
 
-/// Stops the thread and all that it delegated, if its time is up.
-pub fn enforce(txn: &mut Txn<'_>, id: &ThreadId) -> Result<()> {
-    let Some(thread) = limited(txn, id)? else { return Ok(()) };
+/// Stops the thread and all that it delegated, if its time is up. Returns its worktree, if its caller will
+/// now fetch files from that.
+pub fn enforce(txn: &mut Txn<'_>, id: &ThreadId) -> Result<Option<WorktreeInfo>> {
+    let Some(thread) = limited(txn, id)? else { return Ok(None) };
     let limit = thread.time_limit.as_ref();
     match limit.filter(|limit| limit.left(txn.now) == Some(Duration::ZERO)) {
         Some(limit) => {
             let why = limit.stop_reason();
-            stop::stop_tree(txn, thread, &why)
+            let awaits_fetch = thread.exec.as_ref().is_some_and(|exec| exec.awaits_fetch);
+            let site = thread.facts().place.worktree.clone().filter(|_| awaits_fetch);
+            stop::stop_tree(txn, thread, &why).map(|()| site)
         }
-        None => Ok(()),
+        None => Ok(None),
     }
 }
 

@@ -86,6 +86,7 @@ impl Exec {
         let isolation = results.applies().then_some(Isolation::Worktree);
         let spec = TaskSpec { message, provider, exec, isolation, ..TaskSpec::default() };
 
+        results.check()?;
         ports.iter().try_for_each(|ports| ports.check_free(options.is_local()))?;
         let Some(follower) = options.start(spec, client, output).await? else {
             return Ok(Exit::Done);

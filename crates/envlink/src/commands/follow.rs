@@ -351,7 +351,9 @@ impl<'a> Follower<'a> {
             // A command's standard error has just been shown.
             let unseen = error.stderr.iter().filter(|_| error.code != Code::CommandFailed);
             unseen.for_each(|stderr| output::progress(stderr.trim_end()));
-        } else if task.status != Status::Completed {
+        } else if task.status != Status::Completed
+            && (is_task || !self.is_stopping || task.status != Status::Cancelled)
+        {
             let note = task.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
             output::complain(&Error::invalid(format!(
                 "task {} is {}{note}",

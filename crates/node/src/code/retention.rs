@@ -92,7 +92,7 @@ pub(crate) async fn prune(node: &Node, cutoff: Timestamp) -> Result<Vec<ThreadId
 /// How long what a child left behind is kept, as the end of a sentence.
 pub(super) fn kept_for(node: &Node, leftovers: &[Leftover]) -> String {
     match leftovers.iter().any(Leftover::is_work) {
-        true => "until it is deleted there".to_owned(),
+        true => "until it is deleted there, and later tasks work elsewhere".to_owned(),
         false => format!("for up to {}, and later tasks may change it", rough(idle_limit(node))),
     }
 }

@@ -63,6 +63,18 @@ pub(crate) async fn acquire(
     .await
 }
 
+/// For a worktree that has been written under two modes, so that its workspace fits neither.
+pub(crate) async fn retire(node: &Node, site: WorktreeInfo) {
+    let lock = node.git.on(&lock_name(&site)).await;
+    let retired = lock.run(move || {
+        let worktree = Worktree::at(&site);
+        if worktree.exists() { worktree.retire() } else { Ok(()) }
+    });
+    if let Err(cause) = retired.await {
+        tracing::warn!(%cause, "a workspace could not be retired");
+    }
+}
+
 async fn take_over(
     node: &Node,
     worktree: &Worktree,

@@ -27,12 +27,14 @@ pub(super) struct Recorder {
     shown: Option<EventId>,
     queued: VecDeque<ApprovalRequest>,
     warnings: Vec<String>,
+    has_changed_modes: bool,
 }
 
 pub(super) struct Recorded {
     /// For the run's outcome: the provider's warnings, and whether output was dropped unread.
     pub(super) note: Option<String>,
     pub(super) was_stopped: bool,
+    pub(super) has_changed_modes: bool,
 }
 
 /// What the store did not take.
@@ -44,8 +46,8 @@ pub(super) enum Failure {
 impl Recorder {
     pub(super) fn new(node: Node, thread: ThreadId, run: u32, handle: RunHandle) -> Self {
         let output = Writer::new(node.clone(), thread.clone(), run);
-        let (shown, queued, warnings) = Default::default();
-        Self { node, thread, run, handle, output, shown, queued, warnings }
+        let (shown, queued, warnings, has_changed_modes) = Default::default();
+        Self { node, thread, run, handle, output, shown, queued, warnings, has_changed_modes }
     }
 
     /// Returns when the provider is `done` and all of its events are durable. If the store fails, it
@@ -75,13 +77,20 @@ impl Recorder {
         }
         self.warnings.extend(self.output.finish().await.map_err(Failure::Output)?);
         let note = Some(self.warnings.join("; ")).filter(|note| !note.is_empty());
-        Ok(Recorded { note, was_stopped: self.handle.is_stopped() })
+        Ok(Recorded {
+            note,
+            was_stopped: self.handle.is_stopped(),
+            has_changed_modes: self.has_changed_modes,
+        })
     }
 
     fn forward(&mut self, command: Command) {
         match command {
             Command::Stop { .. } => self.handle.send(RunCommand::Stop),
-            Command::SetModes(modes) => self.handle.send(RunCommand::SetModes(modes)),
+            Command::SetModes(modes) => {
+                self.has_changed_modes = true;
+                self.handle.send(RunCommand::SetModes(modes));
+            }
             Command::Answer(answer) => {
                 if let Some(id) = self.shown.take() {
                     self.handle.send(RunCommand::Answer { id, answer });

@@ -18,8 +18,13 @@ pub(crate) async fn keep(node: Node, thread: ThreadId) {
             Ok(None) => return,
             Ok(Some(Duration::ZERO)) => {
                 let id = thread.clone();
-                node.retry(move |txn| time_limits::enforce(txn, &id)).await;
-                continue;
+                match node.write(move |txn| time_limits::enforce(txn, &id)).await {
+                    Ok(to_fetch) => {
+                        to_fetch.iter().for_each(|site| node.reservations.reserve(site));
+                        continue;
+                    }
+                    Err(_) => RETRY_PAUSE,
+                }
             }
             Ok(Some(left)) => left.min(LONGEST_SLEEP),
             Err(_) => RETRY_PAUSE,

@@ -17,6 +17,7 @@ use tracing::Instrument;
 
 use super::recorder::{Failure, Recorder};
 use super::worktree;
+use crate::code::workspaces;
 use crate::disk::FOLDER_PATIENCE;
 use crate::node::Node;
 
@@ -134,7 +135,7 @@ impl Worker {
         };
 
         let awaits_fetch = spec.exec.as_ref().is_some_and(|exec| exec.awaits_fetch);
-        let to_fetch = worktree.as_ref().filter(|_| awaits_fetch).map(|setup| setup.site.clone());
+        let site = worktree.as_ref().map(|setup| setup.site.clone());
         let (control, handle) = RunControl::new(spec.modes);
         let recorder = Recorder::new(self.node.clone(), self.thread.clone(), spec.number, handle);
         let (done, mut has_started) = (CancellationToken::new(), false);
@@ -159,8 +160,15 @@ impl Worker {
             tokio::join!(work, recorder.record_run(&mut self.commands, &done));
         if !recorded.as_ref().is_ok_and(|recorded| !recorded.was_stopped) {
             self.session.close().await;
-        } else if let Some(site) = to_fetch.filter(|_| outcome.exit_code.is_some()) {
-            self.node.reservations.reserve(&site);
+        } else if let Some(site) =
+            site.as_ref().filter(|_| awaits_fetch && outcome.exit_code.is_some())
+        {
+            self.node.reservations.reserve(site);
+        }
+        if let Some(site) =
+            site.filter(|_| !recorded.as_ref().is_ok_and(|own| !own.has_changed_modes))
+        {
+            workspaces::retire(&self.node, site).await;
         }
         match recorded {
             Ok(recorded) => Outcome { note: outcome.note.or(recorded.note), ..outcome },

@@ -155,7 +155,8 @@ impl Source {
                     io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
                 ) =>
             {
-                return self.check_listing(path.rsplit_once('/').map_or("", |(parent, _)| parent));
+                return self
+                    .check_listing(path.rsplit_once('/').map_or("", |(parent, _)| parent), path);
             }
             Err(cause) => return Err(unreadable(path, &cause)),
         };
@@ -170,7 +171,7 @@ impl Source {
             Some(Part::Folders) => self.search(path, later, found)?,
             _ => {}
         }
-        self.check_listing(path)?;
+        self.check_listing(path, place)?;
         for entry in self.dir.read_dir(place).map_err(|cause| unreadable(path, &cause))? {
             let entry = entry.map_err(|cause| unreadable(path, &cause))?;
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -194,11 +195,10 @@ impl Source {
     }
 
     /// A later task in the same workspace may have removed files, and the rest must not pass for all.
-    fn check_listing(&self, folder: &str) -> Result<()> {
+    fn check_listing(&self, folder: &str, wanted: &str) -> Result<()> {
         let facts = self.path.join(folder).metadata().ok().filter(|_| self.is_worktree);
         match facts.and_then(|facts| changed_at(&facts).ok()) {
-            Some(changed) => self
-                .check_unchanged(if folder.is_empty() { "." } else { folder }, timestamp(changed)),
+            Some(changed) => self.check_unchanged(wanted, timestamp(changed)),
             None => Ok(()),
         }
     }
@@ -212,7 +212,7 @@ impl Source {
             quoted(path)
         );
         Err(Error::new(Code::RequestConflict, message)
-            .help("fetch it from the latest task in that folder"))
+            .help("fetch it from the latest task in that folder; a worktree's changes are still on their branch"))
     }
 
     /// Opens a file that the caller may have.

@@ -1,5 +1,6 @@
 //! Making a worktree from a mirror, in a workspace of its own.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::Path;
 
@@ -124,14 +125,7 @@ impl Repository<'_> {
         let git = &index.git;
         let (head, staged) = match *start == self.context.state {
             true => (self.context.head.clone(), self.context.index.clone()),
-            false => {
-                let WorkingTree { head, tracked, .. } = WorkingTree::of(git, start)?;
-                let tracked = self.with_submodule_heads(tracked.as_ref().unwrap_or(start))?;
-                // What the child had staged is not recorded. Edits most likely were not, and new files had to be.
-                let mut edits = git.changes(&tracked, &head)?;
-                edits.retain(|change| change.old.is_some() && change.new.is_some());
-                (head, git.edit_tree(&tracked, edits.iter().map(PathChange::after))?)
-            }
+            false => self.head_and_staged(index, start)?,
         };
         let stage = || {
             let childs = index.duplicate()?;
@@ -156,18 +150,25 @@ impl Repository<'_> {
         index.save_as(&self.own.join("index"))
     }
 
-    /// The tree of `commit`, with each submodule's `HEAD` in place of its working tree.
-    fn with_submodule_heads(&self, commit: &ObjectId) -> Result<ObjectId> {
-        let (git, mut heads) = (self.bare(), Vec::new());
-        for path in self.context.submodules.keys() {
-            if let Some(inner) = git.submodule_in(commit, path.as_bytes())?
-                && git.has_commit(&inner)?
-            {
-                let head = WorkingTree::of(&git, &inner)?.head;
-                heads.push((path.as_str().into(), TreeEntry::submodule(head)));
+    /// For a child's working tree. What the child had staged is not recorded, so that is what its caller had,
+    /// and what only the index can say: which ignored files and submodules are tracked.
+    fn head_and_staged(&self, index: &Index, start: &ObjectId) -> Result<(ObjectId, ObjectId)> {
+        let (git, context) = (&index.git, &self.context);
+        let WorkingTree { head, tracked } = WorkingTree::of(git, start)?;
+        let ignored = HashSet::<_>::from_iter(index.ignored()?);
+        let mut changes = git.changes(&head, tracked.as_ref().unwrap_or(start))?;
+        changes.retain(|change| match (&change.old, &change.new) {
+            (Some(_), Some(_)) => false,
+            (_, new) => {
+                ignored.contains(&change.path) || new.as_ref().is_some_and(TreeEntry::is_submodule)
             }
-        }
-        git.edit_tree(commit, heads.iter().map(|(path, head)| (path, Some(head))))
+        });
+        let committed = git.changed_paths(&context.head, &head)?;
+        let callers = git.changes(&context.head, &context.index)?.into_iter();
+        changes.extend(callers.filter(|change| !committed.contains(&change.path)));
+        let staged =
+            git.edit_tree(&head, BTreeMap::from_iter(changes.iter().map(PathChange::after)))?;
+        Ok((head, staged))
     }
 
     /// Takes over a folder whose records are in the child's git directory, as format 1 has them.

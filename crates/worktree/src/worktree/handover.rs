@@ -74,7 +74,7 @@ impl Worktree {
         let (touched, (context, repositories, is_complete, is_as_sent)) =
             both(|| stamp.touched(&earlier.top), read)?;
         if !touched.is_empty() && !earlier.is_free(&repositories[0])? {
-            return remove_all(&earlier.own.join(KEY)).map(|()| None).map_err(disk);
+            return earlier.retire().map(|()| None);
         }
         earlier.give_up(&repositories)?;
         repositories.iter().for_each(|repository| repository.bare().close());
@@ -87,7 +87,12 @@ impl Worktree {
 
     /// Call before each run. Once it has been used under two keys, its workspace is for nobody else.
     pub fn use_under(&self, key: &str) -> Result<()> {
-        if self.has_key(key) { Ok(()) } else { remove_all(&self.own.join(KEY)).map_err(disk) }
+        if self.has_key(key) { Ok(()) } else { self.retire() }
+    }
+
+    /// Keeps its workspace from every other thread.
+    pub fn retire(&self) -> Result<()> {
+        remove_all(&self.own.join(KEY)).map_err(disk)
     }
 
     pub fn has_key(&self, key: &str) -> bool {

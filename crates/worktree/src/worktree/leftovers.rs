@@ -15,6 +15,7 @@ use super::repository::Repository;
 use crate::branch::RESULTS;
 use crate::checkout::{APPLIED, OWN_REFS};
 use crate::index::Index;
+use crate::mirror::entries;
 use crate::paths::{below, folders_of, in_git, on_disk};
 
 /// Up to this many new files in a folder are listed by name. With more, the folder is listed.
@@ -69,6 +70,10 @@ impl Repository<'_> {
             }
         }
         if let Some(child) = child {
+            // Their commits are in the child's git directory, which the next thread does not get.
+            let linked = entries(&child.folder.join("worktrees"))
+                .filter_map(|own| Some(format!(".git/worktrees/{}/", own.file_name()?.display())));
+            found.extend(linked.map(|name| named(LeftoverKind::Repository, &name)));
             found.extend(self.abandoned(child)?.iter().map(|id| named(LeftoverKind::Commit, id)));
         }
         let mut folders = BTreeSet::new();

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::SystemTime;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use envlink_platform::files::remove_all;
 use envlink_policy::Result;
 use walkdir::WalkDir;
@@ -106,7 +106,10 @@ impl Repository<'_> {
 
         paths.extend(folders_in(&paths).into_iter().chain([".git".into()]));
         let mut paths = Vec::from_iter(paths.iter().map(|path| below(&self.folder, path)));
-        let mut folders = Vec::from_iter(untracked.iter().filter(|path| path.ends_with(b"/")));
+        // With its slash, a folder would match a rule such as `out/*`, which can have exceptions.
+        let mut folders = Vec::from_iter(
+            untracked.iter().filter_map(|path| path.strip_suffix(b"/")).map(BString::from),
+        );
         if !folders.is_empty() {
             let args = ["check-ignore", "-z", "--stdin"];
             let ignored = fields(&self.git.attempt_with_input(&args, input(&folders, 0)?)?.stdout);
@@ -114,7 +117,7 @@ impl Repository<'_> {
             folders.retain(|folder| !ignored.contains(folder));
         }
         for folder in folders {
-            let folder = below(&self.folder, folder.trim_end_with(|c| c == '/'));
+            let folder = below(&self.folder, folder);
             paths.extend(self.worktree.walk(folder, |entry| {
                 entry.file_type().is_dir() || entry.file_name() == ".gitignore"
             }));

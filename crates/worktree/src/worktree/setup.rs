@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::Worktree;
 use super::repository::Repository;
 use crate::git::disk;
+use crate::mirror::entries;
 use crate::paths::{Files, below, folders_in, on_disk, parent_of};
 use crate::stamp::{Version, version};
 
@@ -36,7 +37,7 @@ struct Record {
     names: String,
     /// The caller's `HEAD`, if it asked git.
     head: Option<ObjectId>,
-    /// The untracked paths that appeared while it ran.
+    /// The untracked paths that appeared while it ran, and what was then directly in such a folder.
     made: BTreeSet<String>,
     untracked_before: BTreeSet<String>,
 }
@@ -107,6 +108,13 @@ impl Worktree {
             .into_iter()
             .filter(|path| record.made.contains(path) || !before.contains(path))
             .collect();
+
+        let folders = record.made.iter().filter(|path| path.ends_with('/'));
+        let inner = folders.flat_map(|folder| {
+            entries(&self.top.join(folder))
+                .filter_map(move |own| Some(format!("{folder}{}", own.file_name()?.to_str()?)))
+        });
+        record.made.extend(Vec::from_iter(inner));
 
         // A name that is not text cannot be recorded.
         let is_repeatable = || {

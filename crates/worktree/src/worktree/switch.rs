@@ -40,6 +40,9 @@ impl Repository<'_> {
             let mut paths = added.iter().map(|change| below(&self.folder, &change.path));
             paths.any(|path| is_within(&path, shared) || is_within(shared, &path))
         })?;
+        if intact.files.is_some() || !added.is_empty() {
+            self.restore_folders(&index, &changes)?;
+        }
         for change in changes.iter().filter(|change| change.submodule_move().is_none()) {
             self.worktree.remove_path(&below(&self.folder, &change.path))?;
         }
@@ -70,19 +73,6 @@ impl Repository<'_> {
     pub(super) fn has_same_child_git(&self, old: &Self) -> Result<bool> {
         let staged = |own: &Self| self.worktree.mirror.git.tree_of(&own.context.index);
         Ok(self.context.has_same_repository(&old.context) && staged(self)? == staged(old)?)
-    }
-
-    /// Removes what is neither tracked nor ignored, empty folders too.
-    pub(super) fn remove_untracked(&self) -> Result<()> {
-        // Rules that an earlier child put among the caller's files would hide the next one's work there.
-        for path in self
-            .untracked()?
-            .iter()
-            .filter(|path| path.rsplit_str("/").next() == Some(b".gitignore"))
-        {
-            self.worktree.remove_path(&below(&self.folder, path))?;
-        }
-        self.git.bytes(&["clean", "-ffd", "--quiet"]).map(drop)
     }
 
     /// What to write and remove. A file that is only written again has the same entry on both sides.

@@ -30,6 +30,10 @@ impl Results {
         self.apply
     }
 
+    pub(super) fn check(&self) -> Result<()> {
+        if self.fetches() { envlink_node::check_fetch_patterns(&self.patterns) } else { Ok(()) }
+    }
+
     pub(super) fn fetches(&self) -> bool {
         !self.patterns.is_empty()
     }
