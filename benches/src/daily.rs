@@ -16,6 +16,7 @@ use crate::{Bench, Result};
 
 const FILES: usize = 20_000;
 const ROUND_TRIP: Duration = Duration::from_millis(300);
+const SHORT_ROUND_TRIP: Duration = Duration::from_millis(2);
 const KEYS: usize = 200;
 
 /// A repository of many files, of which the box has a clone.
@@ -59,7 +60,9 @@ pub(crate) async fn on_a_slow_line(bench: &Bench) -> Result {
         async || round_trips(&|| tree.edit_and_exec()).await,
         async || round_trips(&|| tree.edit_and_rsync()).await,
     )
-    .await
+    .await?;
+    line.set_round_trip(SHORT_ROUND_TRIP);
+    type_keys(&laptop, &ssh).await
 }
 
 impl<'a> Tree<'a> {

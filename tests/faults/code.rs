@@ -109,3 +109,19 @@ fn what_git_cannot_read_is_named_and_kept_and_a_read_only_folder_is_still_remove
         |left| *left == format!("{thread}\n{thread}.git\n"),
     );
 }
+
+#[test]
+fn a_fetch_to_a_full_disk_writes_nothing_and_finishes_once_there_is_room() {
+    raise_loopback();
+    let (laptop, _target) = with_clones("--access full-access");
+    small_disk(&laptop, "small");
+    let task = delegate(&laptop, ACROSS, "head -c 2000000 /dev/urandom > ignored; cksum < ignored");
+    let get = format!("get {} ignored --to {}/to", id(&task), laptop.path("small").display());
+    leave(&laptop, "small", 100);
+    let refused = laptop.run(&get);
+    assert!(refused.status != Some(0) && refused.stderr.contains("space"), "{}", refused.stderr);
+    assert_eq!(sh(&laptop, "small", "find . -type f ! -path ./ignored"), "");
+    sh(&laptop, "small", "rm ignored");
+    laptop.ok(&get);
+    assert_eq!(sh(&laptop, "small", "cksum < to/ignored"), text(&task["summary"]));
+}

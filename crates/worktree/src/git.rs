@@ -1,5 +1,6 @@
 //! Running git so that nothing in a tree, and nothing in the environment, changes what it does.
 
+mod ancestry;
 mod config;
 mod objects;
 mod reader;

@@ -40,9 +40,13 @@ pub enum RepoMatch {
 impl Checkout {
     pub fn origin(&self) -> Result<Origin> {
         let (git, head) = (&self.git, self.head()?);
-        let root = || git.text(&["rev-list", "--first-parent", "--max-parents=0", head.as_str()]);
-        let ((root, remotes), history) =
-            both(|| Ok((root()?.parse()?, self.remotes()?)), || self.recent_commits(&head))?;
+        let root = || {
+            git.about_ancestry(&["rev-list", "--first-parent", "--max-parents=0", head.as_str()])
+        };
+        let ((root, remotes), history) = both(
+            || Ok((root()?.unwrap_or_default().parse()?, self.remotes()?)),
+            || self.recent_commits(&head),
+        )?;
         Ok(Origin { remotes, root, history, is_shallow: !git.shallow_commits()?.is_empty() })
     }
 
@@ -50,8 +54,9 @@ impl Checkout {
         let count = format!("--max-count={}", RECENT_COMMITS.max / 2);
         let mut history = BTreeSet::new();
         for tip in self.git.resolve("@{upstream}")?.iter().chain([head]) {
-            let listed = self.git.text(&["rev-list", "--first-parent", &count, tip.as_str()])?;
-            for commit in listed.lines() {
+            let listed =
+                self.git.about_ancestry(&["rev-list", "--first-parent", &count, tip.as_str()])?;
+            for commit in listed.unwrap_or_default().lines() {
                 history.insert(commit.parse()?);
             }
         }
@@ -75,9 +80,17 @@ impl Checkout {
             };
         let git = self.git.clone().offline();
         let is_shallow = other.is_shallow || !git.shallow_commits()?.is_empty();
-        let descends = git.has_commit(&other.root)?
-            && git.find("HEAD")?.is_some()
-            && git.answer(&["merge-base", "--is-ancestor", other.root.as_str(), "HEAD"])?.is_some();
+        let descends = match git.find("HEAD")? {
+            Some(head) if git.has_commit(&other.root)? => git
+                .about_ancestry(&[
+                    "merge-base",
+                    "--is-ancestor",
+                    other.root.as_str(),
+                    head.as_str(),
+                ])?
+                .is_some(),
+            _ => false,
+        };
         let shares_history =
             descends || (is_shallow && !git.commits_among(&other.history)?.is_empty());
         Ok(match shares_history {
