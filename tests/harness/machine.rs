@@ -121,14 +121,12 @@ impl Machine {
     /// A program in an environment that holds nothing of the person who runs the tests.
     pub(crate) fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let git = std::env::split_paths(&inherited)
-            .find(|folder| folder.join("git").exists())
-            .expect("git is installed");
-        let path = format!(
-            "{}:/usr/bin:/bin:{}",
-            Path::new(ENVLINK).parent().unwrap().display(),
-            git.display()
-        );
+        let folder_of =
+            |name| std::env::split_paths(&inherited).find(|folder| folder.join(name).exists());
+        let own = [Path::new(ENVLINK).parent().unwrap().into(), "/usr/bin".into(), "/bin".into()];
+        let tools =
+            [folder_of("git").expect("git is installed")].into_iter().chain(folder_of("git-lfs"));
+        let path = std::env::join_paths(own.into_iter().chain(tools)).unwrap();
         let mut command = Command::new(program);
         command
             .env_clear()
