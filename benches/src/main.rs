@@ -1,5 +1,7 @@
 //! Measures envlink and its peers on loopback, in turns within one run. `benches/run` builds and starts it.
 
+#![cfg_attr(not(unix), allow(dead_code, reason = "the daily loop needs a pseudo-terminal"))]
+
 mod a2a;
 mod cases;
 #[cfg(unix)]

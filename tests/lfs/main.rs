@@ -44,7 +44,8 @@ fn only_the_objects_that_the_tree_needs_and_the_host_lacks_are_sent() {
     }
     let objects =
         Vec::from_iter(bytes_sent(&laptop.shut_down()).into_iter().map(|bytes| bytes / 300_000));
-    assert_eq!(objects, [0, 1, 0, 0, 1]);
+    // The later trees are first tried as small updates, which have no objects.
+    assert_eq!(objects, [0, 1, 0, 0, 0, 0, 1]);
     assert!(server.accept().is_err());
 }
 
