@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use envlink_api::{Page, WatchThreads};
-use envlink_lifecycle::{ItemKind, Thread};
+use envlink_lifecycle::{ItemDraft, ItemKind, Thread};
 use envlink_store::{NewItem, Store, Tx};
 use futures::StreamExt;
 
@@ -60,9 +60,9 @@ fn a_thread_of_50_000_items_opens_at_its_end_and_pages_back_to_its_beginning() {
     let thread = text(&task["childThreadId"]);
     seed(&mut target, thread, |tx, thread| {
         for number in 1..=50_000 {
-            let (content, kind) = (format!("line {number}\n"), ItemKind::Reply);
+            let draft = &ItemDraft::new(ItemKind::Reply, format!("line {number}\n"));
             let item =
-                NewItem { run: 1, kind, content: content.as_bytes(), stderr: false, sender: None };
+                NewItem { run: 1, at: jiff::Timestamp::now(), draft, sender: None, extent: None };
             tx.items.append(thread.id(), item).unwrap();
         }
     });

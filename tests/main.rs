@@ -78,6 +78,7 @@ mod syncing;
 mod terminal;
 mod time_limits;
 mod tools;
+mod transcripts;
 mod transfers;
 mod versions;
 mod workspaces;

@@ -92,7 +92,7 @@ fn lasting_part(answer: Value) -> Value {
             let is_passing = |name: &str| match name {
                 "lastActivityAt" | "lastError" | "note" => true,
                 "environmentId" => !parts.contains_key("label"),
-                "at" => is("action", "restored"),
+                "at" => is("action", "restored") || is("type", "note"),
                 "path" => is("projectId", "scratch"),
                 _ => false,
             };

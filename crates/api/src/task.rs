@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_lifecycle::{Approval, Item, Position, Report, SentFiles, Status, TaskSpec};
+use envlink_lifecycle::{Approval, Item, Position, Report, SentFiles, Status, TaskSpec, Usage};
 use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Label, Leftover, Limit, Listing, ObjectId, ProjectName,
     ProviderId, RuntimeMode, TaskId, ThreadId,
@@ -65,6 +65,7 @@ answers! {
         summary: Option<String>,
         exit_code: Option<i32>,
         pending_approval: Option<Approval>,
+        usage: Option<Usage>,
         reports: Vec<Report>,
         error: Option<Error>,
         in_worktree: bool,

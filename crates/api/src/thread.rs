@@ -143,6 +143,14 @@ fn as_text<S: Serializer>(items: &[Item], serializer: S) -> Result<S::Ok, S::Err
         stderr: bool,
         #[serde(skip_serializing_if = "Option::is_none")]
         missing_bytes: Option<u64>,
+        run: u32,
+        at: Option<Timestamp>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        call_id: Option<u64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        status: Option<Status>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        queued: bool,
     }
 
     serializer.collect_seq(items.iter().map(|item| Text {
@@ -152,5 +160,14 @@ fn as_text<S: Serializer>(items: &[Item], serializer: S) -> Result<S::Ok, S::Err
         sender_thread_id: &item.sender_thread_id,
         stderr: item.stderr,
         missing_bytes: item.is_gap().then_some(item.missing_bytes),
+        run: item.run,
+        at: item.at,
+        call_id: item.call_id,
+        status: (item.kind == ItemKind::ToolResult).then_some(if item.failed {
+            Status::Failed
+        } else {
+            Status::Completed
+        }),
+        queued: item.queued,
     }))
 }

@@ -1,6 +1,8 @@
 //! Writing a thread's transcript, and the excerpts that are made of it.
 
-use envlink_lifecycle::{Attachment, Item, ItemKind, Position, TaskState, Thread, history};
+use envlink_lifecycle::{
+    Attachment, Item, ItemDraft, ItemKind, Position, TaskState, Thread, history,
+};
 use envlink_policy::text::{abridged, ends};
 use envlink_policy::{EnvironmentId, ThreadId, limits};
 use envlink_store::{NewItem, Window};
@@ -22,8 +24,8 @@ pub(crate) fn add(
     text: &str,
     sender: Option<&ThreadId>,
 ) -> Result<()> {
-    let (run, content) = (thread.run().number, text.as_bytes());
-    txn.db.items.append(thread.id(), NewItem { run, kind, content, stderr: false, sender })?;
+    let (run, draft) = (thread.run().number, &ItemDraft::new(kind, text));
+    txn.db.items.append(thread.id(), NewItem { run, at: txn.now, draft, sender, extent: None })?;
     txn.publish(Topic::Thread(thread.id().clone()));
     Ok(())
 }

@@ -11,7 +11,12 @@ pub fn entries(items: &[Item]) -> String {
             ItemKind::Reply => "You replied",
             ItemKind::Tool => "You used a tool",
             ItemKind::Notification => "You were notified",
-            ItemKind::Approval
+            ItemKind::ToolResult if item.failed => "It failed",
+            ItemKind::ToolResult
+            | ItemKind::Diff
+            | ItemKind::Thought
+            | ItemKind::Plan
+            | ItemKind::Approval
             | ItemKind::Report
             | ItemKind::RefusedSend
             | ItemKind::Note

@@ -1,6 +1,7 @@
 //! The entries of a thread's transcript.
 
 use envlink_policy::{ThreadId, words};
+use jiff::Timestamp;
 
 /// An item's place in its thread, counted from 1.
 pub type Position = u64;
@@ -16,6 +17,16 @@ pub struct Item {
     pub sender_thread_id: Option<ThreadId>,
     /// If not 0, this is a note that stands for so many bytes of output that are no longer stored.
     pub missing_bytes: u64,
+    /// The run that was under way when it was added, or the latest.
+    pub run: u32,
+    /// Format 1 did not record it.
+    pub at: Option<Timestamp>,
+    /// Names a tool call in its run. The call's result and diff have it too.
+    pub call_id: Option<u64>,
+    /// This is the result of a call that failed.
+    pub failed: bool,
+    /// This is a message that waits for its turn.
+    pub queued: bool,
 }
 
 words! {
@@ -28,6 +39,10 @@ words! {
         Report = "report",
         RefusedSend = "refused_send",
         Note = "note",
+        ToolResult = "tool_result",
+        Diff = "diff",
+        Thought = "thought",
+        Plan = "plan",
         /// From a newer peer.
         Unknown = "unknown",
     }
@@ -35,11 +50,23 @@ words! {
 
 impl Item {
     /// The note that stands for missing output.
-    pub fn gap(position: Position, missing_bytes: u64) -> Self {
+    pub fn gap(position: Position, run: u32, missing_bytes: u64) -> Self {
         let text =
             format!("{missing_bytes} bytes of output are left out here: they are no longer stored");
         let (kind, content) = (ItemKind::Note, text.into_bytes());
-        Self { position, kind, content, stderr: false, sender_thread_id: None, missing_bytes }
+        Self {
+            position,
+            kind,
+            content,
+            stderr: false,
+            sender_thread_id: None,
+            missing_bytes,
+            run,
+            at: None,
+            call_id: None,
+            failed: false,
+            queued: false,
+        }
     }
 
     pub fn is_gap(&self) -> bool {
@@ -50,7 +77,7 @@ impl Item {
         String::from_utf8_lossy(&self.content)
     }
 
-    /// Joins the pieces in which a reply was streamed. Each whole takes its last piece's position,
+    /// Joins the pieces in which a reply or a thought was streamed. Each whole takes its last piece's position,
     /// so that reading on from there repeats nothing.
     pub fn join_replies(items: Vec<Self>) -> Vec<Self> {
         let mut joined: Vec<Self> = Vec::new();
@@ -67,6 +94,7 @@ impl Item {
     }
 
     fn continues_in(&self, next: &Self) -> bool {
-        self.kind == ItemKind::Reply && next.kind == ItemKind::Reply && self.stderr == next.stderr
+        matches!(self.kind, ItemKind::Reply | ItemKind::Thought)
+            && (self.kind, self.stderr) == (next.kind, next.stderr)
     }
 }

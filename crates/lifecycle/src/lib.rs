@@ -25,6 +25,7 @@ mod status;
 mod task;
 mod thread;
 mod time_limit;
+mod usage;
 
 pub use approval::{Answer, Approval, ApprovalKind};
 pub use assignment::Assignment;
@@ -42,6 +43,7 @@ pub use status::Status;
 pub use task::{Child, Progress, Report, Task, TaskState};
 pub use thread::{Children, RunAction, Thread};
 pub use time_limit::TimeLimit;
+pub use usage::Usage;
 
 #[cfg(test)]
 mod tests;

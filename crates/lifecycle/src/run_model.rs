@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use envlink_policy::{Modes, ProviderId, Secret, ThreadId};
 
-use crate::{Answer, ApprovalKind, Exec, ItemKind};
+use crate::{Answer, ApprovalKind, Exec, ItemKind, Usage};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RunSpec {
@@ -41,6 +41,18 @@ pub enum RunEvent {
     Output { bytes: Vec<u8>, stderr: bool },
     /// What the agent writes after its last tool call is its final reply.
     ToolCall { id: EventId, title: String },
+    /// How that call ended, and what it printed.
+    ToolResult { id: EventId, failed: bool, text: String },
+    /// What that call changed.
+    Diff { id: EventId, text: String },
+    /// More of the agent's reasoning.
+    Thought(String),
+    /// The agent's whole list of steps, as it stands.
+    Plan(String),
+    /// What one of its prompts has spent.
+    Usage(Usage),
+    /// It is at work, with nothing to show yet.
+    Activity,
     /// For the thread's reader, in envlink's own words.
     Note(String),
     /// For the caller. It goes into the task's note.
@@ -82,21 +94,36 @@ pub struct ItemDraft {
     pub kind: ItemKind,
     pub content: Vec<u8>,
     pub stderr: bool,
+    pub call_id: Option<u64>,
+    pub failed: bool,
+}
+
+impl ItemDraft {
+    pub fn new(kind: ItemKind, content: impl Into<Vec<u8>>) -> Self {
+        Self { kind, content: content.into(), stderr: false, call_id: None, failed: false }
+    }
 }
 
 impl RunEvent {
     /// The transcript item that records this event. An event that is not an item is handed back.
     pub fn into_item(self) -> Result<ItemDraft, Self> {
-        let (kind, content, stderr) = match self {
-            Self::Output { bytes, stderr } => (ItemKind::Reply, bytes, stderr),
-            Self::ToolCall { title, .. } => (ItemKind::Tool, title.into(), false),
-            Self::Note(text) => (ItemKind::Note, text.into(), false),
-            Self::Warning(_)
-            | Self::Conversation(_)
-            | Self::ApprovalRequested(_)
-            | Self::ApprovalWithdrawn { .. }
-            | Self::HistoryRequested => return Err(self),
+        let of_call = |EventId(id), kind, text: String| ItemDraft {
+            call_id: Some(id),
+            ..ItemDraft::new(kind, text)
         };
-        Ok(ItemDraft { kind, content, stderr })
+        Ok(match self {
+            Self::Output { bytes, stderr } => {
+                ItemDraft { stderr, ..ItemDraft::new(ItemKind::Reply, bytes) }
+            }
+            Self::ToolCall { id, title } => of_call(id, ItemKind::Tool, title),
+            Self::ToolResult { id, failed, text } => {
+                ItemDraft { failed, ..of_call(id, ItemKind::ToolResult, text) }
+            }
+            Self::Diff { id, text } => of_call(id, ItemKind::Diff, text),
+            Self::Thought(text) => ItemDraft::new(ItemKind::Thought, text),
+            Self::Plan(text) => ItemDraft::new(ItemKind::Plan, text),
+            Self::Note(text) => ItemDraft::new(ItemKind::Note, text),
+            other => return Err(other),
+        })
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::command::title_of;
-use crate::{Approval, Changes, CodeOrigin, Outcome, Position, SentFiles, Status, Thread};
+use crate::{Approval, Changes, CodeOrigin, Outcome, Position, SentFiles, Status, Thread, Usage};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Task {
@@ -64,6 +64,8 @@ pub struct TaskState {
     /// the end is known once it has ended.
     pub first_position: Position,
     pub last_position: Option<Position>,
+    /// Of its child's own turns so far.
+    pub usage: Option<Usage>,
 }
 
 /// The thread that does a task.
@@ -340,6 +342,7 @@ impl TaskState {
             last_activity_at: now,
             first_position: 0,
             last_position: None,
+            usage: None,
         }
     }
 

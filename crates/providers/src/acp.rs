@@ -10,6 +10,7 @@ mod login;
 mod message;
 mod permission;
 
+pub(crate) use calls::CallProgress;
 pub(crate) use connection::Connection;
 pub(crate) use conversation::{Conversation, SessionOptions, ToolServer};
 pub(crate) use message::{Message, StopReason, error_of};

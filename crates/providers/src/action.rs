@@ -129,7 +129,7 @@ impl Action {
         lines.join("\n")
     }
 
-    fn diff(&self) -> String {
+    pub(crate) fn diff(&self) -> String {
         let diffs = self.changes.iter().map(|Change { path, before, after }| {
             let path = path.to_string_lossy();
             let diff = diff_of(before, after);

@@ -39,6 +39,8 @@ pub(crate) struct Agent {
     pub(crate) warnings: Vec<String>,
     /// The process behind its adapter, if the adapter would not report its death.
     pub(crate) worker: Option<u32>,
+    /// The cost that it gave last. That of a conversation that it has loaded is unknown at first.
+    pub(crate) cost: Option<f64>,
     process: Process,
 }
 
@@ -84,7 +86,10 @@ impl Agent {
         let failure = match (opened, connected) {
             (Some(Ok(Ok(conversation))), Some(connection)) => {
                 setup.provider.failed_loads.lock().retain(|thread| *thread != setup.spec.thread);
+                let cost =
+                    (conversation.is_new || setup.driver.counts_cost_by_process).then_some(0.0);
                 return Ok(Self {
+                    cost,
                     setup,
                     connection,
                     conversation,

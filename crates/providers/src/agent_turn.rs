@@ -1,18 +1,20 @@
 //! One turn with an agent: the prompt, the reply, and every request for permission between them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_lifecycle::{Answer, EventId, RunCommand, RunEvent};
+use envlink_lifecycle::{Answer, EventId, RunCommand, RunEvent, Usage};
 use envlink_policy::limits;
 use envlink_policy::text::{one_line, quoted};
 use serde_json::Value;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use crate::acp::{Message, Permission, StopReason, error_of};
+use crate::acp::{CallProgress, Message, Permission, StopReason, error_of};
 use crate::action::Action;
 use crate::agent::Agent;
 use crate::background::{self, ProcessSnapshot};
+use crate::call_record::Ending;
 use crate::driver::{AgentStatus, LaunchMode};
 use crate::failure::Failure;
 use crate::folder::Folder;
@@ -28,6 +30,10 @@ const MAX_OPEN_APPROVALS: usize = 64;
 /// How often an agent that stops at a rejection is prompted again with no person involved.
 const MAX_REJECTION_RETRIES: usize = 8;
 const MAX_TITLE_LENGTH: usize = 200;
+const MAX_COMMAND_LENGTH: usize = 4_000;
+/// Beyond these, the oldest gets no result.
+const MAX_OPEN_CALLS: usize = 256;
+const ACTIVITY_EVERY: Duration = Duration::from_secs(5);
 const MAX_NOTICE_LENGTH: usize = 1_000;
 /// How many of an agent's notices a turn keeps.
 const MAX_NOTICES: usize = 50;
@@ -73,6 +79,10 @@ struct Seen {
     /// A person or the mode has denied it something.
     was_denied: bool,
     notices: usize,
+    /// When the node was last told that it is at work.
+    active_at: Option<Instant>,
+    /// The calls that have begun and not ended, by the agent's ids.
+    calls: VecDeque<(Arc<str>, EventId)>,
 }
 
 struct OpenApproval {
@@ -313,25 +323,32 @@ impl<'a> AgentTurn<'a> {
 
     async fn on_message(&mut self, message: Message) -> Result<(), Failure> {
         let now = Instant::now();
+        if self.seen.active_at.is_none_or(|at| now - at >= ACTIVITY_EVERY) {
+            self.seen.active_at = Some(now);
+            self.control.emit(RunEvent::Activity).await;
+        }
         match message {
             Message::Text { text, id, meta } => self.on_text(&text, id, &meta).await,
             Message::LostText => self.seen.has_lost_text = true,
             Message::Thought(text) => {
                 self.state.on_activity(now);
-                if let Some(status) = (self.agent.setup.driver.status_in_thought)(&text) {
-                    self.on_status(status).await;
+                match (self.agent.setup.driver.status_in_thought)(&text) {
+                    Some(status) => self.on_status(status).await,
+                    None => self.reply.push_thought(&text, self.control).await,
                 }
             }
             Message::Metadata(meta) => self.on_text("", None, &meta).await,
             Message::Notice(text) => self.on_status(AgentStatus::Notice(text)).await,
-            Message::ToolEnded => self.state.on_activity(now),
-            Message::Tool(action) => {
-                let title = (self.agent.setup.driver.normalize)(*action).summary();
-                self.seen.has_used_tools = true;
-                self.state.on_tool_call(now);
-                self.reply.interrupt();
-                let (id, title) = (self.control.next_id(), one_line(&title, MAX_TITLE_LENGTH));
-                self.emit(RunEvent::ToolCall { id, title }).await;
+            Message::Tool(progress) => self.on_tool(*progress, now).await,
+            Message::Plan(steps) => self.emit(RunEvent::Plan(steps)).await,
+            Message::Cost(total) => {
+                let spent = self.agent.cost.replace(total).map(|before| total - before);
+                let cost_micros = spent.map(|dollars| (dollars * 1e6).round() as u64);
+                if cost_micros.is_some() {
+                    self.control
+                        .emit(RunEvent::Usage(Usage { cost_micros, ..Usage::default() }))
+                        .await;
+                }
             }
             Message::Permission(action, permission) => {
                 self.seen.has_used_tools = true;
@@ -352,13 +369,44 @@ impl<'a> AgentTurn<'a> {
                     return Err(Failure::Protocol(how));
                 }
             }
-            Message::Ended(ended) => {
+            Message::Ended(ended, usage) => {
+                if let Some(usage) = usage {
+                    self.control.emit(RunEvent::Usage(usage)).await;
+                }
                 // Its open requests ended with the prompt.
                 self.withdraw_approvals().await;
                 self.state.on_response(ended?, now);
             }
         }
         Ok(())
+    }
+
+    async fn on_tool(
+        &mut self,
+        CallProgress { id: own_id, begun, ended }: CallProgress,
+        now: Instant,
+    ) {
+        let normalize = self.agent.setup.driver.normalize;
+        if let Some(action) = begun {
+            self.seen.has_used_tools = true;
+            self.state.on_tool_call(now);
+            self.reply.interrupt();
+            let (id, title) = (
+                self.control.next_id(),
+                one_line(&normalize(action).summary(), MAX_COMMAND_LENGTH),
+            );
+            self.seen.calls.push_front((own_id.clone(), id));
+            self.seen.calls.truncate(MAX_OPEN_CALLS);
+            self.emit(RunEvent::ToolCall { id, title }).await;
+        }
+        let Some(ending) = ended else { return };
+        self.state.on_activity(now);
+        let known = self.seen.calls.iter().position(|(own, _)| *own == own_id);
+        let Some((_, id)) = known.and_then(|at| self.seen.calls.remove(at)) else { return };
+        let ending = Ending { action: normalize(ending.action), ..ending };
+        for event in ending.into_events(id, &self.folder, self.agent.setup.spec.for_guest) {
+            self.emit(event).await;
+        }
     }
 
     async fn on_text(&mut self, text: &str, id: Option<String>, meta: &Value) {

@@ -49,6 +49,7 @@ const DEFAULTS: Driver = Driver {
     caveats: &[],
     launch: None,
     halts_on_rejection: false,
+    counts_cost_by_process: false,
     greeting: None,
     normalize: |action| action,
     status_in_update: |_, _| None,
@@ -89,6 +90,8 @@ pub(crate) struct Driver {
     pub(crate) launch: Option<fn(&LaunchContext) -> io::Result<Launch>>,
     /// It ends its turn, as if it had finished, when something is rejected.
     pub(crate) halts_on_rejection: bool,
+    /// The cost that it gives starts from zero in a new process, and not in a new conversation alone.
+    pub(crate) counts_cost_by_process: bool,
     /// Where in its answer to a new conversation it announces text that is no part of a reply.
     pub(crate) greeting: Option<&'static str>,
     /// Rewrites a tool call's description into the common form.

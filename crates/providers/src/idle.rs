@@ -32,6 +32,7 @@ impl IdleAgent {
             while let Some(message) = is_wanted.run_until_cancelled(agent.connection.next()).await {
                 match &message {
                     // A timer of its own can wake it. Nobody would see that work, or check it against the modes.
+                    Message::Tool(progress) if progress.begun.is_none() => {}
                     Message::Tool(_) | Message::Permission(..) => {
                         tracing::warn!("an agent began to work between turns, and is ended");
                         drop(message);

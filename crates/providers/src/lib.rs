@@ -13,6 +13,7 @@ mod action;
 mod agent;
 mod agent_turn;
 mod background;
+mod call_record;
 mod catalog;
 mod control;
 mod discovery;

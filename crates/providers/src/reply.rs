@@ -1,4 +1,4 @@
-//! An agent's reply, gathered from token-sized pieces into events worth storing.
+//! An agent's reply and thoughts, gathered from token-sized pieces into events worth storing.
 
 use std::time::Duration;
 
@@ -24,11 +24,15 @@ pub(crate) struct Reply {
     message: Option<String>,
     /// The next text begins another message.
     has_ended: bool,
+    /// The unsent text is a thought.
+    is_thinking: bool,
+    has_sent: bool,
 }
 
 impl Reply {
     /// Adds to the message `id`, or without one to the latest. A blank line separates messages.
     pub(crate) async fn push(&mut self, text: &str, id: Option<String>, control: &RunControl) {
+        self.turn_to(false, control).await;
         let is_another =
             id.is_some_and(|id| self.message.replace(id.clone()).is_some_and(|last| last != id));
         if (std::mem::take(&mut self.has_ended) || is_another) && !self.tail.is_empty() {
@@ -40,9 +44,26 @@ impl Reply {
         self.tail.drain(..self.tail.floor_char_boundary(self.tail.len().saturating_sub(TAIL)));
         self.last_piece = self.tail.len().saturating_sub(text.len());
 
+        self.gather(text, control).await;
+    }
+
+    pub(crate) async fn push_thought(&mut self, text: &str, control: &RunControl) {
+        self.turn_to(true, control).await;
+        self.gather(text, control).await;
+    }
+
+    async fn turn_to(&mut self, is_thinking: bool, control: &RunControl) {
+        if self.is_thinking != is_thinking {
+            self.flush(control).await;
+            (self.is_thinking, self.has_sent) = (is_thinking, false);
+        }
+    }
+
+    /// The first words go at once.
+    async fn gather(&mut self, text: &str, control: &RunControl) {
         self.unsent.push_str(text);
         self.due.get_or_insert_with(|| Instant::now() + DELAY);
-        if self.unsent.len() >= LARGEST_EVENT {
+        if self.unsent.len() >= LARGEST_EVENT || !std::mem::replace(&mut self.has_sent, true) {
             self.flush(control).await;
         }
     }
@@ -61,7 +82,11 @@ impl Reply {
         let mut rest = unsent.as_str();
         while !rest.is_empty() {
             let (event, more) = rest.split_at(rest.floor_char_boundary(LARGEST_EVENT));
-            control.emit(RunEvent::Output { bytes: event.into(), stderr: false }).await;
+            let event = match self.is_thinking {
+                true => RunEvent::Thought(event.into()),
+                false => RunEvent::Output { bytes: event.into(), stderr: false },
+            };
+            control.emit(event).await;
             rest = more;
         }
     }

@@ -32,7 +32,7 @@ pub(crate) fn upgrade(connection: &Connection) -> Result<()> {
     for table in TABLES.split(' ') {
         connection.execute_batch(&format!("ALTER TABLE {table} RENAME TO old_{table}"))?;
     }
-    for column in ["file", "start", "length", "missing"] {
+    for column in ["file", "start", "length", "missing", "at", "call", "failed"] {
         connection.execute_batch(&format!("ALTER TABLE items ADD COLUMN {column} INTEGER"))?;
     }
     connection.execute_batch(include_str!("2.sql"))?;
@@ -117,6 +117,7 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
         "registration" => json!({ "linked": [] }),
         "send" => json!({ "sync": null }),
         "source" => json!({ "history": [], "is_shallow": false }),
+        "state" | "landing" => json!({ "usage": null }),
         "task" => json!({ "sent_files": null }),
         "thread_record" => json!({ "syncs": [], "exec": null, "time_limit": null }),
         "worksite" => {

@@ -156,6 +156,9 @@ CREATE TABLE IF NOT EXISTS items (
     start    INTEGER,
     length   INTEGER,
     missing  INTEGER,           -- on the note that stands for dropped output: how many bytes that had
+    at       INTEGER,           -- in milliseconds; format 1 did not record it
+    call     INTEGER,           -- on a tool call, and on its result and diff
+    failed   INTEGER,
     UNIQUE (thread, position)
 ) STRICT;
 

@@ -1,7 +1,8 @@
 //! Transcripts. An item's content is in its row, or in an output file that the row points to.
 
-use envlink_lifecycle::{Item, ItemKind, Position};
+use envlink_lifecycle::{Item, ItemDraft, Position};
 use envlink_policy::ThreadId;
+use jiff::Timestamp;
 use rusqlite::Row;
 
 use crate::Result;
@@ -14,10 +15,11 @@ pub struct Items<'a>(pub(crate) &'a Sql);
 #[derive(Debug, Clone, Copy)]
 pub struct NewItem<'a> {
     pub run: u32,
-    pub kind: ItemKind,
-    pub content: &'a [u8],
-    pub stderr: bool,
+    pub at: Timestamp,
+    pub draft: &'a ItemDraft,
     pub sender: Option<&'a ThreadId>,
+    /// Where its content is, if not in the draft.
+    pub extent: Option<Extent>,
 }
 
 /// A stretch of a transcript. It ends early at the item that fills `bytes`.
@@ -33,12 +35,16 @@ const OVERHEAD: usize = 32;
 
 impl Items<'_> {
     pub fn append(&self, thread: &ThreadId, item: NewItem<'_>) -> Result<Position> {
-        let NewItem { run, kind, content, stderr, sender } = item;
-        let (position, sender) = (self.last_position(thread)? + 1, sender.map(ThreadId::as_str));
+        let NewItem { run, at, draft, sender, extent } = item;
+        let position = self.last_position(thread)? + 1;
         self.0.write(
-            "INSERT INTO items (thread, position, run, kind, stderr, sender, content)
-             VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (self.seq(thread)?, signed(position), run, kind.as_str(), stderr, sender, content),
+            "INSERT INTO items (thread, position, run, at, kind, stderr, call, failed, sender, content, file, start, length)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                self.seq(thread)?, signed(position), run, at.as_millisecond(), draft.kind.as_str(), draft.stderr,
+                draft.call_id.map(signed), draft.failed, sender.map(ThreadId::as_str), &draft.content,
+                extent.map(|own| own.file), extent.map(|own| signed(own.start)), extent.map(|own| signed(own.length)),
+            ),
         )?;
         Ok(position)
     }
@@ -58,7 +64,7 @@ impl Items<'_> {
     /// The beginning of the window, in order.
     pub fn read(&self, thread: &ThreadId, window: Window) -> Result<Vec<Item>> {
         let mut items = self.select(
-            "SELECT position, kind, content, stderr, sender, missing, run, file, start, length
+            "SELECT position, kind, content, stderr, sender, missing, run, file, start, length, at, call, failed
              FROM items WHERE thread = ? AND position > ? AND position <= ? ORDER BY position",
             thread,
             window,
@@ -67,7 +73,7 @@ impl Items<'_> {
         items.dedup_by(|next, last| {
             let are_gaps = last.is_gap() && next.is_gap();
             if are_gaps {
-                *last = Item::gap(next.position, last.missing_bytes + next.missing_bytes);
+                *last = Item::gap(next.position, next.run, last.missing_bytes + next.missing_bytes);
             }
             are_gaps
         });
@@ -77,7 +83,7 @@ impl Items<'_> {
     /// The end of the window, in order.
     pub fn read_end(&self, thread: &ThreadId, window: Window) -> Result<Vec<Item>> {
         let mut items = self.select(
-            "SELECT position, kind, content, stderr, sender, missing, run, file, start, length
+            "SELECT position, kind, content, stderr, sender, missing, run, file, start, length, at, call, failed
              FROM items WHERE thread = ? AND position > ? AND position <= ? ORDER BY position DESC",
             thread,
             window,
@@ -132,13 +138,13 @@ impl Items<'_> {
 }
 
 fn item(row: &Row<'_>, files: &mut OutputReader<'_>) -> Result<Item> {
-    let position = unsigned(row, 0)?;
+    let (position, run) = (unsigned(row, 0)?, row.get(6)?);
     let content = match row.get(7)? {
         None => row.get(2)?,
         Some(file) => {
             let extent = Extent { file, start: unsigned(row, 8)?, length: unsigned(row, 9)? };
-            let Some(content) = files.read(row.get(6)?, extent)? else {
-                return Ok(Item::gap(position, extent.length));
+            let Some(content) = files.read(run, extent)? else {
+                return Ok(Item::gap(position, run, extent.length));
             };
             content
         }
@@ -150,6 +156,11 @@ fn item(row: &Row<'_>, files: &mut OutputReader<'_>) -> Result<Item> {
         stderr: row.get(3)?,
         sender_thread_id: optional(row, 4)?,
         missing_bytes: unsigned(row, 5)?,
+        run,
+        at: row.get::<_, Option<i64>>(10)?.and_then(|at| Timestamp::from_millisecond(at).ok()),
+        call_id: row.get::<_, Option<i64>>(11)?.map(i64::unsigned_abs),
+        failed: unsigned(row, 12)? != 0,
+        queued: false,
     })
 }
 

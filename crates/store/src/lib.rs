@@ -44,7 +44,7 @@ pub use invites::{InviteRecord, Redemption};
 pub use items::{NewItem, Window};
 pub use open::Store;
 pub use outbox::Backlog;
-pub use output_files::{FileItem, OutputFile, RunOutput};
+pub use output_files::{OutputFile, RunOutput};
 pub use output_folder::{Extent, OUTPUT_FILE_BYTES, OutputFolder, OutputWriter};
 pub use peers::{Contact, GrantRecord, LinkRecord, OfferedLink, Restore};
 pub use projects::Project;

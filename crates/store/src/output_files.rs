@@ -1,25 +1,16 @@
 //! The index of the output files: which items each holds, and how large it is.
 
-use envlink_lifecycle::{Item, ItemKind, Position};
+use envlink_lifecycle::{Item, Position};
 use envlink_policy::ThreadId;
 use jiff::Timestamp;
 use rusqlite::Row;
 
-use crate::items::{Items, signed, unsigned};
+use crate::items::{signed, unsigned};
 use crate::sql::{Sql, parsed};
 use crate::threads::Threads;
 use crate::{Extent, Result};
 
 pub struct OutputFiles<'a>(pub(crate) &'a Sql);
-
-/// An item whose content has been written to a file.
-#[derive(Debug, Clone, Copy)]
-pub struct FileItem {
-    pub run: u32,
-    pub kind: ItemKind,
-    pub stderr: bool,
-    pub extent: Extent,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct OutputFile {
@@ -39,24 +30,23 @@ pub struct RunOutput {
 }
 
 impl OutputFiles<'_> {
-    /// Adds the item to the end of the transcript.
-    pub fn append(&self, thread: &ThreadId, item: FileItem, now: Timestamp) -> Result<Position> {
-        let FileItem { run, kind, stderr, extent } = item;
-        let (seq, position) = (self.seq(thread)?, Items(self.0).last_position(thread)? + 1);
-        let (start, length) = (signed(extent.start), signed(extent.length));
-        self.0.write(
-            "INSERT INTO items (thread, position, run, kind, stderr, content, file, start, length)
-             VALUES (?, ?, ?, ?, ?, x'', ?, ?, ?)",
-            (seq, signed(position), run, kind.as_str(), stderr, extent.file, start, length),
-        )?;
+    /// Counts the extent of the item at `position` towards its file.
+    pub fn add(
+        &self,
+        thread: &ThreadId,
+        run: u32,
+        position: Position,
+        extent: Extent,
+        now: Timestamp,
+    ) -> Result<()> {
+        let seq = self.seq(thread)?;
         self.0.write(
             "INSERT INTO output_files
                  (thread, run, number, bytes, first_position, last_position, written_at)
              VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6)
              ON CONFLICT DO UPDATE SET bytes = bytes + ?4, last_position = ?5, written_at = ?6",
             (seq, run, extent.file, signed(extent.cost()), signed(position), now.as_second()),
-        )?;
-        Ok(position)
+        )
     }
 
     /// In order.
@@ -120,7 +110,7 @@ impl OutputFiles<'_> {
              AND (file = ? OR missing NOT NULL)",
             (seq, from, last, number),
         )?;
-        let gap = Item::gap(last.unsigned_abs(), missing + bytes);
+        let gap = Item::gap(last.unsigned_abs(), run, missing + bytes);
         self.0.write(
             "INSERT INTO items (thread, position, run, kind, stderr, content, missing)
              VALUES (?, ?, ?, ?, 0, ?, ?)",

@@ -13,8 +13,9 @@ fields! {
     Child = v1::Child { thread_id, project, provider, model, modes, limited_by }
     TaskState = v1::TaskState {
         revision, status, child, pending_approval, summary, exit_code, error, note,
-        last_activity_at, first_position, last_position,
+        last_activity_at, first_position, last_position, usage,
     }
+    Usage = v1::Usage { input_tokens, output_tokens, cached_tokens, cost_micros }
     TaskSpec = v1::Brief {
         message, title, project, provider, model, asked, isolation, source, parent_provider,
         parent_driver, attachments, branch, exec, timeout, fresh,
@@ -27,7 +28,9 @@ fields! {
     Listing = v1::Listing { paths, count }
     SentFiles = v1::SentFiles { untracked, withheld }
     Leftover = v1::Leftover { kind, name }
-    Item = v1::Item { position, kind, content, stderr, sender_thread_id, missing_bytes }
+    Item = v1::Item {
+        position, kind, content, stderr, sender_thread_id, missing_bytes, run, at, call_id, failed, queued,
+    }
     Approval = v1::Approval {
         approval_id, environment_id, label, thread_id, kind, detail, answerable, opened_at,
     }
@@ -39,7 +42,9 @@ enums! {
     LeftoverKind { Ignored, Unreadable, Repository, Stash, Branch, Tag, Commit } | Unknown
     Continuity { Native, Transcript } | Unknown
     Status { Queued, Running, Waiting, CancelRequested, Idle, Completed, Failed, Cancelled, Interrupted }
-    ItemKind { Message, Reply, Tool, Approval, Notification, Report, RefusedSend, Note } | Unknown
+    ItemKind {
+        Message, Reply, Tool, Approval, Notification, Report, RefusedSend, Note, ToolResult, Diff, Thought, Plan
+    } | Unknown
     ApprovalKind { Command, Edit, Read, Other } | Unknown
     SendMode { Auto, Queue, Steer, Restart }
     Delivery { Started, Queued, Steered, Restarted, Reported } | Unknown

@@ -32,7 +32,10 @@ fn entry(work: &ThreadView, item: &Item, is_shell: bool) -> Markup {
     let sender = item.sender_thread_id.as_ref().filter(|id| id.as_str() != work.target());
     let heading = match item.kind {
         ItemKind::Message if is_shell => Some("Command"),
+        ItemKind::Message if item.queued => Some("Queued message"),
         ItemKind::Message => Some("Message"),
+        ItemKind::Plan => Some("Plan"),
+        ItemKind::ToolResult | ItemKind::Diff | ItemKind::Thought => return folded(item),
         ItemKind::Notification => Some("Notification"),
         ItemKind::Report => Some("Report"),
         ItemKind::RefusedSend => Some("Refused send"),
@@ -56,6 +59,23 @@ fn entry(work: &ThreadView, item: &Item, is_shell: bool) -> Markup {
             }
             @if let Some(icon) = icon { (icon) }
             pre { (text.trim_end_matches('\n')) }
+        }
+    }
+}
+
+/// Open at first only for a call that failed.
+fn folded(item: &Item) -> Markup {
+    let text = output(&item.text());
+    let (summary, rest) = match item.kind {
+        ItemKind::Diff => ("Diff", text.as_str()),
+        ItemKind::Thought => ("Thought", text.as_str()),
+        _ => text.split_once('\n').unwrap_or((&text, "")),
+    };
+    html! {
+        @if item.failed || !rest.is_empty() {
+            li.is-folded.stderr[item.failed] {
+                details open[item.failed] { summary { (summary) } pre { (rest.trim_end_matches('\n')) } }
+            }
         }
     }
 }

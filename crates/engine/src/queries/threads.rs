@@ -82,9 +82,10 @@ pub fn is_own_task(txn: &Txn<'_>, actor: &Actor, task: &TaskId, thread: &str) ->
 fn transcript(
     txn: &Txn<'_>,
     thread: &Thread,
-    items: Vec<Item>,
+    mut items: Vec<Item>,
     through: Option<Position>,
 ) -> Result<Transcript> {
+    items.iter_mut().for_each(|item| item.queued = thread.is_queued(item.position));
     let last = txn.db.items.last_position(thread.id())?.min(through.unwrap_or(Position::MAX));
     let next_position = items.last().map(|item| item.position);
     let has_more = next_position.is_some_and(|position| position < last);

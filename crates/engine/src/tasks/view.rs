@@ -34,6 +34,7 @@ pub(crate) fn view(txn: &Txn<'_>, task: &Task) -> Result<api::Task> {
         summary: state.summary.clone(),
         exit_code: state.exit_code,
         pending_approval: pending_approval(task, link.as_ref()),
+        usage: state.usage,
         reports: task.reports().to_vec(),
         error: state.error.clone(),
         in_worktree: task.code_origin.is_some(),

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use envlink_lifecycle::{ItemDraft, Outcome, Phase, Position};
+use envlink_lifecycle::{ItemDraft, Outcome, Phase, Position, Usage};
 use envlink_policy::{TaskId, ThreadId};
-use envlink_store::{Extent, FileItem, NewItem};
+use envlink_store::{Extent, NewItem};
 
 pub use super::approvals::{open as open_approval, withdraw as withdraw_approval};
 use super::runs;
@@ -13,7 +13,7 @@ use crate::failure::Result;
 use crate::txn::Txn;
 use crate::{lookup, transcript};
 
-/// How often output alone moves `lastActivityAt`, each time at the cost of an event on the link.
+/// How often work alone moves `lastActivityAt`, each time at the cost of an event on the link.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
 /// The events of a run that one transaction stores.
@@ -23,6 +23,7 @@ pub struct Batch {
     pub items: Vec<(ItemDraft, Option<Extent>)>,
     pub conversation: Option<String>,
     pub wants_history: bool,
+    pub usage: Option<Usage>,
 }
 
 #[derive(Default)]
@@ -37,16 +38,23 @@ pub struct Stored {
 
 pub fn store(txn: &mut Txn<'_>, id: &ThreadId, run: u32, batch: Batch) -> Result<Stored> {
     let (mut thread, mut stored) = (lookup::load_thread(txn, id)?, Stored::default());
-    for (ItemDraft { kind, content, stderr }, extent) in batch.items {
-        let Some(extent) = extent else {
-            txn.db
-                .items
-                .append(id, NewItem { run, kind, content: &content, stderr, sender: None })?;
-            continue;
-        };
-        stored.last_position =
-            txn.db.output_files.append(id, FileItem { run, kind, stderr, extent }, txn.now)?;
-        stored.bytes += extent.length;
+    for (draft, extent) in &batch.items {
+        let position = txn
+            .db
+            .items
+            .append(id, NewItem { run, at: txn.now, draft, sender: None, extent: *extent })?;
+        if let Some(extent) = extent {
+            txn.db.output_files.add(id, run, position, *extent, txn.now)?;
+            (stored.last_position, stored.bytes) = (position, stored.bytes + extent.length);
+        }
+    }
+    if let Some(usage) = batch.usage {
+        for mut task in
+            txn.db.assignments.open_of(id)?.into_iter().filter(|task| !task.is_behind(&thread))
+        {
+            task.state.usage.get_or_insert_default().add(usage);
+            txn.db.assignments.put(&task)?;
+        }
     }
     if stored.bytes > 0 {
         let open = txn.db.assignments.open_of(id)?.into_iter();

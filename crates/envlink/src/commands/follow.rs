@@ -7,6 +7,7 @@ use envlink_api::{AnswerApproval, FollowTask, Task, TaskCommand, TaskProgress};
 use envlink_client::{AttachedTask, Client};
 use envlink_lifecycle::{Approval, Item, ItemKind, Position, Status, TimeLimit};
 use envlink_platform::signal::Interrupts;
+use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, Result, TaskId};
 use tokio::time::Instant;
 
@@ -16,6 +17,9 @@ use crate::output::{self, Exit, Output};
 
 /// For a command, what its task waits for is news only once it has lasted this long.
 const QUIET: Duration = Duration::from_secs(3);
+const LONGEST_TITLE: usize = 200;
+/// How much is shown of what a failed tool call printed.
+const FAILURE_LINES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Style {
@@ -227,11 +231,13 @@ impl<'a> Follower<'a> {
             ItemKind::Note if self.is_stopping && !item.is_gap() => {}
             // The task's error is about to say the same.
             ItemKind::Note if TimeLimit::is_note(&item.text()) => {}
-            ItemKind::Tool
-            | ItemKind::Report
-            | ItemKind::RefusedSend
-            | ItemKind::Note
-            | ItemKind::Unknown => {
+            ItemKind::Tool => {
+                self.say(&format!("[tool] {}", one_line(&item.text(), LONGEST_TITLE)))
+            }
+            ItemKind::ToolResult if item.failed => self.say(&labelled(&item, FAILURE_LINES)),
+            ItemKind::Plan => self.say(&labelled(&item, usize::MAX)),
+            ItemKind::ToolResult | ItemKind::Diff | ItemKind::Thought => {}
+            ItemKind::Report | ItemKind::RefusedSend | ItemKind::Note | ItemKind::Unknown => {
                 self.say(&format!("[{}] {}", item.kind, item.text()));
             }
             ItemKind::Message | ItemKind::Approval | ItemKind::Notification => {}
@@ -414,6 +420,14 @@ impl<'a> Follower<'a> {
             output::progress("");
         }
     }
+}
+
+/// An item under its kind, with its first line and at most `last` of the others.
+pub(super) fn labelled(item: &Item, last: usize) -> String {
+    let text = item.text();
+    let mut lines = Vec::from_iter(text.trim_end().split('\n'));
+    lines.drain(1..lines.len().saturating_sub(last).max(1));
+    format!("[{}{}] {}", item.kind, if item.queued { ", queued" } else { "" }, lines.join("\n    "))
 }
 
 fn follow_request(task: &Task, output: Output) -> FollowTask {

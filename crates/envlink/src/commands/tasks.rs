@@ -140,6 +140,7 @@ pub(super) fn describe(task: &Task) -> String {
         ("model", task.model.clone()),
         ("mode", task.runtime_mode.map(|mode| mode.to_string())),
         ("exit code", task.exit_code.map(|code| code.to_string())),
+        ("usage", task.usage.map(|usage| usage.to_string())),
         ("untracked", task.sent.as_ref().and_then(|sent| sent.untracked.summary())),
         ("error", task.error.as_ref().map(ToString::to_string)),
         ("note", task.note.clone().filter(|_| task.pending_approval.is_none())),

@@ -101,7 +101,7 @@ impl Recorder {
     }
 
     async fn record(&mut self, events: Vec<RunEvent>) -> Result<(), Failure> {
-        let (mut batch, mut is_withdrawn) = (Batch::default(), false);
+        let (mut batch, mut is_withdrawn, mut is_active) = (Batch::default(), false, false);
         for event in join_output(events) {
             match event.into_item() {
                 Ok(item) => batch.items.push((item, None)),
@@ -113,10 +113,16 @@ impl Recorder {
                     self.queued.retain(|request| request.id != id);
                     is_withdrawn |= self.shown == Some(id);
                 }
-                Err(RunEvent::Output { .. } | RunEvent::ToolCall { .. } | RunEvent::Note(_)) => {}
+                Err(RunEvent::Usage(usage)) => batch.usage.get_or_insert_default().add(usage),
+                Err(_) => is_active = true,
             }
         }
-        if !batch.items.is_empty() || batch.conversation.is_some() || batch.wants_history {
+        if is_active
+            || !batch.items.is_empty()
+            || batch.conversation.is_some()
+            || batch.wants_history
+            || batch.usage.is_some()
+        {
             self.store(batch).await.map_err(Failure::Output)?;
         }
         if is_withdrawn {

@@ -11,10 +11,14 @@ use agent_client_protocol::v1::schema::{
 use serde_json::Value;
 
 use crate::action::{Action, Change, Kind};
+use crate::call_record::Ending;
 
 /// Past these the oldest call is forgotten, and a request for it is decided from its own fields alone.
 const MAX_CALLS: usize = 256;
 const MAX_BYTES: usize = 32 << 20;
+/// Where agents put these in what a tool returned, whose form the protocol leaves open.
+const EXIT_CODES: [&str; 3] = ["/exit_code", "/exitCode", "/metadata/exit"];
+const OUTPUTS: [&str; 4] = ["", "/aggregated_output", "/formatted_output", "/output"];
 
 #[derive(Default)]
 pub(crate) struct Calls {
@@ -32,13 +36,24 @@ struct Call {
     has_opened: bool,
     is_running: bool,
     has_ended: bool,
+    /// What it has printed, or its tool has returned.
+    output: String,
+    exit_code: Option<i64>,
     /// The size of its largest piece, which is near enough to what it holds.
     bytes: usize,
 }
 
+/// What a piece of a call's description brings.
+#[derive(Default)]
+pub(crate) struct CallProgress {
+    pub(crate) id: Arc<str>,
+    /// The call, the first time that it says what it does.
+    pub(crate) begun: Option<Action>,
+    pub(crate) ended: Option<Ending>,
+}
+
 impl Calls {
-    /// Returns the call, unless it is still a placeholder.
-    pub(super) fn begin(&mut self, piece: ToolCallUpdate) -> Option<Box<Action>> {
+    pub(super) fn begin(&mut self, piece: ToolCallUpdate) -> Option<CallProgress> {
         // Some agents use an id again once its call has ended.
         self.known
             .retain(|call| call.id != piece.tool_call_id.0 || !(call.has_ended && call.has_opened));
@@ -46,8 +61,7 @@ impl Calls {
         self.update(piece)
     }
 
-    /// Returns the call, the first time that it says what it does.
-    pub(super) fn update(&mut self, piece: ToolCallUpdate) -> Option<Box<Action>> {
+    pub(super) fn update(&mut self, piece: ToolCallUpdate) -> Option<CallProgress> {
         let call = self.entry(&piece.tool_call_id)?;
         let (status, had_ended) = (piece.fields.status, call.has_ended);
         call.has_ended |=
@@ -55,7 +69,18 @@ impl Calls {
         call.is_running |= status == Some(ToolCallStatus::InProgress);
         call.is_running &= !call.has_ended;
         call.bytes = call.bytes.max(serde_json::to_vec(&piece).map_or(0, |json| json.len()));
+        let (returned, has_content) =
+            (piece.fields.raw_output.clone(), piece.fields.content.is_some());
         merge(&mut call.action, piece.fields);
+        // Content that comes before a call runs describes it.
+        if has_content && (call.has_ended || (call.is_running && call.announced)) {
+            call.output = call.action.descriptions.join("\n");
+        }
+        if let Some(returned) = returned {
+            call.exit_code = EXIT_CODES.iter().find_map(|place| returned.pointer(place)?.as_i64());
+            let printed = OUTPUTS.iter().find_map(|place| returned.pointer(place)?.as_str());
+            call.output = printed.map_or(std::mem::take(&mut call.output), str::to_owned);
+        }
 
         // Agents that stream a call's arguments begin with none, or with the folder alone.
         let arguments = call.action.input.as_object();
@@ -64,21 +89,29 @@ impl Calls {
         let has_begun = call.has_ended || call.is_running;
         let is_due = !call.announced && is_described && (has_begun || !is_streaming);
         call.announced |= is_due;
-        let announcement = is_due.then(|| Box::new(call.action.clone()));
+        let mut progress = CallProgress {
+            id: call.id.clone(),
+            begun: is_due.then(|| call.action.clone()),
+            ended: None,
+        };
 
         if call.has_ended {
             let action = std::mem::take(&mut call.action);
             call.bytes = 0;
-            if !had_ended && status == Some(ToolCallStatus::Failed) {
-                self.latest_failed = Some(action);
+            let (output, exit_code) = (std::mem::take(&mut call.output), call.exit_code);
+            let has_failed = status == Some(ToolCallStatus::Failed);
+            if !had_ended && has_failed {
+                self.latest_failed = Some(action.clone());
             }
+            progress.ended =
+                (!had_ended).then_some(Ending { action, has_failed, exit_code, output });
         }
         self.has_succeeded |= status == Some(ToolCallStatus::Completed);
         while self.known.len() > MAX_CALLS || self.bytes() > MAX_BYTES {
             let ended = self.known.iter().position(|call| call.has_ended && call.announced);
             self.known.remove(ended.unwrap_or_default());
         }
-        announcement
+        Some(progress)
     }
 
     /// For when an update was lost, which may have ended any call.
@@ -200,10 +233,16 @@ mod tests {
     #[test]
     fn a_call_is_announced_once_and_not_before_it_says_what_it_does() {
         let mut calls = Calls::default();
-        assert!(calls.begin(piece(1, json!({"title": "Terminal", "rawInput": {}}))).is_none());
+        assert!(
+            calls
+                .begin(piece(1, json!({"title": "Terminal", "rawInput": {}})))
+                .unwrap()
+                .begun
+                .is_none()
+        );
         let described = json!({"title": "ls", "rawInput": {"command": "ls"}});
-        assert_eq!(calls.update(piece(1, described)).unwrap().title, "ls");
-        assert!(calls.update(piece(1, json!({"status": "completed"}))).is_none());
+        assert_eq!(calls.update(piece(1, described)).unwrap().begun.unwrap().title, "ls");
+        assert!(calls.update(piece(1, json!({"status": "completed"}))).unwrap().begun.is_none());
     }
 
     #[test]

@@ -20,7 +20,7 @@ use super::calls::Calls;
 use super::dispatcher::Dispatcher;
 use super::lines::{self, ProtocolViolation};
 use super::login::Logins;
-use super::message::{Incoming, Message, Request, StopReason};
+use super::message::{Incoming, Message, Request, StopReason, usage_of};
 use crate::failure::Failure;
 use crate::log_tail::LogTail;
 
@@ -179,7 +179,8 @@ impl Connection {
                     } else {
                         self.prompt = None;
                         let response = result.map_err(|error| self.failure(error));
-                        return Message::Ended(response.and_then(|response| StopReason::of_response(&response)));
+                        let usage = response.as_ref().ok().and_then(usage_of);
+                        return Message::Ended(response.and_then(|response| StopReason::of_response(&response)), usage);
                     }
                 }
             };

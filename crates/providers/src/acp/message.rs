@@ -1,18 +1,21 @@
 //! What an agent says, read field by field: agents add kinds and values faster than the protocol does.
 
 use agent_client_protocol::v1::schema::ToolCallUpdate;
-use envlink_policy::text::quoted;
+use envlink_lifecycle::Usage;
+use envlink_policy::text::{one_line, quoted};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Permission;
-use super::calls::Calls;
+use super::calls::{CallProgress, Calls};
 use crate::action::Action;
 use crate::failure::Failure;
 
 /// How far down an agent's metadata is searched for an error.
 const MAX_ERROR_DEPTH: usize = 3;
+const MAX_STEPS: usize = 100;
+const MAX_STEP_LENGTH: usize = 300;
 
 /// What has arrived, and is yet to be interpreted.
 pub(super) enum Incoming {
@@ -44,15 +47,16 @@ pub(crate) enum Message {
     Metadata(Value),
     /// Something for the reader that is not the model speaking.
     Notice(String),
-    /// It began a tool call.
-    Tool(Box<Action>),
-    /// A tool call that was in progress has ended.
-    ToolEnded,
+    Tool(Box<CallProgress>),
+    /// Its steps, one to a line.
+    Plan(String),
+    /// What its conversation has cost so far, in US dollars.
+    Cost(f64),
     /// It is now in this mode of its own.
     Mode(String),
     Permission(Box<Action>, Permission),
     /// It answered the prompt. More may follow all the same.
-    Ended(Result<StopReason, Failure>),
+    Ended(Result<StopReason, Failure>, Option<Usage>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,17 +81,20 @@ impl Message {
             }),
             "agent_thought_chunk" => text_of(&update["content"]).map(Self::Thought),
             kind @ ("tool_call" | "tool_call_update") => {
-                let (piece, running) =
-                    (ToolCallUpdate::deserialize(&update).ok()?, calls.in_progress().count());
-                let action =
+                let piece = ToolCallUpdate::deserialize(&update).ok()?;
+                let progress =
                     if kind == "tool_call" { calls.begin(piece) } else { calls.update(piece) };
-                action
-                    .map(Self::Tool)
-                    .or((calls.in_progress().count() < running).then_some(Self::ToolEnded))
+                progress.map(|progress| Self::Tool(progress.into()))
             }
             "notice" => {
                 let parts = [text("title"), text("description")].into_iter().flatten();
                 Some(Self::Notice(parts.collect::<Vec<_>>().join(": ")))
+            }
+            "plan" => Some(Self::Plan(
+                update["entries"].as_array()?.iter().take(MAX_STEPS).map(step).collect(),
+            )),
+            "usage_update" if update["cost"]["currency"] == "USD" => {
+                update["cost"]["amount"].as_f64().map(Self::Cost)
             }
             "current_mode_update" => text("currentModeId").map(Self::Mode),
             _ => (!meta.is_null()).then_some(Self::Metadata(meta)),
@@ -109,6 +116,30 @@ impl StopReason {
             (None, _) => short("it gave no reason"),
         })
     }
+}
+
+/// The tokens that a prompt's response counts.
+pub(super) fn usage_of(response: &Value) -> Option<Usage> {
+    let count = |name: &str| response["usage"][name].as_u64();
+    let cached = ["cachedReadTokens", "cachedWriteTokens"].into_iter().filter_map(count);
+    Some(Usage {
+        input_tokens: count("inputTokens")?,
+        output_tokens: count("outputTokens")?,
+        cached_tokens: cached.fold(0, u64::saturating_add),
+        cost_micros: None,
+    })
+}
+
+fn step(entry: &Value) -> String {
+    let mark = match entry["status"].as_str() {
+        Some("completed") => 'x',
+        Some("in_progress") => '>',
+        _ => ' ',
+    };
+    format!(
+        "[{mark}] {}\n",
+        one_line(entry["content"].as_str().unwrap_or_default(), MAX_STEP_LENGTH)
+    )
 }
 
 /// The error that an agent put in a message's metadata, if there is one.

@@ -32,6 +32,7 @@ pub(super) static DRIVER: Driver = Driver {
         ".mcp.json",
     ]),
     launch: Some(launch),
+    counts_cost_by_process: true,
     ..DEFAULTS
 };
 

@@ -167,7 +167,11 @@ structs! {
     TaskState: (summary: Option<String>) {
         revision: "revision", status: "status", child: "child", pending_approval: "pending_approval",
         exit_code: "exit_code", error: "error", note: "note", last_activity_at: "last_activity_at",
-        first_position: "first_position", last_position: "last_position",
+        first_position: "first_position", last_position: "last_position", usage: "usage",
+    }
+    Usage: {
+        input_tokens: "input_tokens", output_tokens: "output_tokens", cached_tokens: "cached_tokens",
+        cost_micros: "cost_micros",
     }
     Child: {
         thread_id: "thread_id", project: "project", provider: "provider", model: "model", modes: "modes",

@@ -5,7 +5,7 @@ use envlink_lifecycle::{Item, ItemKind, Position, Status};
 use envlink_policy::Result;
 use serde_json::{Value, json};
 
-use crate::commands::follow::missing_output;
+use crate::commands::follow::{labelled, missing_output};
 use crate::commands::threads::{modes, origin};
 use crate::output::{self, Exit, Output, stdout};
 use crate::table::fields;
@@ -53,7 +53,7 @@ impl Printer {
         self.rest.next_position = next_position.or(self.rest.next_position);
         self.has_gap |= items.iter().any(Item::is_gap);
         if !self.output.is_json() {
-            return items.iter().try_for_each(|item| self.print_text(item));
+            return Item::join_replies(items).iter().try_for_each(|item| self.print_text(item));
         }
         if self.gathered >= GATHERED_BYTES {
             self.print_gathered()?;
@@ -118,7 +118,7 @@ impl Printer {
             return output::relay(&item.content);
         }
         self.end_reply()?;
-        output::line(&format!("[{}] {}", item.kind, item.text().trim_end().replace('\n', "\n    ")))
+        output::line(&labelled(item, usize::MAX))
     }
 
     fn end_reply(&mut self) -> Result<()> {
