@@ -325,6 +325,7 @@ fn a_peer_cannot_reach_another_links_work() {
         ),
         (
             Work::Send(Message {
+                proceed: false,
                 thread: thread.into(),
                 message: "true".into(),
                 mode: SendMode::Restart,

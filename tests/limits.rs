@@ -65,6 +65,7 @@ fn the_receiver_holds_a_peer_to_every_limit_on_size() {
     let send = |message: &str| {
         let (thread, message, mode) = (thread.clone(), message.into(), SendMode::Queue);
         peer_command(Work::Send(Message {
+            proceed: false,
             thread,
             message,
             mode,

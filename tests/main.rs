@@ -71,6 +71,7 @@ mod service;
 mod sharing;
 mod shortages;
 mod snapshots;
+mod steering;
 mod stopping;
 mod stored;
 mod submodules;

@@ -45,6 +45,8 @@ pub(crate) enum Quirk {
     DiesInLoad,
     /// Its replay of history goes on after its answer.
     Replays,
+    /// It says that it can be steered.
+    Steers,
 }
 
 /// A machine whose default provider, "agent", is a fake agent.
@@ -164,7 +166,11 @@ fn play(stream: TcpStream, state: &Mutex<State>) {
             }
             Some("initialize") => wire.answer(
                 id,
-                json!({ "protocolVersion": 1, "agentCapabilities": { "loadSession": true } }),
+                json!({
+                    "protocolVersion": 1,
+                    "agentCapabilities": { "loadSession": true },
+                    "_meta": { "steering": { "supported": quirk == Some(Quirk::Steers) } },
+                }),
             ),
             Some("session/new") => {
                 state.sessions.push(format!("session-of-{pid}"));
@@ -179,6 +185,10 @@ fn play(stream: TcpStream, state: &Mutex<State>) {
             }
             Some("session/prompt") => {
                 prompt = id.clone();
+                state.turns.push(Turn::new(&wire, &pid, &session, &message));
+            }
+            Some("_session/steering") => {
+                assert_eq!(params["_meta"]["steering"]["idleBehavior"], "promptRequired");
                 state.turns.push(Turn::new(&wire, &pid, &session, &message));
             }
             Some("session/cancel") => wire.answer(&prompt, json!({ "stopReason": "cancelled" })),

@@ -54,6 +54,7 @@ answers! {
         driver: String,
         runtime_modes: Vec<RuntimeMode>,
         plan: bool,
+        steer: bool,
         models: Vec<String>,
         available: bool,
         #[serde(skip_serializing_if = "Option::is_none")]

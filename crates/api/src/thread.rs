@@ -61,6 +61,7 @@ messages! {
         key: Option<String>,
         files: Vec<PathBuf>,
         sync: bool,
+        proceed: bool,
     }
     SendReport = v1::SendReportRequest { message: String, key: Option<String> }
 

@@ -175,6 +175,7 @@ async fn send(client: &Client, form: &Fields) -> Result<Done> {
         key: None,
         files: Vec::new(),
         sync: form.text("sync").is_some(),
+        proceed: false,
     };
     let sent = client.call(request).await?;
     Ok(Done::say(match (sent.note, sent.delivery) {

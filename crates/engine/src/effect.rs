@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use envlink_api::{self as api, Event};
-use envlink_lifecycle::{Answer, PeerCommand, Receipt, RunSpec, Status};
+use envlink_lifecycle::{Answer, PeerCommand, Receipt, RunSpec, Status, Steer};
 use envlink_policy::{
     AttachmentId, Code, CommandId, EnvironmentId, Error, Label, Modes, ObjectId, TaskId, ThreadId,
     WorktreeInfo,
@@ -79,6 +79,7 @@ pub enum WorkerCommand {
     Begin(Box<Run>),
     /// The answer to the run's open approval.
     Answer(Answer),
+    Steer(Steer),
     SetModes(Modes),
     /// End the thread's processes, and then this run if it is waiting for that.
     Stop {

@@ -2,6 +2,8 @@
 
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use envlink_policy::{Actor, Host, Offer, ProviderId, Result};
 
@@ -31,6 +33,8 @@ pub struct ProviderInfo {
     pub driver: &'static str,
     pub offer_to_owner: Offer,
     pub offer_to_guests: Offer,
+    /// Whether a message can reach its turn under way. Its agent says so each time that it starts.
+    pub steers: Arc<AtomicBool>,
 }
 
 impl Settings {
@@ -50,6 +54,10 @@ impl Folders {
 impl ProviderInfo {
     pub(crate) fn offer(&self, for_guest: bool) -> &Offer {
         if for_guest { &self.offer_to_guests } else { &self.offer_to_owner }
+    }
+
+    pub(crate) fn steers(&self) -> bool {
+        self.steers.load(Ordering::Relaxed)
     }
 
     /// Anything else is part of envlink, and so always installed.

@@ -108,9 +108,11 @@ pub(crate) enum Command {
     /// Show a task, or a thread and its transcript
     Show(show::Show),
     /// Send a follow-up to a thread
-    Send(threads::Send),
+    Send(crate::commands::send::Send),
     /// Stop a task or a thread, and everything below it
     Stop(tasks::Stop),
+    /// Move a thread to another agent or model, with its context
+    Configure(threads::Configure),
     /// Set the runtime mode of a thread on this machine
     Mode(threads::Mode),
 

@@ -19,6 +19,7 @@ pub(crate) mod project;
 mod prompt;
 pub(crate) mod reference;
 pub(crate) mod run;
+pub(crate) mod send;
 pub(crate) mod serve;
 pub(crate) mod service;
 pub(crate) mod show;
@@ -72,6 +73,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Show(command) => command.run(&client()?, output).await,
         Command::Send(command) => command.run(&client()?, output).await,
         Command::Stop(command) => command.run(&client()?, output).await,
+        Command::Configure(command) => command.run(&client()?, output).await,
         Command::Mode(command) => command.run(&client()?, output).await,
         Command::Approvals(command) => command.run(&client()?, output).await,
         Command::Approve(command) => command.run(&client()?, output).await,

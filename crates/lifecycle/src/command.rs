@@ -60,6 +60,8 @@ pub struct Message {
     pub hold: Option<SenderTask>,
     /// A newer snapshot of the sender's tree, to merge into the thread's worktree first.
     pub sync: Option<ObjectId>,
+    /// It takes the thread out of plan mode.
+    pub proceed: bool,
 }
 
 /// The sender's task for the thread that it sends to.
@@ -111,6 +113,7 @@ words! {
         Code = "code-bundles",
         Exec = "exec",
         Timeout = "timeout",
+        Proceed = "proceed",
     }
 }
 
@@ -171,7 +174,8 @@ impl Work {
             Self::Start { spec, .. } => {
                 [spec.exec.as_ref().map(|_| Feature::Exec), spec.timeout.map(|_| Feature::Timeout)]
             }
-            _ => [None; 2],
+            Self::Send(sent) => [sent.proceed.then_some(Feature::Proceed), None],
+            Self::Stop { .. } => [None; 2],
         };
         let code = self.has_code().then_some(Feature::Code);
         [attachments, code].into_iter().chain(options).flatten()
@@ -233,6 +237,9 @@ impl TaskSpec {
 }
 
 impl Message {
+    /// For one that only lets a plan proceed.
+    pub const GO_AHEAD: &str = "Go ahead with your plan.";
+
     /// Whether the text may be quoted as a report when it cannot be given as a message.
     pub fn is_reportable(mode: SendMode, message: &str) -> bool {
         matches!(mode, SendMode::Auto | SendMode::Queue) && !message.trim_start().starts_with('/')

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use envlink_policy::{Modes, ProviderId, Secret, ThreadId};
 
-use crate::{Answer, ApprovalKind, Exec, ItemKind, Usage};
+use crate::{Answer, ApprovalKind, Exec, ItemKind, Position, Usage};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RunSpec {
@@ -63,6 +63,8 @@ pub enum RunEvent {
     ApprovalRequested(ApprovalRequest),
     /// The provider no longer needs that answer.
     ApprovalWithdrawn { id: EventId },
+    /// The turn under way has taken that message.
+    Steered(Position),
     /// A new conversation is about to begin, and waits for [`RunCommand::History`].
     HistoryRequested,
 }
@@ -82,10 +84,19 @@ pub enum RunCommand {
         id: EventId,
         answer: Answer,
     },
+    /// Ignored if the turn cannot take it any more.
+    Steer(Steer),
     SetModes(Modes),
     /// What the thread said in earlier runs, to put before the prompt. Empty for a first run.
     History(String),
     Stop,
+}
+
+/// A message for the turn under way.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Steer {
+    pub message: Position,
+    pub text: String,
 }
 
 /// A transcript item that has no position yet.

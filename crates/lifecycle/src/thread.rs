@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use envlink_policy::{
-    AnswerPermit, ConfigurePermit, Limit, ModePermit, ObjectId, ProviderId, Result, Secret,
-    SendPermit, StartPermit, ThreadFacts, ThreadId, ThreadRef, limits,
+    AnswerPermit, ConfigurePermit, Limit, ModePermit, ObjectId, ProceedPermit, ProviderId, Result,
+    Secret, SendPermit, StartPermit, ThreadFacts, ThreadId, ThreadRef, limits,
 };
 use jiff::Timestamp;
 
@@ -163,6 +163,21 @@ impl Thread {
         Ok((Delivery::Restarted, self.stop_run(StopReason::for_restart())))
     }
 
+    /// Takes a message for the run under way. Until the provider has [taken it](Self::mark_steered) it is first
+    /// in the queue, so that it becomes the next run if this one ends first.
+    pub fn steer(&mut self, permit: &SendPermit, message: Position) -> Result<Delivery> {
+        let delivery = self.enqueue(permit, message)?;
+        if !self.may_act() {
+            return Ok(delivery);
+        }
+        self.queue.rotate_right(1);
+        Ok(Delivery::Steered)
+    }
+
+    pub fn mark_steered(&mut self, message: Position) {
+        self.queue.retain(|queued| *queued != message);
+    }
+
     /// Queues the next run if the last has ended and there is cause for one. Returns whether it did.
     pub fn queue_next_run(&mut self, wake_due: bool) -> bool {
         let wake = wake_due && self.can_be_woken();
@@ -275,6 +290,10 @@ impl Thread {
             self.facts.modes.runtime = permit.mode();
             self.limited_by.clear();
         }
+    }
+
+    pub fn proceed(&mut self, permit: ProceedPermit) {
+        self.facts.modes = permit.modes();
     }
 
     pub fn configure(

@@ -156,6 +156,7 @@ fn settings(home: &Home, config: &Config, identity: &Identity, catalog: &Catalog
         driver: provider.driver(),
         offer_to_owner: provider.offer(false),
         offer_to_guests: provider.offer(true),
+        steers: provider.steers(),
     });
     Settings {
         host: Host {

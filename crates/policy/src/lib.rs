@@ -43,7 +43,7 @@ pub use name::{
 pub use reach::{
     AnswerPermit, ConfigurePermit, InputPermit, Reach, SendAs, SendPermit, StopPermit,
 };
-pub use reauthorize::{ModePermit, reauthorize, set_mode};
+pub use reauthorize::{ModePermit, ProceedPermit, proceed, reauthorize, set_mode};
 pub use resolve::{Asked, Offer, Preference, Resolution, resolve};
 pub use secret::Secret;
 pub use start::{ForwardPermit, Relation, Start, StartPermit, forward, forward_read, start};

@@ -1,8 +1,8 @@
 //! Rechecks an existing thread against the current limits, which may be narrower than when it began.
 
 use crate::{
-    Asked, Ceilings, Code, Error, Guest, Host, InteractionMode, Offer, OwnerPermit, Result,
-    RuntimeMode, Source, ThreadFacts, resolve,
+    Actor, Asked, Ceilings, Code, Error, Guest, Host, InteractionMode, Modes, Offer, OwnerPermit,
+    Result, RuntimeMode, SendPermit, Source, ThreadFacts, resolve,
 };
 
 /// Permission to put a thread in this runtime mode.
@@ -47,6 +47,34 @@ pub fn set_mode(
         }
         Err(error) => Err(error),
     }
+}
+
+/// Permission to take a thread out of plan mode, into these modes.
+#[derive(Debug, Clone, Copy)]
+pub struct ProceedPermit(Modes);
+
+impl ProceedPermit {
+    pub fn modes(self) -> Modes {
+        self.0
+    }
+}
+
+/// The thread gets no more than its own runtime mode, which its machine's owner may have set, and no more than
+/// `actor` could give a new task.
+pub fn proceed(
+    _send: &SendPermit,
+    actor: &Actor,
+    host: &Host,
+    thread: &ThreadFacts,
+    offer: &Offer,
+) -> Result<ProceedPermit> {
+    if thread.modes.interaction != InteractionMode::Plan {
+        return Err(
+            Error::invalid("that thread is not in plan mode").help("send it a plain message")
+        );
+    }
+    let asked = Asked { runtime: None, interaction: Some(InteractionMode::Default) };
+    Ok(ProceedPermit(actor.resolve(host, asked, Some(thread.modes.runtime), offer)?.modes))
 }
 
 fn ceilings(thread: &ThreadFacts, origin: Option<&Guest>, host: &Host) -> Result<Ceilings> {

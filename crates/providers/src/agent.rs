@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -250,6 +251,7 @@ impl Setup {
             SessionOptions { folder: spec.folder.clone(), tools, meta: launch.meta, login_timeout };
         let conversation = connection.open(&opening, spec.conversation.as_deref()).await?;
 
+        provider.steers.store(connection.steers, Ordering::Relaxed);
         // Not every agent lists its models again when it loads a conversation.
         if !conversation.models.is_empty() {
             provider.models.lock().clone_from(&conversation.models);

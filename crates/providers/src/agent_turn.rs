@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_lifecycle::{Answer, EventId, RunCommand, RunEvent, Usage};
+use envlink_lifecycle::{Answer, EventId, Position, RunCommand, RunEvent, Steer, Usage};
 use envlink_policy::limits;
 use envlink_policy::text::{one_line, quoted};
 use serde_json::Value;
@@ -79,6 +79,8 @@ struct Seen {
     /// A person or the mode has denied it something.
     was_denied: bool,
     notices: usize,
+    /// The message that it has yet to take or refuse.
+    steer: Option<Position>,
     /// When the node was last told that it is at work.
     active_at: Option<Instant>,
     /// The calls that have begun and not ended, by the agent's ids.
@@ -265,6 +267,7 @@ impl<'a> AgentTurn<'a> {
                     self.agent.connection.prompt(&self.agent.conversation.id, prompt);
                 }
                 Some((id, answer)) = self.control.receive(answer) => self.on_answer(id, answer),
+                Some(steer) = self.control.next_steer(), if self.takes_steer() => self.steer(steer),
                 () = self.reply.due() => self.reply.flush(self.control).await,
                 message = self.agent.connection.next() => {
                     self.on_message(message).await.map_err(TurnEnd::Failed)?;
@@ -282,6 +285,20 @@ impl<'a> AgentTurn<'a> {
         }
     }
 
+    fn takes_steer(&self) -> bool {
+        let connection = &self.agent.connection;
+        connection.steers && connection.is_prompting() && self.seen.steer.is_none()
+    }
+
+    fn steer(&mut self, Steer { message, text }: Steer) {
+        let prefix =
+            prompt_prefix::for_message(self.agent.setup.driver, self.control.modes(), &text);
+        self.agent
+            .connection
+            .steer(&Vec::from_iter(prefix.into_iter().chain([text.as_str()])).join("\n\n"));
+        self.seen.steer = Some(message);
+    }
+
     /// Returns how the prompt ended, if the agent has stopped.
     async fn check(&mut self) -> Result<Option<StopReason>, Failure> {
         let protocol_error = |how: &str| Err(Failure::Protocol(how.to_owned()));
@@ -291,6 +308,7 @@ impl<'a> AgentTurn<'a> {
         Ok(match self.state.progress(Instant::now()) {
             _ if !self.approvals.is_empty() => None,
             Progress::Active => None,
+            Progress::Silent(_) if self.seen.steer.is_some() => None,
             Progress::Silent(stop) => {
                 self.still_running().await.is_none_or(|running| running.is_empty()).then_some(stop)
             }
@@ -340,6 +358,12 @@ impl<'a> AgentTurn<'a> {
             Message::Metadata(meta) => self.on_text("", None, &meta).await,
             Message::Notice(text) => self.on_status(AgentStatus::Notice(text)).await,
             Message::Tool(progress) => self.on_tool(*progress, now).await,
+            Message::Steered(has_taken) => {
+                if let Some(message) = self.seen.steer.take().filter(|_| has_taken) {
+                    self.reply.end_message();
+                    self.emit(RunEvent::Steered(message)).await;
+                }
+            }
             Message::Plan(steps) => self.emit(RunEvent::Plan(steps)).await,
             Message::Cost(total) => {
                 let spent = self.agent.cost.replace(total).map(|before| total - before);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use envlink_lifecycle::{EventId, RunCommand, RunEvent};
+use envlink_lifecycle::{EventId, RunCommand, RunEvent, Steer};
 use envlink_policy::Modes;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -18,6 +18,7 @@ pub struct RunControl {
     pub(crate) modes: watch::Receiver<Modes>,
     pub(crate) stop: CancellationToken,
     commands: Arc<Mutex<mpsc::UnboundedReceiver<RunCommand>>>,
+    steers: Arc<Mutex<mpsc::UnboundedReceiver<Steer>>>,
     last_id: Arc<AtomicU64>,
 }
 
@@ -29,21 +30,25 @@ pub struct RunHandle {
     stop: CancellationToken,
     /// Each of these answers an event, so the queue needs no bound of its own.
     commands: mpsc::UnboundedSender<RunCommand>,
+    /// These are in the thread's queue too, which is bounded.
+    steers: mpsc::UnboundedSender<Steer>,
 }
 
 impl RunControl {
     pub fn new(modes: Modes) -> (Self, RunHandle) {
         let (emitter, events) = mpsc::channel(QUEUED_EVENTS);
         let (commands, received) = mpsc::unbounded_channel();
+        let (steers, unsteered) = mpsc::unbounded_channel();
         let (modes, stop) = (watch::Sender::new(modes), CancellationToken::new());
         let control = Self {
             events: emitter,
             modes: modes.subscribe(),
             stop: stop.clone(),
             commands: Arc::new(Mutex::new(received)),
+            steers: Arc::new(Mutex::new(unsteered)),
             last_id: Arc::default(),
         };
-        (control, RunHandle { events, modes, stop, commands })
+        (control, RunHandle { events, modes, stop, commands, steers })
     }
 
     /// The same run, for a part of it whose events the caller reads first.
@@ -65,6 +70,11 @@ impl RunControl {
         *self.modes.borrow()
     }
 
+    /// Dropping the future loses nothing.
+    pub(crate) async fn next_steer(&self) -> Option<Steer> {
+        self.steers.lock().await.recv().await
+    }
+
     /// Waits for the first command that `select` takes, and skips others, such as a late answer.
     /// `None` if the run is stopped first. Dropping the future loses nothing.
     pub(crate) async fn receive<T>(&self, select: impl Fn(RunCommand) -> Option<T>) -> Option<T> {
@@ -83,6 +93,7 @@ impl RunHandle {
             // These two apply whatever the provider is waiting for.
             RunCommand::Stop => self.stop.cancel(),
             RunCommand::SetModes(modes) => drop(self.modes.send_replace(modes)),
+            RunCommand::Steer(steer) => drop(self.steers.send(steer)),
             command => drop(self.commands.send(command)),
         }
     }

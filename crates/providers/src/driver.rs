@@ -49,6 +49,7 @@ const DEFAULTS: Driver = Driver {
     caveats: &[],
     launch: None,
     halts_on_rejection: false,
+    steers: false,
     counts_cost_by_process: false,
     greeting: None,
     normalize: |action| action,
@@ -92,6 +93,8 @@ pub(crate) struct Driver {
     pub(crate) halts_on_rejection: bool,
     /// The cost that it gives starts from zero in a new process, and not in a new conversation alone.
     pub(crate) counts_cost_by_process: bool,
+    /// It is known to take a message in the middle of a turn, before it has said so itself.
+    pub(crate) steers: bool,
     /// Where in its answer to a new conversation it announces text that is no part of a reply.
     pub(crate) greeting: Option<&'static str>,
     /// Rewrites a tool call's description into the common form.

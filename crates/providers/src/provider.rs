@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use envlink_platform::Home;
 use envlink_policy::text::quoted;
@@ -27,6 +29,7 @@ pub struct Provider {
     pub(crate) home: Home,
     /// What its latest session advertised.
     pub(crate) models: Mutex<Vec<String>>,
+    pub(crate) steers: Arc<AtomicBool>,
     /// The threads whose conversation it failed to load at the last try, newest first.
     pub(crate) failed_loads: Mutex<Vec<ThreadId>>,
     pub(crate) latest_probe: probe::LatestProbes,
@@ -45,6 +48,7 @@ impl Provider {
         let driver = settings.checked_driver(&id).map_err(|invalid| *invalid.error)?;
         let (models, failed_loads, latest_probe, login) = Default::default();
         Ok(Self {
+            steers: Arc::new(driver.is_some_and(|driver| driver.steers).into()),
             id,
             settings,
             driver,
@@ -54,6 +58,11 @@ impl Provider {
             latest_probe,
             login,
         })
+    }
+
+    /// Whether a message can reach its turn under way, as its agent last said.
+    pub fn steers(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.steers)
     }
 
     pub fn id(&self) -> &ProviderId {

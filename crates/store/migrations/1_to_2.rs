@@ -115,7 +115,7 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
         "grant" => json!({ "allow_ports": [] }),
         "link_record" => json!({ "send_ignored": false }),
         "registration" => json!({ "linked": [] }),
-        "send" => json!({ "sync": null }),
+        "send" => json!({ "sync": null, "proceed": false }),
         "source" => json!({ "history": [], "is_shallow": false }),
         "state" | "landing" => json!({ "usage": null }),
         "task" => json!({ "sent_files": null }),

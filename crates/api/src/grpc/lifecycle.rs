@@ -7,7 +7,7 @@ use envlink_proto::v1;
 use crate::{Continuity, GrantStatus, InputState, LinkStatus, RouteKind, Verdict};
 
 fields! {
-    Message = v1::Letter { thread, message, mode, hold, attachments, sync }
+    Message = v1::Letter { thread, message, mode, hold, attachments, sync, proceed }
     Attachment = v1::Attachment { id, name, size, sha256 }
     SenderTask = v1::Hold { task_id, join, next_task_id }
     Child = v1::Child { thread_id, project, provider, model, modes, limited_by }

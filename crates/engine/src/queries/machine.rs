@@ -142,6 +142,7 @@ fn provider_views(txn: &Txn<'_>, actor: &Actor) -> Result<Vec<Provider>> {
             driver: provider.driver.to_owned(),
             runtime_modes: offer.runtime_modes,
             plan: offer.plan,
+            steer: provider.steers(),
             models: txn.disk.provider(&provider.id)?.models.clone(),
             available: error.is_none(),
             // To anyone else it would say no more than `available` does.

@@ -81,6 +81,7 @@ pub(super) fn prepare(
         attachments,
         hold,
         sync: payload.sync.clone(),
+        proceed: request.proceed,
     }))
 }
 

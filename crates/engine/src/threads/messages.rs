@@ -1,26 +1,37 @@
 //! Messages to a thread, and reports from one.
 
 use envlink_lifecycle::{
-    Assignment, Attachment, Delivery, ItemKind, Message, Receipt, Report, SendMode, check_message,
+    Assignment, Attachment, Delivery, ItemKind, Message, Receipt, Report, SendMode, Steer, Thread,
+    check_message,
 };
 use envlink_policy::text::one_line;
-use envlink_policy::{Action, Actor, Code, EnvironmentId, Error, Reach, SendAs, TaskId, ThreadId};
+use envlink_policy::{
+    Action, Actor, Code, EnvironmentId, Error, Offer, Reach, SendAs, SendPermit, TaskId, ThreadId,
+};
 
+use super::runs::Authorized;
 use super::{events, runs, start};
 use crate::audit::{self, About};
 use crate::auth::Authenticated;
+use crate::effect::{Effect, WorkerCommand};
 use crate::failure::{CatchRefusal, Result, refuse};
+use crate::settings::ProviderInfo;
 use crate::tasks::results;
 use crate::txn::{RefusedSend, Txn};
 use crate::{lookup, transcript};
 
+const PLAN_HAS_ENDED: &str =
+    "\n\n[envlink] Plan mode has ended. You may now edit files and run commands.";
+
 pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Message) -> Result<Receipt> {
-    let Message { thread, message, mode, attachments, hold, sync } = sent;
+    let Message { thread, message, mode, attachments, hold, sync, proceed } = sent;
     let (actor, from) = (&caller.actor, caller.machine(txn));
     check_message(message)?;
     Attachment::check_all(attachments)?;
-    let is_reportable =
-        attachments.is_empty() && sync.is_none() && Message::is_reportable(*mode, message);
+    let is_reportable = attachments.is_empty()
+        && sync.is_none()
+        && !proceed
+        && Message::is_reportable(*mode, message);
     let mut thread = match actor.starter_named(thread) {
         Some(starter) if starter.environment_id == *txn.here() => {
             lookup::load_thread(txn, &starter.thread_id)?
@@ -61,19 +72,22 @@ pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Message) ->
         }
     };
     if *mode == SendMode::Steer {
-        let provider = &thread.facts().provider;
-        let message =
-            format!("the provider \"{provider}\" cannot be steered in the middle of a turn");
-        let help = "send with mode queue, or with restart to cut the turn short";
-        return refuse(Error::new(Code::ThreadNotSendable, message).help(help));
+        check_steer(txn, &thread, sent)?;
     }
     // The sender is told now what would otherwise fail the run.
     let authorized = runs::reauthorize(txn, &thread).catch_refusal()?;
-    authorized.map_err(|error| Error { code: Code::ThreadNotSendable, ..error })?;
+    let Authorized { offer, .. } =
+        authorized.map_err(|error| Error { code: Code::ThreadNotSendable, ..error })?;
+    let mut text = message.clone();
+    if *proceed {
+        leave_plan(txn, actor, &mut thread, &permit, offer)?;
+        text += PLAN_HAS_ENDED;
+    }
 
     let position = txn.db.items.last_position(&thread_id)? + 1;
     let (delivery, effect) = match mode {
         SendMode::Restart => thread.restart(&permit, position)?,
+        SendMode::Steer => (thread.steer(&permit, position)?, None),
         _ => (thread.enqueue(&permit, position)?, None),
     };
     thread.syncs.extend(sync.clone().map(|context| (position, context)));
@@ -90,11 +104,51 @@ pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Message) ->
         None => None,
     };
     let sender = permit.sender().map(|sender| &sender.thread_id);
-    transcript::message(txn, &thread, message, sender, from, attachments)?;
+    transcript::message(txn, &thread, &text, sender, from, attachments)?;
+    if let Some(item) =
+        txn.db.items.get(&thread_id, position)?.filter(|_| delivery == Delivery::Steered)
+    {
+        let steer = Steer { message: position, text: item.text().into_owned() };
+        txn.after_commit(Effect::Worker(thread_id.clone(), WorkerCommand::Steer(steer)));
+    }
     runs::save(txn, &mut thread, effect)?;
     let what = format!("sent: {}", one_line(message, 80));
     audit::record(txn, actor, Action::Sent, About::thread(&thread_id), what)?;
     Ok(Receipt { thread_id, delivery: Some(delivery), task_id, state: None })
+}
+
+fn check_steer(txn: &Txn<'_>, thread: &Thread, sent: &Message) -> Result<()> {
+    let provider = &thread.facts().provider;
+    if sent.sync.is_some() {
+        return refuse(
+            Error::invalid("a sync cannot reach a turn under way").help("send it with mode queue"),
+        );
+    }
+    if !txn.engine.settings.provider(provider).is_some_and(ProviderInfo::steers) {
+        let message =
+            format!("the provider \"{provider}\" cannot be steered in the middle of a turn");
+        let help = "send with mode queue, or with restart to cut the turn short";
+        return refuse(Error::new(Code::ThreadNotSendable, message).help(help));
+    }
+    Ok(())
+}
+
+/// Only between runs, so that nobody lets a plan go ahead which has yet to be written.
+fn leave_plan(
+    txn: &mut Txn<'_>,
+    actor: &Actor,
+    thread: &mut Thread,
+    send: &SendPermit,
+    offer: &Offer,
+) -> Result<()> {
+    let permit = envlink_policy::proceed(send, actor, txn.host(), thread.facts(), offer)?;
+    if thread.run().outcome().is_none() || !thread.queue.is_empty() {
+        let error = Error::new(Code::ThreadNotSendable, "that thread is still planning");
+        return refuse(error.help("wait for its plan, and then let it proceed"));
+    }
+    thread.proceed(permit);
+    let what = format!("took the thread out of plan mode, into {}", permit.modes().runtime);
+    audit::record(txn, actor, Action::ModeChanged, About::thread(thread.id()), what)
 }
 
 fn as_report(txn: &mut Txn<'_>, actor: &Actor, to: &ThreadId, text: &str) -> Result<Receipt> {

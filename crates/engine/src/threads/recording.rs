@@ -24,6 +24,8 @@ pub struct Batch {
     pub conversation: Option<String>,
     pub wants_history: bool,
     pub usage: Option<Usage>,
+    /// The messages that the run has taken.
+    pub steered: Vec<Position>,
 }
 
 #[derive(Default)]
@@ -64,7 +66,11 @@ pub fn store(txn: &mut Txn<'_>, id: &ThreadId, run: u32, batch: Batch) -> Result
     stored.history = batch.wants_history.then(|| transcript::history(txn, &thread)).transpose()?;
     txn.publish(Topic::Thread(id.clone()));
     let conversation = batch.conversation.filter(|new| thread.conversation.as_ref() != Some(new));
-    if conversation.is_some() || txn.now >= thread.last_activity_at + HEARTBEAT {
+    batch.steered.iter().for_each(|message| thread.mark_steered(*message));
+    if conversation.is_some()
+        || !batch.steered.is_empty()
+        || txn.now >= thread.last_activity_at + HEARTBEAT
+    {
         thread.conversation = conversation.or(thread.conversation);
         runs::save(txn, &mut thread, None)?;
     }

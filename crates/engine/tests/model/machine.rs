@@ -161,6 +161,7 @@ fn settings(PeerRef { environment_id, label }: &PeerRef) -> Settings {
         providers: vec![ProviderInfo {
             id,
             driver: "shell",
+            steers: Default::default(),
             offer_to_owner: offer.clone(),
             offer_to_guests: offer,
         }],

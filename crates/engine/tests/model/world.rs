@@ -222,6 +222,7 @@ impl World {
     pub(crate) fn follow_up(&mut self, task: &TaskId) {
         let (target, message, mode) = (task.to_string(), "more".into(), SendMode::Queue);
         let request = SendMessage {
+            proceed: false,
             environment: None,
             target,
             message,

@@ -1,16 +1,13 @@
-//! `threads`, `send` and `mode`.
+//! `threads`, `configure` and `mode`.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 
-use envlink_api::{ListThreads, SendMessage, SetMode, Thread};
+use envlink_api::{ConfigureThread, ListThreads, SetMode, Thread};
 use envlink_client::Client;
-use envlink_lifecycle::SendMode;
 use envlink_policy::{EnvironmentId, InteractionMode, Result, RuntimeMode, ThreadId};
 
 use super::pages::Pages;
-use crate::input;
-use crate::output::{self, Exit, Output};
+use crate::output::{Exit, Output};
 use crate::table::{or_dash, table};
 
 #[derive(Debug, clap::Args)]
@@ -27,26 +24,19 @@ pub(crate) struct Threads {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  envlink send 3f9a 'now add a test for it'")]
-pub(crate) struct Send {
+#[command(after_help = "Example:\n  envlink configure 3f9a --provider codex")]
+#[command(group(clap::ArgGroup::new("change").required(true).multiple(true)))]
+pub(crate) struct Configure {
     id: String,
-    /// The message, or - to read it from standard input
-    message: String,
     /// The machine that the thread runs on, if no task here leads to it
     #[arg(long, value_name = "PEER")]
     on: Option<String>,
-    /// Send a file along; repeat for up to 8
-    #[arg(long = "attach", value_name = "FILE")]
-    files: Vec<PathBuf>,
-    /// Cut the turn under way short, instead of waiting for its end
-    #[arg(long)]
-    restart: bool,
-    /// Merge your newer edits into its worktree first; on a conflict nothing is changed or run
-    #[arg(long)]
-    sync: bool,
-    /// Makes the command safe to repeat
-    #[arg(long)]
-    key: Option<String>,
+    /// The agent for its next turns [default: the same]
+    #[arg(long, group = "change")]
+    provider: Option<String>,
+    /// That agent's model [default: the agent's own]
+    #[arg(long, group = "change")]
+    model: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -123,29 +113,13 @@ fn key(thread: &Thread) -> Key<'_> {
     (&thread.environment_id, &thread.thread_id)
 }
 
-impl Send {
+impl Configure {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let mode = if self.restart { SendMode::Restart } else { SendMode::Auto };
-        let request = SendMessage {
-            environment: self.on,
-            target: self.id,
-            message: input::text(self.message)?,
-            mode,
-            key: self.key,
-            files: input::paths(self.files),
-            sync: self.sync,
-        };
-        output.result(&client.call(request).await?, |sent| {
-            let note = sent
-                .note
-                .as_ref()
-                .map(|note| format!(": {}", output::with_flags(note)))
-                .unwrap_or_default();
-            let task = sent
-                .task_id
-                .as_ref()
-                .map(|id| format!(" `envlink show {id} --follow` streams the answer."));
-            format!("Sent ({}){note}.{}", sent.delivery, task.unwrap_or_default())
+        let Self { id: thread, on: environment, provider, model } = self;
+        let request =
+            ConfigureThread { environment, thread, provider, model, task_id: None, key: None };
+        output.result(&client.call(request).await?, |thread| {
+            format!("You {}.", thread.note.as_deref().unwrap_or("configured the thread"))
         })
     }
 }

@@ -98,12 +98,15 @@ impl ToolHandler for ThreadRead {
 pub(super) struct ThreadSend {
     thread_id: String,
     message: String,
-    /// auto and queue wait for the turn under way; restart cuts it short
+    /// auto and queue wait for the turn under way; steer reaches it; restart cuts it short
     #[schemars(with = "Option<String>", extend("enum" = SendMode::WORDS))]
     mode: Option<SendMode>,
     /// Merge your newer edits into the child's worktree first
     #[serde(default)]
     sync: bool,
+    /// Take it out of plan mode, to carry out its plan
+    #[serde(default)]
+    proceed: bool,
 }
 
 impl ToolHandler for ThreadSend {
@@ -118,6 +121,7 @@ impl ToolHandler for ThreadSend {
                 key,
                 files: Vec::new(),
                 sync: self.sync,
+                proceed: self.proceed,
             })
             .await
     }
@@ -151,6 +155,7 @@ impl ToolHandler for ThreadSendAttachments {
                 key,
                 files,
                 sync: false,
+                proceed: false,
             })
             .await
     }

@@ -96,6 +96,7 @@ impl Recorder {
                     self.handle.send(RunCommand::Answer { id, answer });
                 }
             }
+            Command::Steer(steer) => self.handle.send(RunCommand::Steer(steer)),
             Command::Begin(_) => tracing::error!("a run was begun while another was under way"),
         }
     }
@@ -114,10 +115,12 @@ impl Recorder {
                     is_withdrawn |= self.shown == Some(id);
                 }
                 Err(RunEvent::Usage(usage)) => batch.usage.get_or_insert_default().add(usage),
+                Err(RunEvent::Steered(message)) => batch.steered.push(message),
                 Err(_) => is_active = true,
             }
         }
         if is_active
+            || !batch.steered.is_empty()
             || !batch.items.is_empty()
             || batch.conversation.is_some()
             || batch.wants_history

@@ -33,11 +33,17 @@ const MAX_NOTICES: usize = 8;
 /// How many requests for permission may wait for the description of their call.
 const MAX_UNDESCRIBED: usize = 16;
 
+/// The answer to a request that is under way.
+type Pending = Option<BoxFuture<'static, Result<Value, Error>>>;
+
 /// Dropping it closes the agent's input.
 pub(crate) struct Connection {
     agent: ConnectionTo<Agent>,
     inbox: mpsc::Receiver<Incoming>,
-    prompt: Option<BoxFuture<'static, Result<Value, Error>>>,
+    prompt: Pending,
+    steer: Pending,
+    /// It takes a message in the middle of a turn.
+    pub(crate) steers: bool,
     /// The conversation of the latest prompt.
     conversation: String,
     pub(super) notices: VecDeque<String>,
@@ -88,6 +94,8 @@ impl Connection {
             agent,
             inbox,
             prompt,
+            steer: None,
+            steers: false,
             conversation,
             notices,
             logins,
@@ -140,6 +148,16 @@ impl Connection {
         self.prompt = Some(Box::pin(response));
     }
 
+    /// Gives the turn under way a message. [`Self::next`] says whether it took it.
+    pub(crate) fn steer(&mut self, text: &str) {
+        // Otherwise an agent whose turn has just ended would begin one of which nobody learns the end.
+        let meta = json!({"steering": {"idleBehavior": "promptRequired"}});
+        let prompt = json!([{"type": "text", "text": text}]);
+        let params = json!({"sessionId": self.conversation, "prompt": prompt, "_meta": meta});
+        let request = UntypedMessage { method: "_session/steering".to_owned(), params };
+        self.steer = Some(Box::pin(self.agent.prepare_request(request).block_task()));
+    }
+
     /// Whether a prompt has yet to be answered.
     pub(crate) fn is_prompting(&self) -> bool {
         self.prompt.is_some()
@@ -161,17 +179,19 @@ impl Connection {
                 return Message::Permission(action, request.permission);
             }
             let due = self.requests.front().map(|request| request.due);
-            let answer = async {
-                match &mut self.prompt {
-                    Some(prompt) => prompt.await,
-                    None => std::future::pending().await,
-                }
-            };
             let incoming = tokio::select! {
                 biased;
                 Some(incoming) = self.inbox.recv() => incoming,
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => continue,
-                result = answer => {
+                result = answer_to(&mut self.steer) => {
+                    self.steer = None;
+                    let outcome = result.unwrap_or_default()["outcome"].take();
+                    if outcome == "startedNewTurn" {
+                        self.cancel(&self.conversation);
+                    }
+                    return Message::Steered(outcome == "injected");
+                }
+                result = answer_to(&mut self.prompt) => {
                     // The answer may have overtaken the last thing that was said before it.
                     if let Ok(incoming) = self.inbox.try_recv() {
                         self.prompt = Some(Box::pin(std::future::ready(result)));
@@ -241,5 +261,12 @@ impl Connection {
             let Error { code, message, data, .. } = error;
             Failure::Refused { code: code.into(), message, data: data.unwrap_or_default() }
         }
+    }
+}
+
+async fn answer_to(request: &mut Pending) -> Result<Value, Error> {
+    match request {
+        Some(answer) => answer.await,
+        None => std::future::pending().await,
     }
 }

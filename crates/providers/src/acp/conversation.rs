@@ -119,6 +119,7 @@ impl Connection {
             .client_info(client)
             .client_capabilities(ClientCapabilities::new().session(session));
         let answer = self.request(request).await?;
+        self.steers = answer["_meta"]["steering"]["supported"] == true;
         if let Some(timeout) = opening.login_timeout {
             self.logins = Logins::new(&answer["authMethods"], timeout);
         }

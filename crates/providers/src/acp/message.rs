@@ -55,6 +55,8 @@ pub(crate) enum Message {
     /// It is now in this mode of its own.
     Mode(String),
     Permission(Box<Action>, Permission),
+    /// It answered a steer, and says whether its turn has taken that.
+    Steered(bool),
     /// It answered the prompt. More may follow all the same.
     Ended(Result<StopReason, Failure>, Option<Usage>),
 }

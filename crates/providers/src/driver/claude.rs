@@ -33,6 +33,7 @@ pub(super) static DRIVER: Driver = Driver {
     ]),
     launch: Some(launch),
     counts_cost_by_process: true,
+    steers: true,
     ..DEFAULTS
 };
 

@@ -25,6 +25,7 @@ pub(super) static DRIVER: Driver = Driver {
     launch: Some(launch),
     normalize,
     status_in_update,
+    steers: true,
     ..DEFAULTS
 };
 

@@ -217,7 +217,7 @@ structs! {
     }
     Message: {
         thread: "thread", message: "message", mode: "mode", attachments: "attachments", hold: "sender_task",
-        sync: "sync",
+        sync: "sync", proceed: "proceed",
     }
     SenderTask: { task_id: "task_id", join: "join", next_task_id: "next_task_id" }
     // Its state is not stored: a repeated command gets the task as it is by then.
