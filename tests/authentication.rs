@@ -80,6 +80,10 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
             .err(),
         ),
         (
+            "AnswerQuestion",
+            peer.call(AnswerQuestion { target: thread(), ..Default::default() }).err(),
+        ),
+        (
             "AnswerApproval",
             peer.call(AnswerApproval {
                 approval: thread(),

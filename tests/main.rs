@@ -64,6 +64,7 @@ mod other_tools;
 mod pairing;
 mod parent_wakeup;
 mod pruning;
+mod questions;
 mod races;
 mod restoring;
 mod running;

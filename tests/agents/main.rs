@@ -15,6 +15,7 @@ mod model;
 
 mod configuration;
 mod continuity;
+mod conversation;
 mod delegation;
 mod doctor;
 mod endings;

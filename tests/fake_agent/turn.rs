@@ -24,7 +24,7 @@ pub(crate) struct Turn {
     tools: OnceLock<Mcp>,
 }
 
-/// A request for permission that the node has yet to answer.
+/// A request that the node has yet to answer.
 pub(crate) struct Question(Wire, Value);
 
 #[derive(Clone)]
@@ -127,6 +127,17 @@ impl Turn {
         self.asks(json!({ "kind": kind, "title": kind, "locations": [{ "path": path }] }))
     }
 
+    /// Asks in its own tool call, with these properties.
+    pub(crate) fn elicits(&self, message: &str, properties: Value) -> Question {
+        let id = json!(format!("question-{}", REQUESTS.fetch_add(1, Ordering::Relaxed)));
+        let schema = json!({ "type": "object", "properties": properties });
+        let params = json!({
+            "sessionId": self.conversation, "mode": "form", "message": message, "toolCallId": id, "requestedSchema": schema,
+        });
+        self.wire.send(json!({ "id": id, "method": "elicitation/create", "params": params }));
+        Question(self.wire.clone(), id)
+    }
+
     fn asks(&self, mut call: Value) -> Question {
         let id = json!(format!("question-{}", REQUESTS.fetch_add(1, Ordering::Relaxed)));
         call["toolCallId"] = id.clone();
@@ -151,11 +162,24 @@ impl Question {
         text(&eventually(|| self.chosen(), |chosen| !chosen.is_null())).into()
     }
 
+    #[track_caller]
+    pub(crate) fn result(&self) -> Value {
+        eventually(|| self.result_so_far(), |result| !result.is_null())
+    }
+
+    pub(crate) fn withdraw(&self) {
+        self.0.send(json!({ "method": "$/cancel_request", "params": { "requestId": self.1 } }));
+    }
+
     /// Null while there is no answer.
     pub(crate) fn chosen(&self) -> Value {
+        self.result_so_far()["outcome"]["optionId"].clone()
+    }
+
+    fn result_so_far(&self) -> Value {
         let answers = self.0.0.1.lock().unwrap();
         let answer = answers.iter().find(|answer| answer["id"] == self.1);
-        answer.map_or(Value::Null, |answer| answer["result"]["outcome"]["optionId"].clone())
+        answer.map_or(Value::Null, |answer| answer["result"].clone())
     }
 }
 

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_lifecycle::{Approval, Item, Position, Report, SentFiles, Status, TaskSpec, Usage};
+use envlink_lifecycle::{
+    Approval, Item, Position, Question, Report, SentFiles, Status, TaskSpec, Usage,
+};
 use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Label, Leftover, Limit, Listing, ObjectId, ProjectName,
     ProviderId, RuntimeMode, TaskId, ThreadId,
@@ -65,6 +67,7 @@ answers! {
         summary: Option<String>,
         exit_code: Option<i32>,
         pending_approval: Option<Approval>,
+        pending_question: Option<Question>,
         usage: Option<Usage>,
         reports: Vec<Report>,
         error: Option<Error>,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_lifecycle::{Approval, Delivery, Item, ItemKind, Position, SendMode, Status};
+use envlink_lifecycle::{Approval, Delivery, Item, ItemKind, Position, Question, SendMode, Status};
 use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Limit, PeerRef, ProjectName, ProviderId, RuntimeMode,
     TaskId, ThreadId, ThreadRef,
@@ -72,6 +72,14 @@ messages! {
         for_thread: bool,
         message: Option<String>,
     }
+    #[derive(Default)]
+    AnswerQuestion = v1::AnswerQuestionRequest {
+        target: String,
+        position: Option<Position>,
+        answers: Vec<String>,
+        decline: bool,
+        by_person: bool,
+    }
 }
 
 answers! {
@@ -91,6 +99,7 @@ answers! {
         link_origin: Option<PeerRef>,
         claimed_path: Vec<PeerRef>,
         pending_approval: Option<Approval>,
+        pending_question: Option<Question>,
         error: Option<Error>,
         note: Option<String>,
         created_at: Timestamp,
@@ -109,7 +118,12 @@ answers! {
         has_more: bool,
     }
 
-    Waited = v1::Waited { status: Status, timed_out: bool, pending_approval: Option<Approval> }
+    Waited = v1::Waited {
+        status: Status,
+        timed_out: bool,
+        pending_approval: Option<Approval>,
+        pending_question: Option<Question>,
+    }
 
     Sent = v1::Sent {
         delivery: Delivery,

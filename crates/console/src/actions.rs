@@ -8,11 +8,11 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use envlink_api::{
-    AnswerApproval, ChangeGrant, CreateInvite, Delegate, DeleteLink, Linked, RedeemInvite,
-    RevokeGrant, SendMessage, Stop,
+    AnswerApproval, AnswerQuestion, ChangeGrant, CreateInvite, Delegate, DeleteLink, Linked,
+    RedeemInvite, RevokeGrant, SendMessage, Stop,
 };
 use envlink_client::Client;
-use envlink_lifecycle::{Delivery, SendMode, Status, TaskSpec};
+use envlink_lifecycle::{Delivery, Form, SendMode, Status, TaskSpec};
 use envlink_policy::text::printable;
 use envlink_policy::{Code, Error, Result, RuntimeMode, duration};
 use maud::Markup;
@@ -51,6 +51,7 @@ pub(crate) async fn act(
     let (form, client) = (&Fields::parse(&body), &state.clients.plain);
     let done = match action.as_str() {
         "answer" => answer(client, form).await,
+        "answer-question" => answer_question(client, form).await,
         "invite" => invite(&state, form).await,
         "link" => link(client, form).await,
         "access" => access(client, form).await,
@@ -81,6 +82,21 @@ async fn answer(client: &Client, form: &Fields) -> Result<Done> {
         AnswerApproval { approval: form.required("approval")?, allow, for_thread, message };
     let label = client.call(request).await?.label;
     Ok(Done::say(format!("{} on {label}.", if allow { "Approved" } else { "Denied" })))
+}
+
+async fn answer_question(client: &Client, form: &Fields) -> Result<Done> {
+    let number = |name| form.get(name).and_then(|typed| typed.parse::<u64>().ok());
+    let answer = |index| {
+        let chosen = || Vec::from_iter(form.all(&format!("choice-{index}"))).join(",");
+        form.text(&format!("text-{index}")).unwrap_or_else(chosen)
+    };
+    let answers =
+        (0..number("fields").unwrap_or_default()).take(Form::MAX_FIELDS).map(answer).collect();
+    let (target, decline) = (form.required("target")?, form.has("decline"));
+    let request =
+        AnswerQuestion { target, position: number("position"), answers, decline, by_person: true };
+    let label = client.call(request).await?.label;
+    Ok(Done::say(format!("{} on {label}.", if decline { "Declined" } else { "Answered" })))
 }
 
 async fn invite(state: &AppState, form: &Fields) -> Result<Done> {
@@ -175,7 +191,7 @@ async fn send(client: &Client, form: &Fields) -> Result<Done> {
         key: None,
         files: Vec::new(),
         sync: form.text("sync").is_some(),
-        proceed: false,
+        proceed: form.has("proceed"),
     };
     let sent = client.call(request).await?;
     Ok(Done::say(match (sent.note, sent.delivery) {

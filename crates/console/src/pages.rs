@@ -10,6 +10,7 @@ mod invite;
 mod machine;
 mod machines;
 mod pairing;
+mod question;
 pub(crate) mod start;
 mod thread;
 mod thread_view;

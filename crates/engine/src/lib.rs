@@ -44,6 +44,7 @@ pub mod peers;
 pub mod ports;
 pub mod pruning;
 pub mod queries;
+pub mod questions;
 pub mod recovery;
 pub mod requests;
 pub mod task_files;

@@ -2,7 +2,7 @@
 
 use envlink_api::{Diagnosis, Finding, Preview, Thread, Threads, Transcript, Waited};
 use envlink_crypto::short_hash;
-use envlink_lifecycle::{Approval, ApprovalKind, Child, Task, TaskState};
+use envlink_lifecycle::{Approval, ApprovalKind, Child, Question, Task, TaskState};
 use envlink_policy::text::{abridged, one_line};
 use envlink_policy::{Answerer, Limit, Source, ThreadId, limits};
 use envlink_store::LinkRecord;
@@ -20,6 +20,12 @@ pub(crate) fn reuses_an_id(txn: &Txn<'_>, task: &Task, state: &TaskState) -> Res
     if let Some(child) = &state.child
         && task.child_id() != Some(&child.thread_id)
         && is_taken(txn, &child.thread_id)?
+    {
+        return Ok(true);
+    }
+    if let Some(Question { thread_id, .. }) = state.pending_question.as_deref()
+        && is_taken(txn, thread_id)?
+        && txn.db.threads.get(thread_id)?.is_none_or(|own| own.run().question().is_none())
     {
         return Ok(true);
     }
@@ -47,6 +53,10 @@ pub(crate) fn state(link: &LinkRecord, state: TaskState) -> TaskState {
     TaskState {
         child: state.child.map(child),
         pending_approval: state.pending_approval.map(bounded),
+        pending_question: state
+            .pending_question
+            .and_then(|open| question(link, *open))
+            .map(Box::new),
         summary: state.summary.map(|summary| abridged(&summary, limits::SUMMARY, TaskState::MORE)),
         error: state.error.map(|error| link.reference().relayed(error)),
         note: state.note.map(note),
@@ -61,6 +71,7 @@ pub fn thread(link: &LinkRecord, thread: Thread) -> Thread {
         limited_by: limited_by(thread.limited_by),
         model: model(thread.model),
         pending_approval: thread.pending_approval.map(|open| approval(link, open)),
+        pending_question: thread.pending_question.and_then(|open| question(link, open)),
         error: thread.error.map(|error| link.reference().relayed(error)),
         note: thread.note.map(|note| one_line(&note, TEXT)),
         ..thread
@@ -76,7 +87,11 @@ pub fn transcript(link: &LinkRecord, transcript: Transcript) -> Transcript {
 }
 
 pub fn waited(link: &LinkRecord, waited: Waited) -> Waited {
-    Waited { pending_approval: waited.pending_approval.map(|open| approval(link, open)), ..waited }
+    Waited {
+        pending_approval: waited.pending_approval.map(|open| approval(link, open)),
+        pending_question: waited.pending_question.and_then(|open| question(link, open)),
+        ..waited
+    }
 }
 
 /// What would be sent is only known on the caller's machine.
@@ -106,6 +121,12 @@ pub(crate) fn approval(link: &LinkRecord, approval: Approval) -> Approval {
         approval.label = link.peer.label.clone();
     }
     approval
+}
+
+fn question(link: &LinkRecord, question: Question) -> Option<Question> {
+    let is_peers = question.environment_id == link.peer.environment_id;
+    let label = if is_peers { link.peer.label.clone() } else { question.label };
+    Some(Question { label, form: question.form.bounded()?, ..question })
 }
 
 /// Sets an approval's id to the hash of its content.

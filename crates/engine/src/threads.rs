@@ -9,6 +9,7 @@ pub(crate) mod commands;
 mod events;
 pub(crate) mod messages;
 mod place;
+pub(crate) mod questions;
 pub mod recording;
 pub(crate) mod refusals;
 pub(crate) mod runs;

@@ -12,8 +12,8 @@ use envlink_policy::text::one_line;
 use serde_json::json;
 
 use crate::commands::{
-    approvals, audit, changes, console, doctor, exec, forward, get, invite, links, mcp, project,
-    reference, run, serve, service, show, tasks, threads,
+    answer, approvals, audit, changes, console, doctor, exec, forward, get, invite, links, mcp,
+    project, reference, run, send, serve, service, show, tasks, threads,
 };
 use crate::output::{self, Exit, Output};
 
@@ -108,7 +108,9 @@ pub(crate) enum Command {
     /// Show a task, or a thread and its transcript
     Show(show::Show),
     /// Send a follow-up to a thread
-    Send(crate::commands::send::Send),
+    Send(send::Send),
+    /// Answer an agent's question
+    Answer(answer::Answer),
     /// Stop a task or a thread, and everything below it
     Stop(tasks::Stop),
     /// Move a thread to another agent or model, with its context

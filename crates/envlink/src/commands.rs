@@ -1,5 +1,6 @@
 //! One module for each family of commands.
 
+pub(crate) mod answer;
 pub(crate) mod approvals;
 pub(crate) mod audit;
 pub(crate) mod changes;
@@ -72,6 +73,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Threads(command) => command.run(&client()?, output).await,
         Command::Show(command) => command.run(&client()?, output).await,
         Command::Send(command) => command.run(&client()?, output).await,
+        Command::Answer(command) => command.run(&client()?, output).await,
         Command::Stop(command) => command.run(&client()?, output).await,
         Command::Configure(command) => command.run(&client()?, output).await,
         Command::Mode(command) => command.run(&client()?, output).await,

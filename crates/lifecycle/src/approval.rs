@@ -1,6 +1,6 @@
 //! A run's question to a person.
 
-use envlink_policy::{ApprovalId, EnvironmentId, Label, ThreadId, words};
+use envlink_policy::{ApprovalId, EnvironmentId, Label, Secret, ThreadId, words};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -53,6 +53,8 @@ words! {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Answer {
     Allow,
+    /// To a question: one for each of its fields.
+    Fill(Vec<Secret>),
     /// With a message, an agent is told the reason and continues.
     Deny {
         message: Option<String>,

@@ -118,7 +118,7 @@ impl Assignment {
         let mut state = self.state.clone();
         state.child = Some(Child::of(thread));
         state.last_activity_at = thread.last_activity_at;
-        state.pending_approval = None;
+        (state.pending_approval, state.pending_question) = (None, None);
         match (self.outcome(thread, children), &self.stopping) {
             (Some(outcome), stopping) => {
                 self.last_run =
@@ -130,8 +130,12 @@ impl Assignment {
             (None, None) => {
                 state.pending_approval =
                     thread.run().approval().or(children.approval.as_ref()).cloned();
+                state.pending_question =
+                    thread.run().question().or(children.question.as_ref()).cloned().map(Box::new);
                 state.status = match thread.status(children) {
-                    _ if state.pending_approval.is_some() => Status::Waiting,
+                    _ if state.pending_approval.is_some() || state.pending_question.is_some() => {
+                        Status::Waiting
+                    }
                     Status::Queued => Status::Queued,
                     _ => Status::Running,
                 };

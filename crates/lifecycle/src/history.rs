@@ -10,6 +10,7 @@ pub fn entries(items: &[Item]) -> String {
             ItemKind::Message => "You were asked",
             ItemKind::Reply => "You replied",
             ItemKind::Tool => "You used a tool",
+            ItemKind::Question => "About a question of yours",
             ItemKind::Notification => "You were notified",
             ItemKind::ToolResult if item.failed => "It failed",
             ItemKind::ToolResult

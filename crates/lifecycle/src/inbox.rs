@@ -5,7 +5,7 @@ use std::fmt::Write;
 use envlink_policy::text::{one_line, printable};
 use envlink_policy::{TaskId, words};
 
-use crate::{Changes, Task};
+use crate::{Changes, Form, Task};
 
 /// An entry is removed only when a run that received it completes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,6 +73,12 @@ impl Entry {
             let _ = write!(text, "Its output:\n{}", quote(summary));
         }
         Self { task_id: task.id.clone(), kind: Kind::Result, text }
+    }
+
+    pub fn question(task: &Task, form: &Form) -> Self {
+        let how = "It waits until you answer with task_answer, or your own caller does.";
+        let text = format!("{} asks:\n{}{how}\n", target(task), quote(&form.describe()));
+        Self { task_id: task.id.clone(), kind: Kind::Report, text }
     }
 
     pub fn report(task: &Task, report: &str) -> Self {

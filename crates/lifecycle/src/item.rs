@@ -43,6 +43,7 @@ words! {
         Diff = "diff",
         Thought = "thought",
         Plan = "plan",
+        Question = "question",
         /// From a newer peer.
         Unknown = "unknown",
     }

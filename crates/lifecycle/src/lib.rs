@@ -18,6 +18,7 @@ mod exec;
 pub mod history;
 pub mod inbox;
 mod item;
+mod question;
 mod run;
 mod run_model;
 pub mod schedule;
@@ -37,6 +38,7 @@ pub use command::{
 };
 pub use exec::{Exec, Terminal, Variable, WindowSize};
 pub use item::{Item, ItemKind, Position};
+pub use question::{Field, Form, Question, Reading};
 pub use run::{Outcome, Phase, Run, StopReason};
 pub use run_model::{ApprovalRequest, EventId, ItemDraft, RunCommand, RunEvent, RunSpec, Steer};
 pub use status::Status;

@@ -2,7 +2,7 @@
 
 use envlink_policy::{Error, StopPermit};
 
-use crate::{Approval, Position, Status};
+use crate::{Approval, Position, Question, Status};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Run {
@@ -21,6 +21,8 @@ pub enum Phase {
     Running,
     /// It gives its slot up while a person decides.
     Waiting(Approval),
+    /// The same, while its caller does.
+    Asking(Box<Question>),
     /// The person said yes, and it waits for a slot again.
     Approved,
     /// Its processes were told to end, and it lasts until they have.
@@ -57,6 +59,13 @@ impl Run {
     pub fn approval(&self) -> Option<&Approval> {
         match &self.phase {
             Phase::Waiting(approval) => Some(approval),
+            _ => None,
+        }
+    }
+
+    pub fn question(&self) -> Option<&Question> {
+        match &self.phase {
+            Phase::Asking(question) => Some(question),
             _ => None,
         }
     }

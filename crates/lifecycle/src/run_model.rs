@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use envlink_policy::{Modes, ProviderId, Secret, ThreadId};
 
-use crate::{Answer, ApprovalKind, Exec, ItemKind, Position, Usage};
+use crate::{Answer, ApprovalKind, Exec, Form, ItemKind, Position, Usage};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RunSpec {
@@ -61,8 +61,10 @@ pub enum RunEvent {
     Conversation(String),
     /// Several can be open at once. Each waits for a [`RunCommand::Answer`].
     ApprovalRequested(ApprovalRequest),
+    /// The same for a question.
+    Asked { id: EventId, form: Form },
     /// The provider no longer needs that answer.
-    ApprovalWithdrawn { id: EventId },
+    Withdrawn { id: EventId },
     /// The turn under way has taken that message.
     Steered(Position),
     /// A new conversation is about to begin, and waits for [`RunCommand::History`].

@@ -27,7 +27,7 @@ impl Activity {
     pub fn of(run: &Run, has_open_tasks: bool) -> Option<Self> {
         match run.phase {
             Phase::Queued | Phase::Approved => Some(Self::Queued),
-            Phase::Waiting(_) => Some(Self::Waiting),
+            Phase::Waiting(_) | Phase::Asking(_) => Some(Self::Waiting),
             _ if has_open_tasks => Some(Self::Delegating),
             Phase::Running | Phase::Stopping(_) => Some(Self::Running),
             Phase::Ended(_) => None,

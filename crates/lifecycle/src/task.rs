@@ -9,7 +9,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::command::title_of;
-use crate::{Approval, Changes, CodeOrigin, Outcome, Position, SentFiles, Status, Thread, Usage};
+use crate::{
+    Approval, Changes, CodeOrigin, Outcome, Position, Question, SentFiles, Status, Thread, Usage,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Task {
@@ -66,6 +68,7 @@ pub struct TaskState {
     pub last_position: Option<Position>,
     /// Of its child's own turns so far.
     pub usage: Option<Usage>,
+    pub pending_question: Option<Box<Question>>,
 }
 
 /// The thread that does a task.
@@ -189,11 +192,17 @@ impl Task {
         self.state.pending_approval.as_ref().filter(|_| self.status() == Status::Waiting)
     }
 
-    /// Whether a wait for it is over: it has ended, needs a person, or has a report that its caller has not seen.
+    pub fn pending_question(&self) -> Option<&Question> {
+        self.state.pending_question.as_deref().filter(|_| self.status() == Status::Waiting)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.pending_approval().is_some() || self.pending_question().is_some()
+    }
+
+    /// Whether a wait for it is over: it has ended, needs an answer, or has a report that its caller has not seen.
     pub fn needs_attention(&self, last_report_seen: u64) -> bool {
-        !self.is_open()
-            || self.latest_report() > last_report_seen
-            || self.pending_approval().is_some()
+        !self.is_open() || self.latest_report() > last_report_seen || self.is_waiting()
     }
 
     /// Takes in a state. One that is old, that follows the end, or that names another child than
@@ -343,12 +352,13 @@ impl TaskState {
             first_position: 0,
             last_position: None,
             usage: None,
+            pending_question: None,
         }
     }
 
     pub(crate) fn end(&mut self, Outcome { status, exit_code, error, note }: Outcome) {
         (self.status, self.exit_code, self.error, self.note) = (status, exit_code, error, note);
-        self.pending_approval = None;
+        (self.pending_approval, self.pending_question) = (None, None);
     }
 }
 

@@ -81,7 +81,7 @@ fn a_task_stays_open_until_its_child_has_answered_after_its_own_children() {
 #[test]
 fn a_stop_is_confirmed_only_when_the_processes_and_the_children_are_gone() {
     let mut job = Job::running();
-    job.children = Children { open: true, stopping: true, approval: None };
+    job.children = Children { question: None, open: true, stopping: true, approval: None };
     assert_eq!(job.stop(), Some(RunAction::Stop));
     assert_eq!(job.status(false), Status::CancelRequested);
     job.thread.end_run(Outcome::completed(Some(0)));

@@ -9,7 +9,8 @@ use envlink_policy::{
 use jiff::Timestamp;
 
 use crate::{
-    Answer, Approval, Delivery, Exec, Outcome, Phase, Position, Run, Status, StopReason, TimeLimit,
+    Answer, Approval, Delivery, Exec, Outcome, Phase, Position, Question, Run, Status, StopReason,
+    TimeLimit,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,6 +59,7 @@ pub struct Children {
     /// One of them was told to stop and has not confirmed it.
     pub stopping: bool,
     pub approval: Option<Approval>,
+    pub question: Option<Question>,
 }
 
 impl Thread {
@@ -102,7 +104,10 @@ impl Thread {
 
     /// Whether its processes may start and change things: only during a run, and not after a stop.
     pub fn may_act(&self) -> bool {
-        matches!(self.run.phase, Phase::Running | Phase::Waiting(_) | Phase::Approved)
+        matches!(
+            self.run.phase,
+            Phase::Running | Phase::Waiting(_) | Phase::Asking(_) | Phase::Approved
+        )
     }
 
     pub(crate) fn has_queue(&self) -> bool {
@@ -131,7 +136,7 @@ impl Thread {
         match &self.run.phase {
             Phase::Queued | Phase::Approved => Status::Queued,
             Phase::Running => Status::Running,
-            Phase::Waiting(_) => Status::Waiting,
+            Phase::Waiting(_) | Phase::Asking(_) => Status::Waiting,
             Phase::Stopping(_) if self.stopped => Status::CancelRequested,
             Phase::Stopping(_) => Status::Running,
             Phase::Ended(_) if self.stopped && children.stopping => Status::CancelRequested,
@@ -222,9 +227,25 @@ impl Thread {
         asks
     }
 
+    /// The same, for a question to its caller.
+    pub fn put_question(&mut self, question: Question) -> bool {
+        let asks = self.run.phase == Phase::Running;
+        if asks {
+            self.run.phase = Phase::Asking(question.into());
+        }
+        asks
+    }
+
+    /// Closes the open question. Like a denial, the answer needs no slot.
+    pub fn answer_question(&mut self, _permit: &SendPermit, answer: Answer) -> Option<RunAction> {
+        self.run.question()?;
+        self.run.phase = Phase::Running;
+        Some(RunAction::Resume(answer))
+    }
+
     /// The provider no longer wants an answer. Returns false if one is on its way already.
-    pub fn withdraw_approval(&mut self) -> bool {
-        let is_open = self.run.approval().is_some();
+    pub fn withdraw(&mut self) -> bool {
+        let is_open = matches!(self.run.phase, Phase::Waiting(_) | Phase::Asking(_));
         if is_open {
             self.run.phase = Phase::Running;
         }

@@ -55,9 +55,10 @@ pub(crate) fn all() -> Vec<Tool> {
             "task_status",
             Read,
             Own,
-            "Get a task's status and, once it has ended, its result in summary. \"waiting\" means that a person must \
-             approve something: tell your user.",
+            "Get a task's status and, once it has ended, its result in summary. While it is \"waiting\", answer its \
+             pendingQuestion with task_answer, or tell your user of its pendingApproval.",
         ),
+        Tool::new::<TaskAnswer>("task_answer", Write, Own, "Answer a task's pendingQuestion."),
         Tool::new::<TaskList>(
             "task_list",
             Read,

@@ -7,6 +7,7 @@ pub(crate) mod machine;
 pub(crate) mod pairing;
 pub(crate) mod ping;
 pub(crate) mod projects;
+pub(crate) mod questions;
 pub(crate) mod routing;
 mod submit;
 pub(crate) mod tasks;

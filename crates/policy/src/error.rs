@@ -127,6 +127,7 @@ words! {
         ThreadNotFound = "thread_not_found",
         TaskNotFound = "task_not_found",
         ApprovalNotFound = "approval_not_found",
+        QuestionNotFound = "question_not_found",
         ThreadNotSendable = "thread_not_sendable",
         ProviderUnavailable = "provider_unavailable",
         ModelUnavailable = "model_unavailable",
@@ -187,6 +188,7 @@ impl Code {
             | Self::ThreadNotFound
             | Self::TaskNotFound
             | Self::ApprovalNotFound
+            | Self::QuestionNotFound
             | Self::LinkNotFound => Class::Missing,
             Self::LinkRevoked | Self::LinkExpired => Class::Unlinked,
             Self::LinkUnreachable | Self::LinkIdentityMismatch | Self::NodeUnreachable => {

@@ -132,7 +132,21 @@ impl Reach<'_> {
     /// Passes a peer's answer on over `link`, where a task of the target's waits for it. The next machine
     /// hears whose answer it is, and takes it only for work that came from there.
     pub fn pass_answer(&self, link: &LinkRef) -> Result<ForwardPermit> {
-        self.answer()?;
+        self.answer().and_then(|_| self.pass_on(link))
+    }
+
+    /// An answer to a question is input, so whoever may send to the target may give it.
+    pub fn answer_question(&self) -> Result<SendPermit> {
+        self.read()?;
+        self.change("answer").map(|()| SendPermit { sender: self.actor.thread_ref(self.host) })
+    }
+
+    /// As [`Self::pass_answer`], for a question.
+    pub fn pass_answer_to_question(&self, link: &LinkRef) -> Result<ForwardPermit> {
+        self.answer_question().and_then(|_| self.pass_on(link))
+    }
+
+    fn pass_on(&self, link: &LinkRef) -> Result<ForwardPermit> {
         let mut claims = forward_read(self.actor, link)?.into_claims();
         claims.path.splice(..0, self.actor.guest().map(|guest| guest.peer.clone()));
         limits::DEPTH.check(claims.path.len())?;

@@ -10,7 +10,7 @@ use envlink_policy::text::{one_line, quoted};
 use serde_json::Value;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use crate::acp::{CallProgress, Message, Permission, StopReason, error_of};
+use crate::acp::{CallProgress, Elicitation, Message, Permission, StopReason, error_of};
 use crate::action::Action;
 use crate::agent::Agent;
 use crate::background::{self, ProcessSnapshot};
@@ -65,6 +65,7 @@ pub(crate) struct AgentTurn<'a> {
     folder: Folder,
     reply: Reply,
     approvals: BTreeMap<EventId, OpenApproval>,
+    questions: BTreeMap<EventId, Elicitation>,
     state: PromptState,
     processes_before: ProcessSnapshot,
     seen: Seen,
@@ -100,8 +101,8 @@ impl<'a> AgentTurn<'a> {
     ) -> TurnReport {
         let folder = Folder::of_thread(&agent.setup.spec, &agent.setup.provider.home);
         let processes_before = ProcessSnapshot::take(agent.supervisor()).await;
-        let (reply, approvals, state, seen) = Default::default();
-        Self { agent, control, folder, reply, approvals, state, processes_before, seen }
+        let (reply, approvals, questions, state, seen) = Default::default();
+        Self { agent, control, folder, reply, approvals, questions, state, processes_before, seen }
             .report(prompt)
             .await
     }
@@ -124,7 +125,7 @@ impl<'a> AgentTurn<'a> {
             );
         }
         self.reply.flush(self.control).await;
-        self.withdraw_approvals().await;
+        self.withdraw_requests().await;
         TurnReport { end, warnings, is_busy }
     }
 
@@ -177,7 +178,7 @@ impl<'a> AgentTurn<'a> {
                 (None, StopReason::Cancelled) => return gave_up("it cancelled its own turn"),
                 (None, StopReason::Incomplete(reason)) => return gave_up(&reason),
             };
-            self.withdraw_approvals().await;
+            self.withdraw_requests().await;
             self.reply.end_message();
         }
     }
@@ -305,8 +306,12 @@ impl<'a> AgentTurn<'a> {
         if self.agent.connection.is_prompting() && self.agent.worker_has_died() {
             return protocol_error("died before it had finished");
         }
+        for (id, _) in Vec::from_iter(self.questions.extract_if(.., |_, open| open.is_withdrawn()))
+        {
+            self.control.emit(RunEvent::Withdrawn { id }).await;
+        }
         Ok(match self.state.progress(Instant::now()) {
-            _ if !self.approvals.is_empty() => None,
+            _ if !self.approvals.is_empty() || !self.questions.is_empty() => None,
             Progress::Active => None,
             Progress::Silent(_) if self.seen.steer.is_some() => None,
             Progress::Silent(stop) => {
@@ -384,6 +389,17 @@ impl<'a> AgentTurn<'a> {
                 )
                 .await;
             }
+            // An answer after the end of its turn would start one that nobody follows.
+            Message::Question(_)
+                if !self.agent.connection.is_prompting()
+                    || self.questions.len() >= MAX_OPEN_APPROVALS => {}
+            Message::Question(question) => {
+                self.state.on_tool_call(now);
+                self.reply.end_unnamed_message();
+                let (id, form) = (self.control.next_id(), question.form.clone());
+                self.questions.insert(id, *question);
+                self.emit(RunEvent::Asked { id, form }).await;
+            }
             Message::Mode(mode) => {
                 let kept =
                     self.agent.mode.filter(|_| self.agent.setup.launch_mode == LaunchMode::Ask);
@@ -398,7 +414,7 @@ impl<'a> AgentTurn<'a> {
                     self.control.emit(RunEvent::Usage(usage)).await;
                 }
                 // Its open requests ended with the prompt.
-                self.withdraw_approvals().await;
+                self.withdraw_requests().await;
                 self.state.on_response(ended?, now);
             }
         }
@@ -507,6 +523,13 @@ impl<'a> AgentTurn<'a> {
     }
 
     fn on_answer(&mut self, id: EventId, answer: Answer) {
+        match (self.questions.remove(&id), &answer) {
+            (Some(question), Answer::Fill(answers)) => {
+                question.fill(&Vec::from_iter(answers.iter().map(|own| own.expose().to_owned())))
+            }
+            (Some(question), _) => question.decline(),
+            (None, _) => {}
+        }
         let Some(OpenApproval { title, permission }) = self.approvals.remove(&id) else { return };
         self.state.on_answer(Instant::now());
         match answer {
@@ -514,14 +537,15 @@ impl<'a> AgentTurn<'a> {
             Answer::Deny { message: Some(reason) } => self.state.reasons.push(format!(
                 "The user denied your request ({title}) and said: {reason}\nCarry on accordingly."
             )),
-            Answer::Deny { message: None } => {}
+            Answer::Deny { message: None } | Answer::Fill(_) => {}
         }
         self.reject(permission, Rejection { title, rule: None });
     }
 
-    async fn withdraw_approvals(&mut self) {
-        for id in std::mem::take(&mut self.approvals).into_keys() {
-            self.control.emit(RunEvent::ApprovalWithdrawn { id }).await;
+    async fn withdraw_requests(&mut self) {
+        let questions = std::mem::take(&mut self.questions).into_keys();
+        for id in std::mem::take(&mut self.approvals).into_keys().chain(questions) {
+            self.control.emit(RunEvent::Withdrawn { id }).await;
         }
     }
 
@@ -544,7 +568,7 @@ impl<'a> AgentTurn<'a> {
 
     async fn cancel(&mut self) {
         self.agent.connection.cancel(&self.agent.conversation.id);
-        self.withdraw_approvals().await;
+        self.withdraw_requests().await;
         let connection = &mut self.agent.connection;
         let finished = async {
             while connection.is_prompting() {

@@ -49,7 +49,7 @@ pub(crate) async fn run(
                 return Error::new(Code::ApprovalDenied, format!("the command was denied{reason}"))
                     .into();
             }
-            None => return Outcome::stopped(),
+            None | Some(Answer::Fill(_)) => return Outcome::stopped(),
         }
     }
     if control.stop.is_cancelled() {

@@ -117,7 +117,7 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
         "registration" => json!({ "linked": [] }),
         "send" => json!({ "sync": null, "proceed": false }),
         "source" => json!({ "history": [], "is_shallow": false }),
-        "state" | "landing" => json!({ "usage": null }),
+        "state" | "landing" => json!({ "usage": null, "pending_question": null }),
         "task" => json!({ "sent_files": null }),
         "thread_record" => json!({ "syncs": [], "exec": null, "time_limit": null }),
         "worksite" => {

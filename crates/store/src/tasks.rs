@@ -299,7 +299,7 @@ impl Tasks<'_> {
 /// The columns `child`, `open`, `waiting` and `fetching`.
 fn indexed(task: &Task) -> (Option<&str>, bool, bool, bool) {
     let child = task.child_id().map(ThreadId::as_str);
-    (child, task.is_open(), task.pending_approval().is_some(), task.is_fetching())
+    (child, task.is_open(), task.is_waiting(), task.is_fetching())
 }
 
 /// While its changes are being fetched, a task's summary is in the final state that it has yet to take.

@@ -1,6 +1,6 @@
 //! Which RPC carries each request, so that any of them can be sent on any channel.
 
-use envlink_lifecycle::Approval;
+use envlink_lifecycle::{Approval, Question};
 use envlink_proto::v1::control_service_client::ControlServiceClient;
 use envlink_proto::v1::environment_service_client::EnvironmentServiceClient;
 use envlink_proto::v1::overview_service_client::OverviewServiceClient;
@@ -111,6 +111,7 @@ calls! {
         WaitThread => wait_thread -> one Waited;
         ConfigureThread => configure_thread -> one Thread;
         AnswerApproval => answer_approval -> one Approval;
+        AnswerQuestion => answer_question -> one Question;
         WriteInput => write_input -> one InputWritten;
     }
     OverviewServiceClient(LARGEST_MESSAGE) {

@@ -13,7 +13,7 @@ fields! {
     Child = v1::Child { thread_id, project, provider, model, modes, limited_by }
     TaskState = v1::TaskState {
         revision, status, child, pending_approval, summary, exit_code, error, note,
-        last_activity_at, first_position, last_position, usage,
+        last_activity_at, first_position, last_position, usage, pending_question,
     }
     Usage = v1::Usage { input_tokens, output_tokens, cached_tokens, cost_micros }
     TaskSpec = v1::Brief {
@@ -34,6 +34,9 @@ fields! {
     Approval = v1::Approval {
         approval_id, environment_id, label, thread_id, kind, detail, answerable, opened_at,
     }
+    Question = v1::Question { environment_id, label, thread_id, position, form, opened_at }
+    Form = v1::Form { message, fields, needs_person }
+    Field = v1::Field { text, choices, takes_several, takes_text, takes_number, optional, secret }
     Report = v1::Report { number, text, at }
 }
 
@@ -43,7 +46,8 @@ enums! {
     Continuity { Native, Transcript } | Unknown
     Status { Queued, Running, Waiting, CancelRequested, Idle, Completed, Failed, Cancelled, Interrupted }
     ItemKind {
-        Message, Reply, Tool, Approval, Notification, Report, RefusedSend, Note, ToolResult, Diff, Thought, Plan
+        Message, Reply, Tool, Approval, Notification, Report, RefusedSend, Note, ToolResult, Diff, Thought, Plan,
+        Question
     } | Unknown
     ApprovalKind { Command, Edit, Read, Other } | Unknown
     SendMode { Auto, Queue, Steer, Restart }

@@ -12,7 +12,7 @@ use futures::StreamExt;
 use maud::{Markup, html};
 
 use super::thread_view::{self, ThreadView};
-use super::{Page, PageContext, approvals, changes, threads, transcript};
+use super::{Page, PageContext, approvals, changes, question, threads, transcript};
 use crate::icons::Icon;
 use crate::parts::{self, Tone, property};
 
@@ -86,6 +86,7 @@ pub(super) async fn page(cx: &PageContext<'_>, thread: ThreadRef, tab: Tab) -> R
             (said)
             (ending(&work))
             @if let Some(approval) = &asks { (approvals::card(approval, Some(&work))) }
+            @if let Some(asked) = &work.question { (question::card(asked)) }
             (composer(&work, given.as_ref().is_some_and(|task| task.in_worktree)))
             @if !children.is_empty() {
                 section id="children" {
@@ -240,7 +241,13 @@ fn composer(work: &ThreadView, can_sync: bool) -> Markup {
                         "Sync and send"
                     }
                 }
+                @if work.plans && work.status.is_final() {
+                    button.button id="proceed" name="proceed" value="yes" title="Takes it out of plan mode" { "Send and proceed" }
+                }
                 @if matches!(work.status, Status::Running | Status::Waiting) {
+                    @if !is_shell {
+                        button.button id="steer" name="mode" value="steer" title="Reaches the turn under way, if the agent can take that" { "Steer" }
+                    }
                     button.button id="restart" name="mode" value="restart" title="Cuts the turn under way short" {
                         "Interrupt and send"
                     }

@@ -1,7 +1,7 @@
 //! A thread as the pages show it, whether its machine described it or only a task here did.
 
 use envlink_api::{Task, Thread};
-use envlink_lifecycle::{Approval, Status};
+use envlink_lifecycle::{Approval, Question, Status};
 use envlink_policy::text::one_line;
 use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Limit, ProjectName, ProviderId, RuntimeMode, TaskId,
@@ -31,6 +31,7 @@ pub(super) struct ThreadView {
     pub(super) origin: Option<EnvironmentId>,
     /// What its own run waits for.
     pub(super) approval: Option<Approval>,
+    pub(super) question: Option<Question>,
     pub(super) error: Option<Error>,
     pub(super) note: Option<String>,
     pub(super) created_at: Timestamp,
@@ -61,6 +62,7 @@ impl ThreadView {
             launcher: thread.launched_by,
             origin: thread.link_origin.map(|peer| peer.environment_id),
             approval: thread.pending_approval,
+            question: thread.pending_question,
             error: thread.error,
             note: thread.note,
             created_at: thread.created_at,
@@ -89,6 +91,7 @@ impl ThreadView {
             parent: None,
             launcher: None,
             approval: None,
+            question: None,
             error: task.error,
             note: task.note,
             created_at: task.created_at,

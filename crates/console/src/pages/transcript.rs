@@ -34,6 +34,7 @@ fn entry(work: &ThreadView, item: &Item, is_shell: bool) -> Markup {
         ItemKind::Message if is_shell => Some("Command"),
         ItemKind::Message if item.queued => Some("Queued message"),
         ItemKind::Message => Some("Message"),
+        ItemKind::Question => Some("Question"),
         ItemKind::Plan => Some("Plan"),
         ItemKind::ToolResult | ItemKind::Diff | ItemKind::Thought => return folded(item),
         ItemKind::Notification => Some("Notification"),

@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 
 use envlink_lifecycle::inbox::{self, Entry, EntryState, Kind};
 use envlink_lifecycle::{
-    ItemKind, Message, Outcome, Progress, Report, StopReason, Task, TaskState, Thread, Work,
+    ItemKind, Message, Outcome, Progress, Question, Report, StopReason, Task, TaskState, Thread,
+    Work,
 };
 use envlink_policy::text::abridged;
 use envlink_policy::{TaskId, limits};
@@ -29,7 +30,19 @@ pub(crate) fn update(
         Some(link) => received::state(link, state),
         None => state,
     };
+    let earlier = task.pending_question().cloned();
     let progress = task.update(state, txn.now);
+    // A question from further down has woken its own parent.
+    let is_for_parent = |question: &&Question| {
+        Some(*question) != earlier.as_ref()
+            && Some(&question.thread_id) == task.child_id()
+            && !question.form.needs_person
+    };
+    if let Some(question) = task.pending_question().filter(is_for_parent)
+        && let Some(parent) = parent_with_inbox(txn, &task)?.filter(|_| task.is_delegated())
+    {
+        notify(txn, &parent, &task, &Entry::question(&task, &question.form))?;
+    }
     record(txn, &task, progress)
 }
 

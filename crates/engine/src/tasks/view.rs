@@ -34,6 +34,7 @@ pub(crate) fn view(txn: &Txn<'_>, task: &Task) -> Result<api::Task> {
         summary: state.summary.clone(),
         exit_code: state.exit_code,
         pending_approval: pending_approval(task, link.as_ref()),
+        pending_question: task.pending_question().cloned(),
         usage: state.usage,
         reports: task.reports().to_vec(),
         error: state.error.clone(),
@@ -99,6 +100,14 @@ fn delay(txn: &Txn<'_>, task: &Task, link: Option<&LinkRecord>) -> Option<String
         return Some(format!(
             "It needs approval on \"{machine}\", from a person {person}. Ask your user."
         ));
+    }
+    if let Some(question) = task.pending_question() {
+        let who = if question.form.needs_person {
+            "which only a person can answer"
+        } else {
+            "and waits for the answer"
+        };
+        return Some(format!("It has a question, {who}."));
     }
     (task.status() == Status::Queued)
         .then(|| "It is in the queue, and runs when there is room.".to_owned())

@@ -44,12 +44,13 @@ pub fn open(
     Ok(None)
 }
 
-/// Closes the open approval unanswered. Returns false if it has been answered.
+/// Closes the open approval or question unanswered. Returns false if it has been answered.
 pub fn withdraw(txn: &mut Txn<'_>, id: &ThreadId) -> Result<bool> {
     let mut thread = lookup::load_thread(txn, id)?;
-    let was_open = thread.withdraw_approval();
+    let kind = thread.run().question().map_or(ItemKind::Approval, |_| ItemKind::Question);
+    let was_open = thread.withdraw();
     if was_open {
-        add_item(txn, &thread, "withdrawn by the agent")?;
+        transcript::add(txn, &thread, kind, "withdrawn by the agent", None)?;
         runs::save(txn, &mut thread, None)?;
     }
     Ok(was_open)

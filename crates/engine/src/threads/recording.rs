@@ -6,7 +6,8 @@ use envlink_lifecycle::{ItemDraft, Outcome, Phase, Position, Usage};
 use envlink_policy::{TaskId, ThreadId};
 use envlink_store::{Extent, NewItem};
 
-pub use super::approvals::{open as open_approval, withdraw as withdraw_approval};
+pub use super::approvals::{open as open_approval, withdraw};
+pub use super::questions::open as open_question;
 use super::runs;
 use crate::effect::Topic;
 use crate::failure::Result;

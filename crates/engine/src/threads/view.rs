@@ -26,6 +26,7 @@ pub(crate) fn view(txn: &Txn<'_>, thread: &Thread) -> Result<api::Thread> {
         link_origin: facts.lineage.link_origin.clone().map(|id| peer(txn, id)).transpose()?,
         claimed_path: facts.lineage.path.clone(),
         pending_approval: thread.run().approval().cloned(),
+        pending_question: thread.run().question().cloned(),
         error: outcome.and_then(|outcome| outcome.error.clone()),
         note: outcome.and_then(|outcome| outcome.note.clone()),
         created_at: thread.created_at,
@@ -50,6 +51,7 @@ pub(super) fn summarize(txn: &Txn<'_>, open: &[Task]) -> Result<Children> {
     for task in open.iter().filter(|task| task.is_delegated()) {
         children.open = true;
         children.stopping |= is_stopping(txn, task)?;
+        children.question = children.question.or_else(|| task.pending_question().cloned());
         if children.approval.is_none() && task.pending_approval().is_some() {
             let link = tasks::view::link(txn, task)?;
             children.approval = tasks::view::pending_approval(task, link.as_ref());

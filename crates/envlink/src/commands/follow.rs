@@ -3,16 +3,16 @@
 use std::io::{IsTerminal, stderr, stdout};
 use std::time::Duration;
 
-use envlink_api::{AnswerApproval, FollowTask, Task, TaskCommand, TaskProgress};
+use envlink_api::{FollowTask, Task, TaskCommand, TaskProgress};
 use envlink_client::{AttachedTask, Client};
-use envlink_lifecycle::{Approval, Item, ItemKind, Position, Status, TimeLimit};
+use envlink_lifecycle::{Item, ItemKind, Position, Status, TimeLimit};
 use envlink_platform::signal::Interrupts;
 use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, Result, TaskId};
 use tokio::time::Instant;
 
-use super::approvals;
-use super::prompt::Prompt;
+use super::prompt::{Prompt, Reply};
+use super::{answer, approvals};
 use crate::output::{self, Exit, Output};
 
 /// For a command, what its task waits for is news only once it has lasted this long.
@@ -162,22 +162,29 @@ impl<'a> Follower<'a> {
                     }
                 }
                 Some(()) = reached(self.note_due) => self.tell_note(),
-                (approval, allow) = self.prompt.answer() => {
-                    let answer = AnswerApproval { approval: approval.to_string(), allow, for_thread: false, message: None };
-                    // Someone else may have answered first. The task goes on either way.
-                    if let Err(error) = self.attached.command(TaskCommand::Answer(answer)).await {
-                        output::complain(&error);
-                        // The task has not changed, so no update would put the question again.
-                        if let Some(open) = self.task.pending_approval.clone().filter(|_| error.retryable) {
-                            self.ask(&open).await;
-                        }
-                    }
-                }
+                reply = self.prompt.answer() => self.send(reply).await,
                 Some(()) = interrupted(&mut self.interrupts) => {
                     if !self.stop().await? {
                         return Ok(());
                     }
                 }
+            }
+        }
+    }
+
+    async fn send(&mut self, reply: Reply) {
+        let sent = match reply {
+            Reply::Approval(answer) => {
+                self.attached.command(TaskCommand::Answer(answer)).await.map(drop)
+            }
+            Reply::Question(answer) => self.client.call(answer).await.map(drop),
+        };
+        // Someone else may have answered first. The task goes on either way.
+        if let Err(error) = sent {
+            output::complain(&error);
+            // The task has not changed, so no update would put the question again.
+            if error.retryable {
+                self.ask().await;
             }
         }
     }
@@ -240,7 +247,10 @@ impl<'a> Follower<'a> {
             ItemKind::Report | ItemKind::RefusedSend | ItemKind::Note | ItemKind::Unknown => {
                 self.say(&format!("[{}] {}", item.kind, item.text()));
             }
-            ItemKind::Message | ItemKind::Approval | ItemKind::Notification => {}
+            ItemKind::Message
+            | ItemKind::Approval
+            | ItemKind::Question
+            | ItemKind::Notification => {}
         }
         Ok(true)
     }
@@ -295,14 +305,19 @@ impl<'a> Follower<'a> {
         let has_same_note = task.note == self.task.note;
         self.task = task;
         let (is_open, due) = (!self.task.status.is_final(), self.note_due.take());
-        match self.task.pending_approval.clone() {
-            Some(approval) => {
-                let id = Some(approval.approval_id.to_string());
-                if is_open && self.told != id {
-                    self.told = id;
+        let approval = self.task.pending_approval.as_ref().map(|open| {
+            (open.approval_id.to_string(), "approval needed", approvals::describe(open))
+        });
+        let question = self.task.pending_question.as_ref().map(|open| {
+            (format!("{} {}", open.thread_id, open.position), "question", answer::describe(open))
+        });
+        match approval.or(question) {
+            Some((id, heading, text)) => {
+                if is_open && self.told.as_ref() != Some(&id) {
+                    self.told = Some(id);
                     self.end_line();
-                    output::attention("approval needed", &approvals::describe(&approval));
-                    self.ask(&approval).await;
+                    output::attention(heading, &text);
+                    self.ask().await;
                 }
             }
             None => {
@@ -333,9 +348,15 @@ impl<'a> Follower<'a> {
         untold.iter().for_each(|note| self.say(note));
     }
 
-    async fn ask(&mut self, approval: &Approval) {
-        if !self.prompt.ask(approval).await {
-            output::progress(&approvals::how_to_answer(approval));
+    async fn ask(&mut self) {
+        match (&self.task.pending_approval, &self.task.pending_question) {
+            (Some(open), _) if !self.prompt.ask_approval(open).await => {
+                output::progress(&approvals::how_to_answer(open))
+            }
+            (None, Some(open)) if !self.prompt.ask_question(open).await => {
+                output::progress(&answer::how_to_answer(open))
+            }
+            _ => {}
         }
     }
 

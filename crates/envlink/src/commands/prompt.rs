@@ -1,69 +1,164 @@
-//! The y/n questions that are asked on a terminal.
+//! What a person is asked on a terminal.
 
 use std::io::{IsTerminal, Write, stderr, stdin};
 use std::time::Duration;
 
-use envlink_lifecycle::Approval;
+use envlink_api::{AnswerApproval, AnswerQuestion};
+use envlink_lifecycle::{Approval, ApprovalKind, Question};
 use envlink_platform::process::is_foreground;
-use envlink_policy::ApprovalId;
 
+use super::{answer, approvals};
 use crate::input::SharedStdin;
+use crate::output;
 
 /// How long input must be silent before asking, so that earlier typing is not taken as the answer.
 const SILENCE: Duration = Duration::from_millis(50);
 
-const ALLOW: &str = "Allow it?";
+const ALLOW: &str = "Allow it? [y/n]";
 
-/// The question that takes an approval.
+/// Takes an approval, or the answers to an agent's question.
 #[derive(Default)]
 pub(super) struct Prompt {
-    /// Input is read only while a question is open, so that a `run` in the background is not stopped for it.
-    open: Option<(ApprovalId, SharedStdin)>,
+    /// Input is read only while it is open, so that a `run` in the background is not stopped for it.
+    open: Option<(Open, SharedStdin)>,
+}
+
+enum Open {
+    Approval(Approval),
+    /// With the answers so far.
+    Question(Question, Vec<String>),
+}
+
+pub(super) enum Reply {
+    Approval(AnswerApproval),
+    Question(AnswerQuestion),
 }
 
 impl Prompt {
-    /// Asks the question, or returns false if it cannot be answered here.
-    pub(super) async fn ask(&mut self, approval: &Approval) -> bool {
+    /// Returns false if it cannot be answered here.
+    pub(super) async fn ask_approval(&mut self, approval: &Approval) -> bool {
         self.withdraw();
-        if !approval.answerable {
-            return false;
-        }
+        approval.answerable && self.open(Open::Approval(approval.clone())).await
+    }
+
+    /// The same. What is typed here shows on the screen, so it takes no secret.
+    pub(super) async fn ask_question(&mut self, question: &Question) -> bool {
+        self.withdraw();
+        let fields = &question.form.fields;
+        !fields.is_empty()
+            && fields.iter().all(|field| !field.secret)
+            && self.open(Open::Question(question.clone(), Vec::new())).await
+    }
+
+    async fn open(&mut self, open: Open) -> bool {
         let Some(input) = keyboard().await else { return false };
-        self.open = Some((approval.approval_id.clone(), input));
-        print_question(ALLOW);
+        if let Open::Approval(approval) = &open {
+            let always = if approval.kind == ApprovalKind::Command {
+                "`a` allows it always in this thread. "
+            } else {
+                ""
+            };
+            output::progress(&format!("{always}After `n`, you can give a reason."));
+        }
+        print_question(&open.line());
+        self.open = Some((open, input));
         true
     }
 
-    /// The approval was answered elsewhere, or its run has ended.
+    /// It was answered elsewhere, or its run has ended.
     pub(super) fn withdraw(&mut self) {
         if self.open.take().is_some() {
-            crate::output::progress("(no longer open)");
+            output::progress("(no longer open)");
         }
     }
 
-    /// Resolves with a clear yes or no to the open question, and never without one.
-    pub(super) async fn answer(&mut self) -> (ApprovalId, bool) {
-        if let Some((_, input)) = &mut self.open
-            && let Some(allow) = read_answer(input, ALLOW).await
-            && let Some((approval, _)) = self.open.take()
-        {
-            return (approval, allow);
-        }
-        if let Some((id, _)) = self.open.take() {
-            crate::output::progress(&format!(
-                "\nIt still waits for `envlink approve {id}` or `envlink deny {id}`."
-            ));
+    /// Resolves with a whole and clear answer, and never without one. Dropping the future loses nothing.
+    pub(super) async fn answer(&mut self) -> Reply {
+        while let Some((open, input)) = &mut self.open {
+            let Some(line) = read_line(input).await else {
+                let how = match open {
+                    Open::Approval(approval) => approvals::how_to_answer(approval),
+                    Open::Question(question, _) => answer::how_to_answer(question),
+                };
+                output::progress(&format!("\nIt still waits. {how}"));
+                self.open = None;
+                break;
+            };
+            if let Some(reply) = open.take(line) {
+                self.open = None;
+                return reply;
+            }
+            print_question(&open.line());
         }
         std::future::pending().await
+    }
+}
+
+impl Open {
+    fn line(&self) -> String {
+        match self {
+            Self::Approval(_) => ALLOW.to_owned(),
+            Self::Question(question, _) if question.form.fields.len() == 1 => {
+                "Your answer:".to_owned()
+            }
+            Self::Question(question, answers) => {
+                format!("Your answer {} of {}:", answers.len() + 1, question.form.fields.len())
+            }
+        }
+    }
+
+    /// `None` while it needs another line.
+    fn take(&mut self, line: String) -> Option<Reply> {
+        match self {
+            Self::Approval(approval) => {
+                let (word, reason) = line.split_once([' ', ',']).unwrap_or((&line, ""));
+                let (allow, for_thread) = match (word.to_lowercase().as_str(), reason.trim()) {
+                    ("y" | "yes", "") => (true, false),
+                    ("a" | "always", "") if approval.kind == ApprovalKind::Command => (true, true),
+                    ("n" | "no", _) => (false, false),
+                    _ => return None,
+                };
+                let message = Some(reason.trim().to_owned()).filter(|reason| !reason.is_empty());
+                Some(Reply::Approval(AnswerApproval {
+                    approval: approval.approval_id.to_string(),
+                    allow,
+                    for_thread,
+                    message,
+                }))
+            }
+            Self::Question(question, answers) => {
+                question.form.fields[answers.len()]
+                    .read(&line)
+                    .inspect_err(output::complain)
+                    .ok()?;
+                answers.push(line);
+                (answers.len() == question.form.fields.len()).then(|| {
+                    let (target, position) =
+                        (question.thread_id.to_string(), Some(question.position));
+                    Reply::Question(AnswerQuestion {
+                        target,
+                        position,
+                        answers: answers.clone(),
+                        ..AnswerQuestion::default()
+                    })
+                })
+            }
+        }
     }
 }
 
 /// No, unless a person says yes.
 pub(super) async fn confirm(warning: &str, question: &str) -> bool {
     let Some(mut input) = keyboard().await else { return false };
-    crate::output::attention("warning", warning);
-    print_question(question);
-    read_answer(&mut input, question).await == Some(true)
+    output::attention("warning", warning);
+    loop {
+        print_question(&format!("{question} [y/n]"));
+        match read_line(&mut input).await.map(|line| line.to_lowercase()).as_deref() {
+            Some("y" | "yes") => return true,
+            Some("n" | "no") | None => return false,
+            _ => {}
+        }
+    }
 }
 
 /// Standard input, if a person can answer on it.
@@ -79,19 +174,12 @@ async fn keyboard() -> Option<SharedStdin> {
     Some(input)
 }
 
-/// Asks again until the answer is clear. `None` if the input ends first.
-async fn read_answer(input: &mut SharedStdin, question: &str) -> Option<bool> {
-    loop {
-        let line = input.read().await.ok()??;
-        match String::from_utf8_lossy(&line).trim().to_lowercase().as_str() {
-            "y" | "yes" => return Some(true),
-            "n" | "no" => return Some(false),
-            _ => print_question(question),
-        }
-    }
+/// `None` if the input has ended.
+async fn read_line(input: &mut SharedStdin) -> Option<String> {
+    Some(String::from_utf8_lossy(&input.read().await.ok()??).trim().to_owned())
 }
 
 fn print_question(question: &str) {
     // It was just found to be a terminal.
-    let _ = write!(stderr(), "{question} [y/n] ");
+    let _ = write!(stderr(), "{question} ");
 }

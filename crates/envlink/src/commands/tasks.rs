@@ -7,8 +7,8 @@ use envlink_client::Client;
 use envlink_lifecycle::Status;
 use envlink_policy::{Result, duration};
 
-use super::approvals;
 use super::pages::Pages;
+use super::{answer, approvals};
 use crate::output::{Exit, Output};
 use crate::table::{fields, or_dash, table, when};
 
@@ -153,6 +153,13 @@ pub(super) fn describe(task: &Task) -> String {
             "\nIt needs approval for {}\n{}\n",
             approvals::describe(approval),
             approvals::how_to_answer(approval)
+        );
+    }
+    if let Some(question) = &task.pending_question {
+        text += &format!(
+            "\nIt waits, since {}\n{}\n",
+            answer::describe(question),
+            answer::how_to_answer(question)
         );
     }
     text.extend(

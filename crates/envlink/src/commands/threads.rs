@@ -183,6 +183,7 @@ mod tests {
             link_origin: None,
             claimed_path: Vec::new(),
             pending_approval: None,
+            pending_question: None,
             error: None,
             note: None,
             created_at: Timestamp::UNIX_EPOCH,

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use envlink_api::{Delegate, FetchFiles, GetTask, ListTasks, Page, Stop, Task, WaitTasks};
+use envlink_api::{
+    AnswerQuestion, Delegate, FetchFiles, GetTask, ListTasks, Page, Stop, Task, WaitTasks,
+};
 use envlink_client::Client;
 use envlink_lifecycle::{Isolation, TaskSpec};
 use envlink_policy::{Code, Error, Result, duration};
@@ -124,6 +126,27 @@ pub(super) struct TaskStatus {
 impl ToolHandler for TaskStatus {
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         status(call.client, self.task_id, wait(self.timeout_ms.or(Some(0)))).await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct TaskAnswer {
+    task_id: String,
+    /// One for each field: a choice's words or number, or text. Leave out to decline
+    #[serde(default)]
+    answers: Vec<String>,
+    /// The question's, so that a retry cannot answer the next one
+    position: Option<u64>,
+}
+
+impl ToolHandler for TaskAnswer {
+    async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
+        let Self { task_id: target, answers, position } = self;
+        let decline = answers.is_empty();
+        call.client
+            .call(AnswerQuestion { target, position, answers, decline, by_person: false })
+            .await
     }
 }
 

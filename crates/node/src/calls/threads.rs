@@ -70,11 +70,11 @@ pub(crate) async fn wait(
     let (deadline, changes) = (Instant::now() + timeout, subscribe(node, request.thread.parse()?));
     loop {
         let id = request.thread.clone();
-        let Thread { status, pending_approval, .. } =
+        let Thread { status, pending_approval, pending_question, .. } =
             node.read_as(who, move |txn, caller| threads::get(txn, caller, &id)).await?;
         let is_over = status.is_final() || status == Status::Waiting;
         if is_over || timeout_at(deadline, changes.changed()).await.is_err() {
-            return Ok(Waited { status, timed_out: !is_over, pending_approval });
+            return Ok(Waited { status, timed_out: !is_over, pending_approval, pending_question });
         }
     }
 }

@@ -18,7 +18,9 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::callers::Caller;
 use super::{attach, credentials};
-use crate::calls::{approvals, follow, input, machine, pairing, ping, projects, tasks, threads};
+use crate::calls::{
+    approvals, follow, input, machine, pairing, ping, projects, questions, tasks, threads,
+};
 use crate::node::Node;
 use crate::{attachments, code, doctor, peers, ports, task_files};
 
@@ -129,6 +131,7 @@ service!(EnvironmentService {
     wait_thread(WaitThreadRequest) -> Waited = threads::wait;
     configure_thread(ConfigureThreadRequest) -> Thread = threads::configure;
     answer_approval(AnswerApprovalRequest) -> Approval = approvals::answer;
+    answer_question(AnswerQuestionRequest) -> Question = questions::answer;
     write_input(WriteInputRequest) -> InputWritten = input::write;
 } streams {
     watch_threads(WatchThreadsRequest) -> WatchThreadsStream<Threads> = threads::watch;

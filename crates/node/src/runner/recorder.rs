@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use envlink_engine::threads::recording::{self, Batch};
 use envlink_engine::{Topic, WorkerCommand as Command};
-use envlink_lifecycle::{ApprovalRequest, EventId, RunCommand, RunEvent};
+use envlink_lifecycle::{ApprovalRequest, EventId, Form, RunCommand, RunEvent};
 use envlink_policy::{Error, Result, ThreadId};
 use envlink_providers::RunHandle;
 use tokio::sync::mpsc;
@@ -25,9 +25,14 @@ pub(super) struct Recorder {
     output: Writer,
     /// A person is shown one request at a time, and the next answer is for this one.
     shown: Option<EventId>,
-    queued: VecDeque<ApprovalRequest>,
+    queued: VecDeque<(EventId, Request)>,
     warnings: Vec<String>,
     has_changed_modes: bool,
+}
+
+enum Request {
+    Approval(ApprovalRequest),
+    Question(Form),
 }
 
 pub(super) struct Recorded {
@@ -109,9 +114,14 @@ impl Recorder {
                 Err(RunEvent::Conversation(id)) => batch.conversation = Some(id),
                 Err(RunEvent::HistoryRequested) => batch.wants_history = true,
                 Err(RunEvent::Warning(text)) => self.warnings.push(text),
-                Err(RunEvent::ApprovalRequested(request)) => self.queued.push_back(request),
-                Err(RunEvent::ApprovalWithdrawn { id }) => {
-                    self.queued.retain(|request| request.id != id);
+                Err(RunEvent::ApprovalRequested(request)) => {
+                    self.queued.push_back((request.id, Request::Approval(request)))
+                }
+                Err(RunEvent::Asked { id, form }) => {
+                    self.queued.push_back((id, Request::Question(form)))
+                }
+                Err(RunEvent::Withdrawn { id }) => {
+                    self.queued.retain(|(queued, _)| *queued != id);
                     is_withdrawn |= self.shown == Some(id);
                 }
                 Err(RunEvent::Usage(usage)) => batch.usage.get_or_insert_default().add(usage),
@@ -130,8 +140,7 @@ impl Recorder {
         }
         if is_withdrawn {
             let thread = self.thread.clone();
-            let was_open =
-                self.node.write(move |txn| recording::withdraw_approval(txn, &thread)).await;
+            let was_open = self.node.write(move |txn| recording::withdraw(txn, &thread)).await;
             // Otherwise its answer is on the way, and must not be taken for the next request's.
             if was_open.map_err(Failure::Approval)? {
                 self.shown = None;
@@ -153,14 +162,16 @@ impl Recorder {
 
     async fn show_next(&mut self) -> Result<()> {
         while self.shown.is_none()
-            && let Some(request) = self.queued.pop_front()
+            && let Some((id, request)) = self.queued.pop_front()
         {
-            let (thread, id) = (self.thread.clone(), request.id);
-            match self
-                .node
-                .write(move |txn| recording::open_approval(txn, &thread, request))
-                .await?
-            {
+            let thread = self.thread.clone();
+            let opened = self.node.write(move |txn| match request {
+                Request::Approval(request) => recording::open_approval(txn, &thread, request),
+                Request::Question(form) => {
+                    recording::open_question(txn, &thread, form).map(|()| None)
+                }
+            });
+            match opened.await? {
                 Some(answer) => self.handle.send(RunCommand::Answer { id, answer }),
                 None => self.shown = Some(id),
             }

@@ -236,6 +236,7 @@ impl Connection {
                 self.calls.forget_progress();
                 None
             }
+            Incoming::Question(question) => Some(Message::Question(question)),
             Incoming::LostText => Some(Message::LostText),
         }
     }

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use agent_client_protocol::schema::ProtocolVersion;
 use agent_client_protocol::v1::schema::{
-    AgentCapabilities, ClientCapabilities, ClientSessionCapabilities, EnvVariable, Implementation,
-    InitializeRequest, InitializeResponse, LoadSessionRequest, McpServer, McpServerStdio,
-    NewSessionRequest, NoticeCapabilities, ResumeSessionRequest, SessionConfigId,
-    SessionConfigKind, SessionConfigOption, SessionConfigOptionCategory,
-    SessionConfigSelectOptions, SessionId, SetSessionConfigOptionRequest, SetSessionModeRequest,
+    AgentCapabilities, ClientCapabilities, ClientSessionCapabilities, ElicitationCapabilities,
+    ElicitationFormCapabilities, EnvVariable, Implementation, InitializeRequest,
+    InitializeResponse, LoadSessionRequest, McpServer, McpServerStdio, NewSessionRequest,
+    NoticeCapabilities, ResumeSessionRequest, SessionConfigId, SessionConfigKind,
+    SessionConfigOption, SessionConfigOptionCategory, SessionConfigSelectOptions, SessionId,
+    SetSessionConfigOptionRequest, SetSessionModeRequest,
 };
 use agent_client_protocol::{JsonRpcMessage, UntypedMessage};
 use envlink_policy::Code;
@@ -115,9 +116,10 @@ impl Connection {
         let client = Implementation::new("envlink", env!("CARGO_PKG_VERSION"));
         // Without notices, an adapter puts its own warnings into the reply.
         let session = ClientSessionCapabilities::new().notices(NoticeCapabilities::new());
+        let forms = ElicitationCapabilities::new().form(ElicitationFormCapabilities::new());
         let request = InitializeRequest::new(ProtocolVersion::V1)
             .client_info(client)
-            .client_capabilities(ClientCapabilities::new().session(session));
+            .client_capabilities(ClientCapabilities::new().session(session).elicitation(forms));
         let answer = self.request(request).await?;
         self.steers = answer["_meta"]["steering"]["supported"] == true;
         if let Some(timeout) = opening.login_timeout {

@@ -11,7 +11,8 @@ const MAX_FALSE_STARTS: usize = 16;
 /// How much of an unreadable line is searched for what it was.
 pub(super) const HEAD: usize = 4096;
 /// The methods that an agent sends. A log line that quotes any other quotes envlink.
-const FROM_AGENT: [&str; 2] = ["session/update", "session/request_permission"];
+const FROM_AGENT: [&str; 3] =
+    ["session/update", "session/request_permission", "elicitation/create"];
 
 #[derive(Default)]
 pub(super) struct Decoder {
@@ -113,6 +114,7 @@ impl Unreadable {
         } else if has("tool_call_update") {
             Self::ToolUpdate
         } else if has("session/request_permission")
+            || has("elicitation/create")
             || has("jsonrpc") && has("id") && !has("method") && (has("result") || has("error"))
         {
             Self::Essential

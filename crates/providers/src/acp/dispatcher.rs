@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::Permission;
+use super::elicitation::{self, Elicitation};
 use super::lines::ProtocolViolation;
 use super::message::{Incoming, Request};
 
@@ -40,6 +41,14 @@ impl Dispatcher {
                     return Ok(());
                 }
                 Incoming::Update(params)
+            }
+            Dispatch::Request(UntypedMessage { method, params }, responder)
+                if method == elicitation::METHOD =>
+            {
+                match Elicitation::new(&params, responder) {
+                    Ok(form) => Incoming::Question(form.into()),
+                    Err(responder) => return self.refuse(*responder, Error::invalid_params()),
+                }
             }
             Dispatch::Request(UntypedMessage { method, mut params }, responder) => {
                 // An option of an unknown kind is never chosen, and must not spoil the others.

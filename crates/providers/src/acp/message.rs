@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Permission;
 use super::calls::{CallProgress, Calls};
+use super::{Elicitation, Permission};
 use crate::action::Action;
 use crate::failure::Failure;
 
@@ -21,6 +21,7 @@ const MAX_STEP_LENGTH: usize = 300;
 pub(super) enum Incoming {
     Update(Value),
     Permission(Request),
+    Question(Box<Elicitation>),
     LostText,
     LostToolUpdate,
 }
@@ -55,6 +56,7 @@ pub(crate) enum Message {
     /// It is now in this mode of its own.
     Mode(String),
     Permission(Box<Action>, Permission),
+    Question(Box<Elicitation>),
     /// It answered a steer, and says whether its turn has taken that.
     Steered(bool),
     /// It answered the prompt. More may follow all the same.

@@ -42,7 +42,8 @@ const ASKED: &[&str] =
     &["Bash", "Edit", "NotebookEdit", "PowerShell", "WebFetch", "WebSearch", "Write"];
 
 /// With those, all the tools that it has while it asks. Some of the others act without asking.
-const UNASKED: &[&str] = &["Agent", "Glob", "Grep", "Read", "Skill", "TodoWrite"];
+const UNASKED: &[&str] =
+    &["Agent", "AskUserQuestion", "Glob", "Grep", "Read", "Skill", "TodoWrite"];
 
 /// These would change its mode.
 const SWITCHES: &[&str] = &["EnterPlanMode", "ExitPlanMode"];

@@ -168,6 +168,7 @@ structs! {
         revision: "revision", status: "status", child: "child", pending_approval: "pending_approval",
         exit_code: "exit_code", error: "error", note: "note", last_activity_at: "last_activity_at",
         first_position: "first_position", last_position: "last_position", usage: "usage",
+        pending_question: "pending_question",
     }
     Usage: {
         input_tokens: "input_tokens", output_tokens: "output_tokens", cached_tokens: "cached_tokens",
@@ -247,6 +248,15 @@ structs! {
     Run: { number: "number", message: "message", phase: "phase", reports: "reports" }
     StopReason: { status: "status", note: "note", error: "error" }
     Outcome: { status: "status", exit_code: "exit_code", error: "error", note: "note" }
+    Question: {
+        environment_id: "environment_id", label: "label", thread_id: "thread_id", position: "position",
+        form: "form", opened_at: "opened_at",
+    }
+    Form: { message: "message", fields: "fields", needs_person: "needs_person" }
+    Field: {
+        text: "text", choices: "choices", takes_several: "takes_several", takes_text: "takes_text",
+        takes_number: "takes_number", optional: "optional", secret: "secret",
+    }
     Approval: {
         approval_id: "approval_id", environment_id: "environment_id", label: "label", thread_id: "thread_id",
         kind: "kind", detail: "detail", answerable: "answerable", opened_at: "opened_at",
@@ -264,6 +274,6 @@ enums! {
     Answered: { "ok" => Ok(receipt), "err" => Err(error) }
     Phase: {
         "queued" => Queued, "running" => Running, "waiting" => Waiting(approval), "approved" => Approved,
-        "stopping" => Stopping(reason), "ended" => Ended(outcome),
+        "asking" => Asking(question), "stopping" => Stopping(reason), "ended" => Ended(outcome),
     }
 }

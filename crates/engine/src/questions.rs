@@ -1,0 +1,106 @@
+//! Routing an answer to a question, which is this machine's or one further on.
+
+use envlink_api::AnswerQuestion;
+use envlink_lifecycle::{Question, Task};
+use envlink_policy::text::quoted;
+use envlink_policy::{Actor, Code, Error};
+
+use crate::failure::Result;
+use crate::links::Forward;
+use crate::txn::Txn;
+use crate::{lookup, threads};
+
+/// Where an answer has to go next, and as what.
+pub type Onward = Option<(Forward, AnswerQuestion)>;
+
+/// A question, and if it is on another machine, the task that waits for it.
+type Pending = (Question, Option<Task>);
+
+/// Answers a question here, or permits passing the answer on. Each machine on the path checks it.
+pub fn answer(
+    txn: &mut Txn<'_>,
+    actor: &Actor,
+    typed: &AnswerQuestion,
+) -> Result<(Question, Onward)> {
+    actor.may_write()?;
+    let by_person = match actor {
+        Actor::Owner => true,
+        Actor::Link { claims, .. } => typed.by_person && claims.thread_id.is_none(),
+        Actor::Client { .. } | Actor::Thread { .. } => false,
+    };
+    let (question, task) = find(txn, actor, typed)?;
+    let (target, position) = (question.thread_id.to_string(), Some(question.position));
+    let request = AnswerQuestion { target, position, by_person, ..typed.clone() };
+    let Some((peer, task)) = task.and_then(|task| Some((task.link.clone()?, task))) else {
+        threads::questions::answer(txn, actor, &question, &request)?;
+        return Ok((question, None));
+    };
+    let link = lookup::link_of(txn, &peer)?;
+    let forward = match task.caller.thread_id().filter(|_| matches!(actor, Actor::Link { .. })) {
+        Some(parent) => {
+            let parent = lookup::load_thread(txn, parent)?;
+            let permit = lookup::reach(txn, actor, parent.facts())?
+                .pass_answer_to_question(&link.reference())?;
+            Forward::new(permit, link)?
+        }
+        None => Forward::to_write(txn, actor, link, None)?,
+    };
+    Ok((question, Some((forward, request))))
+}
+
+/// Whether a task here still shows it.
+pub fn is_shown(txn: &Txn<'_>, question: &Question) -> Result<bool> {
+    Ok(txn
+        .db
+        .tasks
+        .waiting_elsewhere()?
+        .iter()
+        .any(|task| task.pending_question() == Some(question)))
+}
+
+/// An open question by the id of its thread, or of a task that waits for it.
+fn find(txn: &Txn<'_>, actor: &Actor, request: &AnswerQuestion) -> Result<Pending> {
+    let (prefix, mut of_tasks) = (lookup::prefix(&request.target)?, Vec::new());
+    for task in txn.db.tasks.waiting_with_prefix(&prefix)? {
+        if lookup::reach_task(txn, actor, &task)?.is_some() {
+            of_tasks.extend(task.pending_question().map(|open| open.thread_id.clone()));
+        }
+    }
+    let mut found = pending(txn, actor)?;
+    found.retain(|(open, _)| {
+        open.thread_id.as_str().starts_with(&prefix) || of_tasks.contains(&open.thread_id)
+    });
+    found.retain(|(open, _)| request.position.is_none_or(|position| position == open.position));
+    Ok(lookup::unique(found, &request.target)?.ok_or_else(|| {
+        let message = format!("the question of {} is no longer open, or never was", quoted(&request.target));
+        Error::new(Code::QuestionNotFound, message)
+            .help("it may have been answered, or its turn may have ended; a message still reaches the thread")
+    })?)
+}
+
+/// The open questions that `actor` may know of.
+fn pending(txn: &Txn<'_>, actor: &Actor) -> Result<Vec<Pending>> {
+    let mut all = Vec::new();
+    for thread in txn.db.threads.waiting()? {
+        if let Some(question) = thread.run().question()
+            && lookup::reach(txn, actor, thread.facts())?.read().is_ok()
+        {
+            all.push((question.clone(), None));
+        }
+    }
+    for task in txn.db.tasks.waiting_elsewhere()? {
+        let Some(question) = task.pending_question().cloned() else { continue };
+        let is_visible =
+            match task.caller.thread_id().filter(|_| matches!(actor, Actor::Link { .. })) {
+                Some(parent) => actor.sees_thread(lookup::load_thread(txn, parent)?.facts()),
+                None => lookup::reach_task(txn, actor, &task)?.is_some(),
+            };
+        // Work that came back to this machine shows its question twice, and the first is the real one.
+        if is_visible
+            && all.iter().all(|(known, _): &Pending| known.thread_id != question.thread_id)
+        {
+            all.push((question, Some(task)));
+        }
+    }
+    Ok(all)
+}

@@ -1,0 +1,78 @@
+//! What a real agent does shows in its transcript, and it can ask and be steered if it says so.
+
+use serde_json::{Value, json};
+
+use crate::agent::{Agent, for_each_agent};
+use crate::fixture::{Fixture, put};
+use crate::harness::{assert_has, assert_says, eventually, list, text};
+use crate::model::Step;
+
+for_each_agent!(a_failed_command_shows_with_its_output, a_steer_reaches_its_turn_or_is_refused);
+
+fn items(fixture: &Fixture, task: &Value) -> Value {
+    fixture.machine.json(&format!("show {}", text(&task["childThreadId"])))["items"].take()
+}
+
+fn a_failed_command_shows_with_its_output(agent: Agent) {
+    let fixture = Fixture::new("box", agent);
+    fixture.model.script([agent.run("echo wal''rus; exit 3"), Step::Say("All tests pass".into())]);
+    let task = fixture.finish(&fixture.start("--mode full-access", "Test."));
+    let items = items(&fixture, &task);
+    let result = list(&items).iter().find(|item| item["type"] == "tool_result");
+    assert!(
+        result
+            .is_some_and(|own| own["status"] == "failed" && text(&own["text"]).contains("walrus")),
+        "{items:#}"
+    );
+    if matches!(agent, Agent::Claude | Agent::Codex) {
+        assert!(task["usage"]["outputTokens"].as_u64() > Some(0), "{task:#}");
+    }
+}
+
+fn a_steer_reaches_its_turn_or_is_refused(agent: Agent) {
+    let fixture = Fixture::new("box", agent);
+    fixture.model.script([
+        agent.run("touch begun; for i in $(seq 80); do [ -e go ] && break; sleep 0.1; done")
+    ]);
+    let task = fixture.start("--mode full-access", "Work.");
+    eventually(|| fixture.project.join("begun").exists(), |begun| *begun);
+    let steer = format!("send {} --steer 'Mind the walrus.'", text(&task["taskId"]));
+    let steers = matches!(agent, Agent::Claude | Agent::Codex);
+    match steers {
+        true => assert_has!(fixture.machine.json(&steer), { "delivery": "steered" }),
+        false => assert_has!(fixture.machine.fails(3, &steer), { "code": "thread_not_sendable" }),
+    }
+    eventually(
+        || items(&fixture, &task),
+        |items| list(items).iter().all(|item| item["queued"] != true),
+    );
+    put(&fixture.project.join("go"), "");
+    assert_has!(fixture.finish(&task), { "status": "completed" });
+    assert_eq!(fixture.model.was_ever_told("Mind the walrus"), steers);
+    assert!(list(&items(&fixture, &task)).iter().all(|item| item["run"] == 1));
+}
+
+#[test]
+fn claude_asks_and_gets_the_answer_in_every_mode() {
+    let _room = crate::agent::ROOM.read();
+    for (mode, answer, told) in
+        [("approval-required", "2", "SQLite"), ("full-access", "walrus", "walrus")]
+    {
+        let fixture = Fixture::new("box", Agent::Claude);
+        let options = ["Postgres", "SQLite"]
+            .map(|label| json!({ "label": label, "description": "A database" }));
+        let question = json!({ "question": "Which one?", "header": "Database", "options": options, "multiSelect": false });
+        fixture
+            .model
+            .script([Step::Call("AskUserQuestion".into(), json!({ "questions": [question] }))]);
+        let task = fixture.start(&format!("--mode {mode}"), "Ask.");
+        let id = text(&task["taskId"]);
+        assert_has!(fixture.machine.task_is(id, "waiting"), { "pendingApproval": null, "pendingQuestion": { "needsPerson": false } });
+        fixture.machine.ok(&format!("answer {id} {answer}"));
+        assert_has!(fixture.finish(&task), { "status": "completed" });
+        assert_says!(
+            fixture.model.context().replace('\\', ""),
+            &format!(r#""Which one?"="{told}""#)
+        );
+    }
+}
