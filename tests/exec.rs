@@ -187,7 +187,8 @@ fn the_lines_of_the_readme_work_together() {
     let (laptop, target) = linked(after("envlink invite "));
     assert_ne!(laptop.ok(after("laptop$ envlink ")), "");
 
-    let agent = Mcp::start(&mut laptop.command(after("claude mcp add envlink -- envlink ")));
+    let agent =
+        Mcp::start(&mut laptop.command(after("claude mcp add --scope user envlink -- envlink ")));
     let place =
         json!({ "environmentId": "box", "projectId": "app", "providerInstanceId": "shell" });
     let task = agent.ok("delegate_task", json!({ "task": "touch tested", "target": place }));

@@ -258,3 +258,58 @@ fn a_wait_that_loses_its_node_still_says_which_task_it_started() {
     machine.serve();
     machine.task_is(text(&task["taskId"]), "interrupted");
 }
+
+#[test]
+fn a_result_fits_any_agent_and_says_how_to_get_the_rest() {
+    let machine = Machine::start("box");
+    let agent = Mcp::start(&mut machine.command("mcp --access full-access"));
+    let call = |tool, arguments| {
+        let result = agent.ok(tool, arguments);
+        assert!(result.to_string().len() <= 16_000, "{result}");
+        result
+    };
+    let delegate = |task| {
+        call(
+            "delegate_task",
+            json!({ "task": task, "target": { "providerInstanceId": "shell" }, "mode": "wait" }),
+        )
+    };
+    let tasks = [(); 3].map(|()| delegate("seq -f 'é%g' 9000"));
+    assert!(text(&tasks[0]["summary"]).ends_with("é9000\n"));
+    assert_says!(tasks[0]["shortened"], "thread_read");
+    assert_eq!(list(&call("task_list", json!({}))["tasks"]).len(), 3);
+    assert!(machine.ok(&format!("show --json {}", text(&tasks[0]["taskId"]))).len() > 20_000);
+
+    let (mut printed, mut after, mut offset) = (String::new(), json!(1), 0);
+    for _ in 0..100 {
+        let page = call(
+            "thread_read",
+            json!({ "threadId": tasks[0]["childThreadId"], "afterPosition": after, "offset": offset }),
+        );
+        printed += &each(&page["items"], "text").concat();
+        match page["shortened"].as_str() {
+            Some(how) => {
+                offset = how.trim_end_matches('.').rsplit(' ').next().unwrap().parse().unwrap()
+            }
+            None if page["hasMore"] == true => (after, offset) = (page["nextPosition"].clone(), 0),
+            None => break,
+        }
+    }
+    assert_eq!(printed, String::from_iter((1..=9000).map(|number| format!("é{number}\n"))));
+
+    (0..30).for_each(|_| drop(delegate("true")));
+    let first = call("task_list", json!({}));
+    let rest = call("task_list", json!({ "cursor": first["nextCursor"], "limit": 1 }));
+    let all = machine.json("tasks")["tasks"].take();
+    assert_eq!(rest["tasks"][0]["taskId"], all[list(&first["tasks"]).len()]["taskId"]);
+}
+
+#[test]
+fn a_wait_sends_progress_to_a_client_that_asks_for_it() {
+    let machine = Machine::start("box");
+    let agent = Mcp::start(&mut machine.command("mcp --access full-access"));
+    let arguments =
+        json!({ "task": "true", "target": { "providerInstanceId": "shell" }, "mode": "wait" });
+    agent.request("tools/call", json!({ "name": "delegate_task", "arguments": arguments, "_meta": { "progressToken": "own" } }));
+    assert_has!(agent.notifications()[0], { "method": "notifications/progress", "params": { "progressToken": "own" } });
+}

@@ -74,6 +74,10 @@ impl Mcp {
         answer["result"].take()
     }
 
+    pub(crate) fn notifications(&self) -> Vec<Value> {
+        self.answers.lock().unwrap().iter().filter(|own| own["id"].is_null()).cloned().collect()
+    }
+
     fn send(&self, message: Value) {
         self.input.lock().unwrap().write_all(format!("{message}\n").as_bytes()).unwrap();
     }

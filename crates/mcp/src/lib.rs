@@ -5,14 +5,17 @@
 //! This crate is internal to envlink and has no stable API.
 
 mod arguments;
+mod fit;
 mod schema;
 mod server;
 mod tool;
 mod tools;
 
+use std::time::Duration;
+
 use envlink_client::Client;
 use envlink_policy::text::quoted;
-use envlink_policy::{Error, Result, words};
+use envlink_policy::{Error, Result, limits, words};
 use serde_json::{Value, json};
 pub use server::serve;
 
@@ -21,6 +24,15 @@ const T3_PREFIX: &str = "t3_";
 
 /// Calls one tool.
 pub async fn call(client: &Client, name: &str, arguments: Value) -> Result<Value> {
+    call_within(limits::LONGEST_TOOL_WAIT, client, name, arguments).await
+}
+
+async fn call_within(
+    longest_wait: Duration,
+    client: &Client,
+    name: &str,
+    arguments: Value,
+) -> Result<Value> {
     let (tools, own) = (tools::all(), name.strip_prefix(T3_PREFIX).unwrap_or(name));
     let Some(tool) = tools.iter().find(|tool| tool.name == own) else {
         let names = || tools.iter().map(|tool| tool.name);
@@ -30,7 +42,7 @@ pub async fn call(client: &Client, name: &str, arguments: Value) -> Result<Value
         return Err(Error::invalid(format!("there is no tool {}", quoted(name)))
             .help(format!("{guess}The tools are {}", words::list(names(), "and"))));
     };
-    tool.call(client, arguments).await
+    tool.call(client, arguments, longest_wait).await
 }
 
 /// The tools as `tools/list` gives them.

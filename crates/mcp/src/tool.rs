@@ -1,7 +1,9 @@
 //! What every tool has in common.
 
+use std::time::Duration;
+
 use envlink_client::Client;
-use envlink_policy::{Code, Error, Result};
+use envlink_policy::{Code, Error, Result, limits};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use schemars::JsonSchema;
@@ -24,6 +26,14 @@ pub(crate) struct Call<'a> {
     pub(crate) client: &'a Client,
     pub(crate) environment: Option<String>,
     pub(crate) key: Option<String>,
+    /// Beyond this, the agent would abandon the call.
+    pub(crate) longest_wait: Duration,
+}
+
+impl Call<'_> {
+    pub(crate) fn wait(&self, milliseconds: Option<u64>) -> Duration {
+        milliseconds.map_or(limits::TOOL_WAIT, Duration::from_millis).min(self.longest_wait)
+    }
 }
 
 /// Whether a tool changes anything. One that does takes a request key, and the node refuses it to a
@@ -75,13 +85,18 @@ impl Tool {
         schema
     }
 
-    pub(crate) async fn call(&self, client: &Client, arguments: Value) -> Result<Value> {
+    pub(crate) async fn call(
+        &self,
+        client: &Client,
+        arguments: Value,
+        longest_wait: Duration,
+    ) -> Result<Value> {
         let mut arguments = arguments::normalize(arguments)?;
         // Models pass these to tools that have no use for them, which does no harm.
         let environment = arguments::take_text(&mut arguments, ENVIRONMENT)?;
         let key = arguments::take_text(&mut arguments, KEY)?;
         arguments::check_names(&arguments, &self.schema())?;
-        (self.run)(Call { client, environment, key }, arguments.into()).await
+        (self.run)(Call { client, environment, key, longest_wait }, arguments.into()).await
     }
 }
 

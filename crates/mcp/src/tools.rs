@@ -4,9 +4,7 @@ mod environments;
 mod tasks;
 mod threads;
 
-use std::time::Duration;
-
-use envlink_policy::{Asked, InteractionMode, Result, RuntimeMode, limits};
+use envlink_policy::{Asked, InteractionMode, Result, RuntimeMode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -158,18 +156,4 @@ impl AskedModes {
 
 fn inherit_or(modes: &[&'static str]) -> Vec<&'static str> {
     [&["inherit"], modes].concat()
-}
-
-/// A wait that ends before the agent would abandon the call.
-fn wait(milliseconds: Option<u64>) -> Duration {
-    milliseconds.map_or(limits::TOOL_WAIT, Duration::from_millis).min(limits::LONGEST_TOOL_WAIT)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_six_minute_wait_comes_back_within_45_seconds() {
-        let seconds = [None, Some(2_000), Some(360_000)].map(|asked| super::wait(asked).as_secs());
-        assert_eq!(seconds, [30, 2, 45]);
-    }
 }

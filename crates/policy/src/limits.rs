@@ -125,7 +125,7 @@ pub const UNSENT_LIFE: Duration = Duration::from_hours(24);
 pub const INVITE_LIFE: Duration = Duration::from_mins(15);
 pub const LONGEST_INVITE_LIFE: Duration = Duration::from_hours(7 * 24);
 pub const TOOL_WAIT: Duration = Duration::from_secs(30);
-/// Agents abandon a tool call after a minute.
+/// An agent that is not known may abandon a tool call after a minute.
 pub const LONGEST_TOOL_WAIT: Duration = Duration::from_secs(45);
 
 impl Bound {

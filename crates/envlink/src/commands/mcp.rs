@@ -10,7 +10,9 @@ use crate::output::stdout::{self, AsyncStdout};
 use crate::output::{Exit, Output};
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  claude mcp add envlink -- envlink mcp --access auto")]
+#[command(
+    after_help = "Example:\n  claude mcp add --scope user envlink -- envlink mcp --access auto"
+)]
 pub(crate) struct Mcp {
     /// The most that the agent's tasks may get: read-only, approval-required, auto-accept-edits, auto or full-access
     #[arg(long, default_value = "approval-required")]

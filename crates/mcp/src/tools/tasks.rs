@@ -12,7 +12,7 @@ use envlink_policy::{Code, Error, Result, duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AskedModes, wait};
+use super::AskedModes;
 use crate::tool::{Call, ToolHandler};
 
 /// How long the delegating call itself waits. Quick work then takes one call, and for slow work the id
@@ -41,7 +41,7 @@ pub(super) struct DelegateTask {
     attachments: Vec<PathBuf>,
     /// wait also waits for the result, up to timeoutMs. The task goes on either way
     mode: Option<WaitMode>,
-    /// Default 30000, at most 45000
+    /// Default 30000. Ask for long: it is cut to what your client allows
     timeout_ms: Option<u64>,
     /// Stop the task if it runs longer than this, such as 90s or 2h
     time_limit: Option<String>,
@@ -76,7 +76,9 @@ enum IfUnreachable {
 }
 
 impl ToolHandler for DelegateTask {
-    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+    async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
+        let timeout = (self.mode == Some(WaitMode::Wait)).then(|| call.wait(self.timeout_ms));
+        let Call { client, environment, key, .. } = call;
         let (began, target) = (Instant::now(), self.target);
         if environment
             .as_ref()
@@ -102,7 +104,6 @@ impl ToolHandler for DelegateTask {
         };
         let fail_if_unreachable = self.if_unreachable == Some(IfUnreachable::Fail);
         let environment = target.environment_id.or(environment);
-        let timeout = (self.mode == Some(WaitMode::Wait)).then(|| wait(self.timeout_ms));
         let (files, wait) = (self.attachments, timeout.map(|whole| whole.min(FIRST_WAIT)));
         let request = Delegate { environment, brief, key, fail_if_unreachable, files, wait };
         let task = client.call(request).await?;
@@ -119,13 +120,13 @@ impl ToolHandler for DelegateTask {
 #[serde(rename_all = "camelCase")]
 pub(super) struct TaskStatus {
     task_id: String,
-    /// Wait this long for an end, a report or an approval. Default 0, at most 45000
+    /// Wait this long for an end, a report, a question or an approval. Default 0. Ask for long: it is cut to what your client allows
     timeout_ms: Option<u64>,
 }
 
 impl ToolHandler for TaskStatus {
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
-        status(call.client, self.task_id, wait(self.timeout_ms.or(Some(0)))).await
+        status(call.client, self.task_id, call.wait(self.timeout_ms.or(Some(0)))).await
     }
 }
 

@@ -1,18 +1,19 @@
 //! The tools for threads, on any machine.
 
 use std::path::PathBuf;
+use std::time::Instant;
 
 use envlink_api::{
     ConfigureThread, Launch, ListThreads, Page, ReadThread, SendMessage, SendReport, Stop,
     WaitThread,
 };
 use envlink_lifecycle::{SendMode, TaskSpec};
-use envlink_policy::{Error, Result};
+use envlink_policy::{Error, Result, limits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{AskedModes, wait};
+use super::AskedModes;
 use crate::tool::{Call, ToolHandler};
 
 /// Each empty page means that a thousand threads were scanned. A peer could send such pages for ever.
@@ -39,7 +40,7 @@ pub(super) struct ThreadLaunch {
 }
 
 impl ToolHandler for ThreadLaunch {
-    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+    async fn run(self, Call { client, environment, key, .. }: Call<'_>) -> Result<impl Serialize> {
         let brief = TaskSpec {
             message: self.message,
             title: Some(self.title),
@@ -83,13 +84,21 @@ pub(super) struct ThreadRead {
     thread_id: String,
     #[serde(default)]
     after_position: u64,
+    /// Characters to skip in the first item
+    #[serde(default)]
+    offset: usize,
     limit: Option<u32>,
 }
 
 impl ToolHandler for ThreadRead {
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
-        let Self { thread_id: thread, after_position, limit } = self;
-        client.call(ReadThread { environment, thread, after_position, limit }).await
+        let Self { thread_id: thread, after_position, offset, limit } = self;
+        let mut page =
+            client.call(ReadThread { environment, thread, after_position, limit }).await?;
+        if let Some(first) = page.items.first_mut().filter(|_| offset > 0) {
+            first.content = String::from_iter(first.text().chars().skip(offset)).into();
+        }
+        Ok(page)
     }
 }
 
@@ -110,7 +119,7 @@ pub(super) struct ThreadSend {
 }
 
 impl ToolHandler for ThreadSend {
-    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+    async fn run(self, Call { client, environment, key, .. }: Call<'_>) -> Result<impl Serialize> {
         let mode = self.mode.unwrap_or(SendMode::Auto);
         client
             .call(SendMessage {
@@ -137,7 +146,7 @@ pub(super) struct ThreadSendAttachments {
 }
 
 impl ToolHandler for ThreadSendAttachments {
-    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+    async fn run(self, Call { client, environment, key, .. }: Call<'_>) -> Result<impl Serialize> {
         let Self { thread_id: target, attachments: files, message } = self;
         if files.is_empty() {
             return Err(
@@ -180,7 +189,7 @@ pub(super) struct ThreadConfigure {
 }
 
 impl ToolHandler for ThreadConfigure {
-    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+    async fn run(self, Call { client, environment, key, .. }: Call<'_>) -> Result<impl Serialize> {
         let (thread, ModelSelection { instance_id: provider, model }) =
             (self.thread_id, self.model_selection);
         client
@@ -193,19 +202,22 @@ impl ToolHandler for ThreadConfigure {
 #[serde(rename_all = "camelCase")]
 pub(super) struct ThreadWait {
     thread_id: String,
-    /// Default 30000, at most 45000
+    /// Default 30000. Ask for long: it is cut to what your client allows
     timeout_ms: Option<u64>,
 }
 
 impl ToolHandler for ThreadWait {
-    async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
-        client
-            .call(WaitThread {
-                environment,
-                thread: self.thread_id,
-                timeout: wait(self.timeout_ms),
-            })
-            .await
+    async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
+        let deadline = Instant::now() + call.wait(self.timeout_ms);
+        // A node ends each wait sooner than some clients would.
+        loop {
+            let (environment, thread) = (call.environment.clone(), self.thread_id.clone());
+            let timeout = deadline.saturating_duration_since(Instant::now());
+            let waited = call.client.call(WaitThread { environment, thread, timeout }).await?;
+            if !waited.timed_out || timeout <= limits::LONGEST_TOOL_WAIT {
+                return Ok(waited);
+            }
+        }
     }
 }
 
@@ -217,7 +229,7 @@ pub(super) struct ThreadInterrupt {
 }
 
 impl ToolHandler for ThreadInterrupt {
-    async fn run(self, Call { client, environment, key }: Call<'_>) -> Result<impl Serialize> {
+    async fn run(self, Call { client, environment, key, .. }: Call<'_>) -> Result<impl Serialize> {
         let stopped = client
             .call(Stop { environment, target: self.thread_id, reason: self.reason, key })
             .await?;
