@@ -220,7 +220,7 @@ fn lists_and_transcripts_are_read_in_pages() {
     let tasks = ["true", "true", "seq 100000"].map(|line| mcp.ok("delegate_task", command(line)));
 
     let first = mcp.ok("task_list", json!({ "limit": 2 }));
-    assert_has!(first["tasks"], [tasks[2], tasks[1]]);
+    assert_has!(first["tasks"], [{ "taskId": tasks[2]["taskId"] }, tasks[1]]);
     assert_has!(mcp.ok("task_list", json!({ "limit": 2, "cursor": first["nextCursor"] })), { "tasks": [tasks[0]], "nextCursor": null });
 
     let (mut output, mut page) = (String::new(), json!({ "nextPosition": 1, "hasMore": true }));
@@ -229,7 +229,7 @@ fn lists_and_transcripts_are_read_in_pages() {
             "thread_read",
             json!({ "threadId": tasks[2]["childThreadId"], "afterPosition": page["nextPosition"] }),
         );
-        assert!(page.to_string().len() < 200_000);
+        assert!(page.to_string().len() <= 16_000);
         output += &each(&page["items"], "text").concat();
     }
     assert!(output.lines().map(|line| line.parse::<u32>().unwrap()).eq(1..=100_000));
@@ -279,23 +279,6 @@ fn a_result_fits_any_agent_and_says_how_to_get_the_rest() {
     assert_says!(tasks[0]["shortened"], "thread_read");
     assert_eq!(list(&call("task_list", json!({}))["tasks"]).len(), 3);
     assert!(machine.ok(&format!("show --json {}", text(&tasks[0]["taskId"]))).len() > 20_000);
-
-    let (mut printed, mut after, mut offset) = (String::new(), json!(1), 0);
-    for _ in 0..100 {
-        let page = call(
-            "thread_read",
-            json!({ "threadId": tasks[0]["childThreadId"], "afterPosition": after, "offset": offset }),
-        );
-        printed += &each(&page["items"], "text").concat();
-        match page["shortened"].as_str() {
-            Some(how) => {
-                offset = how.trim_end_matches('.').rsplit(' ').next().unwrap().parse().unwrap()
-            }
-            None if page["hasMore"] == true => (after, offset) = (page["nextPosition"].clone(), 0),
-            None => break,
-        }
-    }
-    assert_eq!(printed, String::from_iter((1..=9000).map(|number| format!("é{number}\n"))));
 
     (0..30).for_each(|_| drop(delegate("true")));
     let first = call("task_list", json!({}));

@@ -18,10 +18,12 @@ fn a_failed_command_shows_with_its_output(agent: Agent) {
     fixture.model.script([agent.run("echo wal''rus; exit 3"), Step::Say("All tests pass".into())]);
     let task = fixture.finish(&fixture.start("--mode full-access", "Test."));
     let items = items(&fixture, &task);
+    let start = if agent == Agent::Gemini { "ended, with a status" } else { "failed" };
     let result = list(&items).iter().find(|item| item["type"] == "tool_result");
     assert!(
         result
-            .is_some_and(|own| own["status"] == "failed" && text(&own["text"]).contains("walrus")),
+            .is_some_and(|own| text(&own["text"]).starts_with(start)
+                && text(&own["text"]).contains("walrus")),
         "{items:#}"
     );
     if matches!(agent, Agent::Claude | Agent::Codex) {

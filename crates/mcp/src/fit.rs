@@ -10,6 +10,8 @@ const CUTS: [(usize, usize); 6] =
     [(12_000, 100), (6_000, 50), (3_000, 20), (1_500, 10), (600, 5), (200, 2)];
 /// The lists that come in pages. Nothing is cut out of these, since the next page would not have it.
 const PAGED: [&str; 3] = ["tasks", "threads", "items"];
+/// What each character that has been read of the next item adds to a transcript's position.
+const CHARACTER: u64 = 1 << 32;
 const MARK: &str = "\n[... shortened ...]\n";
 const SHORTENED: &str = "Long texts and lists are shortened here. thread_read gives a thread's whole output, and in a \
                          shell, `envlink tool` gives this result whole.";
@@ -56,9 +58,9 @@ pub(crate) fn shortened(mut result: Value) -> Value {
     result
 }
 
-/// A transcript's one item with as much of its text as fits, and how to read on in that.
+/// A transcript's one item with as much of its text as fits. The next page begins with the rest.
 fn with_start_of_item(mut page: Value, arguments: &Map<String, Value>) -> Value {
-    let number = |name| arguments.get(name).and_then(Value::as_u64).unwrap_or_default();
+    let after = arguments.get("afterPosition").and_then(Value::as_u64).unwrap_or_default();
     let text = Vec::from_iter(
         page["items"][0]["text"].as_str().unwrap_or_default().chars().take(MAX_BYTES),
     );
@@ -66,13 +68,15 @@ fn with_start_of_item(mut page: Value, arguments: &Map<String, Value>) -> Value 
     while !fits(&page) && length > 1_000 {
         length = length * 3 / 4;
         page["items"][0]["text"] = String::from_iter(&text[..length]).into();
-        let (after, offset) = (number("afterPosition"), number("offset") + length as u64);
-        page["shortened"] = format!(
-            "For the rest of this item, call again with afterPosition {after} and offset {offset}."
-        )
-        .into();
+        (page["nextPosition"], page["hasMore"]) =
+            ((after + length as u64 * CHARACTER).into(), true.into());
     }
     page
+}
+
+/// Parts a position that may lie within an item into that of the item before, and the characters to skip.
+pub(crate) fn split_position(position: u64) -> (u64, usize) {
+    (position % CHARACTER, (position / CHARACTER) as usize)
 }
 
 fn cut(value: &mut Value, text: usize, list: usize) {

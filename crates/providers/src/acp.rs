@@ -10,6 +10,7 @@ mod lines;
 mod login;
 mod message;
 mod permission;
+mod printed;
 
 pub(crate) use calls::CallProgress;
 pub(crate) use connection::Connection;

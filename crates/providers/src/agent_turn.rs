@@ -444,7 +444,7 @@ impl<'a> AgentTurn<'a> {
         let known = self.seen.calls.iter().position(|(own, _)| *own == own_id);
         let Some((_, id)) = known.and_then(|at| self.seen.calls.remove(at)) else { return };
         let ending = Ending { action: normalize(ending.action), ..ending };
-        for event in ending.into_events(id, &self.folder, self.agent.setup.spec.for_guest) {
+        for event in ending.into_events(id, &self.folder, &self.agent.setup) {
             self.emit(event).await;
         }
     }

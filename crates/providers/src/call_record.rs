@@ -4,6 +4,7 @@ use envlink_lifecycle::{EventId, RunEvent};
 use envlink_policy::text::abridged;
 
 use crate::action::{Action, Kind};
+use crate::agent::Setup;
 use crate::folder::{Folder, PathClass};
 
 /// In characters, of a call's output and of its diff.
@@ -18,13 +19,9 @@ pub(crate) struct Ending {
 }
 
 impl Ending {
-    /// What a call has read is not kept. With `for_guest`, neither is anything of a file outside the folder.
-    pub(crate) fn into_events(
-        self,
-        id: EventId,
-        folder: &Folder,
-        for_guest: bool,
-    ) -> Vec<RunEvent> {
+    /// What a call has read is not kept. For a thread that came over a link, neither is anything of a file outside the folder.
+    pub(crate) fn into_events(self, id: EventId, folder: &Folder, setup: &Setup) -> Vec<RunEvent> {
+        let for_guest = setup.spec.for_guest;
         let Self { mut action, has_failed, exit_code, output } = self;
         let failed = has_failed || exit_code.is_some_and(|code| code != 0);
         let is_outside =
@@ -37,7 +34,11 @@ impl Ending {
         };
         let mut text = match exit_code {
             Some(code) if failed => format!("failed with status {code}"),
-            _ => if failed { "failed" } else { "completed" }.to_owned(),
+            _ if failed => "failed".to_owned(),
+            None if action.kind == Kind::Command && setup.driver.hides_exit_status => {
+                "ended, with a status that the agent does not tell".to_owned()
+            }
+            _ => "completed".to_owned(),
         };
         if keeps_output && !output.trim().is_empty() {
             text = format!("{text}\n{}", abridged(output.trim_end(), MAX_LENGTH, CUT));

@@ -50,6 +50,7 @@ const DEFAULTS: Driver = Driver {
     launch: None,
     halts_on_rejection: false,
     steers: false,
+    hides_exit_status: false,
     counts_cost_by_process: false,
     greeting: None,
     normalize: |action| action,
@@ -95,6 +96,8 @@ pub(crate) struct Driver {
     pub(crate) counts_cost_by_process: bool,
     /// It is known to take a message in the middle of a turn, before it has said so itself.
     pub(crate) steers: bool,
+    /// It calls a command completed, whatever its exit status.
+    pub(crate) hides_exit_status: bool,
     /// Where in its answer to a new conversation it announces text that is no part of a reply.
     pub(crate) greeting: Option<&'static str>,
     /// Rewrites a tool call's description into the common form.

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::AskedModes;
+use crate::fit;
 use crate::tool::{Call, ToolHandler};
 
 /// Each empty page means that a thousand threads were scanned. A peer could send such pages for ever.
@@ -84,15 +85,13 @@ pub(super) struct ThreadRead {
     thread_id: String,
     #[serde(default)]
     after_position: u64,
-    /// Characters to skip in the first item
-    #[serde(default)]
-    offset: usize,
     limit: Option<u32>,
 }
 
 impl ToolHandler for ThreadRead {
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
-        let Self { thread_id: thread, after_position, offset, limit } = self;
+        let Self { thread_id: thread, after_position, limit } = self;
+        let (after_position, offset) = fit::split_position(after_position);
         let mut page =
             client.call(ReadThread { environment, thread, after_position, limit }).await?;
         if let Some(first) = page.items.first_mut().filter(|_| offset > 0) {

@@ -10,15 +10,13 @@ use agent_client_protocol::v1::schema::{
 };
 use serde_json::Value;
 
+use super::printed::Printed;
 use crate::action::{Action, Change, Kind};
 use crate::call_record::Ending;
 
 /// Past these the oldest call is forgotten, and a request for it is decided from its own fields alone.
 const MAX_CALLS: usize = 256;
 const MAX_BYTES: usize = 32 << 20;
-/// Where agents put these in what a tool returned, whose form the protocol leaves open.
-const EXIT_CODES: [&str; 3] = ["/exit_code", "/exitCode", "/metadata/exit"];
-const OUTPUTS: [&str; 4] = ["", "/aggregated_output", "/formatted_output", "/output"];
 
 #[derive(Default)]
 pub(crate) struct Calls {
@@ -36,9 +34,7 @@ struct Call {
     has_opened: bool,
     is_running: bool,
     has_ended: bool,
-    /// What it has printed, or its tool has returned.
-    output: String,
-    exit_code: Option<i64>,
+    printed: Printed,
     /// The size of its largest piece, which is near enough to what it holds.
     bytes: usize,
 }
@@ -73,14 +69,13 @@ impl Calls {
             (piece.fields.raw_output.clone(), piece.fields.content.is_some());
         merge(&mut call.action, piece.fields);
         // Content that comes before a call runs describes it.
-        if has_content && (call.has_ended || (call.is_running && call.announced)) {
-            call.output = call.action.descriptions.join("\n");
-        }
-        if let Some(returned) = returned {
-            call.exit_code = EXIT_CODES.iter().find_map(|place| returned.pointer(place)?.as_i64());
-            let printed = OUTPUTS.iter().find_map(|place| returned.pointer(place)?.as_str());
-            call.output = printed.map_or(std::mem::take(&mut call.output), str::to_owned);
-        }
+        let is_output = has_content && (call.has_ended || (call.is_running && call.announced));
+        let content = Some(&call.action.descriptions[..]).filter(|_| is_output).unwrap_or_default();
+        call.printed.update(
+            content,
+            &returned.unwrap_or_default(),
+            &piece.meta.unwrap_or_default().into(),
+        );
 
         // Agents that stream a call's arguments begin with none, or with the folder alone.
         let arguments = call.action.input.as_object();
@@ -98,7 +93,7 @@ impl Calls {
         if call.has_ended {
             let action = std::mem::take(&mut call.action);
             call.bytes = 0;
-            let (output, exit_code) = (std::mem::take(&mut call.output), call.exit_code);
+            let Printed { output, exit_code } = std::mem::take(&mut call.printed);
             let has_failed = status == Some(ToolCallStatus::Failed);
             if !had_ended && has_failed {
                 self.latest_failed = Some(action.clone());

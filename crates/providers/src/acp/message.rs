@@ -85,7 +85,8 @@ impl Message {
             }),
             "agent_thought_chunk" => text_of(&update["content"]).map(Self::Thought),
             kind @ ("tool_call" | "tool_call_update") => {
-                let piece = ToolCallUpdate::deserialize(&update).ok()?;
+                let piece =
+                    ToolCallUpdate::deserialize(&update).ok()?.meta(meta.as_object().cloned());
                 let progress =
                     if kind == "tool_call" { calls.begin(piece) } else { calls.update(piece) };
                 progress.map(|progress| Self::Tool(progress.into()))

@@ -26,6 +26,7 @@ pub(super) static DRIVER: Driver = Driver {
     normalize,
     status_in_update,
     status_in_thought,
+    hides_exit_status: true,
     ..DEFAULTS
 };
 
