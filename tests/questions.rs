@@ -63,7 +63,7 @@ fn a_person_answers_over_two_links_and_a_secret_is_stored_nowhere() {
     assert_has!(laptop.task_is(&id, "waiting"), { "pendingQuestion": { "label": "far", "needsPerson": true } });
     assert_says!(
         laptop.ok(&format!("show {id}")),
-        &format!("`envlink answer {} TEXT -`", child.thread())
+        &format!("`envlink answer {} --position 2 TEXT -`", child.thread())
     );
 
     let agents = json!({ "taskId": task["taskId"], "answers": ["1", "guess"] });
@@ -111,6 +111,7 @@ fn a_servers_form_is_for_a_person_and_each_field_gets_its_type() {
 
     let asked = turn.elicits("Again", database());
     machine.task_is(&id, "waiting");
+    assert_has!(machine.fails(3, &format!("answer {id} --position 2 1")), { "code": "question_not_found" });
     machine.ok(&format!("answer {id} --decline"));
     assert_eq!(asked.result(), json!({ "action": "decline" }));
 }
@@ -132,6 +133,19 @@ fn a_question_ends_when_it_is_withdrawn_or_its_turn_ends_and_a_late_answer_start
     assert_eq!(asked.result(), json!({ "action": "cancel" }));
     assert_says!(machine.run(&format!("answer {id} 1")).stderr, "no longer open");
     assert_eq!(agent.prompts(), [""; 0]);
+}
+
+#[test]
+fn a_task_that_has_its_answer_waits_for_a_slot() {
+    let (machine, agent) = with_agent("box", "max_running = 1");
+    let id = machine.detach("first");
+    let asked = agent.turn("first").elicits("Which?", database());
+    machine.detach("second");
+    let second = agent.turn("second");
+    machine.ok(&format!("answer {id} 1"));
+    assert_has!(machine.json(&format!("show {id}")), { "status": "queued" });
+    second.reply("done");
+    assert_eq!(asked.result(), accepted(json!({ "question_0": "pg" })));
 }
 
 #[test]

@@ -10,7 +10,9 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
+use serde_json::json;
 
+use crate::fake_agent::with_agent;
 use crate::fault_proxy::{Fault, FaultProxy};
 use crate::harness::*;
 use crate::repository::{init, sh, with_clones};
@@ -173,6 +175,33 @@ fn the_keys_after_an_approval_go_to_the_command() {
     terminal.keyboard.write_all(b"two\n\x04").unwrap();
     terminal.shows(1, "<two>");
     terminal.exits(5);
+}
+
+#[test]
+fn a_person_answers_a_question_and_approvals_where_the_task_runs() {
+    let (machine, agent) = with_agent("box", "");
+    let mut terminal = Terminal::run(&machine, "run work");
+    let turn = agent.turn("work");
+    let mut reply = |times, prompt: &str, line: &str| {
+        terminal.shows(times, prompt);
+        terminal.keyboard.write_all(format!("{line}\n").as_bytes()).unwrap();
+    };
+    let asked = turn
+        .elicits("Which?", json!({ "question_0": { "enum": ["red", "blue"] }, "question_1": {} }));
+    reply(1, "Your answer 1 of 2:", "green");
+    reply(2, "Your answer 1 of 2:", "2");
+    reply(1, "Your answer 2 of 2:", "dark");
+    assert_eq!(asked.result()["content"], json!({ "question_0": "blue", "question_1": "dark" }));
+
+    let asked = turn.asks_to_run("make");
+    reply(1, "Allow it?", "a");
+    assert_eq!([asked.answer(), turn.asks_to_run("make").answer()], ["allow_once"; 2]);
+    let asked = turn.asks_to_run("make clean");
+    reply(2, "Allow it?", "n keep the build");
+    assert_eq!(asked.answer(), "reject_once");
+    turn.end();
+    agent.turn("keep the build").reply("kept");
+    terminal.exits(0);
 }
 
 #[test]

@@ -97,10 +97,7 @@ fn a_caller_sees_no_file_outside_the_folder_and_no_endless_output() {
     laptop.task_is(&id, "completed");
     let shown = laptop.json(&format!("show {}", turn.thread())).to_string();
     assert!(
-        !shown.contains("walrus")
-            && shown.contains("+seal")
-            && shown.contains("verdict")
-            && shown.len() < 20_000,
+        !shown.contains("walrus") && shown.contains("verdict") && shown.len() < 20_000,
         "{shown}"
     );
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::agent::{Agent, for_each_agent};
 use crate::fixture::{Fixture, put};
-use crate::harness::{assert_has, assert_says, eventually, list, text};
+use crate::harness::{UNTIL_GO, assert_has, assert_says, eventually, list, text};
 use crate::model::Step;
 
 for_each_agent!(a_failed_command_shows_with_its_output, a_steer_reaches_its_turn_or_is_refused);
@@ -33,9 +33,7 @@ fn a_failed_command_shows_with_its_output(agent: Agent) {
 
 fn a_steer_reaches_its_turn_or_is_refused(agent: Agent) {
     let fixture = Fixture::new("box", agent);
-    fixture.model.script([
-        agent.run("touch begun; for i in $(seq 80); do [ -e go ] && break; sleep 0.1; done")
-    ]);
+    fixture.model.script([agent.run(&format!("touch begun; {UNTIL_GO}"))]);
     let task = fixture.start("--mode full-access", "Work.");
     eventually(|| fixture.project.join("begun").exists(), |begun| *begun);
     let steer = format!("send {} --steer 'Mind the walrus.'", text(&task["taskId"]));
@@ -77,4 +75,22 @@ fn claude_asks_and_gets_the_answer_in_every_mode() {
             &format!(r#""Which one?"="{told}""#)
         );
     }
+}
+
+#[test]
+fn codex_asks_while_it_works_and_gets_the_answer() {
+    let _room = crate::agent::ROOM.read();
+    let fixture = Fixture::new("box", Agent::Codex);
+    let question = json!({ "title": "Which one?", "options": ["Postgres", "SQLite"] });
+    fixture.model.script([
+        Step::Call("request_user_input_async".into(), json!({ "questions": [question] })),
+        Agent::Codex.run(UNTIL_GO),
+    ]);
+    let task = fixture.start("--mode full-access", "Ask.");
+    let id = text(&task["taskId"]);
+    assert_has!(fixture.machine.task_is(id, "waiting"), { "pendingQuestion": { "needsPerson": false } });
+    fixture.machine.ok(&format!("answer {id} walrus"));
+    put(&fixture.project.join("go"), "");
+    assert_has!(fixture.finish(&task), { "status": "completed" });
+    assert!(fixture.model.was_ever_told("walrus"));
 }

@@ -79,6 +79,8 @@ pub enum WorkerCommand {
     Begin(Box<Run>),
     /// The answer to the run's open approval.
     Answer(Answer),
+    /// The answer to its question, to give in place of the next [`Self::Answer`]. The store may not have it.
+    HoldAnswer(Answer),
     Steer(Steer),
     SetModes(Modes),
     /// End the thread's processes, and then this run if it is waiting for that.

@@ -60,15 +60,19 @@ pub fn is_shown(txn: &Txn<'_>, question: &Question) -> Result<bool> {
 
 /// An open question by the id of its thread, or of a task that waits for it.
 fn find(txn: &Txn<'_>, actor: &Actor, request: &AnswerQuestion) -> Result<Pending> {
-    let (prefix, mut of_tasks) = (lookup::prefix(&request.target)?, Vec::new());
+    let (prefix, mut named) = (lookup::prefix(&request.target)?, Vec::new());
     for task in txn.db.tasks.waiting_with_prefix(&prefix)? {
-        if lookup::reach_task(txn, actor, &task)?.is_some() {
-            of_tasks.extend(task.pending_question().map(|open| open.thread_id.clone()));
-        }
+        named.extend(lookup::reach_task(txn, actor, &task)?.map(|_| task));
     }
+    // A task over a link leads only over that link, whatever another peer says that it waits for.
+    let leads_to = |task: &Task, (open, via): &Pending| {
+        task.pending_question().is_some_and(|own| own.is_same(open))
+            && via.as_ref().is_none_or(|via| task.link.is_none() || task.link == via.link)
+    };
     let mut found = pending(txn, actor)?;
-    found.retain(|(open, _)| {
-        open.thread_id.as_str().starts_with(&prefix) || of_tasks.contains(&open.thread_id)
+    found.retain(|open| {
+        open.0.thread_id.as_str().starts_with(&prefix)
+            || named.iter().any(|task| leads_to(task, open))
     });
     found.retain(|(open, _)| request.position.is_none_or(|position| position == open.position));
     Ok(lookup::unique(found, &request.target)?.ok_or_else(|| {
@@ -96,9 +100,10 @@ fn pending(txn: &Txn<'_>, actor: &Actor) -> Result<Vec<Pending>> {
                 None => lookup::reach_task(txn, actor, &task)?.is_some(),
             };
         // Work that came back to this machine shows its question twice, and the first is the real one.
-        if is_visible
-            && all.iter().all(|(known, _): &Pending| known.thread_id != question.thread_id)
-        {
+        let is_known = |(known, via): &Pending| {
+            known.is_same(&question) && via.as_ref().is_none_or(|via| via.link == task.link)
+        };
+        if is_visible && !all.iter().any(is_known) {
             all.push((question, Some(task)));
         }
     }

@@ -23,9 +23,13 @@ pub(crate) fn reuses_an_id(txn: &Txn<'_>, task: &Task, state: &TaskState) -> Res
     {
         return Ok(true);
     }
-    if let Some(Question { thread_id, .. }) = state.pending_question.as_deref()
-        && is_taken(txn, thread_id)?
-        && txn.db.threads.get(thread_id)?.is_none_or(|own| own.run().question().is_none())
+    if let Some(question) = state.pending_question.as_deref()
+        && is_taken(txn, &question.thread_id)?
+        && !txn
+            .db
+            .threads
+            .get(&question.thread_id)?
+            .is_some_and(|own| own.run().question().is_some_and(|real| real.is_same(question)))
     {
         return Ok(true);
     }

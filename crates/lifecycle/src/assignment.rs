@@ -71,7 +71,11 @@ impl Assignment {
     ///
     /// Call it before the thread's next run is queued. Returns whether it ended.
     pub fn end_with_run(&mut self, thread: &Thread) -> bool {
-        let is_due = self.takes_messages() && !thread.is_queued(self.messages.1);
+        let is_due = self.takes_messages()
+            && !thread
+                .queue
+                .iter()
+                .any(|queued| (self.messages.0..=self.messages.1).contains(queued));
         let Some(outcome) = thread.run().outcome().filter(|_| is_due) else { return false };
         let ends = matches!(outcome.status, Status::Failed | Status::Interrupted)
             || (thread.facts().provider.is_shell() && thread.has_queue());

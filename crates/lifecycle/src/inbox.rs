@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use envlink_policy::text::{one_line, printable};
-use envlink_policy::{TaskId, words};
+use envlink_policy::text::{abridged, one_line, printable};
+use envlink_policy::{TaskId, limits, words};
 
-use crate::{Changes, Form, Task};
+use crate::{Changes, Question, Task, TaskState};
 
 /// An entry is removed only when a run that received it completes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -75,9 +75,12 @@ impl Entry {
         Self { task_id: task.id.clone(), kind: Kind::Result, text }
     }
 
-    pub fn question(task: &Task, form: &Form) -> Self {
-        let how = "It waits until you answer with task_answer, or your own caller does.";
-        let text = format!("{} asks:\n{}{how}\n", target(task), quote(&form.describe()));
+    pub fn question(task: &Task, Question { form, position, .. }: &Question) -> Self {
+        let how = format!(
+            "Answer with task_answer and the position {position}, or leave it to your own caller."
+        );
+        let asked = abridged(&form.describe(), limits::SUMMARY, TaskState::MORE);
+        let text = format!("{} asks:\n{}{how}\n", target(task), quote(&asked));
         Self { task_id: task.id.clone(), kind: Kind::Report, text }
     }
 

@@ -55,6 +55,14 @@ pub enum Reading<'a> {
     Text(&'a str),
 }
 
+impl Question {
+    /// Machines may have different labels for the one that asks.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.thread_id, self.position, &self.form)
+            == (&other.thread_id, other.position, &other.form)
+    }
+}
+
 impl Form {
     pub const MAX_FIELDS: usize = 32;
     const MAX_CHOICES: usize = 64;
@@ -146,7 +154,8 @@ impl Field {
         };
         let by_number =
             || typed.parse::<usize>().ok()?.checked_sub(1).filter(|at| *at < self.choices.len());
-        self.choices.iter().position(is_named).or_else(by_number)
+        let exact = self.choices.iter().position(|choice| choice == typed);
+        exact.or_else(|| self.choices.iter().position(is_named)).or_else(by_number)
     }
 
     fn describe(&self, with_text: bool) -> String {

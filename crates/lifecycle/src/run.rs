@@ -23,7 +23,7 @@ pub enum Phase {
     Waiting(Approval),
     /// The same, while its caller does.
     Asking(Box<Question>),
-    /// The person said yes, and it waits for a slot again.
+    /// The person said yes, or its question is answered, and it waits for a slot again.
     Approved,
     /// Its processes were told to end, and it lasts until they have.
     Stopping(StopReason),

@@ -168,15 +168,11 @@ impl Thread {
         Ok((Delivery::Restarted, self.stop_run(StopReason::for_restart())))
     }
 
-    /// Takes a message for the run under way. Until the provider has [taken it](Self::mark_steered) it is first
-    /// in the queue, so that it becomes the next run if this one ends first.
+    /// Takes a message for the run under way. Until the provider has [taken it](Self::mark_steered) it is
+    /// in the queue, so that it gets a run of its own if this one ends first.
     pub fn steer(&mut self, permit: &SendPermit, message: Position) -> Result<Delivery> {
         let delivery = self.enqueue(permit, message)?;
-        if !self.may_act() {
-            return Ok(delivery);
-        }
-        self.queue.rotate_right(1);
-        Ok(Delivery::Steered)
+        Ok(if self.may_act() { Delivery::Steered } else { delivery })
     }
 
     pub fn mark_steered(&mut self, message: Position) {
@@ -236,11 +232,11 @@ impl Thread {
         asks
     }
 
-    /// Closes the open question. Like a denial, the answer needs no slot.
-    pub fn answer_question(&mut self, _permit: &SendPermit, answer: Answer) -> Option<RunAction> {
-        self.run.question()?;
-        self.run.phase = Phase::Running;
-        Some(RunAction::Resume(answer))
+    /// Closes the open question. The run goes on once it has a slot again.
+    pub fn close_question(&mut self, _permit: &SendPermit) {
+        if self.run.question().is_some() {
+            self.run.phase = Phase::Approved;
+        }
     }
 
     /// The provider no longer wants an answer. Returns false if one is on its way already.

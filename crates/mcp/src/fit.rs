@@ -24,19 +24,17 @@ pub(crate) async fn fitted<F: Future<Output = Result<Value>>>(
     loop {
         let whole = call(arguments.clone().into()).await?;
         let page = PAGED.into_iter().find_map(|name| Some((name, whole[name].as_array()?.len())));
+        let limit = arguments.get("limit").and_then(Value::as_u64).unwrap_or(u64::MAX);
+        let fewer = page.map(|(_, count)| limit.min(count as u64) / 2).filter(|fewer| *fewer > 0);
         let result = match page {
             Some(("items", 1)) => shortened(with_start_of_item(whole, &arguments)),
-            Some(("items", 2..)) => whole,
+            Some(("items", _)) if fewer.is_some() => whole,
             _ => shortened(whole),
         };
-        match page {
-            Some((_, count @ 2..))
-                if !fits(&result) && arguments.get("limit") != Some(&json!(count / 2)) =>
-            {
-                arguments.insert("limit".into(), json!(count / 2));
-            }
-            _ => return Ok(result),
-        }
+        match fewer.filter(|_| !fits(&result)) {
+            Some(fewer) => arguments.insert("limit".into(), json!(fewer)),
+            None => return Ok(result),
+        };
     }
 }
 
@@ -50,7 +48,7 @@ pub(crate) fn shortened(mut result: Value) -> Value {
                 Value::Array(page) if PAGED.contains(&name.as_str()) => {
                     page.iter_mut().for_each(|entry| cut(entry, text, list))
                 }
-                value => cut(value, text, list),
+                value => cut_field(name, value, text, list),
             }
         }
         fields.insert("shortened".into(), SHORTENED.into());
@@ -79,6 +77,14 @@ pub(crate) fn split_position(position: u64) -> (u64, usize) {
     (position % CHARACTER, (position / CHARACTER) as usize)
 }
 
+fn cut_field(name: &str, value: &mut Value, text: usize, list: usize) {
+    if let ("reports", Value::Array(oldest_first)) = (name, &mut *value) {
+        oldest_first.drain(..oldest_first.len().saturating_sub(list));
+    }
+    // It could not be answered with a field or a choice missing.
+    cut(value, text, if name == "pendingQuestion" { usize::MAX } else { list });
+}
+
 fn cut(value: &mut Value, text: usize, list: usize) {
     match value {
         Value::String(own) => *own = abridged(own, text, MARK),
@@ -86,7 +92,9 @@ fn cut(value: &mut Value, text: usize, list: usize) {
             entries.truncate(list);
             entries.iter_mut().for_each(|entry| cut(entry, text, list));
         }
-        Value::Object(fields) => fields.values_mut().for_each(|field| cut(field, text, list)),
+        Value::Object(fields) => {
+            fields.iter_mut().for_each(|(name, field)| cut_field(name, field, text, list))
+        }
         _ => {}
     }
 }

@@ -126,7 +126,8 @@ impl<'a> AgentTurn<'a> {
         }
         self.reply.flush(self.control).await;
         self.withdraw_requests().await;
-        TurnReport { end, warnings, is_busy }
+        // It may yet take that message.
+        TurnReport { end, warnings, is_busy: is_busy || self.seen.steer.is_some() }
     }
 
     async fn prompt_until_done(&mut self, message: &str) -> TurnEnd {
@@ -300,6 +301,13 @@ impl<'a> AgentTurn<'a> {
         self.seen.steer = Some(message);
     }
 
+    async fn on_steered(&mut self, has_taken: bool) {
+        if let Some(message) = self.seen.steer.take().filter(|_| has_taken) {
+            self.reply.end_message();
+            self.emit(RunEvent::Steered(message)).await;
+        }
+    }
+
     /// Returns how the prompt ended, if the agent has stopped.
     async fn check(&mut self) -> Result<Option<StopReason>, Failure> {
         let protocol_error = |how: &str| Err(Failure::Protocol(how.to_owned()));
@@ -363,12 +371,7 @@ impl<'a> AgentTurn<'a> {
             Message::Metadata(meta) => self.on_text("", None, &meta).await,
             Message::Notice(text) => self.on_status(AgentStatus::Notice(text)).await,
             Message::Tool(progress) => self.on_tool(*progress, now).await,
-            Message::Steered(has_taken) => {
-                if let Some(message) = self.seen.steer.take().filter(|_| has_taken) {
-                    self.reply.end_message();
-                    self.emit(RunEvent::Steered(message)).await;
-                }
-            }
+            Message::Steered(has_taken) => self.on_steered(has_taken).await,
             Message::Plan(steps) => self.emit(RunEvent::Plan(steps)).await,
             Message::Cost(total) => {
                 let spent = self.agent.cost.replace(total).map(|before| total - before);
@@ -444,7 +447,7 @@ impl<'a> AgentTurn<'a> {
         let known = self.seen.calls.iter().position(|(own, _)| *own == own_id);
         let Some((_, id)) = known.and_then(|at| self.seen.calls.remove(at)) else { return };
         let ending = Ending { action: normalize(ending.action), ..ending };
-        for event in ending.into_events(id, &self.folder, &self.agent.setup) {
+        for event in ending.into_events(id, &self.folder, self.agent.setup.driver) {
             self.emit(event).await;
         }
     }
@@ -569,10 +572,11 @@ impl<'a> AgentTurn<'a> {
     async fn cancel(&mut self) {
         self.agent.connection.cancel(&self.agent.conversation.id);
         self.withdraw_requests().await;
-        let connection = &mut self.agent.connection;
         let finished = async {
-            while connection.is_prompting() {
-                connection.next().await;
+            while self.agent.connection.is_prompting() || self.seen.steer.is_some() {
+                if let Message::Steered(has_taken) = self.agent.connection.next().await {
+                    self.on_steered(has_taken).await;
+                }
             }
         };
         // Its process is ended next, whether it has finished or not.

@@ -1,6 +1,6 @@
 //! The form in which an agent's question is answered.
 
-use envlink_lifecycle::Question;
+use envlink_lifecycle::{Field, Question};
 use maud::{Markup, html};
 
 use crate::parts;
@@ -21,7 +21,7 @@ pub(super) fn card(
                     @for choice in &field.choices {
                         label {
                             input type=(if field.takes_several { "checkbox" } else { "radio" })
-                                name={ "choice-" (index) } value=(name_of(&field.choices, choice));
+                                name={ "choice-" (index) } value=(name_of(field, choice));
                             " " (choice)
                         }
                     }
@@ -42,7 +42,11 @@ pub(super) fn card(
 }
 
 /// Its words, unless they have a comma, which would part them into several choices.
-fn name_of(choices: &[String], choice: &str) -> String {
-    let number = choices.iter().position(|own| own == choice).filter(|_| choice.contains(','));
+fn name_of(field: &Field, choice: &str) -> String {
+    let number = field
+        .choices
+        .iter()
+        .position(|own| own == choice)
+        .filter(|_| field.takes_several && choice.contains(','));
     number.map_or_else(|| choice.to_owned(), |at| (at + 1).to_string())
 }

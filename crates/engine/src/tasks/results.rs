@@ -40,8 +40,9 @@ pub(crate) fn update(
     };
     if let Some(question) = task.pending_question().filter(is_for_parent)
         && let Some(parent) = parent_with_inbox(txn, &task)?.filter(|_| task.is_delegated())
+        && txn.db.inbox.count(parent.id(), id, Kind::Report)? < inbox::REPORTS_PER_TASK
     {
-        notify(txn, &parent, &task, &Entry::question(&task, &question.form))?;
+        notify(txn, &parent, &task, &Entry::question(&task, question))?;
     }
     record(txn, &task, progress)
 }

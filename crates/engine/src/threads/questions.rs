@@ -6,6 +6,7 @@ use envlink_policy::{Action, Actor, Error, ThreadId};
 
 use super::runs;
 use crate::audit::{self, About};
+use crate::effect::{Effect, WorkerCommand};
 use crate::failure::{Result, refuse};
 use crate::txn::Txn;
 use crate::{lookup, transcript};
@@ -60,6 +61,7 @@ pub(crate) fn answer(
     )?;
     let what = if request.decline { "declined a question" } else { "answered a question" };
     audit::record(txn, actor, Action::Sent, About::thread(thread.id()), what.to_owned())?;
-    let effect = thread.answer_question(&permit, answer);
-    runs::save(txn, &mut thread, effect)
+    thread.close_question(&permit);
+    txn.after_commit(Effect::Worker(thread.id().clone(), WorkerCommand::HoldAnswer(answer)));
+    runs::save(txn, &mut thread, None)
 }

@@ -21,6 +21,9 @@ pub(crate) struct Answer {
     /// One for each field: a choice's words or number, or text; - reads it from standard input
     #[arg(value_name = "TEXT")]
     answers: Vec<String>,
+    /// The question's, so that a late answer cannot reach the next one [default: whichever is open]
+    #[arg(long)]
+    position: Option<u64>,
     /// Give no answer, and let the agent go on without one
     #[arg(long, conflicts_with = "answers")]
     decline: bool,
@@ -28,11 +31,11 @@ pub(crate) struct Answer {
 
 impl Answer {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let Self { id: target, answers, decline } = self;
+        let Self { id: target, answers, position, decline } = self;
         let read =
             |typed| input::text(typed).map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
         let answers = answers.into_iter().map(read).collect::<Result<_>>()?;
-        let request = AnswerQuestion { target, answers, decline, ..AnswerQuestion::default() };
+        let request = AnswerQuestion { target, answers, position, decline, by_person: true };
         output.result(&client.call(request).await?, |question| {
             format!(
                 "{} the question of thread {} on \"{}\".",
@@ -51,8 +54,8 @@ pub(super) fn describe(question: &Question) -> String {
     format!("an agent on \"{}\" asks:{lines}", question.label)
 }
 
-pub(super) fn how_to_answer(Question { thread_id, form, .. }: &Question) -> String {
+pub(super) fn how_to_answer(Question { thread_id, position, form, .. }: &Question) -> String {
     let places: String =
         form.fields.iter().map(|field| if field.secret { " -" } else { " TEXT" }).collect();
-    format!("Answer with `envlink answer {thread_id}{places}`.")
+    format!("Answer with `envlink answer {thread_id} --position {position}{places}`.")
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use envlink_engine::threads::recording::{self, Batch};
 use envlink_engine::{Topic, WorkerCommand as Command};
-use envlink_lifecycle::{ApprovalRequest, EventId, Form, RunCommand, RunEvent};
+use envlink_lifecycle::{Answer, ApprovalRequest, EventId, Form, RunCommand, RunEvent};
 use envlink_policy::{Error, Result, ThreadId};
 use envlink_providers::RunHandle;
 use tokio::sync::mpsc;
@@ -26,6 +26,7 @@ pub(super) struct Recorder {
     /// A person is shown one request at a time, and the next answer is for this one.
     shown: Option<EventId>,
     queued: VecDeque<(EventId, Request)>,
+    held: Option<Answer>,
     warnings: Vec<String>,
     has_changed_modes: bool,
 }
@@ -51,8 +52,8 @@ pub(super) enum Failure {
 impl Recorder {
     pub(super) fn new(node: Node, thread: ThreadId, run: u32, handle: RunHandle) -> Self {
         let output = Writer::new(node.clone(), thread.clone(), run);
-        let (shown, queued, warnings, has_changed_modes) = Default::default();
-        Self { node, thread, run, handle, output, shown, queued, warnings, has_changed_modes }
+        let (shown, queued, held, warnings, has_changed_modes) = Default::default();
+        Self { node, thread, run, handle, output, shown, queued, held, warnings, has_changed_modes }
     }
 
     /// Returns when the provider is `done` and all of its events are durable. If the store fails, it
@@ -96,7 +97,9 @@ impl Recorder {
                 self.has_changed_modes = true;
                 self.handle.send(RunCommand::SetModes(modes));
             }
+            Command::HoldAnswer(answer) => self.held = Some(answer),
             Command::Answer(answer) => {
+                let answer = self.held.take().unwrap_or(answer);
                 if let Some(id) = self.shown.take() {
                     self.handle.send(RunCommand::Answer { id, answer });
                 }

@@ -91,7 +91,10 @@ impl Worker {
                     self.record_end(run, None).await;
                 }
                 // These were for a run that has ended meanwhile.
-                Command::Answer(_) | Command::Steer(_) | Command::SetModes(_) => {}
+                Command::Answer(_)
+                | Command::HoldAnswer(_)
+                | Command::Steer(_)
+                | Command::SetModes(_) => {}
             }
         }
         if self.has_worktree {

@@ -82,8 +82,9 @@ fn read(params: &Value) -> Option<(Form, Vec<Property>)> {
     let schema = Some(&params["requestedSchema"])
         .filter(|_| params["mode"].as_str().is_none_or(|mode| mode == "form"))?;
     let all = schema["properties"].as_object()?;
-    let is_own =
-        params["toolCallId"].is_string() && all.keys().all(|name| name.starts_with(OWN_PREFIX));
+    let is_tools =
+        params["toolCallId"].is_string() || params["_meta"]["codex"]["delivery"] == "async";
+    let is_own = is_tools && all.keys().all(|name| name.starts_with(OWN_PREFIX));
     let is_addition = |name: &str| {
         is_own
             && TEXT_SUFFIXES
