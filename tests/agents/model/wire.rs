@@ -164,7 +164,10 @@ fn response(part: Part, id: &str) -> Forms {
             item["content"] = json!([{"type": "output_text", "text": text}]);
             item
         }
-        // Codex has one tool, which runs a script that calls the others.
+        Part::Call(name, input) if name.starts_with("request_user_input") => {
+            json!({"type": "function_call", "call_id": id, "name": name, "arguments": input.to_string()})
+        }
+        // Codex's other tools are called from a script, which one tool runs.
         Part::Call(name, input) => {
             let script = format!("text(await tools.{name}({input}))");
             json!({"type": "custom_tool_call", "call_id": id, "name": "exec", "input": script})
