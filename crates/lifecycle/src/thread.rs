@@ -216,20 +216,20 @@ impl Thread {
 
     /// The run needs a person. Returns false if it is being stopped, and so will not get one.
     pub fn ask(&mut self, approval: Approval) -> bool {
-        let asks = self.run.phase == Phase::Running;
-        if asks {
-            self.run.phase = Phase::Waiting(approval);
-        }
-        asks
+        self.pause(Phase::Waiting(approval))
     }
 
     /// The same, for a question to its caller.
     pub fn put_question(&mut self, question: Question) -> bool {
-        let asks = self.run.phase == Phase::Running;
-        if asks {
-            self.run.phase = Phase::Asking(question.into());
+        self.pause(Phase::Asking(question.into()))
+    }
+
+    fn pause(&mut self, phase: Phase) -> bool {
+        let is_running = self.run.phase == Phase::Running;
+        if is_running {
+            self.run.phase = phase;
         }
-        asks
+        is_running
     }
 
     /// Closes the open question. The run goes on once it has a slot again.

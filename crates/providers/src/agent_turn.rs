@@ -1,16 +1,18 @@
-//! One turn with an agent: the prompt, the reply, and every request for permission between them.
+//! One turn with an agent: the prompt, the reply, and every request between them.
+
+mod requests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_lifecycle::{Answer, EventId, Position, RunCommand, RunEvent, Steer, Usage};
-use envlink_policy::limits;
+use envlink_lifecycle::{EventId, Position, RunCommand, RunEvent, Steer, Usage};
 use envlink_policy::text::{one_line, quoted};
 use serde_json::Value;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use crate::acp::{CallProgress, Elicitation, Message, Permission, StopReason, error_of};
+use self::requests::OpenApproval;
+use crate::acp::{CallProgress, Elicitation, Message, StopReason, error_of};
 use crate::action::Action;
 use crate::agent::Agent;
 use crate::background::{self, ProcessSnapshot};
@@ -18,15 +20,12 @@ use crate::call_record::Ending;
 use crate::driver::{AgentStatus, LaunchMode};
 use crate::failure::Failure;
 use crate::folder::Folder;
-use crate::permissions::{Decision, decide};
 use crate::prompt_state::{Progress, PromptState, Rejection};
 use crate::reply::Reply;
 use crate::{RunControl, prompt_prefix};
 
 /// How long an agent gets to finish a cancelled prompt and save its conversation.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
-/// Requests beyond this many are rejected, since no person would get through them.
-const MAX_OPEN_APPROVALS: usize = 64;
 /// How often an agent that stops at a rejection is prompted again with no person involved.
 const MAX_REJECTION_RETRIES: usize = 8;
 const MAX_TITLE_LENGTH: usize = 200;
@@ -86,11 +85,6 @@ struct Seen {
     active_at: Option<Instant>,
     /// The calls that have begun and not ended, by the agent's ids.
     calls: VecDeque<(Arc<str>, EventId)>,
-}
-
-struct OpenApproval {
-    title: String,
-    permission: Permission,
 }
 
 impl<'a> AgentTurn<'a> {
@@ -314,10 +308,7 @@ impl<'a> AgentTurn<'a> {
         if self.agent.connection.is_prompting() && self.agent.worker_has_died() {
             return protocol_error("died before it had finished");
         }
-        for (id, _) in Vec::from_iter(self.questions.extract_if(.., |_, open| open.is_withdrawn()))
-        {
-            self.control.emit(RunEvent::Withdrawn { id }).await;
-        }
+        self.close_withdrawn_questions().await;
         Ok(match self.state.progress(Instant::now()) {
             _ if !self.approvals.is_empty() || !self.questions.is_empty() => None,
             Progress::Active => None,
@@ -392,17 +383,7 @@ impl<'a> AgentTurn<'a> {
                 )
                 .await;
             }
-            // An answer after the end of its turn would start one that nobody follows.
-            Message::Question(_)
-                if !self.agent.connection.is_prompting()
-                    || self.questions.len() >= MAX_OPEN_APPROVALS => {}
-            Message::Question(question) => {
-                self.state.on_tool_call(now);
-                self.reply.end_unnamed_message();
-                let (id, form) = (self.control.next_id(), question.form.clone());
-                self.questions.insert(id, *question);
-                self.emit(RunEvent::Asked { id, form }).await;
-            }
+            Message::Question(question) => self.on_question(*question, now).await,
             Message::Mode(mode) => {
                 let kept =
                     self.agent.mode.filter(|_| self.agent.setup.launch_mode == LaunchMode::Ask);
@@ -493,70 +474,6 @@ impl<'a> AgentTurn<'a> {
                 format!("{}: {}", self.agent.setup.provider.id, one_line(text, MAX_NOTICE_LENGTH));
             self.emit(RunEvent::Note(text)).await;
         }
-    }
-
-    async fn on_permission_request(&mut self, mut action: Action, permission: Permission) {
-        let title = one_line(&action.summary(), MAX_TITLE_LENGTH);
-        let rule =
-            match decide(&action, self.control.modes(), &self.folder, &self.agent.setup.tools.name)
-            {
-                Decision::Reject(rule) => rule,
-                _ if !permission.can_allow() => {
-                    "it could only be allowed for good, and not just once"
-                }
-                Decision::Allow => return permission.allow(),
-                Decision::Ask if self.approvals.len() >= MAX_OPEN_APPROVALS => {
-                    "too many requests are waiting for an answer"
-                }
-                Decision::Ask => {
-                    if self.agent.setup.spec.for_guest {
-                        action.redact_outside(&self.folder);
-                    }
-                    let request = action.approval_request(self.control.next_id(), &self.folder);
-                    // A person is never shown only a part of a request.
-                    if request.detail.len() <= limits::APPROVAL_BYTES {
-                        self.approvals.insert(request.id, OpenApproval { title, permission });
-                        return self.emit(RunEvent::ApprovalRequested(request)).await;
-                    }
-                    "it is too long to show to a person"
-                }
-            };
-        self.emit(RunEvent::Note(format!("rejected {title}: {rule}"))).await;
-        self.reject(permission, Rejection { title, rule: Some(rule) });
-    }
-
-    fn on_answer(&mut self, id: EventId, answer: Answer) {
-        match (self.questions.remove(&id), &answer) {
-            (Some(question), Answer::Fill(answers)) => {
-                question.fill(&Vec::from_iter(answers.iter().map(|own| own.expose().to_owned())))
-            }
-            (Some(question), _) => question.decline(),
-            (None, _) => {}
-        }
-        let Some(OpenApproval { title, permission }) = self.approvals.remove(&id) else { return };
-        self.state.on_answer(Instant::now());
-        match answer {
-            Answer::Allow => return permission.allow(),
-            Answer::Deny { message: Some(reason) } => self.state.reasons.push(format!(
-                "The user denied your request ({title}) and said: {reason}\nCarry on accordingly."
-            )),
-            Answer::Deny { message: None } | Answer::Fill(_) => {}
-        }
-        self.reject(permission, Rejection { title, rule: None });
-    }
-
-    async fn withdraw_requests(&mut self) {
-        let questions = std::mem::take(&mut self.questions).into_keys();
-        for id in std::mem::take(&mut self.approvals).into_keys().chain(questions) {
-            self.control.emit(RunEvent::Withdrawn { id }).await;
-        }
-    }
-
-    fn reject(&mut self, permission: Permission, rejection: Rejection) {
-        permission.reject();
-        self.seen.was_denied = true;
-        self.state.rejection = Some(rejection);
-        self.state.continued = false;
     }
 
     /// A failure that the agent's successful response hides.

@@ -105,8 +105,8 @@ pub(super) fn send(txn: &mut Txn<'_>, caller: &Authenticated, sent: &Message) ->
     };
     let sender = permit.sender().map(|sender| &sender.thread_id);
     transcript::message(txn, &thread, &text, sender, from, attachments)?;
-    if let Some(item) =
-        txn.db.items.get(&thread_id, position)?.filter(|_| delivery == Delivery::Steered)
+    if delivery == Delivery::Steered
+        && let Some(item) = txn.db.items.get(&thread_id, position)?
     {
         let steer = Steer { message: position, text: item.text().into_owned() };
         txn.after_commit(Effect::Worker(thread_id.clone(), WorkerCommand::Steer(steer)));

@@ -104,7 +104,7 @@ pub(super) fn note_offer(mirror: &Path) -> Result<()> {
     std::fs::write(mirror.join(LAST_OFFER), "\n").map_err(disk_failure)
 }
 
-async fn permit(
+pub(super) async fn permit(
     node: &Node,
     who: &Credentials,
     spec: TaskSpec,

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use envlink_api::{Answers, CodeUpdate, Deliver, DeliverWithCode, Part};
 use envlink_engine::auth::Credentials;
-use envlink_engine::code::{self, Import};
+use envlink_engine::code::Import;
 use envlink_engine::peers::delivery;
 use envlink_lifecycle::{TaskSpec, Work};
 use envlink_policy::{ObjectId, Result};
@@ -93,9 +93,7 @@ async fn try_import(
 ) -> Result<TaskSpec> {
     node.read_as(who, |_, caller| Ok(caller.may_write()?)).await?;
     locate(node, who, &mut spec).await?;
-    let located = spec.clone();
-    let Import { mirror, context, .. } =
-        node.read_as(who, move |txn, caller| code::permit_import(txn, caller, &located)).await?;
+    let Import { mirror, context, .. } = inbound::permit(node, who, spec.clone(), None).await?;
     let (mut file, scratch) = (temporary_file(&node.home).await?, node.staging());
     let lock = node.git.of(Some(who), Some(&mirror)).await;
     lock.run(move || {

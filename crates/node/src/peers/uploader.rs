@@ -48,7 +48,7 @@ async fn deliver_with_code(node: &Node, remote: &Remote, next: &Upload) -> Resul
     let Upload { command, checkout: Some(top), was_sent: false } = next else { return Ok(false) };
     let Work::Start { spec, .. } = &command.work else { return Ok(false) };
     let route = Route::of(Some(remote.peer()), spec).filter(|_| spec.attachments.is_empty());
-    let Some(route) = route.filter(|route| node.arrived.includes(route)) else { return Ok(false) };
+    let Some(route) = route else { return Ok(false) };
     let Some(Prepared { update, contexts }) =
         update::prepare(node, &route, spec, top.clone()).await
     else {

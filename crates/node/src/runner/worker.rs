@@ -168,9 +168,8 @@ impl Worker {
         {
             self.node.reservations.reserve(site);
         }
-        if let Some(site) =
-            site.filter(|_| !recorded.as_ref().is_ok_and(|own| !own.has_changed_modes))
-        {
+        let may_have_changed_modes = recorded.as_ref().map_or(true, |own| own.has_changed_modes);
+        if let Some(site) = site.filter(|_| may_have_changed_modes) {
             workspaces::retire(&self.node, site).await;
         }
         match recorded {
