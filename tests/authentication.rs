@@ -31,6 +31,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
         thread: thread(),
         provider: None,
         model: None,
+        effort: None,
         task_id: None,
         key: None,
     };
@@ -97,7 +98,10 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
         ("Deliver", peer.deliver(&shell_command("touch ran", None)).err()),
         ("Diagnose", peer.call(Diagnose { environment: environment() }).err()),
         ("FollowThread", first(peer, peer.call(follow))),
-        ("GetCapabilities", peer.call(GetCapabilities { environment: environment() }).err()),
+        (
+            "GetCapabilities",
+            peer.call(GetCapabilities { environment: environment(), models_of: None }).err(),
+        ),
         ("GetEnvironment", peer.call(GetEnvironment { environment: environment() }).err()),
         ("ListProjects", peer.call(ListProjects { environment: environment() }).err()),
         (

@@ -81,6 +81,7 @@ fn the_receiver_holds_a_peer_to_every_limit_on_size() {
     assert_limit(peer.deliver(&peer_command(Work::Stop { target, reason })), "4000 characters");
     let key = Some("k".repeat(257));
     let configure = ConfigureThread {
+        effort: None,
         environment: None,
         thread: thread.clone(),
         provider: None,

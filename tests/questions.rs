@@ -165,3 +165,38 @@ fn the_console_shows_a_question_and_takes_its_answer() {
     assert_eq!(console.request("POST /do/answer-question", &[], &form).status, 200);
     assert_eq!(asked.result(), accepted(json!({ "question_0": "lite" })));
 }
+
+#[test]
+fn the_ask_tool_waits_for_the_answer_of_whoever_started_the_task() {
+    here_and_across("auto-accept-edits", |family, parent| {
+        let (task, child) = family.child(&parent, "work", json!({}));
+        let id = text(&task["taskId"]);
+        for (typed, answer) in
+            [("2", json!("SQLite")), ("neither", json!("neither")), ("--decline", Value::Null)]
+        {
+            std::thread::scope(|scope| {
+                let question =
+                    json!({ "question": "Which one?", "choices": ["Postgres", "SQLite"] });
+                let asking = scope.spawn(|| child.tools().ok("ask", question));
+                assert_has!(family.home.task_is(id, "waiting"), { "pendingQuestion": { "message": "Which one?" } });
+                family.home.ok(&format!("answer {id} {typed}"));
+                assert_eq!(asking.join().unwrap(), json!({ "answer": answer, "timedOut": false }));
+            });
+        }
+        assert_has!(family.home.fails(3, r#"tool ask '{"question": "Who?"}'"#), { "code": "capability_denied" });
+    });
+}
+
+#[test]
+fn a_question_is_withdrawn_when_its_tool_stops_waiting() {
+    let machine = Machine::start("box");
+    machine.write(
+        "app/ask",
+        &format!(r#"envlink tool ask '{{"question": "Go?"}}' & {UNTIL_GO}; kill $!; sleep 60"#),
+    );
+    let id = machine.detach("--project app --provider shell --mode full-access 'sh ask'");
+    machine.task_is(&id, "waiting");
+    machine.write("app/go", "");
+    machine.task_is(&id, "running");
+    assert_has!(machine.fails(3, &format!("answer {id} yes")), { "code": "question_not_found" });
+}

@@ -102,3 +102,36 @@ fn configure_moves_a_thread_to_another_provider() {
         assert_says!(family.spare.turn("the rest").prompt, "> half");
     });
 }
+
+#[test]
+fn a_plan_proceeds_and_is_steered_two_links_away_within_the_first_links_access() {
+    let (laptop, (middle, lead), (far, worker)) =
+        (Machine::start("laptop"), with_agent("box", ""), with_agent("far", ""));
+    laptop.link_to(&middle, "--access full-access --onward");
+    middle.link_to(&far, "--access full-access");
+    worker.set_quirk(Quirk::Steers);
+    laptop.detach("--on box --project app lead");
+    let (parent, target) =
+        (lead.turn("lead"), json!({ "environmentId": "far", "projectId": "app" }));
+    let task = parent.tools().ok(
+        "delegate_task",
+        json!({ "task": "think", "target": target, "interactionMode": "plan" }),
+    );
+    let plan = worker.turn("think");
+    plan.reply("my plan");
+    middle.task_is(text(&task["taskId"]), "completed");
+
+    middle.ok(&format!("mode {} auto-accept-edits", parent.thread()));
+    let sent = parent
+        .tools()
+        .ok("thread_send", json!({ "threadId": plan.thread(), "message": "go", "proceed": true }));
+    let work = worker.turn("go");
+    parent.tools().ok(
+        "thread_send",
+        json!({ "threadId": plan.thread(), "message": "left", "mode": "steer" }),
+    );
+    let steer = worker.turn("left");
+    steer.print(steer.response(json!({ "outcome": "injected" })).as_bytes());
+    work.reply("built");
+    assert_has!(middle.task_is(text(&sent["taskId"]), "completed"), { "runtimeMode": "auto-accept-edits", "summary": "built" });
+}

@@ -4,6 +4,7 @@
 
 mod a2a;
 mod cases;
+mod conversation;
 #[cfg(unix)]
 mod daily;
 mod files;
@@ -32,7 +33,10 @@ struct Bench {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
-    let mut arguments = std::env::args().skip(1);
+    let mut arguments = std::env::args().skip(1).peekable();
+    if arguments.next_if_eq(conversation::AGENT).is_some() {
+        return conversation::be_agent();
+    }
     let envlink =
         std::path::absolute(arguments.next().ok_or("usage: envlink-bench ENVLINK CASE...")?)?;
     for case in arguments {
@@ -46,6 +50,7 @@ async fn main() -> Result {
             "daily" => daily::on_loopback(&bench).await?,
             #[cfg(unix)]
             "line" => daily::on_a_slow_line(&bench).await?,
+            "conversation" => conversation::measure(&bench).await?,
             "memory" => cases::memory(&bench).await?,
             "scale" => cases::scale(&bench).await?,
             _ => return Err(format!("there is no case {case:?}").into()),

@@ -69,6 +69,16 @@ impl Node {
         Ok(())
     }
 
+    pub(crate) fn restart_with(&mut self, more_config: &str) -> Result {
+        self.server = None;
+        let (file, address) = (self.home.join("config.toml"), self.address.to_string());
+        fs::write(
+            &file,
+            fs::read_to_string(&file)?.replace("127.0.0.1:0", &address) + "\n" + more_config,
+        )?;
+        self.serve()
+    }
+
     /// A client with a connection of its own.
     pub(crate) fn new_client(&self) -> Result<Client> {
         Ok(Client::new(Home::at(&self.home)?, Caller::default()))

@@ -97,7 +97,10 @@ impl Agent {
                 let provider = json!({
                     "npm": "@ai-sdk/openai-compatible",
                     "options": {"baseURL": v1, "apiKey": KEY},
-                    "models": {"first": {}, "second": {}},
+                    "models": {
+                        "first": {"modalities": {"input": ["text", "image"], "output": ["text"]}},
+                        "second": {"variants": {"high": {"reasoningEffort": "high"}}},
+                    },
                 });
                 let config = json!({
                     "model": "scripted/first",
@@ -116,7 +119,7 @@ impl Agent {
             Self::Pi => {
                 let provider = json!({
                     "api": "openai-completions", "baseUrl": v1, "apiKey": KEY,
-                    "models": [{"id": "first"}, {"id": "second"}],
+                    "models": [{"id": "first", "input": ["text", "image"]}, {"id": "second", "reasoning": true}],
                 });
                 put(
                     &home.join(".pi/agent/models.json"),

@@ -7,7 +7,13 @@ use crate::fixture::{Fixture, put};
 use crate::harness::{UNTIL_GO, assert_has, assert_says, eventually, list, text};
 use crate::model::Step;
 
-for_each_agent!(a_failed_command_shows_with_its_output, a_steer_reaches_its_turn_or_is_refused);
+for_each_agent!(
+    a_failed_command_shows_with_its_output,
+    a_steer_reaches_its_turn_or_is_refused,
+    the_ask_tool_gets_its_answer,
+    a_plan_proceeds_to_a_command_that_is_allowed_in_advance,
+    an_image_and_an_effort_reach_the_model
+);
 
 fn items(fixture: &Fixture, task: &Value) -> Value {
     fixture.machine.json(&format!("show {}", text(&task["childThreadId"])))["items"].take()
@@ -50,6 +56,56 @@ fn a_steer_reaches_its_turn_or_is_refused(agent: Agent) {
     assert_has!(fixture.finish(&task), { "status": "completed" });
     assert_eq!(fixture.model.was_ever_told("Mind the walrus"), steers);
     assert!(list(&items(&fixture, &task)).iter().all(|item| item["run"] == 1));
+}
+
+fn the_ask_tool_gets_its_answer(agent: Agent) {
+    let fixture = Fixture::new("box", agent);
+    fixture.model.script([agent.tool("ask", json!({ "question": "Which one?" }))]);
+    let task = fixture.start("--mode approval-required", "Ask.");
+    let id = text(&task["taskId"]);
+    assert_has!(fixture.machine.task_is(id, "waiting"), { "pendingQuestion": { "message": "Which one?" } });
+    fixture.machine.ok(&format!("answer {id} walrus"));
+    assert_has!(fixture.finish(&task), { "status": "completed" });
+    assert_says!(fixture.model.context(), "walrus");
+}
+
+fn a_plan_proceeds_to_a_command_that_is_allowed_in_advance(agent: Agent) {
+    let fixture = Fixture::new("box", agent);
+    fixture.machine.ok("project add ../app --allow-command touch");
+    fixture.model.script([Step::Say("The plan is marzipan".into())]);
+    let plan = fixture.finish(&fixture.start("--mode approval-required --plan", "Plan."));
+    fixture.model.script([agent.run_unconfined("touch 'a b' && touch c", "approval-required")]);
+    let work = fixture.machine.json(&format!("send {} --proceed", text(&plan["taskId"])));
+    assert_has!(fixture.finish(&work), { "status": "completed" });
+    assert!(fixture.project.join("a b").exists());
+    assert_says!(fixture.model.context(), "The plan is marzipan");
+}
+
+fn an_image_and_an_effort_reach_the_model(agent: Agent) {
+    const DOT: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
+    let fixture = Fixture::new("box", agent);
+    std::fs::write(
+        fixture.machine.path("work/dot.png"),
+        data_encoding::BASE64.decode(DOT.as_bytes()).unwrap(),
+    )
+    .unwrap();
+    let task = fixture.finish(&fixture.start("--mode full-access --attach dot.png", "Look."));
+    assert_says!(fixture.model.context(), "iVBORw0KGgo");
+
+    let (options, sent) = match agent {
+        Agent::Claude => ("--effort low", r#""effort":"low""#),
+        Agent::Codex => ("--effort high", r#""effort":"high""#),
+        Agent::OpenCode | Agent::Pi => {
+            ("--model scripted/second --effort high", r#""reasoning_effort":"high""#)
+        }
+        Agent::Gemini => ("--effort high", ""),
+    };
+    fixture.machine.ok(&format!("configure {} {options}", text(&task["taskId"])));
+    let task = fixture.finish(&fixture.send(&task, "Think."));
+    match agent {
+        Agent::Gemini => assert_has!(task, { "error": { "code": "model_unavailable" } }),
+        _ => assert_says!(fixture.model.context(), sent),
+    }
 }
 
 #[test]

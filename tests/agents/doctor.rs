@@ -14,5 +14,11 @@ fn doctor_starts_it_and_spends_no_quota(agent: Agent) {
     let finding = list(&diagnosis["findings"]).last().unwrap();
     assert_has!(finding, { "subject": agent.to_string(), "verdict": "ok" });
     assert_says!(finding["message"], "it starts");
+    // An untested version would be a warning.
+    assert_says!(finding["message"], "its version is");
+    assert_eq!(
+        finding["message"].to_string().contains("it is logged in"),
+        matches!(agent, Agent::Claude | Agent::Codex)
+    );
     assert!(!fixture.model.was_ever_told("user"));
 }

@@ -18,6 +18,7 @@ mod continuity;
 mod conversation;
 mod delegation;
 mod doctor;
+mod editor;
 mod endings;
 mod instructions;
 mod literals;

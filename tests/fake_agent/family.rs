@@ -35,6 +35,15 @@ pub(crate) fn here_and_across(mode: &str, scene: impl Fn(&Family, Turn)) {
     }
 }
 
+/// "laptop" with a repository, and "box" with a clone of it and an agent, linked with these options.
+pub(crate) fn agent_across(options: &str) -> (Machine, Machine, FakeAgent) {
+    let (laptop, (target, agent)) = (Machine::start("laptop"), with_agent("box", ""));
+    laptop.link_to(&target, options);
+    crate::repository::init(&laptop);
+    crate::repository::clone(&laptop, &target);
+    (laptop, target, agent)
+}
+
 impl Family {
     /// The machine that the children run on.
     pub(crate) fn there(&self) -> &Machine {

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::{Value, json};
 
@@ -14,6 +14,7 @@ pub(crate) struct Mcp {
     input: Mutex<ChildStdin>,
     answers: Arc<Mutex<Vec<Value>>>,
     requests: AtomicU32,
+    tools: OnceLock<Value>,
     pub(crate) greeting: Value,
 }
 
@@ -30,7 +31,14 @@ impl Mcp {
             }
         });
 
-        let mut mcp = Self { server, input, answers, requests: 0.into(), greeting: Value::Null };
+        let mut mcp = Self {
+            server,
+            input,
+            answers,
+            requests: 0.into(),
+            tools: OnceLock::new(),
+            greeting: Value::Null,
+        };
         let client = json!({ "name": "test", "version": "1" });
         mcp.greeting = mcp.request(
             "initialize",
@@ -60,7 +68,35 @@ impl Mcp {
             result["structuredContent"].take(),
             "the text and the structure are the same JSON"
         );
-        if result["isError"] == true { Err(as_text) } else { Ok(as_text) }
+        if result["isError"] == true {
+            return Err(as_text);
+        }
+        self.check_schema(tool, &as_text);
+        Ok(as_text)
+    }
+
+    /// So every test that calls a tool shows that its `outputSchema` is true.
+    #[track_caller]
+    fn check_schema(&self, tool: &str, result: &Value) {
+        let tools =
+            self.tools.get_or_init(|| self.request("tools/list", json!({}))["tools"].take());
+        let listed =
+            list(tools).iter().find(|own| own["name"] == tool.trim_start_matches("t3_")).unwrap();
+        for (name, value) in result.as_object().unwrap() {
+            let kind = match value {
+                Value::Null => "null",
+                Value::Bool(_) => "boolean",
+                Value::Number(_) => "integer",
+                Value::String(_) => "string",
+                Value::Array(_) => "array",
+                Value::Object(_) => "object",
+            };
+            let kinds = listed["outputSchema"]["properties"][name]["type"].as_array();
+            assert!(
+                kinds.is_some_and(|kinds| kinds.contains(&kind.into())),
+                "{tool} gives the {kind} {name}"
+            );
+        }
     }
 
     #[track_caller]

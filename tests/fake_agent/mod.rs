@@ -10,7 +10,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-pub(crate) use family::here_and_across;
+pub(crate) use family::{agent_across, here_and_across};
 pub(crate) use mcp::Mcp;
 use serde_json::{Value, json};
 pub(crate) use turn::{Turn, chunk, line};
@@ -47,6 +47,8 @@ pub(crate) enum Quirk {
     Replays,
     /// It says that it can be steered.
     Steers,
+    /// It has models and efforts to choose from, takes images, and says that it is not logged in.
+    HasOptions,
 }
 
 /// A machine whose default provider, "agent", is a fake agent.
@@ -117,6 +119,19 @@ impl FakeAgent {
     }
 }
 
+/// Only the large model has a high effort.
+fn options(chosen: &Value) -> Value {
+    let efforts = if chosen["model"] == "large" { ["low", "high"] } else { ["low", "medium"] };
+    let option = |id: &str, category: &str, values: [&str; 2]| {
+        let values = values.map(|value| json!({ "value": value, "name": value }));
+        json!({ "id": id, "name": id, "category": category, "type": "select", "currentValue": chosen[id], "options": values })
+    };
+    json!([
+        option("model", "model", ["small", "large"]),
+        option("effort", "thought_level", efforts)
+    ])
+}
+
 /// One life of the agent's process. Everything but a prompt is answered here.
 fn play(stream: TcpStream, state: &Mutex<State>) {
     let mut lines = BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
@@ -124,6 +139,7 @@ fn play(stream: TcpStream, state: &Mutex<State>) {
     state.lock().unwrap().starts += 1;
     let (wire, mut session, mut prompt) = (Wire::new(stream), Value::Null, Value::Null);
     let mut is_logged_in = false;
+    let mut chosen = json!({ "model": "small", "effort": "low" });
     for message in lines.map(|line| serde_json::from_str::<Value>(&line).unwrap()) {
         let (id, params, mut state) = (&message["id"], &message["params"], state.lock().unwrap());
         let quirk = state.quirk;
@@ -142,6 +158,22 @@ fn play(stream: TcpStream, state: &Mutex<State>) {
                 ]);
                 let capabilities = json!({ "loadSession": true });
                 wire.answer(id, json!({ "protocolVersion": 1, "agentCapabilities": capabilities, "authMethods": methods }));
+            }
+            Some("initialize") if quirk == Some(Quirk::HasOptions) => {
+                let capabilities = json!({ "promptCapabilities": { "image": true } });
+                let about = json!({ "name": "fake", "version": "7.1" });
+                wire.answer(id, json!({ "protocolVersion": 1, "agentCapabilities": capabilities, "agentInfo": about }));
+                let status = json!({ "authStatus": { "kind": "none" } });
+                wire.print(
+                    line(json!({ "method": "_auth/status_update", "params": status })).as_bytes(),
+                );
+            }
+            Some("session/set_config_option") if params["value"] == "huge" => {
+                wire.refuse(id, -32602, "Invalid value")
+            }
+            Some("session/set_config_option") => {
+                chosen[text(&params["configId"])] = params["value"].clone();
+                wire.answer(id, json!({ "configOptions": options(&chosen) }));
             }
             Some("authenticate") => {
                 state.logins.push(text(&params["methodId"]).into());
@@ -175,7 +207,11 @@ fn play(stream: TcpStream, state: &Mutex<State>) {
             Some("session/new") => {
                 state.sessions.push(format!("session-of-{pid}"));
                 session = params.clone();
-                wire.answer(id, json!({ "sessionId": state.sessions.last() }));
+                let options = (quirk == Some(Quirk::HasOptions)).then(|| options(&chosen));
+                wire.answer(
+                    id,
+                    json!({ "sessionId": state.sessions.last(), "configOptions": options }),
+                );
             }
             Some("session/load")
                 if state.sessions.iter().any(|known| params["sessionId"] == *known) =>
@@ -185,6 +221,7 @@ fn play(stream: TcpStream, state: &Mutex<State>) {
             }
             Some("session/prompt") => {
                 prompt = id.clone();
+                session["chosen"] = chosen.clone();
                 state.turns.push(Turn::new(&wire, &pid, &session, &message));
             }
             Some("_session/steering") => {

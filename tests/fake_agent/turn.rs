@@ -15,6 +15,8 @@ static REQUESTS: AtomicU32 = AtomicU32::new(0);
 
 pub(crate) struct Turn {
     pub(crate) prompt: String,
+    /// The blocks of its prompt after the text.
+    pub(crate) images: Vec<Value>,
     pub(crate) pid: String,
     pub(crate) conversation: String,
     request: Value,
@@ -33,7 +35,8 @@ pub(super) struct Wire(Arc<(Mutex<TcpStream>, Mutex<Vec<Value>>)>);
 impl Turn {
     pub(super) fn new(wire: &Wire, pid: &str, session: &Value, message: &Value) -> Self {
         Self {
-            prompt: each(&message["params"]["prompt"], "text").concat(),
+            prompt: text(&message["params"]["prompt"][0]["text"]).into(),
+            images: list(&message["params"]["prompt"])[1..].into(),
             pid: pid.into(),
             conversation: text(&message["params"]["sessionId"]).into(),
             request: message["id"].clone(),
@@ -63,6 +66,28 @@ impl Turn {
     pub(crate) fn thread(&self) -> String {
         let variables = list(&self.session["mcpServers"][0]["env"]);
         text(&variables.iter().find(|variable| variable["name"] == "ENVLINK_THREAD_ID").unwrap()["value"]).into()
+    }
+
+    /// Its model and its effort.
+    pub(crate) fn chosen(&self) -> [&str; 2] {
+        ["model", "effort"].map(|id| text(&self.session["chosen"][id]))
+    }
+
+    pub(crate) fn path(&self, name: &str) -> std::path::PathBuf {
+        std::path::Path::new(text(&self.session["cwd"])).join(name)
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// Writes a file in its folder, in a tool call.
+    pub(crate) fn edits(&self, name: &str, content: &str) {
+        let diff = json!({ "type": "diff", "path": self.path(name), "oldText": self.read(name), "newText": content });
+        std::fs::write(self.path(name), content).unwrap();
+        self.update(json!({
+            "sessionUpdate": "tool_call", "toolCallId": name, "title": "Edit", "kind": "edit", "status": "completed", "content": [diff],
+        }));
     }
 
     pub(crate) fn say(&self, words: &str) {
@@ -123,7 +148,7 @@ impl Turn {
 
     /// `kind` is `edit` or `read`, and `path` starts in the thread's folder.
     pub(crate) fn asks_to(&self, kind: &str, path: &str) -> Question {
-        let path = std::path::Path::new(text(&self.session["cwd"])).join(path);
+        let path = self.path(path);
         self.asks(json!({ "kind": kind, "title": kind, "locations": [{ "path": path }] }))
     }
 
@@ -138,7 +163,7 @@ impl Turn {
         Question(self.wire.clone(), id)
     }
 
-    fn asks(&self, mut call: Value) -> Question {
+    pub(crate) fn asks(&self, mut call: Value) -> Question {
         let id = json!(format!("question-{}", REQUESTS.fetch_add(1, Ordering::Relaxed)));
         call["toolCallId"] = id.clone();
         let options = ["allow_always", "allow_once", "reject_once"]

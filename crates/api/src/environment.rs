@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use envlink_lifecycle::{Isolation, SentFiles, TaskSpec};
 use envlink_policy::{
-    EnvironmentId, Error, InteractionMode, Label, Limit, ProjectName, ProviderId, RuntimeMode,
-    ThreadId,
+    AllowedCommand, EnvironmentId, Error, InteractionMode, Label, Limit, ProjectName, ProviderId,
+    RuntimeMode, ThreadId,
 };
 
 messages! {
     GetEnvironment = v1::GetEnvironmentRequest { environment: Option<String> }
-    GetCapabilities = v1::GetCapabilitiesRequest { environment: Option<String> }
+    GetCapabilities = v1::GetCapabilitiesRequest { environment: Option<String>, models_of: Option<String> }
     ListProjects = v1::ListProjectsRequest { environment: Option<String> }
     #[derive(Default)]
     PreviewStart = v1::PreviewStartRequest {
@@ -28,6 +28,7 @@ messages! {
         setup: Option<String>,
         shared: Vec<PathBuf>,
         linked: Vec<PathBuf>,
+        allow_commands: Option<Vec<AllowedCommand>>,
     }
     RemoveProject = v1::RemoveProjectRequest { name: String }
     TrustProject = v1::TrustProjectRequest { name: String }
@@ -56,6 +57,7 @@ answers! {
         plan: bool,
         steer: bool,
         models: Vec<String>,
+        efforts: Vec<String>,
         available: bool,
         #[serde(skip_serializing_if = "Option::is_none")]
         error: Option<Error>,
@@ -75,6 +77,8 @@ answers! {
         shared: Vec<PathBuf>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         linked: Vec<PathBuf>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        allow_commands: Vec<AllowedCommand>,
     }
 
     Trusted = v1::Trusted {

@@ -49,6 +49,7 @@ messages! {
         thread: String,
         provider: Option<String>,
         model: Option<String>,
+        effort: Option<String>,
         task_id: Option<TaskId>,
         key: Option<String>,
     }
@@ -64,6 +65,8 @@ messages! {
         proceed: bool,
     }
     SendReport = v1::SendReportRequest { message: String, key: Option<String> }
+
+    AskCaller = v1::AskCallerRequest { question: String, choices: Vec<String>, timeout: Option<Duration> }
 
     WatchApprovals = v1::WatchApprovalsRequest {}
     AnswerApproval = v1::AnswerApprovalRequest {
@@ -94,6 +97,7 @@ answers! {
         limited_by: Vec<Limit>,
         provider_instance_id: ProviderId,
         model: Option<String>,
+        effort: Option<String>,
         delegated_from: Option<ThreadRef>,
         launched_by: Option<ThreadRef>,
         link_origin: Option<PeerRef>,
@@ -132,6 +136,8 @@ answers! {
         #[serde(skip_serializing_if = "Option::is_none")]
         note: Option<String>,
     }
+
+    CallerAnswer = v1::CallerAnswer { answer: Option<String>, timed_out: bool }
 
     Approvals = v1::Approvals { approvals: Vec<Approval> }
 }

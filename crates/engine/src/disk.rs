@@ -47,13 +47,13 @@ pub struct FolderQuery {
     pub subfolder: Vec<String>,
 }
 
-/// Can the provider start in this folder, with this model, and keep to these modes?
+/// Can the provider start in this folder, and keep to these modes?
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LaunchQuery {
     pub provider: ProviderId,
     pub folder: PathBuf,
     pub modes: Modes,
-    pub model: Option<String>,
+
     pub trusted: BTreeSet<String>,
 }
 
@@ -79,6 +79,7 @@ pub enum RepositoryStatus {
 pub struct ProviderStatus {
     pub installed: Result<(), Error>,
     pub models: Vec<String>,
+    pub efforts: Vec<String>,
     pub caveats: Vec<String>,
 }
 

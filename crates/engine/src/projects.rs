@@ -63,6 +63,7 @@ pub(crate) fn view(project: Project, actor: &Actor) -> api::Project {
         setup: project.setup.filter(|_| is_owner),
         shared: if is_owner { project.shared } else { Vec::new() },
         linked: if is_owner { project.linked } else { Vec::new() },
+        allow_commands: if is_owner { project.allow_commands } else { Vec::new() },
         project_id: project.name.clone(),
         name: project.name,
         default_runtime_mode: project.default_mode,
@@ -72,6 +73,6 @@ pub(crate) fn view(project: Project, actor: &Actor) -> api::Project {
 
 fn scratch(txn: &Txn<'_>) -> Project {
     let (name, folder) = (ProjectName::scratch(), txn.engine.settings.folders.scratch.clone());
-    let (default_mode, trusted, setup, shared, linked) = Default::default();
-    Project { name, folder, default_mode, trusted, setup, shared, linked }
+    let (default_mode, trusted, setup, shared, linked, allow_commands) = Default::default();
+    Project { name, folder, default_mode, trusted, setup, shared, linked, allow_commands }
 }

@@ -2,7 +2,9 @@
 
 use envlink_lifecycle::TaskSpec;
 use envlink_policy::text::quoted;
-use envlink_policy::{Actor, Code, Error, ProviderId, ThreadFacts, words};
+use envlink_policy::{
+    Actor, Asked, Code, Error, Mode, ProviderId, RuntimeMode, ThreadFacts, words,
+};
 use envlink_store::Project;
 
 use crate::disk::LaunchQuery;
@@ -72,6 +74,17 @@ pub(crate) fn check_installed(txn: &Txn<'_>, actor: &Actor, provider: &ProviderI
     Ok(installed.map_err(|error| not_installed(actor, &provider.id, error))?)
 }
 
+/// The provider of this name, if `actor` could start a task on it.
+pub fn to_probe(txn: &Txn<'_>, actor: &Actor, name: &str) -> Result<ProviderId> {
+    actor.may_write()?;
+    let provider = named(txn, actor, name)?;
+    check_installed(txn, actor, provider)?;
+    let resolved =
+        actor.resolve(txn.host(), Asked::default(), None, provider.offer(actor.guest().is_some()));
+    resolved.map_err(|error| with_way_out(error, actor, provider))?;
+    Ok(provider.id.clone())
+}
+
 /// Only the owner is told where a missing provider was looked for.
 pub fn not_installed(actor: &Actor, provider: &ProviderId, error: Error) -> Error {
     match actor {
@@ -80,22 +93,58 @@ pub fn not_installed(actor: &Actor, provider: &ProviderId, error: Error) -> Erro
     }
 }
 
+/// Says how to get a mode that a provider offers to this machine's owner, and not to links.
+pub(crate) fn with_way_out(error: Error, actor: &Actor, provider: &ProviderInfo) -> Error {
+    let (ProviderInfo { id, offer_to_owner, offer_to_guests, .. }, Some(guest)) =
+        (provider, actor.guest())
+    else {
+        return error;
+    };
+    let is_withheld = |mode| {
+        offer_to_owner.runtime_modes.contains(&mode)
+            && !offer_to_guests.runtime_modes.contains(&mode)
+    };
+    let wanted = error.requested.and_then(Mode::runtime).unwrap_or(RuntimeMode::ApprovalRequired);
+    let narrowest = offer_to_guests.runtime_modes.first();
+    if error.code != Code::RuntimeModeUnsupported || !is_withheld(wanted) {
+        return error;
+    }
+    let broader = narrowest.map(|mode| match guest.grant.access.mode() < Some(*mode) {
+        true => format!(", or run `envlink access {} {mode}`", guest.peer.label),
+        false => format!("; or else use {mode}"),
+    });
+    error.help(format!(
+        "{id} can read any file unasked, so links do not get its narrow modes: that machine's owner can set \
+         `unconfined_reads = true` under [providers.{id}]{}",
+        broader.unwrap_or_default()
+    ))
+}
+
+/// Refuses a model or an effort for the shell. An agent is asked for them when it starts.
+pub(crate) fn check_options(provider: &ProviderInfo, options: [&Option<String>; 2]) -> Result<()> {
+    if provider.is_agent() || options.iter().all(|option| option.is_none()) {
+        return Ok(());
+    }
+    let error = Error::new(Code::ModelUnavailable, "the provider \"shell\" has no models");
+    refuse(error.help("leave the model and the effort out"))
+}
+
 /// Refuses a run that is sure to fail.
 pub(crate) fn check_launch(
     txn: &Txn<'_>,
     provider: &ProviderInfo,
     thread: &ThreadFacts,
-    model: Option<&String>,
+
     project: Option<Project>,
 ) -> Result<()> {
-    if !provider.is_agent() && model.is_none() {
+    if !provider.is_agent() {
         return Ok(());
     }
     txn.disk.check_launch(LaunchQuery {
         provider: provider.id.clone(),
         folder: thread.place.folder.clone(),
         modes: thread.modes,
-        model: model.cloned(),
+
         trusted: project.map(|project| project.trusted).unwrap_or_default(),
     })
 }

@@ -2,7 +2,7 @@
 
 use envlink_api::{Diagnosis, Finding, Preview, Thread, Threads, Transcript, Waited};
 use envlink_crypto::short_hash;
-use envlink_lifecycle::{Approval, ApprovalKind, Child, Question, Task, TaskState};
+use envlink_lifecycle::{Approval, ApprovalKind, Child, Form, Question, Task, TaskState};
 use envlink_policy::text::{abridged, one_line};
 use envlink_policy::{Answerer, Limit, Source, ThreadId, limits};
 use envlink_store::LinkRecord;
@@ -57,10 +57,7 @@ pub(crate) fn state(link: &LinkRecord, state: TaskState) -> TaskState {
     TaskState {
         child: state.child.map(child),
         pending_approval: state.pending_approval.map(bounded),
-        pending_question: state
-            .pending_question
-            .and_then(|open| question(link, *open))
-            .map(Box::new),
+        pending_question: state.pending_question.map(|open| question(link, *open).into()),
         summary: state.summary.map(|summary| abridged(&summary, limits::SUMMARY, TaskState::MORE)),
         error: state.error.map(|error| link.reference().relayed(error)),
         note: state.note.map(note),
@@ -74,8 +71,9 @@ pub fn thread(link: &LinkRecord, thread: Thread) -> Thread {
         title: one_line(&thread.title, limits::TITLE.max),
         limited_by: limited_by(thread.limited_by),
         model: model(thread.model),
+        effort: model(thread.effort),
         pending_approval: thread.pending_approval.map(|open| approval(link, open)),
-        pending_question: thread.pending_question.and_then(|open| question(link, open)),
+        pending_question: thread.pending_question.map(|open| question(link, open)),
         error: thread.error.map(|error| link.reference().relayed(error)),
         note: thread.note.map(|note| one_line(&note, TEXT)),
         ..thread
@@ -93,7 +91,7 @@ pub fn transcript(link: &LinkRecord, transcript: Transcript) -> Transcript {
 pub fn waited(link: &LinkRecord, waited: Waited) -> Waited {
     Waited {
         pending_approval: waited.pending_approval.map(|open| approval(link, open)),
-        pending_question: waited.pending_question.and_then(|open| question(link, open)),
+        pending_question: waited.pending_question.map(|open| question(link, open)),
         ..waited
     }
 }
@@ -127,10 +125,14 @@ pub(crate) fn approval(link: &LinkRecord, approval: Approval) -> Approval {
     approval
 }
 
-fn question(link: &LinkRecord, question: Question) -> Option<Question> {
+fn question(link: &LinkRecord, question: Question) -> Question {
     let is_peers = question.environment_id == link.peer.environment_id;
     let label = if is_peers { link.peer.label.clone() } else { question.label };
-    Some(Question { label, form: question.form.bounded()?, ..question })
+    // No honest node asks anything longer. Without its fields, it can still be declined.
+    let message = "(too long to show)".to_owned();
+    let form =
+        question.form.bounded().unwrap_or(Form { message, fields: Vec::new(), needs_person: true });
+    Question { label, form, ..question }
 }
 
 /// Sets an approval's id to the hash of its content.

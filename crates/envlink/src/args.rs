@@ -12,8 +12,8 @@ use envlink_policy::text::one_line;
 use serde_json::json;
 
 use crate::commands::{
-    answer, approvals, audit, changes, console, doctor, exec, forward, get, invite, links, mcp,
-    project, reference, run, send, serve, service, show, tasks, threads,
+    acp, answer, approvals, audit, changes, chat, console, doctor, exec, forward, get, invite,
+    links, mcp, models, project, reference, run, send, serve, service, show, tasks, threads,
 };
 use crate::output::{self, Exit, Output};
 
@@ -91,6 +91,10 @@ pub(crate) enum Command {
     Attach(exec::Attach),
     /// Delegate a task, and stream its output until it ends
     Run(run::Run),
+    /// Talk with an agent: steer it, answer it and approve its work in one terminal
+    Chat(chat::Chat),
+    /// List the agents of a machine, with their models and levels of effort
+    Models(models::Models),
     /// List the tasks that were delegated from this machine
     Tasks(tasks::Tasks),
     /// Wait until tasks end, report or need a person
@@ -131,6 +135,8 @@ pub(crate) enum Command {
 
     /// Serve the tools to an agent, by MCP over standard input and output
     Mcp(mcp::Mcp),
+    /// Be an agent for an editor, by ACP over standard input and output
+    Acp(acp::Acp),
     /// Call one of the MCP tools, and print its result
     Tool(mcp::Tool),
 

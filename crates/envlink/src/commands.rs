@@ -1,10 +1,13 @@
 //! One module for each family of commands.
 
+pub(crate) mod acp;
 pub(crate) mod answer;
 pub(crate) mod approvals;
 pub(crate) mod audit;
 pub(crate) mod changes;
+pub(crate) mod chat;
 pub(crate) mod console;
+mod conversation;
 mod demo;
 pub(crate) mod doctor;
 pub(crate) mod exec;
@@ -14,6 +17,7 @@ pub(crate) mod get;
 pub(crate) mod invite;
 pub(crate) mod links;
 pub(crate) mod mcp;
+pub(crate) mod models;
 mod pages;
 pub(crate) mod ping;
 pub(crate) mod project;
@@ -83,6 +87,9 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Audit(command) => command.run(&client()?, output).await,
         Command::Console(command) => command.run(home()?, caller(), output).await,
         Command::Mcp(command) => command.run(home()?, caller()).await,
+        Command::Acp(command) => command.run(home()?, caller()).await,
+        Command::Chat(command) => command.run(&home()?, client()?, output).await,
+        Command::Models(command) => command.run(&client()?, output).await,
         Command::Tool(command) => command.run(&client()?, output).await,
         Command::Completions(command) => command.run(output),
         Command::Man(command) => command.run(output),

@@ -15,9 +15,9 @@ use envlink_policy::{Class, Error, Result};
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
-const ERROR: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const ERROR: Style = AnsiColor::Red.on_default().bold();
 const HELP: Style = AnsiColor::Cyan.on_default().bold();
-const ATTENTION: Style = AnsiColor::Yellow.on_default().bold();
+pub(crate) const ATTENTION: Style = AnsiColor::Yellow.on_default().bold();
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Output {

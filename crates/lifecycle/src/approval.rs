@@ -50,6 +50,17 @@ words! {
     }
 }
 
+impl ApprovalKind {
+    /// What is allowed from then on by approving one for its whole thread, if that can be done.
+    pub fn for_thread(self) -> Option<&'static str> {
+        match self {
+            Self::Command => Some("this command"),
+            Self::Edit => Some("edits in its folder"),
+            Self::Read | Self::Other | Self::Unknown => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Answer {
     Allow,

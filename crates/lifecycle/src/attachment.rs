@@ -60,6 +60,13 @@ impl Attachment {
             format!("{message}\n\nAttached files:{list}")
         }
     }
+
+    /// The files directly in `folder` that a prompt announces.
+    pub fn announced<'a>(prompt: &'a str, folder: &Path) -> Vec<&'a Path> {
+        let lines = prompt.lines().skip_while(|line| *line != "Attached files:");
+        let paths = lines.filter_map(|line| line.strip_prefix("- ")).map(Path::new);
+        paths.filter(|path| path.parent() == Some(folder)).take(limits::ATTACHMENTS.max).collect()
+    }
 }
 
 #[cfg(test)]

@@ -33,6 +33,7 @@ pub struct TaskSpec {
     pub project: Option<String>,
     pub provider: Option<String>,
     pub model: Option<String>,
+    pub effort: Option<String>,
     pub asked: Asked,
     pub attachments: Vec<Attachment>,
     /// Left out, it is a worktree if the project is on another machine and is the caller's repository.
@@ -114,6 +115,7 @@ words! {
         Exec = "exec",
         Timeout = "timeout",
         Proceed = "proceed",
+        Effort = "effort",
     }
 }
 
@@ -169,16 +171,23 @@ impl Work {
     }
 
     pub fn needs(&self) -> impl Iterator<Item = Feature> + use<> {
-        let attachments = (!self.attachments().is_empty()).then_some(Feature::Attachments);
         let options = match self {
-            Self::Start { spec, .. } => {
-                [spec.exec.as_ref().map(|_| Feature::Exec), spec.timeout.map(|_| Feature::Timeout)]
-            }
-            Self::Send(sent) => [sent.proceed.then_some(Feature::Proceed), None],
-            Self::Stop { .. } => [None; 2],
+            Self::Start { spec, .. } => vec![
+                (spec.exec.is_some(), Feature::Exec),
+                (spec.timeout.is_some(), Feature::Timeout),
+                (spec.effort.is_some(), Feature::Effort),
+            ],
+            Self::Send(sent) => vec![(sent.proceed, Feature::Proceed)],
+            Self::Stop { .. } => Vec::new(),
         };
-        let code = self.has_code().then_some(Feature::Code);
-        [attachments, code].into_iter().chain(options).flatten()
+        let payload = [
+            (!self.attachments().is_empty(), Feature::Attachments),
+            (self.has_code(), Feature::Code),
+        ];
+        payload
+            .into_iter()
+            .chain(options)
+            .filter_map(|(is_used, feature)| is_used.then_some(feature))
     }
 
     fn has_code(&self) -> bool {
@@ -218,7 +227,14 @@ impl TaskSpec {
             return Err(Error::invalid("the time limit is zero").help("leave it out for no limit"));
         }
         self.title.iter().try_for_each(|title| limits::TITLE.check_text(title))?;
-        let names = [&self.project, &self.provider, &self.model, &self.parent_driver, &self.branch];
+        let names = [
+            &self.project,
+            &self.provider,
+            &self.model,
+            &self.effort,
+            &self.parent_driver,
+            &self.branch,
+        ];
         names.into_iter().flatten().try_for_each(|name| limits::NAME.check_text(name))
     }
 

@@ -68,6 +68,19 @@ impl Form {
     const MAX_CHOICES: usize = 64;
     const MAX_LENGTH: usize = 1_000;
 
+    /// One question, which takes one of `choices` or other words.
+    pub fn of_question(question: &str, choices: Vec<String>) -> Result<Self> {
+        limits::REASON.check_text(question)?;
+        if question.trim().is_empty() {
+            return Err(Error::invalid("the question is empty"));
+        }
+        let field = Field { choices, takes_text: true, ..Field::default() };
+        let form = Self { message: question.to_owned(), fields: vec![field], needs_person: false };
+        form.bounded().ok_or_else(|| {
+            Error::invalid(format!("a question has at most {} choices", Self::MAX_CHOICES))
+        })
+    }
+
     /// The same with each text on one short line. `None` if it has too many parts to ask anyone.
     pub fn bounded(mut self) -> Option<Self> {
         self.message = one_line(&self.message, limits::REASON.max);
@@ -93,7 +106,10 @@ impl Form {
     }
 
     pub fn describe(&self) -> String {
-        let fields = self.fields.iter().map(|field| field.describe(field.text != self.message));
+        let fields = self
+            .fields
+            .iter()
+            .map(|field| field.describe(!field.text.is_empty() && field.text != self.message));
         [self.message.clone()]
             .into_iter()
             .chain(fields)
@@ -120,7 +136,9 @@ impl Field {
     /// A choice is given by its words or its number, and several are joined by commas.
     pub fn read<'a>(&self, answer: &'a str) -> Result<Reading<'a>> {
         limits::REASON.check_text(answer)?;
-        let (typed, text) = (answer.trim(), quoted(&self.text));
+        let typed = answer.trim();
+        let text =
+            if self.text.is_empty() { "the question".to_owned() } else { quoted(&self.text) };
         let several =
             || typed.split(',').map(|part| self.choice(part.trim())).collect::<Option<Vec<_>>>();
         let chosen = self

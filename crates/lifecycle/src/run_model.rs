@@ -20,6 +20,7 @@ pub struct RunSpec {
     pub exec: Option<Exec>,
     /// `None` is the provider's default.
     pub model: Option<String>,
+    pub effort: Option<String>,
     /// The conversation to continue, as an earlier [`RunEvent::Conversation`] named it.
     pub conversation: Option<String>,
     pub modes: Modes,
@@ -77,6 +78,9 @@ pub struct ApprovalRequest {
     pub kind: ApprovalKind,
     /// Exactly what would happen: the whole command, or the paths and the change.
     pub detail: String,
+    /// An earlier decision can answer it: it is a command that runs in the thread's folder exactly as
+    /// `detail` reads, or an edit of ordinary files there.
+    pub is_ordinary: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

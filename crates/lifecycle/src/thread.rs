@@ -27,13 +27,14 @@ pub struct Thread {
     pub stopped: bool,
     pub title: String,
     pub model: Option<String>,
+    pub effort: Option<String>,
     /// The provider's name for the conversation, by which a new process takes it up.
     pub conversation: Option<String>,
     /// What the thread's processes show in order to act as it.
     pub credential: Secret,
-    /// The digests of the commands that need no second approval, each with whether the owner of
-    /// this machine gave the first.
-    pub allowed_commands: BTreeMap<String, bool>,
+    /// What needs no second approval, each with whether the owner of this machine gave the first: the
+    /// digests of commands, and a word for all edits.
+    pub allowed: BTreeMap<String, bool>,
     /// How its first command is started.
     pub exec: Option<Box<Exec>>,
     /// That of its first task.
@@ -76,9 +77,10 @@ impl Thread {
             stopped: false,
             title,
             model: None,
+            effort: None,
             conversation: None,
             credential,
-            allowed_commands: BTreeMap::new(),
+            allowed: BTreeMap::new(),
             exec: None,
             time_limit: None,
             created_at: now,
@@ -318,8 +320,9 @@ impl Thread {
         _permit: &ConfigurePermit,
         provider: ProviderId,
         model: Option<String>,
+        effort: Option<String>,
     ) {
         self.facts.provider = provider;
-        self.model = model;
+        (self.model, self.effort) = (model, effort);
     }
 }

@@ -6,6 +6,7 @@
 
 mod arguments;
 mod fit;
+mod results;
 mod schema;
 mod server;
 mod tool;
@@ -24,11 +25,16 @@ const T3_PREFIX: &str = "t3_";
 
 /// Calls one tool.
 pub async fn call(client: &Client, name: &str, arguments: Value) -> Result<Value> {
-    call_within(limits::LONGEST_TOOL_WAIT, client, name, arguments).await
+    call_within(Some(limits::LONGEST_TOOL_WAIT), client, name, arguments).await
+}
+
+/// The same for an agent that speaks no MCP, and never abandons a call.
+pub async fn call_for_agent(client: &Client, name: &str, arguments: Value) -> Result<Value> {
+    fit::fitted(arguments::normalize(arguments)?, |own| call_within(None, client, name, own)).await
 }
 
 async fn call_within(
-    longest_wait: Duration,
+    patience: Option<Duration>,
     client: &Client,
     name: &str,
     arguments: Value,
@@ -42,7 +48,7 @@ async fn call_within(
         return Err(Error::invalid(format!("there is no tool {}", quoted(name)))
             .help(format!("{guess}The tools are {}", words::list(names(), "and"))));
     };
-    tool.call(client, arguments, longest_wait).await
+    tool.call(client, arguments, patience).await
 }
 
 /// The tools as `tools/list` gives them.
@@ -54,7 +60,10 @@ pub fn listing() -> Value {
 mod tests {
     #[test]
     fn the_tool_list_is_small_enough_to_sit_in_every_prompt() {
-        let size = super::listing().to_string().len();
+        // A model is not sent the schemas of results.
+        let mut tools = super::server::described();
+        tools.iter_mut().for_each(|tool| tool.output_schema = None);
+        let size = serde_json::to_string(&tools).unwrap().len();
         assert!(size < 12_000, "{size} bytes");
     }
 

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::io::AsyncWrite;
 
 use crate::tool::{Tool, ToolAccess};
-use crate::{fit, tools};
+use crate::{fit, results, tools};
 
 const INSTRUCTIONS: &str = "envlink hands tasks to other coding agents, or to a shell, on this machine \
     and on linked ones. environment_links lists the machines, and delegate_task starts work there. Work \
@@ -61,7 +61,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let (token, agent) = (context.meta.get_progress_token(), context.client_info());
-        let wait = longest_wait(agent.as_ref().map_or("", |agent| &agent.name), token.is_some());
+        let wait = patience(agent.as_ref().map_or("", |agent| &agent.name), token.is_some());
         let call = |arguments| crate::call_within(wait, &self.0, &request.name, arguments);
         let outcome = tokio::select! {
             biased;
@@ -78,14 +78,14 @@ impl ServerHandler for Server {
     }
 }
 
-/// A little less than the time after which that agent abandons a call.
-fn longest_wait(agent: &str, takes_progress: bool) -> Duration {
+/// A little less than the time after which that agent abandons a call, if it does.
+fn patience(agent: &str, takes_progress: bool) -> Option<Duration> {
     let is = |name| agent.to_lowercase().starts_with(name);
     match () {
-        () if takes_progress && (is("claude-code") || is("opencode")) => Duration::from_mins(10),
-        () if is("gemini") => Duration::from_secs(570),
-        () if is("codex") => Duration::from_secs(280),
-        () => limits::LONGEST_TOOL_WAIT,
+        () if takes_progress && (is("claude-code") || is("opencode")) => None,
+        () if is("gemini") => Some(Duration::from_secs(570)),
+        () if is("codex") => Some(Duration::from_secs(280)),
+        () => Some(limits::LONGEST_TOOL_WAIT),
     }
 }
 
@@ -105,7 +105,8 @@ async fn send_progress(
 
 pub(crate) fn described() -> Vec<rmcp::model::Tool> {
     let describe = |tool: Tool| {
-        let described = rmcp::model::Tool::new(tool.name, tool.description, tool.schema());
+        let described = rmcp::model::Tool::new(tool.name, tool.description, tool.schema())
+            .with_raw_output_schema(results::schema(tool.result).into());
         match tool.access {
             ToolAccess::Read => described.with_annotations(ToolAnnotations::new().read_only(true)),
             ToolAccess::Write => described,
@@ -125,8 +126,8 @@ mod tests {
             ("other", true),
         ];
         assert_eq!(
-            agents.map(|(name, progress)| super::longest_wait(name, progress).as_secs()),
-            [600, 45, 280, 45]
+            agents.map(|(name, progress)| super::patience(name, progress).map(|own| own.as_secs())),
+            [None, Some(45), Some(280), Some(45)]
         );
     }
 }

@@ -11,13 +11,18 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use crate::results::Shape;
 use crate::{arguments, schema};
 
 const ENVIRONMENT: &str = "environmentId";
 const KEY: &str = "clientRequestId";
+/// So that an agent that waits for a task still hears from its user now and then.
+const LONGEST_WAIT: Duration = Duration::from_mins(10);
 
 /// A tool's own arguments, and what it does with them.
 pub(crate) trait ToolHandler: DeserializeOwned + JsonSchema + Send + 'static {
+    const RESULT: Shape;
+
     fn run(self, call: Call<'_>) -> impl Future<Output = Result<impl Serialize>> + Send;
 }
 
@@ -26,13 +31,15 @@ pub(crate) struct Call<'a> {
     pub(crate) client: &'a Client,
     pub(crate) environment: Option<String>,
     pub(crate) key: Option<String>,
-    /// Beyond this, the agent would abandon the call.
-    pub(crate) longest_wait: Duration,
+    /// Beyond this, the agent would abandon the call. Some never do.
+    pub(crate) patience: Option<Duration>,
 }
 
 impl Call<'_> {
     pub(crate) fn wait(&self, milliseconds: Option<u64>) -> Duration {
-        milliseconds.map_or(limits::TOOL_WAIT, Duration::from_millis).min(self.longest_wait)
+        milliseconds
+            .map_or(limits::TOOL_WAIT, Duration::from_millis)
+            .min(self.patience.unwrap_or(LONGEST_WAIT))
     }
 }
 
@@ -57,6 +64,7 @@ pub(crate) struct Tool {
     pub(crate) name: &'static str,
     pub(crate) access: ToolAccess,
     pub(crate) description: &'static str,
+    pub(crate) result: Shape,
     scope: Scope,
     own_schema: fn() -> Map<String, Value>,
     run: fn(Call<'_>, Value) -> BoxFuture<'_, Result<Value>>,
@@ -69,7 +77,15 @@ impl Tool {
         scope: Scope,
         description: &'static str,
     ) -> Self {
-        Self { name, access, description, scope, own_schema: schema::of::<T>, run: run::<T> }
+        Self {
+            name,
+            access,
+            description,
+            result: T::RESULT,
+            scope,
+            own_schema: schema::of::<T>,
+            run: run::<T>,
+        }
     }
 
     pub(crate) fn schema(&self) -> Map<String, Value> {
@@ -89,14 +105,14 @@ impl Tool {
         &self,
         client: &Client,
         arguments: Value,
-        longest_wait: Duration,
+        patience: Option<Duration>,
     ) -> Result<Value> {
         let mut arguments = arguments::normalize(arguments)?;
         // Models pass these to tools that have no use for them, which does no harm.
         let environment = arguments::take_text(&mut arguments, ENVIRONMENT)?;
         let key = arguments::take_text(&mut arguments, KEY)?;
         arguments::check_names(&arguments, &self.schema())?;
-        (self.run)(Call { client, environment, key, longest_wait }, arguments.into()).await
+        (self.run)(Call { client, environment, key, patience }, arguments.into()).await
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) fn all() -> Vec<Tool> {
             "orchestrator_capabilities",
             Read,
             Any,
-            "See the mode that your tasks would get on a machine, what limits it, and its providers and models.",
+            "See the mode that your tasks would get on a machine, what limits it, and its providers.",
         ),
         Tool::new::<ProjectList>(
             "project_list",
@@ -104,7 +104,13 @@ pub(crate) fn all() -> Vec<Tool> {
             "thread_report",
             Write,
             Own,
-            "Tell whoever started you something now, such as a question or a blocker. Your final reply reaches them anyway.",
+            "Tell whoever started you something now, such as a blocker. Your final reply reaches them anyway.",
+        ),
+        Tool::new::<Ask>(
+            "ask",
+            Write,
+            Own,
+            "Ask whoever started you a question, and wait for the answer. If timedOut, you can ask again.",
         ),
         Tool::new::<ThreadConfigure>(
             "thread_configure",

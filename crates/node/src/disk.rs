@@ -11,7 +11,7 @@ use envlink_engine::disk::{
 use envlink_platform::files::{is_repository, is_same_file};
 use envlink_platform::{Home, private, real_path};
 use envlink_policy::{Code, Error, ProviderId, Result};
-use envlink_providers::Catalog;
+use envlink_providers::{Catalog, Choices};
 use envlink_worktree::Checkout;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -152,10 +152,10 @@ impl Disk {
 
     fn providers(&self) -> HashMap<ProviderId, ProviderStatus> {
         let statuses = self.catalog.iter().map(|provider| {
-            let (models, caveats) = (provider.models(), provider.caveats());
+            let (Choices { models, efforts }, caveats) = (provider.choices(), provider.caveats());
             (
                 provider.id().clone(),
-                ProviderStatus { installed: provider.check_available(), models, caveats },
+                ProviderStatus { installed: provider.check_available(), models, efforts, caveats },
             )
         });
         statuses.collect()
@@ -163,10 +163,10 @@ impl Disk {
 
     fn check_launch(
         &self,
-        LaunchQuery { provider, folder, modes, model, trusted }: &LaunchQuery,
+        LaunchQuery { provider, folder, modes, trusted }: &LaunchQuery,
     ) -> Result<()> {
         let provider = self.catalog.get(provider);
-        provider.map_or(Ok(()), |own| own.check_start(folder, *modes, model.as_deref(), trusted))
+        provider.map_or(Ok(()), |own| own.check_start(folder, *modes, trusted))
     }
 
     /// Links staged files into their thread's folder, under the next free number.

@@ -23,6 +23,7 @@ mod remote;
 
 // What moves files, code and output.
 mod arrived;
+mod asks;
 mod attachments;
 mod code;
 mod output;

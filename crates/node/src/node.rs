@@ -25,6 +25,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::arrived::Arrived;
+use crate::asks::Asks;
 use crate::config::Config;
 use crate::connections::Connections;
 use crate::database::Database;
@@ -66,6 +67,7 @@ pub(crate) struct Parts {
     pub(crate) processes: Processes,
     pub(crate) output: OutputFolder,
     pub(crate) pacers: Pacers,
+    pub(crate) asks: Asks,
     /// Whether runs are waiting for a slot.
     pub(crate) has_queue: AtomicBool,
     pub(crate) git: GitLocks,

@@ -2,6 +2,7 @@
 
 mod pool;
 mod recorder;
+mod requests;
 pub(crate) mod time_limit;
 mod worker;
 mod worktree;

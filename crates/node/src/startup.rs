@@ -133,6 +133,7 @@ async fn assemble(home: Home, config: Config, pool: Handle) -> Result<(Node, Lis
         pairings: Default::default(),
         git: Default::default(),
         reservations: Default::default(),
+        asks: Default::default(),
         arrived: Default::default(),
         readers: Default::default(),
         audited_ports: Default::default(),

@@ -12,6 +12,7 @@ use directories::{BaseDirs, ProjectDirs};
 /// node.log        the log of a service whose manager keeps none
 /// state/          the key, the certificate and the store: apart from any work, for the OS user alone
 /// state/staging/  attachments and code in transit
+/// state/editors/  which thread each of an editor's sessions is
 /// run/            the control socket and the lock
 /// run/agents/     the plugins and policies that agents are started with
 /// scratch/        one folder for each thread of the scratch project
@@ -73,6 +74,10 @@ impl Home {
     /// Has a record of each file that a fetch has written.
     pub fn fetched(&self) -> PathBuf {
         self.state().join("fetched")
+    }
+
+    pub fn editor_sessions(&self) -> PathBuf {
+        self.state().join("editors")
     }
 
     pub fn run(&self) -> PathBuf {

@@ -138,6 +138,15 @@ impl Actor {
         }
     }
 
+    /// The thread that may put a question to whoever started it.
+    pub fn asking_thread(&self) -> Result<&ThreadId> {
+        match self {
+            Self::Thread { thread, .. } => self.may_write().map(|()| &thread.id),
+            _ => Err(Error::denied("only a thread that envlink runs has a caller to ask")
+                .help("ask your user directly")),
+        }
+    }
+
     pub fn sees_project(&self, project: &ProjectName) -> bool {
         self.guest().is_none_or(|guest| guest.grant.covers_project(project))
             && self.confinement().is_none_or(|own| own.project.as_ref() == Some(project))

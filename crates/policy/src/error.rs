@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{Limit, LinkRef, Mode, words};
@@ -27,6 +28,9 @@ pub struct Error {
     /// The end of what a failed provider wrote to its standard error.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stderr: Option<String>,
+    /// When a quota that is spent comes back. Boxed, since every result has room for an error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resets_at: Option<Box<Timestamp>>,
 }
 
 impl Error {
@@ -43,6 +47,7 @@ impl Error {
             limits: Vec::new(),
             link: None,
             stderr: None,
+            resets_at: None,
         }
     }
 

@@ -8,7 +8,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::text::quoted;
-use crate::{Access, Error, Label, Place, ProjectName, ProviderId, Result, duration, words};
+use crate::{
+    Access, AllowedCommand, Error, Label, Place, ProjectName, ProviderId, Result, duration, limits,
+    words,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +33,8 @@ pub struct Grant {
     pub new_repos: bool,
     /// The ports on loopback that the link may forward without `full-access`.
     pub allow_ports: Vec<u16>,
+    /// The commands that the link's threads run without an approval.
+    pub allow_commands: Vec<AllowedCommand>,
 }
 
 words! {
@@ -63,6 +68,7 @@ pub struct GrantChange {
     pub worktree_only: Option<bool>,
     pub new_repos: Option<bool>,
     pub allow_ports: Option<Vec<u16>>,
+    pub allow_commands: Option<Vec<AllowedCommand>>,
 }
 
 impl GrantChange {
@@ -106,6 +112,7 @@ impl Grant {
             worktree_only: false,
             new_repos: false,
             allow_ports: Vec::new(),
+            allow_commands: Vec::new(),
         }
     }
 
@@ -115,6 +122,7 @@ impl Grant {
                 Error::invalid("that expiry is too far away").help("use `--expires never`")
             })
         };
+        limits::ALLOWED_COMMANDS.check(change.allow_commands.as_ref().map_or(0, Vec::len))?;
         Ok(Self {
             access: change.access.unwrap_or(self.access),
             projects: change.projects.unwrap_or(self.projects),
@@ -130,6 +138,7 @@ impl Grant {
             worktree_only: change.worktree_only.unwrap_or(self.worktree_only),
             new_repos: change.new_repos.unwrap_or(self.new_repos),
             allow_ports: change.allow_ports.unwrap_or(self.allow_ports),
+            allow_commands: change.allow_commands.unwrap_or(self.allow_commands),
         })
     }
 
@@ -206,6 +215,9 @@ impl Grant {
             (starts && !self.allow_ports.is_empty()).then(|| {
                 format!("While they have a task here, they can reach these ports of this machine: {}.", words::list(&self.allow_ports, "and"))
             }),
+            (starts && !self.allow_commands.is_empty()).then(|| {
+                format!("Commands that begin with {} run unasked. {}", words::list(&self.allow_commands, "or"), AllowedCommand::CAUTION)
+            }),
         ]
         .into_iter()
         .flatten()
@@ -247,6 +259,7 @@ impl fmt::Display for Grant {
                 .chain(self.worktree_only.then(|| "--worktree-only".into()))
                 .chain(self.new_repos.then(|| "--new-repos".into()))
                 .chain(self.allow_ports.iter().map(|port| format!("--allow-port {port}")))
+                .chain(self.allow_commands.iter().map(|own| format!("--allow-command {own}")))
                 .collect();
         write!(f, "{} access", self.access)?;
         // No flag expresses an empty list, and omitting the flag would read as all.

@@ -7,6 +7,7 @@
 //! This crate is internal to envlink and has no stable API.
 
 mod actor;
+mod allowed_command;
 mod audit;
 mod ceiling;
 pub mod duration;
@@ -29,6 +30,7 @@ mod thread;
 pub mod words;
 
 pub use actor::{Actor, Caller, Claims, ClientId, Guest, Host, OwnerPermit};
+pub use allowed_command::AllowedCommand;
 pub use audit::Action;
 pub use ceiling::{Ceiling, Ceilings, Limit, Source, held_by};
 pub use error::{Class, Code, Error, Result};

@@ -24,6 +24,8 @@ pub const KEY: Bound =
 pub const NAME: Bound = Bound { max: 256, what: "characters in a name", help: "check the name" };
 pub const REASON: Bound =
     Bound { max: 4_000, what: "characters in a reason", help: "give a shorter reason" };
+pub const ALLOWED_COMMANDS: Bound =
+    Bound { max: 256, what: "allowed commands", help: "allow fewer, by shorter beginnings" };
 pub const ATTACHMENTS: Bound =
     Bound { max: 8, what: "attachments", help: "put the files in one archive" };
 pub const ATTACHMENT_BYTES: Bound = Bound {

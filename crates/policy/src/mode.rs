@@ -71,7 +71,7 @@ words! {
 }
 
 impl Mode {
-    pub(crate) fn runtime(self) -> Option<RuntimeMode> {
+    pub fn runtime(self) -> Option<RuntimeMode> {
         RuntimeMode::ALL.iter().copied().find(|mode| Self::from(*mode) == self)
     }
 }

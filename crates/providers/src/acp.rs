@@ -9,6 +9,7 @@ mod elicitation;
 mod lines;
 mod login;
 mod message;
+mod options;
 mod permission;
 mod printed;
 
@@ -16,5 +17,7 @@ pub(crate) use calls::CallProgress;
 pub(crate) use connection::Connection;
 pub(crate) use conversation::{Conversation, SessionOptions, ToolServer};
 pub(crate) use elicitation::Elicitation;
+pub use login::{AgentInfo, LoginState};
 pub(crate) use message::{Message, StopReason, error_of};
+pub use options::Choices;
 pub(crate) use permission::Permission;

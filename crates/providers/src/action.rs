@@ -95,9 +95,35 @@ impl Action {
             Kind::Read => ApprovalKind::Read,
             Kind::Fetch | Kind::SwitchMode | Kind::Other => ApprovalKind::Other,
         };
-        let detail =
-            if self.kind == Kind::Command { self.command(folder) } else { self.description() };
-        ApprovalRequest { id, kind, detail }
+        let (detail, is_ordinary) = if self.kind == Kind::Command {
+            let command = self.command(folder);
+            let is_exact = self.input["command"] == command;
+            (command, is_exact)
+        } else {
+            let reach = self.paths().iter().map(|path| folder.classify(path)).max();
+            (self.clone().relative_to(folder).description(), reach == Some(PathClass::Inside))
+        };
+        ApprovalRequest { id, kind, detail, is_ordinary }
+    }
+
+    /// For showing: the paths in the thread's folder as they are on its caller's machine too.
+    pub(crate) fn relative_to(mut self, folder: &Folder) -> Self {
+        let shorten = |path: &Path| match path.strip_prefix(folder.root()) {
+            Ok(within) if !within.as_os_str().is_empty() => within.to_owned(),
+            _ => path.to_owned(),
+        };
+        let changed = self.changes.iter_mut().map(|change| &mut change.path);
+        self.locations.iter_mut().chain(changed).for_each(|path| *path = shorten(path));
+        for key in PATH_KEYS {
+            if let Some(Value::String(path)) = self.input.get_mut(key) {
+                *path = shorten(Path::new(path)).to_string_lossy().into_owned();
+            }
+        }
+        if self.kind != Kind::Command {
+            let root = format!("{}{}", folder.root().display(), std::path::MAIN_SEPARATOR);
+            self.title = self.title.replace(&format!(" {root}"), " ");
+        }
+        self
     }
 
     /// A title may be shortened or be the model's own prose, so it is the last resort.

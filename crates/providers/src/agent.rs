@@ -11,6 +11,7 @@ use data_encoding::HEXLOWER;
 use envlink_lifecycle::{Outcome, RunEvent, RunSpec};
 use envlink_platform::process::ancestry;
 use envlink_platform::supervisor::Input;
+use envlink_policy::text::quoted;
 use envlink_policy::{Code, Error, Result};
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStderr;
@@ -74,7 +75,7 @@ impl Agent {
         let (launch, tree, pipes) = setup.spawn(processes, stop).await?;
         let process = Process::new(tree, pipes.stderr);
         let warnings = [&launch.warning, &setup.extensions.warning];
-        let warnings = warnings.into_iter().flatten().cloned().collect();
+        let mut warnings = Vec::from_iter(warnings.into_iter().flatten().cloned());
         let (mode, mut connected) = (launch.mode, None);
         let opened = async {
             let connection =
@@ -87,6 +88,16 @@ impl Agent {
         let failure = match (opened, connected) {
             (Some(Ok(Ok(conversation))), Some(connection)) => {
                 setup.provider.failed_loads.lock().retain(|thread| *thread != setup.spec.thread);
+                // Some adapters take the nearest of their models.
+                if let Some((asked, taken)) = setup.spec.model.as_ref().zip(conversation.model())
+                    && asked != taken
+                {
+                    warnings.push(format!(
+                        "the agent took {} for the model {}",
+                        quoted(taken),
+                        quoted(asked)
+                    ));
+                }
                 let cost =
                     (conversation.is_new || setup.driver.counts_cost_by_process).then_some(0.0);
                 return Ok(Self {
@@ -144,7 +155,7 @@ impl Agent {
             && self.setup.launch_mode == setup.launch_mode
             && self.setup.extensions == setup.extensions
             && self.setup.tools == setup.tools
-            && (&was.folder, &was.model) == (&is.folder, &is.model)
+            && (&was.folder, &was.model, &was.effort) == (&is.folder, &is.model, &is.effort)
             && is.conversation.as_ref() == Some(&self.conversation.id)
             && self.connection.is_open()
             && !self.worker_has_died()
@@ -249,18 +260,33 @@ impl Setup {
             (!self.driver.is_known()).then(|| provider.settings.start_timeout() / 2);
         let opening =
             SessionOptions { folder: spec.folder.clone(), tools, meta: launch.meta, login_timeout };
-        let conversation = connection.open(&opening, spec.conversation.as_deref()).await?;
+        let mut conversation = connection.open(&opening, spec.conversation.as_deref()).await?;
 
         provider.steers.store(connection.steers, Ordering::Relaxed);
-        // Not every agent lists its models again when it loads a conversation.
-        if !conversation.models.is_empty() {
-            provider.models.lock().clone_from(&conversation.models);
+        // A loaded conversation may have another model than the default, or list none.
+        let listed = conversation.choices();
+        if !listed.models.is_empty()
+            && (conversation.is_new || provider.choices().models.is_empty())
+        {
+            *provider.choices.lock() = listed;
         }
         if let Some(model) = &spec.model {
-            if !provider.models().contains(model) {
-                return Err(Failure::Invalid(provider.no_such_model(model).into()));
-            }
-            connection.set_model(&conversation, model).await?;
+            connection.set_model(&mut conversation, model).await.map_err(
+                |failure| match failure {
+                    Failure::Refused { .. } if failure.code() == Code::ProviderError => {
+                        Failure::Invalid(provider.no_such_model(model).into())
+                    }
+                    other => other,
+                },
+            )?;
+        }
+        if let Some(effort) = &spec.effort {
+            let efforts = conversation.choices().efforts;
+            let known = efforts.iter().find(|own| own.eq_ignore_ascii_case(effort));
+            let known = known.ok_or_else(|| {
+                Failure::Invalid(provider.no_such_effort(effort, &efforts).into())
+            })?;
+            connection.set_effort(&mut conversation, known).await?;
         }
         // Last, because a change of model can change the mode.
         if let Some(mode) = launch.mode {

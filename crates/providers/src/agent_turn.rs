@@ -1,25 +1,25 @@
 //! One turn with an agent: the prompt, the reply, and every request between them.
 
 mod requests;
+mod updates;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_lifecycle::{EventId, Position, RunCommand, RunEvent, Steer, Usage};
+use envlink_lifecycle::{EventId, Position, RunCommand, RunEvent, Steer};
 use envlink_policy::text::{one_line, quoted};
-use serde_json::Value;
+use jiff::Timestamp;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use self::requests::OpenApproval;
-use crate::acp::{CallProgress, Elicitation, Message, StopReason, error_of};
+use crate::acp::{Elicitation, Message, StopReason};
 use crate::action::Action;
-use crate::agent::Agent;
+use crate::agent::{Agent, Setup};
 use crate::background::{self, ProcessSnapshot};
-use crate::call_record::Ending;
-use crate::driver::{AgentStatus, LaunchMode};
 use crate::failure::Failure;
 use crate::folder::Folder;
+use crate::images::{self, Image};
 use crate::prompt_state::{Progress, PromptState, Rejection};
 use crate::reply::Reply;
 use crate::{RunControl, prompt_prefix};
@@ -29,13 +29,7 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often an agent that stops at a rejection is prompted again with no person involved.
 const MAX_REJECTION_RETRIES: usize = 8;
 const MAX_TITLE_LENGTH: usize = 200;
-const MAX_COMMAND_LENGTH: usize = 4_000;
-/// Beyond these, the oldest gets no result.
-const MAX_OPEN_CALLS: usize = 256;
-const ACTIVITY_EVERY: Duration = Duration::from_secs(5);
 const MAX_NOTICE_LENGTH: usize = 1_000;
-/// How many of an agent's notices a turn keeps.
-const MAX_NOTICES: usize = 50;
 /// How often a turn checks whether its agent has stopped.
 const CHECK_EVERY: Duration = Duration::from_millis(125);
 
@@ -56,6 +50,7 @@ pub(crate) struct TurnReport {
     pub(crate) warnings: Vec<String>,
     /// Something may still be running, which only the end of the agent's process is sure to end.
     pub(crate) is_busy: bool,
+    pub(crate) quota_resets_at: Option<Timestamp>,
 }
 
 pub(crate) struct AgentTurn<'a> {
@@ -79,6 +74,9 @@ struct Seen {
     /// A person or the mode has denied it something.
     was_denied: bool,
     notices: usize,
+    quota_resets_at: Option<Timestamp>,
+    /// For its caller.
+    warnings: Vec<String>,
     /// The message that it has yet to take or refuse.
     steer: Option<Position>,
     /// When the node was last told that it is at work.
@@ -103,7 +101,8 @@ impl<'a> AgentTurn<'a> {
 
     async fn report(mut self, prompt: &str) -> TurnReport {
         let end = self.prompt_until_done(prompt).await;
-        let (mut warnings, mut is_busy) = (self.agent.warnings.clone(), true);
+        let (mut warnings, mut is_busy) =
+            ([&self.agent.warnings[..], &self.seen.warnings].concat(), true);
         if matches!(end, TurnEnd::Stopped | TurnEnd::Narrowed) {
             self.cancel().await;
         } else if let Some(running) = self.still_running().await {
@@ -121,14 +120,15 @@ impl<'a> AgentTurn<'a> {
         self.reply.flush(self.control).await;
         self.withdraw_requests().await;
         // It may yet take that message.
-        TurnReport { end, warnings, is_busy: is_busy || self.seen.steer.is_some() }
+        is_busy |= self.seen.steer.is_some();
+        TurnReport { end, warnings, is_busy, quota_resets_at: self.seen.quota_resets_at }
     }
 
     async fn prompt_until_done(&mut self, message: &str) -> TurnEnd {
         let Some(mut prompt) = self.first_prompt(message).await else { return TurnEnd::Stopped };
-        let mut retries = 0;
+        let (mut images, mut retries) = (self.images_of(message), 0);
         loop {
-            let stop = match self.run_prompt(&prompt).await {
+            let stop = match self.run_prompt(&prompt, &images).await {
                 Ok(stop) => stop,
                 Err(TurnEnd::Failed(failure))
                     if !self.state.has_acted && self.log_in_after(&failure).await =>
@@ -173,9 +173,21 @@ impl<'a> AgentTurn<'a> {
                 (None, StopReason::Cancelled) => return gave_up("it cancelled its own turn"),
                 (None, StopReason::Incomplete(reason)) => return gave_up(&reason),
             };
+            images.clear();
             self.withdraw_requests().await;
             self.reply.end_message();
         }
+    }
+
+    fn images_of(&mut self, message: &str) -> Vec<Image> {
+        if !self.agent.connection.takes_images {
+            return Vec::new();
+        }
+        let Setup { provider, spec, .. } = &self.agent.setup;
+        let (images, warnings) =
+            images::attached_to(message, &provider.home.attachments(spec.thread.as_str()));
+        self.seen.warnings.extend(warnings);
+        images
     }
 
     /// Why a turn in which the agent acted, and which it ended as usual, is still no answer.
@@ -238,7 +250,7 @@ impl<'a> AgentTurn<'a> {
     }
 
     /// Sends one prompt and follows it until the agent has stopped, unless the turn ends first.
-    async fn run_prompt(&mut self, prompt: &str) -> Result<StopReason, TurnEnd> {
+    async fn run_prompt(&mut self, prompt: &str, images: &[Image]) -> Result<StopReason, TurnEnd> {
         let mut modes = self.control.modes.clone();
         let (driver, launch_mode) = (self.agent.setup.driver, self.agent.setup.launch_mode);
         let narrowed = async {
@@ -260,7 +272,7 @@ impl<'a> AgentTurn<'a> {
                 () = self.control.stop.cancelled() => return Err(TurnEnd::Stopped),
                 () = &mut narrowed => return Err(TurnEnd::Narrowed),
                 Some(prompt) = async { unsent.take() } => {
-                    self.agent.connection.prompt(&self.agent.conversation.id, prompt);
+                    self.agent.connection.prompt(&self.agent.conversation.id, prompt, images);
                 }
                 Some((id, answer)) = self.control.receive(answer) => self.on_answer(id, answer),
                 Some(steer) = self.control.next_steer(), if self.takes_steer() => self.steer(steer),
@@ -289,9 +301,11 @@ impl<'a> AgentTurn<'a> {
     fn steer(&mut self, Steer { message, text }: Steer) {
         let prefix =
             prompt_prefix::for_message(self.agent.setup.driver, self.control.modes(), &text);
-        self.agent
-            .connection
-            .steer(&Vec::from_iter(prefix.into_iter().chain([text.as_str()])).join("\n\n"));
+        let images = self.images_of(&text);
+        self.agent.connection.steer(
+            &Vec::from_iter(prefix.into_iter().chain([text.as_str()])).join("\n\n"),
+            &images,
+        );
         self.seen.steer = Some(message);
     }
 
@@ -341,139 +355,6 @@ impl<'a> AgentTurn<'a> {
 
     fn title_of(&self, call: &Action) -> String {
         (self.agent.setup.driver.normalize)(call.clone()).summary()
-    }
-
-    async fn on_message(&mut self, message: Message) -> Result<(), Failure> {
-        let now = Instant::now();
-        if self.seen.active_at.is_none_or(|at| now - at >= ACTIVITY_EVERY) {
-            self.seen.active_at = Some(now);
-            self.control.emit(RunEvent::Activity).await;
-        }
-        match message {
-            Message::Text { text, id, meta } => self.on_text(&text, id, &meta).await,
-            Message::LostText => self.seen.has_lost_text = true,
-            Message::Thought(text) => {
-                self.state.on_activity(now);
-                match (self.agent.setup.driver.status_in_thought)(&text) {
-                    Some(status) => self.on_status(status).await,
-                    None => self.reply.push_thought(&text, self.control).await,
-                }
-            }
-            Message::Metadata(meta) => self.on_text("", None, &meta).await,
-            Message::Notice(text) => self.on_status(AgentStatus::Notice(text)).await,
-            Message::Tool(progress) => self.on_tool(*progress, now).await,
-            Message::Steered(has_taken) => self.on_steered(has_taken).await,
-            Message::Plan(steps) => self.emit(RunEvent::Plan(steps)).await,
-            Message::Cost(total) => {
-                let spent = self.agent.cost.replace(total).map(|before| total - before);
-                let cost_micros = spent.map(|dollars| (dollars * 1e6).round() as u64);
-                if cost_micros.is_some() {
-                    self.control
-                        .emit(RunEvent::Usage(Usage { cost_micros, ..Usage::default() }))
-                        .await;
-                }
-            }
-            Message::Permission(action, permission) => {
-                self.seen.has_used_tools = true;
-                self.state.on_tool_call(now);
-                self.reply.end_unnamed_message();
-                self.on_permission_request(
-                    (self.agent.setup.driver.normalize)(*action),
-                    permission,
-                )
-                .await;
-            }
-            Message::Question(question) => self.on_question(*question, now).await,
-            Message::Mode(mode) => {
-                let kept =
-                    self.agent.mode.filter(|_| self.agent.setup.launch_mode == LaunchMode::Ask);
-                if let Some(kept) = kept.filter(|kept| *kept != mode) {
-                    let how =
-                        format!("left its mode {kept} for {}", one_line(&mode, MAX_TITLE_LENGTH));
-                    return Err(Failure::Protocol(how));
-                }
-            }
-            Message::Ended(ended, usage) => {
-                if let Some(usage) = usage {
-                    self.control.emit(RunEvent::Usage(usage)).await;
-                }
-                // Its open requests ended with the prompt.
-                self.withdraw_requests().await;
-                self.state.on_response(ended?, now);
-            }
-        }
-        Ok(())
-    }
-
-    async fn on_tool(
-        &mut self,
-        CallProgress { id: own_id, begun, ended }: CallProgress,
-        now: Instant,
-    ) {
-        let normalize = self.agent.setup.driver.normalize;
-        if let Some(action) = begun {
-            self.seen.has_used_tools = true;
-            self.state.on_tool_call(now);
-            self.reply.interrupt();
-            let (id, title) = (
-                self.control.next_id(),
-                one_line(&normalize(action).summary(), MAX_COMMAND_LENGTH),
-            );
-            self.seen.calls.push_front((own_id.clone(), id));
-            self.seen.calls.truncate(MAX_OPEN_CALLS);
-            self.emit(RunEvent::ToolCall { id, title }).await;
-        }
-        let Some(ending) = ended else { return };
-        self.state.on_activity(now);
-        let known = self.seen.calls.iter().position(|(own, _)| *own == own_id);
-        let Some((_, id)) = known.and_then(|at| self.seen.calls.remove(at)) else { return };
-        let ending = Ending { action: normalize(ending.action), ..ending };
-        for event in ending.into_events(id, &self.folder, self.agent.setup.driver) {
-            self.emit(event).await;
-        }
-    }
-
-    async fn on_text(&mut self, text: &str, id: Option<String>, meta: &Value) {
-        let driver = self.agent.setup.driver;
-        self.state.last_warning = error_of(meta).or(self.state.last_warning.take());
-        match (driver.status_in_update)(text, meta) {
-            Some(status) => self.on_status(status).await,
-            None if text.is_empty() || self.agent.is_greeting(text) => {}
-            None => {
-                self.seen.has_written |= !text.trim().is_empty();
-                self.state.on_text(text, Instant::now());
-                self.reply.push(text, id, self.control).await;
-            }
-        }
-    }
-
-    async fn on_status(&mut self, status: AgentStatus) {
-        match &status {
-            AgentStatus::Notice(text) => {
-                self.state.last_warning = Some(one_line(text, MAX_NOTICE_LENGTH));
-                self.note(text).await;
-            }
-            AgentStatus::Retrying(retry) => {
-                self.note(&format!("trying the model again: {}", retry.cause)).await
-            }
-            AgentStatus::Process(pid) => {
-                self.agent.worker =
-                    Some(*pid).filter(|pid| self.processes_before.may_include(*pid));
-            }
-            AgentStatus::Noise | AgentStatus::Failing(_) | AgentStatus::Recovered => {}
-        }
-        self.state.on_status(status);
-    }
-
-    /// Records something that the agent says, and its model does not.
-    async fn note(&mut self, text: &str) {
-        self.reply.end_unnamed_message();
-        self.seen.notices += 1;
-        if self.seen.notices <= MAX_NOTICES {
-            let text =
-                format!("{}: {}", self.agent.setup.provider.id, one_line(text, MAX_NOTICE_LENGTH));
-            self.emit(RunEvent::Note(text)).await;
-        }
     }
 
     /// A failure that the agent's successful response hides.

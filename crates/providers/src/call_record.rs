@@ -45,8 +45,10 @@ impl Ending {
         }
 
         let has_changed = !failed && is_inside && !action.changes.is_empty();
-        let diff = has_changed
-            .then(|| RunEvent::Diff { id, text: abridged(&action.diff(), MAX_LENGTH, CUT) });
+        let diff = has_changed.then(|| RunEvent::Diff {
+            id,
+            text: abridged(&action.relative_to(folder).diff(), MAX_LENGTH, CUT),
+        });
         [RunEvent::ToolResult { id, failed, text }].into_iter().chain(diff).collect()
     }
 }

@@ -40,6 +40,8 @@ const DEFAULTS: Driver = Driver {
     needs_agent: false,
     packages: "",
     login: "log the agent in",
+    reports_login: false,
+    tested: None,
     modes: &[ApprovalRequired, AutoAcceptEdits, FullAccess],
     default_modes: None,
     unsupported_mode: |_| None,
@@ -71,6 +73,10 @@ pub(crate) struct Driver {
     pub(crate) packages: &'static str,
     /// How to log in.
     pub(crate) login: &'static str,
+    /// It says unasked whether it is logged in.
+    pub(crate) reports_login: bool,
+    /// The version of `command` that the suite of real agents runs.
+    pub(crate) tested: Option<&'static str>,
 
     /// The modes that can be enforced on it, narrowest first.
     pub(crate) modes: &'static [RuntimeMode],

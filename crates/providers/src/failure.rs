@@ -130,7 +130,7 @@ impl Failure {
             Code::ProviderAuth => ("is not logged in", Some(format!("on its machine, {login}"))),
             Code::ProviderQuota => (
                 "is out of quota",
-                Some("send again later, or move the thread with `thread_configure`".to_owned()),
+                Some("send again later, or move the thread with `envlink configure` or thread_configure".to_owned()),
             ),
             _ => ("failed", None),
         };

@@ -22,6 +22,7 @@ mod environment;
 mod failure;
 mod folder;
 mod idle;
+mod images;
 mod input;
 mod instructions;
 mod log_tail;
@@ -42,6 +43,7 @@ mod shell;
 mod shortage;
 mod trust;
 
+pub use acp::{AgentInfo, Choices, LoginState};
 pub use catalog::Catalog;
 pub use control::{RunControl, RunHandle};
 pub use environment::{CREDENTIAL_VARIABLE, HOME_VARIABLE, VariablePattern};

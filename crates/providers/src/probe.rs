@@ -1,7 +1,7 @@
 //! Starting a provider only to see that it starts. No prompt is sent, so no quota is spent.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use envlink_lifecycle::RunSpec;
 use envlink_platform::private;
@@ -9,18 +9,24 @@ use envlink_policy::{Code, Error, InteractionMode, Modes, Result, RuntimeMode};
 use tokio::sync::Mutex;
 
 use crate::agent::{Agent, Setup};
-use crate::{Processes, Provider, RunControl, shell};
+use crate::{AgentInfo, Processes, Provider, RunControl, shell};
 
 /// When a provider's latest probe ended, and how: for the owner, and for links. It is locked while one is
 /// under way.
-pub(crate) type LatestProbes = Arc<Mutex<[Option<(Instant, Result<()>)>; 2]>>;
+pub(crate) type LatestProbes = Arc<Mutex<[Option<(Instant, Result<AgentInfo>)>; 2]>>;
 
 /// No thread has this id, so whatever the agent asks of its node is refused.
 const THREAD: &str = "trial";
+/// How long after its start an agent gets to say whether it is logged in.
+const LOGIN_REPORT: Duration = Duration::from_secs(3);
 
 impl Provider {
     /// Callers who ask during a probe share its outcome, so however many ask, one process runs.
-    pub async fn probe(self: &Arc<Self>, processes: &Processes, for_guest: bool) -> Result<()> {
+    pub async fn probe(
+        self: &Arc<Self>,
+        processes: &Processes,
+        for_guest: bool,
+    ) -> Result<AgentInfo> {
         let (asked, kind) = (Instant::now(), usize::from(for_guest));
         let mut latest = Arc::clone(&self.latest_probe).lock_owned().await;
         if let Some((_, outcome)) = latest[kind].as_ref().filter(|(ended, _)| *ended >= asked) {
@@ -41,7 +47,7 @@ async fn start_and_close(
     provider: Arc<Provider>,
     processes: &Processes,
     for_guest: bool,
-) -> Result<()> {
+) -> Result<AgentInfo> {
     // Always the same folder, since agents keep records for each one that they have seen.
     let folder = provider.home.scratch().join(THREAD);
     private::folder(&folder).map_err(probe_failed)?;
@@ -57,6 +63,7 @@ async fn start_and_close(
         prompt: "exit 0".to_owned(),
         exec: None,
         model: None,
+        effort: None,
         conversation: None,
         modes: Modes { runtime, interaction: InteractionMode::Default },
         for_guest,
@@ -70,16 +77,28 @@ async fn start_and_close(
             provider.check_folder(driver, &spec.folder, spec.modes, &spec.trusted)?;
             let setup = Setup::new(provider, driver, spec, processes);
             match Agent::start(setup, processes, &control).await {
-                Ok(agent) => {
+                Ok(mut agent) => {
+                    let deadline = Instant::now() + LOGIN_REPORT;
+                    while driver.reports_login
+                        && agent.connection.about.login.is_none()
+                        && Instant::now() < deadline
+                    {
+                        agent.connection.drain(LOGIN_REPORT / 20).await;
+                        // Its pipe may have closed, which ends a drain at once.
+                        if !agent.connection.is_open() {
+                            break;
+                        }
+                    }
+                    let about = agent.connection.about.clone();
                     agent.close().await;
-                    return Ok(());
+                    return Ok(about);
                 }
                 Err(outcome) => outcome,
             }
         }
         None => shell::run(&provider, processes, &spec, &control).await,
     };
-    outcome.error.map_or(Ok(()), Err)
+    outcome.error.map_or(Ok(AgentInfo::default()), Err)
 }
 
 fn probe_failed(cause: impl std::fmt::Display) -> Error {

@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 use crate::discovery::SearchPath;
 use crate::driver::{Driver, LaunchMode};
 use crate::folder::Folder;
-use crate::{Settings, probe, shell, trust};
+use crate::{Choices, Settings, probe, shell, trust};
 
 /// The modes in which the node's key must not be readable unasked.
 const NARROW: [RuntimeMode; 2] = [RuntimeMode::ApprovalRequired, RuntimeMode::AutoAcceptEdits];
@@ -28,7 +28,7 @@ pub struct Provider {
     pub(crate) driver: Option<&'static Driver>,
     pub(crate) home: Home,
     /// What its latest session advertised.
-    pub(crate) models: Mutex<Vec<String>>,
+    pub(crate) choices: Mutex<Choices>,
     pub(crate) steers: Arc<AtomicBool>,
     /// The threads whose conversation it failed to load at the last try, newest first.
     pub(crate) failed_loads: Mutex<Vec<ThreadId>>,
@@ -46,14 +46,14 @@ pub(crate) struct Login {
 impl Provider {
     pub(crate) fn new(id: ProviderId, settings: Settings, home: &Home) -> Result<Self> {
         let driver = settings.checked_driver(&id).map_err(|invalid| *invalid.error)?;
-        let (models, failed_loads, latest_probe, login) = Default::default();
+        let (choices, failed_loads, latest_probe, login) = Default::default();
         Ok(Self {
             steers: Arc::new(driver.is_some_and(|driver| driver.steers).into()),
             id,
             settings,
             driver,
             home: home.clone(),
-            models,
+            choices,
             failed_loads,
             latest_probe,
             login,
@@ -108,24 +108,26 @@ impl Provider {
         &self,
         folder: &Path,
         modes: Modes,
-        model: Option<&str>,
         trusted: &BTreeSet<String>,
     ) -> Result<()> {
-        let Some(driver) = self.driver else {
-            return model.map_or(Ok(()), |_| Err(shell::no_models()));
-        };
-        let known = self.models();
-        match model {
-            Some(model) if !known.is_empty() && !known.iter().any(|known| known == model) => {
-                Err(self.no_such_model(model))
-            }
-            _ => self.check_folder(driver, folder, modes, trusted),
-        }
+        self.driver.map_or(Ok(()), |driver| self.check_folder(driver, folder, modes, trusted))
     }
 
-    /// The models that it is known to have.
-    pub fn models(&self) -> Vec<String> {
-        self.models.lock().clone()
+    /// None until it has been started.
+    pub fn choices(&self) -> Choices {
+        self.choices.lock().clone()
+    }
+
+    pub fn how_to_log_in(&self) -> &'static str {
+        self.driver.map_or("", |driver| driver.login)
+    }
+
+    /// The version that envlink was tested with, if `version` differs from that by more than a patch.
+    pub fn tested_instead_of(&self, version: &str) -> Option<&'static str> {
+        let tested = self.driver?.tested?;
+        // Before 0.1, every release may break something.
+        let parts = if tested.starts_with("0.0.") { 3 } else { 2 };
+        tested.split('.').take(parts).ne(version.split('.').take(parts)).then_some(tested)
     }
 
     /// Where it differs from the modes' definitions, for the owner to read before granting it.
@@ -192,14 +194,24 @@ impl Provider {
 
     pub(crate) fn no_such_model(&self, model: &str) -> Error {
         let message = format!("the provider \"{}\" has no model {}", self.id, quoted(model));
-        let known = self.models();
+        let known = self.choices().models;
         // Some agents list hundreds.
         let choices = match words::nearest(known.iter().map(String::as_str), model) {
             _ if known.is_empty() => String::new(),
             _ if known.len() <= 12 => format!(", or use {}", words::list(&known, "or")),
             Some(nearest) => format!(", or use another, such as {nearest}"),
-            None => ", or use one that `orchestrator_capabilities` lists".to_owned(),
+            None => ", or use one that `envlink models` lists".to_owned(),
         };
         Error::new(Code::ModelUnavailable, message).help(format!("leave the model out{choices}"))
+    }
+
+    pub(crate) fn no_such_effort(&self, effort: &str, known: &[String]) -> Error {
+        let message =
+            format!("the provider \"{}\" has no effort {} for that model", self.id, quoted(effort));
+        let help = match known {
+            [] => "leave the effort out, since it has no levels".to_owned(),
+            known => format!("leave the effort out, or use {}", words::list(known, "or")),
+        };
+        Error::new(Code::ModelUnavailable, message).help(help)
     }
 }

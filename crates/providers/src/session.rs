@@ -111,7 +111,7 @@ impl Session {
     }
 
     async fn finish(&mut self, agent: Agent, report: TurnReport, control: &RunControl) -> Outcome {
-        let TurnReport { end, warnings, is_busy } = report;
+        let TurnReport { end, warnings, is_busy, quota_resets_at } = report;
         for warning in warnings {
             control.emit(RunEvent::Note(warning.clone())).await;
             control.emit(RunEvent::Warning(warning)).await;
@@ -126,7 +126,12 @@ impl Session {
             // Also after a lapsed login, since an agent may read its credentials only once.
             TurnEnd::Failed(failure) => {
                 let setup = agent.setup.clone();
-                return setup.error(failure, agent.close().await).into();
+                let mut error = setup.error(failure, agent.close().await);
+                if let Some(time) = quota_resets_at.filter(|_| error.code == Code::ProviderQuota) {
+                    error.message += &format!("; it resets at {time}");
+                    error.resets_at = Some(time.into());
+                }
+                return error.into();
             }
             TurnEnd::Stopped | TurnEnd::Narrowed => {
                 agent.close().await;

@@ -26,11 +26,6 @@ pub(crate) const MODES: &[RuntimeMode] = &[RuntimeMode::ApprovalRequired, Runtim
 /// The status with which a shell says that it found no such command.
 const NOT_FOUND: i32 = 127;
 
-pub(crate) fn no_models() -> Error {
-    Error::new(Code::ModelUnavailable, "the provider \"shell\" has no models")
-        .help("leave the model out")
-}
-
 pub(crate) async fn run(
     provider: &Provider,
     processes: &Processes,
@@ -65,7 +60,7 @@ fn approval_request(spec: &RunSpec, control: &RunControl) -> Result<ApprovalRequ
         Some(exec) => (exec.approval_kind(), exec.approval_detail(&spec.prompt)?),
         None => (ApprovalKind::Command, spec.prompt.clone()),
     };
-    Ok(ApprovalRequest { id: control.next_id(), kind, detail })
+    Ok(ApprovalRequest { id: control.next_id(), kind, detail, is_ordinary: true })
 }
 
 /// Waits for a person, however long that takes. `None` if the run is stopped first.

@@ -106,20 +106,22 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
         old.into_iter().map(|(name, value)| (new_name(&name), convert(&name, value))).collect();
     let added = match name {
         "assignment" => json!({ "last_run": null, "began_at": null }),
-        "brief" => json!({ "exec": null, "timeout": null, "fresh": false }),
+        "brief" => json!({ "exec": null, "timeout": null, "fresh": false, "effort": null }),
         "changes" => {
             json!({ "filtered": { "paths": [], "count": 0 }, "left_behind": [], "left_behind_count": 0 })
         }
         "departure" => json!({ "synced": [] }),
-        "error" => json!({ "requested": null, "limits": [], "link": null, "stderr": null }),
-        "grant" => json!({ "allow_ports": [] }),
+        "error" => {
+            json!({ "requested": null, "limits": [], "link": null, "stderr": null, "resets_at": null })
+        }
+        "grant" => json!({ "allow_ports": [], "allow_commands": [] }),
         "link_record" => json!({ "send_ignored": false }),
-        "registration" => json!({ "linked": [] }),
+        "registration" => json!({ "linked": [], "allow_commands": [] }),
         "send" => json!({ "sync": null, "proceed": false }),
         "source" => json!({ "history": [], "is_shallow": false }),
         "state" | "landing" => json!({ "usage": null, "pending_question": null }),
         "task" => json!({ "sent_files": null }),
-        "thread_record" => json!({ "syncs": [], "exec": null, "time_limit": null }),
+        "thread_record" => json!({ "syncs": [], "exec": null, "time_limit": null, "effort": null }),
         "worksite" => {
             let top = fields.get("top").and_then(Value::as_str);
             json!({ "owner": top.and_then(|top| top.rsplit(['/', '\\']).next()), "is_fresh": false })

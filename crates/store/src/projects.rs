@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use envlink_policy::{OwnerPermit, ProjectName, RuntimeMode};
+use envlink_policy::{AllowedCommand, OwnerPermit, ProjectName, RuntimeMode};
 
 use crate::Result;
 use crate::cache::Row;
@@ -23,6 +23,8 @@ pub struct Project {
     pub shared: Vec<PathBuf>,
     /// Those that every worktree gets a link to.
     pub linked: Vec<PathBuf>,
+    /// The commands that any thread runs there without an approval.
+    pub allow_commands: Vec<AllowedCommand>,
 }
 
 pub struct Projects<'a>(pub(crate) &'a Sql);

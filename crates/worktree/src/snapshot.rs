@@ -162,14 +162,14 @@ impl Recorder<'_> {
                 true => head.clone(),
                 false => WorkingTree::of_caller(git, [&files, &tracked], &head)?,
             };
-            Ok((refused, files, state))
+            Ok((refused, state))
         };
         let read_rest = || Ok((checkout.context(&head, &staged.tree()?)?, checkout.snapshots()?));
-        let ((refused, files, state), (context, snapshots)) = both(store_files, read_rest)?;
+        let ((refused, state), (context, snapshots)) = both(store_files, read_rest)?;
 
         let update = earlier.zip(self.options.follows).map(|(follows, (_, branch))| {
             Ok::<_, envlink_policy::Error>(Update {
-                merge_base: checkout.merge_base_for_sync(&files, &follows, branch)?,
+                merge_base: checkout.merge_base_for_sync(&follows, branch)?,
                 follows,
             })
         });

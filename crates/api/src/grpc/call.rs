@@ -86,6 +86,7 @@ calls! {
         Launch => launch -> one Thread;
         SendMessage => send -> one Sent;
         SendReport => send_report -> one Sent;
+        AskCaller => ask_caller -> one CallerAnswer;
         Stop => stop -> one Stopped;
         SetMode => set_mode -> one Thread;
         GetTask => get_task -> one Task;

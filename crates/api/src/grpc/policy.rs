@@ -33,10 +33,10 @@ fields! {
     PeerRef = v1::PeerRef { environment_id, label }
     LinkRef = v1::LinkRef { environment_id, label, access }
     ThreadRef = v1::ThreadRef { environment_id, thread_id }
-    Error = v1::Error { code, message, help, retryable, requested, limits, link, stderr }
+    Error = v1::Error { code, message, help, retryable, requested, limits, link, stderr, resets_at }
     GrantChange = v1::GrantChange {
         access, projects, providers, approvals, see, max_running, expires_in, onward, worktree_only,
-        new_repos, allow_ports,
+        new_repos, allow_ports, allow_commands,
     }
 }
 
@@ -55,6 +55,7 @@ impl Wire<v1::Grant> for Grant {
             worktree_only: self.worktree_only,
             new_repos: self.new_repos,
             allow_ports: self.allow_ports.encode(),
+            allow_commands: self.allow_commands.encode(),
         }
     }
 
@@ -72,6 +73,7 @@ impl Wire<v1::Grant> for Grant {
             worktree_only: wire.worktree_only,
             new_repos: wire.new_repos,
             allow_ports: Wire::decode(wire.allow_ports)?,
+            allow_commands: Wire::decode(wire.allow_commands)?,
         })
     }
 }
@@ -94,6 +96,16 @@ impl Wire<Ports> for Vec<u16> {
 
     fn decode(wire: Ports) -> Result<Self> {
         Wire::decode(wire.values)
+    }
+}
+
+impl<T: Wire<String>> Wire<v1::Texts> for Vec<T> {
+    fn encode(self) -> v1::Texts {
+        v1::Texts { values: self.into_iter().map(T::encode).collect() }
+    }
+
+    fn decode(wire: v1::Texts) -> Result<Self> {
+        wire.values.into_iter().map(T::decode).collect()
     }
 }
 

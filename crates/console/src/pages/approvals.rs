@@ -86,9 +86,9 @@ fn answers(approval: &Approval) -> Markup {
                 button.button name="verdict" value="deny" { "Deny" }
             }
             div.buttons {
-                @if approval.kind == ApprovalKind::Command {
+                @if let Some(what) = approval.kind.for_thread() {
                     button.button name="verdict" value="allow-for-thread"
-                        title="This exact command needs no further approval in this thread" {
+                        title={ "Also allows " (what) " for the rest of this thread" } {
                         "Always in this thread"
                     }
                 }

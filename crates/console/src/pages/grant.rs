@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use envlink_api::{GetCapabilities, ListProjects};
-use envlink_policy::{Access, Answerer, Error, Grant, GrantChange, Result, Sight, duration};
+use envlink_policy::{
+    Access, AllowedCommand, Answerer, Error, Grant, GrantChange, Result, Sight, duration,
+};
 use jiff::Timestamp;
 use maud::{Markup, html};
 
@@ -13,12 +15,18 @@ use crate::parts::{self, checkbox, radio};
 
 /// The fields that update the description of the grant when they change.
 pub(super) const FIELDS: &str = "access all-projects project all-providers provider approvals see \
-                                 onward worktree-only new-repos max-running expires allow-ports";
+                                 onward worktree-only new-repos max-running expires allow-ports allow-commands";
 
 /// A form shows every option, so a box that is not ticked turns one off.
 pub(crate) fn read(form: &Fields) -> Result<GrantChange> {
     let ports = form.get("allow-ports").unwrap_or_default().split([',', ' ']);
+    let commands = form
+        .get("allow-commands")
+        .unwrap_or_default()
+        .lines()
+        .filter(|line| !line.trim().is_empty());
     Ok(GrantChange {
+        allow_commands: Some(commands.map(str::parse).collect::<Result<_>>()?),
         access: Some(form.required("access")?.parse()?),
         projects: Some((!form.has("all-projects")).then(|| form.list("project")).transpose()?),
         providers: Some((!form.has("all-providers")).then(|| form.list("provider")).transpose()?),
@@ -53,7 +61,7 @@ impl<'a> Editor<'a> {
     pub(super) async fn new(cx: &PageContext<'a>, saved: Grant) -> Result<Self> {
         let (projects, capabilities) = tokio::try_join!(
             cx.call(ListProjects { environment: None }),
-            cx.call(GetCapabilities { environment: None }),
+            cx.call(GetCapabilities { environment: None, models_of: None }),
         )?;
         let projects = projects.projects.into_iter().map(|project| project.name);
         let providers = capabilities.providers.into_iter().filter(|provider| provider.available);
@@ -68,7 +76,12 @@ impl<'a> Editor<'a> {
             Ok(edited) => (edited.unwrap_or(saved), None),
             // Only what is typed can be mistaken, and the form must not lose the rest over it.
             Err(error) => {
-                let ticked = read(&typed.without(&["max-running", "expires", "allow-ports"]))?;
+                let ticked = read(&typed.without(&[
+                    "max-running",
+                    "expires",
+                    "allow-ports",
+                    "allow-commands",
+                ]))?;
                 (saved.changed(ticked, Timestamp::now())?, Some(error))
             }
         };
@@ -116,6 +129,8 @@ impl<'a> Editor<'a> {
         ];
         let most = grant.max_running.map(|most| most.to_string());
         let ports = Vec::from_iter(grant.allow_ports.iter().map(u16::to_string)).join(" ");
+        let commands =
+            Vec::from_iter(grant.allow_commands.iter().map(AllowedCommand::as_str)).join("\n");
         html! {
             fieldset {
                 legend { "Access" }
@@ -155,6 +170,12 @@ impl<'a> Editor<'a> {
                 span { "Ports that they can forward " small { "With full-access, all" } }
                 input type="text" name="allow-ports" autocomplete="off" placeholder="None"
                     value=(self.typed.get("allow-ports").filter(|_| self.mistake.is_some()).unwrap_or(&ports));
+            }
+            label.field {
+                span { "Commands that run unasked " small { "Their first words, one to a line" } }
+                textarea name="allow-commands" rows="2" spellcheck="false" placeholder="None" {
+                    (self.typed.get("allow-commands").unwrap_or(&commands))
+                }
             }
         }
     }

@@ -107,7 +107,7 @@ async fn offer(cx: &PageContext<'_>, machine: &EnvironmentId) -> Result<StartOpt
     let environment = || Some(machine.to_string());
     let (projects, capabilities) = tokio::try_join!(
         cx.call(ListProjects { environment: environment() }),
-        cx.call(GetCapabilities { environment: environment() }),
+        cx.call(GetCapabilities { environment: environment(), models_of: None }),
     )?;
     let (projects, mut providers) = (projects.projects, capabilities.providers);
     providers.retain(|provider| provider.available);

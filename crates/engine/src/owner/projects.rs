@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use envlink_api::{self as api, AddProject, RemoveProject, Trusted};
 use envlink_lifecycle::check_message;
 use envlink_policy::text::{one_line, quoted};
-use envlink_policy::{Action, Actor, Error, ProjectName, words};
+use envlink_policy::{Action, Actor, Error, ProjectName, limits, words};
 use envlink_store::Project;
 
 use crate::audit::{self, About};
@@ -49,8 +49,16 @@ pub fn add(txn: &mut Txn<'_>, actor: &Actor, request: &AddProject) -> Result<api
     linked.retain(|path| request.shared.is_empty() || !shared.contains(path));
     shared.retain(|path| !linked.contains(path));
 
-    record(txn, format!("added the project \"{name}\" at {}", folder.display()))?;
-    let project = Project { name, folder, default_mode, trusted, setup, shared, linked };
+    let allow_commands =
+        request.allow_commands.clone().or_else(|| Some(earlier?.allow_commands.clone()));
+    let allow_commands = allow_commands.unwrap_or_default();
+    limits::ALLOWED_COMMANDS.check(allow_commands.len())?;
+
+    let allowed =
+        String::from_iter(allow_commands.iter().map(|own| format!(" --allow-command {own}")));
+    record(txn, format!("added the project \"{name}\" at {}{allowed}", folder.display()))?;
+    let project =
+        Project { name, folder, default_mode, trusted, setup, shared, linked, allow_commands };
     txn.db.projects.put(&owner, &project)?;
     Ok(projects::view(project, actor))
 }

@@ -144,6 +144,7 @@ fn provider_views(txn: &Txn<'_>, actor: &Actor) -> Result<Vec<Provider>> {
             plan: offer.plan,
             steer: provider.steers(),
             models: txn.disk.provider(&provider.id)?.models.clone(),
+            efforts: txn.disk.provider(&provider.id)?.efforts.clone(),
             available: error.is_none(),
             // To anyone else it would say no more than `available` does.
             error: error.filter(|_| matches!(actor, Actor::Owner)),

@@ -1,4 +1,4 @@
-//! Changing a thread's mode, provider or model.
+//! Changing a thread's mode, provider, model or effort.
 
 use envlink_api::{self as api, ConfigureThread, Continuity, SetMode};
 use envlink_crypto::fingerprint;
@@ -83,9 +83,10 @@ pub fn configure(
     key: &Key,
     request: &ConfigureThread,
 ) -> Result<api::Thread> {
-    let (actor, model) = (&caller.actor, request.model.as_ref());
+    let ConfigureThread { model, effort, .. } = request;
+    let actor = &caller.actor;
     let is_repeat = key.recall(txn, actor)?.is_some();
-    model.iter().try_for_each(|model| limits::NAME.check_text(model))?;
+    model.iter().chain(effort).try_for_each(|name| limits::NAME.check_text(name))?;
     let mut thread = lookup::thread(txn, actor, &request.thread)?;
     if is_repeat {
         return view(txn, &thread);
@@ -108,7 +109,8 @@ pub fn configure(
     )?;
     let permit = reach.configure(provider.offer(facts.lineage.link_origin.is_some()))?;
     providers::check_installed(txn, actor, provider)?;
-    providers::check_launch(txn, provider, facts, model, projects::of_place(txn, &facts.place)?)?;
+    providers::check_options(provider, [model, effort])?;
+    providers::check_launch(txn, provider, facts, projects::of_place(txn, &facts.place)?)?;
 
     let driver = txn.engine.settings.provider(&facts.provider).map(|old| old.driver);
     let (context, how) = if facts.provider == provider.id {
@@ -123,9 +125,14 @@ pub fn configure(
         thread.conversation = None;
         (Continuity::Transcript, "which is handed a transcript of the conversation so far")
     };
-    let with_model = model.map(|model| format!(" with the model {model}")).unwrap_or_default();
-    let what = format!("switched the thread to \"{}\"{with_model}, {how}", provider.id);
-    thread.configure(&permit, provider.id.clone(), model.cloned());
+    let keeps_model = effort.is_some() && request.provider.is_none();
+    let model = model.clone().or(thread.model.clone().filter(|_| keeps_model));
+    let with_model =
+        model.as_ref().map(|model| format!(" with the model {model}")).unwrap_or_default();
+    let at_effort =
+        effort.as_ref().map(|effort| format!(" at {effort} effort")).unwrap_or_default();
+    let what = format!("switched the thread to \"{}\"{with_model}{at_effort}, {how}", provider.id);
+    thread.configure(&permit, provider.id.clone(), model, effort.clone());
     transcript::note(txn, &thread, &format!("{actor} {what}"))?;
     audit::record(txn, actor, Action::Configured, About::thread(thread.id()), what.clone())?;
     runs::save(txn, &mut thread, None)?;

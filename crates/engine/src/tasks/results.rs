@@ -40,7 +40,8 @@ pub(crate) fn update(
     };
     if let Some(question) = task.pending_question().filter(is_for_parent)
         && let Some(parent) = parent_with_inbox(txn, &task)?.filter(|_| task.is_delegated())
-        && txn.db.inbox.count(parent.id(), id, Kind::Report)? < inbox::REPORTS_PER_TASK
+        // Twice the room of reports, so that those cannot crowd a question out.
+        && txn.db.inbox.count(parent.id(), id, Kind::Report)? < 2 * inbox::REPORTS_PER_TASK
     {
         notify(txn, &parent, &task, &Entry::question(&task, question))?;
     }

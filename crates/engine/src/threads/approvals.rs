@@ -4,26 +4,32 @@ use envlink_api::AnswerApproval;
 use envlink_crypto::fingerprint;
 use envlink_lifecycle::{Answer, Approval, ApprovalKind, ApprovalRequest, ItemKind, Thread};
 use envlink_policy::text::one_line;
-use envlink_policy::{Action, Actor, Answerer, Error, ThreadId, limits};
+use envlink_policy::{Action, Actor, AllowedCommand, Answerer, Error, ThreadId, limits};
 
 use super::runs;
 use crate::audit::{self, About};
 use crate::failure::{Result, refuse};
 use crate::txn::Txn;
-use crate::{grants, lookup, received, transcript};
+use crate::{grants, lookup, projects, received, transcript};
 
 /// How many commands a thread remembers as allowed.
 const REMEMBERED: usize = 256;
 
-/// Asks a person. Returns the answer at once if one has allowed this command for the whole thread.
-pub fn open(
-    txn: &mut Txn<'_>,
-    id: &ThreadId,
-    ApprovalRequest { kind, detail, .. }: ApprovalRequest,
-) -> Result<Option<Answer>> {
+/// Stands for all of a thread's ordinary edits, among the digests of its commands.
+const EDITS: &str = "edits";
+
+/// Asks a person. Returns the answer at once if one has allowed it in advance.
+pub fn open(txn: &mut Txn<'_>, id: &ThreadId, request: ApprovalRequest) -> Result<Option<Answer>> {
     let mut thread = lookup::load_thread(txn, id)?;
-    if kind == ApprovalKind::Command && thread.may_act() && is_allowed(txn, &thread, &detail)? {
-        add_item(txn, &thread, &format!("allowed for this thread: {detail}"))?;
+    let allowed = allowed_for(txn, &thread, &request)?.filter(|_| thread.may_act());
+    let ApprovalRequest { kind, detail, .. } = request;
+    if let Some(scope) = allowed {
+        let what = if kind == ApprovalKind::Edit {
+            detail.lines().next().unwrap_or_default()
+        } else {
+            &detail
+        };
+        add_item(txn, &thread, &format!("allowed for this {scope}: {what}"))?;
         return Ok(Some(Answer::Allow));
     }
     let text = format!("needs approval ({kind}): {detail}");
@@ -56,13 +62,39 @@ pub fn withdraw(txn: &mut Txn<'_>, id: &ThreadId) -> Result<bool> {
     Ok(was_open)
 }
 
-/// What a person on the caller's machine allowed lasts only while the grant lets that person answer.
-fn is_allowed(txn: &Txn<'_>, thread: &Thread, command: &str) -> Result<bool> {
-    let Some(by_owner) = thread.allowed_commands.get(&fingerprint(command)) else {
-        return Ok(false);
-    };
+/// What the request has been allowed for in advance, if it has.
+fn allowed_for(
+    txn: &Txn<'_>,
+    thread: &Thread,
+    request: &ApprovalRequest,
+) -> Result<Option<&'static str>> {
+    let ApprovalRequest { kind, detail, is_ordinary, .. } = request;
     let grant = grants::active_origin(txn, thread.facts())?;
-    Ok(*by_owner || grant.is_some_and(|grant| grant.approvals == Answerer::Caller))
+    // What a person on the caller's machine allowed lasts only while the grant lets that person answer.
+    let caller_answers = grant.as_ref().is_some_and(|grant| grant.approvals == Answerer::Caller);
+    let key = key_of(*kind, detail).filter(|_| *is_ordinary || *kind == ApprovalKind::Command);
+    if key
+        .and_then(|key| thread.allowed.get(&key))
+        .is_some_and(|by_owner| *by_owner || caller_answers)
+    {
+        return Ok(Some("thread"));
+    }
+    if *kind != ApprovalKind::Command || !is_ordinary {
+        return Ok(None);
+    }
+    let project = projects::of_place(txn, &thread.facts().place)?;
+    let mut allowed = project.map(|project| project.allow_commands).unwrap_or_default();
+    if AllowedCommand::cover(&allowed, detail) {
+        return Ok(Some("project"));
+    }
+    allowed.extend(grant.into_iter().flat_map(|grant| grant.allow_commands));
+    Ok(AllowedCommand::cover(&allowed, detail).then_some("link"))
+}
+
+/// By what a thread remembers that it was allowed.
+fn key_of(kind: ApprovalKind, detail: &str) -> Option<String> {
+    kind.for_thread()?;
+    Some(if kind == ApprovalKind::Edit { EDITS.to_owned() } else { fingerprint(detail) })
 }
 
 /// The first answer wins: it closes the approval, and the next finds none.
@@ -76,18 +108,22 @@ pub(crate) fn answer(
     let permit = lookup::reach(txn, actor, thread.facts())?.answer()?;
     request.message.iter().try_for_each(|message| limits::REASON.check_text(message))?;
     if request.allow && request.for_thread {
-        if approval.kind != ApprovalKind::Command || thread.allowed_commands.len() >= REMEMBERED {
+        let key =
+            key_of(approval.kind, &approval.detail).filter(|_| thread.allowed.len() < REMEMBERED);
+        let Some(key) = key else {
             let message = format!(
-                "only commands without input or variables, and at most {REMEMBERED} of them, can be allowed for a whole thread"
+                "only edits, and at most {REMEMBERED} commands without input or variables, can be allowed for a whole thread"
             );
             return refuse(Error::invalid(message).help("approve it without --for-thread"));
-        }
-        let by_owner = matches!(actor, Actor::Owner);
-        thread.allowed_commands.insert(fingerprint(&approval.detail), by_owner);
+        };
+        *thread.allowed.entry(key).or_default() |= matches!(actor, Actor::Owner);
     }
+    let scope = approval.kind.for_thread().filter(|_| request.for_thread);
+    let scope =
+        scope.map(|what| format!(", who allows {what} for the whole thread")).unwrap_or_default();
     let reason = request.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
     let (answer, text) = match request.allow {
-        true => (Answer::Allow, format!("approved by {actor}")),
+        true => (Answer::Allow, format!("approved by {actor}{scope}")),
         false => (
             Answer::Deny { message: request.message.clone() },
             format!("denied by {actor}{reason}"),

@@ -100,6 +100,7 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
         prompt,
         exec,
         model: thread.model.clone(),
+        effort: thread.effort.clone(),
         conversation: thread.conversation.clone(),
         modes: facts.modes,
         for_guest: facts.lineage.link_origin.is_some(),

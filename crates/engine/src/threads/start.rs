@@ -30,6 +30,7 @@ pub(super) fn start(
     let credential = auth::new_credential(txn, &facts.id)?;
     let mut thread = Thread::new(&permit, spec.title(), credential, txn.now);
     thread.model.clone_from(&spec.model);
+    thread.effort.clone_from(&spec.effort);
     thread.exec.clone_from(&spec.exec);
     thread.time_limit = spec.timeout.map(TimeLimit::new);
     runs::save(txn, &mut thread, None)?;
@@ -67,8 +68,10 @@ pub(crate) fn decide(
     let project_default = project.as_ref().and_then(|project| project.default_mode);
     let offer = provider.offer(actor.guest().is_some());
     let request = Start { id, relation, asked: spec.asked, place, project_default, offer };
-    let permit = envlink_policy::start(actor, txn.host(), request)?;
-    providers::check_launch(txn, provider, permit.thread(), spec.model.as_ref(), project)?;
+    let permit = envlink_policy::start(actor, txn.host(), request);
+    let permit = permit.map_err(|error| providers::with_way_out(error, actor, provider))?;
+    providers::check_options(provider, [&spec.model, &spec.effort])?;
+    providers::check_launch(txn, provider, permit.thread(), project)?;
     Ok(permit)
 }
 

@@ -21,6 +21,7 @@ pub(crate) fn view(txn: &Txn<'_>, thread: &Thread) -> Result<api::Thread> {
         limited_by: thread.limited_by().to_vec(),
         provider_instance_id: facts.provider.clone(),
         model: thread.model.clone(),
+        effort: thread.effort.clone(),
         delegated_from: facts.lineage.delegated_from.clone(),
         launched_by: facts.lineage.launched_by.clone(),
         link_origin: facts.lineage.link_origin.clone().map(|id| peer(txn, id)).transpose()?,

@@ -3,7 +3,9 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use envlink_policy::{Access, Answerer, GrantChange, ProjectName, ProviderId, Sight};
+use envlink_policy::{
+    Access, AllowedCommand, Answerer, GrantChange, ProjectName, ProviderId, Sight,
+};
 
 /// A value, or the word that lifts the limit. clap would take a bare `Option` for "not given".
 type OrNone<T> = std::option::Option<T>;
@@ -55,6 +57,11 @@ pub(crate) struct GrantOptions {
     allow_ports: Vec<u16>,
     #[arg(long, hide = true, conflicts_with = "allow_ports")]
     no_allow_port: bool,
+    /// Run commands that begin with these words unasked; repeat for more. A build or a test runs the caller's code (--no-allow-command to undo)
+    #[arg(long = "allow-command", value_name = "WORDS")]
+    allow_commands: Vec<AllowedCommand>,
+    #[arg(long, hide = true, conflicts_with = "allow_commands")]
+    no_allow_command: bool,
 }
 
 impl GrantOptions {
@@ -71,10 +78,15 @@ impl GrantOptions {
             onward: switch(self.onward, self.no_onward),
             worktree_only: switch(self.worktree_only, self.no_worktree_only),
             new_repos: switch(self.new_repos, self.no_new_repos),
-            allow_ports: selection(self.allow_ports, self.no_allow_port)
-                .map(Option::unwrap_or_default),
+            allow_ports: list(self.allow_ports, self.no_allow_port),
+            allow_commands: list(self.allow_commands, self.no_allow_command),
         }
     }
+}
+
+/// `None` leaves a list as it is.
+pub(crate) fn list<T>(typed: Vec<T>, clear: bool) -> Option<Vec<T>> {
+    (clear || !typed.is_empty()).then_some(typed)
 }
 
 fn selection<T>(names: Vec<T>, all: bool) -> Option<Option<Vec<T>>> {

@@ -25,7 +25,7 @@ pub(crate) struct Approvals {
 pub(crate) struct Approve {
     /// The approval's id, or that of its task or thread
     id: String,
-    /// Also allow this exact command for the rest of the thread
+    /// Also allow this exact command, or edits in its folder, for the rest of the thread
     #[arg(long)]
     for_thread: bool,
 }

@@ -1,12 +1,13 @@
 //! `diff` and `apply`. Git runs in this process, as whoever typed the command.
 
 use std::io::{IsTerminal, stdout};
+use std::path::Path;
 
 use envlink_api::{Changes, GetTask, Task};
 use envlink_client::Client;
 use envlink_lifecycle::{CodeOrigin, SentFiles};
 use envlink_platform::{Home, real_path};
-use envlink_policy::{Error, InteractionMode, Result, words};
+use envlink_policy::{Error, InteractionMode, Listing, Result, TaskId, protected, words};
 use envlink_worktree::{Applied, ApplyOptions, Checkout, DiffFormat, DiffOptions};
 use serde_json::{Value, json};
 
@@ -81,32 +82,73 @@ impl Apply {
 
 /// A task's changes, and the checkout that this is run in, if that has them, or else the one that they came to.
 pub(super) struct Found {
+    task: TaskId,
     subject: String,
     pub(super) changes: Changes,
     checkout: Checkout,
 }
 
 impl Found {
-    async fn find(client: &Client, id: String, changes_so_far: bool) -> Result<Self> {
+    pub(super) async fn find(client: &Client, id: String, changes_so_far: bool) -> Result<Self> {
         // Not a wait, which would mark the task's result and reports as seen.
         Self::of(client.call(GetTask { task: id, or_child: true, changes_so_far }).await?)
     }
 
-    pub(super) fn of(mut task: Task) -> Result<Self> {
-        let changes = task.changes.take().ok_or_else(|| why_no_changes(&task))?;
-        let here = here().ok().filter(|checkout| checkout.has(&changes.commit).unwrap_or(false));
-        let checkout = here.unwrap_or_else(|| Checkout::at(&changes.checkout));
-        let is_command = task.provider_instance_id.is_some_and(|provider| provider.is_shell());
-        Ok(Self { subject: CodeOrigin::subject(&task.title, is_command), changes, checkout })
+    pub(super) fn of(task: Task) -> Result<Self> {
+        Self::seen_from(here().ok(), task)
     }
 
-    pub(super) fn paths(&self) -> Result<Vec<String>> {
-        self.checkout.changed(&self.changes.base_commit, &self.changes.commit)
+    pub(super) fn seen_from(here: Option<Checkout>, mut task: Task) -> Result<Self> {
+        let changes = task.changes.take().ok_or_else(|| why_no_changes(&task))?;
+        let here = here.filter(|checkout| checkout.has(&changes.commit).unwrap_or(false));
+        let checkout = here.unwrap_or_else(|| Checkout::at(&changes.checkout));
+        let is_command = task.provider_instance_id.is_some_and(|provider| provider.is_shell());
+        Ok(Self {
+            task: task.task_id,
+            subject: CodeOrigin::subject(&task.title, is_command),
+            changes,
+            checkout,
+        })
+    }
+
+    pub(super) fn patch(&self) -> Result<String> {
+        let options = DiffOptions { format: DiffFormat::Patch, paths: &[], from: None };
+        let patch = self.checkout.diff(&self.changes.base_commit, &self.changes.commit, options)?;
+        Ok(String::from_utf8_lossy(&patch).into_owned())
+    }
+
+    /// Why a person has to agree before these are applied unread, if one has to.
+    pub(super) fn warning(&self) -> Result<Option<String>> {
+        let paths = self.checkout.changed(&self.changes.base_commit, &self.changes.commit)?;
+        let names = Listing::from_iter(
+            paths.into_iter().filter(|path| protected::includes(Path::new(path))),
+        )
+        .summary();
+        Ok(names
+            .map(|names| format!("it changed {names}, which can make a tool run programs here")))
+    }
+
+    /// Applies what nobody has read. `agrees` says whether a person took the [warning](Self::warning).
+    pub(super) fn apply_unread(&self, home: &Home, agrees: bool) -> Result<(Value, String)> {
+        let Self { task: id, changes, .. } = self;
+        if !agrees && let Some(warning) = self.warning()? {
+            return Err(Error::denied(format!("{warning}, so nothing was applied")).help(format!(
+                "`envlink diff {id}` shows the changes, and `envlink apply {id}` applies them"
+            )));
+        }
+        self.apply(home, false).map_err(|error| Error {
+            message: format!(
+                "{}; the changes are kept on the branch {}",
+                error.message,
+                changes.branch.as_deref().unwrap_or_default()
+            ),
+            ..error
+        })
     }
 
     /// Returns what it did, as JSON and as text.
     pub(super) fn apply(&self, home: &Home, with_commits: bool) -> Result<(Value, String)> {
-        let Self { subject, changes, checkout } = self;
+        let Self { subject, changes, checkout, .. } = self;
         let secret = real_path(home.path())
             .map_err(|cause| Error::invalid(format!("cannot find the node's home: {cause}")))?;
         let applied = match &changes.branch {

@@ -11,8 +11,7 @@ use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, Result, TaskId};
 use tokio::time::Instant;
 
-use super::prompt::{Prompt, Reply};
-use super::{answer, approvals};
+use super::prompt::{Open, Prompt, Reply};
 use crate::output::{self, Exit, Output};
 
 /// For a command, what its task waits for is news only once it has lasted this long.
@@ -238,19 +237,7 @@ impl<'a> Follower<'a> {
             ItemKind::Note if self.is_stopping && !item.is_gap() => {}
             // The task's error is about to say the same.
             ItemKind::Note if TimeLimit::is_note(&item.text()) => {}
-            ItemKind::Tool => {
-                self.say(&format!("[tool] {}", one_line(&item.text(), LONGEST_TITLE)))
-            }
-            ItemKind::ToolResult if item.failed => self.say(&labelled(&item, FAILURE_LINES)),
-            ItemKind::Plan => self.say(&labelled(&item, usize::MAX)),
-            ItemKind::ToolResult | ItemKind::Diff | ItemKind::Thought => {}
-            ItemKind::Report | ItemKind::RefusedSend | ItemKind::Note | ItemKind::Unknown => {
-                self.say(&format!("[{}] {}", item.kind, item.text()));
-            }
-            ItemKind::Message
-            | ItemKind::Approval
-            | ItemKind::Question
-            | ItemKind::Notification => {}
+            _ => progress_line(&item).iter().for_each(|line| self.say(line)),
         }
         Ok(true)
     }
@@ -305,16 +292,10 @@ impl<'a> Follower<'a> {
         let has_same_note = task.note == self.task.note;
         self.task = task;
         let (is_open, due) = (!self.task.status.is_final(), self.note_due.take());
-        let approval = self.task.pending_approval.as_ref().map(|open| {
-            (open.approval_id.to_string(), "approval needed", approvals::describe(open))
-        });
-        let question = self.task.pending_question.as_ref().map(|open| {
-            (format!("{} {}", open.thread_id, open.position), "question", answer::describe(open))
-        });
-        match approval.or(question) {
-            Some((id, heading, text)) => {
-                if is_open && self.told.as_ref() != Some(&id) {
-                    self.told = Some(id);
+        match Open::of(&self.task) {
+            Some(open) => {
+                if self.told.replace(open.id()) != Some(open.id()) {
+                    let (heading, text) = open.describe();
                     self.end_line();
                     output::attention(heading, &text);
                     self.ask().await;
@@ -349,14 +330,10 @@ impl<'a> Follower<'a> {
     }
 
     async fn ask(&mut self) {
-        match (&self.task.pending_approval, &self.task.pending_question) {
-            (Some(open), _) if !self.prompt.ask_approval(open).await => {
-                output::progress(&approvals::how_to_answer(open))
-            }
-            (None, Some(open)) if !self.prompt.ask_question(open).await => {
-                output::progress(&answer::how_to_answer(open))
-            }
-            _ => {}
+        let Some(open) = Open::of(&self.task) else { return };
+        let elsewhere = open.how_to_answer();
+        if !self.prompt.ask(open).await {
+            output::progress(&elsewhere);
         }
     }
 
@@ -439,6 +416,22 @@ impl<'a> Follower<'a> {
     fn end_line(&mut self) {
         if std::mem::take(&mut self.mid_line) && stdout().is_terminal() {
             output::progress("");
+        }
+    }
+}
+
+/// What is told of an item that is no reply, as it happens.
+pub(super) fn progress_line(item: &Item) -> Option<String> {
+    match item.kind {
+        ItemKind::Tool => Some(format!("[tool] {}", one_line(&item.text(), LONGEST_TITLE))),
+        ItemKind::ToolResult if item.failed => Some(labelled(item, FAILURE_LINES)),
+        ItemKind::Plan => Some(labelled(item, usize::MAX)),
+        ItemKind::Report | ItemKind::RefusedSend | ItemKind::Note | ItemKind::Unknown => {
+            Some(format!("[{}] {}", item.kind, item.text()))
+        }
+        ItemKind::Reply | ItemKind::Thought | ItemKind::ToolResult | ItemKind::Diff => None,
+        ItemKind::Message | ItemKind::Approval | ItemKind::Question | ItemKind::Notification => {
+            None
         }
     }
 }

@@ -32,6 +32,9 @@ pub(crate) struct Tool {
     /// Its arguments, or - to read them from standard input
     #[arg(value_name = "JSON", default_value = "{}")]
     arguments: String,
+    /// Fit the result and the waits to an agent, as the MCP server does
+    #[arg(long, hide = true)]
+    for_agent: bool,
 }
 
 impl Mcp {
@@ -57,6 +60,10 @@ impl Tool {
             Error::invalid(format!("the arguments are not JSON: {cause}"))
                 .help("give one JSON object, in single quotes")
         })?;
-        output.result(&envlink_mcp::call(client, &name, arguments).await?, |_| String::new())
+        let result = match self.for_agent {
+            true => envlink_mcp::call_for_agent(client, &name, arguments).await?,
+            false => envlink_mcp::call(client, &name, arguments).await?,
+        };
+        output.result(&result, |_| String::new())
     }
 }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use envlink_api::{AddProject, ListProjects, RemoveProject, TrustProject};
 use envlink_client::Client;
 use envlink_policy::text::quoted;
-use envlink_policy::{Error, ProjectName, Result, RuntimeMode, words};
+use envlink_policy::{AllowedCommand, Error, ProjectName, Result, RuntimeMode, words};
 
+use crate::args::grant;
 use crate::input;
 use crate::output::{Exit, Output};
 use crate::table::{or_dash, table};
@@ -35,6 +36,11 @@ pub(crate) enum Project {
         /// As --share, but a link to your own, which tasks can then change or delete. For large data
         #[arg(long = "link", value_name = "PATH")]
         linked: Vec<String>,
+        /// Run commands that begin with these words unasked; repeat for more. A build or a test runs the caller's code (--no-allow-command to undo)
+        #[arg(long = "allow-command", value_name = "WORDS")]
+        allow_commands: Vec<AllowedCommand>,
+        #[arg(long, hide = true, conflicts_with = "allow_commands")]
+        no_allow_command: bool,
     },
     /// List the projects
     #[command(after_help = "Example:\n  envlink project list --on box")]
@@ -57,7 +63,16 @@ impl Project {
             or_dash(project.path.as_ref().map(|path| path.display()))
         };
         match self {
-            Self::Add { dir, name, default_mode, setup, shared, linked } => {
+            Self::Add {
+                dir,
+                name,
+                default_mode,
+                setup,
+                shared,
+                linked,
+                allow_commands,
+                no_allow_command,
+            } => {
                 let path = input::path(&dir).map_err(|_| {
                     Error::invalid(format!("{} is not a folder", quoted(&dir.to_string_lossy())))
                 })?;
@@ -69,10 +84,15 @@ impl Project {
                         setup,
                         shared: shared.into_iter().map(Into::into).collect(),
                         linked: linked.into_iter().map(Into::into).collect(),
+                        allow_commands: grant::list(allow_commands, no_allow_command),
                     })
                     .await?;
                 output.result(&added, |project| {
-                    format!("The project \"{}\" is {}.", project.name, folder(project))
+                    let place = format!("The project \"{}\" is {}.", project.name, folder(project));
+match project.allow_commands.as_slice() {
+    [] => place,
+    allowed => format!("{place}\nCommands that begin with {} run there unasked, for every link that may use it. {}", words::list(allowed, "or"), AllowedCommand::CAUTION),
+}
                 })
             }
             Self::List { on } => {

@@ -3,9 +3,11 @@
 use std::io::{IsTerminal, Write, stderr, stdin};
 use std::time::Duration;
 
-use envlink_api::{AnswerApproval, AnswerQuestion};
-use envlink_lifecycle::{Approval, ApprovalKind, Question};
+use envlink_api::{AnswerApproval, AnswerQuestion, Task};
+use envlink_client::Client;
+use envlink_lifecycle::{Approval, Question};
 use envlink_platform::process::is_foreground;
+use envlink_policy::Result;
 
 use super::{answer, approvals};
 use crate::input::SharedStdin;
@@ -23,7 +25,7 @@ pub(super) struct Prompt {
     open: Option<(Open, SharedStdin)>,
 }
 
-enum Open {
+pub(super) enum Open {
     Approval(Approval),
     /// With the answers so far.
     Question(Question, Vec<String>),
@@ -36,30 +38,11 @@ pub(super) enum Reply {
 
 impl Prompt {
     /// Returns false if it cannot be answered here.
-    pub(super) async fn ask_approval(&mut self, approval: &Approval) -> bool {
+    pub(super) async fn ask(&mut self, open: Open) -> bool {
         self.withdraw();
-        approval.answerable && self.open(Open::Approval(approval.clone())).await
-    }
-
-    /// The same. What is typed here shows on the screen, so it takes no secret.
-    pub(super) async fn ask_question(&mut self, question: &Question) -> bool {
-        self.withdraw();
-        let fields = &question.form.fields;
-        !fields.is_empty()
-            && fields.iter().all(|field| !field.secret)
-            && self.open(Open::Question(question.clone(), Vec::new())).await
-    }
-
-    async fn open(&mut self, open: Open) -> bool {
-        let Some(input) = keyboard().await else { return false };
-        if let Open::Approval(approval) = &open {
-            let always = if approval.kind == ApprovalKind::Command {
-                "`a` allows it always in this thread. "
-            } else {
-                ""
-            };
-            output::progress(&format!("{always}After `n`, you can give a reason."));
-        }
+        let input = if open.can_be_typed() { keyboard().await } else { None };
+        let Some(input) = input else { return false };
+        open.hint().inspect(|hint| output::progress(hint));
         print_question(&open.line());
         self.open = Some((open, input));
         true
@@ -76,15 +59,11 @@ impl Prompt {
     pub(super) async fn answer(&mut self) -> Reply {
         while let Some((open, input)) = &mut self.open {
             let Some(line) = read_line(input).await else {
-                let how = match open {
-                    Open::Approval(approval) => approvals::how_to_answer(approval),
-                    Open::Question(question, _) => answer::how_to_answer(question),
-                };
-                output::progress(&format!("\nIt still waits. {how}"));
+                output::progress(&format!("\nIt still waits. {}", open.how_to_answer()));
                 self.open = None;
                 break;
             };
-            if let Some(reply) = open.take(line) {
+            if let Ok(Some(reply)) = open.take(line).inspect_err(output::complain) {
                 self.open = None;
                 return reply;
             }
@@ -95,7 +74,60 @@ impl Prompt {
 }
 
 impl Open {
-    fn line(&self) -> String {
+    /// What `task` waits for.
+    pub(super) fn of(task: &Task) -> Option<Self> {
+        let question =
+            || task.pending_question.clone().map(|open| Self::Question(open, Vec::new()));
+        task.pending_approval
+            .clone()
+            .map(Self::Approval)
+            .or_else(question)
+            .filter(|_| !task.status.is_final())
+    }
+
+    /// Tells it from the task's others.
+    pub(super) fn id(&self) -> String {
+        match self {
+            Self::Approval(approval) => approval.approval_id.to_string(),
+            Self::Question(question, _) => format!("{}-{}", question.thread_id, question.position),
+        }
+    }
+
+    /// A heading, and all that is asked.
+    pub(super) fn describe(&self) -> (&'static str, String) {
+        match self {
+            Self::Approval(approval) => ("approval needed", approvals::describe(approval)),
+            Self::Question(question, _) => ("question", answer::describe(question)),
+        }
+    }
+
+    /// What is typed here shows on the screen, so it takes no secret.
+    pub(super) fn can_be_typed(&self) -> bool {
+        match self {
+            Self::Approval(approval) => approval.answerable,
+            Self::Question(Question { form, .. }, _) => {
+                !form.fields.is_empty() && form.fields.iter().all(|field| !field.secret)
+            }
+        }
+    }
+
+    pub(super) fn how_to_answer(&self) -> String {
+        match self {
+            Self::Approval(approval) => approvals::how_to_answer(approval),
+            Self::Question(question, _) => answer::how_to_answer(question),
+        }
+    }
+
+    pub(super) fn hint(&self) -> Option<String> {
+        let Self::Approval(approval) = self else { return None };
+        let always = approval
+            .kind
+            .for_thread()
+            .map(|what| format!("`a` allows {what} always in this thread. "));
+        Some(format!("{}After `n`, you can give a reason.", always.unwrap_or_default()))
+    }
+
+    pub(super) fn line(&self) -> String {
         match self {
             Self::Approval(_) => ALLOW.to_owned(),
             Self::Question(question, _) if question.form.fields.len() == 1 => {
@@ -108,31 +140,28 @@ impl Open {
     }
 
     /// `None` while it needs another line.
-    fn take(&mut self, line: String) -> Option<Reply> {
+    pub(super) fn take(&mut self, line: String) -> Result<Option<Reply>> {
         match self {
             Self::Approval(approval) => {
                 let (word, reason) = line.split_once([' ', ',']).unwrap_or((&line, ""));
                 let (allow, for_thread) = match (word.to_lowercase().as_str(), reason.trim()) {
                     ("y" | "yes", "") => (true, false),
-                    ("a" | "always", "") if approval.kind == ApprovalKind::Command => (true, true),
+                    ("a" | "always", "") if approval.kind.for_thread().is_some() => (true, true),
                     ("n" | "no", _) => (false, false),
-                    _ => return None,
+                    _ => return Ok(None),
                 };
                 let message = Some(reason.trim().to_owned()).filter(|reason| !reason.is_empty());
-                Some(Reply::Approval(AnswerApproval {
+                Ok(Some(Reply::Approval(AnswerApproval {
                     approval: approval.approval_id.to_string(),
                     allow,
                     for_thread,
                     message,
-                }))
+                })))
             }
             Self::Question(question, answers) => {
-                question.form.fields[answers.len()]
-                    .read(&line)
-                    .inspect_err(output::complain)
-                    .ok()?;
+                question.form.fields[answers.len()].read(&line)?;
                 answers.push(line);
-                (answers.len() == question.form.fields.len()).then(|| {
+                Ok((answers.len() == question.form.fields.len()).then(|| {
                     let (target, position) =
                         (question.thread_id.to_string(), Some(question.position));
                     Reply::Question(AnswerQuestion {
@@ -141,8 +170,17 @@ impl Open {
                         answers: answers.clone(),
                         ..AnswerQuestion::default()
                     })
-                })
+                }))
             }
+        }
+    }
+}
+
+impl Reply {
+    pub(super) async fn send(self, client: &Client) -> Result<()> {
+        match self {
+            Self::Approval(answer) => client.call(answer).await.map(drop),
+            Self::Question(answer) => client.call(answer).await.map(drop),
         }
     }
 }

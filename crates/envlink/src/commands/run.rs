@@ -2,9 +2,9 @@
 
 use envlink_client::Client;
 use envlink_lifecycle::TaskSpec;
-use envlink_policy::{Asked, InteractionMode, ProviderId, Result};
+use envlink_policy::{ProviderId, Result};
 
-use super::start::StartOptions;
+use super::start::{AgentOptions, StartOptions};
 use crate::input;
 use crate::output::{self, Exit, Output};
 
@@ -18,26 +18,17 @@ Ctrl-C stops the task. Closing the terminal leaves it running. For a command, se
 pub(crate) struct Run {
     /// What to do, in quotes, or - to read it from standard input
     task: String,
-    /// An agent, or "shell" to run the task as a command [default: that machine's default agent]
-    #[arg(long)]
-    provider: Option<String>,
-    /// The agent's model
-    #[arg(long)]
-    model: Option<String>,
-    /// Plan, and change nothing
-    #[arg(long)]
-    plan: bool,
+    #[command(flatten)]
+    agent: AgentOptions,
     #[command(flatten)]
     options: StartOptions,
 }
 
 impl Run {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let Self { task, provider, model, plan, options } = self;
-        let is_shell = provider.as_deref() == Some(ProviderId::shell().as_str());
-        let asked = Asked { runtime: None, interaction: plan.then_some(InteractionMode::Plan) };
-        let message = input::text(task)?;
-        let spec = TaskSpec { message, provider, model, asked, ..TaskSpec::default() };
+        let Self { task, agent, options } = self;
+        let spec = TaskSpec { message: input::text(task)?, ..agent.into_spec() };
+        let is_shell = spec.provider.as_deref() == Some(ProviderId::shell().as_str());
         let exit = match options.start(spec, client, output).await? {
             Some(follower) => follower.follow().await?,
             None => Exit::Done,

@@ -242,12 +242,13 @@ impl Installation {
     }
 
     async fn stop(&self) -> Result<()> {
-        let is_thread = match self.client.call(GetCapabilities { environment: None }).await {
-            Ok(caller) => caller.parent_thread_id.is_some(),
-            // The node gives this error to a thread that has lost its access, and to a process that may
-            // be a thread's.
-            Err(error) => error.code == Code::CapabilityDenied,
-        };
+        let is_thread =
+            match self.client.call(GetCapabilities { environment: None, models_of: None }).await {
+                Ok(caller) => caller.parent_thread_id.is_some(),
+                // The node gives this error to a thread that has lost its access, and to a process that may
+                // be a thread's.
+                Err(error) => error.code == Code::CapabilityDenied,
+            };
         if is_thread {
             let message =
                 "a task cannot stop its own node: it would end too, and leave the node down";

@@ -1,4 +1,4 @@
-//! What `run` and `exec` share: the options of a new task, and starting it.
+//! The options of a new task, and starting it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,7 +17,23 @@ use crate::output::{self, Output};
 type OrInherit = std::option::Option<RuntimeMode>;
 
 #[derive(Debug, clap::Args)]
-pub(super) struct StartOptions {
+pub(super) struct AgentOptions {
+    /// An agent, or for `run`, "shell" to run the task as a command [default: that machine's default agent]
+    #[arg(long)]
+    provider: Option<String>,
+    /// The agent's model; `envlink models` lists them
+    #[arg(long)]
+    model: Option<String>,
+    /// How hard the model thinks, such as low or high [default: the agent's own]
+    #[arg(long)]
+    effort: Option<String>,
+    /// Plan, and change nothing
+    #[arg(long)]
+    plan: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct PlaceOptions {
     /// The machine to run it on [default: this one]
     #[arg(long, value_name = "PEER")]
     on: Option<String>,
@@ -39,6 +55,12 @@ pub(super) struct StartOptions {
     /// Start in a new workspace, without the ignored files of earlier tasks; implies --worktree
     #[arg(long, conflicts_with = "shared")]
     fresh: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct StartOptions {
+    #[command(flatten)]
+    place: PlaceOptions,
     /// Send a file along; repeat for up to 8
     #[arg(long = "attach", value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -62,9 +84,30 @@ pub(super) struct StartOptions {
     dry_run: bool,
 }
 
+impl AgentOptions {
+    pub(super) fn into_spec(self) -> TaskSpec {
+        let Self { provider, model, effort, plan } = self;
+        let asked = Asked { runtime: None, interaction: plan.then_some(InteractionMode::Plan) };
+        TaskSpec { provider, model, effort, asked, ..TaskSpec::default() }
+    }
+}
+
+impl PlaceOptions {
+    /// The machine, and `spec` with these options.
+    pub(super) fn apply_to(self, spec: TaskSpec) -> (Option<String>, TaskSpec) {
+        let Self { on, project, mode, worktree, shared, branch, fresh } = self;
+        let isolation = worktree
+            .then_some(Isolation::Worktree)
+            .or(shared.then_some(Isolation::Shared))
+            .or(spec.isolation);
+        let asked = Asked { runtime: mode.flatten(), ..spec.asked };
+        (on, TaskSpec { project, asked, isolation, branch, fresh, ..spec })
+    }
+}
+
 impl StartOptions {
     pub(super) fn is_local(&self) -> bool {
-        self.on.is_none()
+        self.place.on.is_none()
     }
 
     pub(super) fn detaches(&self) -> bool {
@@ -78,14 +121,8 @@ impl StartOptions {
         client: &Client,
         output: Output,
     ) -> Result<Option<Follower<'_>>> {
-        let Self { on: environment, project, title, key, branch, timeout, fresh, .. } = self;
-        let isolation = self
-            .worktree
-            .then_some(Isolation::Worktree)
-            .or(self.shared.then_some(Isolation::Shared))
-            .or(spec.isolation);
-        let asked = Asked { runtime: self.mode.flatten(), ..spec.asked };
-        let brief = TaskSpec { title, project, asked, isolation, branch, timeout, fresh, ..spec };
+        let Self { place, title, key, timeout, .. } = self;
+        let (environment, brief) = place.apply_to(TaskSpec { title, timeout, ..spec });
         let files = input::paths(self.files);
         if self.dry_run {
             let request = PreviewStart { environment, brief, key, files, without_tree: false };

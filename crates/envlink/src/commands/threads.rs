@@ -37,6 +37,9 @@ pub(crate) struct Configure {
     /// That agent's model [default: the agent's own]
     #[arg(long, group = "change")]
     model: Option<String>,
+    /// How hard that model thinks; alone, it keeps the model [default: the agent's own]
+    #[arg(long, group = "change")]
+    effort: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -115,9 +118,16 @@ fn key(thread: &Thread) -> Key<'_> {
 
 impl Configure {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let Self { id: thread, on: environment, provider, model } = self;
-        let request =
-            ConfigureThread { environment, thread, provider, model, task_id: None, key: None };
+        let Self { id: thread, on: environment, provider, model, effort } = self;
+        let request = ConfigureThread {
+            environment,
+            thread,
+            provider,
+            model,
+            effort,
+            task_id: None,
+            key: None,
+        };
         output.result(&client.call(request).await?, |thread| {
             format!("You {}.", thread.note.as_deref().unwrap_or("configured the thread"))
         })
@@ -175,6 +185,7 @@ mod tests {
             limited_by: Vec::new(),
             provider_instance_id: ProviderId::shell(),
             model: None,
+            effort: None,
             delegated_from: parents_machine.map(|machine| ThreadRef {
                 environment_id: machine.into(),
                 thread_id: [0; 10].into(),

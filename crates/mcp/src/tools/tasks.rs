@@ -13,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::AskedModes;
+use crate::results::{Shape, TASK};
 use crate::tool::{Call, ToolHandler};
 
 /// How long the delegating call itself waits. Quick work then takes one call, and for slow work the id
@@ -59,6 +60,7 @@ struct Target {
     /// From orchestrator_capabilities. Default: an agent like you
     provider_instance_id: Option<String>,
     model: Option<String>,
+    effort: Option<String>,
 }
 
 #[derive(PartialEq, Deserialize, JsonSchema)]
@@ -76,6 +78,8 @@ enum IfUnreachable {
 }
 
 impl ToolHandler for DelegateTask {
+    const RESULT: Shape = TASK;
+
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         let timeout = (self.mode == Some(WaitMode::Wait)).then(|| call.wait(self.timeout_ms));
         let Call { client, environment, key, .. } = call;
@@ -95,6 +99,7 @@ impl ToolHandler for DelegateTask {
             project: target.project_id,
             provider: target.provider_instance_id,
             model: target.model,
+            effort: target.effort,
             isolation: self.isolation,
             branch: self.branch,
             fresh: self.fresh,
@@ -125,6 +130,8 @@ pub(super) struct TaskStatus {
 }
 
 impl ToolHandler for TaskStatus {
+    const RESULT: Shape = TASK;
+
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         status(call.client, self.task_id, call.wait(self.timeout_ms.or(Some(0)))).await
     }
@@ -142,6 +149,13 @@ pub(super) struct TaskAnswer {
 }
 
 impl ToolHandler for TaskAnswer {
+    const RESULT: Shape = &[
+        ("string", "environmentId label threadId message openedAt"),
+        ("integer", "position"),
+        ("array", "fields"),
+        ("boolean", "needsPerson"),
+    ];
+
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         let Self { task_id: target, answers, position } = self;
         let decline = answers.is_empty();
@@ -158,6 +172,8 @@ pub(super) struct TaskList {
 }
 
 impl ToolHandler for TaskList {
+    const RESULT: Shape = &[("array", "tasks"), ("string", "nextCursor")];
+
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         let page = Page { cursor: self.cursor, limit: self.limit };
         call.client.call(ListTasks { all_callers: false, page }).await
@@ -172,6 +188,8 @@ pub(super) struct TaskCancel {
 }
 
 impl ToolHandler for TaskCancel {
+    const RESULT: Shape = TASK;
+
     async fn run(self, Call { client, key, .. }: Call<'_>) -> Result<impl Serialize> {
         let target = client
             .call(GetTask { task: self.task_id, or_child: false, changes_so_far: false })
@@ -200,6 +218,8 @@ pub(super) struct TaskFetch {
 }
 
 impl ToolHandler for TaskFetch {
+    const RESULT: Shape = &[("string", "folder note"), ("array", "files")];
+
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         let Self { task_id: task, paths: patterns, to, overwrite } = self;
         call.client.call(FetchFiles { task, patterns, to, overwrite }).await

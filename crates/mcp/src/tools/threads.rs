@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use envlink_api::{
-    ConfigureThread, Launch, ListThreads, Page, ReadThread, SendMessage, SendReport, Stop,
-    WaitThread,
+    AskCaller, ConfigureThread, Launch, ListThreads, Page, ReadThread, SendMessage, SendReport,
+    Stop, WaitThread,
 };
 use envlink_lifecycle::{SendMode, TaskSpec};
 use envlink_policy::{Error, Result, limits};
@@ -15,6 +15,7 @@ use serde_json::json;
 
 use super::AskedModes;
 use crate::fit;
+use crate::results::{SENT, Shape, THREAD};
 use crate::tool::{Call, ToolHandler};
 
 /// Each empty page means that a thousand threads were scanned. A peer could send such pages for ever.
@@ -26,6 +27,7 @@ struct ModelSelection {
     /// A providerInstanceId
     instance_id: Option<String>,
     model: Option<String>,
+    effort: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -41,6 +43,8 @@ pub(super) struct ThreadLaunch {
 }
 
 impl ToolHandler for ThreadLaunch {
+    const RESULT: Shape = THREAD;
+
     async fn run(self, Call { client, environment, key, .. }: Call<'_>) -> Result<impl Serialize> {
         let brief = TaskSpec {
             message: self.message,
@@ -48,6 +52,7 @@ impl ToolHandler for ThreadLaunch {
             project: self.project_id,
             provider: self.model_selection.instance_id,
             model: self.model_selection.model,
+            effort: self.model_selection.effort,
             asked: self.modes.parse()?,
             ..TaskSpec::default()
         };
@@ -64,6 +69,8 @@ pub(super) struct ThreadList {
 }
 
 impl ToolHandler for ThreadList {
+    const RESULT: Shape = &[("array", "threads"), ("string", "nextCursor")];
+
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
         let page = Page { cursor: self.cursor, limit: self.limit };
         let mut request = ListThreads { environment, project: self.project_id, page };
@@ -89,6 +96,13 @@ pub(super) struct ThreadRead {
 }
 
 impl ToolHandler for ThreadRead {
+    const RESULT: Shape = &[
+        ("object", "thread"),
+        ("array", "items"),
+        ("integer", "nextPosition"),
+        ("boolean", "hasMore"),
+    ];
+
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {
         let Self { thread_id: thread, after_position, limit } = self;
         let (after_position, offset) = fit::split_position(after_position);
@@ -118,6 +132,8 @@ pub(super) struct ThreadSend {
 }
 
 impl ToolHandler for ThreadSend {
+    const RESULT: Shape = SENT;
+
     async fn run(self, Call { client, environment, key, .. }: Call<'_>) -> Result<impl Serialize> {
         let mode = self.mode.unwrap_or(SendMode::Auto);
         client
@@ -145,6 +161,8 @@ pub(super) struct ThreadSendAttachments {
 }
 
 impl ToolHandler for ThreadSendAttachments {
+    const RESULT: Shape = SENT;
+
     async fn run(self, Call { client, environment, key, .. }: Call<'_>) -> Result<impl Serialize> {
         let Self { thread_id: target, attachments: files, message } = self;
         if files.is_empty() {
@@ -175,8 +193,27 @@ pub(super) struct ThreadReport {
 }
 
 impl ToolHandler for ThreadReport {
+    const RESULT: Shape = SENT;
+
     async fn run(self, Call { client, key, .. }: Call<'_>) -> Result<impl Serialize> {
         client.call(SendReport { message: self.message, key }).await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Ask {
+    question: String,
+    #[serde(default)]
+    choices: Vec<String>,
+}
+
+impl ToolHandler for Ask {
+    const RESULT: Shape = &[("string", "answer"), ("boolean", "timedOut")];
+
+    async fn run(self, Call { client, patience, .. }: Call<'_>) -> Result<impl Serialize> {
+        client
+            .call(AskCaller { question: self.question, choices: self.choices, timeout: patience })
+            .await
     }
 }
 
@@ -188,11 +225,21 @@ pub(super) struct ThreadConfigure {
 }
 
 impl ToolHandler for ThreadConfigure {
+    const RESULT: Shape = THREAD;
+
     async fn run(self, Call { client, environment, key, .. }: Call<'_>) -> Result<impl Serialize> {
-        let (thread, ModelSelection { instance_id: provider, model }) =
+        let (thread, ModelSelection { instance_id: provider, model, effort }) =
             (self.thread_id, self.model_selection);
         client
-            .call(ConfigureThread { environment, thread, provider, model, task_id: None, key })
+            .call(ConfigureThread {
+                environment,
+                thread,
+                provider,
+                model,
+                effort,
+                task_id: None,
+                key,
+            })
             .await
     }
 }
@@ -206,6 +253,12 @@ pub(super) struct ThreadWait {
 }
 
 impl ToolHandler for ThreadWait {
+    const RESULT: Shape = &[
+        ("string", "status"),
+        ("boolean", "timedOut"),
+        ("object", "pendingApproval pendingQuestion"),
+    ];
+
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         let deadline = Instant::now() + call.wait(self.timeout_ms);
         // A node ends each wait sooner than some clients would.
@@ -228,6 +281,8 @@ pub(super) struct ThreadInterrupt {
 }
 
 impl ToolHandler for ThreadInterrupt {
+    const RESULT: Shape = THREAD;
+
     async fn run(self, Call { client, environment, key, .. }: Call<'_>) -> Result<impl Serialize> {
         let stopped = client
             .call(Stop { environment, target: self.thread_id, reason: self.reason, key })

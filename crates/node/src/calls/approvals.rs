@@ -3,11 +3,12 @@
 use async_stream::try_stream;
 use envlink_api::{AnswerApproval, Approvals, WatchApprovals};
 use envlink_engine::auth::Credentials;
-use envlink_engine::{Topic, approvals};
+use envlink_engine::{Topic, Txn, approvals};
 use envlink_lifecycle::Approval;
-use envlink_policy::{Actor, Result, limits};
+use envlink_policy::{Actor, Result};
 use futures::Stream;
 
+use super::routing::until_closed;
 use crate::node::Node;
 use crate::remote::Remote;
 
@@ -27,21 +28,12 @@ pub(crate) async fn answer(
         .call(AnswerApproval { approval: id.to_string(), ..request })
         .await?;
 
-    // The call returns once the approval is off the list here too.
-    let (changes, answered) = (node.signals.subscribe([Topic::Work]), approval.clone());
+    let answered = approval.clone();
     node.write(move |txn| approvals::audit_answer(txn, &actor, allow, &answered)).await?;
-    let closed = async {
-        while node
-            .read(|txn| approvals::list(txn, &Actor::Owner))
-            .await?
-            .iter()
-            .any(|open| open.approval_id == id)
-        {
-            changes.changed().await;
-        }
-        Ok(())
+    let is_open = move |txn: &Txn<'_>| {
+        Ok(approvals::list(txn, &Actor::Owner)?.iter().any(|open| open.approval_id == id))
     };
-    tokio::time::timeout(limits::LINK_PATIENCE, closed).await.unwrap_or(Ok(())).map(|()| approval)
+    until_closed(node, is_open).await.map(|()| approval)
 }
 
 pub(crate) fn watch(

@@ -1,17 +1,23 @@
 //! What a machine is and offers, and the whole of this one as its owner sees it.
 
+use std::time::Duration;
+
 use async_stream::try_stream;
 use envlink_api::*;
 use envlink_engine::auth::Credentials;
 use envlink_engine::queries::{machine, overview};
-use envlink_engine::{Topic, projects};
+use envlink_engine::{Topic, projects, providers};
 use envlink_mesh::Relay;
 use envlink_policy::{Action, Actor, Result};
 use futures::Stream;
+use futures::future::OptionFuture;
 
 use super::routing::{answer, refresh_links, remote};
 use crate::addresses;
 use crate::node::Node;
+
+/// How long a peer gets to start an agent.
+const AGENT_START: Duration = Duration::from_mins(1);
 
 pub(crate) async fn environment(
     node: &Node,
@@ -29,10 +35,31 @@ pub(crate) async fn capabilities(
     mut request: GetCapabilities,
 ) -> Result<Capabilities> {
     let remote = remote(node, who, request.environment.take()).await?;
-    let found = answer(node, who, remote, request, machine::capabilities, |_, same| same).await?;
     // The far machine is told a caller's ceilings, and not that it may start nothing at all.
     let may_start = node.read_as(who, |_, caller| Ok(!caller.is_read_only())).await?;
+    request.models_of.take_if(|_| !may_start);
+    let found = match (remote, &request.models_of) {
+        (Some(remote), Some(_)) => remote.call_slow(request, AGENT_START).await?,
+        (remote, name) => {
+            OptionFuture::from(name.clone().map(|name| learn_models(node, who, name)))
+                .await
+                .transpose()?;
+            answer(node, who, remote, request, machine::capabilities, |_, same| same).await?
+        }
+    };
     Ok(Capabilities { runtime_mode: found.runtime_mode.filter(|_| may_start), ..found })
+}
+
+/// An agent names its models only once it has started.
+async fn learn_models(node: &Node, who: &Credentials, name: String) -> Result<()> {
+    let permitted = node.read_as(who, move |txn, caller| {
+        Ok((providers::to_probe(txn, caller, &name)?, caller.guest().is_some()))
+    });
+    let (id, for_guest) = permitted.await?;
+    match node.catalog.get(&id).filter(|provider| provider.choices().models.is_empty()) {
+        Some(provider) => provider.probe(&node.processes, for_guest).await.map(drop),
+        None => Ok(()),
+    }
 }
 
 pub(crate) async fn projects(

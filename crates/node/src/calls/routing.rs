@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use envlink_api::Call;
 use envlink_engine::auth::{Authenticated, Credentials};
-use envlink_engine::{self as engine, Txn, lookup};
-use envlink_policy::Result;
+use envlink_engine::{self as engine, Topic, Txn, lookup};
+use envlink_policy::{Result, limits};
 use envlink_store::LinkRecord;
 
 use crate::node::Node;
@@ -53,6 +53,21 @@ pub(super) async fn answer<C: Call + Sync>(
         None => node.read_as(who, move |txn, caller| read(txn, caller, &request)).await,
         Some(remote) => Ok(received(remote.link(), remote.call(request).await?)),
     }
+}
+
+/// After a peer has taken an answer: waits a little until this machine no longer shows the request either.
+pub(super) async fn until_closed(
+    node: &Node,
+    is_open: impl FnOnce(&Txn<'_>) -> engine::Result<bool> + Clone + Send + 'static,
+) -> Result<()> {
+    let changes = node.signals.subscribe([Topic::Work]);
+    let closed = async move {
+        while node.read(is_open.clone()).await? {
+            changes.changed().await;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(limits::LINK_PATIENCE, closed).await.unwrap_or(Ok(()))
 }
 
 /// Tries the links that are down, so that a listing tells how they are now and not at their last try.

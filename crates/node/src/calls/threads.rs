@@ -179,7 +179,14 @@ pub(crate) async fn configure(
     let (forward, request) = routed.await?;
     if let Some(forward) = forward {
         let remote = Remote::new(node, forward)?;
-        return Ok(received::thread(remote.link(), remote.call(request).await?));
+        let has_effort = request.effort.is_some();
+        let thread = received::thread(remote.link(), remote.call(request).await?);
+        // An older node overlooks it.
+        return if has_effort && thread.effort.is_none() {
+            Err(remote.incompatible())
+        } else {
+            Ok(thread)
+        };
     }
     let key = key::<v1::ConfigureThreadRequest>("configure", request.key.as_ref(), &request)?;
     node.write_as(who, move |txn, caller| requests::configure(txn, caller, &key, &request)).await

@@ -8,7 +8,7 @@ use envlink_engine::providers::not_installed;
 use envlink_platform::Home;
 use envlink_policy::text::one_line;
 use envlink_policy::{Actor, Asked, Code, Error, Offer, words};
-use envlink_providers::Provider;
+use envlink_providers::{AgentInfo, LoginState, Provider};
 use tokio::sync::Semaphore;
 
 use crate::config::Config;
@@ -72,8 +72,36 @@ async fn examine(node: &Node, actor: &Actor, provider: &Arc<Provider>) -> Findin
         actor.resolve(node.host(), asked, None, &whole).is_ok()
     });
     match provider.probe(&node.processes, actor.guest().is_some()).await {
-        Ok(()) => offers("starts", &offer),
+        Ok(about) => started(provider, about, &offer),
         Err(error) => failed_probe(error),
+    }
+}
+
+fn started(provider: &Provider, AgentInfo { version, login }: AgentInfo, offer: &Offer) -> Finding {
+    let Finding { mut message, .. } = offers("starts", offer);
+    if let Some(version) = &version {
+        message += &format!("; its version is {version}");
+    }
+    match login {
+        Some(LoginState::LoggedOut) => {
+            let help = format!("on its machine, {}", provider.how_to_log_in());
+            return Finding::warning(
+                CHECK,
+                Code::ProviderAuth.as_str(),
+                message + "; it is not logged in",
+                help,
+            );
+        }
+        Some(LoginState::LoggedIn(how)) => message += &format!("; it is logged in by {how}"),
+        None if provider.id().is_shell() => {}
+        None => message += "; it does not tell whether it is logged in",
+    }
+    match version.and_then(|version| provider.tested_instead_of(&version)) {
+        Some(tested) => {
+            let help = format!("envlink was tested with {tested}; if it misbehaves, install that");
+            Finding::warning(CHECK, "provider_untested", message, help)
+        }
+        None => Finding::ok(CHECK, message),
     }
 }
 

@@ -105,6 +105,7 @@ service!(ControlService {
     launch(LaunchRequest) -> Thread = tasks::launch;
     send(SendRequest) -> Sent = tasks::send;
     send_report(SendReportRequest) -> Sent = tasks::report;
+    ask_caller(AskCallerRequest) -> CallerAnswer = questions::ask;
     stop(StopRequest) -> Stopped = tasks::stop;
     set_mode(SetModeRequest) -> Thread = one!(write_as requests::set_mode);
     get_task(GetTaskRequest) -> Task = code::fetch::get_task;

@@ -1,16 +1,16 @@
 //! Storing a run's events, and passing the node's commands to it.
 
-use std::collections::VecDeque;
 use std::time::Instant;
 
 use envlink_engine::threads::recording::{self, Batch};
 use envlink_engine::{Topic, WorkerCommand as Command};
-use envlink_lifecycle::{Answer, ApprovalRequest, EventId, Form, RunCommand, RunEvent};
+use envlink_lifecycle::{RunCommand, RunEvent};
 use envlink_policy::{Error, Result, ThreadId};
 use envlink_providers::RunHandle;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::requests::{Request, Requests};
 use crate::node::Node;
 use crate::output::writer::Writer;
 
@@ -23,17 +23,9 @@ pub(super) struct Recorder {
     run: u32,
     handle: RunHandle,
     output: Writer,
-    /// A person is shown one request at a time, and the next answer is for this one.
-    shown: Option<EventId>,
-    queued: VecDeque<(EventId, Request)>,
-    held: Option<Answer>,
+    requests: Requests,
     warnings: Vec<String>,
     has_changed_modes: bool,
-}
-
-enum Request {
-    Approval(ApprovalRequest),
-    Question(Form),
 }
 
 pub(super) struct Recorded {
@@ -52,8 +44,17 @@ pub(super) enum Failure {
 impl Recorder {
     pub(super) fn new(node: Node, thread: ThreadId, run: u32, handle: RunHandle) -> Self {
         let output = Writer::new(node.clone(), thread.clone(), run);
-        let (shown, queued, held, warnings, has_changed_modes) = Default::default();
-        Self { node, thread, run, handle, output, shown, queued, held, warnings, has_changed_modes }
+        let requests = Requests::new(node.clone(), thread.clone());
+        Self {
+            node,
+            thread,
+            run,
+            handle,
+            output,
+            requests,
+            warnings: Vec::new(),
+            has_changed_modes: false,
+        }
     }
 
     /// Returns when the provider is `done` and all of its events are durable. If the store fails, it
@@ -76,10 +77,11 @@ impl Recorder {
                     0 => break,
                     _ => self.record(std::mem::take(&mut events)).await?,
                 },
+                () = self.requests.hear_tool() => {}
                 () = reader.changed(), if is_ahead => {}
                 () = done.cancelled(), if is_ahead => {}
             }
-            self.show_next().await.map_err(Failure::Approval)?;
+            self.requests.show_next(&self.handle).await.map_err(Failure::Approval)?;
         }
         self.warnings.extend(self.output.finish().await.map_err(Failure::Output)?);
         let note = Some(self.warnings.join("; ")).filter(|note| !note.is_empty());
@@ -97,20 +99,15 @@ impl Recorder {
                 self.has_changed_modes = true;
                 self.handle.send(RunCommand::SetModes(modes));
             }
-            Command::HoldAnswer(answer) => self.held = Some(answer),
-            Command::Answer(answer) => {
-                let answer = self.held.take().unwrap_or(answer);
-                if let Some(id) = self.shown.take() {
-                    self.handle.send(RunCommand::Answer { id, answer });
-                }
-            }
+            Command::HoldAnswer(answer) => self.requests.hold(answer),
+            Command::Answer(answer) => self.requests.answer(answer, &self.handle),
             Command::Steer(steer) => self.handle.send(RunCommand::Steer(steer)),
             Command::Begin(_) => tracing::error!("a run was begun while another was under way"),
         }
     }
 
     async fn record(&mut self, events: Vec<RunEvent>) -> Result<(), Failure> {
-        let (mut batch, mut is_withdrawn, mut is_active) = (Batch::default(), false, false);
+        let (mut batch, mut is_active) = (Batch::default(), false);
         for event in join_output(events) {
             match event.into_item() {
                 Ok(item) => batch.items.push((item, None)),
@@ -118,15 +115,10 @@ impl Recorder {
                 Err(RunEvent::HistoryRequested) => batch.wants_history = true,
                 Err(RunEvent::Warning(text)) => self.warnings.push(text),
                 Err(RunEvent::ApprovalRequested(request)) => {
-                    self.queued.push_back((request.id, Request::Approval(request)))
+                    self.requests.add(request.id, Request::Approval(request))
                 }
-                Err(RunEvent::Asked { id, form }) => {
-                    self.queued.push_back((id, Request::Question(form)))
-                }
-                Err(RunEvent::Withdrawn { id }) => {
-                    self.queued.retain(|(queued, _)| *queued != id);
-                    is_withdrawn |= self.shown == Some(id);
-                }
+                Err(RunEvent::Asked { id, form }) => self.requests.add(id, Request::Question(form)),
+                Err(RunEvent::Withdrawn { id }) => self.requests.withdraw(id),
                 Err(RunEvent::Usage(usage)) => batch.usage.get_or_insert_default().add(usage),
                 Err(RunEvent::Steered(message)) => batch.steered.push(message),
                 Err(_) => is_active = true,
@@ -141,14 +133,6 @@ impl Recorder {
         {
             self.store(batch).await.map_err(Failure::Output)?;
         }
-        if is_withdrawn {
-            let thread = self.thread.clone();
-            let was_open = self.node.write(move |txn| recording::withdraw(txn, &thread)).await;
-            // Otherwise its answer is on the way, and must not be taken for the next request's.
-            if was_open.map_err(Failure::Approval)? {
-                self.shown = None;
-            }
-        }
         Ok(())
     }
 
@@ -161,25 +145,6 @@ impl Recorder {
             self.handle.send(RunCommand::History(history));
         }
         self.output.committed(stored, began).await
-    }
-
-    async fn show_next(&mut self) -> Result<()> {
-        while self.shown.is_none()
-            && let Some((id, request)) = self.queued.pop_front()
-        {
-            let thread = self.thread.clone();
-            let opened = self.node.write(move |txn| match request {
-                Request::Approval(request) => recording::open_approval(txn, &thread, request),
-                Request::Question(form) => {
-                    recording::open_question(txn, &thread, form).map(|()| None)
-                }
-            });
-            match opened.await? {
-                Some(answer) => self.handle.send(RunCommand::Answer { id, answer }),
-                None => self.shown = Some(id),
-            }
-        }
-        Ok(())
     }
 }
 

@@ -146,12 +146,10 @@ impl Worker {
             let _done = done.drop_guard_ref();
             if let Some(setup) = worktree {
                 self.has_worktree = true;
-                // An agent's configuration is checked when it starts, and a sync can bring more.
-                if setup.sync.is_some() {
-                    self.session.close().await;
-                }
+
                 if let Err(outcome) =
-                    worktree::prepare(&self.node, setup, &mut spec, &control).await
+                    worktree::prepare(&self.node, setup, &mut spec, &mut self.session, &control)
+                        .await
                 {
                     return outcome;
                 }

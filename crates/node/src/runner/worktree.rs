@@ -19,11 +19,12 @@ const SETUP_OUTPUT: usize = 4_000;
 const LONGEST_TITLE: usize = 2_000;
 
 /// Gets the worktree a workspace if it has none, points `spec` there, and runs the project's setup if that is
-/// due. An error ends the run.
+/// due. An error ends the run. `session` is closed if its agent may have read files that have changed.
 pub(crate) async fn prepare(
     node: &Node,
     WorktreeSetup { site, key, project, follow_up, continues_task, sync }: WorktreeSetup,
     spec: &mut RunSpec,
+    session: &mut Session,
     control: &RunControl,
 ) -> Result<(), Outcome> {
     let (worktree, lock) = workspaces::acquire(node, &site, &key).await?;
@@ -37,17 +38,20 @@ pub(crate) async fn prepare(
     let (entering, folder) = (worktree.clone(), spec.folder.clone());
     let entered = lock.run(move || {
         follow_up.map_or(Ok(()), |run| entering.begin_run(run, continues_task))?;
-        let dropped =
+        let synced =
             follow_up.zip(sync).map(|(run, context)| entering.sync(&context, run)).transpose()?;
         let unshared = enter(&entering, &folder, project)?;
         let due = match setup {
             Some(command) if entering.begin_setup(&command)? => Some(command),
             _ => entering.mark_ready(false).map(|()| None)?,
         };
-        Ok((dropped, unshared, due))
+        Ok((synced.unwrap_or_default(), unshared, due))
     });
-    let (dropped, unshared, setup) = entered.await?;
-    if let Some(subjects) = dropped.and_then(|subjects| subjects.summary()) {
+    let (synced, unshared, setup) = entered.await?;
+    if synced.has_changed_files {
+        session.close().await;
+    }
+    if let Some(subjects) = synced.dropped.summary() {
         let warning = format!(
             "these commits of the child's conflict with yours, so their changes are uncommitted again: {subjects}"
         );

@@ -9,6 +9,7 @@ use agent_client_protocol::{
     Agent, Client, Error, JsonRpcMessage, Lines, UntypedMessage, is_connection_terminated,
     is_incoming_transport_closed, on_receive_dispatch,
 };
+use data_encoding::BASE64;
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::process::{ChildStdin, ChildStdout};
@@ -19,9 +20,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::calls::Calls;
 use super::dispatcher::Dispatcher;
 use super::lines::{self, ProtocolViolation};
-use super::login::Logins;
+use super::login::{AgentInfo, Logins};
 use super::message::{Incoming, Message, Request, StopReason, usage_of};
 use crate::failure::Failure;
+use crate::images::Image;
 use crate::log_tail::LogTail;
 
 /// Small, because each message may be as long as a line.
@@ -44,6 +46,8 @@ pub(crate) struct Connection {
     steer: Pending,
     /// It takes a message in the middle of a turn.
     pub(crate) steers: bool,
+    pub(crate) takes_images: bool,
+    pub(crate) about: AgentInfo,
     /// The conversation of the latest prompt.
     conversation: String,
     pub(super) notices: VecDeque<String>,
@@ -96,6 +100,8 @@ impl Connection {
             prompt,
             steer: None,
             steers: false,
+            takes_images: false,
+            about: AgentInfo::default(),
             conversation,
             notices,
             logins,
@@ -138,9 +144,9 @@ impl Connection {
     }
 
     /// Sends a prompt. [`Self::next`] returns its updates and its response.
-    pub(crate) fn prompt(&mut self, conversation: &str, text: &str) {
+    pub(crate) fn prompt(&mut self, conversation: &str, text: &str, images: &[Image]) {
         // Untyped, so that a stop reason that is newer than the library can be read.
-        let params = json!({"sessionId": conversation, "prompt": [{"type": "text", "text": text}]});
+        let params = json!({"sessionId": conversation, "prompt": blocks(text, images)});
         let request = UntypedMessage { method: "session/prompt".to_owned(), params };
         let response = self.agent.prepare_request(request).block_task();
         (self.calls, self.requests) = Default::default();
@@ -149,10 +155,10 @@ impl Connection {
     }
 
     /// Gives the turn under way a message. [`Self::next`] says whether it took it.
-    pub(crate) fn steer(&mut self, text: &str) {
+    pub(crate) fn steer(&mut self, text: &str, images: &[Image]) {
         // Otherwise an agent whose turn has just ended would begin one of which nobody learns the end.
         let meta = json!({"steering": {"idleBehavior": "promptRequired"}});
-        let prompt = json!([{"type": "text", "text": text}]);
+        let prompt = blocks(text, images);
         let params = json!({"sessionId": self.conversation, "prompt": prompt, "_meta": meta});
         let request = UntypedMessage { method: "_session/steering".to_owned(), params };
         self.steer = Some(Box::pin(self.agent.prepare_request(request).block_task()));
@@ -238,11 +244,18 @@ impl Connection {
             }
             Incoming::Question(question) => Some(Message::Question(question)),
             Incoming::LostText => Some(Message::LostText),
+            Incoming::Login(state) => {
+                self.about.login = Some(state);
+                None
+            }
         }
     }
 
-    /// Keeps only notices, such as a warning about the agent's configuration at its start.
+    /// Keeps only its login, and notices, such as a warning about its configuration at its start.
     fn skip(&mut self, incoming: Incoming) {
+        if let Incoming::Login(state) = incoming {
+            self.about.login = Some(state);
+        }
         if let Incoming::Update(notification) = incoming
             && notification["update"]["sessionUpdate"] == "notice"
             && self.notices.len() < MAX_NOTICES
@@ -263,6 +276,13 @@ impl Connection {
             Failure::Refused { code: code.into(), message, data: data.unwrap_or_default() }
         }
     }
+}
+
+fn blocks(text: &str, images: &[Image]) -> Value {
+    let images = images.iter().map(|Image { media_type, bytes }| {
+        json!({"type": "image", "mimeType": media_type, "data": BASE64.encode(bytes)})
+    });
+    [json!({"type": "text", "text": text})].into_iter().chain(images).collect()
 }
 
 async fn answer_to(request: &mut Pending) -> Result<Value, Error> {

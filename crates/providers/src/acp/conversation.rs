@@ -1,30 +1,28 @@
-//! Starting or loading a conversation, and setting its model and mode.
+//! Starting or loading a conversation, and setting its mode.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use agent_client_protocol::JsonRpcMessage;
 use agent_client_protocol::schema::ProtocolVersion;
 use agent_client_protocol::v1::schema::{
     AgentCapabilities, ClientCapabilities, ClientSessionCapabilities, ElicitationCapabilities,
     ElicitationFormCapabilities, EnvVariable, Implementation, InitializeRequest,
     InitializeResponse, LoadSessionRequest, McpServer, McpServerStdio, NewSessionRequest,
-    NoticeCapabilities, ResumeSessionRequest, SessionConfigId, SessionConfigKind,
-    SessionConfigOption, SessionConfigOptionCategory, SessionConfigSelectOptions, SessionId,
-    SetSessionConfigOptionRequest, SetSessionModeRequest,
+    NoticeCapabilities, ResumeSessionRequest, SessionId, SetSessionModeRequest,
 };
-use agent_client_protocol::{JsonRpcMessage, UntypedMessage};
 use envlink_policy::Code;
-use envlink_policy::text::quoted;
+use envlink_policy::text::{one_line, quoted};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::Connection;
 use super::login::Logins;
 use crate::failure::Failure;
 
-/// Both are kept and shown, and an agent chooses them.
+/// An agent chooses these, and they are kept.
 const MAX_NAME_LENGTH: usize = 512;
-const MAX_MODELS: usize = 1_000;
+const MAX_VERSION_LENGTH: usize = 40;
 /// How long an agent must be silent before its greeting, or its replay of history, counts as over.
 /// Both can go on after its answer.
 const QUIET_AFTER_OPEN: Duration = Duration::from_millis(50);
@@ -54,11 +52,11 @@ pub(crate) struct Conversation {
     pub(crate) id: String,
     /// It was begun just now, so the agent remembers nothing.
     pub(crate) is_new: bool,
-    pub(crate) models: Vec<String>,
+
     /// The `_meta` of the agent's response.
     pub(crate) meta: Value,
-    /// The setting that chooses the model, for agents that have one.
-    model_option: Option<SessionConfigId>,
+    /// Its latest response that has the conversation's options.
+    pub(super) settings: Value,
 }
 
 impl Connection {
@@ -83,25 +81,6 @@ impl Connection {
         }
     }
 
-    pub(crate) async fn set_model(
-        &mut self,
-        conversation: &Conversation,
-        model: &str,
-    ) -> Result<(), Failure> {
-        let id = SessionId::new(conversation.id.as_str());
-        let answer = match conversation.model_option.clone() {
-            Some(option) => {
-                self.request(SetSessionConfigOptionRequest::new(id, option, model)).await
-            }
-            None => {
-                let params = json!({"sessionId": id, "modelId": model});
-                self.request(UntypedMessage { method: "session/set_model".to_owned(), params })
-                    .await
-            }
-        };
-        answer.map(drop)
-    }
-
     pub(crate) async fn set_mode(&mut self, conversation: &str, mode: &str) -> Result<(), Failure> {
         let request = SetSessionModeRequest::new(SessionId::new(conversation), mode.to_owned());
         self.request(request).await.map(drop).map_err(|failure| match &failure {
@@ -122,6 +101,9 @@ impl Connection {
             .client_capabilities(ClientCapabilities::new().session(session).elicitation(forms));
         let answer = self.request(request).await?;
         self.steers = answer["_meta"]["steering"]["supported"] == true;
+        self.takes_images = answer["agentCapabilities"]["promptCapabilities"]["image"] == true;
+        self.about.version =
+            answer["agentInfo"]["version"].as_str().map(|own| one_line(own, MAX_VERSION_LENGTH));
         if let Some(timeout) = opening.login_timeout {
             self.logins = Logins::new(&answer["authMethods"], timeout);
         }
@@ -189,38 +171,6 @@ impl SessionOptions {
 
 impl Conversation {
     fn new(id: &str, is_new: bool, answer: &Value) -> Self {
-        let option = items(&answer["configOptions"])
-            .filter_map(|option| SessionConfigOption::deserialize(option).ok())
-            .find(|option| {
-                option.category == Some(SessionConfigOptionCategory::Model)
-                    || &*option.id.0 == "model"
-            });
-        let mut models: Vec<String> = match &option {
-            Some(option) => choices(option),
-            // The form that came before settings.
-            None => items(&answer["models"]["availableModels"])
-                .filter_map(|model| Some(model["modelId"].as_str()?.to_owned()))
-                .collect(),
-        };
-        models.retain(|model| model.len() <= MAX_NAME_LENGTH);
-        models.truncate(MAX_MODELS);
-        let model_option = option.map(|option| option.id);
-        Self { id: id.to_owned(), is_new, models, meta: answer["_meta"].clone(), model_option }
+        Self { id: id.to_owned(), is_new, meta: answer["_meta"].clone(), settings: answer.clone() }
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn choices(option: &SessionConfigOption) -> Vec<String> {
-    let SessionConfigKind::Select(select) = &option.kind else { return Vec::new() };
-    let choices = match &select.options {
-        SessionConfigSelectOptions::Ungrouped(choices) => choices.iter().collect(),
-        SessionConfigSelectOptions::Grouped(groups) => {
-            groups.iter().flat_map(|group| &group.options).collect()
-        }
-        _ => Vec::new(),
-    };
-    choices.into_iter().map(|choice| choice.value.to_string()).collect()
 }

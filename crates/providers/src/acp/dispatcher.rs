@@ -12,10 +12,10 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::Permission;
 use super::elicitation::{self, Elicitation};
 use super::lines::ProtocolViolation;
 use super::message::{Incoming, Request};
+use super::{LoginState, Permission};
 
 /// Each answer is queued until the agent reads it, which it may never do.
 const MAX_REFUSED_REQUESTS: usize = 10_000;
@@ -37,10 +37,13 @@ impl Dispatcher {
         let incoming = match dispatch {
             Dispatch::Response(result, router) => return router.route_with_result(result),
             Dispatch::Notification(UntypedMessage { method, params }) => {
-                if !SessionNotification::matches_method(&method) {
-                    return Ok(());
+                match LoginState::of(&method, &params) {
+                    Some(state) => Incoming::Login(state),
+                    None if SessionNotification::matches_method(&method) => {
+                        Incoming::Update(params)
+                    }
+                    None => return Ok(()),
                 }
-                Incoming::Update(params)
             }
             Dispatch::Request(UntypedMessage { method, params }, responder)
                 if method == elicitation::METHOD =>

@@ -1,4 +1,4 @@
-//! Asking an agent to use the login that it has saved, which some do only after `authenticate`.
+//! What an agent says of its login, and asking it to use the login that it has saved, which some do only after `authenticate`.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,6 +14,35 @@ const MAX_METHODS: usize = 4;
 /// ACP does not say which methods need a person, so they are ordered by these words.
 const SAVED: &[&str] = &["cached", "saved", "stored", "existing"];
 const INTERACTIVE: &[&str] = &["browser", "device", "oauth", "web"];
+
+/// What an agent says of itself, if it does.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct AgentInfo {
+    pub version: Option<String>,
+    pub login: Option<LoginState>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LoginState {
+    LoggedOut,
+    /// With the kind of login. The agent's own label could name the account, and a link may read this.
+    LoggedIn(&'static str),
+}
+
+impl LoginState {
+    /// From a notification that reports one.
+    pub(super) fn of(method: &str, params: &Value) -> Option<Self> {
+        let kind = params["authStatus"]["kind"]
+            .as_str()
+            .filter(|_| method.ends_with("auth/status_update"));
+        Some(match kind? {
+            "none" => Self::LoggedOut,
+            "account" => Self::LoggedIn("an account"),
+            "api_key" => Self::LoggedIn("an API key"),
+            _ => Self::LoggedIn("another service"),
+        })
+    }
+}
 
 /// The login methods that have not been tried.
 #[derive(Default)]

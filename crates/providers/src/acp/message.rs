@@ -3,12 +3,13 @@
 use agent_client_protocol::v1::schema::ToolCallUpdate;
 use envlink_lifecycle::Usage;
 use envlink_policy::text::{one_line, quoted};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::calls::{CallProgress, Calls};
-use super::{Elicitation, Permission};
+use super::{Elicitation, LoginState, Permission};
 use crate::action::Action;
 use crate::failure::Failure;
 
@@ -23,6 +24,7 @@ pub(super) enum Incoming {
     Permission(Request),
     Question(Box<Elicitation>),
     LostText,
+    Login(LoginState),
     LostToolUpdate,
 }
 
@@ -53,6 +55,8 @@ pub(crate) enum Message {
     Plan(String),
     /// What its conversation has cost so far, in US dollars.
     Cost(f64),
+    /// Its quota is spent until then.
+    QuotaResets(Timestamp),
     /// It is now in this mode of its own.
     Mode(String),
     Permission(Box<Action>, Permission),
@@ -98,6 +102,11 @@ impl Message {
             "plan" => Some(Self::Plan(
                 update["entries"].as_array()?.iter().take(MAX_STEPS).map(step).collect(),
             )),
+            "usage_update" if meta["_claude/rateLimit"]["status"] == "rejected" => {
+                Timestamp::from_second(meta["_claude/rateLimit"]["resetsAt"].as_i64()?)
+                    .ok()
+                    .map(Self::QuotaResets)
+            }
             "usage_update" if update["cost"]["currency"] == "USD" => {
                 update["cost"]["amount"].as_f64().map(Self::Cost)
             }

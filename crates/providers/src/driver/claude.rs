@@ -20,6 +20,8 @@ pub(super) static DRIVER: Driver = Driver {
     adapts: Some("claude"),
     packages: "@agentclientprotocol/claude-agent-acp",
     login: "run `claude auth login`, or set ANTHROPIC_API_KEY",
+    reports_login: true,
+    tested: Some("0.117.1"),
     modes: RuntimeMode::ALL,
     unsupported_mode,
     extensions: ExtensionFiles::at(&[
@@ -59,7 +61,8 @@ fn unsupported_mode(settings: &Settings) -> Option<UnsupportedMode> {
 }
 
 fn launch(context: &LaunchContext) -> io::Result<Launch> {
-    let mut options = json!({"allowedTools": [format!("mcp__{}", context.tools.name)]});
+    // Each suggestion costs a request, and nobody would see it.
+    let mut options = json!({"allowedTools": [format!("mcp__{}", context.tools.name)], "promptSuggestions": false});
     let mut preamble = format!(
         "The tools of the MCP server {} delegate tasks to other agents and machines.",
         context.tools.name

@@ -16,6 +16,8 @@ pub(super) static DRIVER: Driver = Driver {
     adapts: Some("codex"),
     packages: "@agentclientprotocol/codex-acp",
     login: "run `codex login`",
+    reports_login: true,
+    tested: Some("2.13.0"),
     modes: RuntimeMode::ALL,
     unconfined_reads: true,
     // Its rules run commands outside the sandbox, and its servers start unasked.

@@ -13,6 +13,7 @@ pub(super) static DRIVER: Driver = Driver {
     command: &["gemini", "--acp"],
     packages: "@google/gemini-cli",
     login: "run `gemini` and sign in, or set GEMINI_API_KEY",
+    tested: Some("0.72.0"),
     // No rule makes it ask about the commands that it takes for safe, and `git diff` is one.
     unconfined_reads: true,
     // Its settings hold hooks and commands that run at the start, and `.env` can set NODE_OPTIONS.

@@ -15,6 +15,7 @@ pub(super) static DRIVER: Driver = Driver {
     command: &["opencode", "acp"],
     packages: "opencode-ai",
     login: "run `opencode auth login`",
+    tested: Some("1.19.5"),
     // Plugins run even when the project's configuration is switched off, and these can name some.
     widening_files: &[
         "opencode.json",

@@ -16,6 +16,7 @@ pub(super) static DRIVER: Driver = Driver {
     needs_agent: true,
     packages: "pi-acp @earendil-works/pi-coding-agent",
     login: "run `pi` and type /login",
+    tested: Some("0.0.34"),
     extensions: ExtensionFiles::at(&[".agents/skills/", ".pi/"]),
     launch: Some(launch),
     greeting: Some("/piAcp/startupInfo"),

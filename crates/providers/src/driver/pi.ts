@@ -68,7 +68,7 @@ export default async function envlink(pi: ExtensionAPI): Promise<void> {
       description,
       parameters: inputSchema,
       async execute(_id, input, signal) {
-        const text = await call([name, "-"], JSON.stringify(input), signal);
+        const text = await call(["--for-agent", name, "-"], JSON.stringify(input), signal);
         return { content: [{ type: "text", text }], details: undefined };
       },
     });

@@ -97,6 +97,11 @@ macro_rules! enums {
     )+};
 }
 
+stored_as! {
+    [] AllowedCommand => String:
+        |command, to| to.serialize_str(command.as_str()), |text| text.parse().map_err(de::Error::custom);
+}
+
 texts! {
     ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, ProjectName, ProviderId, TaskId, ThreadId,
     Access, Action, Answerer, ApprovalKind, Code, Delivery, InteractionMode, Isolation, LeftoverKind, Mode,
@@ -109,6 +114,7 @@ structs! {
         access: "access", projects: "projects", providers: "providers", approvals: "approvals", see: "see",
         max_running: "max_running", expires_at: "expires_at", onward: "onward",
         worktree_only: "worktree_only", new_repos: "new_repos", allow_ports: "allow_ports",
+        allow_commands: "allow_commands",
     }
     GrantRecord: (peer: PeerRef) {
         grant: "grant", token_hash: "token_hash", token_used: "token_used",
@@ -134,7 +140,7 @@ structs! {
     Modes: { runtime: "runtime", interaction: "interaction" }
     Error: {
         code: "code", message: "message", help: "help", retryable: "retryable", requested: "requested",
-        limits: "limits", link: "link", stderr: "stderr",
+        limits: "limits", link: "link", stderr: "stderr", resets_at: "resets_at",
     }
 }
 
@@ -142,7 +148,7 @@ structs! {
 structs! {
     Project: (name: ProjectName) {
         folder: "folder", default_mode: "default_mode", trusted: "trusted", setup: "setup", shared: "shared",
-        linked: "linked",
+        linked: "linked", allow_commands: "allow_commands",
     }
     ClockRecord: { read_at: "read_at", gaps: "gaps" }
     ClockGap: { ended_at: "ended_at", length: "length" }
@@ -201,7 +207,7 @@ structs! {
         message: "message", title: "title", project: "project", provider: "provider", model: "model",
         asked: "asked", attachments: "attachments", isolation: "isolation", source: "source",
         parent_provider: "parent_provider", parent_driver: "parent_driver", exec: "exec", timeout: "timeout",
-        fresh: "fresh",
+        fresh: "fresh", effort: "effort",
     }
     Exec: {
         is_exact: "is_exact", variables: "variables", takes_input: "takes_input", terminal: "terminal",
@@ -229,9 +235,9 @@ structs! {
 structs! {
     Thread: (facts: ThreadFacts) {
         limited_by: "limited_by", run: "run", queue: "queue", stopped: "stopped", title: "title", model: "model",
-        conversation: "conversation", credential: "credential", allowed_commands: "allowed_commands",
+        conversation: "conversation", credential: "credential", allowed: "allowed_commands",
         created_at: "created_at", last_activity_at: "last_activity_at", syncs: "syncs", exec: "exec",
-        time_limit: "time_limit",
+        time_limit: "time_limit", effort: "effort",
     }
     TimeLimit: { length: "length", began_at: "began_at" }
     ThreadFacts: (id: ThreadId, lineage: Lineage) { place: "location", provider: "provider", modes: "modes" }

@@ -40,7 +40,7 @@ fn records_of_the_kinds_that_the_fixture_lacks_are_upgraded() {
     assert_eq!(stop.error.as_ref().unwrap().limits.len(), 1);
     assert_eq!(thread.run.phase, Phase::Stopping(stop));
     assert_eq!(thread.facts.place.original_folder(), Path::new("s"));
-    assert!(thread.allowed_commands["madeAt"]);
+    assert!(thread.allowed["madeAt"]);
 
     let link = task.link.unwrap().environment_id;
     let stop = Work::Stop { target: StopTarget::Task("a".parse().unwrap()), reason: None };

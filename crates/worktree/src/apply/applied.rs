@@ -52,19 +52,13 @@ impl Checkout {
         history.lines().filter(was_applied).map(str::parse).collect()
     }
 
-    /// A commit of what the tree `ours` has in common with the child that got `base`, and whose changes
-    /// are on `branch`.
-    pub(crate) fn merge_base_for_sync(
-        &self,
-        ours: &ObjectId,
-        base: &ObjectId,
-        branch: &str,
-    ) -> Result<ObjectId> {
-        let Some(latest) = self.git.find(&format!("{RESULTS}/{branch}"))? else {
-            return Ok(base.clone());
-        };
-        let tree = self.merge_base(ours, [base, &latest], &self.applied_up_to(base, &latest)?)?;
-        self.git.commit(&self.git.tree_of(&tree)?, &[base], "envlink: a merge base")
+    /// A commit of what this tree has in common with the child that got `base`, and whose changes are on
+    /// `branch`. Whatever became of an applied change since is the caller's edit, also if it was reverted.
+    pub(crate) fn merge_base_for_sync(&self, base: &ObjectId, branch: &str) -> Result<ObjectId> {
+        let latest = self.git.find(&format!("{RESULTS}/{branch}"))?;
+        let applied = latest.map_or(Ok(Vec::new()), |latest| self.applied_up_to(base, &latest))?;
+        let Some(applied) = applied.first() else { return Ok(base.clone()) };
+        self.git.commit(&self.git.tree_of(applied)?, &[base], "envlink: a merge base")
     }
 
     /// The merge base for a follow-up: each file as an `earlier` commit had it if that is still in the

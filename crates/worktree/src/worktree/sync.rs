@@ -25,13 +25,18 @@ use crate::paths::{below, listing};
 use crate::replay::Replay;
 use crate::rewrite::Rewritten;
 
+#[derive(Default)]
+pub struct Synced {
+    /// The subjects of the child's commits that did not fit on the caller's new ones. Their changes stay,
+    /// uncommitted.
+    pub dropped: Listing,
+    pub has_changed_files: bool,
+}
+
 impl Worktree {
     /// Gives it the snapshot `context` for `run` and those after it, with the child's work on top. Call it
     /// after [`Self::begin_run`]. On a conflict, nothing is changed.
-    ///
-    /// Returns the subjects of the child's commits that did not fit on the caller's new ones. Their changes
-    /// stay, uncommitted.
-    pub fn sync(&self, context: &ObjectId, run: u32) -> Result<Listing> {
+    pub fn sync(&self, context: &ObjectId, run: u32) -> Result<Synced> {
         self.mirror.check_received(context)?;
         let earlier = self.context_in(None)?;
         let old = self.repositories(&earlier)?;
@@ -63,6 +68,8 @@ impl Worktree {
             &exchanges,
         )?;
         let files = [swap.from.clone(), swap.to.clone()];
+        let has_changed_files =
+            !included.is_empty() || exchanges.iter().any(|own| own.ours != own.merged);
         self.carry_out(
             &Plan { earlier, context: context.clone(), run, files, heads, included },
             swap,
@@ -71,7 +78,7 @@ impl Worktree {
         if !self.is_ready() {
             self.collect_changes()?;
         }
-        Ok(dropped)
+        Ok(Synced { dropped, has_changed_files })
     }
 
     /// The positions of the ignored files that the caller has changed or added, and the paths of those that

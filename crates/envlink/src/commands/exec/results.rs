@@ -1,12 +1,10 @@
 //! `--apply` and `--fetch`: what comes home when a command has ended.
 
-use std::path::Path;
-
 use envlink_api::{FetchFiles, Task};
 use envlink_client::Client;
 use envlink_lifecycle::Status;
 use envlink_platform::{Home, signal};
-use envlink_policy::{Code, Error, Listing, Result, TaskId, protected};
+use envlink_policy::{Code, Result, TaskId};
 use serde::Serialize;
 
 use super::look_at;
@@ -90,25 +88,15 @@ async fn apply(task: Task, has_exited: bool, home: &Home, output: Output) -> Res
         changes.for_each(|changes| output::progress(&changes::describe(changes)));
         return Ok(());
     }
-    let id = task.task_id.clone();
     let found = Found::of(task)?;
-    let Some(branch) = &found.changes.branch else { return Ok(()) };
-
-    let is_protected = |path: &String| protected::includes(Path::new(path));
-    if let Some(names) =
-        Listing::from_iter(found.paths()?.into_iter().filter(is_protected)).summary()
-    {
-        let warning = format!("it changed {names}, which can make a tool run programs here");
-        if !prompt::confirm(&warning, "Apply its changes?").await {
-            return Err(Error::denied(format!("{warning}, so nothing was applied")).help(format!(
-                "`envlink diff {id}` shows the changes, and `envlink apply {id}` applies them"
-            )));
-        }
+    if found.changes.branch.is_none() {
+        return Ok(());
     }
-    let (result, text) = found.apply(home, false).map_err(|error| Error {
-        message: format!("{}; the changes are kept on the branch {branch}", error.message),
-        ..error
-    })?;
+    let agrees = match found.warning()? {
+        Some(warning) => prompt::confirm(&warning, "Apply its changes?").await,
+        None => true,
+    };
+    let (result, text) = found.apply_unread(home, agrees)?;
     tell(output, &result, &text)
 }
 
