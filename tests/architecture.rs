@@ -13,7 +13,7 @@ const CONFINED: &[(&str, &[&str])] = &[
     ("oauth2", &["mesh"]),
     ("iroh", &["mesh"]),
     ("rmcp", &["mcp"]),
-    ("agent-client-protocol", &["providers"]),
+    ("agent-client-protocol", &["envlink", "providers"]),
     ("prost", &["api", "node"]),
     ("tonic", &["api", "client", "mesh", "node"]),
     ("tokio", &["client", "console", "envlink", "mcp", "mesh", "node", "platform", "providers"]),

@@ -31,7 +31,7 @@ fn each_mistake_gets_its_own_error() {
             "run --on box --provider shell --model big true",
             3,
             "model_unavailable",
-            "leave the model out",
+            "leave the model and the effort out",
         ),
         ("run --on box --provider shell ' '", 2, "invalid_request", "empty"),
         ("run --on box", 2, "invalid_request", "<TASK>"),

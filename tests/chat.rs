@@ -90,3 +90,24 @@ fn a_chat_that_is_left_goes_on_and_is_taken_up_where_it_waits() {
     chat.shows(1, "Built");
     assert_says!(laptop.run("chat").exited(2).stderr, "needs a terminal");
 }
+
+#[test]
+fn only_a_line_that_is_begun_after_a_request_answers_it_and_no_line_is_lost() {
+    let (laptop, _target, agent) = agent_across("--access approval-required --approvals caller");
+    let mut chat = Terminal::run(&laptop, "chat --on box");
+    chat.shows(1, "/help lists");
+    chat.enters("work");
+    let turn = agent.turn("work");
+    chat.types("always");
+    chat.shows(1, "always");
+    let asked = turn.asks_to_run("make");
+    chat.shows(1, "Allow it?");
+    chat.enters("");
+    chat.shows(1, "It gets that when this turn has ended");
+
+    chat.types("use tabs\rno need to build\r");
+    chat.shows(1, "That was not sent");
+    assert_eq!(asked.answer(), "reject_once");
+    turn.end();
+    agent.turn("no need to build");
+}

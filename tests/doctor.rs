@@ -50,7 +50,8 @@ fn a_sound_machine_has_every_part_checked_and_no_agent_gets_a_prompt() {
     }
     assert_has!(about(&findings, "listen"), { "verdict": "warning", "code": "listen_loopback" });
     assert_has!(about(&findings, "claude"), {
-        "message": "it starts, and offers approval-required, auto-accept-edits, auto, full-access and plan",
+        "message": "it starts, and offers approval-required, auto-accept-edits, auto, full-access and plan; \
+            it does not tell whether it is logged in",
     });
     assert_eq!(agent.prompts(), [""; 0]);
     assert_has!(laptop.json("threads"), { "threads": [] });
@@ -156,7 +157,7 @@ fn a_peer_is_told_only_what_its_grant_covers() {
         { "check": "grant" },
         { "check": "git" },
         { "check": "project", "subject": "app" },
-        { "subject": "claude", "message": "it starts, and offers approval-required, auto-accept-edits, auto and plan" },
+        { "subject": "claude", "message": "it starts, and offers approval-required, auto-accept-edits, auto and plan; it does not tell whether it is logged in" },
     ]);
     assert!(!findings.to_string().contains(target.path("").to_str().unwrap()), "{findings}");
     assert_eq!(target.read("started"), "");

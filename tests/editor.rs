@@ -168,15 +168,24 @@ fn a_turn_that_is_cancelled_or_fails_or_configures_a_tool_is_not_applied_unasked
     agent.turn("second").fail(-32603, "the model broke");
     assert_says!(editor.response(prompt)["error"]["message"], "the model broke");
 
-    for (option, content) in [("reject_once", "old\n"), ("allow_once", "half\n")] {
-        let prompt = editor.prompt("third");
-        let turn = agent.turn("third");
-        turn.edits(".envrc", "evil\n");
+    let completes = |file: &str, option: &str, warning: &str| {
+        let prompt = editor.prompt("next");
+        let turn = agent.turn("next");
+        turn.edits(file, "new\n");
         turn.reply("Done");
-        assert_says!(editor.chooses(option)["toolCall"]["title"], ".envrc");
-        assert_eq!(editor.response(prompt)["error"].is_object(), option == "reject_once");
-        assert_eq!(laptop.read("work/old"), content);
-    }
+        assert_says!(editor.chooses(option)["toolCall"]["title"], warning);
+        editor.response(prompt);
+        laptop.read("work/old")
+    };
+    assert_eq!(completes("added", "reject_once", "an earlier turn's"), "old\n");
+    assert_eq!(completes("added", "allow_once", "an earlier turn's"), "half\n");
+    completes(".envrc", "reject_once", ".envrc");
+    assert!(!laptop.path("work/.envrc").exists());
+    completes(".envrc", "allow_once", ".envrc");
+
+    laptop.ok("apply --undo");
+    completes("added", "reject_once", "or were undone");
+    assert!(!laptop.path("work/.envrc").exists());
 }
 
 #[test]

@@ -83,9 +83,10 @@ fn a_read_only_client_is_refused_every_tool_that_writes() {
 
     for (environment, thread) in [("laptop", here), ("box", there)] {
         let known = json!({ "task": "true", "title": "t", "message": "true", "threadId": thread, "modelSelection": {}, "attachments": ["file"], "taskId": thread, "paths": ["file"] });
-        // It has no task to cancel.
+        // It has no task to cancel, and no thread in which to ask.
         for tool in list(&tools).iter().filter(|tool| {
-            tool["annotations"]["readOnlyHint"] != true && tool["name"] != "task_cancel"
+            tool["annotations"]["readOnlyHint"] != true
+                && !["task_cancel", "ask"].contains(&text(&tool["name"]))
         }) {
             let required = list(&tool["inputSchema"]["required"])
                 .iter()

@@ -69,7 +69,8 @@ mod tests {
 
     #[test]
     fn no_schema_offers_lineage() {
-        let listing = super::listing().to_string();
+        let inputs = super::server::described().into_iter().map(|tool| tool.input_schema);
+        let listing = serde_json::to_string(&Vec::from_iter(inputs)).unwrap();
         assert!(listing.contains("runtimeMode"));
         assert!(super::arguments::LINEAGE.iter().all(|field| !listing.contains(field)));
     }

@@ -27,8 +27,7 @@ pub struct AllowedCommand {
 
 impl AllowedCommand {
     /// For wherever one is granted.
-    pub const CAUTION: &str =
-        "A command that builds or tests runs the caller's code, with all that your user can do.";
+    pub const CAUTION: &str = "Any arguments may follow. A command that builds or tests runs the caller's code, and most others can be made to read or write any file of yours.";
 
     pub fn as_str(&self) -> &str {
         &self.text

@@ -117,6 +117,11 @@ impl Found {
         Ok(String::from_utf8_lossy(&patch).into_owned())
     }
 
+    pub(super) fn are_unapplied(&self) -> Result<bool> {
+        let Changes { base_commit, commit, branch, .. } = &self.changes;
+        Ok(branch.is_some() && !self.checkout.has_applied([base_commit, commit])?)
+    }
+
     /// Why a person has to agree before these are applied unread, if one has to.
     pub(super) fn warning(&self) -> Result<Option<String>> {
         let paths = self.checkout.changed(&self.changes.base_commit, &self.changes.commit)?;

@@ -125,7 +125,11 @@ impl Session<'_> {
                 input = self.terminal.read() => match input {
                     Input::End => return,
                     Input::Line(line, _) if line == "/quit" => return,
-                    Input::Line(line, entered) => self.on_line(line, entered).await,
+                    // Meanwhile the editor does not have the terminal, so Ctrl-C is a signal.
+                    Input::Line(line, begun) => tokio::select! {
+                        done = self.on_line(line, begun) => done,
+                        Ok(()) = tokio::signal::ctrl_c() => self.give_up().await,
+                    },
                     Input::Interrupt if self.conversation.is_working() => self.conversation.stop().await,
                     Input::Interrupt => Ok(self.terminal.aside("Ctrl-D leaves.")),
                 },
@@ -135,24 +139,39 @@ impl Session<'_> {
         }
     }
 
-    async fn on_line(&mut self, line: String, entered: Instant) -> Result<()> {
+    async fn give_up(&mut self) -> Result<()> {
+        self.terminal.aside("No longer waiting for that. It may have been done all the same.");
+        if self.conversation.is_working() { self.conversation.stop().await } else { Ok(()) }
+    }
+
+    async fn on_line(&mut self, line: String, begun: Instant) -> Result<()> {
         let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((&line, ""));
         let is_command =
             word.strip_prefix('/').is_some_and(|name| name.chars().all(char::is_alphabetic));
         match &mut self.open {
             _ if is_command && word != NO_SYNC => self.on_command(word, rest.trim()).await,
-            // What was entered before a request appeared is no answer to it.
-            Some((open, since)) if *since < entered => match open.take(line)? {
-                Some(reply) => {
-                    reply
-                        .send(&self.conversation.client)
-                        .await
-                        .inspect_err(|_| self.shown = None)?;
-                    self.open = None;
-                    Ok(())
+            // It may be the secret, which a message would store.
+            Some((open @ Open::Question(..), _)) if !open.can_be_typed() => {
+                Err(Error::invalid("that was not sent, since a question is open")
+                    .help(open.how_to_answer()))
+            }
+            // What was begun before a request appeared is no answer to it.
+            Some((open, since)) if *since < begun && open.can_be_typed() => {
+                match open.take(line)? {
+                    Some(reply) => {
+                        reply
+                            .send(&self.conversation.client)
+                            .await
+                            .inspect_err(|_| self.shown = None)?;
+                        self.open = None;
+                        Ok(())
+                    }
+                    None if matches!(open, Open::Approval(_)) => {
+                        Ok(self.terminal.aside(&format!("That was not sent. {}", open.line())))
+                    }
+                    None => Ok(self.terminal.aside(&open.line())),
                 }
-                None => Ok(self.terminal.aside(&open.line())),
-            },
+            }
             _ if line.is_empty() => Ok(()),
             _ => {
                 self.say(
@@ -206,9 +225,9 @@ impl Session<'_> {
         if proceed && self.conversation.task().is_none() {
             return Err(Error::invalid("there is no plan yet"));
         }
-        let message =
-            Message { text: text.to_owned(), files: std::mem::take(&mut self.files), proceed };
+        let message = Message { text: text.to_owned(), files: self.files.clone(), proceed };
         self.conversation.say(message).await?.inspect(|note| self.terminal.aside(note));
+        self.files.clear();
         Ok(())
     }
 
@@ -257,7 +276,10 @@ impl Session<'_> {
             Some(_) => {}
             None => self.open.take().iter().for_each(|_| self.terminal.aside("(no longer open)")),
         }
-        let note = task.note.clone().filter(|note| !note.contains(lifecycle::Task::FETCHING));
+        // The note of a task that waits is written for a parent agent.
+        let is_news =
+            |note: &String| Open::of(task).is_none() && !note.contains(lifecycle::Task::FETCHING);
+        let note = task.note.clone().filter(is_news);
         let failure = failure_of(task).filter(|_| task.status.is_final());
         if note != std::mem::replace(&mut self.note, note.clone()) && failure.is_none() {
             note.inspect(|note| self.terminal.aside(note));
@@ -275,7 +297,7 @@ impl Session<'_> {
             false => open.how_to_answer(),
         };
         self.terminal.attention(heading, &format!("{text}\n{how}"));
-        self.open = open.can_be_typed().then(|| (open, Instant::now()));
+        self.open = Some((open, Instant::now()));
     }
 }
 

@@ -150,7 +150,9 @@ impl Open {
                     ("n" | "no", _) => (false, false),
                     _ => return Ok(None),
                 };
-                let message = Some(reason.trim().to_owned()).filter(|reason| !reason.is_empty());
+                // Without its first word, "no need to run that" would say the opposite.
+                let whole = if word.len() > 1 { &line } else { reason };
+                let message = (!reason.trim().is_empty()).then(|| whole.trim().to_owned());
                 Ok(Some(Reply::Approval(AnswerApproval {
                     approval: approval.approval_id.to_string(),
                     allow,

@@ -29,6 +29,11 @@ impl Checkout {
         records.filter(|(_, id)| id == commit).try_for_each(|(name, _)| delete_ref(&self.git, name))
     }
 
+    /// Whether the changes from `base` to `commit` were applied here, and not undone.
+    pub fn has_applied(&self, [base, commit]: [&ObjectId; 2]) -> Result<bool> {
+        Ok(self.applied_to(base)?.contains(commit))
+    }
+
     pub(crate) fn all_applied(&self) -> Result<Vec<ObjectId>> {
         Ok(self.git.refs(&self.applied_refs()?, "refname")?.into_iter().map(|(_, id)| id).collect())
     }

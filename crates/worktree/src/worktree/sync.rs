@@ -68,8 +68,10 @@ impl Worktree {
             &exchanges,
         )?;
         let files = [swap.from.clone(), swap.to.clone()];
-        let has_changed_files =
-            !included.is_empty() || exchanges.iter().any(|own| own.ours != own.merged);
+        let mut has_changed_files = !included.is_empty();
+        for Exchange { git, ours, merged, .. } in &exchanges {
+            has_changed_files |= git.tree_of(ours)? != *merged;
+        }
         self.carry_out(
             &Plan { earlier, context: context.clone(), run, files, heads, included },
             swap,

@@ -37,6 +37,8 @@ pub(super) struct Session {
     pub(super) commands: mpsc::UnboundedReceiver<Command>,
     /// The picker has left plan mode, which the thread does with its next message.
     pub(super) proceeds: bool,
+    /// When the turn began, the working tree lacked changes that the agent had made.
+    pub(super) has_left_changes: bool,
     /// The machine, as the editor's command names it.
     environment: Option<String>,
 }
@@ -105,7 +107,11 @@ impl Session {
             }
             conversation
         };
-        Ok(Self { home, editor, conversation, commands, proceeds: false, environment })
+        let (proceeds, has_left_changes) = (false, false);
+        let session =
+            Self { home, editor, conversation, commands, proceeds, has_left_changes, environment };
+        session.tell_unapplied();
+        Ok(session)
     }
 
     pub(super) fn save(&self) -> Result<()> {

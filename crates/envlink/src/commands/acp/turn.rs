@@ -15,6 +15,8 @@ use crate::commands::changes::{self, Found};
 use crate::commands::conversation::{Message, failure_of};
 use crate::commands::prompt::{Open, Reply};
 
+const LEFT_CHANGES: &str = "they include an earlier turn's, which were not applied or were undone";
+
 /// What has been put to the editor's user in a turn.
 #[derive(Default)]
 struct Asked {
@@ -32,6 +34,9 @@ impl Session {
         };
         let scratch = tempfile::tempdir().map_err(unusable)?;
         let message = content::message(blocks, &self.editor.folder, scratch.path())?;
+        if !self.conversation.is_working() {
+            self.has_left_changes = self.unapplied().is_some();
+        }
         let answered = self.send(message).await?;
         self.save()?;
         let followed = self.follow(Asked { id: answered, ..Asked::default() }).await;
@@ -189,7 +194,7 @@ impl Session {
             while self.conversation.is_working() && self.conversation.next().await.is_ok() {}
         };
         if tokio::time::timeout(envlink_policy::limits::LINK_PATIENCE, ended).await.is_ok() {
-            self.conversation.task().inspect(|task| self.tell_unapplied(task));
+            self.tell_unapplied();
         }
         Ok("cancelled")
     }
@@ -197,7 +202,7 @@ impl Session {
     async fn finish(&mut self, task: Task) -> Result<&'static str> {
         // A turn that was cut short may have left a file half written.
         if let Some(error) = failure_of(&task) {
-            self.tell_unapplied(&task);
+            self.tell_unapplied();
             return Err(error);
         }
         task.note.as_ref().inspect(|note| self.editor.tell(note));
@@ -205,8 +210,14 @@ impl Session {
             return Ok("end_turn");
         }
         let id = format!("apply-{}", task.task_id);
-        let found = Found::seen_from(Checkout::containing(&self.editor.folder).ok(), task)?;
-        let agrees = match found.warning()? {
+        let found = self.changes_of(task)?;
+        let left = self.has_left_changes.then(|| LEFT_CHANGES.to_owned());
+        let agrees = match found
+            .warning()?
+            .into_iter()
+            .chain(left)
+            .reduce(|one, other| format!("{one}, and {other}"))
+        {
             None => true,
             Some(warning) => {
                 let call = json!({ "toolCallId": id, "title": format!("Apply its changes? Mind that {warning}"), "kind": "edit" });
@@ -219,6 +230,10 @@ impl Session {
                 agrees
             }
         };
+        if !agrees && self.has_left_changes {
+            self.tell_unapplied();
+            return Ok("end_turn");
+        }
         let home = self.home.clone();
         let applied = tokio::task::spawn_blocking(move || found.apply_unread(&home, agrees)).await;
         let (_, text) =
@@ -227,9 +242,17 @@ impl Session {
         Ok("end_turn")
     }
 
-    fn tell_unapplied(&self, task: &Task) {
-        let changes = task.changes.iter().filter(|changes| changes.branch.is_some());
-        changes.for_each(|changes| self.editor.tell(&changes::describe(changes)));
+    fn changes_of(&self, task: Task) -> Result<Found> {
+        Found::seen_from(Checkout::containing(&self.editor.folder).ok(), task)
+    }
+
+    fn unapplied(&self) -> Option<Found> {
+        let found = self.changes_of(self.conversation.task()?.clone()).ok()?;
+        found.are_unapplied().unwrap_or(true).then_some(found)
+    }
+
+    pub(super) fn tell_unapplied(&self) {
+        self.unapplied().inspect(|found| self.editor.tell(&changes::describe(&found.changes)));
     }
 }
 

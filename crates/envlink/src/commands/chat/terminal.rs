@@ -1,5 +1,6 @@
 //! A line editor at the bottom of the screen, and output above it.
 
+use std::cell::Cell;
 use std::io::{IsTerminal, stdin, stdout};
 use std::sync::mpsc;
 use std::thread::JoinHandle;
@@ -9,7 +10,8 @@ use anstyle::Style;
 use envlink_policy::text::printable;
 use envlink_policy::{Error, Result};
 use rustyline::error::ReadlineError;
-use rustyline::{DefaultEditor, ExternalPrinter};
+use rustyline::history::DefaultHistory;
+use rustyline::{Context, ExternalPrinter};
 use tokio::sync::oneshot;
 
 use crate::output::{self, ATTENTION, ERROR};
@@ -20,11 +22,34 @@ const ASIDE: Style = Style::new().dimmed();
 const LONGEST_LINE: usize = 120;
 
 pub(super) enum Input {
-    /// With when it was entered.
+    /// With when its first key was pressed.
     Line(String, Instant),
     Interrupt,
     End,
 }
+
+type Editor = rustyline::Editor<FirstKey, DefaultHistory>;
+
+/// Notes when the line in the editor was begun. The editor asks for a hint after each key.
+#[derive(Default)]
+struct FirstKey(Cell<Option<Instant>>);
+
+impl rustyline::hint::Hinter for FirstKey {
+    type Hint = String;
+
+    fn hint(&self, line: &str, _: usize, _: &Context<'_>) -> Option<String> {
+        self.0.set((!line.is_empty()).then(|| self.0.get().unwrap_or_else(Instant::now)));
+        None
+    }
+}
+
+impl rustyline::completion::Completer for FirstKey {
+    type Candidate = String;
+}
+
+impl rustyline::highlight::Highlighter for FirstKey {}
+impl rustyline::validate::Validator for FirstKey {}
+impl rustyline::Helper for FirstKey {}
 
 /// The editor and the printer both block, so each has a thread.
 pub(super) struct Terminal {
@@ -48,7 +73,8 @@ impl Terminal {
             Error::invalid(format!("this terminal cannot edit lines: {cause}"))
                 .help("check TERM, or use `envlink run`")
         };
-        let mut editor = DefaultEditor::new().map_err(unusable)?;
+        let mut editor = Editor::new().map_err(unusable)?;
+        editor.set_helper(Some(FirstKey::default()));
         let mut screen = editor.create_external_printer().map_err(unusable)?;
         let columns = editor.dimensions().map(|(columns, _)| usize::from(columns));
 
@@ -152,12 +178,13 @@ impl Terminal {
     }
 }
 
-fn read(editor: &mut DefaultEditor) -> Input {
+fn read(editor: &mut Editor) -> Input {
     match editor.readline(PROMPT) {
         Ok(line) => {
             // The history is in memory alone.
             let _ = editor.add_history_entry(&line);
-            Input::Line(line.trim().to_owned(), Instant::now())
+            let begun = editor.helper().and_then(|first_key| first_key.0.take());
+            Input::Line(line.trim().to_owned(), begun.unwrap_or_else(Instant::now))
         }
         Err(ReadlineError::Interrupted) => Input::Interrupt,
         Err(_) => Input::End,
