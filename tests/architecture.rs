@@ -9,7 +9,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// Libraries that belong to a few crates, and those crates.
 const CONFINED: &[(&str, &[&str])] = &[
     ("rusqlite", &["store"]),
-    ("rustls", &["mesh"]),
+    ("rustls", &["mesh", "node"]),
     ("oauth2", &["mesh"]),
     ("iroh", &["mesh"]),
     ("rmcp", &["mcp"]),

@@ -26,7 +26,7 @@ fn client(machine: &Machine, access: Option<Access>) -> Client {
         access.map(|access| ClientApproval { name: access.as_str().parse().unwrap(), access });
     Client::new(
         home(machine),
-        Caller { folder: Some(machine.path("app")), client, credential: None },
+        Caller { folder: Some(machine.path("app")), client, ..Caller::default() },
     )
 }
 

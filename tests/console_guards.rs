@@ -128,7 +128,7 @@ async fn what_the_console_reads_is_refused_to_an_agent_with_full_access() {
     let machine = Machine::start("laptop");
     let approval = ClientApproval { name: "agent".parse().unwrap(), access: Access::FullAccess };
     let caller =
-        Caller { folder: Some(machine.path("app")), client: Some(approval), credential: None };
+        Caller { folder: Some(machine.path("app")), client: Some(approval), ..Caller::default() };
     let client = Client::new(Home::at(&machine.path("home")).unwrap(), caller);
     let thread =
         ThreadRef { environment_id: machine.id().parse().unwrap(), thread_id: [0; 10].into() };

@@ -104,7 +104,12 @@ fn terms_with_an_unknown_access_are_not_taken_for_any() {
     let (laptop, mut target) = linked("--access approval-required");
     let grant: v1::Grant = envlink_policy::Grant::new(envlink_policy::Access::FullAccess).encode();
     let grant = Some(v1::Grant { access: UNKNOWN, ..grant });
-    let terms = Some(v1::Terms { grant, max_runtime_mode: None, known_as: "laptop".into() });
+    let terms = Some(v1::Terms {
+        knows_sandboxes: false,
+        grant,
+        max_runtime_mode: None,
+        known_as: "laptop".into(),
+    });
     let _fake_host = FakeHost::replace(&mut target, v1::News { terms, ..news(Vec::new()) });
 
     let link = eventually(

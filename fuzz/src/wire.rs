@@ -120,7 +120,12 @@ fn news() -> v1::News {
     let report = Some(v1::Report { text: "half way".into(), at, number: 1 });
     let grant = Grant::new(Access::Auto).encode();
     v1::News {
-        terms: Some(v1::Terms { grant, max_runtime_mode: None, known_as: "laptop".into() }),
+        terms: Some(v1::Terms {
+            knows_sandboxes: true,
+            grant,
+            max_runtime_mode: None,
+            known_as: "laptop".into(),
+        }),
         events: vec![v1::Event { cursor: 7, task_id: "task".into(), state: Some(state), report }],
         ..Default::default()
     }

@@ -1,12 +1,13 @@
 //! A model that does as the test says, on loopback.
 
+#[path = "model/wire.rs"]
 mod wire;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use parking_lot::Mutex;
@@ -52,6 +53,8 @@ struct Record {
     reviews: Vec<usize>,
     /// Every request of any kind.
     everything: String,
+    /// The headers of every request.
+    headers: String,
 }
 
 impl Model {
@@ -91,12 +94,23 @@ impl Model {
         self.record.lock().turns.last().cloned().expect("the agent has asked the model")
     }
 
+    #[allow(dead_code, reason = "for the suite of the sandbox")]
+    pub(crate) fn headers(&self) -> String {
+        self.record.lock().headers.clone()
+    }
+
     pub(crate) fn was_ever_told(&self, text: &str) -> bool {
         self.record.lock().everything.contains(text)
     }
 }
 
-async fn answer(State(record): State<Arc<Mutex<Record>>>, uri: Uri, body: String) -> Response {
+async fn answer(
+    State(record): State<Arc<Mutex<Record>>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: String,
+) -> Response {
+    record.lock().headers += &format!("{uri} {headers:?}\n");
     if uri.path().to_lowercase().replace('_', "").ends_with("counttokens") {
         return Json(json!({"input_tokens": 1, "totalTokens": 1})).into_response();
     }

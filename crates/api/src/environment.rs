@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use envlink_lifecycle::{Isolation, SentFiles, TaskSpec};
 use envlink_policy::{
     AllowedCommand, EnvironmentId, Error, InteractionMode, Label, Limit, ProjectName, ProviderId,
-    RuntimeMode, ThreadId,
+    RuntimeMode, Sandbox, ThreadId,
 };
 
 messages! {
@@ -48,6 +48,7 @@ answers! {
         limited_by: Vec<Limit>,
         parent_thread_id: Option<ThreadId>,
         providers: Vec<Provider>,
+        sandbox: Option<Sandbox>,
     }
 
     Provider = v1::Provider {
@@ -95,6 +96,7 @@ answers! {
         interaction_mode: InteractionMode,
         limited_by: Vec<Limit>,
         isolation: Isolation,
+        sandboxed: bool,
         sent: Option<SentFiles>,
         note: Option<String>,
     }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use envlink_policy::{
-    Access, Answerer, EnvironmentId, Error, Grant, GrantChange, Label, RuntimeMode, Secret, words,
+    Access, Answerer, EnvironmentId, Error, Grant, GrantChange, Label, RuntimeMode, Sandbox,
+    Secret, words,
 };
 use jiff::Timestamp;
 
@@ -62,6 +63,7 @@ answers! {
         last_reached_at: Timestamp,
         last_error: Option<Error>,
         send_ignored: bool,
+        sandbox: Option<Sandbox>,
     }
 
     LinkRoute = v1::LinkRoute { kind: RouteKind, via: String }

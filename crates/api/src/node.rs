@@ -14,6 +14,7 @@ messages! {
         folder: Option<PathBuf>,
         client: Option<ClientApproval>,
         credential: Option<Secret>,
+        owner_token: Option<Secret>,
     }
     ClientApproval = v1::caller::Client { name: Label, access: Access }
 

@@ -62,6 +62,7 @@ answers! {
         runtime_mode: Option<RuntimeMode>,
         interaction_mode: Option<InteractionMode>,
         limited_by: Vec<Limit>,
+        sandboxed: bool,
         provider_instance_id: Option<ProviderId>,
         model: Option<String>,
         summary: Option<String>,

@@ -95,6 +95,7 @@ answers! {
         runtime_mode: RuntimeMode,
         interaction_mode: InteractionMode,
         limited_by: Vec<Limit>,
+        sandboxed: bool,
         provider_instance_id: ProviderId,
         model: Option<String>,
         effort: Option<String>,

@@ -43,7 +43,8 @@ struct NoConnection(ErrorKind);
 impl Client {
     pub fn new(home: Home, caller: Caller) -> Self {
         let channel = Arc::new(Mutex::new(channel(home.clone())));
-        Self { home, channel, headers: Headers::local(caller) }
+        let owner_token = std::fs::read_to_string(home.owner_token()).ok().map(Into::into);
+        Self { home, channel, headers: Headers::local(Caller { owner_token, ..caller }) }
     }
 
     /// While the node is too busy for it, it waits.

@@ -55,6 +55,11 @@ pub(crate) fn mode(mode: impl Display) -> Markup {
     html! { span.mode data-mode=(mode.to_string()) { (mode.to_string()) } }
 }
 
+/// What follows a mode or an access.
+pub(crate) fn sandbox(sandboxed: bool) -> Markup {
+    html! { @if sandboxed { " " (badge(Tone::Good, "sandbox")) } }
+}
+
 /// The page's script shows it relative to now, and keeps it up to date.
 pub(crate) fn time(at: Timestamp) -> Markup {
     html! { time datetime=(format!("{at:.0}")) { (format!("{at:.0}")) } }

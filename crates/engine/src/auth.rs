@@ -27,6 +27,8 @@ pub enum Credentials {
 pub enum Process {
     Outside,
     Below(ThreadId),
+    /// The system does not name it, and it has not shown the owner's token.
+    Unnamed,
     /// It may be a thread's, and the node cannot tell whose.
     Untraceable,
 }
@@ -67,6 +69,16 @@ pub(crate) fn authenticate(txn: &Txn<'_>, credentials: &Credentials) -> Result<A
         }
         Credentials::Local { process: Process::Below(id), .. } => thread(txn, id, None),
         Credentials::Local { process: Process::Outside, says } => outsider(txn, says),
+        Credentials::Local { process: Process::Unnamed, says } => by_credential(txn, says)?
+            .ok_or_else(|| {
+                let help =
+                    "send the content of state/owner-token in the node's home, as the CLI does";
+                Error::denied(
+                    "the node cannot see this process, which has not proved that it is the owner's",
+                )
+                .help(help)
+                .into()
+            }),
         Credentials::Local { process: Process::Untraceable, .. } => refuse(
             Error::denied("the node cannot tell whether this process belongs to a thread")
                 .help("try again"),
@@ -152,14 +164,22 @@ impl Authenticated {
     }
 }
 
-fn outsider(txn: &Txn<'_>, says: &Caller) -> Result<Authenticated> {
+/// The thread whose credential the caller shows, if it shows one.
+fn by_credential(txn: &Txn<'_>, says: &Caller) -> Result<Option<Authenticated>> {
     // A credential from another node on this machine says nothing here.
     let own = says.credential.as_ref().and_then(|credential| {
         let rest = credential.expose().strip_prefix(txn.here().short())?;
         Some((rest.split('.').nth(1).unwrap_or_default(), credential))
     });
-    if let Some((id, credential)) = own {
-        return thread(txn, &id.parse().map_err(|_| bad_credential())?, Some(credential));
+    own.map(|(id, credential)| {
+        thread(txn, &id.parse().map_err(|_| bad_credential())?, Some(credential))
+    })
+    .transpose()
+}
+
+fn outsider(txn: &Txn<'_>, says: &Caller) -> Result<Authenticated> {
+    if let Some(thread) = by_credential(txn, says)? {
+        return Ok(thread);
     }
     let actor = match (&says.client, &says.folder) {
         (None, _) => Actor::Owner,

@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use envlink_lifecycle::Attachment;
-use envlink_policy::{EnvironmentId, Error, Modes, ProviderId, TaskId, ThreadId};
+use envlink_policy::{EnvironmentId, Error, Modes, ProviderId, Sandbox, TaskId, ThreadId};
 
 use crate::failure::{Failure, Result};
 
@@ -21,6 +21,7 @@ pub struct DiskFacts {
     pub repositories: Facts<PathBuf, RepositoryStatus>,
     pub providers: Facts<(), HashMap<ProviderId, ProviderStatus>>,
     pub launches: Facts<LaunchQuery, ()>,
+    pub sandboxes: Facts<SandboxQuery, ()>,
     /// The paths that the files now have.
     pub attachments: Facts<AttachmentsQuery, Vec<PathBuf>>,
     missing: RefCell<Vec<Query>>,
@@ -38,6 +39,7 @@ pub enum Query {
     /// Which providers are installed?
     Providers,
     Launch(LaunchQuery),
+    Sandbox(SandboxQuery),
     Attachments(AttachmentsQuery),
 }
 
@@ -53,8 +55,16 @@ pub struct LaunchQuery {
     pub provider: ProviderId,
     pub folder: PathBuf,
     pub modes: Modes,
-
+    pub sandboxed: bool,
     pub trusted: BTreeSet<String>,
+}
+
+/// Can there be such a sandbox on this machine?
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SandboxQuery {
+    pub options: Sandbox,
+    /// An earlier trial does not count.
+    pub tries_anew: bool,
 }
 
 /// Asks for staged files to be put in a thread's folder. They have to be there before their message
@@ -81,6 +91,7 @@ pub struct ProviderStatus {
     pub models: Vec<String>,
     pub efforts: Vec<String>,
     pub caveats: Vec<String>,
+    pub caveats_in_sandbox: Vec<String>,
 }
 
 impl DiskFacts {
@@ -103,6 +114,10 @@ impl DiskFacts {
 
     pub(crate) fn check_launch(&self, query: LaunchQuery) -> Result<()> {
         self.get(&self.launches, query, Query::Launch).copied()
+    }
+
+    pub(crate) fn check_sandbox(&self, options: Sandbox, tries_anew: bool) -> Result<()> {
+        self.get(&self.sandboxes, SandboxQuery { options, tries_anew }, Query::Sandbox).copied()
     }
 
     pub(crate) fn attachment_paths(&self, query: AttachmentsQuery) -> Result<&Vec<PathBuf>> {

@@ -37,7 +37,7 @@ pub(crate) fn active_origin(txn: &Txn<'_>, thread: &ThreadFacts) -> Result<Optio
 }
 
 pub(crate) fn terms(txn: &Txn<'_>, known_as: Label, grant: Grant) -> Terms {
-    Terms { grant, max_runtime_mode: txn.host().max_runtime_mode, known_as }
+    Terms { grant, max_runtime_mode: txn.host().max_runtime_mode, known_as, knows_sandboxes: true }
 }
 
 pub(crate) fn view(record: GrantRecord, now: Timestamp) -> PeerGrant {

@@ -16,6 +16,7 @@ mod engine;
 mod failure;
 mod log;
 mod page;
+pub mod sandbox;
 mod settings;
 mod txn;
 mod waiters;

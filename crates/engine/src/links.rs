@@ -36,6 +36,7 @@ impl Forward {
 
     pub(crate) fn new(permit: ForwardPermit, link: LinkRecord) -> Result<Self> {
         check_not_ended(&link)?;
+        permit.check_sandbox(&link.reference(), &link.terms)?;
         Ok(Self { link, claims: permit.into_claims(), starts: false })
     }
 }
@@ -111,5 +112,6 @@ pub(crate) fn view(link: LinkRecord, now: Timestamp) -> Link {
         last_reached_at: if last_error.is_none() { now } else { link.last_reached_at },
         last_error,
         send_ignored: link.send_ignored,
+        sandbox: link.terms.grant.sandbox,
     }
 }

@@ -1,6 +1,6 @@
 //! Who may reach a port of the machine that does a task.
 
-use envlink_policy::{Action, Error, TaskId, ThreadId};
+use envlink_policy::{Action, Error, TaskId, ThreadFacts};
 
 use crate::audit::{self, About};
 use crate::auth::Authenticated;
@@ -20,11 +20,19 @@ pub fn plan(
 }
 
 /// On the machine that does the task. Returns its thread.
-pub fn check(txn: &Txn<'_>, caller: &Authenticated, task: &TaskId, port: u16) -> Result<ThreadId> {
-    let (assignment, _) = lookup::assignment(txn, caller, task)?;
+pub fn check(
+    txn: &Txn<'_>,
+    caller: &Authenticated,
+    task: &TaskId,
+    port: u16,
+) -> Result<ThreadFacts> {
+    let (assignment, thread) = lookup::assignment(txn, caller, task)?;
     caller.may_connect(txn.host(), port)?;
     match assignment.is_open() {
-        true => Ok(assignment.thread_id),
+        true if caller.needs_sandbox() && !thread.facts.sandboxed => {
+            refuse(Error::denied("that task is outside the sandbox"))
+        }
+        true => Ok(thread.facts),
         false => refuse(Error::invalid(
             "that task has ended, and a port is forwarded only while it runs",
         )),
@@ -37,7 +45,7 @@ pub fn record(txn: &mut Txn<'_>, caller: &Authenticated, task: &TaskId, port: u1
         txn,
         caller,
         Action::Forwarded,
-        About::thread(&thread),
+        About::thread(&thread.id),
         format!("forwarded the port {port}"),
     )
 }

@@ -80,7 +80,7 @@ pub fn to_probe(txn: &Txn<'_>, actor: &Actor, name: &str) -> Result<ProviderId> 
     let provider = named(txn, actor, name)?;
     check_installed(txn, actor, provider)?;
     let resolved =
-        actor.resolve(txn.host(), Asked::default(), None, provider.offer(actor.guest().is_some()));
+        actor.resolve(txn.host(), Asked::default(), None, provider.offer_to(actor, false));
     resolved.map_err(|error| with_way_out(error, actor, provider))?;
     Ok(provider.id.clone())
 }
@@ -106,7 +106,7 @@ pub(crate) fn with_way_out(error: Error, actor: &Actor, provider: &ProviderInfo)
     };
     let wanted = error.requested.and_then(Mode::runtime).unwrap_or(RuntimeMode::ApprovalRequired);
     let narrowest = offer_to_guests.runtime_modes.first();
-    if error.code != Code::RuntimeModeUnsupported || !is_withheld(wanted) {
+    if error.code != Code::RuntimeModeUnsupported || !is_withheld(wanted) || actor.needs_sandbox() {
         return error;
     }
     let broader = narrowest.map(|mode| match guest.grant.access.mode() < Some(*mode) {
@@ -144,6 +144,7 @@ pub(crate) fn check_launch(
         provider: provider.id.clone(),
         folder: thread.place.folder.clone(),
         modes: thread.modes,
+        sandboxed: thread.sandboxed,
 
         trusted: project.map(|project| project.trusted).unwrap_or_default(),
     })

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use envlink_policy::{Actor, Host, Offer, ProviderId, Result};
+use envlink_policy::{Actor, Host, Offer, ProviderId, Result, Sandbox, ThreadFacts};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -14,6 +14,8 @@ pub struct Settings {
     pub max_running: NonZeroU32,
     pub default_provider: Option<ProviderId>,
     pub providers: Vec<ProviderInfo>,
+    /// For work that asks for a sandbox, and has no grant that describes one.
+    pub sandbox: Sandbox,
 }
 
 /// The node's home, and the folders in it that hold one entry for each thread or repository.
@@ -33,6 +35,7 @@ pub struct ProviderInfo {
     pub driver: &'static str,
     pub offer_to_owner: Offer,
     pub offer_to_guests: Offer,
+    pub offer_in_sandbox: Offer,
     /// Whether a message can reach its turn under way. Its agent says so each time that it starts.
     pub steers: Arc<AtomicBool>,
 }
@@ -52,8 +55,21 @@ impl Folders {
 }
 
 impl ProviderInfo {
-    pub(crate) fn offer(&self, for_guest: bool) -> &Offer {
-        if for_guest { &self.offer_to_guests } else { &self.offer_to_owner }
+    /// For a new thread of `actor`'s.
+    pub(crate) fn offer_to(&self, actor: &Actor, asks_for_sandbox: bool) -> &Offer {
+        self.offer(actor.guest().is_some(), asks_for_sandbox || actor.needs_sandbox())
+    }
+
+    pub(crate) fn offer_for(&self, thread: &ThreadFacts) -> &Offer {
+        self.offer(thread.lineage.link_origin.is_some(), thread.sandboxed)
+    }
+
+    fn offer(&self, for_guest: bool, sandboxed: bool) -> &Offer {
+        match (sandboxed, for_guest) {
+            (true, _) => &self.offer_in_sandbox,
+            (false, true) => &self.offer_to_guests,
+            (false, false) => &self.offer_to_owner,
+        }
     }
 
     pub(crate) fn steers(&self) -> bool {

@@ -99,7 +99,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
 fn caller() -> Caller {
     Caller {
         folder: std::env::current_dir().ok(),
-        client: None,
         credential: std::env::var(CREDENTIAL_VARIABLE).ok().map(Into::into),
+        ..Caller::default()
     }
 }

@@ -16,6 +16,7 @@ use crate::output::{Exit, Output};
 
 fn main() -> ExitCode {
     envlink_platform::supervisor::run_if_asked();
+    envlink_platform::sandbox::run_if_asked();
     envlink_worktree::run_lfs_filter_if_asked();
 
     let (exit, runs_command) = match Args::read() {

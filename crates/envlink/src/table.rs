@@ -35,6 +35,11 @@ fn aligned<const N: usize>(rows: &[[String; N]]) -> String {
     rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
 }
 
+/// What follows a mode or an access.
+pub(crate) fn in_sandbox(sandboxed: bool) -> &'static str {
+    if sandboxed { " in a sandbox" } else { "" }
+}
+
 pub(crate) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }

@@ -48,6 +48,7 @@ pub struct TaskSpec {
     pub timeout: Option<Duration>,
     /// Its worktree gets a new workspace, with nothing of an earlier task's.
     pub fresh: bool,
+    pub sandbox: bool,
 }
 
 /// A message for a thread that exists.
@@ -116,6 +117,7 @@ words! {
         Timeout = "timeout",
         Proceed = "proceed",
         Effort = "effort",
+        Sandbox = "sandbox",
     }
 }
 
@@ -176,6 +178,7 @@ impl Work {
                 (spec.exec.is_some(), Feature::Exec),
                 (spec.timeout.is_some(), Feature::Timeout),
                 (spec.effort.is_some(), Feature::Effort),
+                (spec.sandbox, Feature::Sandbox),
             ],
             Self::Send(sent) => vec![(sent.proceed, Feature::Proceed)],
             Self::Stop { .. } => Vec::new(),

@@ -40,7 +40,9 @@ pub use exec::{Exec, Terminal, Variable, WindowSize};
 pub use item::{Item, ItemKind, Position};
 pub use question::{Field, Form, Question, Reading};
 pub use run::{Outcome, Phase, Run, StopReason};
-pub use run_model::{ApprovalRequest, EventId, ItemDraft, RunCommand, RunEvent, RunSpec, Steer};
+pub use run_model::{
+    ApprovalRequest, EventId, ItemDraft, RunCommand, RunEvent, RunSpec, SandboxSpec, Steer,
+};
 pub use status::Status;
 pub use task::{Child, Progress, Report, Task, TaskState};
 pub use thread::{Children, RunAction, Thread};

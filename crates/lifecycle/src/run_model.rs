@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use envlink_policy::{Modes, ProviderId, Secret, ThreadId};
+use envlink_policy::{Modes, ProviderId, Sandbox, Secret, ThreadId};
 
 use crate::{Answer, ApprovalKind, Exec, Form, ItemKind, Position, Usage};
 
@@ -30,6 +30,21 @@ pub struct RunSpec {
     pub trusted: BTreeSet<String>,
     /// Identifies the run's processes to the node as its thread.
     pub credential: Secret,
+    pub sandbox: Option<SandboxSpec>,
+}
+
+/// The sandbox that a run's processes are in.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SandboxSpec {
+    pub options: Sandbox,
+    /// The workspace or scratch folder that it can write.
+    pub top: PathBuf,
+    /// What that folder has links to, and borrows objects from.
+    pub readable: Vec<PathBuf>,
+    /// A folder that stays with `top`, once the node has made that ready.
+    pub kept: Option<PathBuf>,
+    /// Names the package cache, which only the work of one link shares.
+    pub cache: String,
 }
 
 /// Names a tool call or a request, so that a later event or command can refer to it. Unique in its run.

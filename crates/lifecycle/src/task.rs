@@ -80,6 +80,7 @@ pub struct Child {
     pub model: Option<String>,
     pub modes: Modes,
     pub limited_by: Vec<Limit>,
+    pub sandboxed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -372,6 +373,7 @@ impl Child {
             model: thread.model.clone(),
             modes: facts.modes,
             limited_by: thread.limited_by().to_vec(),
+            sandboxed: facts.sandboxed,
         }
     }
 }

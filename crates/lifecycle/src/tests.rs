@@ -26,6 +26,7 @@ impl Job {
         let host = Host { environment_id: [1; 32].into(), label, max_runtime_mode: None };
         let provider = "agent".parse().unwrap();
         let request = Start {
+            sandbox: false,
             id: [1; 10].into(),
             relation: Relation::Delegated,
             asked: Asked::default(),

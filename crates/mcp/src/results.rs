@@ -14,7 +14,7 @@ pub(crate) const TASK: Shape = &[
     ("object", "remoteChild pendingApproval pendingQuestion usage error sent changes transfer"),
     ("array", "limitedBy reports"),
     ("integer", "exitCode"),
-    ("boolean", "inWorktree waitTimedOut"),
+    ("boolean", "inWorktree sandboxed waitTimedOut"),
 ];
 pub(crate) const THREAD: Shape = &[
     (
@@ -24,6 +24,7 @@ pub(crate) const THREAD: Shape = &[
     ("string", "effort note createdAt lastActivityAt context"),
     ("object", "delegatedFrom launchedBy linkOrigin pendingApproval pendingQuestion error"),
     ("array", "limitedBy claimedPath"),
+    ("boolean", "sandboxed"),
 ];
 pub(crate) const SENT: Shape = &[("string", "delivery taskId note")];
 

@@ -1,6 +1,7 @@
 //! `config.toml`. Every key is optional, and one that cannot be read stops the node.
 
 mod mistakes;
+mod sandbox;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -15,6 +16,8 @@ use envlink_policy::text::{decode, quoted};
 use envlink_policy::{Error, Label, ProviderId, Result, RuntimeMode, duration, words};
 use envlink_providers::{Catalog, InvalidSetting, Settings, VariablePattern};
 use serde::{Deserialize, Deserializer};
+
+use self::sandbox::SandboxTable;
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -44,6 +47,8 @@ pub struct Config {
     /// The node's variables that a link's work gets although they look like secrets.
     pub pass_env: Vec<VariablePattern>,
     pub providers: BTreeMap<ProviderId, Settings>,
+    /// For work that asks for a sandbox, and has no grant that describes one.
+    pub sandbox: SandboxTable,
     pub log_format: LogFormat,
     /// What all this was read from, by which a later change is noticed.
     #[serde(skip)]
@@ -84,6 +89,7 @@ impl Default for Config {
             keep_audit: Retention(Some(Duration::from_hours(365 * 24))),
             pass_env: Vec::new(),
             providers: BTreeMap::new(),
+            sandbox: SandboxTable::default(),
             log_format: LogFormat::Text,
             text: String::new(),
         }

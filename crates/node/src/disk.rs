@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use envlink_engine::disk::{
     AttachmentsQuery, DiskFacts, FolderQuery, LaunchQuery, ProviderStatus, Query, RepositoryStatus,
+    SandboxQuery,
 };
 use envlink_platform::files::{is_repository, is_same_file};
 use envlink_platform::{Home, private, real_path};
-use envlink_policy::{Code, Error, ProviderId, Result};
-use envlink_providers::{Catalog, Choices};
+use envlink_policy::{Code, Error, ProviderId, Result, Sandbox};
+use envlink_providers::{Catalog, Choices, Processes};
 use envlink_worktree::Checkout;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -28,6 +29,8 @@ const FRESH: Duration = Duration::from_secs(1);
 /// How many of one request's questions are answered at once, each on a thread.
 const AT_ONCE: usize = 8;
 
+const MAX_TRIED: usize = 32;
+
 pub(crate) struct Disk {
     home: Home,
     catalog: Arc<Catalog>,
@@ -36,12 +39,24 @@ pub(crate) struct Disk {
     looking_since: Mutex<HashMap<PathBuf, Instant>>,
     last_seen: Mutex<Option<(PathBuf, Instant)>>,
     numbering: Mutex<()>,
+    processes: Processes,
+    /// The latest sandboxes that have started in a trial.
+    tried: Mutex<Vec<Sandbox>>,
 }
 
 impl Disk {
-    pub(crate) fn new(home: Home, catalog: Arc<Catalog>) -> Arc<Self> {
-        let (looks, looking_since, last_seen, numbering) = Default::default();
-        Arc::new(Self { home, catalog, looks, looking_since, last_seen, numbering })
+    pub(crate) fn new(home: Home, catalog: Arc<Catalog>, processes: Processes) -> Arc<Self> {
+        let (looks, looking_since, last_seen, numbering, tried) = Default::default();
+        Arc::new(Self {
+            home,
+            catalog,
+            looks,
+            looking_since,
+            last_seen,
+            numbering,
+            processes,
+            tried,
+        })
     }
 
     /// What is known without looking. It spares a busy project's tasks a second try each.
@@ -84,10 +99,24 @@ impl Disk {
                 let verdict = self.look(&query.folder, FOLDER_PATIENCE, check).await;
                 facts.lock().launches.insert(query, verdict.flatten());
             }
+            Query::Sandbox(query) => {
+                let verdict = self.try_sandbox(&query).await;
+                facts.lock().sandboxes.insert(query, verdict);
+            }
             Query::Attachments(query) => {
                 let (paths, query) = blocking(move || Ok((disk.attach(&query), query))).await?;
                 facts.lock().attachments.insert(query, paths);
             }
+        }
+        Ok(())
+    }
+
+    async fn try_sandbox(&self, SandboxQuery { options, tries_anew }: &SandboxQuery) -> Result<()> {
+        if *tries_anew || !self.tried.lock().contains(options) {
+            self.processes.try_sandbox(options, &self.home).await?;
+            let mut tried = self.tried.lock();
+            tried.insert(0, options.clone());
+            tried.truncate(MAX_TRIED);
         }
         Ok(())
     }
@@ -155,7 +184,13 @@ impl Disk {
             let (Choices { models, efforts }, caveats) = (provider.choices(), provider.caveats());
             (
                 provider.id().clone(),
-                ProviderStatus { installed: provider.check_available(), models, efforts, caveats },
+                ProviderStatus {
+                    installed: provider.check_available(),
+                    models,
+                    efforts,
+                    caveats,
+                    caveats_in_sandbox: provider.caveats_in_sandbox(),
+                },
             )
         });
         statuses.collect()
@@ -163,10 +198,14 @@ impl Disk {
 
     fn check_launch(
         &self,
-        LaunchQuery { provider, folder, modes, trusted }: &LaunchQuery,
+        LaunchQuery { provider, folder, modes, sandboxed, trusted }: &LaunchQuery,
     ) -> Result<()> {
         let provider = self.catalog.get(provider);
-        provider.map_or(Ok(()), |own| own.check_start(folder, *modes, trusted))
+        provider.map_or(Ok(()), |own| match sandboxed {
+            // Its run checks its folder, where that can be done safely.
+            true => own.model_services().map(drop),
+            false => own.check_start(folder, *modes, trusted),
+        })
     }
 
     /// Links staged files into their thread's folder, under the next free number.

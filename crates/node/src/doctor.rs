@@ -5,6 +5,7 @@
 mod files;
 mod network;
 mod providers;
+mod sandbox;
 
 use envlink_api::{Diagnose, Diagnosis, Environment, Finding, Warning};
 use envlink_engine::auth::Credentials;
@@ -48,9 +49,15 @@ pub fn examine_stopped(home: &Home) -> Diagnosis {
 
 async fn examine(node: &Node, who: &Credentials) -> Result<Vec<Finding>> {
     let stored = node.read_as(who, |txn, caller| {
-        Ok((caller.actor.clone(), machine::environment(txn), projects::visible(txn, caller)?))
+        let grants = machine::links(txn, caller)?.grants;
+        Ok((
+            caller.actor.clone(),
+            machine::environment(txn),
+            projects::visible(txn, caller)?,
+            grants,
+        ))
     });
-    let (actor, environment, projects) = stored.await?;
+    let (actor, environment, projects, grants) = stored.await?;
     let mut findings = identity(node, &actor, environment);
     let is_owner = matches!(actor, Actor::Owner);
 
@@ -73,9 +80,10 @@ async fn examine(node: &Node, who: &Credentials) -> Result<Vec<Finding>> {
     let registered = projects.iter().filter(|project| !project.name.is_scratch());
     let projects =
         futures::future::join_all(registered.map(|project| folder(node, project, is_owner)));
+    let sandbox = sandbox::examine(node, &actor, &grants).await;
     let providers = finished(node.pool.spawn(providers::all(node.clone(), actor)));
     let (on_disk, links, projects, providers) = tokio::join!(on_disk, links, projects, providers);
-    findings.extend([on_disk, links?, projects, providers].concat());
+    findings.extend([on_disk, links?, projects, providers, sandbox].concat());
     Ok(findings)
 }
 

@@ -3,8 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
 use envlink_platform::Home;
 use envlink_policy::{Code, Error, Result};
+use envlink_worktree::SandboxFolder;
 use jiff::Timestamp;
 
 pub(crate) async fn blocking<T: Send + 'static>(
@@ -22,6 +25,23 @@ pub(crate) fn disk_failure(cause: io::Error) -> Error {
 pub(crate) async fn temporary_file(home: &Home) -> Result<fs::File> {
     let folder = home.state();
     blocking(move || tempfile::tempfile_in(folder).map_err(disk_failure)).await
+}
+
+/// Opens `folder`, after making it if it `may_create`. If a sandbox can write it, no link leads out of that
+/// sandbox's folder on the way. It blocks.
+pub(crate) fn open_folder(folder: &Path, may_create: bool) -> io::Result<Dir> {
+    let Some(written) = SandboxFolder::containing(folder) else {
+        if may_create {
+            fs::create_dir_all(folder)?;
+        }
+        return Dir::open_ambient_dir(folder, ambient_authority());
+    };
+    let top = Dir::open_ambient_dir(written.top(), ambient_authority())?;
+    let within = Path::new(".").join(folder.strip_prefix(written.top()).map_err(io::Error::other)?);
+    if may_create {
+        top.create_dir_all(&within)?;
+    }
+    top.open_dir(within)
 }
 
 /// What is in a folder, as far as it can be read. It blocks.

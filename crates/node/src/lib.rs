@@ -14,6 +14,7 @@ mod files;
 mod git_locks;
 mod pacing;
 mod queues;
+mod sandboxes;
 mod signals;
 mod staging;
 
@@ -28,6 +29,7 @@ mod attachments;
 mod code;
 mod output;
 mod ports;
+mod proxy;
 mod task_files;
 
 // What runs in the background.

@@ -81,14 +81,20 @@ async fn prune_history(node: &Node, cutoff: Timestamp) -> Result<()> {
     while node.write(move |txn| pruning::request_keys(txn, cutoff)).await? {}
 
     // Folders go by what the store has, so one that a crash left behind goes too.
-    for parent in [node.home.scratch(), node.home.all_attachments()] {
+    for parent in [node.home.scratch(), node.home.all_attachments(), node.home.sandbox_homes()] {
         for folder in older(parent, cutoff).await? {
             if let Some(thread) = folder.file_name().and_then(|name| name.to_str()?.parse().ok())
                 && node.read(move |txn| pruning::is_pruned(txn, &thread)).await?
             {
+                // What marks it as a sandbox's goes last.
+                let records = folder.with_added_extension("git");
                 remove_folder(folder).await?;
+                remove_folder(records).await?;
             }
         }
+    }
+    for cache in older(node.home.sandbox_caches(), cutoff).await? {
+        remove_folder(cache).await?;
     }
     for record in older(node.home.fetched(), cutoff).await? {
         remove_folder(record).await?;

@@ -34,6 +34,7 @@ use crate::git_locks::GitLocks;
 use crate::pacing::Pacers;
 use crate::queues::Queues;
 use crate::reservations::Reservations;
+use crate::sandboxes::Sandboxes;
 use crate::signals::Signals;
 use crate::staging;
 
@@ -68,6 +69,8 @@ pub(crate) struct Parts {
     pub(crate) output: OutputFolder,
     pub(crate) pacers: Pacers,
     pub(crate) asks: Asks,
+    pub(crate) sandboxes: Sandboxes,
+    pub(crate) owner_token_hash: String,
     /// Whether runs are waiting for a slot.
     pub(crate) has_queue: AtomicBool,
     pub(crate) git: GitLocks,

@@ -5,6 +5,7 @@ mod callers;
 mod conventions;
 mod credentials;
 mod handlers;
+mod sandboxes;
 mod servers;
 
 pub(crate) use servers::{serve_control, serve_peers};

@@ -3,6 +3,7 @@
 mod pool;
 mod recorder;
 mod requests;
+mod sandbox;
 pub(crate) mod time_limit;
 mod worker;
 mod worktree;

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use envlink_crypto::{fingerprint, new_secret};
 use envlink_engine::{Engine, Folders, ProviderInfo, Settings, recovery};
 use envlink_mesh::{Identity, Listener, Relay};
 use envlink_platform::{Home, private, program, socket};
@@ -13,6 +14,7 @@ use envlink_policy::{Code, Error, Host, Label, ProviderId, Result};
 use envlink_providers::{Catalog, Processes};
 use envlink_store::{OutputFolder, StoreError};
 use tokio::runtime::Handle;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::config::{Config, cannot_listen};
@@ -49,7 +51,10 @@ impl Running {
         let pool = Pool::start().map_err(|cause| {
             Error::new(Code::OrchestrationError, format!("cannot start: {cause}"))
         })?;
-        let (node, listener) = assemble(home, config, pool.handle.clone()).await?;
+        let (opens, sandboxes) = mpsc::unbounded_channel();
+        let processes =
+            Processes::new(program::pin(&home).map_err(|cause| unusable(&home, &cause))?, opens);
+        let (node, listener) = assemble(home, config, processes, pool.handle.clone()).await?;
 
         // Bound before any run begins, since a run may call its node at once.
         let control =
@@ -66,7 +71,7 @@ impl Running {
         restore::renew(&node, move |txn, markers| recovery::recover(txn, port, markers)).await?;
 
         let mut services = JoinSet::new();
-        services.spawn(rpc::serve_control(node.clone(), control));
+        services.spawn(rpc::serve_control(node.clone(), control, sandboxes));
         services.spawn(rpc::serve_peers(node.clone(), listener));
         services.spawn(maintenance::expire_grants(node.clone()));
         services.spawn(maintenance::prune(node.clone()));
@@ -107,7 +112,12 @@ impl Running {
 }
 
 /// A node that does nothing yet, and the port that it will serve.
-async fn assemble(home: Home, config: Config, pool: Handle) -> Result<(Node, Listener)> {
+async fn assemble(
+    home: Home,
+    config: Config,
+    processes: Processes,
+    pool: Handle,
+) -> Result<(Node, Listener)> {
     let catalog = Arc::new(config.catalog(&home)?);
     let identity = Identity::load_or_create(&home.state())?;
     let database = open_store(&home)?;
@@ -122,8 +132,10 @@ async fn assemble(home: Home, config: Config, pool: Handle) -> Result<(Node, Lis
     let node = Node(Arc::new(Parts {
         listening: listener.address().map_err(|cause| unusable(&home, &cause))?,
         limiter: listener.limiter(),
-        processes: Processes::new(program::pin(&home).map_err(|cause| unusable(&home, &cause))?),
-        disk: Disk::new(home.clone(), Arc::clone(&catalog)),
+        owner_token_hash: fingerprint(owner_token(&home)?),
+        disk: Disk::new(home.clone(), Arc::clone(&catalog), processes.clone()),
+        sandboxes: Default::default(),
+        processes,
         output: OutputFolder::beside(&home.store()),
         pacers: Pacers::new(signals.clone()),
         has_queue: false.into(),
@@ -157,6 +169,7 @@ fn settings(home: &Home, config: &Config, identity: &Identity, catalog: &Catalog
         driver: provider.driver(),
         offer_to_owner: provider.offer(false),
         offer_to_guests: provider.offer(true),
+        offer_in_sandbox: provider.offer_in_sandbox(),
         steers: provider.steers(),
     });
     Settings {
@@ -175,6 +188,7 @@ fn settings(home: &Home, config: &Config, identity: &Identity, catalog: &Catalog
         max_running: config.max_running,
         default_provider: config.default_provider.clone(),
         providers: providers.collect(),
+        sandbox: config.sandbox.0.clone(),
     }
 }
 
@@ -186,6 +200,19 @@ fn log_withheld_variables(node: &Node) {
         let variables = names.join(", ");
         tracing::info!(%variables, "commands from other machines get these only if `pass_env` names them");
     }
+}
+
+/// It stays the same from start to start, since a client reads it once.
+fn owner_token(home: &Home) -> Result<String> {
+    if let Some(token) =
+        std::fs::read_to_string(home.owner_token()).ok().filter(|token| !token.is_empty())
+    {
+        return Ok(token);
+    }
+    let token = new_secret()?.expose().to_owned();
+    private::write(&home.owner_token(), token.as_bytes())
+        .map(|()| token)
+        .map_err(|cause| unusable(home, &cause))
 }
 
 fn open_store(home: &Home) -> Result<Database> {

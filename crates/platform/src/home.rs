@@ -17,6 +17,7 @@ use directories::{BaseDirs, ProjectDirs};
 /// run/agents/     the plugins and policies that agents are started with
 /// scratch/        one folder for each thread of the scratch project
 /// attachments/    one folder for each thread that was sent files
+/// sandboxes/      a home for each thread that is in a sandbox, and a package cache for each link
 /// mirrors/        the code that has been sent here
 /// worktrees/      one folder for each thread that works on it
 /// ```
@@ -62,6 +63,11 @@ impl Home {
         self.state().join("store.db")
     }
 
+    /// Shows that a process can read the node's state, where the node cannot tell whose it is.
+    pub fn owner_token(&self) -> PathBuf {
+        self.state().join("owner-token")
+    }
+
     pub fn staging(&self) -> PathBuf {
         self.state().join("staging")
     }
@@ -82,6 +88,18 @@ impl Home {
 
     pub fn run(&self) -> PathBuf {
         self.0.join("run")
+    }
+
+    pub fn agent_files(&self) -> PathBuf {
+        self.run().join("agents")
+    }
+
+    pub fn sandbox_homes(&self) -> PathBuf {
+        self.0.join("sandboxes/homes")
+    }
+
+    pub fn sandbox_caches(&self) -> PathBuf {
+        self.0.join("sandboxes/caches")
     }
 
     pub fn lock(&self) -> PathBuf {

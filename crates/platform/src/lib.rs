@@ -1,5 +1,5 @@
 //! What differs between Linux, macOS and Windows: private files, the local socket, the shell, the
-//! service manager, and how a tree of processes is found and ended.
+//! service manager, sandboxes, and how a tree of processes is found and ended.
 //!
 //! This crate is internal to envlink and has no stable API.
 
@@ -13,6 +13,7 @@ pub mod private;
 pub mod process;
 pub mod process_list;
 pub mod program;
+pub mod sandbox;
 pub mod service;
 pub mod shell;
 pub mod signal;

@@ -4,6 +4,8 @@
 #[derive(Debug, Clone)]
 pub struct Process {
     pub pid: u32,
+    /// Its id as it knows it, which is another in a sandbox or a container.
+    pub own_pid: u32,
     pub name: String,
     pub first_argument: String,
     /// Its parent is alive and feeds it through a pipe of its own, as a client does a server.
@@ -37,7 +39,9 @@ fn descendants_in(proc: &str, supervisor: u32) -> Option<Vec<Process>> {
             && input(stat.pid).is_some_and(|own| Some(own) != input(stat.ppid));
         let arguments = open(stat.pid)?.cmdline().unwrap_or_default();
         let first_argument = arguments.into_iter().nth(1).unwrap_or_default();
-        Some(Process { pid, name: stat.comm, first_argument, is_server })
+        let ids = open(stat.pid)?.status().ok().and_then(|status| status.nspid).unwrap_or_default();
+        let own_pid = ids.last().map_or(pid, |own| own.cast_unsigned());
+        Some(Process { pid, own_pid, name: stat.comm, first_argument, is_server })
     };
     // An unreadable `/proc` must not look like an empty list.
     crate::process::stat(std::process::id())?;

@@ -27,10 +27,15 @@ use std::time::Duration;
 pub use control_pipe::ControlPipe;
 pub use stream::InputStream;
 
+use crate::sandbox::Sandbox;
+
 /// The first argument that turns the program into a supervisor.
 const ARGUMENT: &str = "--supervisor";
 /// The beginning of a variable that is meant for the command alone.
 const FOR_COMMAND: &str = "ENVLINK_SET_";
+/// The same for the first process of a sandbox.
+const FOR_SANDBOX: &str = "ENVLINK_INIT_";
+
 /// How many reads of up to 8 KiB may wait for the command. The longest prompt is a tenth of that.
 const MAX_QUEUED_CHUNKS: usize = 2_048;
 /// How soon to retry when the system is out of processes or threads.
@@ -66,10 +71,24 @@ pub fn command(input: Input, words: &[impl AsRef<OsStr>]) -> io::Result<Command>
     let mut command = Command::new(crate::program::own()?);
     #[cfg(unix)]
     std::os::unix::process::CommandExt::arg0(&mut command, "envlink");
+    Ok(supervising(command, input, words))
+}
+
+/// As [`command`], in a sandbox, and with an empty environment. Its standard input has to be a
+/// [`ControlPipe`]. It starts `words` only after [`ControlPipe::open_sandbox`].
+pub fn command_in(
+    sandbox: &Sandbox,
+    input: Input,
+    words: &[impl AsRef<OsStr>],
+) -> io::Result<Command> {
+    Ok(supervising(sandbox.for_supervisor()?, input, words))
+}
+
+fn supervising(mut command: Command, input: Input, words: &[impl AsRef<OsStr>]) -> Command {
     let open_files = crate::limits::original_open_files().map(|limit| limit.to_string());
     command.args([ARGUMENT, input.as_str(), open_files.as_deref().unwrap_or("-")]).args(words);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    Ok(command)
+    command
 }
 
 /// The name under which a supervisor is given a variable for its command. One such as `LD_PRELOAD` then
@@ -118,6 +137,8 @@ fn prepare(program: &OsStr, arguments: &[OsString]) -> Command {
     for (name, value) in std::env::vars_os() {
         if let Some(own) = name.to_str().and_then(|name| name.strip_prefix(FOR_COMMAND)) {
             command.env_remove(&name).env(own, value);
+        } else if name.as_encoded_bytes().starts_with(FOR_SANDBOX.as_bytes()) {
+            command.env_remove(&name);
         }
     }
     command

@@ -43,6 +43,8 @@ pub struct Claims {
     pub ancestors: Vec<ThreadRef>,
     /// The thread at the top of the caller's tree.
     pub root: Option<ThreadId>,
+    /// The caller runs in a sandbox.
+    pub sandboxed: bool,
 }
 
 /// The machine that decides.
@@ -113,6 +115,20 @@ impl Actor {
         }
     }
 
+    /// Whether it is a thread in a sandbox, here or on the far side of a link.
+    pub fn is_sandboxed(&self) -> bool {
+        match self {
+            Self::Owner | Self::Client { .. } => false,
+            Self::Thread { thread, .. } => thread.sandboxed,
+            Self::Link { claims, .. } => claims.sandboxed,
+        }
+    }
+
+    /// Whether all that it starts is in a sandbox.
+    pub fn needs_sandbox(&self) -> bool {
+        self.is_sandboxed() || self.guest().is_some_and(|guest| guest.grant.sandbox.is_some())
+    }
+
     pub fn is_read_only(&self) -> bool {
         matches!(self, Self::Client { access: Access::ReadOnly, .. })
             || self.guest().is_some_and(|guest| guest.grant.access == Access::ReadOnly)
@@ -161,8 +177,11 @@ impl Actor {
             && self.confinement().is_none_or(|own| own.includes(&thread.place))
     }
 
-    /// Whether the grant of the link that limits this actor, if there is one, lets it see `thread`.
+    /// Whether this actor's sandbox and the grant of its link, if it has them, let it see `thread`.
     pub(crate) fn grant_lets_see(&self, thread: &ThreadFacts) -> bool {
+        if self.is_sandboxed() && !self.shares_sandbox(thread) {
+            return false;
+        }
         self.guest().is_none_or(|guest| {
             // What a peer may see is not for that peer's own guests to see.
             let sees_all = guest.grant.see == Sight::All
@@ -170,6 +189,12 @@ impl Actor {
                 && thread.place.project.is_some();
             guest.grant.covers(&thread.place) && (sees_all || self.shares_origin(thread))
         })
+    }
+
+    fn shares_sandbox(&self, thread: &ThreadFacts) -> bool {
+        thread.sandboxed
+            && self.shares_origin(thread)
+            && self.root().as_ref() == Some(&thread.lineage.root)
     }
 
     /// Whether `thread` came over this actor's link, and through the same machines before it.
@@ -225,9 +250,10 @@ impl Actor {
         if is_plain && folders.into_iter().flatten().any(|folder| file.starts_with(folder)) {
             return Ok(());
         }
-        Err(Error::denied(
-            "below full-access, a caller attaches only files that are in its own folder",
-        )
+        Err(Error::denied(format!(
+            "{}, a caller attaches only files that are in its own folder",
+            self.why_confined()
+        ))
         .help("name a file in your folder, or ask your user to send this one"))
     }
 
@@ -250,9 +276,10 @@ impl Actor {
         };
         match self.confinement().is_none_or(is_free) {
             true => Ok(()),
-            false => Err(Error::denied(
-                "below full-access, a caller fetches only into its own folder, and no file that configures a tool",
-            )
+            false => Err(Error::denied(format!(
+                "{}, a caller fetches only into its own folder, and no file that configures a tool",
+                self.why_confined()
+            ))
             .help(ask)),
         }
     }
@@ -262,8 +289,11 @@ impl Actor {
         self.may_write()?;
         match self.confinement().is_none() && self.claims().interaction != InteractionMode::Plan {
             true => Ok(()),
-            false => Err(Error::denied("below full-access, a caller cannot forward a port")
-                .help("ask your user to run `envlink forward`")),
+            false => Err(Error::denied(format!(
+                "{}, a caller cannot forward a port",
+                self.why_confined()
+            ))
+            .help("ask your user to run `envlink forward`")),
         }
     }
 
@@ -299,20 +329,25 @@ impl Actor {
         match boundary.is_none_or(|boundary| top.starts_with(boundary)) {
             true => Ok(()),
             false => Err(Error::denied(
-                "the caller's project is only a part of its repository, and below full-access it cannot send the rest",
+                format!("the caller's project is only a part of its repository, and {} it cannot send the rest", self.why_confined()),
             )
             .help("work in a project's folder as it is, with shared isolation, or attach the files")),
         }
     }
 
-    /// Below `full-access`, a thread or client sees and starts work only in its own project.
+    /// In a sandbox or below `full-access`, a thread or client sees and starts work only in its own project.
     pub(crate) fn confinement(&self) -> Option<&Place> {
         let place = match self {
             Self::Owner | Self::Link { .. } => return None,
             Self::Client { place, .. } => place,
             Self::Thread { thread, .. } => &thread.place,
         };
-        (self.claims().ceilings.narrowest() != Some(RuntimeMode::FullAccess)).then_some(place)
+        let is_narrow = self.claims().ceilings.narrowest() != Some(RuntimeMode::FullAccess);
+        (is_narrow || self.is_sandboxed()).then_some(place)
+    }
+
+    pub(crate) fn why_confined(&self) -> &'static str {
+        if self.is_sandboxed() { "in a sandbox" } else { "below full-access" }
     }
 
     /// What limits this actor wherever it acts.
@@ -333,6 +368,7 @@ impl Actor {
                     .collect(),
                 root: Some(thread.lineage.root.thread_id.clone()),
                 ancestors: thread.lineage.ancestors.clone(),
+                sandboxed: thread.sandboxed,
             },
             Self::Link { claims, .. } => claims.clone(),
         };
@@ -354,6 +390,7 @@ impl Default for Claims {
             path: Vec::new(),
             ancestors: Vec::new(),
             root: None,
+            sandboxed: false,
         }
     }
 }

@@ -136,6 +136,7 @@ words! {
         ThreadNotSendable = "thread_not_sendable",
         ProviderUnavailable = "provider_unavailable",
         ModelUnavailable = "model_unavailable",
+        SandboxUnavailable = "sandbox_unavailable",
         ProviderAuth = "provider_auth",
         ProviderQuota = "provider_quota",
         ProviderError = "provider_error",
@@ -187,6 +188,7 @@ impl Code {
             | Self::ThreadNotSendable
             | Self::ProviderUnavailable
             | Self::ModelUnavailable
+            | Self::SandboxUnavailable
             | Self::LinkIncompatible
             | Self::PairingRejected => Class::Refused,
             Self::ProjectNotFound

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,10 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::quoted;
 use crate::{
-    Access, AllowedCommand, Error, Label, Place, ProjectName, ProviderId, Result, duration, limits,
-    words,
+    Access, AllowedCommand, AllowedHost, Error, Label, Place, ProjectName, ProviderId, Result,
+    Sandbox, duration, limits, words,
 };
 
+const IN_SANDBOX: &str = "All of it runs in a sandbox, which has a copy of the code, this machine's programs, \
+    the model's service and the package registries, and none of your files or keys.";
+
+/// Pairing sends it as JSON, in which an older version leaves out the newer fields.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
@@ -32,9 +37,13 @@ pub struct Grant {
     /// The link may bring a repository that is not yet here.
     pub new_repos: bool,
     /// The ports on loopback that the link may forward without `full-access`.
+    #[serde(default)]
     pub allow_ports: Vec<u16>,
     /// The commands that the link's threads run without an approval.
+    #[serde(default)]
     pub allow_commands: Vec<AllowedCommand>,
+    /// All of the link's work runs in such a sandbox.
+    pub sandbox: Option<Sandbox>,
 }
 
 words! {
@@ -69,6 +78,12 @@ pub struct GrantChange {
     pub new_repos: Option<bool>,
     pub allow_ports: Option<Vec<u16>>,
     pub allow_commands: Option<Vec<AllowedCommand>>,
+    pub sandbox: Option<bool>,
+    pub allow_hosts: Option<Vec<AllowedHost>>,
+    pub allow_read: Option<Vec<PathBuf>>,
+    /// 0 is no limit.
+    pub memory_mib: Option<u32>,
+    pub gpu: Option<bool>,
 }
 
 impl GrantChange {
@@ -113,6 +128,7 @@ impl Grant {
             new_repos: false,
             allow_ports: Vec::new(),
             allow_commands: Vec::new(),
+            sandbox: None,
         }
     }
 
@@ -123,6 +139,7 @@ impl Grant {
             })
         };
         limits::ALLOWED_COMMANDS.check(change.allow_commands.as_ref().map_or(0, Vec::len))?;
+        let sandbox = Sandbox::changed(self.sandbox, &change)?;
         Ok(Self {
             access: change.access.unwrap_or(self.access),
             projects: change.projects.unwrap_or(self.projects),
@@ -135,10 +152,11 @@ impl Grant {
                 None => self.expires_at,
             },
             onward: change.onward.unwrap_or(self.onward),
-            worktree_only: change.worktree_only.unwrap_or(self.worktree_only),
+            worktree_only: change.worktree_only.unwrap_or(self.worktree_only) || sandbox.is_some(),
             new_repos: change.new_repos.unwrap_or(self.new_repos),
             allow_ports: change.allow_ports.unwrap_or(self.allow_ports),
             allow_commands: change.allow_commands.unwrap_or(self.allow_commands),
+            sandbox,
         })
     }
 
@@ -202,33 +220,45 @@ impl Grant {
                 "They answer their own approvals, so that person can approve anything, any command included."
             }
         };
-        [
-            Some(self.access.allowance().to_owned()),
+        let is_sandboxed = starts && self.sandbox.is_some();
+        let access = self.access.allowance(is_sandboxed);
+        let sandbox =
+            self.sandbox.iter().filter(|_| starts).flat_map(|sandbox| {
+                [IN_SANDBOX.to_owned()].into_iter().chain(sandbox.allowances())
+            });
+        let options = [
             Some(format!("Projects: {projects}.")),
             starts.then(|| format!("Providers: {providers}. Agents run on this machine's accounts, so you pay for them.")),
             (starts && self.access != Access::FullAccess).then(|| approvals.to_owned()),
             self.max_running.filter(|_| starts).map(|most| format!("Runs at once: at most {most}.")),
             (self.see == Sight::All).then(|| "They can read every thread in those projects, yours too.".to_owned()),
             self.onward.then(|| "Their threads can use this machine's links to others.".to_owned()),
-            self.worktree_only.then(|| "They stay out of your checkouts.".to_owned()),
+            (self.worktree_only && !is_sandboxed).then(|| "They stay out of your checkouts.".to_owned()),
             self.new_repos.then(|| "They can bring any repository, and work on it in a worktree.".to_owned()),
-            (starts && !self.allow_ports.is_empty()).then(|| {
+            (starts && !is_sandboxed && !self.allow_ports.is_empty()).then(|| {
                 format!("While they have a task here, they can reach these ports of this machine: {}.", words::list(&self.allow_ports, "and"))
             }),
             (starts && !self.allow_commands.is_empty()).then(|| {
-                format!("Commands that begin with {} run unasked. {}", words::list(&self.allow_commands, "or"), AllowedCommand::CAUTION)
+                let caution = if is_sandboxed { "Any arguments may follow." } else { AllowedCommand::CAUTION };
+                format!("Commands that begin with {} run unasked. {caution}", words::list(&self.allow_commands, "or"))
             }),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        ];
+        [access.to_owned()]
+            .into_iter()
+            .chain(sandbox)
+            .chain(options.into_iter().flatten())
+            .collect()
     }
 }
 
 impl Access {
     /// What those who have it can do.
-    pub fn allowance(self) -> &'static str {
+    pub fn allowance(self, sandboxed: bool) -> &'static str {
         match self {
+            Self::FullAccess if sandboxed => "Their tasks run any command without asking.",
+            Self::Auto if sandboxed => {
+                "Their tasks edit files, and run the commands that the agent's own reviewer passes."
+            }
             Self::ReadOnly => "They can look, and start or change nothing.",
             Self::ApprovalRequired => {
                 "Their tasks read files in their folder. Edits and commands wait for approval."
@@ -249,18 +279,26 @@ impl Access {
 /// The access, and the options that are not at their default, as they would be typed.
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let options: Vec<String> =
-            (self.projects.iter().flatten().map(|name| format!("--project {name}")))
-                .chain(self.providers.iter().flatten().map(|name| format!("--provider {name}")))
-                .chain((self.approvals == Answerer::Caller).then(|| "--approvals caller".into()))
-                .chain((self.see == Sight::All).then(|| "--see all".into()))
-                .chain(self.max_running.map(|most| format!("--max-running {most}")))
-                .chain(self.onward.then(|| "--onward".into()))
-                .chain(self.worktree_only.then(|| "--worktree-only".into()))
-                .chain(self.new_repos.then(|| "--new-repos".into()))
-                .chain(self.allow_ports.iter().map(|port| format!("--allow-port {port}")))
-                .chain(self.allow_commands.iter().map(|own| format!("--allow-command {own}")))
-                .collect();
+        let options: Vec<String> = (self
+            .projects
+            .iter()
+            .flatten()
+            .map(|name| format!("--project {name}")))
+        .chain(self.providers.iter().flatten().map(|name| format!("--provider {name}")))
+        .chain((self.approvals == Answerer::Caller).then(|| "--approvals caller".into()))
+        .chain((self.see == Sight::All).then(|| "--see all".into()))
+        .chain(self.max_running.map(|most| format!("--max-running {most}")))
+        .chain(self.onward.then(|| "--onward".into()))
+        .chain(
+            self.sandbox
+                .iter()
+                .flat_map(|own| ["--sandbox".into()].into_iter().chain(own.options())),
+        )
+        .chain((self.worktree_only && self.sandbox.is_none()).then(|| "--worktree-only".into()))
+        .chain(self.new_repos.then(|| "--new-repos".into()))
+        .chain(self.allow_ports.iter().map(|port| format!("--allow-port {port}")))
+        .chain(self.allow_commands.iter().map(|own| format!("--allow-command {own}")))
+        .collect();
         write!(f, "{} access", self.access)?;
         // No flag expresses an empty list, and omitting the flag would read as all.
         if self.projects.as_ref().is_some_and(Vec::is_empty) {

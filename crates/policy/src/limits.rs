@@ -26,6 +26,8 @@ pub const REASON: Bound =
     Bound { max: 4_000, what: "characters in a reason", help: "give a shorter reason" };
 pub const ALLOWED_COMMANDS: Bound =
     Bound { max: 256, what: "allowed commands", help: "allow fewer, by shorter beginnings" };
+pub const SANDBOX_ENTRIES: Bound =
+    Bound { max: 256, what: "hosts or paths of a sandbox", help: "name a domain or a folder" };
 pub const ATTACHMENTS: Bound =
     Bound { max: 8, what: "attachments", help: "put the files in one archive" };
 pub const ATTACHMENT_BYTES: Bound = Bound {

@@ -33,6 +33,9 @@ pub struct Terms {
     pub max_runtime_mode: Option<RuntimeMode>,
     /// The far machine's label for this one, which its owner needs in order to change the grant.
     pub known_as: Label,
+    /// Its version puts work that comes from a sandbox in one of its own, or refuses that work.
+    #[serde(default)]
+    pub knows_sandboxes: bool,
 }
 
 /// Why a link cannot be used.

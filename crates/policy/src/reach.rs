@@ -161,6 +161,12 @@ impl Reach<'_> {
                 "a link cannot {act} a thread that it did not start"
             )));
         }
+        if self.actor.needs_sandbox() && !self.target.sandboxed {
+            return Err(Error::denied(format!(
+                "cannot {act} a thread that is outside the sandbox"
+            ))
+            .help("start a new task"));
+        }
         let claims = self.actor.claims();
         let mut exceeded = claims.ceilings.below(self.runs_in());
         // A parent keeps control of its child after its own mode is lowered. Links' ceilings still

@@ -80,6 +80,12 @@ pub fn proceed(
 fn ceilings(thread: &ThreadFacts, origin: Option<&Guest>, host: &Host) -> Result<Ceilings> {
     let ceilings = Ceilings::default().and(Source::EnvironmentPolicy, host.max_runtime_mode);
     let Some(guest) = origin else { return Ok(ceilings) };
+    if guest.grant.sandbox.is_some() && !thread.sandboxed {
+        return Err(Error::denied(
+            "the link's work now runs in a sandbox, and this thread began outside one",
+        )
+        .help("start a new task"));
+    }
     guest.grant.check(&guest.peer.label, &thread.place, &thread.provider)?;
     match guest.grant.access.mode() {
         Some(mode) => Ok(ceilings.and(Source::LinkAccess, mode)),

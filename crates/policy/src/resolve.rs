@@ -28,6 +28,8 @@ pub enum Preference {
     Project(RuntimeMode),
     /// For the owner, working locally: nothing limits them, but they should not start broad by default.
     Supervised,
+    /// For the owner's work in a sandbox.
+    Unasked,
 }
 
 impl Preference {
@@ -35,6 +37,7 @@ impl Preference {
         match self {
             Self::Project(mode) => mode,
             Self::Supervised => RuntimeMode::ApprovalRequired,
+            Self::Unasked => RuntimeMode::FullAccess,
         }
     }
 }
@@ -99,6 +102,7 @@ fn inherit(
             mode
         }
         (None, Some(ceiling)) => ceiling,
+        (Some(Preference::Unasked), _) => RuntimeMode::FullAccess,
         (Some(Preference::Supervised), _) | (None, None) => RuntimeMode::ApprovalRequired,
     };
 

@@ -24,6 +24,8 @@ pub struct Start<'a> {
     pub id: ThreadId,
     pub relation: Relation,
     pub asked: Asked,
+    /// Its caller asks for a sandbox. One that is bound to a sandbox gets it either way.
+    pub sandbox: bool,
     pub place: Place,
     pub project_default: Option<RuntimeMode>,
     pub offer: &'a Offer,
@@ -51,6 +53,16 @@ impl StartPermit {
 pub struct ForwardPermit(pub(crate) Claims);
 
 impl ForwardPermit {
+    /// Refuses work from a sandbox for a machine that would not know what that means.
+    pub fn check_sandbox(&self, link: &LinkRef, terms: &Terms) -> Result<()> {
+        if !self.0.sandboxed || terms.knows_sandboxes {
+            return Ok(());
+        }
+        let cause = format!("\"{}\" runs an older version of envlink", link.label);
+        Err(link
+            .not_sent(Error::no_sandbox(&cause).help(format!("upgrade envlink on {}", link.label))))
+    }
+
     /// For stopping a task that was sent over the link, or fetching its changes. Neither widens
     /// anything, and both must go through whatever has become of the caller since.
     pub fn for_own_task() -> Self {
@@ -64,15 +76,22 @@ impl ForwardPermit {
 
 /// Decides a start on the machine that would run it, for local and remote callers alike.
 pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPermit> {
-    let Start { id, relation, asked, place, project_default, offer } = request;
+    let Start { id, relation, asked, sandbox, place, project_default, offer } = request;
     actor.may_write()?;
     if actor.confinement().is_some_and(|own| {
         !own.includes(&place) && (own.project.is_none() || own.project != place.project)
     }) {
-        return Err(Error::denied(
-            "below full-access, a caller starts work only in its own project",
-        )
-        .help("leave the project out"));
+        let message =
+            format!("{}, a caller starts work only in its own project", actor.why_confined());
+        return Err(Error::denied(message).help("leave the project out"));
+    }
+    let sandboxed = sandbox || actor.needs_sandbox();
+    // Whatever is planted in a person's checkout runs later, outside the sandbox.
+    let is_parents =
+        actor.is_sandboxed() && actor.confinement().is_some_and(|own| own.top() == place.top());
+    if sandboxed && !is_parents && !place.is_made_for(&id) {
+        return Err(Error::denied("a sandbox works on a copy of the code, and never in a checkout")
+            .help("run it from your own clone of the repository, with a worktree, or name the project \"scratch\""));
     }
     if let Some(guest) = actor.guest() {
         guest.grant.check(&guest.peer.label, &place, &offer.provider)?;
@@ -80,7 +99,8 @@ pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPerm
     let Claims { depth, mut ancestors, .. } = actor.claims();
     let depth = depth.saturating_add(1);
     limits::DEPTH.check((depth as usize).max(ancestors.len()).max(actor.path().len()))?;
-    let Resolution { modes, limited_by } = actor.resolve(host, asked, project_default, offer)?;
+    let Resolution { modes, limited_by } =
+        actor.resolve_for(sandboxed, host, asked, project_default, offer)?;
 
     let starter = actor.thread_ref(host);
     match relation {
@@ -100,7 +120,10 @@ pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPerm
         depth,
     };
     let provider = offer.provider.clone();
-    Ok(StartPermit { thread: ThreadFacts { id, place, provider, modes, lineage }, limited_by })
+    Ok(StartPermit {
+        thread: ThreadFacts { id, place, provider, modes, lineage, sandboxed },
+        limited_by,
+    })
 }
 
 impl Actor {
@@ -112,10 +135,22 @@ impl Actor {
         project_default: Option<RuntimeMode>,
         offer: &Offer,
     ) -> Result<Resolution> {
+        self.resolve_for(false, host, asked, project_default, offer)
+    }
+
+    fn resolve_for(
+        &self,
+        sandboxed: bool,
+        host: &Host,
+        asked: Asked,
+        project_default: Option<RuntimeMode>,
+        offer: &Offer,
+    ) -> Result<Resolution> {
         let Claims { ceilings, interaction, .. } = self.claims();
         let ceilings = ceilings.and(Source::EnvironmentPolicy, host.max_runtime_mode);
         let default = match (project_default, self) {
             (Some(mode), _) => Some(Preference::Project(mode)),
+            (None, Self::Owner) if sandboxed => Some(Preference::Unasked),
             (None, Self::Owner) => Some(Preference::Supervised),
             (None, _) => None,
         };
@@ -136,7 +171,9 @@ pub fn forward(
     starts: Option<Asked>,
 ) -> Result<ForwardPermit> {
     actor.may_write().map_err(|error| link.not_sent(error))?;
-    let ForwardPermit(claims) = forward_read(actor, link)?;
+    let permit = forward_read(actor, link)?;
+    permit.check_sandbox(link, terms)?;
+    let claims = permit.into_claims();
     if link.access == Access::ReadOnly {
         return Err(link.read_only(terms));
     }

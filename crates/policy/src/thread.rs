@@ -13,6 +13,8 @@ pub struct ThreadFacts {
     pub provider: ProviderId,
     pub modes: Modes,
     pub lineage: Lineage,
+    /// It never changes.
+    pub sandboxed: bool,
 }
 
 /// Where work happens.
@@ -66,6 +68,22 @@ impl Place {
                     && other.original_folder().starts_with(self.original_folder())
             }
         }
+    }
+
+    /// Whether it was made for `thread`: a worktree, or a scratch folder.
+    pub(crate) fn is_made_for(&self, thread: &ThreadId) -> bool {
+        match &self.worktree {
+            Some(site) => site.owner == *thread,
+            None => {
+                self.project.as_ref().is_some_and(ProjectName::is_scratch)
+                    && self.folder.ends_with(thread.as_str())
+            }
+        }
+    }
+
+    /// All that a sandbox can write, if its thread works here.
+    pub fn top(&self) -> &Path {
+        self.worktree.as_ref().map_or(&self.folder, |site| &site.top)
     }
 
     /// A worktree of a repository that belongs to no project.

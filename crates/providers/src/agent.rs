@@ -14,7 +14,7 @@ use envlink_platform::supervisor::Input;
 use envlink_policy::text::quoted;
 use envlink_policy::{Code, Error, Result};
 use tokio::io::AsyncReadExt;
-use tokio::process::ChildStderr;
+use tokio::process::{ChildStderr, ChildStdin};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,7 +23,8 @@ use crate::discovery::SearchPath;
 use crate::driver::{Driver, Launch, LaunchContext, LaunchMode};
 use crate::failure::{Failure, ProcessExit};
 use crate::log_tail::LogTail;
-use crate::process::{PIPE_DRAIN_TIMEOUT, Pipes, ProcessTree};
+use crate::process::{PIPE_DRAIN_TIMEOUT, ProcessTree};
+use crate::sandbox::{self, Plan};
 use crate::trust::Extensions;
 use crate::{Processes, Provider, RunControl, shortage};
 
@@ -72,14 +73,14 @@ impl Agent {
         control: &RunControl,
     ) -> Result<Self, Outcome> {
         let stop = &control.stop;
-        let (launch, tree, pipes) = setup.spawn(processes, stop).await?;
-        let process = Process::new(tree, pipes.stderr);
+        let (launch, mut tree, stdin) = setup.spawn(processes, stop).await?;
+        let (stdout, stderr) = tree.output().map_err(|cause| setup.not_started(cause))?;
+        let process = Process::new(tree, stderr);
         let warnings = [&launch.warning, &setup.extensions.warning];
         let mut warnings = Vec::from_iter(warnings.into_iter().flatten().cloned());
         let (mode, mut connected) = (launch.mode, None);
         let opened = async {
-            let connection =
-                Connection::new(pipes.control_pipe, pipes.stdout, process.log.clone()).await?;
+            let connection = Connection::new(stdin, stdout, process.log.clone()).await?;
             setup.open(connected.insert(connection), launch).await
         };
         let timeout = setup.provider.settings.start_timeout();
@@ -155,6 +156,7 @@ impl Agent {
             && self.setup.launch_mode == setup.launch_mode
             && self.setup.extensions == setup.extensions
             && self.setup.tools == setup.tools
+            && was.sandbox == is.sandbox
             && (&was.folder, &was.model, &was.effort) == (&is.folder, &is.model, &is.effort)
             && is.conversation.as_ref() == Some(&self.conversation.id)
             && self.connection.is_open()
@@ -190,19 +192,29 @@ impl Setup {
         driver: &'static Driver,
         spec: RunSpec,
         processes: &Processes,
-    ) -> Self {
+    ) -> Result<Self> {
         let launch_mode = driver.launch_mode(spec.modes);
         let extensions = match launch_mode {
             LaunchMode::Unrestricted => Extensions::default(),
-            _ => Extensions::find(&spec.folder, &driver.extensions, &spec.trusted),
+            _ => sandbox::reading_folder(&spec, &provider.home, || {
+                Extensions::find(&spec.folder, &driver.extensions, &spec.trusted)
+            })?,
         };
         // A project that could guess the server's name could put its own server in its place. The name
         // stays the same for a thread, whose conversation is full of it.
         let env = provider.thread_variables(&spec);
         let secret = digest(&SHA256, format!("{} {env:?}", spec.thread).as_bytes());
         let name = format!("envlink{}", HEXLOWER.encode(&secret.as_ref()[..6]));
-        let tools = ToolServer { name, program: processes.program.clone(), env };
-        Self { provider, driver, launch_mode, spec, extensions, tools }
+        let tools =
+            ToolServer { name, program: sandbox::envlink_for(&spec, &processes.program), env };
+        Ok(Self { provider, driver, launch_mode, spec, extensions, tools })
+    }
+
+    fn not_started(&self, cause: io::Error) -> Error {
+        Error::new(
+            Code::ProviderError,
+            format!("the provider \"{}\" could not be started: {cause}", self.provider.id),
+        )
     }
 
     pub(crate) fn error(&self, failure: Failure, exit: ProcessExit) -> Error {
@@ -224,28 +236,48 @@ impl Setup {
         &self,
         processes: &Processes,
         stop: &CancellationToken,
-    ) -> Result<(Launch, ProcessTree, Pipes), Outcome> {
+    ) -> Result<(Launch, ProcessTree, ChildStdin), Outcome> {
         let Self { provider, driver, launch_mode, spec, extensions, tools } = self;
         let search = SearchPath::of(&provider.settings);
         let program = search.locate(&provider.id, driver, &provider.settings)?;
         let context =
             LaunchContext { provider, spec, launch_mode: *launch_mode, tools, extensions };
-        let spawned = || -> io::Result<_> {
-            let launch =
-                driver.launch.map(|launch| launch(&context)).transpose()?.unwrap_or_default();
-            let mut words = vec![OsString::from(&program)];
-            words.extend(provider.settings.command(driver).into_iter().skip(1).map(Into::into));
-            words.extend(launch.args.iter().cloned());
-
-            let mut command = Processes::command(provider, spec, Input::Relayed, &words)?;
-            command.env("PATH", search.for_program(&program)).envs(launch.env.iter().cloned());
-            let (tree, pipes) = processes.spawn(&spec.thread, command)?;
-            Ok((launch, tree, pipes))
+        let path = search.for_program(&program);
+        let arguments = provider.settings.command(driver).into_iter().skip(1);
+        let start = Vec::from_iter([program].into_iter().chain(arguments));
+        let plan = Plan::new(provider, spec, &path, &start)?;
+        let prepare = || -> io::Result<_> {
+            let launch = || driver.launch.map(|launch| launch(&context)).transpose();
+            let launch = sandbox::reading_folder(spec, &provider.home, launch)
+                .map_err(io::Error::other)??
+                .unwrap_or_default();
+            let words =
+                Vec::from_iter(start.iter().map(OsString::from).chain(launch.args.iter().cloned()));
+            let mut command =
+                Processes::command(provider, spec, plan.as_ref(), &path, Input::Relayed, &words)?;
+            command.envs(launch.env.iter().cloned());
+            Ok((launch, command))
         };
-        shortage::retry(stop, spawned).await.ok_or(Outcome::stopped())?.map_err(|error| {
-            let message = format!("the provider \"{}\" could not be started: {error}", provider.id);
-            Error::new(Code::ProviderError, message).into()
-        })
+        let failed = |cause| Outcome::from(self.not_started(cause));
+        let Some(plan) = &plan else {
+            let spawn = || {
+                prepare().and_then(|(launch, command)| {
+                    Ok((launch, processes.spawn(&spec.thread, command)?))
+                })
+            };
+            let (launch, (tree, stdin)) =
+                shortage::retry(stop, spawn).await.ok_or(Outcome::stopped())?.map_err(failed)?;
+            return Ok((launch, tree, stdin));
+        };
+        let spawn = || {
+            prepare().and_then(|(launch, command)| {
+                Ok((launch, processes.spawn_command(&spec.thread, command)?))
+            })
+        };
+        let (launch, (mut tree, control_pipe)) =
+            shortage::retry(stop, spawn).await.ok_or(Outcome::stopped())?.map_err(failed)?;
+        processes.open_sandbox(&spec.thread, &mut tree, &control_pipe, plan).await?;
+        Ok((launch, tree, control_pipe.into_stdin().map_err(failed)?))
     }
 
     async fn open(
@@ -262,10 +294,15 @@ impl Setup {
             SessionOptions { folder: spec.folder.clone(), tools, meta: launch.meta, login_timeout };
         let mut conversation = connection.open(&opening, spec.conversation.as_deref()).await?;
 
-        provider.steers.store(connection.steers, Ordering::Relaxed);
+        // What an agent in a sandbox says may be its guest's word, and holds for no other thread.
+        let is_believed = spec.sandbox.is_none();
+        if is_believed {
+            provider.steers.store(connection.steers, Ordering::Relaxed);
+        }
         // A loaded conversation may have another model than the default, or list none.
         let listed = conversation.choices();
-        if !listed.models.is_empty()
+        if is_believed
+            && !listed.models.is_empty()
             && (conversation.is_new || provider.choices().models.is_empty())
         {
             *provider.choices.lock() = listed;

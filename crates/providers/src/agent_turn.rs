@@ -22,7 +22,7 @@ use crate::folder::Folder;
 use crate::images::{self, Image};
 use crate::prompt_state::{Progress, PromptState, Rejection};
 use crate::reply::Reply;
-use crate::{RunControl, prompt_prefix};
+use crate::{RunControl, prompt_prefix, sandbox};
 
 /// How long an agent gets to finish a cancelled prompt and save its conversation.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -231,6 +231,14 @@ impl<'a> AgentTurn<'a> {
                 RunCommand::History(history) => Some(history),
                 _ => None,
             };
+            let sandbox = self
+                .agent
+                .setup
+                .spec
+                .sandbox
+                .as_ref()
+                .filter(|_| !prompt_prefix::is_command(message));
+            parts.extend(sandbox.map(sandbox::briefing));
             parts.push(self.control.receive(history).await?);
             self.control.emit(RunEvent::Conversation(self.agent.conversation.id.clone())).await;
             self.agent.conversation.is_new = false;

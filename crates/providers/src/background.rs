@@ -1,6 +1,6 @@
 //! The processes that an agent started during a turn and left running.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use envlink_platform::process_list::{self, Process};
 use envlink_policy::text::quoted;
@@ -11,20 +11,22 @@ const MAX_NAMED: usize = 5;
 /// An agent's processes before a turn: its own, and the servers that it started with.
 pub(crate) struct ProcessSnapshot {
     supervisor: u32,
-    /// `None` on a system that cannot list them all.
-    pids: Option<HashSet<u32>>,
+    /// Each with its id as it knows it. `None` on a system that cannot list them all.
+    pids: Option<HashMap<u32, u32>>,
 }
 
 impl ProcessSnapshot {
     pub(crate) async fn take(supervisor: u32) -> Self {
-        let pids =
-            below(supervisor).await.map(|all| all.iter().map(|process| process.pid).collect());
+        let pids = below(supervisor)
+            .await
+            .map(|all| all.iter().map(|process| (process.pid, process.own_pid)).collect());
         Self { supervisor, pids }
     }
 
-    /// Whether `pid` can have been one of them. An agent in a container reports other ids.
-    pub(crate) fn may_include(&self, pid: u32) -> bool {
-        self.pids.as_ref().is_none_or(|pids| pids.contains(&pid))
+    /// The one of them that knows itself by this id, which is another in a sandbox.
+    pub(crate) fn find(&self, own_pid: u32) -> Option<u32> {
+        let Some(pids) = &self.pids else { return Some(own_pid) };
+        pids.iter().find(|(_, own)| **own == own_pid).map(|(pid, _)| *pid)
     }
 
     /// The names of the processes that have started since, or `None` if they cannot be listed.
@@ -36,7 +38,7 @@ impl ProcessSnapshot {
         now.retain(|process| {
             let is_idle =
                 process.is_server && (servers_are_idle || process.first_argument == "mcp");
-            !is_idle && !before.contains(&process.pid)
+            !is_idle && !before.contains_key(&process.pid)
         });
         Some(now.into_iter().map(|process| process.name).collect())
     }

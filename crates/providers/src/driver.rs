@@ -18,7 +18,8 @@ use serde_json::{Map, Value};
 use crate::acp::ToolServer;
 use crate::action::Action;
 use crate::trust::{ExtensionFiles, Extensions};
-use crate::{Provider, Settings};
+use crate::vendor::{self, ModelService, Vendor};
+use crate::{Provider, Settings, sandbox};
 
 /// The agents that need no config, in the order in which a default is chosen.
 pub(crate) static KNOWN: [&Driver; 5] =
@@ -58,6 +59,10 @@ const DEFAULTS: Driver = Driver {
     normalize: |action| action,
     status_in_update: |_, _| None,
     status_in_thought: |_| None,
+    vendors: vendor::ALL,
+    has_own_sandbox: false,
+    sandbox_settings: None,
+    sandbox_switches: &[],
 };
 
 #[derive(Debug)]
@@ -112,7 +117,18 @@ pub(crate) struct Driver {
     pub(crate) status_in_update: fn(&str, &Value) -> Option<AgentStatus>,
     /// The same, for what it reports as a thought.
     pub(crate) status_in_thought: fn(&str) -> Option<AgentStatus>,
+    /// The services that it can use from a sandbox.
+    pub(crate) vendors: &'static [Vendor],
+    /// It keeps every mode but `full-access` by a sandbox, which cannot start in another.
+    pub(crate) has_own_sandbox: bool,
+    /// A file in a sandbox's home that points it at those services.
+    pub(crate) sandbox_settings: Option<SettingsFile>,
+    /// The variables that keep it from calling hosts which a sandbox would refuse.
+    pub(crate) sandbox_switches: &'static [&'static str],
 }
+
+/// A file's path, and what writes its content.
+type SettingsFile = (&'static str, fn(&[ModelService]) -> String);
 
 #[derive(Debug)]
 pub(crate) struct UnsupportedMode {
@@ -224,7 +240,7 @@ impl LaunchContext<'_> {
 
     /// The folder of such files.
     fn support_folder(&self) -> io::Result<PathBuf> {
-        let folder = self.provider.home.run().join("agents");
+        let folder = sandbox::agent_files(self.spec, &self.provider.home);
         envlink_platform::private::folder(&folder)?;
         Ok(folder)
     }
@@ -239,9 +255,15 @@ impl LaunchContext<'_> {
             .map_err(|error| io::Error::other(format!("{name} is not a JSON object: {error}")))
     }
 
-    /// The JSON object that the owner put in `variable`, with `ours` laid over it.
+    /// The JSON object that the owner put in `variable`, with `ours` laid over it. The owner's can have keys, so
+    /// a sandbox does without.
     fn overlay(&self, variable: &'static str, ours: Value) -> io::Result<(&'static str, OsString)> {
-        let mut config = match self.provider.settings.variable(variable) {
+        let mut config = match self
+            .provider
+            .settings
+            .variable(variable)
+            .filter(|_| self.spec.sandbox.is_none())
+        {
             Some(theirs) => serde_json::from_slice(theirs.as_encoded_bytes())
                 .map_err(|error| io::Error::other(format!("{variable} is not JSON: {error}")))?,
             None => Value::Null,

@@ -1,9 +1,11 @@
 //! Which of the node's variables a command or an agent gets.
 
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::str::FromStr;
 
 use envlink_lifecycle::RunSpec;
+use envlink_platform::sandbox::NODE_HOME;
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, Result};
 use serde::Deserialize;
@@ -97,6 +99,17 @@ impl Provider {
         all
     }
 
+    /// Those that a sandbox gets too. `pass_env` does not count, since nothing brings a secret in.
+    pub(crate) fn harmless_variables(&self) -> impl Iterator<Item = (&str, OsString)> {
+        let logins = self.logins();
+        let is_harmless = move |(name, value): &(&str, OsString)| {
+            !secrets::is_secret(name, &value.to_string_lossy())
+                && !logins.iter().any(|pattern| matches(pattern, name))
+        };
+        let unattended = UNATTENDED.into_iter().map(|(name, value)| (name, value.into()));
+        unattended.chain(self.settings.expanded_env().filter(is_harmless))
+    }
+
     /// Those of its variables that only say that nobody is at the keyboard.
     pub(crate) fn unattended_variables(&self, for_guest: bool) -> Vec<&'static str> {
         let all = self.environment(for_guest);
@@ -107,8 +120,9 @@ impl Provider {
     /// The variables with which a thread's processes reach the node as that thread.
     pub(crate) fn thread_variables(&self, spec: &RunSpec) -> Vec<(&'static str, String)> {
         let attachments = self.home.attachments(spec.thread.as_str());
+        let home = if spec.sandbox.is_some() { Path::new(NODE_HOME) } else { self.home.path() };
         let all = [
-            (HOME_VARIABLE, self.home.path().display().to_string()),
+            (HOME_VARIABLE, home.display().to_string()),
             (CREDENTIAL_VARIABLE, spec.credential.expose().to_owned()),
             ("ENVLINK_THREAD_ID", spec.thread.to_string()),
             ("ENVLINK_ATTACHMENTS", attachments.display().to_string()),

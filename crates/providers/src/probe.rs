@@ -69,13 +69,14 @@ async fn start_and_close(
         for_guest,
         trusted: Default::default(),
         credential: String::new().into(),
+        sandbox: None,
     };
     let (control, mut handle) = RunControl::new(spec.modes);
     handle.events.close();
     let outcome = match provider.driver {
         Some(driver) => {
             provider.check_folder(driver, &spec.folder, spec.modes, &spec.trusted)?;
-            let setup = Setup::new(provider, driver, spec, processes);
+            let setup = Setup::new(provider, driver, spec, processes)?;
             match Agent::start(setup, processes, &control).await {
                 Ok(mut agent) => {
                     let deadline = Instant::now() + LOGIN_REPORT;

@@ -8,19 +8,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use envlink_lifecycle::RunSpec;
+use envlink_platform::Home;
+use envlink_platform::sandbox::{PROGRAMS, Sandbox, Sockets, diagnose};
 use envlink_platform::supervisor::{self, ControlPipe, Input};
-use envlink_policy::ThreadId;
+use envlink_policy::{self as policy, Error, Result, ThreadId};
 use parking_lot::{Mutex, RwLock};
+use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{Inputs, Provider};
+use crate::sandbox::{self, Plan};
+use crate::{Inputs, ModelService, Provider};
 
 /// How long a silent pipe is waited for after the tree has ended. It stays open only if the
 /// command handed it to a process outside the tree.
 pub(crate) const PIPE_DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Which thread each supervisor works for, to distinguish a thread's processes from the owner's.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Processes {
     /// The `envlink` binary, from which agents get their tools.
     pub(crate) program: PathBuf,
@@ -28,6 +34,15 @@ pub struct Processes {
     supervisors: Arc<Mutex<HashMap<u32, ThreadId>>>,
     /// Shared by the spawns that are under way, whose supervisors may be at work before they are known.
     spawning: Arc<RwLock<()>>,
+    sandboxes: mpsc::UnboundedSender<OpenSandbox>,
+}
+
+/// A sandbox whose sockets the node has to serve until it is `closed`.
+pub struct OpenSandbox {
+    pub thread: ThreadId,
+    pub sockets: Sockets,
+    pub models: Vec<ModelService>,
+    pub closed: CancellationToken,
 }
 
 /// A running process tree. It ends when its control pipe is dropped.
@@ -36,18 +51,49 @@ pub(crate) struct ProcessTree {
     supervisor: Child,
     pid: u32,
     processes: Processes,
-}
-
-#[derive(Debug)]
-pub(crate) struct Pipes {
-    pub(crate) control_pipe: ChildStdin,
-    pub(crate) stdout: ChildStdout,
-    pub(crate) stderr: ChildStderr,
+    /// The id of a sandbox's first process, which is the supervisor. The child is then bubblewrap.
+    sandbox: Option<(u32, DropGuard)>,
 }
 
 impl Processes {
-    pub fn new(program: PathBuf) -> Self {
-        Self { program, ..Self::default() }
+    pub fn new(program: PathBuf, sandboxes: mpsc::UnboundedSender<OpenSandbox>) -> Self {
+        let (inputs, supervisors, spawning) = Default::default();
+        Self { program, inputs, supervisors, spawning, sandboxes }
+    }
+
+    /// Starts a real sandbox with these options, and nothing of anyone's in it.
+    pub async fn try_sandbox(&self, options: &policy::Sandbox, home: &Home) -> Result<()> {
+        let sandbox = sandbox::granted(options, home)?;
+        let (thread, words) = ("trial".parse()?, [&format!("{PROGRAMS}/envlink"), "--version"]);
+        let started = supervisor::command_in(&sandbox, Input::Nothing, &words)
+            .and_then(|command| self.spawn_command(&thread, command.into()));
+        let (mut tree, control_pipe) = started.map_err(|cause| no_sandbox(&cause.to_string()))?;
+        let _sockets = tree.open(&control_pipe, &sandbox).await?;
+        match tree.ended().await {
+            Some(0) => Ok(()),
+            _ => Err(no_sandbox(&tree.complaint().await)),
+        }
+    }
+
+    /// Lets the program of a tree that was started by `plan` begin.
+    pub(crate) async fn open_sandbox(
+        &self,
+        thread: &ThreadId,
+        tree: &mut ProcessTree,
+        control_pipe: &ControlPipe,
+        plan: &Plan,
+    ) -> Result<()> {
+        let (sockets, closed) =
+            (tree.open(control_pipe, &plan.sandbox).await?, CancellationToken::new());
+        tree.sandbox = Some((sockets.first_process, closed.clone().drop_guard()));
+        // If the node is shutting down, the sandbox has no network for its last moments.
+        let _ = self.sandboxes.send(OpenSandbox {
+            thread: thread.clone(),
+            sockets,
+            models: plan.models.clone(),
+            closed,
+        });
+        Ok(())
     }
 
     /// The thread whose supervisor is among these processes.
@@ -60,17 +106,29 @@ impl Processes {
         })
     }
 
-    /// A command for `words` in the run's folder, with the provider's environment.
+    /// A command for `words` in the run's folder, with the provider's environment and this `path`. With a
+    /// `plan`, it needs [`Self::spawn_command`] and [`Self::open_sandbox`].
     pub(crate) fn command(
         provider: &Provider,
         spec: &RunSpec,
+        plan: Option<&Plan>,
+        path: &OsStr,
         input: Input,
         words: &[impl AsRef<OsStr>],
     ) -> io::Result<Command> {
-        let mut command = Command::from(supervisor::command(input, words)?);
-        command.env_clear().envs(provider.environment(spec.for_guest));
-        command.current_dir(&spec.folder).env("PWD", &spec.folder);
-        command.envs(provider.thread_variables(spec));
+        let mut command;
+        if let Some(Plan { sandbox, variables, .. }) = plan {
+            command = Command::from(supervisor::command_in(sandbox, input, words)?);
+            command.envs(variables.iter().cloned());
+        } else {
+            command = Command::from(supervisor::command(input, words)?);
+            command
+                .env_clear()
+                .envs(provider.environment(spec.for_guest))
+                .env("PATH", path)
+                .current_dir(&spec.folder);
+        }
+        command.env("PWD", &spec.folder).envs(provider.thread_variables(spec));
         Ok(command)
     }
 
@@ -78,14 +136,13 @@ impl Processes {
         &self,
         thread: &ThreadId,
         command: Command,
-    ) -> io::Result<(ProcessTree, Pipes)> {
+    ) -> io::Result<(ProcessTree, ChildStdin)> {
         let mut tree = self.start(thread, command)?;
-        let (stdout, stderr) = tree.output()?;
         let control_pipe = tree.supervisor.stdin.take().ok_or_else(no_pipes)?;
-        Ok((tree, Pipes { control_pipe, stdout, stderr }))
+        Ok((tree, control_pipe))
     }
 
-    /// For anything but an agent, whose input is [`Input::Relayed`].
+    /// For a command, or whatever is in a sandbox.
     pub(crate) fn spawn_command(
         &self,
         thread: &ThreadId,
@@ -101,7 +158,7 @@ impl Processes {
         let supervisor = command.spawn()?;
         let pid = supervisor.id().ok_or_else(no_pipes)?;
         self.supervisors.lock().insert(pid, thread.clone());
-        Ok(ProcessTree { supervisor, pid, processes: self.clone() })
+        Ok(ProcessTree { supervisor, pid, processes: self.clone(), sandbox: None })
     }
 }
 
@@ -109,7 +166,31 @@ fn no_pipes() -> io::Error {
     io::Error::other("the process has no pipes")
 }
 
+fn no_sandbox(said: &str) -> Error {
+    sandbox::unavailable(diagnose(said))
+}
+
 impl ProcessTree {
+    async fn open(&mut self, control_pipe: &ControlPipe, sandbox: &Sandbox) -> Result<Sockets> {
+        match control_pipe.open_sandbox(sandbox).await {
+            Ok(sockets) => Ok(sockets),
+            Err(cause) => {
+                self.ended().await;
+                let has_died = cause.kind() == io::ErrorKind::UnexpectedEof;
+                Err(no_sandbox(&if has_died { self.complaint().await } else { cause.to_string() }))
+            }
+        }
+    }
+
+    /// What a tree that has ended wrote to its standard error.
+    async fn complaint(&mut self) -> String {
+        let mut said = String::new();
+        if let Some(stderr) = &mut self.supervisor.stderr {
+            let _ = stderr.read_to_string(&mut said).await;
+        }
+        said
+    }
+
     /// Its standard output and standard error, unless they are a terminal.
     pub(crate) fn output(&mut self) -> io::Result<(ChildStdout, ChildStderr)> {
         self.supervisor.stdout.take().zip(self.supervisor.stderr.take()).ok_or_else(no_pipes)
@@ -125,7 +206,7 @@ impl ProcessTree {
 
     /// The supervisor's.
     pub(crate) fn pid(&self) -> u32 {
-        self.pid
+        self.sandbox.as_ref().map_or(self.pid, |(pid, _)| *pid)
     }
 
     /// Resolves, with the command's exit status, once no process of the tree is left.
@@ -150,7 +231,8 @@ mod tests {
 
     #[test]
     fn only_a_process_below_the_node_waits_for_a_spawn_to_learn_its_thread() {
-        let (processes, thread) = (Processes::default(), ThreadId::from([1; 10]));
+        let (processes, thread) =
+            (Processes::new(PathBuf::new(), mpsc::unbounded_channel().0), ThreadId::from([1; 10]));
         let (supervisor, stranger, node) = (u32::MAX, u32::MAX - 1, std::process::id());
         let spawning = processes.spawning.read();
         assert_eq!(processes.thread_among(&[stranger]), None);

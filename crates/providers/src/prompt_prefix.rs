@@ -22,7 +22,7 @@ pub(crate) fn for_message(driver: &Driver, modes: Modes, message: &str) -> Optio
 }
 
 /// Whether an agent could take `message` for one of its own commands.
-fn is_command(message: &str) -> bool {
+pub(crate) fn is_command(message: &str) -> bool {
     // JavaScript trims more than white space: a byte-order mark, for one.
     message
         .trim_start_matches(|c: char| c.is_whitespace() || is_hidden(c))

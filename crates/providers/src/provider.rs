@@ -14,6 +14,7 @@ use tokio::sync::OnceCell;
 use crate::discovery::SearchPath;
 use crate::driver::{Driver, LaunchMode};
 use crate::folder::Folder;
+use crate::vendor::{ModelService, Vendor};
 use crate::{Choices, Settings, probe, shell, trust};
 
 /// The modes in which the node's key must not be readable unasked.
@@ -89,6 +90,49 @@ impl Provider {
         runtime_modes.retain(|mode| wanted.contains(mode) && lost != Some(*mode));
         runtime_modes.retain(|mode| !(exposed && NARROW.contains(mode)));
         Offer { provider, runtime_modes, plan: true }
+    }
+
+    /// The same in a sandbox, where there is no key to read.
+    pub fn offer_in_sandbox(&self) -> Offer {
+        let mut offer = self.offer(false);
+        if self.driver.is_some_and(|driver| driver.has_own_sandbox) {
+            offer.runtime_modes.retain(|mode| *mode == RuntimeMode::FullAccess);
+            offer.plan = false;
+        }
+        offer
+    }
+
+    /// The services that it can use from a sandbox. Refuses an agent whose login cannot be kept outside one.
+    pub fn model_services(&self) -> Result<Vec<ModelService>> {
+        let Some(driver) = self.driver else { return Ok(Vec::new()) };
+        // An unknown agent gets only the keys that are named for it.
+        let may_use = |name: &str| driver.is_known() || self.settings.env.contains_key(name);
+        let services = Vec::from_iter(
+            driver.vendors.iter().filter_map(|vendor| vendor.service(&self.settings, may_use)),
+        );
+        if !services.is_empty() || !driver.is_known() {
+            return Ok(services);
+        }
+        let (id, keys) =
+            (&self.id, words::list(driver.vendors.iter().flat_map(Vendor::key_variables), "or"));
+        let message = format!(
+            "the provider \"{id}\" has no key that the node can keep outside a sandbox, and its other logins never go in"
+        );
+        Err(Error::new(Code::ProviderAuth, message)
+            .help(format!("that machine's owner can set {keys} in `env` under [providers.{id}]")))
+    }
+
+    /// As [`Self::caveats`], for a grant with a sandbox.
+    pub fn caveats_in_sandbox(&self) -> Vec<String> {
+        let is_narrower = self.driver.is_some_and(|driver| driver.has_own_sandbox);
+        let modes = is_narrower
+            .then(|| format!("{} offers only full-access in a sandbox, and no plan", self.id));
+        self.model_services()
+            .err()
+            .map(|error| error.to_string())
+            .into_iter()
+            .chain(modes)
+            .collect()
     }
 
     /// Refuses a provider that is not installed, saying where it was looked for.

@@ -8,7 +8,7 @@ use envlink_policy::{Code, Error};
 use crate::agent::{Agent, Setup};
 use crate::agent_turn::{AgentTurn, TurnEnd, TurnReport};
 use crate::idle::IdleAgent;
-use crate::{Processes, Provider, RunControl, shell};
+use crate::{Processes, Provider, RunControl, sandbox, shell};
 
 pub struct Session {
     processes: Processes,
@@ -42,7 +42,10 @@ impl Session {
         loop {
             spec.modes = control.modes();
             let setup = Setup::new(provider.clone(), driver, spec.clone(), &self.processes);
-            let agent = self.agent_for(setup, &control).await;
+            let agent = match setup {
+                Ok(setup) => self.agent_for(setup, &control).await,
+                Err(error) => Err(error.into()),
+            };
             self.emit_notes(&control).await;
             let mut agent = match agent {
                 Ok(agent) => agent,
@@ -92,7 +95,8 @@ impl Session {
     /// The idle agent if it suits the turn, and otherwise a new one.
     async fn agent_for(&mut self, setup: Setup, control: &RunControl) -> Result<Agent, Outcome> {
         let Setup { provider, driver, spec, .. } = &setup;
-        let checked = provider.check_folder(driver, &spec.folder, spec.modes, &spec.trusted);
+        let check = || provider.check_folder(driver, &spec.folder, spec.modes, &spec.trusted);
+        let checked = sandbox::reading_folder(spec, &provider.home, check).flatten();
         if let Some(idle) = self.idle.take() {
             match idle.take(&mut self.notes).await {
                 Some(mut agent) => {

@@ -50,9 +50,11 @@ pub(crate) async fn run(
     if control.stop.is_cancelled() {
         return Outcome::stopped();
     }
-    execute(provider, processes, spec, control).await.unwrap_or_else(|error| {
-        Error::new(Code::ProviderError, format!("the shell could not be started: {error}")).into()
-    })
+    execute(provider, processes, spec, control).await.unwrap_or_else(Outcome::from)
+}
+
+fn not_started(cause: io::Error) -> Error {
+    Error::new(Code::ProviderError, format!("the shell could not be started: {cause}"))
 }
 
 fn approval_request(spec: &RunSpec, control: &RunControl) -> Result<ApprovalRequest> {
@@ -79,14 +81,24 @@ async fn execute(
     processes: &Processes,
     spec: &RunSpec,
     control: &RunControl,
-) -> io::Result<Outcome> {
+) -> Result<Outcome> {
     let login = control.stop.run_until_cancelled(login::of(provider, processes, spec));
-    let Some(login) = login.await.transpose()? else { return Ok(Outcome::stopped()) };
-    let start = || launch::launch(provider, processes, spec, login);
+    let Some(login) = login.await.transpose().map_err(not_started)? else {
+        return Ok(Outcome::stopped());
+    };
+    let plan = launch::plan(provider, spec, login)?;
+    let start = || launch::start(provider, processes, spec, login, plan.as_ref());
     let Some(started) = shortage::retry(&control.stop, start).await else {
         return Ok(Outcome::stopped());
     };
-    let Launched { mut tree, control_pipe, input, output, path } = started?;
+    let mut started = started.map_err(not_started)?;
+    if let Some(plan) = &plan {
+        processes
+            .open_sandbox(&spec.thread, &mut started.tree, &started.control_pipe, plan)
+            .await?;
+    }
+    let Launched { mut tree, control_pipe, input, output, path } =
+        started.connect(processes, spec).map_err(not_started)?;
 
     let gone = CancellationToken::new();
     let supervise = async {
@@ -130,7 +142,9 @@ async fn execute(
     Ok(match exited {
         None => Outcome::stopped(),
         Some(Some(0)) => Outcome::completed(Some(0)),
-        Some(exit_code) => Outcome::failed(failure(exit_code, &stderr, &path), exit_code),
+        Some(exit_code) => {
+            Outcome::failed(failure(exit_code, &stderr, &path, plan.is_some()), exit_code)
+        }
     })
 }
 
@@ -142,12 +156,15 @@ async fn feed(mut input: Option<Feed>) -> Infallible {
     std::future::pending().await
 }
 
-fn failure(exit_code: Option<i32>, stderr: &LogTail, path: &OsStr) -> Error {
+fn failure(exit_code: Option<i32>, stderr: &LogTail, path: &OsStr, sandboxed: bool) -> Error {
     let message = match exit_code {
         Some(code) => format!("the command exited with status {code}"),
         None => "the command was killed".to_owned(),
     };
     let help = (exit_code == Some(NOT_FOUND)).then(|| {
+        if sandboxed {
+            return "a sandbox has the system's programs and the usual toolchains; its owner adds others with --allow-read".into();
+        }
         format!(
             "if a program was not found, give its whole path; it was looked for in {}",
             path.display()

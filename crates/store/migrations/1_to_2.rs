@@ -106,7 +106,10 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
         old.into_iter().map(|(name, value)| (new_name(&name), convert(&name, value))).collect();
     let added = match name {
         "assignment" => json!({ "last_run": null, "began_at": null }),
-        "brief" => json!({ "exec": null, "timeout": null, "fresh": false, "effort": null }),
+        "brief" => {
+            json!({ "exec": null, "timeout": null, "fresh": false, "effort": null, "sandbox": false })
+        }
+        "child" | "claims" | "facts" => json!({ "sandboxed": false }),
         "changes" => {
             json!({ "filtered": { "paths": [], "count": 0 }, "left_behind": [], "left_behind_count": 0 })
         }
@@ -114,13 +117,14 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
         "error" => {
             json!({ "requested": null, "limits": [], "link": null, "stderr": null, "resets_at": null })
         }
-        "grant" => json!({ "allow_ports": [], "allow_commands": [] }),
+        "grant" => json!({ "allow_ports": [], "allow_commands": [], "sandbox": null }),
         "link_record" => json!({ "send_ignored": false }),
         "registration" => json!({ "linked": [], "allow_commands": [] }),
         "send" => json!({ "sync": null, "proceed": false }),
         "source" => json!({ "history": [], "is_shallow": false }),
         "state" | "landing" => json!({ "usage": null, "pending_question": null }),
         "task" => json!({ "sent_files": null }),
+        "terms" => json!({ "knows_sandboxes": false }),
         "thread_record" => json!({ "syncs": [], "exec": null, "time_limit": null, "effort": null }),
         "worksite" => {
             let top = fields.get("top").and_then(Value::as_str);

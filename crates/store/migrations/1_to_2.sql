@@ -51,7 +51,7 @@ SELECT seq, id, origin,
                  WHEN 'yields' THEN 'delegating' END,
        ticket, root ->> 'environmentId', root ->> 'threadId', starter ->> 'environmentId', starter ->> 'threadId', mirror,
        json_remove(convert(record -> '$.facts.lineage', ''), '$.link_origin'),
-       json_remove(convert(record -> 'facts', ''), '$.id', '$.lineage'),
+       json_remove(convert(record -> 'facts', 'facts'), '$.id', '$.lineage'),
        json_remove(convert(record, 'thread_record'), '$.facts')
 FROM (SELECT *, coalesce(record ->> '$.facts.lineage.delegatedFrom', record ->> '$.facts.lineage.launchedBy') AS starter
       FROM old_threads);

@@ -121,6 +121,10 @@ impl Bundle {
         Ok(Self(folder))
     }
 
+    pub fn folder(&self) -> &Path {
+        self.0.path()
+    }
+
     pub(crate) fn get(&self, entry: Entry<'_>) -> Option<PathBuf> {
         Some(self.0.path().join(entry.name())).filter(|path| path.exists())
     }

@@ -8,6 +8,7 @@ use envlink_policy::{Error, ObjectId, Result};
 
 use crate::Checkout;
 use crate::bundle::{Bundle, Entry};
+use crate::confinement;
 use crate::git::{disk, input_of, quote};
 use crate::index::Index;
 use crate::paths::below;
@@ -97,7 +98,7 @@ impl Checkout {
         options: DiffOptions<'_>,
     ) -> Result<Vec<u8>> {
         let all = self.all_changed(base, commit)?;
-        let objects = tempfile::tempdir().map_err(disk)?;
+        let objects = confinement::temporary_folder().map_err(disk)?;
         let mut alternates = String::new();
         for Changed { checkout, .. } in &all {
             alternates +=

@@ -7,6 +7,7 @@ use envlink_platform::{real_path, user_home};
 use envlink_policy::text::quoted;
 use envlink_policy::{Error, ObjectId, Result};
 
+use crate::confinement;
 use crate::git::{Git, disk};
 use crate::index::Index;
 use crate::lfs::Store;
@@ -37,7 +38,12 @@ impl Checkout {
         let top = PathBuf::from(
             String::from_utf8_lossy(&crate::git::checked(&args, found)?).trim_end_matches('\n'),
         );
-        Ok(Self::at(&real_path(&top).map_err(disk)?))
+        let top = real_path(&top).map_err(disk)?;
+        // Its settings can name any folder as its working tree.
+        match confinement::current().is_none_or(|scope| scope.includes(&top)) {
+            true => Ok(Self::at(&top)),
+            false => Err(Self::not_a_repository(folder)),
+        }
     }
 
     /// The checkout whose top is known to be `top`.
@@ -57,7 +63,7 @@ impl Checkout {
 
     /// The same, for when a child may have written its settings: git runs no program that they name.
     pub fn untrusted(self) -> Result<Self> {
-        Ok(Self { git: self.git.offline().without_filters()?, is_trusted: false, ..self })
+        Ok(Self { git: self.git.offline().without_programs()?, is_trusted: false, ..self })
     }
 
     /// The same, with new objects going to `folder`.

@@ -10,7 +10,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::sync::{Arc, OnceLock};
 
 use bstr::{BString, ByteSlice};
@@ -20,6 +20,7 @@ use envlink_policy::{Code, Error, ObjectId, Result};
 use self::config::{Config, Folders};
 pub(crate) use self::objects::{Identity, data_in};
 use self::reader::Reader;
+use crate::confinement::{self, SandboxFolder};
 
 /// The first version that can merge without a working tree.
 pub const GIT_TO_APPLY: (u32, u32) = (2, 38);
@@ -165,18 +166,49 @@ impl Git {
         Self { lfs_filter: command, ..self }
     }
 
-    /// No filter runs but envlink's own for LFS, whichever attributes pick one.
-    pub(crate) fn without_filters(self) -> Result<Self> {
-        self.filter_settings()?.into_iter().try_fold(self, |git, key| {
-            if key.contains(&b'=') {
-                return Err(Error::invalid("the repository has a filter with \"=\" in its name"));
-            }
-            Ok(git.setting([key.as_slice(), b"="].concat().to_os_str_lossy()))
-        })
+    /// No hook that its settings define runs, and no filter but envlink's own for LFS.
+    pub(crate) fn without_programs(self) -> Result<Self> {
+        let hooks = self.config()?.starting_with("hook.").map(|(key, _)| key.clone());
+        let hooks = hooks.filter(|key| key.ends_with(b".event"));
+        Vec::from_iter(self.filter_settings()?.into_iter().chain(hooks)).into_iter().try_fold(
+            self,
+            |git, key| {
+                if key.contains(&b'=') {
+                    return Err(Error::invalid(
+                        "the repository has a filter or a hook with \"=\" in its name",
+                    ));
+                }
+                Ok(git.setting([key.as_slice(), b"="].concat().to_os_str_lossy()))
+            },
+        )
     }
 
-    pub(crate) fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new("git");
+    fn spawn(&self, args: &[&str], [input, output, errors]: [Stdio; 3]) -> io::Result<Child> {
+        let (mut command, is_sandboxed) = match confinement::current() {
+            Some(scope) => {
+                let obeys_sandbox = self.named_git_dir().is_none_or(|named| scope.includes(named));
+                (scope.git(&self.folder, obeys_sandbox)?, obeys_sandbox)
+            }
+            None if SandboxFolder::containing(&self.folder).is_some() => {
+                return Err(io::Error::other(
+                    "a sandbox has written that folder, so git does not run there",
+                ));
+            }
+            None => {
+                let mut command = Command::new("git");
+                command.current_dir(&self.folder);
+                (command, false)
+            }
+        };
+        self.prepare(&mut command, args).stdin(input).stdout(output).stderr(errors);
+        if is_sandboxed { confinement::spawn_outside(command) } else { command.spawn() }
+    }
+
+    fn named_git_dir(&self) -> Option<&Path> {
+        self.env.iter().rfind(|(name, _)| *name == "GIT_DIR").map(|(_, folder)| Path::new(folder))
+    }
+
+    fn prepare<'a>(&self, command: &'a mut Command, args: &[&str]) -> &'a mut Command {
         let own = self.settings.iter().map(OsString::as_os_str);
         let settings = SETTINGS.iter().map(OsStr::new).chain(own);
         command.args(settings.flat_map(|setting| [OsStr::new("-c"), setting]));
@@ -184,7 +216,7 @@ impl Git {
             let process = format!("filter.lfs.process={filter}");
             command.args(["-c", &process, "-c", "filter.lfs.required=true"]);
         }
-        command.args(args).current_dir(&self.folder);
+        command.args(args);
         let is_unwanted = |name: &str| match self.is_private {
             true => name.starts_with("GIT_") && name != "GIT_EXEC_PATH",
             false => REDIRECTIONS.contains(&name),
@@ -200,13 +232,17 @@ impl Git {
             ("GIT_TERMINAL_PROMPT", "0"),
             ("GIT_NO_REPLACE_OBJECTS", "1"),
         ]);
-        command.envs(self.env.iter().cloned()).stdin(Stdio::null());
-        command
+        command.envs(self.env.iter().cloned())
+    }
+
+    fn output(&self, args: &[&str], input: Stdio) -> Result<Output> {
+        let git = self.spawn(args, [input, Stdio::piped(), Stdio::piped()]);
+        git.and_then(Child::wait_with_output).map_err(|cause| self.not_started(cause))
     }
 
     /// Runs it, whatever its exit status.
     pub(crate) fn attempt(&self, args: &[&str]) -> Result<Output> {
-        self.command(args).output().map_err(|cause| self.not_started(cause))
+        self.output(args, Stdio::null())
     }
 
     pub(crate) fn succeeds(&self, args: &[&str]) -> Result<bool> {
@@ -244,14 +280,14 @@ impl Git {
         read: impl FnOnce(&mut dyn BufRead) -> Result<T>,
     ) -> Result<T> {
         // In a file, so that git never waits for its warnings to be read.
-        let mut warnings = tempfile::tempfile().map_err(disk)?;
+        let mut warnings = confinement::temporary_file().map_err(disk)?;
         let (output, pipe) = io::pipe().map_err(disk)?;
-        let mut git = (self.command(args))
-            .stdin(input.map_or_else(Stdio::null, Stdio::from))
-            .stdout(pipe)
-            .stderr(warnings.try_clone().map_err(disk)?)
-            .spawn()
-            .map_err(|cause| self.not_started(cause))?;
+        let streams = [
+            input.map_or_else(Stdio::null, Stdio::from),
+            pipe.into(),
+            warnings.try_clone().map_err(disk)?.into(),
+        ];
+        let mut git = self.spawn(args, streams).map_err(|cause| self.not_started(cause))?;
         let read = read(&mut BufReader::new(output));
         let status = git.wait().map_err(disk)?;
         let mut stderr = Vec::new();
@@ -284,7 +320,7 @@ impl Git {
 
     /// Runs it with `input`, whatever its exit status.
     pub(crate) fn attempt_with_input(&self, args: &[&str], input: File) -> Result<Output> {
-        self.command(args).stdin(input).output().map_err(|cause| self.not_started(cause))
+        self.output(args, input.into())
     }
 
     pub(crate) fn bytes_with_input(&self, args: &[&str], input: File) -> Result<Vec<u8>> {
@@ -339,7 +375,7 @@ pub(crate) fn input(records: impl IntoIterator<Item = impl AsRef<[u8]>>, end: u8
 }
 
 pub(crate) fn file_of(bytes: &[u8]) -> Result<File> {
-    let mut file = tempfile::tempfile().map_err(disk)?;
+    let mut file = confinement::temporary_file().map_err(disk)?;
     file.write_all(bytes).and_then(|()| file.rewind()).map_err(disk)?;
     Ok(file)
 }

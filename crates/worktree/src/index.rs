@@ -10,6 +10,7 @@ use envlink_policy::text::quoted;
 use envlink_policy::{Code, Error, ObjectId, Result};
 use tempfile::TempDir;
 
+use crate::confinement;
 use crate::git::{Git, checked, disk, input};
 use crate::paths::on_disk;
 use crate::tree::{PathChange, TreeEntry, unreadable};
@@ -35,7 +36,7 @@ pub(crate) struct Tracked {
 
 impl Index {
     pub(crate) fn empty(git: Git) -> Result<Self> {
-        let folder = tempfile::tempdir().map_err(disk)?;
+        let folder = confinement::temporary_folder().map_err(disk)?;
         let file = folder.path().join("index");
         Ok(Self { git: git.with("GIT_INDEX_FILE", &file), file, _folder: folder })
     }

@@ -6,6 +6,7 @@ use bstr::{BString, ByteSlice};
 use envlink_policy::limits::{TREE_MIB, TREE_PATHS};
 use envlink_policy::{ObjectId, Result};
 
+use crate::confinement;
 use crate::git::{Git, disk, fields, input};
 use crate::index::Index;
 use crate::lfs::{POINTER_BYTES, Pointer};
@@ -59,7 +60,7 @@ impl Git {
         like: &ObjectId,
         read: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
-        let git_dir = tempfile::tempdir().map_err(disk)?;
+        let git_dir = confinement::temporary_folder().map_err(disk)?;
         read(
             &Self::init(git_dir.path(), like, "")?
                 .with("GIT_OBJECT_DIRECTORY", self.common_dir()?.join("objects")),

@@ -11,10 +11,11 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use envlink_crypto::measure;
 use envlink_platform::files::open_regular_file;
-use envlink_platform::real_path;
+use envlink_platform::{program, real_path};
 use envlink_policy::{Error, ObjectId, Result};
 
 pub use self::filter::run_if_asked;
+use crate::confinement;
 use crate::git::{Git, disk};
 
 const VERSION: &str = "version https://git-lfs.github.com/spec/v1\n";
@@ -86,7 +87,11 @@ impl Git {
 impl Store {
     /// The command by which git stores and restores large files here.
     pub(crate) fn filter(&self) -> Result<String> {
-        let program = envlink_platform::program::for_others().map_err(disk)?;
+        let program = match confinement::current() {
+            Some(_) => confinement::outside(program::as_file),
+            None => program::for_others(),
+        };
+        let program = program.map_err(disk)?;
         let words = [program.as_path(), Path::new(filter::ARGUMENT)].into_iter();
         let words = Vec::from_iter(
             words.chain(self.0.iter().map(PathBuf::as_path)).map(Path::to_string_lossy),

@@ -9,6 +9,7 @@ use std::path::Path;
 use envlink_policy::{ObjectId, Result};
 
 use crate::bundle::{Entry, Writer};
+use crate::confinement;
 use crate::git::{Git, disk, input_of, quote};
 
 /// Ignores harmless flaws that old trees and commits have. Any other, such as a path into `.git`, fails.
@@ -26,7 +27,7 @@ impl Git {
         options: &[&str],
         revisions: impl IntoIterator<Item = impl ToString>,
     ) -> Result<File> {
-        let mut listing = tempfile::tempfile().map_err(disk)?;
+        let mut listing = confinement::temporary_file().map_err(disk)?;
         let args = [&["rev-list", "--objects"], options, &["--stdin"]].concat();
         let copy = |from: &mut dyn io::BufRead| io::copy(from, &mut listing).map_err(disk);
         self.stream(&args, Some(input_of(revisions)?), copy)?;

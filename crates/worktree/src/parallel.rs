@@ -4,6 +4,7 @@ use std::thread;
 
 use envlink_policy::Result;
 
+use crate::confinement;
 use crate::git::disk;
 
 /// If both fail, the error is that of `first`.
@@ -11,6 +12,8 @@ pub(crate) fn both<A, B: Send>(
     first: impl FnOnce() -> Result<A>,
     second: impl FnOnce() -> Result<B> + Send,
 ) -> Result<(A, B)> {
+    let confined = confinement::current();
+    let second = || confinement::within(confined, second);
     thread::scope(|scope| {
         let other = thread::Builder::new().spawn_scoped(scope, second).map_err(disk)?;
         let first = first();

@@ -11,6 +11,7 @@ use envlink_policy::{Error, ObjectId, Result};
 
 use crate::Checkout;
 use crate::bundle::{Entry, Writer};
+use crate::confinement;
 use crate::context::Sent;
 use crate::git::{disk, input_of};
 
@@ -148,7 +149,7 @@ impl Outgoing {
         if !outermost.map_or(Ok(false), |((checkout, _), context)| checkout.has(context))? {
             return Err(Error::invalid("the earlier snapshot is not in this repository"));
         }
-        let (mut file, mut bytes) = (tempfile::tempfile().map_err(disk)?, Vec::new());
+        let (mut file, mut bytes) = (confinement::temporary_file().map_err(disk)?, Vec::new());
         self.write(Writer::with_limit(&mut file, max_bytes), |checkout| {
             let mut commits = earlier.to_vec();
             commits.retain(|context| checkout.has(context).unwrap_or(false));

@@ -32,6 +32,7 @@ use self::repository::Repository;
 pub use self::share::Sharing;
 use crate::Mirror;
 use crate::bundle::Writer;
+use crate::confinement::SandboxFolder;
 use crate::context::{Context, Sent};
 use crate::git::{Git, disk};
 use crate::mirror::entries;
@@ -103,6 +104,19 @@ impl Worktree {
     /// Its workspace, or the one that it had last.
     pub fn top(&self) -> &Path {
         &self.top
+    }
+
+    /// Does `work` on it, as a workspace that a sandbox can write has to be worked on. Besides its own files, the
+    /// work can then read only `readable`.
+    pub fn confined<T: Send>(
+        &self,
+        readable: &[PathBuf],
+        work: impl FnOnce(&Self) -> Result<T> + Send,
+    ) -> Result<T> {
+        match SandboxFolder::containing(&self.top).filter(|_| self.exists()) {
+            Some(folder) => folder.confine_worktree(readable, || work(self)),
+            None => work(self),
+        }
     }
 
     /// Whether it was deleted and made again, so that it may lack the changes of earlier tasks.

@@ -10,7 +10,7 @@ fields! {
     Message = v1::Letter { thread, message, mode, hold, attachments, sync, proceed }
     Attachment = v1::Attachment { id, name, size, sha256 }
     SenderTask = v1::Hold { task_id, join, next_task_id }
-    Child = v1::Child { thread_id, project, provider, model, modes, limited_by }
+    Child = v1::Child { thread_id, project, provider, model, modes, limited_by, sandboxed }
     TaskState = v1::TaskState {
         revision, status, child, pending_approval, summary, exit_code, error, note,
         last_activity_at, first_position, last_position, usage, pending_question,
@@ -18,7 +18,7 @@ fields! {
     Usage = v1::Usage { input_tokens, output_tokens, cached_tokens, cost_micros }
     TaskSpec = v1::Brief {
         message, title, project, provider, model, asked, isolation, source, parent_provider,
-        parent_driver, attachments, branch, exec, timeout, fresh, effort,
+        parent_driver, attachments, branch, exec, timeout, fresh, effort, sandbox,
     }
     Variable = v1::Variable { name, value }
     Terminal = v1::Terminal { term, size }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use envlink_policy::{
     Access, Answerer, Asked, Ceiling, Ceilings, Claims, Code, Error, Grant, GrantChange,
-    InteractionMode, Limit, LinkRef, Mode, Modes, PeerRef, Result, RuntimeMode, Sight, Source,
-    Terms, ThreadRef,
+    InteractionMode, Limit, LinkRef, Mode, Modes, PeerRef, Result, RuntimeMode, Sandbox, Sight,
+    Source, Terms, ThreadRef,
 };
 use envlink_proto::v1;
 use envlink_proto::v1::grant_change::{Life, MaxRunning, Ports};
@@ -28,15 +28,16 @@ fields! {
     Asked = v1::Asked { runtime, interaction }
     Ceiling = v1::Ceiling { source, mode }
     Limit = v1::Limit { source, mode }
-    Claims = v1::Claims { ceilings, interaction, thread_id, depth, path, ancestors, root }
-    Terms = v1::Terms { grant, max_runtime_mode, known_as }
+    Claims = v1::Claims { ceilings, interaction, thread_id, depth, path, ancestors, root, sandboxed }
+    Sandbox = v1::Sandbox { allow_hosts, allow_read, memory_mib, gpu }
+    Terms = v1::Terms { grant, max_runtime_mode, known_as, knows_sandboxes }
     PeerRef = v1::PeerRef { environment_id, label }
     LinkRef = v1::LinkRef { environment_id, label, access }
     ThreadRef = v1::ThreadRef { environment_id, thread_id }
     Error = v1::Error { code, message, help, retryable, requested, limits, link, stderr, resets_at }
     GrantChange = v1::GrantChange {
         access, projects, providers, approvals, see, max_running, expires_in, onward, worktree_only,
-        new_repos, allow_ports, allow_commands,
+        new_repos, allow_ports, allow_commands, sandbox, allow_hosts, allow_read, memory_mib, gpu,
     }
 }
 
@@ -56,6 +57,7 @@ impl Wire<v1::Grant> for Grant {
             new_repos: self.new_repos,
             allow_ports: self.allow_ports.encode(),
             allow_commands: self.allow_commands.encode(),
+            sandbox: self.sandbox.encode(),
         }
     }
 
@@ -74,6 +76,7 @@ impl Wire<v1::Grant> for Grant {
             new_repos: wire.new_repos,
             allow_ports: Wire::decode(wire.allow_ports)?,
             allow_commands: Wire::decode(wire.allow_commands)?,
+            sandbox: Wire::decode(wire.sandbox)?,
         })
     }
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use envlink_policy::{
-    AllowedCommand, ApprovalId, AttachmentId, CommandId, EnvironmentId, Error, Label, ObjectId,
-    ProjectName, ProviderId, Result, Secret, TaskId, ThreadId,
+    AllowedCommand, AllowedHost, ApprovalId, AttachmentId, CommandId, EnvironmentId, Error, Label,
+    ObjectId, ProjectName, ProviderId, Result, Secret, TaskId, ThreadId,
 };
 use jiff::Timestamp;
 
@@ -47,7 +47,7 @@ conversions! {
     Vec<u8> => Vec<u8>: |same| same, Ok;
     NonZeroU32 => u32: NonZeroU32::get, |count| NonZeroU32::new(count).ok_or_else(|| malformed("count"));
     PathBuf => String: |path| path.to_string_lossy().into_owned(), |text| Ok(text.into());
-    AllowedCommand => String: String::from, TryInto::try_into;
+    AllowedCommand, AllowedHost => String: String::from, TryInto::try_into;
     Secret => String: |secret| secret.expose().to_owned(), |text| Ok(text.into());
     ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, CommandId, ProjectName, ProviderId, TaskId, ThreadId => String:
         |name| name.to_string(), TryInto::try_into;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use envlink_api::{GetCapabilities, ListProjects};
 use envlink_policy::{
-    Access, AllowedCommand, Answerer, Error, Grant, GrantChange, Result, Sight, duration,
+    Access, AllowedCommand, Answerer, Error, Grant, GrantChange, Result, Sandbox, Sight, duration,
 };
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -15,18 +15,24 @@ use crate::parts::{self, checkbox, radio};
 
 /// The fields that update the description of the grant when they change.
 pub(super) const FIELDS: &str = "access all-projects project all-providers provider approvals see \
-                                 onward worktree-only new-repos max-running expires allow-ports allow-commands";
+                                 onward worktree-only new-repos max-running expires allow-ports allow-commands sandbox allow-hosts allow-read memory gpu";
 
 /// A form shows every option, so a box that is not ticked turns one off.
 pub(crate) fn read(form: &Fields) -> Result<GrantChange> {
     let ports = form.get("allow-ports").unwrap_or_default().split([',', ' ']);
-    let commands = form
-        .get("allow-commands")
-        .unwrap_or_default()
-        .lines()
-        .filter(|line| !line.trim().is_empty());
+    let lines = |field| {
+        form.get(field).unwrap_or_default().lines().map(str::trim).filter(|line| !line.is_empty())
+    };
+    let hosts = lines("allow-hosts")
+        .flat_map(|line| line.split([',', ' ']))
+        .filter(|host| !host.is_empty());
     Ok(GrantChange {
-        allow_commands: Some(commands.map(str::parse).collect::<Result<_>>()?),
+        allow_commands: Some(lines("allow-commands").map(str::parse).collect::<Result<_>>()?),
+        sandbox: Some(form.has("sandbox")),
+        allow_hosts: Some(hosts.map(str::parse).collect::<Result<_>>()?),
+        allow_read: Some(lines("allow-read").map(Into::into).collect()),
+        memory_mib: Some(form.get("memory").map_or(Ok(0), Sandbox::parse_memory)?),
+        gpu: Some(form.has("gpu")),
         access: Some(form.required("access")?.parse()?),
         projects: Some((!form.has("all-projects")).then(|| form.list("project")).transpose()?),
         providers: Some((!form.has("all-providers")).then(|| form.list("provider")).transpose()?),
@@ -81,6 +87,9 @@ impl<'a> Editor<'a> {
                     "expires",
                     "allow-ports",
                     "allow-commands",
+                    "allow-hosts",
+                    "allow-read",
+                    "memory",
                 ]))?;
                 (saved.changed(ticked, Timestamp::now())?, Some(error))
             }
@@ -91,6 +100,13 @@ impl<'a> Editor<'a> {
     pub(super) fn fields(&self) -> Markup {
         let grant = &self.grant;
         let switches = [
+            (
+                "sandbox",
+                "on",
+                "All their work runs in a sandbox",
+                "It reaches none of your files, keys or network.",
+                grant.sandbox.is_some(),
+            ),
             (
                 "approvals",
                 "caller",
@@ -132,50 +148,84 @@ impl<'a> Editor<'a> {
         let commands =
             Vec::from_iter(grant.allow_commands.iter().map(AllowedCommand::as_str)).join("\n");
         html! {
-            fieldset {
-                legend { "Access" }
-                div.choices {
-                    @for &access in Access::ALL {
-                        @let name = access.as_str();
-                        (radio("access", name, access == grant.access, name, access.allowance()))
+                    fieldset {
+                        legend { "Access" }
+                        div.choices {
+                            @for &access in Access::ALL {
+                                @let name = access.as_str();
+                                (radio("access", name, access == grant.access, name, access.allowance(grant.sandbox.is_some())))
+                            }
+                        }
+                    }
+                    div.columns {
+                        (selection("Projects", "project", &self.projects, &grant.projects))
+                        (selection("Providers", "provider", &self.providers, &grant.providers))
+                    }
+                    fieldset {
+                        legend { "Options" }
+                        div.switches {
+                            @for (field, value, name, meaning, chosen) in switches {
+                                (checkbox(field, value, chosen, name, meaning))
+                            }
+                        }
+                    }
+                    @if let Some(sandbox) = &grant.sandbox { (self.sandbox_fields(sandbox)) }
+        div.columns {
+                        label.field {
+                            span { "Runs at once" }
+                            input type="text" inputmode="numeric" name="max-running" autocomplete="off"
+                                placeholder="No limit of their own"
+                                value=[self.typed.get("max-running").or(most.as_deref())];
+                        }
+                        label.field {
+                            span { "Access ends after " small { "12h, 30d or never" } }
+                            input type="text" name="expires" autocomplete="off" value=[self.typed.get("expires")]
+                                placeholder=(if grant.expires_at.is_some() { "As it is" } else { "never" });
+                        }
+                    }
+                    label.field {
+                        span { "Ports that they can forward " small { "With full-access, all" } }
+                        input type="text" name="allow-ports" autocomplete="off" placeholder="None"
+                            value=(self.typed.get("allow-ports").filter(|_| self.mistake.is_some()).unwrap_or(&ports));
+                    }
+                    label.field {
+                        span { "Commands that run unasked " small { "Their first words, one to a line" } }
+                        textarea name="allow-commands" rows="2" spellcheck="false" placeholder="None" {
+                            (self.typed.get("allow-commands").unwrap_or(&commands))
+                        }
                     }
                 }
-            }
-            div.columns {
-                (selection("Projects", "project", &self.projects, &grant.projects))
-                (selection("Providers", "provider", &self.providers, &grant.providers))
-            }
+    }
+
+    fn sandbox_fields(
+        &self,
+        Sandbox { allow_hosts, allow_read, memory_mib, gpu }: &Sandbox,
+    ) -> Markup {
+        let hosts = Vec::from_iter(allow_hosts.iter().map(ToString::to_string)).join(" ");
+        let paths = Vec::from_iter(allow_read.iter().map(|path| path.to_string_lossy())).join("\n");
+        let memory = memory_mib.map(|mib| format!("{mib}M"));
+        html! {
             fieldset {
-                legend { "Options" }
-                div.switches {
-                    @for (field, value, name, meaning, chosen) in switches {
-                        (checkbox(field, value, chosen, name, meaning))
+                legend { "Their sandbox" }
+                div.columns {
+                    label.field {
+                        span { "More hosts that it can reach" }
+                        input type="text" name="allow-hosts" autocomplete="off" placeholder="github.com localhost:5432"
+                            value=(self.typed.get("allow-hosts").unwrap_or(&hosts));
+                    }
+                    label.field {
+                        span { "Its memory" }
+                        input type="text" name="memory" autocomplete="off" placeholder="No limit"
+                            value=[self.typed.get("memory").or(memory.as_deref())];
                     }
                 }
-            }
-            div.columns {
                 label.field {
-                    span { "Runs at once" }
-                    input type="text" inputmode="numeric" name="max-running" autocomplete="off"
-                        placeholder="No limit of their own"
-                        value=[self.typed.get("max-running").or(most.as_deref())];
+                    span { "More paths that it can read " small { "One to a line" } }
+                    textarea name="allow-read" rows="2" spellcheck="false" placeholder="None" {
+                        (self.typed.get("allow-read").unwrap_or(&paths))
+                    }
                 }
-                label.field {
-                    span { "Access ends after " small { "12h, 30d or never" } }
-                    input type="text" name="expires" autocomplete="off" value=[self.typed.get("expires")]
-                        placeholder=(if grant.expires_at.is_some() { "As it is" } else { "never" });
-                }
-            }
-            label.field {
-                span { "Ports that they can forward " small { "With full-access, all" } }
-                input type="text" name="allow-ports" autocomplete="off" placeholder="None"
-                    value=(self.typed.get("allow-ports").filter(|_| self.mistake.is_some()).unwrap_or(&ports));
-            }
-            label.field {
-                span { "Commands that run unasked " small { "Their first words, one to a line" } }
-                textarea name="allow-commands" rows="2" spellcheck="false" placeholder="None" {
-                    (self.typed.get("allow-commands").unwrap_or(&commands))
-                }
+                div.switches { (checkbox("gpu", "on", *gpu, "It can use this machine's GPUs", "")) }
             }
         }
     }

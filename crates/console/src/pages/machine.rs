@@ -53,7 +53,7 @@ fn properties(link: &Link) -> Markup {
     html! {
         dl.properties {
             (property("Status", parts::badge(machines::link_tone(link.status), link.status)))
-            (property("Access", parts::mode(link.access)))
+            (property("Access", html! { (parts::mode(link.access)) (parts::sandbox(link.sandbox.is_some())) }))
             @if let Some(ceiling) = link.max_runtime_mode {
                 (property("Its own ceiling", parts::mode(ceiling)))
             }
@@ -92,7 +92,7 @@ async fn inward(cx: &PageContext<'_>, granted: &PeerGrant) -> Result<Markup> {
                 }
             } @else {
                 div.card.form id="saved" {
-                    h3 { "Saved access " (parts::mode(before.access)) }
+                    h3 { "Saved access " (parts::mode(before.access)) (parts::sandbox(before.sandbox.is_some())) }
                     (grant::terms(before, None))
                 }
                 (access_form(cx, granted, &editor))

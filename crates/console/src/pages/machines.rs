@@ -87,6 +87,7 @@ fn peer(label: &Label, id: &EnvironmentId, directions: &Directions<'_>) -> Marku
                         Some(ended) => (parts::badge(grant_tone(ended), format!("{ended} here"))),
                         None => {}
                     }
+                    (parts::sandbox(directions.grant.is_some_and(|own| own.grant.sandbox.is_some())))
                 }
             }
         }

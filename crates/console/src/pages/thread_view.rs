@@ -24,6 +24,7 @@ pub(super) struct ThreadView {
     pub(super) model: Option<String>,
     pub(super) mode: Option<RuntimeMode>,
     pub(super) plans: bool,
+    sandboxed: bool,
     limited_by: Vec<Limit>,
     pub(super) parent: Option<ThreadRef>,
     pub(super) launcher: Option<ThreadRef>,
@@ -58,6 +59,7 @@ impl ThreadView {
             mode: Some(thread.runtime_mode),
             plans: thread.interaction_mode == InteractionMode::Plan,
             limited_by: thread.limited_by,
+            sandboxed: thread.sandboxed,
             parent: thread.delegated_from,
             launcher: thread.launched_by,
             origin: thread.link_origin.map(|peer| peer.environment_id),
@@ -88,6 +90,7 @@ impl ThreadView {
             mode: task.runtime_mode,
             plans: task.interaction_mode == Some(InteractionMode::Plan),
             limited_by: task.limited_by,
+            sandboxed: task.sandboxed,
             parent: None,
             launcher: None,
             approval: None,
@@ -123,6 +126,7 @@ impl ThreadView {
         html! {
             @if let Some(mode) = self.mode { (parts::mode(mode)) }
             @if self.plans { " " (parts::mode(InteractionMode::Plan)) }
+            (parts::sandbox(self.sandboxed))
         }
     }
 

@@ -1,7 +1,7 @@
 //! Changing, revoking and expiring a grant. Each takes effect in the transaction that writes it.
 
 use envlink_api::{ChangeGrant, GrantChanged, GrantStatus, PeerGrant, RevokeGrant};
-use envlink_policy::{Action, Actor, Code, Error, Grant, GrantChange};
+use envlink_policy::{Access, Action, Actor, Code, Error, Grant, GrantChange};
 use envlink_store::GrantRecord;
 use jiff::Timestamp;
 
@@ -26,6 +26,16 @@ pub fn change(txn: &mut Txn<'_>, actor: &Actor, request: &ChangeGrant) -> Result
     }
     check_names(txn, &request.change, &before)?;
     record.grant = record.grant.changed(request.change.clone(), txn.now)?;
+    if let Some(sandbox) =
+        record.grant.sandbox.clone().filter(|now| before.sandbox.as_ref() != Some(now))
+    {
+        txn.disk.check_sandbox(sandbox, true)?;
+    }
+    let now = record.grant.sandbox.as_ref();
+    let was = before.sandbox.as_ref().unwrap_or(&txn.engine.settings.sandbox);
+    if now.map_or(before.sandbox.is_some(), |now| !now.includes(was)) {
+        threads::stop::end_sandboxes(txn, &record.peer.environment_id)?;
+    }
     if record.grant != before {
         let what = format!("changed the grant of \"{label}\" from {before} to {}", record.grant);
         audit::record(txn, actor, Action::AccessChanged, About::peer(&record.peer), what)?;
@@ -58,11 +68,13 @@ pub fn expire(txn: &mut Txn<'_>, checked: Timestamp) -> Result<(Timestamp, Optio
 
 /// The grant that `change` describes. `what` names the thing that is to carry it.
 pub(crate) fn new(txn: &Txn<'_>, change: &GrantChange, what: &str) -> Result<Grant> {
-    let access =
-        change.access.ok_or_else(|| Error::invalid(format!("{what} needs an access level")))?;
+    let access = change.access.or((change.sandbox == Some(true)).then_some(Access::FullAccess));
+    let access = access.ok_or_else(|| Error::invalid(format!("{what} needs an access level")))?;
     let grant = Grant::new(access);
     check_names(txn, change, &grant)?;
-    Ok(grant.changed(change.clone(), txn.now)?)
+    let grant = grant.changed(change.clone(), txn.now)?;
+    grant.sandbox.clone().map_or(Ok(()), |sandbox| txn.disk.check_sandbox(sandbox, true))?;
+    Ok(grant)
 }
 
 /// Writes a grant, interrupts the work that it no longer covers, and tells the peer.

@@ -46,7 +46,12 @@ pub fn create(
     let mut caveats = Vec::new();
     for provider in providers::installed(txn, actor)? {
         if grant.access.mode().is_some() && grant.covers_provider(&provider.id) {
-            caveats.extend_from_slice(&txn.disk.provider(&provider.id)?.caveats);
+            let status = txn.disk.provider(&provider.id)?;
+            caveats.extend_from_slice(if grant.sandbox.is_some() {
+                &status.caveats_in_sandbox
+            } else {
+                &status.caveats
+            });
         }
     }
 

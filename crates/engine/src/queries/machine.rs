@@ -17,7 +17,7 @@ use crate::links::{self, Forward};
 use crate::recovery::UNDONE;
 use crate::settings::ProviderInfo;
 use crate::txn::Txn;
-use crate::{grants, lookup, projects, providers, threads};
+use crate::{grants, lookup, projects, providers, sandbox, threads};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// How long `status` warns after a restore.
@@ -60,6 +60,7 @@ pub fn capabilities(
         limited_by: resolution.limited_by,
         parent_thread_id: actor.thread_ref(txn.host()).map(|caller| caller.thread_id),
         providers: provider_views(txn, actor)?,
+        sandbox: actor.needs_sandbox().then(|| sandbox::options(txn, actor.guest())),
     })
 }
 
@@ -83,6 +84,7 @@ pub fn preview(
         interaction_mode: thread.modes.interaction,
         limited_by: permit.limited_by().to_vec(),
         isolation: spec.isolation.unwrap_or(Isolation::Shared),
+        sandboxed: thread.sandboxed,
         sent: None,
         note: None,
     }))
@@ -135,7 +137,7 @@ fn warnings(
 
 fn provider_views(txn: &Txn<'_>, actor: &Actor) -> Result<Vec<Provider>> {
     let view = |provider: &ProviderInfo| {
-        let offer = provider.offer(actor.guest().is_some()).clone();
+        let offer = provider.offer_to(actor, false).clone();
         let error = providers::check_installed(txn, actor, provider).catch_refusal()?.err();
         Ok(Provider {
             provider_instance_id: offer.provider,

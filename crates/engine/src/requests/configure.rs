@@ -107,7 +107,7 @@ pub fn configure(
         actor,
         request.provider.as_deref().unwrap_or(facts.provider.as_str()),
     )?;
-    let permit = reach.configure(provider.offer(facts.lineage.link_origin.is_some()))?;
+    let permit = reach.configure(provider.offer_for(facts))?;
     providers::check_installed(txn, actor, provider)?;
     providers::check_options(provider, [model, effort])?;
     providers::check_launch(txn, provider, facts, projects::of_place(txn, &facts.place)?)?;

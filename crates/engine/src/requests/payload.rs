@@ -171,7 +171,8 @@ impl CodePlan {
         };
         let is_local = route.is_none();
         // A launch has no result for changes to come back with.
-        let travels = !is_local && relation == Relation::Delegated && is_home == Some(false);
+        let needs_copy = !is_local || (spec.sandbox && !caller.is_sandboxed());
+        let travels = needs_copy && relation == Relation::Delegated && is_home == Some(false);
         let (isolation, usage) = match (spec.isolation, spec.project.as_deref()) {
             (Some(Worktree), _) => (Some(Worktree), Some(CodeUse::Needed)),
             (_, name) if is_home.is_none() || name == Some(ProjectName::scratch().as_str()) => {
@@ -179,8 +180,8 @@ impl CodePlan {
             }
             (None, Some(_)) if travels => (None, Some(CodeUse::Possible)),
             (_, Some(_)) => (Some(Shared), Some(CodeUse::Compared)),
-            (_, None) if is_local => (Some(Shared), None),
             (None, None) if travels => (Some(Worktree), Some(CodeUse::Needed)),
+            (_, None) if is_local => (Some(Shared), None),
             (None, None) if is_home == Some(true) => (Some(Shared), Some(CodeUse::Withheld)),
             (_, None) => (Some(Shared), Some(CodeUse::Needed)),
         };

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use envlink_api as api;
-use envlink_lifecycle::{CodeOrigin, Task, TaskSpec, Work};
-use envlink_policy::{Action, Actor, Code, Error, ProviderId, Relation, TaskId, ThreadId};
+use envlink_lifecycle::{CodeOrigin, Isolation, Task, TaskSpec, Work};
+use envlink_policy::{
+    Action, Actor, Code, Error, ProjectName, ProviderId, Relation, TaskId, ThreadId,
+};
 
 use super::keys::Key;
 use super::payload::{CodePlan, Payload, PayloadPlan, RecordedTree};
@@ -59,9 +61,20 @@ impl Start {
                 Actor::Thread { thread, .. } => txn.engine.settings.provider(&thread.provider),
                 _ => None,
             };
+            spec.sandbox |= caller.is_sandboxed();
             spec.parent_provider = parent.map(|provider| provider.id.clone());
             spec.parent_driver = parent.map(|provider| provider.driver.to_owned());
             code = CodePlan::new(txn, caller, route, self.relation, &mut spec)?;
+            let has_no_folder =
+                spec.isolation != Some(Isolation::Worktree) && spec.project.is_none();
+            if spec.sandbox
+                && is_local
+                && !caller.is_sandboxed()
+                && has_no_folder
+                && self.spec.isolation.is_none()
+            {
+                spec.project = Some(ProjectName::scratch().to_string());
+            }
         }
         Ok(PayloadPlan {
             spec: Some(spec),

@@ -29,6 +29,7 @@ pub(crate) fn view(txn: &Txn<'_>, task: &Task) -> Result<api::Task> {
         runtime_mode: child.map(|child| child.modes.runtime),
         interaction_mode: child.map(|child| child.modes.interaction),
         limited_by: child.map(|child| child.limited_by.clone()).unwrap_or_default(),
+        sandboxed: child.is_some_and(|child| child.sandboxed),
         provider_instance_id: child.map(|child| child.provider.clone()),
         model: child.and_then(|child| child.model.clone()),
         summary: state.summary.clone(),

@@ -2,7 +2,7 @@
 
 use envlink_crypto::fingerprint;
 use envlink_lifecycle::{Isolation, Repository, TaskSpec};
-use envlink_policy::{Actor, Code, Error, Place, ProjectName, ThreadId, WorktreeInfo};
+use envlink_policy::{Actor, Code, Error, Place, ProjectName, ThreadId, ThreadRef, WorktreeInfo};
 
 use crate::auth::Authenticated;
 use crate::disk::FolderQuery;
@@ -41,7 +41,7 @@ pub(super) fn choose(
     let takes_any = actor.guest().is_some_and(|guest| guest.grant.new_repos);
     match (&spec.source, place) {
         (Some(source), place) if is_worktree && (place.is_some() || takes_any) => {
-            Ok(in_worktree(txn, caller, source, place, thread, spec.fresh))
+            Ok(in_worktree(txn, caller, source, place, thread, spec))
         }
         (None, _) if is_worktree => {
             refuse(Error::invalid("a worktree needs the repository that the caller works in"))
@@ -76,12 +76,21 @@ fn in_worktree(
     source: &Repository,
     home: Option<Place>,
     thread: &ThreadId,
-    is_fresh: bool,
+    spec: &TaskSpec,
 ) -> Place {
     let project = home.as_ref().and_then(|home| home.project.clone());
     // Each machine has mirrors of its own, so that none can read what another has sent.
     let name = project.as_ref().map_or("", ProjectName::as_str);
-    let key = fingerprint(format!("{} {name} {}", caller.machine(txn), source.root));
+    let readers = match &caller.actor {
+        // A sandbox reads its whole mirror, and one that sends code can claim any repository.
+        Actor::Thread { thread, .. } if thread.sandboxed => {
+            let ThreadRef { environment_id, thread_id } = &thread.lineage.root;
+            format!(" sandbox {environment_id} {thread_id}")
+        }
+        actor if spec.sandbox || actor.needs_sandbox() => " sandbox".to_owned(),
+        _ => String::new(),
+    };
+    let key = fingerprint(format!("{} {name} {}{readers}", caller.machine(txn), source.root));
     let folders = &txn.engine.settings.folders;
     let (top, mirror) = (folders.worktrees.join(thread.as_str()), folders.mirrors.join(&key[..32]));
 
@@ -89,7 +98,7 @@ fn in_worktree(
         home.map_or_else(|| mirror.clone(), |home| home.original_folder().to_owned());
     let folder = source.subfolder.iter().fold(top.clone(), |folder, name| folder.join(name));
     let (base, owner) = (source.state.clone(), thread.clone());
-    let site = WorktreeInfo { top, mirror, base, original_folder, owner, is_fresh };
+    let site = WorktreeInfo { top, mirror, base, original_folder, owner, is_fresh: spec.fresh };
     Place { project, folder, worktree: Some(site) }
 }
 

@@ -3,14 +3,16 @@
 use envlink_crypto::fingerprint;
 use envlink_lifecycle::inbox::{self, EntryState};
 use envlink_lifecycle::schedule::Activity;
-use envlink_lifecycle::{ItemKind, Outcome, Position, RunAction, RunSpec, Status, Thread};
+use envlink_lifecycle::{
+    ItemKind, Outcome, Position, RunAction, RunSpec, SandboxSpec, Status, Thread,
+};
 use envlink_policy::{Code, Error, Guest, Lineage, ModePermit, Offer, ThreadFacts};
 use envlink_store::Project;
 
 use crate::effect::{Effect, Run, WorkerCommand, WorktreeSetup};
 use crate::failure::{CatchRefusal, Result, refuse};
 use crate::txn::Txn;
-use crate::{grants, projects, transcript};
+use crate::{grants, projects, sandbox, transcript};
 
 /// What a thread may run with now.
 pub(crate) struct Authorized<'a> {
@@ -33,7 +35,7 @@ pub(crate) fn reauthorize<'a>(txn: &Txn<'a>, thread: &Thread) -> Result<Authoriz
         Error::new(Code::ProviderUnavailable, message)
             .help("switch the thread to another with thread_configure")
     })?;
-    let offer = provider.offer(origin.is_some());
+    let offer = provider.offer_for(facts);
     let permit = envlink_policy::reauthorize(facts, origin.as_ref(), txn.host(), offer)?;
     Ok(Authorized { permit, project, origin, offer })
 }
@@ -60,13 +62,14 @@ pub(crate) fn save(
 
 /// Prepares a run that has been admitted, or fails it if it may no longer run.
 fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>> {
-    let Authorized { permit, project, .. } = match reauthorize(txn, thread).catch_refusal()? {
-        Ok(authorized) => authorized,
-        Err(error) => {
-            txn.db.inbox.park(thread.id(), EntryState::Due)?;
-            return conclude(txn, thread, Outcome::failed(error, None)).map(|()| None);
-        }
-    };
+    let Authorized { permit, project, origin, .. } =
+        match reauthorize(txn, thread).catch_refusal()? {
+            Ok(authorized) => authorized,
+            Err(error) => {
+                txn.db.inbox.park(thread.id(), EntryState::Due)?;
+                return conclude(txn, thread, Outcome::failed(error, None)).map(|()| None);
+            }
+        };
     let (before, now) = (thread.facts().modes.runtime, permit.mode());
     if now != before {
         let note = format!(
@@ -92,6 +95,14 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
         let key = workspace_key(facts, project.as_ref());
         WorktreeSetup { site, key, project: project.clone(), follow_up, continues_task, sync }
     });
+    let linked = project.iter().flat_map(|own| own.linked.iter().map(|path| own.folder.join(path)));
+    let sandbox = facts.sandboxed.then(|| SandboxSpec {
+        options: sandbox::options(txn, origin.as_ref()),
+        top: facts.place.top().to_owned(),
+        readable: linked.collect(),
+        kept: None,
+        cache: fingerprint(machines(facts))[..32].to_owned(),
+    });
     let spec = RunSpec {
         thread: facts.id.clone(),
         number: run.number,
@@ -106,6 +117,7 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
         for_guest: facts.lineage.link_origin.is_some(),
         trusted: project.map(|project| project.trusted).unwrap_or_default(),
         credential: thread.credential.clone(),
+        sandbox,
     };
     Ok(Some(WorkerCommand::Begin(Box::new(Run { spec, worktree }))))
 }
@@ -113,16 +125,17 @@ fn begin(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<Option<WorkerCommand>
 /// Stands for all that decides who could write a workspace's leftover files, and what of the project's is
 /// among them. Such files can run.
 fn workspace_key(facts: &ThreadFacts, project: Option<&Project>) -> String {
-    let Lineage { link_origin, path, .. } = &facts.lineage;
-    let machines = link_origin.iter().chain(path.iter().map(|peer| &peer.environment_id));
-    let machines = Vec::from_iter(machines.map(|id| id.as_str()));
-    let (modes, folder) = (facts.modes, facts.place.original_folder());
+    let (machines, modes, folder) = (machines(facts), facts.modes, facts.place.original_folder());
     // A setup that began in a warm workspace would not read all that it depends on.
     let shares = project.map(|project| (&project.shared, &project.linked, &project.setup));
-    fingerprint(format!(
-        "{machines:?} {} {} {folder:?} {shares:?}",
-        modes.runtime, modes.interaction
-    ))
+    fingerprint(format!("{machines} {} {} {folder:?} {shares:?}", modes.runtime, modes.interaction))
+}
+
+/// Stands for the machines that a thread's work came through.
+fn machines(facts: &ThreadFacts) -> String {
+    let Lineage { link_origin, path, .. } = &facts.lineage;
+    let machines = link_origin.iter().chain(path.iter().map(|peer| &peer.environment_id));
+    format!("{:?}", Vec::from_iter(machines.map(|id| id.as_str())))
 }
 
 /// The run's message, and what is in the thread's inbox.

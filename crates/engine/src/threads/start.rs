@@ -11,7 +11,7 @@ use crate::audit::{self, About};
 use crate::auth::{self, Authenticated};
 use crate::failure::Result;
 use crate::txn::Txn;
-use crate::{log, projects, providers, transcript};
+use crate::{log, projects, providers, sandbox, transcript};
 
 pub(super) fn start(
     txn: &mut Txn<'_>,
@@ -42,7 +42,9 @@ pub(super) fn start(
     let place = project.unwrap_or_else(|| facts.place.folder.display().to_string());
     let (provider, mode, title) = (&facts.provider, facts.modes.runtime, &thread.title);
     let extras = spec.exec.iter().flat_map(|exec| exec.extras());
-    let with = Vec::from_iter([mode.to_string()].into_iter().chain(extras)).join(", ");
+    let sandbox = facts.sandboxed.then(|| "a sandbox".to_owned());
+    let with =
+        Vec::from_iter([mode.to_string()].into_iter().chain(sandbox).chain(extras)).join(", ");
     let what = format!("started {provider} in {place} with {with}, as task {task}: {title}");
     audit::record(txn, actor, Action::Started, About::thread(&facts.id), what)?;
     let (thread_id, task_id) = (facts.id.clone(), Some(task.clone()));
@@ -66,10 +68,21 @@ pub(crate) fn decide(
     let provider = providers::choose(txn, actor, spec)?;
 
     let project_default = project.as_ref().and_then(|project| project.default_mode);
-    let offer = provider.offer(actor.guest().is_some());
-    let request = Start { id, relation, asked: spec.asked, place, project_default, offer };
+    let offer = provider.offer_to(actor, spec.sandbox);
+    let request = Start {
+        id,
+        relation,
+        asked: spec.asked,
+        sandbox: spec.sandbox,
+        place,
+        project_default,
+        offer,
+    };
     let permit = envlink_policy::start(actor, txn.host(), request);
     let permit = permit.map_err(|error| providers::with_way_out(error, actor, provider))?;
+    if permit.thread().sandboxed {
+        txn.disk.check_sandbox(sandbox::options(txn, actor.guest()), false)?;
+    }
     providers::check_options(provider, [&spec.model, &spec.effort])?;
     providers::check_launch(txn, provider, permit.thread(), project)?;
     Ok(permit)

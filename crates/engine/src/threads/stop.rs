@@ -6,7 +6,7 @@ use envlink_lifecycle::inbox::EntryState;
 use envlink_lifecycle::{Phase, Receipt, Status, StopReason, StopTarget, Task, Thread, Work};
 use envlink_policy::text::one_line;
 use envlink_policy::{
-    Action, Actor, Caller, Code, EnvironmentId, Error, ForwardPermit, Reach, limits,
+    Action, Actor, Caller, Code, EnvironmentId, Error, ForwardPermit, Reach, ThreadId, limits,
 };
 use envlink_store::Contact;
 
@@ -105,10 +105,7 @@ pub(crate) fn cancel(
 
 /// Interrupts the work of one link, or of all, that the current grants and projects no longer cover.
 pub(crate) fn enforce(txn: &mut Txn<'_>, peer: Option<&EnvironmentId>) -> Result<()> {
-    // A thread with no run may still have an agent's process.
-    let mut candidates = BTreeSet::from_iter(txn.db.threads.active()?);
-    candidates.extend(txn.engine.live_threads.lock().iter().cloned());
-    for id in candidates {
+    for id in with_processes(txn)? {
         let thread = lookup::load_thread(txn, &id)?;
         let (mode, origin) = (thread.facts().modes.runtime, &thread.facts().lineage.link_origin);
         if origin.is_none() || peer.is_some_and(|peer| origin.as_ref() != Some(peer)) {
@@ -123,6 +120,24 @@ pub(crate) fn enforce(txn: &mut Txn<'_>, peer: Option<&EnvironmentId>) -> Result
         stop_tree(txn, thread, &interrupted(&cause, error))?;
     }
     Ok(())
+}
+
+/// Interrupts the work of a link whose sandbox allows less than it did.
+pub(crate) fn end_sandboxes(txn: &mut Txn<'_>, peer: &EnvironmentId) -> Result<()> {
+    for id in with_processes(txn)? {
+        let thread = lookup::load_thread(txn, &id)?;
+        if thread.facts().lineage.link_origin.as_ref() == Some(peer) {
+            stop_tree(txn, thread, &interrupted("its link's sandbox was changed", None))?;
+        }
+    }
+    Ok(())
+}
+
+/// A thread with no run may still have an agent's process.
+fn with_processes(txn: &Txn<'_>) -> Result<BTreeSet<ThreadId>> {
+    let mut threads = BTreeSet::from_iter(txn.db.threads.active()?);
+    threads.extend(txn.engine.live_threads.lock().iter().cloned());
+    Ok(threads)
 }
 
 /// Stops what a link's thread has started on other machines, if the grant no longer covers it.

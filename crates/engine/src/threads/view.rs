@@ -19,6 +19,7 @@ pub(crate) fn view(txn: &Txn<'_>, thread: &Thread) -> Result<api::Thread> {
         runtime_mode: facts.modes.runtime,
         interaction_mode: facts.modes.interaction,
         limited_by: thread.limited_by().to_vec(),
+        sandboxed: facts.sandboxed,
         provider_instance_id: facts.provider.clone(),
         model: thread.model.clone(),
         effort: thread.effort.clone(),

@@ -38,6 +38,19 @@ pub fn idle(txn: &Txn<'_>, owners: &[ThreadId]) -> Result<Vec<IdleWorktree>> {
     Ok(idle)
 }
 
+/// Whether another thread has processes in the worktree of `owner`.
+pub fn has_others(txn: &Txn<'_>, owner: &ThreadId) -> Result<bool> {
+    let live = txn.engine.live_threads.lock().clone();
+    for id in live.iter().filter(|id| *id != owner) {
+        let thread = txn.db.threads.get(id)?;
+        if thread.and_then(|own| own.facts.place.worktree).is_some_and(|site| site.owner == *owner)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Records that the thread's worktree is in the workspace at `top`. Returns the thread's folder.
 pub fn move_to(txn: &mut Txn<'_>, id: &ThreadId, top: &Path) -> Result<PathBuf> {
     let mut thread = lookup::load_thread(txn, id)?;

@@ -144,6 +144,7 @@ fn settings(PeerRef { environment_id, label }: &PeerRef) -> Settings {
     let runtime_modes = vec![RuntimeMode::ApprovalRequired, RuntimeMode::FullAccess];
     let offer = Offer { provider: id.clone(), runtime_modes, plan: false };
     Settings {
+        sandbox: Default::default(),
         host: Host {
             environment_id: environment_id.clone(),
             label: label.clone(),
@@ -159,6 +160,7 @@ fn settings(PeerRef { environment_id, label }: &PeerRef) -> Settings {
         max_running: NonZeroU32::new(SLOTS).unwrap(),
         default_provider: None,
         providers: vec![ProviderInfo {
+            offer_in_sandbox: offer.clone(),
             id,
             driver: "shell",
             steers: Default::default(),

@@ -365,7 +365,8 @@ fn take<T>(from: &mut Vec<T>, which: Index) -> Option<T> {
 /// The owner, or a client with this access.
 fn local(client: Option<Access>) -> Credentials {
     let client = client.map(|access| ClientApproval { name: "client".parse().unwrap(), access });
-    let says = Caller { folder: client.as_ref().map(|_| "/work".into()), client, credential: None };
+    let says =
+        Caller { folder: client.as_ref().map(|_| "/work".into()), client, ..Caller::default() };
     Credentials::Local { process: Process::Outside, says }
 }
 
@@ -377,7 +378,12 @@ fn pair(caller: &Machine, host: &Machine) {
         addresses: Vec::new(),
         addresses_fixed: false,
         token: TOKEN.to_owned().into(),
-        terms: Terms { grant: grant.clone(), max_runtime_mode: None, known_as },
+        terms: Terms {
+            knows_sandboxes: true,
+            grant: grant.clone(),
+            max_runtime_mode: None,
+            known_as,
+        },
         cursor: 0,
         contact: Contact::Unknown,
         last_reached_at: caller.now,

@@ -1,10 +1,12 @@
 //! The options of a grant, which `invite`, `link` and `access` share.
 
 use std::num::NonZeroU32;
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use envlink_policy::{
-    Access, AllowedCommand, Answerer, GrantChange, ProjectName, ProviderId, Sight,
+    Access, AllowedCommand, AllowedHost, Answerer, GrantChange, ProjectName, ProviderId, Sandbox,
+    Sight,
 };
 
 /// A value, or the word that lifts the limit. clap would take a bare `Option` for "not given".
@@ -62,6 +64,34 @@ pub(crate) struct GrantOptions {
     allow_commands: Vec<AllowedCommand>,
     #[arg(long, hide = true, conflicts_with = "allow_commands")]
     no_allow_command: bool,
+
+    /// Run all its work in a sandbox, out of reach of your files, keys and network (--no-sandbox to undo)
+    #[arg(long, overrides_with = "no_sandbox", conflicts_with = "no_worktree_only")]
+    sandbox: bool,
+    #[arg(long, hide = true)]
+    no_sandbox: bool,
+
+    /// Let its sandbox reach this host too, such as github.com or localhost:5432; repeat for more (--no-allow-host to undo)
+    #[arg(long = "allow-host", value_name = "HOST")]
+    allow_hosts: Vec<AllowedHost>,
+    #[arg(long, hide = true, conflicts_with = "allow_hosts")]
+    no_allow_host: bool,
+
+    /// Let its sandbox read this file or folder too; repeat for more (--no-allow-read to undo)
+    #[arg(long, value_name = "PATH")]
+    allow_read: Vec<PathBuf>,
+    #[arg(long, hide = true, conflicts_with = "allow_read")]
+    no_allow_read: bool,
+
+    /// The most memory for each of its sandboxes, such as 8G, or "none"
+    #[arg(long, value_name = "SIZE", value_parser = Sandbox::parse_memory)]
+    memory: Option<u32>,
+
+    /// Let its sandbox use this machine's GPUs (--no-gpu to undo)
+    #[arg(long, overrides_with = "no_gpu")]
+    gpu: bool,
+    #[arg(long, hide = true)]
+    no_gpu: bool,
 }
 
 impl GrantOptions {
@@ -80,6 +110,14 @@ impl GrantOptions {
             new_repos: switch(self.new_repos, self.no_new_repos),
             allow_ports: list(self.allow_ports, self.no_allow_port),
             allow_commands: list(self.allow_commands, self.no_allow_command),
+            sandbox: switch(self.sandbox, self.no_sandbox),
+            allow_hosts: list(self.allow_hosts, self.no_allow_host),
+            allow_read: list(
+                self.allow_read.iter().map(|path| whole(path)).collect(),
+                self.no_allow_read,
+            ),
+            memory_mib: self.memory,
+            gpu: switch(self.gpu, self.no_gpu),
         }
     }
 }
@@ -87,6 +125,15 @@ impl GrantOptions {
 /// `None` leaves a list as it is.
 pub(crate) fn list<T>(typed: Vec<T>, clear: bool) -> Option<Vec<T>> {
     (clear || !typed.is_empty()).then_some(typed)
+}
+
+/// The node refuses one that cannot be made whole.
+fn whole(path: &Path) -> PathBuf {
+    let path = envlink_platform::expand_tilde(path);
+    let has_dots = path.components().any(|part| part == Component::ParentDir);
+    let whole =
+        if has_dots { envlink_platform::real_path(&path) } else { std::path::absolute(&path) };
+    whole.map_or(path, |whole| whole.components().collect())
 }
 
 fn selection<T>(names: Vec<T>, all: bool) -> Option<Option<Vec<T>>> {

@@ -15,9 +15,9 @@ use crate::table::when;
     after_help = "Example, from the machine that is to delegate:\n  ssh box envlink invite --access auto-accept-edits --project app | envlink link -"
 )]
 pub(crate) struct Invite {
-    /// The most that it may do: read-only, approval-required, auto-accept-edits, auto or full-access
-    #[arg(long)]
-    access: Access,
+    /// The most that it may do: read-only, approval-required, auto-accept-edits, auto or full-access [default with --sandbox: full-access]
+    #[arg(long, required_unless_present = "sandbox")]
+    access: Option<Access>,
     /// Where it can reach this machine; repeat for more [default: this machine's addresses, as they change]
     #[arg(long = "address", value_name = "HOST:PORT")]
     addresses: Vec<String>,
@@ -35,7 +35,7 @@ impl Invite {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
         let Self { access, addresses, valid_for, mutual, options } = self;
         let invitation = client
-            .call(CreateInvite { grant: options.with(Some(access)), addresses, valid_for, mutual })
+            .call(CreateInvite { grant: options.with(access), addresses, valid_for, mutual })
             .await?;
         output::progress(&explain(&invitation));
         output.result(&invitation, |invitation| invitation.invite.expose().to_owned())
@@ -47,7 +47,11 @@ fn explain(
 ) -> String {
     let end = |expiry| format!("If it were redeemed now, the access would end {}.", when(expiry));
     let points = grant.allowances().into_iter().chain(grant.expires_at.map(end));
-    let points = points.chain(caveats.iter().cloned());
+    let is_everything = grant.access == Access::FullAccess && grant.sandbox.is_none();
+    let hint = is_everything.then(|| {
+        "With --sandbox, they would reach none of your files, keys or network.".to_owned()
+    });
+    let points = points.chain(caveats.iter().cloned()).chain(hint);
     let back = if *mutual { ", with --grant ACCESS to let this machine in there too" } else { "" };
     format!(
         "Whoever redeems this invite gets {} access to this machine, at {}:\n{}It works once and expires {}. On the other machine, pass it to `envlink link`{back}.",

@@ -10,7 +10,7 @@ use envlink_policy::{Answerer, Error, GrantChange, Label, Result};
 use crate::args::grant::GrantOptions;
 use crate::input;
 use crate::output::{self, Exit, Output};
-use crate::table::{or_dash, table, when};
+use crate::table::{in_sandbox, or_dash, table, when};
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -80,8 +80,12 @@ impl Link {
                 (_, Answerer::Caller) => " You answer its approvals here.".to_owned(),
                 (_, Answerer::Here) => format!(" Its approvals are answered on {}.", link.label),
             };
-            let mut text =
-                format!("Linked to \"{}\" with {} access.{approvals}\n", link.label, link.access);
+            let mut text = format!(
+                "Linked to \"{}\" with {} access{}.{approvals}\n",
+                link.label,
+                link.access,
+                in_sandbox(link.sandbox.is_some())
+            );
             if let Some(given) = grant {
                 text += &format!("\"{}\" has {} access here:\n", given.label, given.grant.access);
                 let end =
@@ -183,8 +187,9 @@ pub(super) fn link_table(links: &[envlink_api::Link]) -> String {
             link.environment_id.short().into(),
             link.status.to_string(),
             format!(
-                "{}{expiry}{}",
+                "{}{}{expiry}{}",
                 link.access,
+                in_sandbox(link.sandbox.is_some()),
                 if link.send_ignored { ", gets ignored files" } else { "" }
             ),
             when(link.last_reached_at),

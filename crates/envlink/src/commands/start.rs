@@ -55,6 +55,10 @@ pub(super) struct PlaceOptions {
     /// Start in a new workspace, without the ignored files of earlier tasks; implies --worktree
     #[arg(long, conflicts_with = "shared")]
     fresh: bool,
+
+    /// Run it in a sandbox, out of reach of that machine's files, keys and network; here, that makes full-access the default
+    #[arg(long)]
+    sandbox: bool,
 }
 
 #[derive(Debug, clap::Args)]
@@ -95,13 +99,13 @@ impl AgentOptions {
 impl PlaceOptions {
     /// The machine, and `spec` with these options.
     pub(super) fn apply_to(self, spec: TaskSpec) -> (Option<String>, TaskSpec) {
-        let Self { on, project, mode, worktree, shared, branch, fresh } = self;
+        let Self { on, project, mode, worktree, shared, branch, fresh, sandbox } = self;
         let isolation = worktree
             .then_some(Isolation::Worktree)
             .or(shared.then_some(Isolation::Shared))
             .or(spec.isolation);
         let asked = Asked { runtime: mode.flatten(), ..spec.asked };
-        (on, TaskSpec { project, asked, isolation, branch, fresh, ..spec })
+        (on, TaskSpec { project, asked, isolation, branch, fresh, sandbox, ..spec })
     }
 }
 
@@ -165,8 +169,9 @@ fn describe(preview: &Preview) -> String {
     };
     let place = preview.project_id.as_ref().map(|name| format!("the project \"{name}\""));
     let plan = if preview.interaction_mode == InteractionMode::Plan { " in plan mode" } else { "" };
+    let sandbox = if preview.sandboxed { ", in a sandbox" } else { "" };
     let verdict = format!(
-        "It would run on {} in {}{plan}, with {}{held}. Nothing was started.",
+        "It would run on {} in {}{plan}{sandbox}, with {}{held}. Nothing was started.",
         preview.provider_instance_id,
         match preview.isolation {
             Isolation::Shared => place.unwrap_or_else(|| "this folder".to_owned()),

@@ -10,7 +10,7 @@ use envlink_policy::{Result, duration};
 use super::pages::Pages;
 use super::{answer, approvals};
 use crate::output::{Exit, Output};
-use crate::table::{fields, or_dash, table, when};
+use crate::table::{fields, in_sandbox, or_dash, table, when};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  envlink tasks")]
@@ -138,7 +138,7 @@ pub(super) fn describe(task: &Task) -> String {
         ("project", task.project_id.as_ref().map(ToString::to_string)),
         ("provider", task.provider_instance_id.as_ref().map(ToString::to_string)),
         ("model", task.model.clone()),
-        ("mode", task.runtime_mode.map(|mode| mode.to_string())),
+        ("mode", task.runtime_mode.map(|mode| format!("{mode}{}", in_sandbox(task.sandboxed)))),
         ("exit code", task.exit_code.map(|code| code.to_string())),
         ("usage", task.usage.map(|usage| usage.to_string())),
         ("untracked", task.sent.as_ref().and_then(|sent| sent.untracked.summary())),

@@ -8,7 +8,7 @@ use envlink_policy::{EnvironmentId, InteractionMode, Result, RuntimeMode, Thread
 
 use super::pages::Pages;
 use crate::output::{Exit, Output};
-use crate::table::{or_dash, table};
+use crate::table::{in_sandbox, or_dash, table};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  envlink threads --on box")]
@@ -145,10 +145,8 @@ impl Mode {
 }
 
 pub(super) fn modes(thread: &Thread) -> String {
-    match thread.interaction_mode {
-        InteractionMode::Plan => format!("{}, plan", thread.runtime_mode),
-        InteractionMode::Default => thread.runtime_mode.to_string(),
-    }
+    let plan = if thread.interaction_mode == InteractionMode::Plan { ", plan" } else { "" };
+    format!("{}{}{plan}", thread.runtime_mode, in_sandbox(thread.sandboxed))
 }
 
 /// The link that a thread came over, and where that peer says it had the work from.
@@ -175,6 +173,7 @@ mod tests {
     /// Its parent, if it has one, is the thread 0 of that machine.
     fn thread(id: u8, parents_machine: Option<[u8; 32]>) -> Thread {
         Thread {
+            sandboxed: false,
             thread_id: [id; 10].into(),
             environment_id: HERE.into(),
             title: String::new(),

@@ -43,6 +43,7 @@ impl ToolHandler for OrchestratorCapabilities {
     const RESULT: Shape = &[
         ("string", "runtimeMode interactionMode parentThreadId"),
         ("array", "limitedBy providers"),
+        ("object", "sandbox"),
     ];
 
     async fn run(self, Call { client, environment, .. }: Call<'_>) -> Result<impl Serialize> {

@@ -37,6 +37,9 @@ pub(super) struct DelegateTask {
     /// Give its worktree none of the ignored files, such as build output, that earlier tasks left
     #[serde(default)]
     fresh: bool,
+    /// Run it in a sandbox, which reaches no other files, keys or network
+    #[serde(default)]
+    sandbox: bool,
     /// Paths of up to 8 files for the child to read
     #[serde(default)]
     attachments: Vec<PathBuf>,
@@ -103,6 +106,7 @@ impl ToolHandler for DelegateTask {
             isolation: self.isolation,
             branch: self.branch,
             fresh: self.fresh,
+            sandbox: self.sandbox,
             asked: self.modes.parse()?,
             timeout: self.time_limit.as_deref().map(duration::parse).transpose()?,
             ..TaskSpec::default()

@@ -85,7 +85,7 @@ async fn gather(node: &Node, who: &Credentials, plan: PayloadPlan) -> Result<Pay
     let (sources, mut payload) = (Sources::find(node, who, &plan).await?, Payload::default());
     payload.spec = plan.spec;
     if let Some((code, spec)) = plan.code.zip(payload.spec.as_mut()) {
-        snapshot::describe(&code, spec).await?;
+        snapshot::describe(node, &code, spec).await?;
         let remote = plan.forward.map(|forward| Remote::new(node, forward)).transpose()?;
         let here = plan.is_local.then_some(Destination::Here(who));
         if let Some(to) = here.or(remote.as_ref().map(|remote| Destination::Link(remote, None))) {

@@ -86,7 +86,7 @@ pub(crate) async fn preview(
     let (files, mut spec) =
         (Sources::find(node, who, &plan).await?, plan.spec.take().unwrap_or_default());
     if let Some(code) = &plan.code {
-        snapshot::describe(code, &mut spec).await?;
+        snapshot::describe(node, code, &mut spec).await?;
     }
     if plan.is_local && spec.source.is_some() {
         matching::locate(node, who, &mut spec).await?;

@@ -53,8 +53,10 @@ pub(super) fn pieces(
         let mut file = temporary_file(&node.home).await?;
         let (CollectedChanges { base, commit, mut leftovers, .. }, mut file, (size, sha256), has_started_over) = lock.run(move || {
             let worktree = Worktree::at(&site);
-            let changes = if is_open { worktree.changes_so_far()? } else { worktree.collect_changes_after(last_run)? };
-            worktree.bundle(&changes, &mut file)?;
+            let changes = worktree.confined(&[], |worktree| {
+                let changes = if is_open { worktree.changes_so_far()? } else { worktree.collect_changes_after(last_run)? };
+                worktree.bundle(&changes, &mut file).map(|()| changes)
+            })?;
             let measured = file.rewind().and_then(|()| measure(&file)).map_err(disk_failure)?;
             Ok((changes, file, measured, worktree.has_started_over()))
         }).await?;
@@ -96,7 +98,10 @@ pub(super) async fn stored(
     let TaskWorktree { site, .. } = find(node, requester.as_ref(), request.task_id).await?;
     let lock = node.git.of(requester.as_ref(), Some(&lock_name(&site))).await;
     let mirror = site.mirror.clone();
-    lock.run(move || Worktree::at(&site).mark_stored(&request.commit)).await?;
+    lock.run(move || {
+        Worktree::at(&site).confined(&[], |worktree| worktree.mark_stored(&request.commit))
+    })
+    .await?;
     node.reservations.announce();
     // Now, when no task waits for it.
     node.spawn(|node| async move {

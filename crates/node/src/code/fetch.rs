@@ -15,7 +15,7 @@ use envlink_policy::{Class, Error, Leftover, Listing, Result, TaskId};
 use envlink_worktree::{Checkout, StoredChanges};
 
 use super::changes;
-use super::checkout::guarded;
+use super::checkout::{confined, guarded, in_checkout};
 use super::download::{Downloaded, download};
 use crate::files::{blocking, disk_failure, entries, remove_folder};
 use crate::node::Node;
@@ -109,10 +109,10 @@ async fn confirm(node: Node, id: TaskId) {
         if std::mem::take(&mut repack) && commit != code.origin.base {
             let CodeOrigin { checkout, base, .. } = code.origin.clone();
             let commit = commit.clone();
-            let home = node.home.clone();
+            let node = node.clone();
             // Its user's own git tries again if this fails.
             tokio::task::spawn_blocking(move || {
-                guarded(Checkout::at(&checkout), &home)?.repack(&base, &commit)
+                in_checkout(&node, &checkout, |checkout, _| checkout.repack(&base, &commit))
             });
         }
         let request = ConfirmChanges { task_id: id.clone(), commit };
@@ -151,7 +151,7 @@ async fn store(
     downloaded: Downloaded,
     ended: Option<&TaskId>,
 ) -> Result<Fetched> {
-    let (Downloaded { heading, base, bundle }, home) = (downloaded, node.home.clone());
+    let (Downloaded { heading, base, bundle }, own) = (downloaded, node.clone());
     if !code.origin.has_sent(&base) {
         return Err(Error::invalid("the changes are to other code than was sent"));
     }
@@ -174,16 +174,18 @@ async fn store(
         if commit == sent {
             return Ok::<_, Error>(changes);
         }
-        let checkout = guarded(Checkout::at(&origin.checkout), &home)?;
-        checkout.import_changes(&bundle, &sent, &commit)?;
-        Listing { paths: changes.files, count: changes.file_count } =
-            Listing::from_iter(checkout.changed(&sent, &commit)?);
-        if let Some(branches) = branches {
-            let StoredChanges { branch, filtered } =
-                checkout.store_changes([&sent, &commit], &branches, &subject)?;
-            (changes.branch, changes.filtered) = (Some(branch), filtered);
-        }
-        Ok(changes)
+        confined(&own, &origin.checkout, &[bundle.folder()], |_| {
+            let checkout = guarded(Checkout::at(&origin.checkout), &own)?;
+            checkout.import_changes(&bundle, &sent, &commit)?;
+            Listing { paths: changes.files, count: changes.file_count } =
+                Listing::from_iter(checkout.changed(&sent, &commit)?);
+            if let Some(branches) = branches {
+                let StoredChanges { branch, filtered } =
+                    checkout.store_changes([&sent, &commit], &branches, &subject)?;
+                (changes.branch, changes.filtered) = (Some(branch), filtered);
+            }
+            Ok(changes)
+        })
     });
     let changes = changes.await?;
     let filtered = changes.filtered.summary().zip(ended).map(|(names, id)| {

@@ -9,7 +9,7 @@ use envlink_engine::code::{self, Import};
 use envlink_lifecycle::TaskSpec;
 use envlink_policy::{Error, Result, limits};
 use envlink_store::Project;
-use envlink_worktree::{Bundle, Checkout, Imported, Mirror, Offer};
+use envlink_worktree::{Bundle, Checkout, Imported, Mirror, Offer, SandboxFolder};
 use jiff::Timestamp;
 use tempfile::TempPath;
 
@@ -58,6 +58,9 @@ pub(crate) async fn offer(
     }
     let lock = node.git.of(Some(who), Some(&mirror)).await;
     lock.run(move || {
+        // Only a checked pack comes out of a folder that a sandbox can write.
+        let caller_folder =
+            caller_folder.filter(|folder| SandboxFolder::containing(folder).is_none());
         let seed = match (caller_folder, project) {
             (Some(folder), _) => Some(Checkout::containing(&folder)?),
             (None, project) => project.map(|project| Checkout::at(&project.folder)),

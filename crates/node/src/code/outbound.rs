@@ -1,7 +1,7 @@
 //! Sending the caller's tree to the machine that does the work.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use envlink_lifecycle::{Isolation, TaskSpec};
 use envlink_policy::{Class, Error, ObjectId, Result, TaskId, limits};
 use envlink_worktree::{Checkout, Offer};
 
-use super::checkout::guarded;
+use super::checkout::{confined, in_checkout};
 use super::inbound;
 use super::progress::Progress;
 use super::update::{self, Prepared};
@@ -128,19 +128,21 @@ pub(crate) async fn sync(
 
 impl Sender<'_> {
     async fn send(&mut self, context: ObjectId, top: PathBuf) -> Result<Option<String>> {
-        let (home, route) = (self.node.home.clone(), self.to.route(&self.spec));
-        let (code, offer) = blocking(move || {
-            let code = guarded(Checkout::at(&top), &home)?.outgoing(&context)?;
+        let (node, route, own) = (self.node.clone(), self.to.route(&self.spec), top.clone());
+        let read = move |checkout: Checkout, _: &Path| {
+            let code = checkout.outgoing(&context)?;
             code.offer().map(|offer| (Arc::new(code), offer))
-        })
-        .await?;
+        };
+        let (code, offer) = blocking(move || in_checkout(&node, &own, read)).await?;
         let offered = std::collections::HashSet::<_>::from_iter(offer.commits.clone());
         let CodeOffered { mut known, is_partial, .. } = self.settle_project(offer).await?;
         known.retain(|commit| offered.contains(commit));
 
         let first = |known: Vec<ObjectId>| {
             let code = Arc::clone(&code);
-            self.import(move |file| code.bundle(&known, !is_partial, file).map(|()| true))
+            self.import(top.clone(), move |file| {
+                code.bundle(&known, !is_partial, file).map(|()| true)
+            })
         };
         let relied = !known.is_empty();
         let mut imported = match first(known).await {
@@ -157,7 +159,7 @@ impl Sender<'_> {
             };
             let (code, missing) = (Arc::clone(&code), lacks.clone());
             match self
-                .import(move |file| {
+                .import(top.clone(), move |file| {
                     code.bundle_missing(&missing.missing, &missing.missing_lfs, file)
                 })
                 .await?
@@ -197,16 +199,18 @@ impl Sender<'_> {
         }
     }
 
-    /// Sends the bundle that `fill` writes, unless that says there is nothing in it.
+    /// Sends the bundle that `fill` writes from the checkout at `top`, unless that says there is nothing in it.
     async fn import(
         &self,
+        top: PathBuf,
         fill: impl FnOnce(&mut File) -> Result<bool> + Send + 'static,
     ) -> Result<Option<CodeImported>> {
-        let staging = self.node.staging();
+        let (node, staging) = (self.node.clone(), self.node.staging());
         let staged = blocking(move || {
             let mut has_any = false;
-            let staged =
-                stage(&staging, "bundle".into(), |file| fill(file).map(|filled| has_any = filled))?;
+            let staged = stage(&staging, "bundle".into(), |file| {
+                confined(&node, &top, &[], |_| fill(file)).map(|filled| has_any = filled)
+            })?;
             Ok(has_any.then_some(staged))
         });
         let Some((mut bundle, path)) = staged.await? else { return Ok(None) };

@@ -161,8 +161,7 @@ async fn remove(node: &Node, found: &IdleWorktree, reason: Reason) -> bool {
 async fn try_remove(node: &Node, found: &IdleWorktree, reason: Reason) -> Result<bool> {
     let Some(lock) = workspaces::lock_idle(node, found).await? else { return Ok(false) };
     let (site, owner) = (found.site.clone(), found.site.owner.clone());
-    let removed = lock.run(move || {
-        let worktree = Worktree::at(&site);
+    let remove = move |worktree: &Worktree| {
         if !worktree.exists() || (reason == Reason::Spare && !worktree.began_bare()) {
             return Ok(None);
         }
@@ -177,7 +176,8 @@ async fn try_remove(node: &Node, found: &IdleWorktree, reason: Reason) -> Result
             return Ok(None);
         }
         worktree.remove().map(|()| Some(changes.leftovers))
-    });
+    };
+    let removed = lock.run(move || Worktree::at(&site).confined(&[], remove));
     let Some(lost) = removed.await? else { return Ok(false) };
     let Some(lost) = Leftover::summary(&lost, lost.len() as u64) else { return Ok(true) };
     let reason = match reason {

@@ -3,12 +3,14 @@
 //! The repository is first only described, which reads none of its files. They are recorded once the
 //! machine that is to do the work has a place for them.
 
+use std::path::Path;
+
 use envlink_engine::requests::{CodePlan, CodeUse, RecordedCode, RecordedTree, SyncPlan};
 use envlink_lifecycle::{CodeOrigin, Isolation, Repository, SentFiles, TaskSpec};
 use envlink_policy::{Error, ObjectId, Result};
 use envlink_worktree::{Checkout, Origin, Snapshot, SnapshotOptions, SnapshotReport};
 
-use super::checkout::guarded;
+use super::checkout::{confined, guarded, in_checkout};
 use crate::files::blocking;
 use crate::node::Node;
 
@@ -27,34 +29,42 @@ pub(crate) enum Purpose {
 }
 
 /// Says in `spec` which repository it is, if that matters and can be told.
-pub(crate) async fn describe(plan: &CodePlan, spec: &mut TaskSpec) -> Result<()> {
-    let (own, isolation, branch) = (plan.clone(), spec.isolation, spec.branch.clone());
-    let source = blocking(move || {
-        if own.usage == CodeUse::Withheld {
-            return Ok(None);
-        }
-        let checkout = Checkout::containing(&own.folder)?.offline();
-        if isolation == Some(Isolation::Worktree) {
-            own.actor.may_send_checkout(checkout.top(), own.project.as_deref())?;
-        }
-        let state = match checkout.head() {
-            // No project can hold a repository that has no commits.
-            Err(_) if own.usage == CodeUse::Possible => return Ok(None),
-            head => head?,
-        };
-        branch.iter().try_for_each(|name| checkout.check_new_branch(name))?;
-        let Origin { remotes, root, history, is_shallow } = checkout.origin()?;
-        let within =
-            own.folder.strip_prefix(checkout.top()).ok().filter(|_| own.usage != CodeUse::Compared);
-        let subfolder =
-            within.into_iter().flatten().map(|name| name.to_string_lossy().into_owned()).collect();
-        Ok(Some(Repository { remotes, root, subfolder, state, history, is_shallow }))
-    });
+pub(crate) async fn describe(node: &Node, plan: &CodePlan, spec: &mut TaskSpec) -> Result<()> {
+    let (node, own, isolation, branch) =
+        (node.clone(), plan.clone(), spec.isolation, spec.branch.clone());
+    let source =
+        blocking(move || confined(&node, &own.folder, &[], |_| identify(&own, isolation, branch)));
     spec.source = unless_compared(plan, source.await)?.map(Box::new);
     if spec.source.is_none() {
         spec.isolation = Some(Isolation::Shared);
     }
     Ok(())
+}
+
+fn identify(
+    plan: &CodePlan,
+    isolation: Option<Isolation>,
+    branch: Option<String>,
+) -> Result<Option<Repository>> {
+    if plan.usage == CodeUse::Withheld {
+        return Ok(None);
+    }
+    let checkout = Checkout::containing(&plan.folder)?.offline();
+    if isolation == Some(Isolation::Worktree) {
+        plan.actor.may_send_checkout(checkout.top(), plan.project.as_deref())?;
+    }
+    let state = match checkout.head() {
+        // No project can hold a repository that has no commits.
+        Err(_) if plan.usage == CodeUse::Possible => return Ok(None),
+        head => head?,
+    };
+    branch.iter().try_for_each(|name| checkout.check_new_branch(name))?;
+    let Origin { remotes, root, history, is_shallow } = checkout.origin()?;
+    let within =
+        plan.folder.strip_prefix(checkout.top()).ok().filter(|_| plan.usage != CodeUse::Compared);
+    let subfolder =
+        within.into_iter().flatten().map(|name| name.to_string_lossy().into_owned()).collect();
+    Ok(Some(Repository { remotes, root, subfolder, state, history, is_shallow }))
 }
 
 /// Puts the working tree in a `spec` that has been described. If its isolation is still open, the
@@ -74,7 +84,12 @@ pub(crate) async fn record(
         return Ok(RecordedCode::default());
     }
     let (own, node) = (plan.clone(), node.clone());
-    let recorded = blocking(move || read(&node, &own, *source, isolation, purpose).map(Some));
+    let recorded = blocking(move || {
+        confined(&node, &own.folder, &[], |scratch| {
+            read(&node, &own, *source, isolation, purpose, scratch)
+        })
+        .map(Some)
+    });
     let recorded = recorded.await.map_err(|error| match isolation {
         None => Error {
             message: format!(
@@ -96,12 +111,13 @@ fn read(
     source: Repository,
     isolation: Option<Isolation>,
     purpose: Purpose,
+    scratch: &Path,
 ) -> Result<(Repository, RecordedCode)> {
-    let checkout = guarded(Checkout::containing(&plan.folder)?, &node.home)?;
-    let (secret, scratch) = (node.home.path(), node.staging());
+    let (checkout, secret) =
+        (guarded(Checkout::containing(&plan.folder)?, node)?, node.home.path());
     if isolation == Some(Isolation::Shared) {
         return Ok((
-            Repository { state: checkout.tree_id(secret, &scratch)?, ..source },
+            Repository { state: checkout.tree_id(secret, scratch)?, ..source },
             RecordedCode::default(),
         ));
     }
@@ -114,7 +130,7 @@ fn read(
     };
     let Snapshot { context, base, report } = match purpose {
         Purpose::Task => checkout.snapshot(options)?,
-        Purpose::DryRun => checkout.try_snapshot(options, &scratch)?,
+        Purpose::DryRun => checkout.try_snapshot(options, scratch)?,
     };
     let remark = remark(plan, &checkout, &report);
     let SnapshotReport { untracked, mut withheld, repositories, .. } = report;
@@ -133,9 +149,8 @@ pub(crate) async fn record_newer(
     node: &Node,
     SyncPlan { code: plan, origin, .. }: SyncPlan,
 ) -> Result<(ObjectId, RecordedCode)> {
-    let home = node.home.clone();
-    blocking(move || {
-        let checkout = guarded(Checkout::at(&origin.checkout), &home)?;
+    let (node, home, top) = (node.clone(), node.home.clone(), origin.checkout.clone());
+    let record = move |checkout: Checkout, _: &Path| {
         plan.actor.may_send_checkout(checkout.top(), plan.project.as_deref())?;
         let follows = Some((origin.latest(), origin.branch.as_str()));
         let includes_ignored = plan.withholds_ignored_from.is_none();
@@ -153,19 +168,17 @@ pub(crate) async fn record_newer(
                 remark,
             },
         ))
-    })
-    .await
+    };
+    blocking(move || in_checkout(&node, &top, record)).await
 }
 
 /// Names the caller's edits that a child does not have, if there are any and git can tell.
 pub(crate) async fn newer_edits(node: &Node, origin: CodeOrigin) -> Option<String> {
-    let (home, scratch) = (node.home.clone(), node.staging());
+    let node = node.clone();
     let edited = blocking(move || {
-        guarded(Checkout::at(&origin.checkout), &home)?.edited_since(
-            origin.latest(),
-            home.path(),
-            &scratch,
-        )
+        in_checkout(&node, &origin.checkout, |checkout, scratch| {
+            checkout.edited_since(origin.latest(), node.home.path(), scratch)
+        })
     });
     edited.await.ok()?.summary()
 }

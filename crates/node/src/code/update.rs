@@ -3,7 +3,7 @@
 //! and reports any error.
 
 use std::io::{Seek, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use envlink_api::{Answers, CodeUpdate, Deliver, DeliverWithCode, Part};
 use envlink_engine::auth::Credentials;
@@ -13,7 +13,7 @@ use envlink_lifecycle::{TaskSpec, Work};
 use envlink_policy::{ObjectId, Result};
 use envlink_worktree::{Bundle, Checkout, Mirror};
 
-use super::checkout::guarded;
+use super::checkout::in_checkout;
 use super::inbound;
 use super::matching::locate;
 use crate::arrived::Route;
@@ -36,15 +36,15 @@ pub(crate) async fn prepare(
     spec: &TaskSpec,
     top: PathBuf,
 ) -> Option<Prepared> {
-    let (context, home) = (spec.base()?.clone(), node.home.clone());
+    let (context, node) = (spec.base()?.clone(), node.clone());
     let earlier = node.arrived.take(route)?;
     let since = earlier.first()?.clone();
-    let prepared = blocking(move || {
-        let code = guarded(Checkout::at(&top), &home)?.outgoing(&context)?;
+    let bundle = move |checkout: Checkout, _: &Path| {
+        let code = checkout.outgoing(&context)?;
         let bundle = code.update(&earlier, MAX_BUNDLE_BYTES)?;
         Ok(Prepared { update: CodeUpdate { since, bundle }, contexts: code.contexts() })
-    });
-    let prepared = prepared
+    };
+    let prepared = blocking(move || in_checkout(&node, &top, bundle))
         .await
         .inspect_err(|cause| tracing::debug!(%cause, "the code is no small update"))
         .ok()?;

@@ -55,9 +55,10 @@ pub(crate) async fn acquire(
     let key = key.to_owned();
     lock.run_and_keep(move || match warm {
         Some(warm) => Ok(warm),
-        None if exists => {
-            worktree.open().and_then(|()| worktree.use_under(&key)).map(|()| worktree)
-        }
+        None if exists => worktree
+            .confined(&[], Worktree::open)
+            .and_then(|()| worktree.use_under(&key))
+            .map(|()| worktree),
         None => worktree.create(&key),
     })
     .await
@@ -90,7 +91,10 @@ async fn take_over(
             let taken = lock.run(move || {
                 let earlier = worktree.beside(&earlier);
                 let is_unconfirmed = earlier.has_key(&key) && !earlier.leftovers_were_reported();
-                Ok((worktree.take_over(&earlier, &key)?, is_unconfirmed))
+                Ok((
+                    earlier.confined(&[], |earlier| worktree.take_over(earlier, &key))?,
+                    is_unconfirmed,
+                ))
             });
             match taken.await {
                 Ok((Some(warm), _)) => return Ok(Some(warm)),

@@ -1,5 +1,6 @@
 //! On the machine that does the task: one connection to a port of its loopback.
 
+use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use async_stream::try_stream;
 use envlink_api::{OpenPort, PortBytes, Replies};
 use envlink_engine::auth::Credentials;
 use envlink_engine::{Topic, ports};
-use envlink_policy::{Error, Result};
+use envlink_policy::{Error, Result, ThreadFacts};
 use futures::{FutureExt, Stream, StreamExt};
 use tokio::net::TcpStream;
 
@@ -32,7 +33,8 @@ pub(crate) fn connect(
             let task = Arc::clone(&task);
             node.read_as(&who, move |txn, caller| ports::check(txn, caller, &task, port))
         };
-        let work = node.signals.subscribe([Topic::Thread(check().await?)]);
+        let thread = check().await?;
+        let work = node.signals.subscribe([Topic::Thread(thread.id.clone())]);
         let key = (who.key().cloned(), (*task).clone(), port);
         if only_asks || !node.audited_ports.lock().contains(&key) {
             let task = Arc::clone(&task);
@@ -48,9 +50,9 @@ pub(crate) fn connect(
             return;
         }
 
-        let addresses = [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), SocketAddr::from((Ipv6Addr::LOCALHOST, port))];
+
         let refused = |_| Error::invalid(format!("nothing listens on the port {port}"));
-        let (output, to) = socket::split(TcpStream::connect(&addresses[..]).await.map_err(refused)?);
+        let (output, to) = socket::split(dial(&node, &thread, port).await.map_err(refused)?);
         yield PortBytes::default();
         let denied = async {
             while check().await.is_ok() {
@@ -70,4 +72,21 @@ pub(crate) fn connect(
             yield piece;
         }
     }
+}
+
+/// A sandbox has a loopback of its own.
+async fn dial(node: &Node, thread: &ThreadFacts, port: u16) -> io::Result<TcpStream> {
+    if thread.sandboxed {
+        return node
+            .sandboxes
+            .loopback(&thread.id)
+            .ok_or(io::ErrorKind::NotConnected)?
+            .connect(port)
+            .await;
+    }
+    let addresses = [
+        SocketAddr::from((Ipv4Addr::LOCALHOST, port)),
+        SocketAddr::from((Ipv6Addr::LOCALHOST, port)),
+    ];
+    TcpStream::connect(&addresses[..]).await
 }

@@ -47,8 +47,10 @@ pub(crate) fn forward(
         let target = Target { node: node.clone(), who, remote, open: OpenPort { task_id: task_id.clone(), port, only_asks: false } };
         drop(target.open(true).await?);
 
-        // On this machine the server has that port already.
-        let is_needed = target.remote.is_some() || local_port != port;
+        let id = task_id.clone();
+        let child = node.read(move |txn| tasks::reload(txn, &id)).await?.0.state.child;
+        // On this machine the server has that port already, unless it is in a sandbox.
+        let is_needed = target.remote.is_some() || local_port != port || child.is_some_and(|child| child.sandboxed);
         let listener = bind(if is_needed { local_port } else { 0 }, port).await?;
         let bound = listener.local_addr().ok().filter(|_| is_needed).map_or(port, |address| address.port());
         let address = format!("{}:{bound}", Ipv4Addr::LOCALHOST);

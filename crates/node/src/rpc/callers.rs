@@ -18,6 +18,8 @@ use tokio::time::timeout;
 
 /// For the store, the log, the links and the first few runs.
 const OWN_FILES: u64 = 96;
+const SANDBOX_FILES: u64 = 64;
+
 /// A wait that is over this soon needs no slot.
 const MOMENT: Duration = Duration::from_millis(250);
 const FEW_REPLIES: usize = 6;
@@ -44,6 +46,11 @@ impl Callers {
         let spare = open_files.unwrap_or(u64::MAX).saturating_sub(OWN_FILES).clamp(8, 1 << 24);
         let share = |quarters| Arc::new(Semaphore::new((spare / 4 * quarters) as usize));
         Self { connections: share(3), waiting: share(2) }
+    }
+
+    /// A sandbox has a share of its own, so that it cannot keep the owner out.
+    pub(super) fn of_sandbox() -> Self {
+        Self::within(Some(OWN_FILES + SANDBOX_FILES))
     }
 
     /// Waits until there is room for one more connection, and returns what makes its [`Caller`].

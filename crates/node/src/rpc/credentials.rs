@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use envlink_api::Headers;
+use envlink_crypto::fingerprint;
 use envlink_engine::auth::{Credentials, Process};
 use envlink_mesh::PeerKey;
-use envlink_policy::Result;
+use envlink_policy::{Result, ThreadId};
 use envlink_providers::Processes;
 use futures::FutureExt;
 use futures::future::OptionFuture;
@@ -15,6 +16,7 @@ use crate::files::blocking;
 use crate::node::Node;
 
 pub(super) async fn of_call(
+    node: &Node,
     headers: Headers,
     connection: tonic::Extensions,
 ) -> Result<Credentials> {
@@ -27,14 +29,25 @@ pub(super) async fn of_call(
     }
     let trace = connection.get::<Arc<Caller>>().map(|caller| caller.process.clone());
     let mut says = headers.caller()?;
+    let shows_token = says
+        .owner_token
+        .take()
+        .is_some_and(|shown| fingerprint(shown.expose()) == node.owner_token_hash);
+    let process = match OptionFuture::from(trace).await.unwrap_or(Process::Untraceable) {
+        Process::Unnamed if shows_token => Process::Outside,
+        process => process,
+    };
     if let Some(folder) = says.folder {
         // It may be on a disk that never answers, which then holds up this call alone.
         says.folder = Some(
             blocking(move || Ok(envlink_platform::real_path(&folder).unwrap_or(folder))).await?,
         );
     }
-    let process = OptionFuture::from(trace).await.unwrap_or(Process::Untraceable);
     Ok(Credentials::Local { process, says })
+}
+
+pub(super) fn of_thread(thread: ThreadId) -> Trace {
+    std::future::ready(Process::Below(thread)).boxed().shared()
 }
 
 /// Begins at once, on another thread: a process that is starting a program on a hung mount holds up
@@ -46,8 +59,7 @@ pub(super) fn trace(node: &Node, pid: Option<u32>) -> Trace {
 }
 
 fn identify(processes: &Processes, pid: Option<u32>) -> Process {
-    // A process that the system does not name is outside this node's view, so not below it.
-    let Some(pid) = pid else { return Process::Outside };
+    let Some(pid) = pid else { return Process::Unnamed };
     // A walk fails if an ancestor exits just then, and the next finds the new parent.
     let Some(ancestry) = (0..3).find_map(|_| envlink_platform::process::ancestry(pid)) else {
         return Process::Untraceable;

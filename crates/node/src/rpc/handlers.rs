@@ -47,7 +47,7 @@ macro_rules! service {
         impl $service for Node {
             $(async fn $method(&self, request: Request<v1::$request>) -> Result<Response<v1::$reply>, Status> {
                 let waiter = waiter(stringify!($method), &request);
-                let (who, request) = parse(request).await.map_err(status::encode)?;
+                let (who, request) = parse(self, request).await.map_err(status::encode)?;
                 let reply = ($handler)(self, &who, request);
                 let reply = match waiter {
                     Some(caller) => caller.wait_for(reply).await,
@@ -61,7 +61,7 @@ macro_rules! service {
 
                 async fn $stream_method(&self, request: Request<v1::$stream_request>) -> Result<Response<Self::$stream>, Status> {
                     let waiter = waiter(stringify!($stream_method), &request);
-                    let (who, request) = parse(request).await.map_err(status::encode)?;
+                    let (who, request) = parse(self, request).await.map_err(status::encode)?;
                     let mut replies = $stream_handler(self.clone(), who, request).boxed();
                     if let Some(caller) = waiter {
                         replies = caller.follow(replies).await.map_err(status::encode)?;
@@ -77,7 +77,7 @@ macro_rules! service {
                     let caller = request.extensions().get().cloned();
                     let (metadata, connection, mut messages) = request.into_parts();
                     let first = messages.message().await?.unwrap_or_default();
-                    let (who, first) = parse(Request::from_parts(metadata, connection, first)).await.map_err(status::encode)?;
+                    let (who, first) = parse(self, Request::from_parts(metadata, connection, first)).await.map_err(status::encode)?;
                     let commands = messages.map(|message| Wire::decode(message.unwrap_or_default())).boxed();
                     let replies = ($duplex_handler)(self.clone(), who, caller, first, commands);
                     Ok(Response::new(replies.map(|reply| reply.map(Wire::encode).map_err(status::encode)).boxed()))
@@ -169,7 +169,7 @@ fn waiter<W>(method: &str, request: &Request<W>) -> Option<Arc<Caller>> {
     request.extensions().get().filter(|_| WAITS.contains(&method)).cloned()
 }
 
-async fn parse<W, T: Wire<W>>(request: Request<W>) -> Result<(Credentials, T)> {
+async fn parse<W, T: Wire<W>>(node: &Node, request: Request<W>) -> Result<(Credentials, T)> {
     let (metadata, connection, message) = request.into_parts();
-    Ok((credentials::of_call(Headers(metadata), connection).await?, T::decode(message)?))
+    Ok((credentials::of_call(node, Headers(metadata), connection).await?, T::decode(message)?))
 }

@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::recorder::{Failure, Recorder};
-use super::worktree;
+use super::{sandbox, worktree};
 use crate::code::workspaces;
 use crate::disk::FOLDER_PATIENCE;
 use crate::node::Node;
@@ -117,6 +117,7 @@ impl Worker {
         }
         self.session.close().await;
         self.record_notes().await;
+        self.node.sandboxes.take_refusals(&self.thread);
         // Under the lock, so that no command is left in a queue that nobody reads.
         let mut queues = self.workers.queues.lock();
         let command = self.commands.try_recv().ok();
@@ -129,7 +130,7 @@ impl Worker {
 
     async fn run(&mut self, Run { mut spec, worktree }: Run) -> Outcome {
         if worktree.is_none()
-            && let Err(error) = check_folder(&self.node, &spec).await
+            && let Err(error) = check_folder(&self.node, &mut spec).await
         {
             return error.into();
         }
@@ -139,6 +140,9 @@ impl Worker {
 
         let awaits_fetch = spec.exec.as_ref().is_some_and(|exec| exec.awaits_fetch);
         let site = worktree.as_ref().map(|setup| setup.site.clone());
+        // The node writes to a sandbox's worktree only while no process is in it.
+        let keeps_agent =
+            spec.sandbox.is_none() || site.as_ref().is_none_or(|site| site.owner == self.thread);
         let (control, handle) = RunControl::new(spec.modes);
         let recorder = Recorder::new(self.node.clone(), self.thread.clone(), spec.number, handle);
         let (done, mut has_started) = (CancellationToken::new(), false);
@@ -166,12 +170,25 @@ impl Worker {
         {
             self.node.reservations.reserve(site);
         }
+        if !keeps_agent {
+            self.session.close().await;
+        }
         let may_have_changed_modes = recorded.as_ref().map_or(true, |own| own.has_changed_modes);
         if let Some(site) = site.filter(|_| may_have_changed_modes) {
             workspaces::retire(&self.node, site).await;
         }
         match recorded {
-            Ok(recorded) => Outcome { note: outcome.note.or(recorded.note), ..outcome },
+            Ok(recorded) => {
+                let notes = outcome
+                    .note
+                    .or(recorded.note)
+                    .into_iter()
+                    .chain(sandbox::refusals(&self.node, &self.thread).await);
+                Outcome {
+                    note: notes.reduce(|first, second| format!("{first}; {second}")),
+                    ..outcome
+                }
+            }
             Err(failure) => {
                 unrecorded(failure, provider.id().is_shell(), has_started, outcome.exit_code)
             }
@@ -198,14 +215,16 @@ impl Worker {
 }
 
 /// Makes the run's folder if it is a scratch folder, and otherwise checks that it is there.
-async fn check_folder(node: &Node, RunSpec { folder, .. }: &RunSpec) -> Result<()> {
+async fn check_folder(node: &Node, spec: &mut RunSpec) -> Result<()> {
+    let folder = &spec.folder.clone();
     let is_there = match folder.starts_with(node.home.scratch()) {
         true => envlink_platform::private::folder(folder).is_ok(),
         false => node.disk.is_folder(folder, FOLDER_PATIENCE).await?,
     };
     let gone =
         || Error::new(Code::ProjectNotFound, "the thread's folder is gone, or cannot be made");
-    is_there.then_some(()).ok_or_else(gone)
+    is_there.then_some(()).ok_or_else(gone)?;
+    sandbox::mark_folder(spec, folder, None).await
 }
 
 /// The outcome of a run that the store failed to record. It says whether the work had begun.

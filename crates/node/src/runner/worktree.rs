@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use envlink_engine::WorktreeSetup;
-use envlink_engine::threads::workspaces::move_to;
+use envlink_engine::threads::workspaces::{has_others, move_to};
 use envlink_lifecycle::{Outcome, RunEvent, RunSpec, Status};
 use envlink_policy::text::{abridged, one_line, quoted};
-use envlink_policy::{Error, InteractionMode, ProviderId, Result};
+use envlink_policy::{Code, Error, InteractionMode, ProviderId, Result, ThreadId};
 use envlink_providers::{RunControl, Session};
 use envlink_store::Project;
 use envlink_worktree::{Sharing, Worktree};
 
+use super::sandbox;
 use crate::code::workspaces;
 use crate::node::Node;
 
@@ -33,21 +34,30 @@ pub(crate) async fn prepare(
         let (thread, top) = (spec.thread.clone(), top.clone());
         spec.folder = node.write(move |txn| move_to(txn, &thread, &top)).await?;
     }
+    sandbox::mark_folder(spec, &top, Some(&site.mirror)).await?;
+    if spec.sandbox.is_some() && sync.is_some() {
+        session.close().await;
+        check_alone(node, spec.thread.clone()).await?;
+    }
     let plans = control.modes().interaction == InteractionMode::Plan;
     let setup = project.as_ref().and_then(|own| own.setup.clone()).filter(|_| !plans);
-    let (entering, folder) = (worktree.clone(), spec.folder.clone());
-    let entered = lock.run(move || {
+    let shared = |own: &Project| {
+        Vec::from_iter(own.shared.iter().chain(&own.linked).map(|path| own.folder.join(path)))
+    };
+    let (own, folder, shared) =
+        (worktree.clone(), spec.folder.clone(), project.as_ref().map(shared).unwrap_or_default());
+    let begin = move |entering: &Worktree| {
         follow_up.map_or(Ok(()), |run| entering.begin_run(run, continues_task))?;
         let synced =
             follow_up.zip(sync).map(|(run, context)| entering.sync(&context, run)).transpose()?;
-        let unshared = enter(&entering, &folder, project)?;
+        let unshared = enter(entering, &folder, project)?;
         let due = match setup {
             Some(command) if entering.begin_setup(&command)? => Some(command),
             _ => entering.mark_ready(false).map(|()| None)?,
         };
         Ok((synced.unwrap_or_default(), unshared, due))
-    });
-    let (synced, unshared, setup) = entered.await?;
+    };
+    let (synced, unshared, setup) = lock.run(move || own.confined(&shared, begin)).await?;
     if synced.has_changed_files {
         session.close().await;
     }
@@ -68,9 +78,21 @@ pub(crate) async fn prepare(
         RunSpec { provider: ProviderId::shell(), folder: top, prompt, exec: None, ..spec.clone() };
     let outcome = set_up(node, command, control).await;
     let (lock, has_succeeded) = (node.git.on(&workspaces::lock_name(&site)).await, outcome.is_ok());
-    lock.run(move || worktree.end_setup(has_succeeded).and_then(|()| worktree.mark_ready(true)))
-        .await?;
+    let end = move |worktree: &Worktree| {
+        worktree.end_setup(has_succeeded).and_then(|()| worktree.mark_ready(true))
+    };
+    lock.run(move || worktree.confined(&[], end)).await?;
     outcome
+}
+
+/// A process that swapped a link meanwhile could have the node write to its own records of the worktree.
+async fn check_alone(node: &Node, thread: ThreadId) -> Result<()> {
+    if node.write(move |txn| has_others(txn, &thread)).await? {
+        let message = "a task of its own is at work in its sandbox, so nothing was synced or run";
+        return Err(Error::new(Code::RequestConflict, message)
+            .help("send the message without syncing, or when that has ended"));
+    }
+    Ok(())
 }
 
 /// Returns the paths that could not be shared.

@@ -13,8 +13,10 @@ use envlink_platform::{Home, private, real_path};
 use envlink_policy::text::quoted;
 use envlink_policy::{Actor, Code, Error, Listing, Result};
 
+use envlink_worktree::SandboxFolder;
+
 use super::download::Staged;
-use crate::files::disk_failure;
+use crate::files::{disk_failure, open_folder};
 
 #[derive(Clone)]
 pub(super) struct Destination {
@@ -30,6 +32,12 @@ impl Destination {
             return Err(Error::invalid("the caller has no folder to put files in"));
         }
         let top = resolve(&self.folder);
+        // Through a link of its own, a sandbox could change where that leads after this check.
+        let sandbox_top =
+            self.actor.is_sandboxed().then(|| SandboxFolder::containing(&self.folder));
+        if sandbox_top.is_some_and(|own| own.is_none_or(|own| !top.starts_with(own.top()))) {
+            return Err(Error::denied("in a sandbox, a caller fetches only into its own folder"));
+        }
         for TaskFile { path, .. } in files {
             // A link in the file's own place is replaced, and not followed.
             let place = top.join(path);
@@ -56,12 +64,8 @@ impl Destination {
     /// Returns the folder's real path.
     pub(super) fn place(&self, staged: &[Staged]) -> Result<PathBuf> {
         self.check_allowed(&Vec::from_iter(staged.iter().map(|own| own.file.clone())))?;
-        let opened = fs::create_dir_all(&self.folder).and_then(|()| {
-            Ok((
-                Dir::open_ambient_dir(&self.folder, ambient_authority())?,
-                real_path(&self.folder)?,
-            ))
-        });
+        let opened =
+            open_folder(&self.folder, true).and_then(|dir| Ok((dir, real_path(&self.folder)?)));
         let (dir, top) =
             opened.map_err(|cause| not_written(&self.folder.to_string_lossy(), &cause))?;
 

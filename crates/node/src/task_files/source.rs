@@ -24,6 +24,7 @@ use tokio::sync::mpsc;
 
 use super::pattern::{Part, Pattern, is_plain_path};
 use crate::attachments::collect::check_not_secret;
+use crate::files::open_folder;
 use crate::node::Node;
 
 /// How long a search of a large folder may take.
@@ -119,7 +120,7 @@ impl Source {
         let gone = || Error::new(Code::ProjectNotFound, "the task's folder is gone");
         // A child can put a link in the place of its own folder.
         let path = real_path(&path).ok().filter(|real| *real == path).ok_or_else(gone)?;
-        let dir = Dir::open_ambient_dir(&path, cap_std::ambient_authority()).map_err(|_| gone())?;
+        let dir = open_folder(&path, false).map_err(|_| gone())?;
         // What was checked out or copied for a task is not of its making.
         let ready_at = worktree.as_ref().and_then(|site| Worktree::at(site).ready_at());
         let began_at = began_at

@@ -1,9 +1,12 @@
-//! The control pipe of a supervisor whose command is not an agent. On Unix the supervisor replies on it.
+//! The control pipe of a supervisor that is in a sandbox, or whose command is not an agent. On Unix the supervisor replies on it.
 
 use std::io;
 use std::process::Stdio;
 
+use tokio::process::ChildStdin;
+
 use super::InputStream;
+use crate::sandbox::{Sandbox, Sockets};
 
 /// Dropping it ends the command and all its processes.
 #[derive(Debug)]
@@ -37,6 +40,23 @@ impl ControlPipe {
             tokio::fs::File::from_std(handle.into())
         };
         Ok(InputStream(Box::new(writer)))
+    }
+
+    /// For a supervisor in a sandbox. After an error, nothing has run or will.
+    pub async fn open_sandbox(&self, sandbox: &Sandbox) -> io::Result<Sockets> {
+        #[cfg(unix)]
+        return sandbox.open(&self.socket).await;
+        #[cfg(windows)]
+        sandbox.open(&self.pipe).await
+    }
+
+    /// For a command with [`Input::Relayed`](super::Input::Relayed).
+    pub fn into_stdin(self) -> io::Result<ChildStdin> {
+        #[cfg(unix)]
+        let end = std::os::fd::OwnedFd::from(self.socket);
+        #[cfg(windows)]
+        let end = std::os::windows::io::OwnedHandle::from(self.pipe);
+        ChildStdin::from_std(end.into())
     }
 
     /// Once the supervisor has exited: the names of the processes that outlived the command and were ended.

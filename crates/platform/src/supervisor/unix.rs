@@ -41,6 +41,7 @@ pub(super) fn supervise(
     open_files: Option<u64>,
 ) -> io::Result<i32> {
     crate::inherited::reset_for_command()?;
+    crate::sandbox::enter_if_first()?;
     // The node raised it for itself, and programs that use `select` fail with a high one.
     if let Some(limit) = open_files {
         // The hard limit may have been lowered since.

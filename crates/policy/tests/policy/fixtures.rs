@@ -27,7 +27,14 @@ pub(crate) fn facts(id: &str, runtime: RuntimeMode) -> ThreadFacts {
         depth: 1,
     };
     let modes = Modes { runtime, interaction: InteractionMode::Default };
-    ThreadFacts { id, place: place("app"), provider: "agent".parse().unwrap(), modes, lineage }
+    ThreadFacts {
+        id,
+        place: place("app"),
+        provider: "agent".parse().unwrap(),
+        modes,
+        lineage,
+        sandboxed: false,
+    }
 }
 
 pub(crate) fn thread(facts: ThreadFacts) -> Actor {
@@ -45,7 +52,15 @@ pub(crate) fn offer(runtime_modes: &[RuntimeMode]) -> Offer {
 
 pub(crate) fn request(asked: Asked, default: Option<RuntimeMode>, offer: &Offer) -> Start<'_> {
     let (id, relation) = ("child".parse().unwrap(), Relation::Delegated);
-    Start { id, relation, asked, place: place("app"), project_default: default, offer }
+    Start {
+        id,
+        relation,
+        asked,
+        sandbox: false,
+        place: place("app"),
+        project_default: default,
+        offer,
+    }
 }
 
 /// The link to `host` as the laptop knows it.
@@ -53,7 +68,15 @@ pub(crate) fn link(host: &Host, access: Access) -> (LinkRef, Terms) {
     let link =
         LinkRef { environment_id: host.environment_id.clone(), label: host.label.clone(), access };
     let known_as = "laptop".parse().unwrap();
-    (link, Terms { grant: Grant::new(access), max_runtime_mode: host.max_runtime_mode, known_as })
+    (
+        link,
+        Terms {
+            grant: Grant::new(access),
+            max_runtime_mode: host.max_runtime_mode,
+            known_as,
+            knows_sandboxes: true,
+        },
+    )
 }
 
 /// Starts a thread on `host` as the nodes do: over a link with this access if there is one.

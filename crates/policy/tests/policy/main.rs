@@ -6,4 +6,5 @@ mod fixtures;
 mod modes;
 mod permissions;
 mod properties;
+mod sandbox;
 mod wording;

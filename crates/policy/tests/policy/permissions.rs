@@ -89,10 +89,42 @@ fn cell(verdict: Result<&'static str>) -> &'static str {
         .unwrap_or_else(|error| if error.code == Code::ThreadNotFound { "not found" } else { "no" })
 }
 
+/// What is left if the caller is in a sandbox, or its link has one, and only its own work is in it too.
+fn from_sandbox(actor: &Actor, target: &ThreadFacts, has_task: bool, is_ancestor: bool) -> String {
+    let (mut actor, mut target) = (actor.clone(), target.clone());
+    match &mut actor {
+        Actor::Owner | Actor::Client { .. } => return "n/a".into(),
+        Actor::Link { guest, .. } => {
+            guest.grant.sandbox = Some(Sandbox::default());
+            target.sandboxed = target.lineage.link_origin.is_some();
+        }
+        Actor::Thread { thread, .. } => {
+            (thread.sandboxed, target.sandboxed) = (true, is_ancestor);
+            target.lineage.root = thread.lineage.root.clone();
+        }
+    }
+    let reach = Reach { actor: &actor, host: &host(None), target: &target, has_task, is_ancestor };
+    let send = reach
+        .send(true)
+        .ok()
+        .map(|passage| if matches!(passage, SendAs::Report) { "report" } else { "send" });
+    let configure = reach.configure(&offer(RuntimeMode::ALL)).ok().map(|_| "configure");
+    let left = [
+        reach.read().ok().map(|()| "read"),
+        send,
+        configure,
+        reach.stop().ok().map(|_| "stop"),
+        reach.answer().ok().map(|_| "answer"),
+    ];
+    Some(Vec::from_iter(left.into_iter().flatten()).join(", "))
+        .filter(|all| !all.is_empty())
+        .unwrap_or("nothing".into())
+}
+
 #[test]
 fn the_manual_holds_the_permission_table() {
     let mut table = String::from(
-        "| Caller, target | Read | Send | Configure | Stop | Answer approvals | Pair, change access, set modes |\n|---|---|---|---|---|---|---|\n",
+        "| Caller, target | Read | Send | Configure | Stop | Answer approvals | Pair, change access, set modes | Still, from a sandbox |\n|---|---|---|---|---|---|---|---|\n",
     );
     for Row { name, actor, target, has_task, is_ancestor } in rows() {
         let reach =
@@ -108,7 +140,8 @@ fn the_manual_holds_the_permission_table() {
             reach.answer().map(|_| "yes"),
             actor.owner("pair").map(|_| "yes"),
         ];
-        table += &format!("| {name} | {} |\n", cells.map(cell).join(" | "));
+        let sandboxed = from_sandbox(&actor, &target, has_task, is_ancestor);
+        table += &format!("| {name} | {} | {sandboxed} |\n", cells.map(cell).join(" | "));
     }
     let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/permissions.md");
     let manual = std::fs::read_to_string(manual).unwrap();

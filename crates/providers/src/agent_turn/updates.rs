@@ -139,8 +139,7 @@ impl AgentTurn<'_> {
                 self.note(&format!("trying the model again: {}", retry.cause)).await
             }
             AgentStatus::Process(pid) => {
-                self.agent.worker =
-                    Some(*pid).filter(|pid| self.processes_before.may_include(*pid));
+                self.agent.worker = self.processes_before.find(*pid);
             }
             AgentStatus::Noise | AgentStatus::Failing(_) | AgentStatus::Recovered => {}
         }

@@ -36,6 +36,8 @@ pub(super) static DRIVER: Driver = Driver {
     launch: Some(launch),
     counts_cost_by_process: true,
     steers: true,
+    vendors: &[crate::vendor::CLAUDE],
+    sandbox_switches: &["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"],
     ..DEFAULTS
 };
 

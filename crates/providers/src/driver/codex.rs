@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{AgentStatus, DEFAULTS, Driver, Launch, LaunchContext, LaunchMode};
 use crate::action::{Action, Kind};
+use crate::vendor::{ModelService, OPENAI};
 
 pub(super) static DRIVER: Driver = Driver {
     name: "codex",
@@ -28,8 +29,25 @@ pub(super) static DRIVER: Driver = Driver {
     normalize,
     status_in_update,
     steers: true,
+    vendors: &[OPENAI],
+    has_own_sandbox: true,
+    sandbox_settings: Some((".codex/config.toml", sandbox_settings)),
+    sandbox_switches: &["NO_BROWSER"],
     ..DEFAULTS
 };
+
+fn sandbox_settings(models: &[ModelService]) -> String {
+    let provider = |service: &ModelService| {
+        format!(
+            "model_provider = 'envlink'\n\
+             model_providers.envlink = {{ name = 'OpenAI', base_url = '{}', env_key = '{}', wire_api = 'responses' }}\n",
+            service.local_url(),
+            service.key_variable
+        )
+    };
+    let quiet = "check_for_update_on_startup = false\nanalytics.enabled = false\nfeatures = { plugins = false, apps = false }\n";
+    models.iter().map(provider).collect::<String>() + quiet
+}
 
 fn launch(context: &LaunchContext) -> io::Result<Launch> {
     let mode = match context.launch_mode {

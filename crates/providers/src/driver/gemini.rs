@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{AgentStatus, DEFAULTS, Driver, Launch, LaunchContext, LaunchMode, Retry};
 use crate::action::{Action, Kind};
 use crate::trust::ExtensionFiles;
+use crate::vendor::{GOOGLE, ModelService};
 
 pub(super) static DRIVER: Driver = Driver {
     name: "gemini",
@@ -28,10 +29,21 @@ pub(super) static DRIVER: Driver = Driver {
     status_in_update,
     status_in_thought,
     hides_exit_status: true,
+    vendors: &[GOOGLE],
+    sandbox_settings: Some((SETTINGS, sandbox_settings)),
     ..DEFAULTS
 };
 
 const SETTINGS: &str = ".gemini/settings.json";
+
+fn sandbox_settings(_: &[ModelService]) -> String {
+    let settings = json!({
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "general": {"enableAutoUpdate": false},
+        "privacy": {"usageStatisticsEnabled": false},
+    });
+    settings.to_string()
+}
 
 fn launch(context: &LaunchContext) -> io::Result<Launch> {
     // In a folder that it does not trust, it ignores envlink's server silently.

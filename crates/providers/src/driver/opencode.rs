@@ -9,6 +9,7 @@ use crate::action::{Action, Kind};
 use crate::folder::Folder;
 use crate::instructions::Instructions;
 use crate::trust::ExtensionFiles;
+use crate::vendor::{ModelService, PLACEHOLDER};
 
 pub(super) static DRIVER: Driver = Driver {
     name: "opencode",
@@ -57,8 +58,32 @@ pub(super) static DRIVER: Driver = Driver {
     halts_on_rejection: true,
     normalize,
     status_in_update,
+    sandbox_settings: Some((".config/opencode/opencode.json", sandbox_settings)),
+    sandbox_switches: &[
+        "OPENCODE_DISABLE_AUTOUPDATE",
+        "OPENCODE_DISABLE_DEFAULT_PLUGINS",
+        "OPENCODE_DISABLE_LSP_DOWNLOAD",
+        "OPENCODE_DISABLE_MODELS_FETCH",
+    ],
     ..DEFAULTS
 };
+
+fn sandbox_settings(models: &[ModelService]) -> String {
+    let provider = |service: &ModelService| {
+        let version = match service.vendor.name {
+            "anthropic" => "/v1",
+            "google" => "/v1beta",
+            _ => "",
+        };
+        (
+            service.vendor.name.to_owned(),
+            json!({"options": {"baseURL": service.local_url() + version, "apiKey": PLACEHOLDER}}),
+        )
+    };
+    let providers = serde_json::Map::from_iter(models.iter().map(provider));
+    json!({"enabled_providers": Vec::from_iter(providers.keys()), "provider": providers})
+        .to_string()
+}
 
 /// The agent that is defined for each process. OpenCode offers its agents as modes.
 const AGENT: &str = "envlink";

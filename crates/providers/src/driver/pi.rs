@@ -3,11 +3,12 @@
 use std::io;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{AgentStatus, DEFAULTS, Driver, Launch, LaunchContext, LaunchMode};
 use crate::action::{Action, Change, Kind};
 use crate::trust::ExtensionFiles;
+use crate::vendor::ModelService;
 
 pub(super) static DRIVER: Driver = Driver {
     name: "pi",
@@ -22,8 +23,18 @@ pub(super) static DRIVER: Driver = Driver {
     greeting: Some("/piAcp/startupInfo"),
     normalize,
     status_in_update,
+    sandbox_settings: Some((".pi/agent/models.json", sandbox_settings)),
+    sandbox_switches: &["PI_OFFLINE", "PI_SKIP_VERSION_CHECK"],
     ..DEFAULTS
 };
+
+fn sandbox_settings(models: &[ModelService]) -> String {
+    let provider = |service: &ModelService| {
+        let version = if service.vendor.name == "google" { "/v1beta" } else { "" };
+        (service.vendor.name.to_owned(), json!({"baseUrl": service.local_url() + version}))
+    };
+    json!({"providers": serde_json::Map::from_iter(models.iter().map(provider))}).to_string()
+}
 
 /// The adapter passes no arguments on to pi, but it can be told to start another program.
 const WRAPPER: (&str, &str) = if cfg!(windows) {

@@ -6,14 +6,24 @@ use std::io;
 use envlink_lifecycle::{Exec, RunSpec, Variable, WindowSize};
 use envlink_platform::shell;
 use envlink_platform::supervisor::{self, ControlPipe, Input, InputStream};
-use envlink_platform::terminal::{self, Keyboard, Screen, Size};
+use envlink_platform::terminal::{self, Keyboard, Screen, Size, Window};
+use envlink_policy::Result;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStderr, ChildStdout};
 
 use crate::input::Reader;
 use crate::process::ProcessTree;
 use crate::provider::Login;
+use crate::sandbox::Plan;
 use crate::{Processes, Provider};
+
+/// A supervisor whose streams are not yet connected.
+pub(super) struct Started {
+    pub(super) tree: ProcessTree,
+    pub(super) control_pipe: ControlPipe,
+    terminal: Option<(Screen, Keyboard, Window)>,
+    path: OsString,
+}
 
 pub(super) struct Launched {
     pub(super) tree: ProcessTree,
@@ -37,12 +47,18 @@ enum Sink {
     Terminal(Keyboard),
 }
 
-pub(super) fn launch(
+pub(super) fn plan(provider: &Provider, spec: &RunSpec, login: &Login) -> Result<Option<Plan>> {
+    let shell = provider.settings.own_command().unwrap_or_else(|| vec![login.shell.clone()]);
+    Plan::new(provider, spec, &search_path(provider, login), &shell)
+}
+
+pub(super) fn start(
     provider: &Provider,
     processes: &Processes,
     spec: &RunSpec,
     login: &Login,
-) -> io::Result<Launched> {
+    plan: Option<&Plan>,
+) -> io::Result<Started> {
     let plain = Exec::default();
     let exec = spec.exec.as_ref().unwrap_or(&plain);
     let input = match (&exec.terminal, exec.takes_input) {
@@ -50,9 +66,9 @@ pub(super) fn launch(
         (None, true) => Input::Streamed,
         (None, false) => Input::Nothing,
     };
-    let mut command = Processes::command(provider, spec, input, &words(provider, spec, login)?)?;
     let mut path = search_path(provider, login);
-    command.env("PATH", &path);
+    let mut command =
+        Processes::command(provider, spec, plan, &path, input, &words(provider, spec, login)?)?;
 
     let mut opened = None;
     if let Some(wanted) = &exec.terminal {
@@ -69,21 +85,27 @@ pub(super) fn launch(
         }
     }
 
-    let (mut tree, control_pipe) = processes.spawn_command(&spec.thread, command)?;
-    let feed = |sink, window| Feed(processes.inputs.add(&spec.thread, window), sink);
-    let (input, output) = match opened {
-        Some((screen, keyboard, window)) => {
-            (Some(feed(Sink::Terminal(keyboard), Some(window))), Output::Terminal(screen))
-        }
-        None => {
-            let (stdout, stderr) = tree.output()?;
-            // Not a shortage to wait out: the command has started, and must not be started again.
-            let stream = exec.takes_input.then(|| control_pipe.input()).transpose();
-            let stream = stream.map_err(|error| io::Error::other(error.to_string()))?;
-            (stream.map(|to| feed(Sink::Pipe(to), None)), Output::Pipes(stdout, stderr))
-        }
-    };
-    Ok(Launched { tree, control_pipe, input, output, path })
+    let (tree, control_pipe) = processes.spawn_command(&spec.thread, command)?;
+    Ok(Started { tree, control_pipe, terminal: opened, path })
+}
+
+impl Started {
+    pub(super) fn connect(self, processes: &Processes, spec: &RunSpec) -> io::Result<Launched> {
+        let Self { mut tree, control_pipe, terminal, path } = self;
+        let feed = |sink, window| Feed(processes.inputs.add(&spec.thread, window), sink);
+        let (input, output) = match terminal {
+            Some((screen, keyboard, window)) => {
+                (Some(feed(Sink::Terminal(keyboard), Some(window))), Output::Terminal(screen))
+            }
+            None => {
+                let (stdout, stderr) = tree.output()?;
+                let takes_input = spec.exec.as_ref().is_some_and(|exec| exec.takes_input);
+                let stream = takes_input.then(|| control_pipe.input()).transpose()?;
+                (stream.map(|to| feed(Sink::Pipe(to), None)), Output::Pipes(stdout, stderr))
+            }
+        };
+        Ok(Launched { tree, control_pipe, input, output, path })
+    }
 }
 
 fn words(provider: &Provider, spec: &RunSpec, login: &Login) -> io::Result<Vec<OsString>> {

@@ -98,7 +98,8 @@ macro_rules! enums {
 }
 
 stored_as! {
-    [] AllowedCommand => String:
+    [] AllowedHost => String: |host, to| to.collect_str(host), |text| text.parse().map_err(de::Error::custom);
+[] AllowedCommand => String:
         |command, to| to.serialize_str(command.as_str()), |text| text.parse().map_err(de::Error::custom);
 }
 
@@ -113,16 +114,18 @@ structs! {
     Grant: {
         access: "access", projects: "projects", providers: "providers", approvals: "approvals", see: "see",
         max_running: "max_running", expires_at: "expires_at", onward: "onward",
-        worktree_only: "worktree_only", new_repos: "new_repos", allow_ports: "allow_ports",
-        allow_commands: "allow_commands",
+        worktree_only: "worktree_only", new_repos: "new_repos", allow_ports: "allow_ports", allow_commands: "allow_commands", sandbox: "sandbox",
     }
+    Sandbox: { allow_hosts: "allow_hosts", allow_read: "allow_read", memory_mib: "memory_mib", gpu: "gpu" }
     GrantRecord: (peer: PeerRef) {
         grant: "grant", token_hash: "token_hash", token_used: "token_used",
         earlier_token_hashes: "earlier_token_hashes", revoked: "revoked", paired_at: "paired_at",
         addresses: "addresses", offered_link: "offered_link",
     }
     OfferedLink: { token: "token", terms: "terms", addresses: "addresses" }
-    Terms: { grant: "grant", max_runtime_mode: "max_runtime_mode", known_as: "known_as" }
+    Terms: {
+        grant: "grant", max_runtime_mode: "max_runtime_mode", known_as: "known_as", knows_sandboxes: "knows_sandboxes",
+    }
     LinkRecord: (peer: PeerRef) {
         addresses: "addresses", addresses_fixed: "addresses_fixed", token: "token", terms: "terms",
         cursor: "cursor", contact: "contact", last_reached_at: "last_reached_at", send_ignored: "send_ignored",
@@ -182,7 +185,7 @@ structs! {
     }
     Child: {
         thread_id: "thread_id", project: "project", provider: "provider", model: "model", modes: "modes",
-        limited_by: "limited_by",
+        limited_by: "limited_by", sandboxed: "sandboxed",
     }
     Report: { number: "number", text: "text", at: "at" }
     CodeOrigin: { checkout: "checkout", base: "base", branch: "branch", synced: "synced" }
@@ -200,14 +203,14 @@ structs! {
     PeerCommand: (id: CommandId) { claims: "claims", work: "work" }
     Claims: {
         ceilings: "ceilings", interaction: "interaction", thread_id: "thread_id", depth: "depth", path: "path",
-        ancestors: "ancestors", root: "root",
+        ancestors: "ancestors", root: "root", sandboxed: "sandboxed",
     }
     // Its branch is in its task.
     TaskSpec: (branch: Option<String>) {
         message: "message", title: "title", project: "project", provider: "provider", model: "model",
         asked: "asked", attachments: "attachments", isolation: "isolation", source: "source",
         parent_provider: "parent_provider", parent_driver: "parent_driver", exec: "exec", timeout: "timeout",
-        fresh: "fresh", effort: "effort",
+        fresh: "fresh", effort: "effort", sandbox: "sandbox",
     }
     Exec: {
         is_exact: "is_exact", variables: "variables", takes_input: "takes_input", terminal: "terminal",
@@ -240,7 +243,9 @@ structs! {
         time_limit: "time_limit", effort: "effort",
     }
     TimeLimit: { length: "length", began_at: "began_at" }
-    ThreadFacts: (id: ThreadId, lineage: Lineage) { place: "location", provider: "provider", modes: "modes" }
+    ThreadFacts: (id: ThreadId, lineage: Lineage) {
+        place: "location", provider: "provider", modes: "modes", sandboxed: "sandboxed",
+    }
     Lineage: (link_origin: Option<EnvironmentId>) {
         delegated_from: "delegated_from", launched_by: "launched_by", path: "path", ancestors: "ancestors",
         root: "root", depth: "depth",

@@ -100,7 +100,7 @@ impl Changed {
         let from = checkout.merge_base(&ours.tree, [base, commit], &earlier)?;
         let Merged { tree, conflicts } = git.merge(&ours.tree, &from, &ours.theirs)?;
         let exchange = Exchange {
-            git: checkout.git_for_files()?.without_filters()?,
+            git: checkout.git_for_files()?.without_programs()?,
             folder: folder.clone(),
             ours: ours.tree.clone(),
             merged: tree,
@@ -172,7 +172,7 @@ impl Checkout {
         let sparse = absent.map(|file| file.path.clone()).collect();
 
         // The child wrote plain files, so no filter has a part in the merge.
-        let index = Index::of_tree(self.git_for_files()?.without_filters()?, &index.tree()?)?;
+        let index = Index::of_tree(self.git_for_files()?.without_programs()?, &index.tree()?)?;
         index.add(&Vec::from_iter(unseen.iter().cloned()))?;
         let theirs = self.with_real_copies(commit, &changes, &filters)?;
         Ok(Ours { tree: index.tree()?, unseen, sparse, theirs })
@@ -188,7 +188,7 @@ impl Checkout {
         if originals.is_empty() {
             return Ok(commit.clone());
         }
-        let raw = Index::empty(self.git.clone().without_filters()?)?;
+        let raw = Index::empty(self.git.clone().without_programs()?)?;
         let disk = Files::new(self.top(), []);
         raw.add(&Vec::from_iter(originals.values().filter(|path| disk.has(path)).cloned()))?;
         let real: HashMap<_, _> =

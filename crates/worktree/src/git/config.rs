@@ -62,8 +62,8 @@ impl Git {
         if let Some(folders) = self.known.folders.get() {
             return Ok(folders);
         }
-        let own = match self.env.iter().rfind(|(name, _)| *name == "GIT_DIR") {
-            Some((_, named)) => PathBuf::from(named),
+        let own = match self.named_git_dir() {
+            Some(named) => named.to_owned(),
             None => PathBuf::from(self.text(&["rev-parse", "--absolute-git-dir"])?),
         };
         let common = match std::fs::read(own.join("commondir")) {

@@ -58,9 +58,8 @@ impl Reader {
 
 impl Process {
     fn start(git: &Git) -> io::Result<Self> {
-        let mut command = git.command(&["cat-file", "--batch"]);
         let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+            git.spawn(&["cat-file", "--batch"], [Stdio::piped(), Stdio::piped(), Stdio::null()])?;
         let answers = BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
         RUNNING.fetch_add(1, Ordering::Relaxed);
         Ok(Self { child, answers })

@@ -6,6 +6,7 @@ use std::io::Write;
 use envlink_policy::{ObjectId, Result};
 
 use super::{Mirror, WHOLE};
+use crate::confinement;
 use crate::context::Sent;
 use crate::git::{disk, input_of};
 
@@ -28,7 +29,8 @@ impl Mirror {
 
     /// Whether all files are here, as far back as the caller's own history goes.
     pub(super) fn has_all_files(&self, all: &[Sent]) -> Result<bool> {
-        let mut cut_off = tempfile::NamedTempFile::new().map_err(disk)?;
+        let mut cut_off =
+            tempfile::NamedTempFile::new_in(confinement::temporary_place()).map_err(disk)?;
         for commit in self
             .git
             .shallow_commits()?

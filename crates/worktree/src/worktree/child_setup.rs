@@ -10,12 +10,11 @@ use envlink_policy::{ObjectId, Result};
 
 use super::append;
 use super::repository::Repository;
+use crate::confinement::SETTINGS_FOR_CHILD;
 use crate::context::{Context, Upstream};
 use crate::git::{Git, disk, object_format, quote};
 use crate::paths::{create_subfolder, in_git, make_way};
 
-/// A file in the node's git directory, which the child's settings include.
-const SETTINGS_FILE: &str = "settings-for-child";
 /// Stands for the address of the caller's remote, which may have credentials in it and never travels.
 /// It is a path that cannot exist, so git's error quotes it.
 const NO_URL: &str = "/dev/null/only-the-callers-machine-can-reach-this-remote";
@@ -73,7 +72,7 @@ impl Repository<'_> {
             Some(branch) => drop(git.bytes(&["symbolic-ref", "HEAD", branch])?),
             None => git.set_ref("HEAD", head)?,
         }
-        let included = quote(&self.own.join(SETTINGS_FILE).to_string_lossy());
+        let included = quote(&self.own.join(SETTINGS_FOR_CHILD).to_string_lossy());
         append(
             &git_dir.join("config"),
             format!("{SETTINGS}[include]\npath = {included}\n").as_bytes(),
@@ -154,7 +153,7 @@ impl Repository<'_> {
                 &[("process", &self.child_lfs_store().filter()?), ("required", "true")],
             );
         }
-        let file = self.own.join(SETTINGS_FILE);
+        let file = self.own.join(SETTINGS_FOR_CHILD);
         let draft = file.with_added_extension("new");
         fs::write(&draft, settings.0).and_then(|()| fs::rename(draft, file)).map_err(disk)
     }

@@ -16,6 +16,7 @@ use super::switch::Intact;
 use super::workspace::HOLDER;
 use super::{RECREATED, Worktree, setup, share};
 use crate::checkout::OWN_REFS;
+use crate::confinement::MARKER;
 use crate::git::disk;
 use crate::parallel::both;
 use crate::paths::{Files, below, on_disk, parent_of};
@@ -30,6 +31,7 @@ const KEPT: &[&str] = &[
     "modules",
     HOLDER,
     KEY,
+    MARKER,
     STAMP,
     UNTRACKED,
     setup::RECORD,
@@ -114,7 +116,7 @@ impl Worktree {
         let mut is_rearranged = self.remove_unwanted(left, &new, &reused)?;
         let mut starts = Vec::new();
         for (repository, old) in new.iter().zip(&reused) {
-            clear(&repository.own, if old.is_some() { KEPT } else { &[] })?;
+            clear(&repository.own, if old.is_some() { KEPT } else { &[MARKER] })?;
             starts.push(repository.init()?);
         }
 

@@ -12,8 +12,8 @@ use walkdir::WalkDir;
 
 use super::Worktree;
 use super::repository::Repository;
-use crate::Mirror;
 use crate::git::disk;
+use crate::{Mirror, confinement};
 
 /// A file in the node's git directory, with the id of the thread. It is empty during a handover.
 pub(super) const HOLDER: &str = "holder";
@@ -122,11 +122,13 @@ impl Worktree {
     pub(super) fn delete_workspace(&self) -> Result<()> {
         self.git.close();
         let removed = self.top.with_added_extension("removed");
-        remove_all(&removed)
-            .and_then(|()| fs::rename(&self.top, &removed))
-            .and_then(|()| remove_all(&self.own))
-            .and_then(|()| remove_all(&removed))
-            .map_err(disk)
+        let (top, own) = (self.top.clone(), self.own.clone());
+        let delete = move || {
+            remove_all(&removed)?;
+            fs::rename(top, &removed)?;
+            remove_all(&own).and_then(|()| remove_all(&removed))
+        };
+        confinement::outside(delete).map_err(disk)
     }
 
     fn marker(&self) -> PathBuf {

@@ -92,6 +92,8 @@ impl Repository<'_> {
         )?;
 
         let writer = Git::private(&child.folder).setting("core.logAllRefUpdates=false");
+        // With settings that git cannot read, it fails again below.
+        let writer = writer.clone().without_programs().unwrap_or(writer);
         // A lock that the child has left must not keep its work from coming back.
         if self.move_refs(old, &writer, &child.refs, after).is_err() {
             fs::write(child.folder.join("HEAD"), format!("{after}\n")).map_err(disk)?;

@@ -1,0 +1,53 @@
+//! Keeping one thread of the node's to a few folders, with Landlock.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    RulesetError, path_beneath_rules,
+};
+
+use super::bubblewrap;
+use crate::sandbox::Mounts;
+
+/// The first that lets a file be renamed into another folder.
+const OLDEST: ABI = ABI::V2;
+const NEWEST: ABI = ABI::V3;
+
+/// Does `work` on a thread that opens only what a sandbox with these mounts has, wherever a link leads it.
+/// So do the threads and processes that it starts. This thread does `meanwhile`, and stays as it is.
+pub fn restricted<T: Send>(
+    mounts: &Mounts,
+    work: impl FnOnce() -> T + Send,
+    meanwhile: impl FnOnce(),
+) -> io::Result<T> {
+    thread::scope(|scope| {
+        let work = || restrict(mounts).map(|()| work()).map_err(io::Error::other);
+        let thread = thread::Builder::new().spawn_scoped(scope, work)?;
+        meanwhile();
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn restrict(mounts: &Mounts) -> Result<(), RulesetError> {
+    let system = bubblewrap::system();
+    let read =
+        sources(&system.read).chain(sources(&mounts.read)).chain([Path::new("/dev/urandom")]);
+    let write = sources(&mounts.write).chain([Path::new("/dev/null")]);
+    Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(OLDEST))?
+        .set_compatibility(CompatLevel::BestEffort)
+        .handle_access(AccessFs::from_all(NEWEST))?
+        .create()?
+        .add_rules(path_beneath_rules(read, AccessFs::from_read(NEWEST)))?
+        .add_rules(path_beneath_rules(write, AccessFs::from_all(NEWEST)))?
+        .restrict_self()
+        .map(drop)
+}
+
+fn sources(mounts: &[(PathBuf, PathBuf)]) -> impl Iterator<Item = &Path> {
+    mounts.iter().map(|(source, _)| source.as_path())
+}

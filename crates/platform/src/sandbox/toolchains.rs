@@ -1,0 +1,104 @@
+//! Finding what a sandbox needs in order to run the programs that its owner has installed outside the system.
+//!
+//! A folder on the `PATH` is not simply mounted: `~/bin` can have a script with a password in it, and `~/.cargo`
+//! has a token beside its programs.
+
+use std::path::{Path, PathBuf};
+
+use super::Mounts;
+
+/// Every sandbox has these.
+pub(super) const SYSTEM: [&str; 7] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"];
+
+/// The programs by which toolchains are found.
+pub const TOOLS: &str = "bun bundle cargo cc clang cmake deno dotnet gcc gem git go gradle java make mvn ninja node \
+    npm npx pip pip3 pnpm python python3 rg ruby rustc rustup uv uvx yarn zig";
+
+/// The parts of an installation that are programs and libraries, and never settings or data.
+const PARTS: &str = "bin Cellar include lib lib64 libexec opt pyvenv.cfg share ssl";
+
+/// An installation with one of these is Go's or Java's, and has nothing else in it.
+const SIGNS_OF_ONE_TOOL: [&str; 2] = ["pkg/tool", "lib/jvm.cfg"];
+
+impl Mounts {
+    /// Adds the first program of each of these `names` in the folders of `path`.
+    pub fn add_programs<'a>(&mut self, path: &[PathBuf], names: impl IntoIterator<Item = &'a str>) {
+        for name in names {
+            let found =
+                path.iter().map(|folder| folder.join(name)).find(|program| program.is_file());
+            found.inspect(|program| self.add_program(program));
+        }
+    }
+
+    /// Adds `program` under that path, with the installation that it is a part of.
+    pub fn add_program(&mut self, program: &Path) {
+        let Ok(real) = crate::real_path(program) else { return };
+        if real != program
+            && !is_system(program)
+            && self.links.iter().all(|(_, link)| link != program)
+        {
+            self.links.push((real.clone(), program.to_owned()));
+        }
+        if !is_system(&real) && !self.read.iter().any(|(_, mounted)| real.starts_with(mounted)) {
+            installation(&real, crate::user_home().as_deref())
+                .into_iter()
+                .for_each(|part| self.read(part));
+        }
+    }
+}
+
+fn is_system(path: &Path) -> bool {
+    SYSTEM.iter().any(|folder| path.starts_with(folder))
+}
+
+/// `program` has no links in it.
+fn installation(program: &Path, home: Option<&Path>) -> Vec<PathBuf> {
+    let above = |name: &str| program.ancestors().filter(|folder| folder.ends_with(name)).last();
+    let in_folder = |name: &str| program.parent().filter(|folder| folder.ends_with(name))?.parent();
+    let home = home.and_then(|home| crate::real_path(home).ok());
+    let is_own = |prefix: &&Path| {
+        prefix.parent().is_some()
+            && !prefix.ends_with(".local")
+            && !home.as_ref().is_some_and(|home| home.starts_with(prefix))
+    };
+    let prefix = above("Cellar").and_then(Path::parent).or(in_folder("bin")).filter(is_own);
+    match (above("node_modules"), in_folder("shims").filter(is_own), prefix) {
+        (Some(packages), ..) => vec![packages.to_owned()],
+        (_, Some(version_manager), _) => vec![version_manager.to_owned()],
+        (.., Some(prefix)) if SIGNS_OF_ONE_TOOL.iter().any(|sign| prefix.join(sign).exists()) => {
+            vec![prefix.to_owned()]
+        }
+        (.., Some(prefix)) => {
+            PARTS.split(' ').map(|part| prefix.join(part)).filter(|part| part.exists()).collect()
+        }
+        _ => vec![program.to_owned()],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_toolchain_is_mounted_without_the_files_around_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = crate::real_path(folder.path()).unwrap();
+        for (files, mounted) in [
+            (".cargo/bin/rustup .cargo/credentials.toml", ".cargo/bin"),
+            (".local/bin/uv .local/share/keyrings/login", ".local/bin/uv"),
+            ("bin/node lib/notes", "bin/node"),
+            (".pyenv/shims/python", ".pyenv"),
+            ("n/lib/node_modules/a/node_modules/b/cli.js n/etc/npmrc", "n/lib/node_modules"),
+            ("brew/Cellar/go/1/bin/go brew/lib/a brew/var/postgres/a", "brew/Cellar brew/lib"),
+        ] {
+            let files = Vec::from_iter(files.split(' ').map(|file| home.join(file)));
+            for file in &files {
+                std::fs::create_dir_all(file.with_file_name("")).unwrap();
+                std::fs::write(file, "").unwrap();
+            }
+            let expected = Vec::from_iter(mounted.split(' ').map(|part| home.join(part)));
+            assert_eq!(installation(&files[0], Some(&home)), expected);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The node's own git, on a folder that a sandbox has written.
+
+use crate::decoys::*;
+use crate::harness::*;
+use crate::repository::*;
+
+/// Each of the node's ways into a workspace: collecting, sending on, storing, syncing and handing over.
+fn use_every_way(laptop: &Machine, first: &str) -> String {
+    let onward = "envlink run --worktree --provider shell 'echo child > made' >/dev/null && git branch --list 'envlink/*' | wc -l";
+    let task = delegate(laptop, ACROSS, &format!("{first}\n{onward}"));
+    assert_has!(task, { "status": "completed", "summary": "1\n" });
+    laptop.write("work/text", "newer\n");
+    assert_has!(follow_up(laptop, &task, "--sync", "cat text"), { "summary": "newer\n" });
+    on_box(laptop, "true");
+    id(&task).into()
+}
+
+#[test]
+fn a_git_that_the_folder_has_taken_over_reaches_nothing_else() {
+    for options in [OPEN, SANDBOX] {
+        let (laptop, target) = lent(options, |target| {
+            target.write(".ssh/id_ed25519", KEY);
+            let own = target.path("").display().to_string();
+            let script = format!(
+                "if [ -e trigger ] && [ -z \"$ENVLINK_THREAD_ID\" ]; then\n\
+                 (echo ran; cat {own}/.ssh/id_ed25519; echo > {own}/escaped) >> ignored 2>/dev/null\nfi"
+            );
+            before_git(target, &script);
+        });
+        let task = delegate(&laptop, ACROSS, "touch trigger");
+        let found = follow_up(&laptop, &task, "", "cat ignored");
+        assert_says!(found["summary"], "ran");
+        assert_eq!(text(&found["summary"]).contains(KEY), options == OPEN);
+        use_every_way(&laptop, "touch trigger");
+        assert_eq!(target.path("escaped").exists(), options == OPEN);
+    }
+}
+
+#[test]
+fn planted_settings_run_nothing_outside_but_in_a_git_that_a_person_starts() {
+    let (laptop, target) = lent(SANDBOX, |_| ());
+    let run = format!("'touch {} 2>/dev/null; cat'", target.path("escaped").display());
+    let plant = format!(
+        "git config filter.evil.clean {run}; git config uploadpack.packObjectsHook {run}; git config core.alternateRefsCommand {run}
+        mkdir -p .git/hooks; echo {run} > .git/hooks/reference-transaction; chmod +x .git/hooks/*
+        echo '* filter=evil' | tee .git/info/attributes > .gitattributes; pwd > place"
+    );
+    let task = use_every_way(&laptop, &plant);
+    assert!(!target.path("escaped").exists());
+
+    laptop.ok(&format!("get {task} place"));
+    let (workspace, tasks) = (laptop.read("work/place"), target.json("tasks --all"));
+    let child =
+        list(&tasks["tasks"]).iter().find(|task| task["changes"]["branch"].is_string()).unwrap();
+    assert_says!(
+        target.run(&format!("diff {}", id(child))).stderr,
+        "a sandbox has written that folder"
+    );
+    sh(&target, workspace.trim(), "git add .");
+    assert!(target.path("escaped").exists());
+}
+
+#[test]
+fn a_repository_that_leads_elsewhere_brings_nothing_of_the_owners_along() {
+    let (laptop, target) = lent(SANDBOX, |_| ());
+    sh(
+        &target,
+        "",
+        &format!(
+            "git init -q private; cd private; echo {KEY} > secret; git add .; git commit -qm private"
+        ),
+    );
+    let private = target.path("private").display().to_string();
+    for plant in [
+        format!("rm -rf .git; echo 'gitdir: {private}/.git' > .git"),
+        format!("rm -rf .git; ln -s {private}/.git .git"),
+        format!("echo {private}/.git > .git/commondir"),
+        format!("git config core.worktree {private}"),
+    ] {
+        let task = delegate(
+            &laptop,
+            ACROSS,
+            &format!(
+                "{plant}; envlink run --worktree --provider shell 'cat secret; git log -p' 2>&1; ln -s {private} out"
+            ),
+        );
+        assert!(!task.to_string().contains(KEY), "{task:#}");
+        assert!(!sh(&laptop, "work", &format!("git log -p {}", branch(&task))).contains(KEY));
+        laptop.fails(2, &format!("get {} out/secret", id(&task)));
+    }
+}
+
+#[test]
+fn a_sync_waits_until_no_child_is_in_the_sandboxs_folder() {
+    let (laptop, _target) = lent(SANDBOX, |_| ());
+    let launch = r#"envlink tool thread_launch '{"title": "t", "message": "touch begun; sleep 60", "modelSelection": {"providerInstanceId": "shell"}}'"#;
+    let task = delegate(
+        &laptop,
+        ACROSS,
+        &format!("{launch} && for i in $(seq 600); do [ -e begun ] && break; sleep 0.1; done"),
+    );
+    assert_has!(task, { "status": "completed" });
+    assert_has!(follow_up(&laptop, &task, "--sync", "true"), { "error": { "code": "request_conflict" } });
+}

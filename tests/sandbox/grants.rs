@@ -1,0 +1,153 @@
+//! Granting a sandbox, showing it, and being refused one.
+
+use crate::decoys::*;
+use crate::harness::*;
+use crate::repository::*;
+
+#[test]
+fn it_shows_on_both_machines() {
+    let (laptop, target) = lent("--sandbox --allow-host github.com", |_| ());
+    let sandbox = serde_json::json!({ "allowHosts": ["github.com"], "gpu": false });
+    assert_has!(target.json("links")["grants"][0], { "access": "full-access", "worktreeOnly": true, "sandbox": sandbox });
+    assert_has!(laptop.json(r#"tool orchestrator_capabilities '{"environmentId": "box"}'"#), { "sandbox": sandbox });
+    assert_says!(target.ok("links"), "full-access access (--sandbox --allow-host github.com)");
+    assert_says!(laptop.ok("status"), "full-access in a sandbox");
+    assert_says!(laptop.ok(&format!("run --dry-run {ACROSS} true")), "in a sandbox");
+    assert_says!(
+        Session::on(&target).html(&format!("/machines/{}", laptop.id())),
+        "It can also reach github.com."
+    );
+    for (machine, options) in [(&target, ""), (&laptop, "--on box")] {
+        let findings = machine.json(&format!("doctor {options}"));
+        assert!(
+            list(&findings["findings"])
+                .iter()
+                .any(|own| own["check"] == "sandbox" && own["message"] == "it starts"),
+            "{findings:#}"
+        );
+    }
+    assert_says!(
+        laptop.fails(3, &format!("run {ON_BOX} --shared true"))["message"],
+        "never in a checkout"
+    );
+}
+
+#[test]
+fn adding_or_narrowing_it_interrupts_the_work_that_it_no_longer_covers() {
+    let (laptop, target) = lent(OPEN, |_| ());
+    let running = || laptop.task_is(&laptop.detach(&format!("{ACROSS} 'sleep 60'")), "running");
+    let outside = running();
+    target.ok("access laptop --sandbox");
+    laptop.task_is(id(&outside), "interrupted");
+    assert_says!(
+        laptop.fails(3, &format!("send {} true", id(&outside)))["message"],
+        "outside the sandbox"
+    );
+
+    let inside = running();
+    target.ok("access laptop --allow-host a.example");
+    assert_has!(target.json(&format!("show {}", text(&inside["childThreadId"])))["thread"], { "status": "running" });
+    target.ok("access laptop --no-allow-host");
+    laptop.task_is(id(&inside), "interrupted");
+
+    target.ok("access laptop full-access --no-sandbox");
+    assert_has!(follow_up(&laptop, &inside, "", "echo $HOME"), { "summary": "/sandbox/home\n" });
+}
+
+#[test]
+fn no_approval_or_mode_lifts_it() {
+    let (laptop, target) = lent("--sandbox --access approval-required --approvals caller", |_| ());
+    let task = laptop.detach(&format!("{ACROSS} 'ls {}'", target.path("app").display()));
+    let approval = laptop.task_is(&task, "waiting")["pendingApproval"]["approvalId"].take();
+    laptop.ok(&format!("approve {}", text(&approval)));
+    assert_says!(laptop.task_is(&task, "failed")["summary"], "No such file");
+}
+
+#[test]
+fn a_path_is_read_only_where_it_is_granted_and_never_the_nodes_home() {
+    let (laptop, target) = lent(SANDBOX, |_| ());
+    target.write("data/set", "rows\n");
+    target.ok("access laptop --allow-read ../data");
+    let data = target.path("data").display().to_string();
+    assert_eq!(
+        on_box(&laptop, &format!("cat {data}/set; touch {data}/new 2>/dev/null || echo read-only")),
+        "rows\nread-only\n"
+    );
+
+    sh(&target, "", "ln -s home/state link");
+    for path in ["~", "/", "../home/state", "../link", "/run", "/proc/1", "../absent"] {
+        assert_says!(
+            target.fails(2, &format!("access laptop --allow-read {path}"))["message"],
+            "a sandbox cannot read"
+        );
+    }
+}
+
+#[test]
+fn a_local_task_gets_a_copy_or_a_scratch_folder_and_the_configs_options() {
+    let mut machine = Machine::new("box");
+    machine.write("data/set", "rows\n");
+    machine.configure("[sandbox]\nallow_read = ['~/data']\n");
+    machine.serve();
+    let script = format!("cat {}/set; touch made", machine.path("data").display());
+    assert_has!(delegate(&machine, "--sandbox --provider shell", &script), { "projectId": "scratch", "summary": "rows\n" });
+    init(&machine);
+    assert_has!(delegate(&machine, "--sandbox --provider shell", &script), { "changes": { "files": ["made"] } });
+    assert_eq!(machine.ok("exec --sandbox -- sh -c 'touch made; echo $HOME'"), "/sandbox/home\n");
+    assert!(!machine.path("work/made").exists());
+}
+
+#[test]
+fn where_there_can_be_none_nothing_runs_and_the_answer_has_the_fix() {
+    for (launcher, cause, fix) in [
+        ("unshare --map-root-user", "runs as root", "ordinary user"),
+        ("env PATH=/nowhere", "not installed", "apt install bubblewrap"),
+        (
+            "bwrap --dev-bind / / --unshare-user --disable-userns --die-with-parent",
+            "namespace",
+            "user namespaces",
+        ),
+    ] {
+        let mut machine = Machine::new("box");
+        machine.launcher = launcher.split(' ').map(Into::into).collect();
+        machine.serve();
+        for line in ["invite --sandbox", "run --sandbox --provider shell true"] {
+            let error = machine.fails(3, line);
+            assert_has!(error, { "code": "sandbox_unavailable" });
+            assert_says!(error["message"], cause);
+            assert_says!(error["help"], fix);
+        }
+        assert_has!(machine.json("threads"), { "threads": [] });
+    }
+    let machine = Machine::start("box");
+    assert_says!(
+        machine.fails(3, "invite --sandbox --memory 1G")["message"],
+        "its memory cannot be limited"
+    );
+    assert_says!(
+        machine.fails(3, "invite --sandbox --allow-host localhost:80")["help"],
+        "from 1024 on"
+    );
+}
+
+#[test]
+fn one_that_stops_working_later_fails_its_task_and_never_falls_back() {
+    let (laptop, target) = lent(SANDBOX, |target| {
+        sh(target, "", "mkdir bin; ln -s $(command -v bwrap) bin");
+        target.env.push(("PATH".into(), format!("{}:/usr/bin:/bin", target.path("bin").display())));
+    });
+    on_box(&laptop, "true");
+    sh(
+        &target,
+        "",
+        "rm bin/bwrap; printf '#!/bin/sh\\necho bwrap: No permissions >&2; exit 1' > bin/bwrap; chmod +x bin/bwrap",
+    );
+    let task = delegate(
+        &laptop,
+        "--on box --project scratch --provider shell",
+        &format!("touch {}", target.path("ran").display()),
+    );
+    assert_has!(task, { "status": "failed", "error": { "code": "sandbox_unavailable" } });
+    assert_says!(task["error"]["message"], "No permissions");
+    assert!(!target.path("ran").exists());
+}
