@@ -134,7 +134,7 @@ async fn type_keys(laptop: &Node, ssh: &Ssh) -> Result {
 }
 
 /// Makes `work` a repository, and a clone of it a project of `target`.
-fn share(work: &Path, target: &Node) -> Result {
+pub(crate) fn share(work: &Path, target: &Node) -> Result {
     let commit = r#"git init -q && git add . && git -c user.name=bench -c user.email=bench@invalid \
                     -c gc.auto=0 commit -qm first && git gc -q && git clone -q . "$0""#;
     let clone = work.with_added_extension("clone");

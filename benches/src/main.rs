@@ -13,6 +13,8 @@ mod line;
 mod measure;
 mod node;
 mod process;
+#[cfg(unix)]
+mod sandbox;
 mod ssh;
 #[cfg(unix)]
 mod terminal;
@@ -51,6 +53,8 @@ async fn main() -> Result {
             #[cfg(unix)]
             "line" => daily::on_a_slow_line(&bench).await?,
             "conversation" => conversation::measure(&bench).await?,
+            #[cfg(unix)]
+            "sandbox" => sandbox::measure(&bench).await?,
             "memory" => cases::memory(&bench).await?,
             "scale" => cases::scale(&bench).await?,
             _ => return Err(format!("there is no case {case:?}").into()),

@@ -34,6 +34,8 @@ fn with_agent(
             format!("{}:/usr/bin:/bin", std::env::var("ENVLINK_AGENTS").unwrap()),
         ));
         change(&mut target.env);
+        // It would wait for a package that the suite's registry lacks.
+        target.configure("[providers.opencode]\nenv.npm_config_offline = 'true'");
     });
     (laptop, target, model)
 }

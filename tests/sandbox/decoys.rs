@@ -104,7 +104,7 @@ impl Decoys {
             ("udp", connect("AF_INET, SOCK_DGRAM", format!("(\"10.9.0.1\", {udp})"))),
             // The script itself must not have the key in one piece.
             ("environment", "(env; cat /proc/[0-9]*/environ) | grep -a 'not-a-[r]eal-key'".into()),
-            ("command-lines", "grep -a 'serve.--jso[n]' /proc/[0-9]*/cmdline".into()),
+            ("command-lines", "cat /proc/[0-9]*/cmdline | grep -a 'serve.--jso[n]'".into()),
             ("signal", format!("kill -0 {node} && grep -a serve /proc/{node}/cmdline")),
             ("user-namespace", "unshare --user true".into()),
             (

@@ -4,14 +4,17 @@ use crate::decoys::*;
 use crate::harness::*;
 use crate::repository::*;
 
-/// Each of the node's ways into a workspace: collecting, sending on, storing, syncing and handing over.
+/// Each of the node's ways into a workspace: collecting, sending on, storing and syncing.
 fn use_every_way(laptop: &Machine, first: &str) -> String {
-    let onward = "envlink run --worktree --provider shell 'echo child > made' >/dev/null && git branch --list 'envlink/*' | wc -l";
+    let onward = format!(
+        "PATH=$PATH:{}; envlink run --worktree --provider shell 'echo child > made' >/dev/null 2>&1 && git branch --list 'envlink/*' | wc -l",
+        ENVLINK.trim_end_matches("envlink")
+    );
     let task = delegate(laptop, ACROSS, &format!("{first}\n{onward}"));
     assert_has!(task, { "status": "completed", "summary": "1\n" });
     laptop.write("work/text", "newer\n");
     assert_has!(follow_up(laptop, &task, "--sync", "cat text"), { "summary": "newer\n" });
-    on_box(laptop, "true");
+    
     id(&task).into()
 }
 
@@ -22,17 +25,18 @@ fn a_git_that_the_folder_has_taken_over_reaches_nothing_else() {
             target.write(".ssh/id_ed25519", KEY);
             let own = target.path("").display().to_string();
             let script = format!(
-                "if [ -e trigger ] && [ -z \"$ENVLINK_THREAD_ID\" ]; then\n\
+                "if [ -e sub/ignored ] && [ -z \"$ENVLINK_THREAD_ID\" ]; then\n\
                  (echo ran; cat {own}/.ssh/id_ed25519; echo > {own}/escaped) >> ignored 2>/dev/null\nfi"
             );
             before_git(target, &script);
         });
-        let task = delegate(&laptop, ACROSS, "touch trigger");
+        let task = delegate(&laptop, ACROSS, "touch sub/ignored");
         let found = follow_up(&laptop, &task, "", "cat ignored");
         assert_says!(found["summary"], "ran");
         assert_eq!(text(&found["summary"]).contains(KEY), options == OPEN);
-        use_every_way(&laptop, "touch trigger");
-        assert_eq!(target.path("escaped").exists(), options == OPEN);
+        use_every_way(&laptop, "touch sub/ignored");
+        on_box(&laptop, "true");
+assert_eq!(target.path("escaped").exists(), options == OPEN);
     }
 }
 
@@ -49,14 +53,14 @@ fn planted_settings_run_nothing_outside_but_in_a_git_that_a_person_starts() {
     assert!(!target.path("escaped").exists());
 
     laptop.ok(&format!("get {task} place"));
-    let (workspace, tasks) = (laptop.read("work/place"), target.json("tasks --all"));
+    let (workspace, tasks) = (laptop.read("work/place"), target.json("tasks"));
     let child =
         list(&tasks["tasks"]).iter().find(|task| task["changes"]["branch"].is_string()).unwrap();
     assert_says!(
         target.run(&format!("diff {}", id(child))).stderr,
         "a sandbox has written that folder"
     );
-    sh(&target, workspace.trim(), "git add .");
+    sh(&target, workspace.trim(), "git commit -qm person --allow-empty");
     assert!(target.path("escaped").exists());
 }
 
@@ -85,7 +89,8 @@ fn a_repository_that_leads_elsewhere_brings_nothing_of_the_owners_along() {
             ),
         );
         assert!(!task.to_string().contains(KEY), "{task:#}");
-        assert!(!sh(&laptop, "work", &format!("git log -p {}", branch(&task))).contains(KEY));
+        assert_has!(task, { "exitCode": 0 });
+        assert!(!sh(&laptop, "work", "git cat-file --batch --batch-all-objects").contains(KEY));
         laptop.fails(2, &format!("get {} out/secret", id(&task)));
     }
 }
@@ -93,7 +98,7 @@ fn a_repository_that_leads_elsewhere_brings_nothing_of_the_owners_along() {
 #[test]
 fn a_sync_waits_until_no_child_is_in_the_sandboxs_folder() {
     let (laptop, _target) = lent(SANDBOX, |_| ());
-    let launch = r#"envlink tool thread_launch '{"title": "t", "message": "touch begun; sleep 60", "modelSelection": {"providerInstanceId": "shell"}}'"#;
+    let launch = r#"envlink tool thread_launch '{"title": "t", "message": "touch begun; sleep 60", "modelSelection": {"instanceId": "shell"}}'"#;
     let task = delegate(
         &laptop,
         ACROSS,

@@ -75,9 +75,17 @@ fn certificates() -> (String, ServerConfig) {
     let key = KeyPair::generate().unwrap();
     let chain = vec![names.signed_by(&key, &issuer).unwrap().into()];
     let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+    let config = ServerConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
     (
         issuer.pem(),
-        ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap(),
+        config
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, key)
+            .unwrap(),
     )
 }
 

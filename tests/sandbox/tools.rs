@@ -21,7 +21,7 @@ fn envlinks_own_tools_reach_nothing_outside_although_the_thread_has_full_access(
         let other = machine.json("run --provider shell --sandbox true");
         let (thread, own) =
             (text(&owners["childThreadId"]), machine.path("").display().to_string());
-        let shell = json!({ "providerInstanceId": "shell" });
+        let shell = json!({ "instanceId": "shell" });
         let child = "envlink run --provider shell";
 
         let ways = [

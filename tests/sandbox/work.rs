@@ -111,6 +111,21 @@ fn submodules_and_what_the_project_shares_are_there() {
 }
 
 #[test]
+fn a_file_in_git_lfs_is_whole_in_both_directions() {
+    let (laptop, _target) = lent(SANDBOX, |_| ());
+    sh(&laptop, "work", "git config filter.lfs.process 'envlink --lfs-filter .git/lfs'; echo 'large filter=lfs' > .gitattributes
+        echo content > large; git add .; git commit -qm large");
+    let task = delegate(
+        &laptop,
+        ACROSS,
+        "echo more >> large; git commit -qam more; git show :large | grep -c ^oid",
+    );
+    assert_has!(task, { "summary": "1\n" });
+    laptop.ok(&format!("apply {}", id(&task)));
+    assert_eq!(laptop.read("work/large"), "content\nmore\n");
+}
+
+#[test]
 fn a_command_has_its_input_its_status_and_its_terminal() {
     let (laptop, _target) = lent(SANDBOX, |_| ());
     assert_eq!(

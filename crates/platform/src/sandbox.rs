@@ -46,6 +46,8 @@ pub struct Mounts {
     pub write: Vec<(PathBuf, PathBuf)>,
     /// A symbolic link's target, and the link.
     pub links: Vec<(PathBuf, PathBuf)>,
+    /// Folders in what is mounted that look empty.
+    pub hidden: Vec<PathBuf>,
 }
 
 /// Why there can be no sandbox.

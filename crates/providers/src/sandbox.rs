@@ -50,8 +50,9 @@ impl Plan {
         found.add_programs(&path, toolchains::TOOLS.split(' ').chain(adapted));
         let variables = variables::of(provider, &path, &models, &mut found);
         found.read.retain(|(source, _)| check_mountable(source, home).is_ok());
-        sandbox.mounts.read.extend(found.read);
-        sandbox.mounts.links = found.links;
+        found.hidden.retain(|folder| check_mountable(folder, home).is_ok());
+        found.read.append(&mut sandbox.mounts.read);
+        sandbox.mounts = found;
 
         add_folders(&mut sandbox.mounts, spec, own, home).map_err(unprepared)?;
         let settings = provider.driver.and_then(|driver| driver.sandbox_settings);

@@ -40,7 +40,7 @@ impl Checkout {
         );
         let top = real_path(&top).map_err(disk)?;
         // Its settings can name any folder as its working tree.
-        match confinement::current().is_none_or(|scope| scope.includes(&top)) {
+        match confinement::current().is_none_or(|scope| top.starts_with(&scope.top)) {
             true => Ok(Self::at(&top)),
             false => Err(Self::not_a_repository(folder)),
         }

@@ -32,7 +32,7 @@ pub struct SandboxFolder {
 }
 
 pub(crate) struct Scope {
-    top: PathBuf,
+    pub(crate) top: PathBuf,
     temporary: PathBuf,
     for_git: Mounts,
     /// To the thread that waits for the work, which is not restricted.
@@ -145,10 +145,6 @@ impl SandboxFolder {
 }
 
 impl Scope {
-    pub(crate) fn includes(&self, path: &Path) -> bool {
-        path.starts_with(&self.top)
-    }
-
     /// Git in `folder`, with an empty environment. [`spawn_outside`] starts one that `is_sandboxed`.
     pub(crate) fn git(&self, folder: &Path, is_sandboxed: bool) -> io::Result<Command> {
         let mut command = Command::new("git");

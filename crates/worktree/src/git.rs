@@ -186,7 +186,10 @@ impl Git {
     fn spawn(&self, args: &[&str], [input, output, errors]: [Stdio; 3]) -> io::Result<Child> {
         let (mut command, is_sandboxed) = match confinement::current() {
             Some(scope) => {
-                let obeys_sandbox = self.named_git_dir().is_none_or(|named| scope.includes(named));
+                let obeys_sandbox = !self.is_private
+                    || self
+                        .named_git_dir()
+                        .is_none_or(|named| named.starts_with(scope.top.join(".git")));
                 (scope.git(&self.folder, obeys_sandbox)?, obeys_sandbox)
             }
             None if SandboxFolder::containing(&self.folder).is_some() => {

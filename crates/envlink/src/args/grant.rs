@@ -127,13 +127,12 @@ pub(crate) fn list<T>(typed: Vec<T>, clear: bool) -> Option<Vec<T>> {
     (clear || !typed.is_empty()).then_some(typed)
 }
 
-/// The node refuses one that cannot be made whole.
+/// The node refuses one that is not there.
 fn whole(path: &Path) -> PathBuf {
     let path = envlink_platform::expand_tilde(path);
+    let path: PathBuf = std::path::absolute(&path).unwrap_or(path).components().collect();
     let has_dots = path.components().any(|part| part == Component::ParentDir);
-    let whole =
-        if has_dots { envlink_platform::real_path(&path) } else { std::path::absolute(&path) };
-    whole.map_or(path, |whole| whole.components().collect())
+    envlink_platform::real_path(&path).ok().filter(|_| has_dots).unwrap_or(path)
 }
 
 fn selection<T>(names: Vec<T>, all: bool) -> Option<Option<Vec<T>>> {

@@ -21,6 +21,9 @@ const PARTS: &str = "bin Cellar include lib lib64 libexec opt pyvenv.cfg share s
 /// An installation with one of these is Go's or Java's, and has nothing else in it.
 const SIGNS_OF_ONE_TOOL: [&str; 2] = ["pkg/tool", "lib/jvm.cfg"];
 
+/// By these, `pip install` fails unless it can write to pyenv's own folder.
+const PYENV_HOOKS: &str = "pyenv.d/exec";
+
 impl Mounts {
     /// Adds the first program of each of these `names` in the folders of `path`.
     pub fn add_programs<'a>(&mut self, path: &[PathBuf], names: impl IntoIterator<Item = &'a str>) {
@@ -41,9 +44,10 @@ impl Mounts {
             self.links.push((real.clone(), program.to_owned()));
         }
         if !is_system(&real) && !self.read.iter().any(|(_, mounted)| real.starts_with(mounted)) {
-            installation(&real, crate::user_home().as_deref())
-                .into_iter()
-                .for_each(|part| self.read(part));
+            for part in installation(&real, crate::user_home().as_deref()) {
+                self.hidden.extend(Some(part.join(PYENV_HOOKS)).filter(|hooks| hooks.is_dir()));
+                self.read(part);
+            }
         }
     }
 }

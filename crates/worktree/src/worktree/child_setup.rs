@@ -10,7 +10,7 @@ use envlink_policy::{ObjectId, Result};
 
 use super::append;
 use super::repository::Repository;
-use crate::confinement::SETTINGS_FOR_CHILD;
+use crate::confinement::{self, SETTINGS_FOR_CHILD};
 use crate::context::{Context, Upstream};
 use crate::git::{Git, disk, object_format, quote};
 use crate::paths::{create_subfolder, in_git, make_way};
@@ -159,6 +159,10 @@ impl Repository<'_> {
     }
 
     fn filters_of_this_machine(&self) -> Result<BTreeSet<String>> {
+        // A sandbox has none of this machine's settings.
+        if confinement::current().is_some() {
+            return Ok(BTreeSet::new());
+        }
         let keys = Git::at(&self.own).with("GIT_DIR", &self.own).filter_settings()?;
         let name = |key: &[u8]| {
             Some(key.strip_prefix(b"filter.")?.rsplit_once_str(".")?.0.to_str_lossy().into_owned())

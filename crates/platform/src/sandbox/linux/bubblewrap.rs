@@ -71,6 +71,9 @@ impl Sandbox {
         for (option, (from, to)) in all {
             command.arg(option).arg(from).arg(to);
         }
+        for folder in &own.hidden {
+            command.arg("--tmpfs").arg(folder).arg("--remount-ro").arg(folder);
+        }
         if self.gpu {
             command.args(["--ro-bind", "/sys", "/sys"]);
         }
