@@ -14,7 +14,7 @@ fn use_every_way(laptop: &Machine, first: &str) -> String {
     assert_has!(task, { "status": "completed", "summary": "1\n" });
     laptop.write("work/text", "newer\n");
     assert_has!(follow_up(laptop, &task, "--sync", "cat text"), { "summary": "newer\n" });
-    
+
     id(&task).into()
 }
 
@@ -36,7 +36,7 @@ fn a_git_that_the_folder_has_taken_over_reaches_nothing_else() {
         assert_eq!(text(&found["summary"]).contains(KEY), options == OPEN);
         use_every_way(&laptop, "touch sub/ignored");
         on_box(&laptop, "true");
-assert_eq!(target.path("escaped").exists(), options == OPEN);
+        assert_eq!(target.path("escaped").exists(), options == OPEN);
     }
 }
 
@@ -106,4 +106,26 @@ fn a_sync_waits_until_no_child_is_in_the_sandboxs_folder() {
     );
     assert_has!(task, { "status": "completed" });
     assert_has!(follow_up(&laptop, &task, "--sync", "true"), { "error": { "code": "request_conflict" } });
+}
+
+#[test]
+fn no_pipe_can_hold_the_nodes_git() {
+    let (laptop, _target) = lent(SANDBOX, |_| ());
+    let script = "mkfifo /tmp/pipe ~/pipe && mkdir a b && touch a/file && ln a/file b/file
+        mkfifo .gitignore || cp -a /tmp/pipe .gitignore || mv ~/pipe .gitignore || echo refused";
+    assert_says!(on_box(&laptop, &format!("exec 2>/dev/null; {script}; ls b")), "refused\nfile\n");
+}
+
+#[test]
+fn a_link_leads_the_node_nowhere_when_it_shares_a_path_again() {
+    let (laptop, target) = lent(SANDBOX, |_| ());
+    target.write("app/deps/file", "");
+    target.ok("project add ../app --share deps");
+    let plant = "rm -r deps .git/info/exclude; ln -s $PWD.git/planted .git/info/exclude; pwd";
+    let task = delegate(&laptop, ACROSS, plant);
+    assert_has!(follow_up(&laptop, &task, "", "true"), { "status": "completed" });
+    assert_has!(follow_up(&laptop, &task, "--sync", "true"), { "error": { "code": "request_conflict" } });
+    assert!(
+        !std::path::Path::new(&format!("{}.git/planted", text(&task["summary"]).trim())).exists()
+    );
 }

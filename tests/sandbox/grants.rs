@@ -12,6 +12,7 @@ fn it_shows_on_both_machines() {
     assert_has!(laptop.json(r#"tool orchestrator_capabilities '{"environmentId": "box"}'"#), { "sandbox": sandbox });
     assert_says!(target.ok("links"), "full-access access (--sandbox --allow-host github.com)");
     assert_says!(laptop.ok("status"), "full-access in a sandbox");
+    assert_has!(target.json("status"), { "sandboxedPeers": ["laptop"] });
     assert_says!(laptop.ok(&format!("run --dry-run {ACROSS} true")), "in a sandbox");
     assert_says!(
         Session::on(&target).html(&format!("/machines/{}", laptop.id())),
@@ -81,6 +82,45 @@ fn a_path_is_read_only_where_it_is_granted_and_never_the_nodes_home() {
             "a sandbox cannot read"
         );
     }
+}
+
+#[test]
+fn an_option_that_would_do_nothing_is_refused() {
+    let (_laptop, target) = lent(SANDBOX, |_| ());
+    for (options, cause) in [
+        ("--allow-host localhost:80", "cannot have localhost:80"),
+        ("--allow-host localhost:61080", "cannot have localhost:61080"),
+        ("auto --no-sandbox --allow-host a.example", "options of a sandbox"),
+        ("--no-worktree-only", "only in worktrees"),
+    ] {
+        assert_says!(target.fails(2, &format!("access laptop {options}"))["message"], cause);
+    }
+}
+
+#[test]
+fn a_grant_can_be_narrowed_after_a_path_of_it_has_gone() {
+    let (laptop, target) = lent("--sandbox --allow-host a.example", |_| ());
+    target.write("data/set", "");
+    target.ok("access laptop --allow-read ../data");
+    sh(&target, "", "rm -r data");
+    target.ok("access laptop --no-allow-host");
+    target.ok("access laptop --no-allow-read");
+    assert_eq!(on_box(&laptop, "echo well"), "well\n");
+}
+
+#[test]
+fn no_agent_is_started_outside_for_its_doctor_and_no_file_of_the_agents_command_is_inside() {
+    let (laptop, target) = lent(SANDBOX, |target| {
+        let [script, settings, trace] =
+            ["agent.sh", "agent.toml", "trace"].map(|name| target.path(name));
+        target.write("agent.toml", "secret");
+        target.write("agent.sh", &format!("touch {trace:?}; cat $1 >&2 || echo unread >&2"));
+        target.configure(&format!("[providers.own]\ndriver = 'acp'\ncommand = ['sh', {script:?}, {settings:?}]"));
+    });
+    assert_says!(laptop.ok("doctor --on box"), "own: it is installed");
+    let task = delegate(&laptop, "--on box --provider own", "hello");
+    assert_says!(task["error"]["stderr"], "unread");
+    assert!(!target.path("trace").exists());
 }
 
 #[test]

@@ -52,6 +52,10 @@ fn a_refused_host_shows_on_the_task_and_in_the_audit_log_with_the_command_that_a
         ["other.example\n"; 2]
     );
     assert_says!(get(&laptop, "https://other.example:8443"), "Refused");
+
+    let task = delegate(&laptop, ACROSS, "no_proxy= python3 get.py http://localhost:4000");
+    assert_says!(task["note"], "localhost:4000, on that machine itself");
+    assert!(!target.ok("audit").contains("--allow-host localhost"));
 }
 
 #[test]

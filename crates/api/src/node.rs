@@ -42,6 +42,7 @@ answers! {
         providers: Vec<Provider>,
         links: Vec<Link>,
         warnings: Vec<Warning>,
+        sandboxed_peers: Vec<String>,
     }
 
     Warning = v1::Warning { code: String, message: String, help: Option<String> }

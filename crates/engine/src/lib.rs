@@ -16,7 +16,7 @@ mod engine;
 mod failure;
 mod log;
 mod page;
-pub mod sandbox;
+
 mod settings;
 mod txn;
 mod waiters;
@@ -48,6 +48,7 @@ pub mod queries;
 pub mod questions;
 pub mod recovery;
 pub mod requests;
+pub mod sandbox;
 pub mod task_files;
 mod transact;
 

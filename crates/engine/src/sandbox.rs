@@ -1,6 +1,6 @@
 //! What a thread's sandbox may reach, and the record of what it was refused.
 
-use envlink_policy::{Action, AllowedHost, Code, Guest, Sandbox, ThreadId};
+use envlink_policy::{Action, AllowedHost, Code, Guest, Sandbox, ThreadId, words};
 
 use crate::audit::{self, About};
 use crate::failure::Result;
@@ -30,17 +30,33 @@ pub fn record_refusal(txn: &mut Txn<'_>, id: &ThreadId, host: &AllowedHost) -> R
     audit::record_as(txn, format!("thread {id}"), Action::Refused, about, text)
 }
 
-/// Says that these hosts were refused, and how to allow them.
+/// Says that these hosts were refused, and how to allow them. The guest chooses them, so the command to paste
+/// never has one that is private.
 pub fn refusal(txn: &Txn<'_>, thread: &ThreadId, hosts: &[AllowedHost]) -> Result<String> {
+    let (private, public): (Vec<_>, Vec<_>) =
+        hosts.iter().cloned().partition(AllowedHost::is_private);
+    let mut said = Vec::new();
+    if !public.is_empty() {
+        let (way, hosts) = (way_to_allow(txn, thread, &public)?, words::list(&public, "and"));
+        said.push(format!("the sandbox refused {hosts}; that machine's owner can {way}"));
+    }
+    if !private.is_empty() {
+        let hosts = words::list(&private, "and");
+        said.push(format!(
+            "the sandbox refused {hosts}, on that machine itself or a private network"
+        ));
+    }
+    Ok(said.join("; "))
+}
+
+fn way_to_allow(txn: &Txn<'_>, thread: &ThreadId, hosts: &[AllowedHost]) -> Result<String> {
     let origin = grants::origin_of(txn, lookup::load_thread(txn, thread)?.facts())?;
-    let way = match origin.and_then(|guest| Some((guest.peer.label, guest.grant.sandbox?))) {
+    Ok(match origin.and_then(|guest| Some((guest.peer.label, guest.grant.sandbox?))) {
         Some((label, Sandbox { allow_hosts, .. })) => {
             // The option replaces the list.
             let all = Sandbox { allow_hosts: [&allow_hosts, hosts].concat(), ..Sandbox::default() };
             format!("run `envlink access {label} {}`", Vec::from_iter(all.options()).join(" "))
         }
         None => "add that to `allow_hosts` under [sandbox] in the config".to_owned(),
-    };
-    let hosts = envlink_policy::words::list(hosts, "and");
-    Ok(format!("the sandbox refused {hosts}; that machine's owner can {way}"))
+    })
 }

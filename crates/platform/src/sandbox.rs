@@ -22,6 +22,7 @@ pub const NODE_HOME: &str = "/sandbox/node";
 /// Has `envlink`.
 pub const PROGRAMS: &str = "/sandbox/bin";
 pub const HOME: &str = "/sandbox/home";
+pub const CACHE: &str = "/sandbox/cache";
 pub const PROXY_PORT: u16 = 61_080;
 
 /// What a sandbox has, besides the system's programs.

@@ -140,6 +140,10 @@ impl Grant {
         };
         limits::ALLOWED_COMMANDS.check(change.allow_commands.as_ref().map_or(0, Vec::len))?;
         let sandbox = Sandbox::changed(self.sandbox, &change)?;
+        if sandbox.is_some() && change.sandbox.is_none() && change.worktree_only == Some(false) {
+            return Err(Error::invalid("a sandbox works only in worktrees")
+                .help("to let it into your checkouts, add --no-sandbox"));
+        }
         Ok(Self {
             access: change.access.unwrap_or(self.access),
             projects: change.projects.unwrap_or(self.projects),

@@ -57,6 +57,11 @@ impl AllowedHost {
         self.port.filter(|_| self.host == "localhost")
     }
 
+    /// Whether it is this machine, or an address that is not on the internet.
+    pub fn is_private(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|address| !is_public(address))
+    }
+
     /// `host` is as [`Self::host`] gives it. A name that is admitted may still lead only to a public address.
     pub fn admits(&self, host: &str, port: u16) -> bool {
         self.has_port(port)

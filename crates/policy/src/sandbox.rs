@@ -63,13 +63,17 @@ impl Sandbox {
             memory_mib: change.memory_mib.map_or(was.memory_mib, NonZeroU32::new),
             gpu: change.gpu.unwrap_or(was.gpu),
         };
+        let gives_options = change.gpu == Some(true)
+            || change.memory_mib.is_some_and(|mib| mib > 0)
+            || change.allow_hosts.as_ref().is_some_and(|hosts| !hosts.is_empty())
+            || change.allow_read.as_ref().is_some_and(|paths| !paths.is_empty());
         match (change.sandbox, before) {
             (Some(true), _) | (None, Some(_)) => after.check().map(|()| Some(after)),
             (Some(false), Some(_)) if change.access.is_none() => {
                 Err(Error::invalid("without its sandbox, that access would be to your own account")
                     .help("name the access that it is to have then"))
             }
-            (None, None) if after != Self::default() => {
+            _ if gives_options => {
                 Err(Error::invalid("hosts, paths, memory and a GPU are options of a sandbox")
                     .help("add --sandbox"))
             }

@@ -91,7 +91,7 @@ pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPerm
         actor.is_sandboxed() && actor.confinement().is_some_and(|own| own.top() == place.top());
     if sandboxed && !is_parents && !place.is_made_for(&id) {
         return Err(Error::denied("a sandbox works on a copy of the code, and never in a checkout")
-            .help("run it from your own clone of the repository, with a worktree, or name the project \"scratch\""));
+            .help("run it from your own clone of the repository, with a worktree, or, if that is granted, name the project \"scratch\""));
     }
     if let Some(guest) = actor.guest() {
         guest.grant.check(&guest.peer.label, &place, &offer.provider)?;

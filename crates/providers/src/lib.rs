@@ -52,6 +52,7 @@ pub use environment::{CREDENTIAL_VARIABLE, HOME_VARIABLE, VariablePattern};
 pub use input::{CommandInput, Inputs, Piece};
 pub use process::{OpenSandbox, Processes};
 pub use provider::Provider;
+pub use sandbox::toolchain_paths;
 pub use session::Session;
 pub use settings::{InvalidSetting, Settings};
 pub use vendor::ModelService;

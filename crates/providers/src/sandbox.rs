@@ -9,16 +9,21 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use envlink_lifecycle::{RunSpec, SandboxSpec};
-use envlink_platform::sandbox::{self, HOME, Mounts, PROGRAMS, Sandbox, Unavailable, toolchains};
+use envlink_platform::sandbox::{
+    self, CACHE, HOME, Mounts, PROGRAMS, PROXY_PORT, Sandbox, Unavailable, toolchains,
+};
 use envlink_platform::{Home, private, real_path};
 use envlink_policy::{self as policy, AllowedHost, Code, Error, REGISTRIES, Result, words};
 
-use self::variables::{CACHE, PYTHON};
+use self::variables::PYTHON;
 use crate::Provider;
 use crate::vendor::ModelService;
 
 /// A sandbox has its own of these. The machine's would bring its sockets, devices and processes.
 const NEVER_MOUNTED: [&str; 4] = ["/dev", "/proc", "/run", "/sandbox"];
+
+/// An argument that ends so is a part of the program. Any other file can be its settings, with a key.
+const SCRIPTS: [&str; 8] = ["cjs", "jar", "js", "mjs", "py", "rb", "sh", "ts"];
 
 /// A sandbox that is about to start.
 pub(crate) struct Plan {
@@ -29,12 +34,12 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// `None` for a run that is in no sandbox. `path` is where it would look for programs outside one, and
-    /// `programs` are those that start it.
+    /// `command` starts it.
     pub(crate) fn new(
         provider: &Provider,
         spec: &RunSpec,
         path: &OsStr,
-        programs: &[PathBuf],
+        command: &[PathBuf],
     ) -> Result<Option<Self>> {
         let Some(own) = &spec.sandbox else { return Ok(None) };
         let (home, models) = (&provider.home, provider.model_services()?);
@@ -42,8 +47,9 @@ impl Plan {
         let path = Vec::from_iter(std::env::split_paths(path));
 
         let mut found = Mounts::default();
-        programs
-            .iter()
+        let is_script =
+            |word: &&PathBuf| SCRIPTS.iter().any(|own| word.extension() == Some(own.as_ref()));
+        (command.iter().take(1).chain(command.iter().skip(1).filter(is_script)))
             .filter(|program| program.is_absolute() && program.is_file())
             .for_each(|program| found.add_program(program));
         let adapted = provider.driver.and_then(|driver| driver.adapts);
@@ -66,6 +72,10 @@ pub(crate) fn granted(options: &policy::Sandbox, home: &Home) -> Result<Sandbox>
     let mut ports = Vec::from_iter(options.allow_hosts.iter().filter_map(AllowedHost::local_port));
     ports.sort_unstable();
     ports.dedup();
+    if let Some(port) = ports.iter().find(|port| **port < 1_024 || **port == PROXY_PORT) {
+        return Err(Error::invalid(format!("a sandbox cannot have localhost:{port}"))
+            .help(format!("give the server a port from 1024 on, other than {PROXY_PORT}")));
+    }
     let (memory_mib, gpu) = (options.memory_mib, options.gpu);
     let mut sandbox = Sandbox { folder: "/".into(), ports, memory_mib, gpu, ..Sandbox::default() };
     sandbox::check(&sandbox).map_err(unavailable)?;
@@ -75,11 +85,22 @@ pub(crate) fn granted(options: &policy::Sandbox, home: &Home) -> Result<Sandbox>
     Ok(sandbox)
 }
 
+/// What each sandbox has of the programs on the node's `PATH`, beyond the system's.
+pub fn toolchain_paths(home: &Home) -> Vec<PathBuf> {
+    let (path, mut found) = (std::env::var_os("PATH").unwrap_or_default(), Mounts::default());
+    found.add_programs(&Vec::from_iter(std::env::split_paths(&path)), toolchains::TOOLS.split(' '));
+    let paths = found.read.into_iter().map(|(source, _)| source);
+    paths.filter(|source| check_mountable(source, home).is_ok()).collect()
+}
+
 /// Returns the real path.
 fn check_mountable(path: &Path, home: &Home) -> Result<PathBuf> {
     let refused =
         |why: &str| Error::invalid(format!("a sandbox cannot read {}: {why}", path.display()));
-    let real = real_path(path).map_err(|cause| refused(&cause.kind().to_string()))?;
+    let real = real_path(path).map_err(|cause| {
+        refused(&cause.kind().to_string())
+            .help("that machine's owner can put it there, or allow other paths")
+    })?;
     let overlaps = |other: &Path| {
         [path, &real].iter().any(|own| own.starts_with(other) || other.starts_with(own))
     };

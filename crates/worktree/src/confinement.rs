@@ -95,12 +95,13 @@ impl SandboxFolder {
     /// The same for the node's work on the worktree, which also changes its records and the mirror.
     pub(crate) fn confine_worktree<T: Send>(
         &self,
+        mirror: &Path,
         readable: &[PathBuf],
         work: impl FnOnce() -> Result<T> + Send,
     ) -> Result<T> {
         let mut mounts = Mounts::default();
         readable.iter().for_each(|path| mounts.read(path));
-        self.mirror().into_iter().chain([self.records()]).for_each(|folder| mounts.write(folder));
+        [mirror, &self.records()].into_iter().for_each(|folder| mounts.write(folder));
         self.run(mounts, Mounts::default(), |_| work())
     }
 

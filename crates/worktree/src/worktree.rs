@@ -114,7 +114,9 @@ impl Worktree {
         work: impl FnOnce(&Self) -> Result<T> + Send,
     ) -> Result<T> {
         match SandboxFolder::containing(&self.top).filter(|_| self.exists()) {
-            Some(folder) => folder.confine_worktree(readable, || work(self)),
+            Some(folder) => {
+                folder.confine_worktree(&self.mirror.git.folder, readable, || work(self))
+            }
             None => work(self),
         }
     }

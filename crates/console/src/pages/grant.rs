@@ -26,13 +26,16 @@ pub(crate) fn read(form: &Fields) -> Result<GrantChange> {
     let hosts = lines("allow-hosts")
         .flat_map(|line| line.split([',', ' ']))
         .filter(|host| !host.is_empty());
+    let sandbox = form.has("sandbox");
     Ok(GrantChange {
         allow_commands: Some(lines("allow-commands").map(str::parse).collect::<Result<_>>()?),
-        sandbox: Some(form.has("sandbox")),
-        allow_hosts: Some(hosts.map(str::parse).collect::<Result<_>>()?),
-        allow_read: Some(lines("allow-read").map(Into::into).collect()),
-        memory_mib: Some(form.get("memory").map_or(Ok(0), Sandbox::parse_memory)?),
-        gpu: Some(form.has("gpu")),
+        sandbox: Some(sandbox),
+        allow_hosts: sandbox.then(|| hosts.map(str::parse).collect()).transpose()?,
+        allow_read: sandbox.then(|| lines("allow-read").map(Into::into).collect()),
+        memory_mib: sandbox
+            .then(|| form.get("memory").map_or(Ok(0), Sandbox::parse_memory))
+            .transpose()?,
+        gpu: sandbox.then(|| form.has("gpu")),
         access: Some(form.required("access")?.parse()?),
         projects: Some((!form.has("all-projects")).then(|| form.list("project")).transpose()?),
         providers: Some((!form.has("all-providers")).then(|| form.list("provider")).transpose()?),

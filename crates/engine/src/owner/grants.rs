@@ -1,7 +1,7 @@
 //! Changing, revoking and expiring a grant. Each takes effect in the transaction that writes it.
 
 use envlink_api::{ChangeGrant, GrantChanged, GrantStatus, PeerGrant, RevokeGrant};
-use envlink_policy::{Access, Action, Actor, Code, Error, Grant, GrantChange};
+use envlink_policy::{Access, Action, Actor, Code, Error, Grant, GrantChange, Sandbox};
 use envlink_store::GrantRecord;
 use jiff::Timestamp;
 
@@ -26,9 +26,14 @@ pub fn change(txn: &mut Txn<'_>, actor: &Actor, request: &ChangeGrant) -> Result
     }
     check_names(txn, &request.change, &before)?;
     record.grant = record.grant.changed(request.change.clone(), txn.now)?;
-    if let Some(sandbox) =
-        record.grant.sandbox.clone().filter(|now| before.sandbox.as_ref() != Some(now))
-    {
+    // Taking something away has to work even where no sandbox starts any more.
+    let is_more = |now: &Sandbox| {
+        before
+            .sandbox
+            .as_ref()
+            .is_none_or(|was| !was.includes(now) || was.memory_mib != now.memory_mib)
+    };
+    if let Some(sandbox) = record.grant.sandbox.clone().filter(is_more) {
         txn.disk.check_sandbox(sandbox, true)?;
     }
     let now = record.grant.sandbox.as_ref();

@@ -4,8 +4,8 @@ use std::env::consts::{ARCH, OS};
 use std::time::Duration;
 
 use envlink_api::{
-    Capabilities, Environment, GetCapabilities, Links, ListProjects, NodeStatus, Preview, Projects,
-    Provider, Warning,
+    Capabilities, Environment, GetCapabilities, GrantStatus, Links, ListProjects, NodeStatus,
+    Preview, Projects, Provider, Warning,
 };
 use envlink_lifecycle::{Isolation, TaskSpec};
 use envlink_policy::{Actor, Asked, Offer, ProviderId, Relation, RuntimeMode};
@@ -102,9 +102,15 @@ pub fn status(txn: &Txn<'_>, actor: &Actor) -> Result<NodeStatus> {
         providers,
         links,
         warnings: Vec::new(),
+        sandboxed_peers: Vec::new(),
     };
     if matches!(actor, Actor::Owner) {
         status.warnings = warnings(txn, &status)?;
+        let mut all = txn.db.peers.grants()?;
+        all.retain(|own| {
+            own.grant.sandbox.is_some() && grants::status(own, txn.now) == GrantStatus::Active
+        });
+        status.sandboxed_peers = all.iter().map(|own| own.peer.label.to_string()).collect();
     }
     Ok(status)
 }

@@ -19,6 +19,7 @@ fn text(status: &NodeStatus) -> String {
         ("version", Some(status.version.clone())),
         ("addresses", Some(status.addresses.join(", "))),
         ("ceiling", status.max_runtime_mode.map(|mode| mode.to_string())),
+        ("sandbox for", Some(status.sandboxed_peers.join(", ")).filter(|all| !all.is_empty())),
     ]);
     let providers =
         table(["PROVIDER", "MODES"], status.providers.iter().map(provider), "No providers.\n");

@@ -62,7 +62,7 @@ impl Tasks {
                     id,
                     status,
                     machine(task),
-                    or_dash(task.runtime_mode),
+                    or_dash(mode(task)),
                     when(task.last_activity_at),
                     task.title.clone(),
                 ]
@@ -138,7 +138,7 @@ pub(super) fn describe(task: &Task) -> String {
         ("project", task.project_id.as_ref().map(ToString::to_string)),
         ("provider", task.provider_instance_id.as_ref().map(ToString::to_string)),
         ("model", task.model.clone()),
-        ("mode", task.runtime_mode.map(|mode| format!("{mode}{}", in_sandbox(task.sandboxed)))),
+        ("mode", mode(task)),
         ("exit code", task.exit_code.map(|code| code.to_string())),
         ("usage", task.usage.map(|usage| usage.to_string())),
         ("untracked", task.sent.as_ref().and_then(|sent| sent.untracked.summary())),
@@ -178,4 +178,8 @@ pub(super) fn describe(task: &Task) -> String {
 
 fn machine(task: &Task) -> String {
     task.remote_child.as_ref().map_or_else(|| "here".to_owned(), |remote| remote.label.to_string())
+}
+
+fn mode(task: &Task) -> Option<String> {
+    task.runtime_mode.map(|mode| format!("{mode}{}", in_sandbox(task.sandboxed)))
 }

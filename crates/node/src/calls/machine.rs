@@ -50,14 +50,22 @@ pub(crate) async fn capabilities(
     Ok(Capabilities { runtime_mode: found.runtime_mode.filter(|_| may_start), ..found })
 }
 
-/// An agent names its models only once it has started.
+/// An agent names its models only once it has started. That is outside any sandbox, so a caller who is kept
+/// to one does not hear what it says if it fails.
 async fn learn_models(node: &Node, who: &Credentials, name: String) -> Result<()> {
     let permitted = node.read_as(who, move |txn, caller| {
-        Ok((providers::to_probe(txn, caller, &name)?, caller.guest().is_some()))
+        Ok((
+            providers::to_probe(txn, caller, &name)?,
+            caller.guest().is_some(),
+            caller.needs_sandbox(),
+        ))
     });
-    let (id, for_guest) = permitted.await?;
+    let (id, for_guest, is_sandboxed) = permitted.await?;
     match node.catalog.get(&id).filter(|provider| provider.choices().models.is_empty()) {
-        Some(provider) => provider.probe(&node.processes, for_guest).await.map(drop),
+        Some(provider) => match provider.probe(&node.processes, for_guest).await {
+            Err(error) if !is_sandboxed => Err(error),
+            _ => Ok(()),
+        },
         None => Ok(()),
     }
 }

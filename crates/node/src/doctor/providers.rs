@@ -57,6 +57,10 @@ async fn in_turn(
 }
 
 async fn examine(node: &Node, actor: &Actor, provider: &Arc<Provider>) -> Finding {
+    // A probe would start it outside the sandbox.
+    if actor.needs_sandbox() {
+        return offers("is installed", &provider.offer_in_sandbox());
+    }
     let mut offer = provider.offer(actor.guest().is_some());
     // Whoever may start nothing gets nothing started.
     if actor.may_write().is_err() {

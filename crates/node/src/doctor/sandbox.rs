@@ -1,7 +1,8 @@
 //! Whether a real sandbox starts, and which agents can work in one.
 
 use envlink_api::{Finding, GrantStatus, PeerGrant};
-use envlink_policy::{Actor, Code, Error, Sandbox};
+use envlink_policy::{Actor, Code, Error, Sandbox, words};
+use envlink_providers::toolchain_paths;
 
 use crate::node::Node;
 
@@ -27,6 +28,11 @@ pub(super) async fn examine(node: &Node, actor: &Actor, grants: &[PeerGrant]) ->
             Actor::Owner => vec![trial(node, &node.config.sandbox.0).await.unwrap_or_else(absent)],
             _ => Vec::new(),
         };
+    }
+    let paths = toolchain_paths(&node.home);
+    if matches!(actor, Actor::Owner) && !paths.is_empty() {
+        let paths = words::list(paths.iter().map(|path| path.display()), "and");
+        findings.push(Finding::ok(CHECK, format!("for your toolchains, it can read {paths}")));
     }
     for provider in node
         .catalog

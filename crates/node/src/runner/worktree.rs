@@ -46,11 +46,14 @@ pub(crate) async fn prepare(
     };
     let (own, folder, shared) =
         (worktree.clone(), spec.folder.clone(), project.as_ref().map(shared).unwrap_or_default());
+    let may_be_busy = spec.sandbox.is_some() && sync.is_none();
     let begin = move |entering: &Worktree| {
         follow_up.map_or(Ok(()), |run| entering.begin_run(run, continues_task))?;
         let synced =
             follow_up.zip(sync).map(|(run, context)| entering.sync(&context, run)).transpose()?;
-        let unshared = enter(entering, &folder, project)?;
+        // As for a sync, nothing is written among the files while a sandbox's processes may be there.
+        let sharing = project.filter(|_| !(may_be_busy && entering.is_ready()));
+        let unshared = enter(entering, &folder, sharing)?;
         let due = match setup {
             Some(command) if entering.begin_setup(&command)? => Some(command),
             _ => entering.mark_ready(false).map(|()| None)?,

@@ -50,7 +50,7 @@ pub fn diagnose(said: &str) -> Unavailable {
         _ if said.contains(memory::UNKEPT) => {
             "leave --memory out, or run the node under a systemd user session with cgroup v2"
         }
-        _ if said.contains(inside::NO_PORT) => "allow only ports of localhost from 1024 on",
+
         _ if said.contains("Unknown option") => "install bubblewrap 0.8 or later",
         _ if is_apparmor => APPARMOR_FIX,
         _ => {

@@ -16,10 +16,19 @@ pub const TOOLS: &str = "bun bundle cargo cc clang cmake deno dotnet gcc gem git
     npm npx pip pip3 pnpm python python3 rg ruby rustc rustup uv uvx yarn zig";
 
 /// The parts of an installation that are programs and libraries, and never settings or data.
-const PARTS: &str = "bin Cellar include lib lib64 libexec opt pyvenv.cfg share ssl";
+const PARTS: &str =
+    "bin Cellar include lib lib64 libexec opt pyvenv.cfg share ssl/cacert.pem ssl/cert.pem";
 
-/// An installation with one of these is Go's or Java's, and has nothing else in it.
-const SIGNS_OF_ONE_TOOL: [&str; 2] = ["pkg/tool", "lib/jvm.cfg"];
+/// A folder with one of these is an installation. Others with a `bin` can be someone's project or dotfiles.
+/// A `*` stands for any end of a name.
+const SIGNS: &str = "bin/rustup Cellar conda-meta lib/clang lib/gcc lib/node_modules lib/pypy* lib/python3.* \
+    lib/ruby lib/rustlib libexec/git-core pyvenv.cfg share/cmake-*";
+
+/// One with these is Go's, Java's, Gradle's or Maven's, and has nothing else in it.
+const SIGNS_OF_ONE_TOOL: &str = "pkg/tool lib/jvm.cfg lib/gradle-* bin/m2.conf";
+
+/// Those of pyenv, rbenv, asdf and their like.
+const SIGNS_OF_VERSION_MANAGER: &str = "installs versions";
 
 /// By these, `pip install` fails unless it can write to pyenv's own folder.
 const PYENV_HOOKS: &str = "pyenv.d/exec";
@@ -67,17 +76,37 @@ fn installation(program: &Path, home: Option<&Path>) -> Vec<PathBuf> {
             && !home.as_ref().is_some_and(|home| home.starts_with(prefix))
     };
     let prefix = above("Cellar").and_then(Path::parent).or(in_folder("bin")).filter(is_own);
-    match (above("node_modules"), in_folder("shims").filter(is_own), prefix) {
+    let manager =
+        in_folder("shims").filter(|own| is_own(own) && has_any(own, SIGNS_OF_VERSION_MANAGER));
+    match (above("node_modules"), manager, prefix) {
         (Some(packages), ..) => vec![packages.to_owned()],
         (_, Some(version_manager), _) => vec![version_manager.to_owned()],
-        (.., Some(prefix)) if SIGNS_OF_ONE_TOOL.iter().any(|sign| prefix.join(sign).exists()) => {
-            vec![prefix.to_owned()]
-        }
-        (.., Some(prefix)) => {
+        (.., Some(prefix)) if has_any(prefix, SIGNS_OF_ONE_TOOL) => vec![prefix.to_owned()],
+        (.., Some(prefix)) if has_any(prefix, SIGNS) => {
             PARTS.split(' ').map(|part| prefix.join(part)).filter(|part| part.exists()).collect()
         }
         _ => vec![program.to_owned()],
     }
+}
+
+fn has_any(folder: &Path, signs: &str) -> bool {
+    signs.split(' ').any(|sign| match sign.strip_suffix('*').and_then(|own| own.split_once('/')) {
+        Some((within, beginning)) => {
+            named_like(&folder.join(within), &[beginning]).next().is_some()
+        }
+        None => folder.join(sign).exists(),
+    })
+}
+
+pub(super) fn named_like<'a>(
+    folder: &Path,
+    beginnings: &'a [&str],
+) -> impl Iterator<Item = PathBuf> + use<'a> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let is_like = |name: &[u8]| beginnings.iter().any(|own| name.starts_with(own.as_bytes()));
+    entries
+        .filter(move |entry| is_like(entry.file_name().as_encoded_bytes()))
+        .map(|entry| entry.path())
 }
 
 #[cfg(test)]
@@ -92,7 +121,10 @@ mod tests {
             (".cargo/bin/rustup .cargo/credentials.toml", ".cargo/bin"),
             (".local/bin/uv .local/share/keyrings/login", ".local/bin/uv"),
             ("bin/node lib/notes", "bin/node"),
-            (".pyenv/shims/python", ".pyenv"),
+            (".pyenv/shims/python .pyenv/versions/3/a", ".pyenv"),
+            ("tools/shims/python tools/key", "tools/shims/python"),
+            ("dotfiles/bin/rg dotfiles/bin/backup dotfiles/lib/private.rb", "dotfiles/bin/rg"),
+            ("py/bin/python3 py/lib/python3.13/os.py py/ssl/client.key", "py/bin py/lib"),
             ("n/lib/node_modules/a/node_modules/b/cli.js n/etc/npmrc", "n/lib/node_modules"),
             ("brew/Cellar/go/1/bin/go brew/lib/a brew/var/postgres/a", "brew/Cellar brew/lib"),
         ] {

@@ -3,12 +3,11 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use envlink_platform::sandbox::{HOME, Mounts, PROGRAMS, PROXY_PORT};
+use envlink_platform::sandbox::{CACHE, HOME, Mounts, PROGRAMS, PROXY_PORT};
 
 use crate::Provider;
 use crate::vendor::ModelService;
 
-pub(super) const CACHE: &str = "/sandbox/cache";
 /// What `pip install` installs stays with the workspace, as `node_modules` and `target` do.
 pub(super) const PYTHON: &str = "/sandbox/python";
 

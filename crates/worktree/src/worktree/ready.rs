@@ -55,7 +55,8 @@ impl Worktree {
         fs::read(self.own.join(UNTRACKED)).unwrap_or_default().is_empty()
     }
 
-    pub(super) fn is_ready(&self) -> bool {
+    /// Whether its child has begun.
+    pub fn is_ready(&self) -> bool {
         self.own.join(READY).exists()
     }
 

@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 use super::relocate::Relocation;
 use super::{Worktree, append};
 use crate::git::{disk, fields};
-use crate::paths::{Files, create_subfolder, in_git, key_of, on_disk};
+use crate::paths::{Files, create_subfolder, in_git, key_of, make_way, on_disk};
 use crate::stamp::next_tick;
 
 /// A file in the node's git directory: the NUL-terminated list of shared paths.
@@ -135,11 +135,20 @@ impl Worktree {
 
     fn announce(&self, path: &BString, how: Sharing) -> Result<()> {
         if how == Sharing::Link {
-            append(&self.top.join(Home::SHARED_LIST), format!("{path}\0").as_bytes())?;
+            self.add_to(Home::SHARED_LIST, format!("{path}\0").as_bytes())?;
         }
         let escaped = path.to_string().chars().flat_map(|c| ['\\', c]).collect::<String>();
         let pattern = format!("/{}\n", escaped.replace("\\/", "/"));
-        append(&self.top.join(".git/info/exclude"), pattern.as_bytes())
+        self.add_to(".git/info/exclude", pattern.as_bytes())
+    }
+
+    /// The child may have left a link in the file's place.
+    fn add_to(&self, file: &str, bytes: &[u8]) -> Result<()> {
+        let is_plain = Files::new(&self.top, []).at(&file.into()).is_some_and(|own| own.is_file());
+        append(
+            &if is_plain { self.top.join(file) } else { make_way(&self.top, file.as_ref())? },
+            bytes,
+        )
     }
 
     pub(super) fn shared_paths(&self) -> Vec<BString> {

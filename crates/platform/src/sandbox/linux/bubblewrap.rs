@@ -4,9 +4,10 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 
 use super::inside;
+use crate::sandbox::toolchains::named_like;
 use crate::sandbox::{HOME, Mounts, NODE_HOME, PROGRAMS, Sandbox, toolchains};
 use crate::{private, program};
 
@@ -108,20 +109,9 @@ pub(super) fn gpu_devices() -> impl Iterator<Item = PathBuf> {
     named_like(Path::new("/dev"), &GPU_DEVICES)
 }
 
-fn named_like<'a>(
-    folder: &Path,
-    beginnings: &'a [&str],
-) -> impl Iterator<Item = PathBuf> + use<'a> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let is_like = |name: &[u8]| beginnings.iter().any(|own| name.starts_with(own.as_bytes()));
-    entries
-        .filter(move |entry| is_like(entry.file_name().as_encoded_bytes()))
-        .map(|entry| entry.path())
-}
-
 /// Files that name one user and one host, in place of this machine's.
 fn accounts() -> io::Result<Vec<(PathBuf, PathBuf)>> {
-    static WRITTEN: OnceLock<()> = OnceLock::new();
+    static ARE_WRITTEN: Mutex<bool> = Mutex::new(false);
     let (user, group) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
     let files = [
         ("passwd", format!("sandbox:x:{user}:{group}::{HOME}:/bin/sh\n")),
@@ -129,12 +119,11 @@ fn accounts() -> io::Result<Vec<(PathBuf, PathBuf)>> {
         ("hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n".to_owned()),
     ];
     let folder = program::as_file()?.with_file_name("etc");
-    let mut written = Ok(());
-    WRITTEN.get_or_init(|| {
-        written = private::folder(&folder).and_then(|()| {
-            files.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text))
-        });
-    });
-    written
-        .map(|()| files.map(|(name, _)| (folder.join(name), Path::new("/etc").join(name))).into())
+    let mut are_written = ARE_WRITTEN.lock().unwrap_or_else(PoisonError::into_inner);
+    if !*are_written {
+        private::folder(&folder)?;
+        files.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text))?;
+        *are_written = true;
+    }
+    Ok(files.map(|(name, _)| (folder.join(name), Path::new("/etc").join(name))).into())
 }

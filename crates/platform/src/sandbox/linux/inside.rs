@@ -16,6 +16,7 @@ use rustix::net::{
 };
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 
+use super::restrict::keep_pipes_out;
 use super::seccomp;
 use crate::sandbox::{NODE_HOME, PROXY_PORT, Sandbox};
 
@@ -25,8 +26,6 @@ pub(super) const ARGUMENT: &str = "--sandboxed";
 /// What the node writes to ask for a socket of the sandbox's network.
 pub(super) const IPV4: u8 = 4;
 pub(super) const IPV6: u8 = 6;
-
-pub(super) const NO_PORT: &str = "nothing in it can listen on the port";
 
 const PORTS: &str = "ENVLINK_INIT_PORTS";
 const FILE: &str = "ENVLINK_INIT_FILE";
@@ -76,8 +75,7 @@ pub(crate) fn enter_if_first() -> io::Result<()> {
     std::fs::create_dir(&run)?;
     send(node.as_fd(), UnixListener::bind(run.join("control.sock"))?)?;
     for port in ports.split(' ').flat_map(str::parse::<u16>) {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-        send(node.as_fd(), listener.map_err(|_| io::Error::other(format!("{NO_PORT} {port}")))?)?;
+        send(node.as_fd(), TcpListener::bind((Ipv4Addr::LOCALHOST, port))?)?;
     }
     node.read_exact(&mut [0])?;
     std::thread::Builder::new().spawn(move || make_sockets(node)).map(drop)
@@ -88,6 +86,7 @@ fn restrict() -> io::Result<()> {
         .maximum
         .map_or(MAX_PROCESSES, |own| own.min(MAX_PROCESSES));
     process::setrlimit(Resource::Nproc, Rlimit { current: Some(most), maximum: Some(most) })?;
+    keep_pipes_out().map_err(io::Error::other)?;
     seccomp::apply().map_err(io::Error::other)
 }
 

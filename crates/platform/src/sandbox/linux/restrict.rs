@@ -1,4 +1,4 @@
-//! Keeping one thread of the node's to a few folders, with Landlock.
+//! What Landlock keeps: a thread of the node's to a few folders, and named pipes out of a workspace.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use landlock::{
 };
 
 use super::bubblewrap;
-use crate::sandbox::Mounts;
+use crate::sandbox::{CACHE, HOME, Mounts};
 
 /// The first that lets a file be renamed into another folder.
 const OLDEST: ABI = ABI::V2;
@@ -29,6 +29,19 @@ pub fn restricted<T: Send>(
         meanwhile();
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+/// For a sandbox's first process. A pipe in place of a file such as `.gitignore` would hold the node's git for
+/// good, so one can be made only where the node reads nothing.
+pub(super) fn keep_pipes_out() -> Result<(), RulesetError> {
+    Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::MakeFifo | AccessFs::Refer)?
+        .create()?
+        .add_rules(path_beneath_rules(["/"], AccessFs::Refer))?
+        .add_rules(path_beneath_rules(["/tmp", "/dev/shm", CACHE, HOME], AccessFs::MakeFifo))?
+        .restrict_self()
+        .map(drop)
 }
 
 fn restrict(mounts: &Mounts) -> Result<(), RulesetError> {
