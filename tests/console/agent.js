@@ -12,8 +12,12 @@ let answered = () => {};
 let prompt;
 
 function ask(call) {
-  const params = { sessionId: "s", toolCall: { toolCallId: "asked", ...call }, options };
-  send({ id: "question", method: "session/request_permission", params });
+  const toolCall = { toolCallId: "asked", ...call };
+  return request("session/request_permission", { toolCall, options });
+}
+
+function request(method, params) {
+  send({ id: "question", method, params: { sessionId: "s", ...params } });
   return new Promise((resolve) => {
     answered = resolve;
   });
@@ -30,6 +34,11 @@ const steps = {
       title: "Edit",
       content: [{ type: "diff", path: resolve(path), oldText, newText }],
     }),
+  async question(message, properties) {
+    const requestedSchema = { type: "object", properties };
+    const answer = await request("elicitation/create", { mode: "form", message, requestedSchema });
+    steps.say(`You chose ${Object.values(answer.content).join(" and ")}.`);
+  },
   tool: (name, input) => spawnSync("envlink", ["tool", name, JSON.stringify(input)]),
   sh: (command) => spawnSync("sh", ["-c", command]),
   hang: () => new Promise(() => {}),
@@ -42,12 +51,19 @@ async function play(id, text) {
   send({ id, result: { stopReason: "end_turn" } });
 }
 
+function steer(id, text) {
+  send({ id, result: { outcome: "injected" } });
+  steps.say(`Turning to ${text}`);
+}
+
 for await (const line of createInterface({ input: process.stdin })) {
-  const { id, method, params } = JSON.parse(line);
-  if (method === "initialize") send({ id, result: { protocolVersion: 1 } });
+  const { id, method, params, result } = JSON.parse(line);
+  const _meta = { steering: { supported: true } };
+  if (method === "initialize") send({ id, result: { protocolVersion: 1, _meta } });
+  else if (method === "_session/steering") steer(id, params.prompt.at(-1).text);
   else if (method === "session/new") send({ id, result: { sessionId: "s" } });
   else if (method === "session/prompt") play(id, params.prompt.at(-1).text);
   else if (method === "session/cancel") send({ id: prompt, result: { stopReason: "cancelled" } });
   else if (method) send({ id, error: { code: -32601, message: "not found" } });
-  else answered();
+  else answered(result);
 }

@@ -43,7 +43,13 @@ const script = {
     ["askToRun", "cargo test --test upload -- --test-threads 8"],
   ],
   [REPRODUCE]: [["hang"]],
-  [MACOS]: [["hang"]],
+  [MACOS]: [
+    [
+      "question",
+      "The installer has two builds.",
+      { build: { type: "string", title: "Which first?", enum: ["Apple silicon", "Intel"] } },
+    ],
+  ],
   [NOTES]: [
     [
       "askToEdit",
@@ -107,6 +113,8 @@ test("every view", async (t) => {
   await draw("changes", `#/threads/${laptop.id}/${bumped.childThreadId}/changes`, "retry(5)");
   const lead = laptop.json("tasks").tasks.find(({ title }) => title === LEAD);
   await draw("parent", `#/tasks/${lead.taskId}`, "Its children");
+  const asking = laptop.json("tasks").tasks.find(({ title }) => title === MACOS);
+  await draw("question", `#/tasks/${asking.taskId}`, "Which first?");
   await draw("start", `#/threads/new?machine=${box.id}&project=app`, "It will run");
 
   laptop.linkTo(nuc, "--access approval-required");

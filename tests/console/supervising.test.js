@@ -115,6 +115,26 @@ test("an approval that cannot be answered here says where, and is denied there b
   await shows(here, ".is-approval", /denied by .*keep the words/);
 });
 
+test("an agent's question is answered over a link, and its turn is steered", async (t) => {
+  const scene = new Scene(t);
+  const store = { type: "string", title: "Store", enum: ["SQLite", "Postgres"] };
+  const fields = { store, name: { type: "string", title: "Name" } };
+  const script = { design: [["question", "Where does it go?", fields], ["hang"]] };
+  const [laptop] = await scene.linked("--access approval-required", script);
+  const { taskId } = laptop.detach("--on", "box", "--project", "app", "design");
+  const page = await scene.console(laptop);
+  await page.evaluate((hash) => location.assign(hash), `#/tasks/${taskId}`);
+
+  await page.getByRole("radio", { name: "Postgres" }).check();
+  await page.getByRole("textbox", { name: "Name" }).fill("orders");
+  await press(page, "Answer");
+  await shows(page, ".is-reply", /You chose (Postgres and orders|orders and Postgres)/);
+
+  await page.getByLabel("Send a message").fill("the indexes");
+  await press(page, "Steer");
+  await shows(page, ".is-reply", "Turning to the indexes");
+});
+
 test("a tree across two machines is stopped from its root", async (t) => {
   const scene = new Scene(t);
   const delegates = (task, more) => [

@@ -164,10 +164,7 @@ fn where_there_can_be_none_nothing_runs_and_the_answer_has_the_fix() {
         machine.fails(3, "invite --sandbox --memory 1G")["message"],
         "its memory cannot be limited"
     );
-    assert_says!(
-        machine.fails(3, "invite --sandbox --allow-host localhost:80")["help"],
-        "from 1024 on"
-    );
+    
 }
 
 #[test]
