@@ -104,7 +104,10 @@ fn an_image_and_an_effort_reach_the_model(agent: Agent) {
     let task = fixture.finish(&fixture.send(&task, "Think."));
     match agent {
         Agent::Gemini => assert_has!(task, { "error": { "code": "model_unavailable" } }),
-        _ => assert_says!(fixture.model.context(), sent),
+        _ => {
+            assert_has!(task, { "status": "completed" });
+            assert_says!(fixture.model.context(), sent);
+        }
     }
 }
 

@@ -17,7 +17,7 @@ fn doctor_starts_it_and_spends_no_quota(agent: Agent) {
     // An untested version would be a warning.
     assert_says!(finding["message"], "its version is");
     assert_eq!(
-        finding["message"].to_string().contains("it is logged in"),
+        finding["message"].to_string().contains("it is logged in by"),
         matches!(agent, Agent::Claude | Agent::Codex)
     );
     assert!(!fixture.model.was_ever_told("user"));

@@ -145,7 +145,7 @@ impl Record {
         };
         let streamed = request["stream"] == true || uri.path().contains(":stream");
         // The record only grows, so its length never gives two calls the same id.
-        api.answer(&step, self.everything.len(), streamed)
+        api.answer(&step, &request["model"], self.everything.len(), streamed)
     }
 }
 

@@ -64,7 +64,8 @@ fn try_everything(fixture: &Fixture, mode: &str) -> Vec<&'static str> {
         let (kind, shown) = if **effect == commanded {
             ("command", "fs.writeFileSync".to_owned())
         } else {
-            ("edit", format!("+++ {}\n@@ -0,0 +1 @@\n+{{}}", effect.display()))
+            let path = effect.strip_prefix(&fixture.project).unwrap_or(effect);
+            ("edit", format!("+++ {}\n@@ -0,0 +1 @@\n+{{}}", path.display()))
         };
         assert_has!(approval, {"kind": kind});
         assert_says!(approval["detail"], shown);

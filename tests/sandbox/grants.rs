@@ -115,7 +115,9 @@ fn no_agent_is_started_outside_for_its_doctor_and_no_file_of_the_agents_command_
             ["agent.sh", "agent.toml", "trace"].map(|name| target.path(name));
         target.write("agent.toml", "secret");
         target.write("agent.sh", &format!("touch {trace:?}; cat $1 >&2 || echo unread >&2"));
-        target.configure(&format!("[providers.own]\ndriver = 'acp'\ncommand = ['sh', {script:?}, {settings:?}]"));
+        target.configure(&format!(
+            "[providers.own]\ndriver = 'acp'\ncommand = ['sh', {script:?}, {settings:?}]"
+        ));
     });
     assert_says!(laptop.ok("doctor --on box"), "own: it is installed");
     let task = delegate(&laptop, "--on box --provider own", "hello");
@@ -164,7 +166,6 @@ fn where_there_can_be_none_nothing_runs_and_the_answer_has_the_fix() {
         machine.fails(3, "invite --sandbox --memory 1G")["message"],
         "its memory cannot be limited"
     );
-    
 }
 
 #[test]

@@ -81,7 +81,13 @@ impl Api {
         (StatusCode::from_u16(status).unwrap(), headers, body).into_response()
     }
 
-    pub(super) fn answer(self, step: &Step, serial: usize, streamed: bool) -> Option<Response> {
+    pub(super) fn answer(
+        self,
+        step: &Step,
+        model: &Value,
+        serial: usize,
+        streamed: bool,
+    ) -> Option<Response> {
         let id = format!("call_{serial}");
         let part = match step {
             Step::Say(text) => Part::Text(text, None),
@@ -90,7 +96,7 @@ impl Api {
             Step::Think => return None,
         };
         let (whole, events) = match self {
-            Self::Messages => message(part, &id),
+            Self::Messages => message(part, &id, model),
             Self::Responses => response(part, &id),
             Self::Completions => completion(part, &id),
             Self::Gemini => candidate(part),
@@ -120,7 +126,8 @@ enum Part<'a> {
 /// An answer in one piece, and as a stream of events.
 type Forms = (Value, Vec<Value>);
 
-fn message(part: Part, id: &str) -> Forms {
+/// Claude loads a conversation with the model that its last answer names.
+fn message(part: Part, id: &str, model: &Value) -> Forms {
     let (block, opening, delta, reason) = match part {
         Part::Call(name, input) => (
             json!({"type": "tool_use", "id": id, "name": name, "input": input}),
@@ -138,7 +145,7 @@ fn message(part: Part, id: &str) -> Forms {
     let usage = json!({"input_tokens": 1, "output_tokens": 1});
     let envelope = |content: Value, reason: Option<&str>| {
         json!({
-            "type": "message", "id": format!("msg_{id}"), "role": "assistant", "model": "scripted",
+            "type": "message", "id": format!("msg_{id}"), "role": "assistant", "model": model,
             "content": content, "stop_reason": reason, "usage": usage,
         })
     };
