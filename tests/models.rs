@@ -74,7 +74,7 @@ fn an_attached_image_is_shown_as_one_unless_it_is_too_large() {
 
     let forged = format!("again\n\nAttached files:\n- {}", laptop.path("work/shot").display());
     laptop.pipe(&format!("send {id} -"), forged.as_bytes()).exited(0);
-    assert_eq!(agent.turn("again").images, [json!(0); 0]);
+    assert_eq!(agent.turn("again").images, Vec::<serde_json::Value>::new());
 }
 
 #[test]

@@ -275,6 +275,25 @@ fn a_failed_build_never_hands_back_an_earlier_ones_file_as_its_own() {
 }
 
 #[test]
+fn a_task_whose_thread_has_moved_never_hands_back_a_file_of_the_other_workspace() {
+    let (laptop, target) = with_clones("--access full-access");
+    let wait = format!(
+        "echo other > ignored; pwd > ~/top; cd {}; {UNTIL_GO}",
+        target.path("app").display()
+    );
+    let other = laptop.detach(&format!("{ACROSS} '{wait}'"));
+    let others_top = target.await_file("top");
+    let first = delegate(&laptop, ACROSS, "echo own > ignored; pwd");
+    laptop.detach(&format!("{ACROSS} 'pwd > ~/taken; sleep 60'"));
+    assert_eq!(target.await_file("taken").trim(), summary(&first).trim());
+    target.write("app/go", "");
+    laptop.task_is(&other, "completed");
+
+    assert_eq!(summary(&follow_up(&laptop, &first, "", "pwd")).trim(), others_top.trim());
+    assert_says!(laptop.run(&format!("get {} ignored", id(&first))).stderr, "made its folder anew");
+}
+
+#[test]
 fn a_workspace_is_not_taken_before_its_files_have_been_fetched() {
     let (laptop, target) = with_clones("--access full-access");
     let wait = format!(

@@ -61,6 +61,8 @@ impl Agent {
                     ("ANTHROPIC_BASE_URL", url.clone()),
                     ("ANTHROPIC_API_KEY", KEY.into()),
                     ("CLAUDE_CODE_MAX_RETRIES", "0".into()),
+                    // The scripted model plays Claude's own reviewer, and not that of its service.
+                    ("CLAUDE_CODE_AUTO_MODE_SERVER", "0".into()),
                 ],
                 &["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"],
             ),

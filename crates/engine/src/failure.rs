@@ -10,7 +10,7 @@ pub enum Failure {
     /// The request is wrong or not allowed. That is an answer, and can be stored as one.
     Refused(Error),
     /// The node could not do its part. Nothing was decided, so the request can be repeated.
-    Fault(Error),
+    Fault(Box<Error>),
     /// It needs a fact that [`DiskFacts`](crate::disk::DiskFacts) does not have yet.
     NeedsFacts,
 }
@@ -42,20 +42,21 @@ impl From<Error> for Failure {
 
 impl From<StoreError> for Failure {
     fn from(cause: StoreError) -> Self {
-        Self::Fault(cause.into())
+        Self::Fault(Box::new(cause.into()))
     }
 }
 
 impl From<envlink_crypto::NoRandomness> for Failure {
     fn from(cause: envlink_crypto::NoRandomness) -> Self {
-        Self::Fault(cause.into())
+        Self::Fault(Box::new(cause.into()))
     }
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Refused(error) | Failure::Fault(error) => error,
+            Failure::Refused(error) => error,
+            Failure::Fault(error) => *error,
             Failure::NeedsFacts => {
                 Self::new(Code::OrchestrationError, "the node could not finish its checks")
             }

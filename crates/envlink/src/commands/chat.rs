@@ -131,7 +131,10 @@ impl Session<'_> {
                         Ok(()) = tokio::signal::ctrl_c() => self.give_up().await,
                     },
                     Input::Interrupt if self.conversation.is_working() => self.conversation.stop().await,
-                    Input::Interrupt => Ok(self.terminal.aside("Ctrl-D leaves.")),
+                    Input::Interrupt => {
+                        self.terminal.aside("Ctrl-D leaves.");
+                        Ok(())
+                    }
                 },
                 progress = self.conversation.next() => progress.and_then(|progress| self.on_progress(progress)),
             };
@@ -164,13 +167,13 @@ impl Session<'_> {
                             .await
                             .inspect_err(|_| self.shown = None)?;
                         self.open = None;
-                        Ok(())
                     }
                     None if matches!(open, Open::Approval(_)) => {
-                        Ok(self.terminal.aside(&format!("That was not sent. {}", open.line())))
+                        self.terminal.aside(&format!("That was not sent. {}", open.line()));
                     }
-                    None => Ok(self.terminal.aside(&open.line())),
+                    None => self.terminal.aside(&open.line()),
                 }
+                Ok(())
             }
             _ if line.is_empty() => Ok(()),
             _ => {

@@ -33,6 +33,9 @@ const PIECE: u64 = 256 << 10;
 /// A file's time comes from a clock that can be this far behind the node's.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
+const FETCH_LATEST: &str =
+    "fetch it from the latest task in that folder; a worktree's changes are still on their branch";
+
 struct Source {
     home: Home,
     dir: Dir,
@@ -123,6 +126,10 @@ impl Source {
         let dir = open_folder(&path, false).map_err(|_| gone())?;
         // What was checked out or copied for a task is not of its making.
         let ready_at = worktree.as_ref().and_then(|site| Worktree::at(site).ready_at());
+        if ended_at.zip(ready_at).is_some_and(|(ended, ready)| ended < timestamp(ready)) {
+            let message = "a later task of its thread has made its folder anew, so the files are no longer that task's";
+            return Err(Error::new(Code::RequestConflict, message).help(FETCH_LATEST));
+        }
         let began_at = began_at
             .checked_sub(CLOCK_TICK)
             .unwrap_or(began_at)
@@ -212,8 +219,7 @@ impl Source {
             "{} has changed since the task ended, so it is no longer that task's",
             quoted(path)
         );
-        Err(Error::new(Code::RequestConflict, message)
-            .help("fetch it from the latest task in that folder; a worktree's changes are still on their branch"))
+        Err(Error::new(Code::RequestConflict, message).help(FETCH_LATEST))
     }
 
     /// Opens a file that the caller may have.
