@@ -14,6 +14,7 @@ pub mod toolchains;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+#[cfg(unix)]
 pub(crate) use system::enter_if_first;
 pub use system::{ControlListener, Loopback, Sockets, check, diagnose, restricted, run_if_asked};
 

@@ -68,6 +68,7 @@ impl Input {
 ///
 /// The program's `main` must begin with [`run_if_asked`].
 pub fn command(input: Input, words: &[impl AsRef<OsStr>]) -> io::Result<Command> {
+    #[cfg_attr(windows, expect(unused_mut, reason = "only Unix lets it be named"))]
     let mut command = Command::new(crate::program::own()?);
     #[cfg(unix)]
     std::os::unix::process::CommandExt::arg0(&mut command, "envlink");

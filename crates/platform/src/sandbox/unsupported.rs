@@ -64,7 +64,7 @@ pub fn restricted<T: Send>(
 
 pub fn run_if_asked() {}
 
-#[cfg_attr(windows, expect(dead_code, reason = "only a supervisor on Unix asks"))]
+#[cfg(unix)]
 pub(crate) fn enter_if_first() -> io::Result<()> {
     Ok(())
 }
