@@ -90,7 +90,7 @@ pub(super) fn program() -> io::Result<PathBuf> {
 }
 
 /// The system's programs, and their settings.
-pub(super) fn system() -> Mounts {
+fn system() -> Mounts {
     let mut mounts = Mounts::default();
     for folder in toolchains::SYSTEM {
         match std::fs::read_link(folder) {

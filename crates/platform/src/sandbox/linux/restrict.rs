@@ -9,14 +9,17 @@ use landlock::{
     RulesetError, path_beneath_rules,
 };
 
-use super::bubblewrap;
+use crate::sandbox::toolchains::SYSTEM;
 use crate::sandbox::{CACHE, HOME, Mounts};
 
 /// The first that lets a file be renamed into another folder.
 const OLDEST: ABI = ABI::V2;
 const NEWEST: ABI = ABI::V3;
 
-/// Does `work` on a thread that opens only what a sandbox with these mounts has, wherever a link leads it.
+/// All that git needs beside the system's programs.
+const SYSTEM_FILES: [&str; 3] = ["/dev/urandom", "/etc/ld.so.cache", "/etc/localtime"];
+
+/// Does `work` on a thread that opens only these mounts and the system's programs, wherever a link leads it.
 /// So do the threads and processes that it starts. This thread does `meanwhile`, and stays as it is.
 pub fn restricted<T: Send>(
     mounts: &Mounts,
@@ -45,9 +48,7 @@ pub(super) fn keep_pipes_out() -> Result<(), RulesetError> {
 }
 
 fn restrict(mounts: &Mounts) -> Result<(), RulesetError> {
-    let system = bubblewrap::system();
-    let read =
-        sources(&system.read).chain(sources(&mounts.read)).chain([Path::new("/dev/urandom")]);
+    let read = SYSTEM.iter().chain(&SYSTEM_FILES).map(Path::new).chain(sources(&mounts.read));
     let write = sources(&mounts.write).chain([Path::new("/dev/null")]);
     Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
