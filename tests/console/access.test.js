@@ -156,6 +156,25 @@ test("the saved grant is always shown, and a stale draft cannot be saved", async
   await shows(page, "#toast", "read-only access (--project app --onward)");
 });
 
+test("a grant's allowed commands show in its form, and outlast a save", async (t) => {
+  const scene = new Scene(t);
+  const [, box] = await scene.linked("--access approval-required --allow-command make");
+  const page = await scene.console(box);
+  await page.locator(".map a").click();
+  const commands = page.getByLabel("Commands that run unasked");
+  assert.equal(await commands.inputValue(), "make");
+  await commands.fill("make\ncargo test");
+  await shows(page, "#access aside", "cargo test");
+  await press(page, "Save access");
+  await shows(page, "#toast", "cargo test");
+
+  await page.locator(".map a").click();
+  await page.getByLabel("They can go onward").check();
+  await press(page, "Save access");
+  await shows(page, "#toast", /--onward/);
+  assert.deepEqual(box.json("links").grants[0].allowCommands, ["make", "cargo test"]);
+});
+
 test("a grant that names a removed project can be narrowed", async (t) => {
   const scene = new Scene(t);
   const [, box] = await scene.linked("--access full-access --project app");

@@ -23,6 +23,30 @@ test("a node that is down is said to be, and the page carries on when it is back
   await page.getByRole("heading", { name: "The console has stopped" }).waitFor();
 });
 
+test("a text outlasts a reload, and what is typed during a send stays", async (t) => {
+  const scene = new Scene(t);
+  const [laptop] = await scene.linked("--access full-access");
+  const { taskId } = laptop.json("run", ...ON_BOX, "true");
+  const page = await scene.console(laptop);
+  await page.getByRole("link", { name: "New task" }).click();
+  await page.locator("textarea").fill("half a thought");
+  await page.reload();
+  await page.locator("textarea:focus").waitFor();
+  assert.equal(await page.locator("textarea").inputValue(), "half a thought");
+
+  await page.evaluate((hash) => location.assign(hash), `#/tasks/${taskId}`);
+  const message = page.getByLabel("Run another command");
+  await page.route("**/do/send", async (route) => {
+    await message.pressSequentially(" echo next");
+    await route.continue();
+  });
+  await message.fill("echo $((6 * 7)) first");
+  await message.press("Control+Enter");
+  await shows(page, ".is-reply", "42 first");
+  await page.locator("#composer:not([aria-busy])").waitFor();
+  assert.equal(await message.inputValue(), "echo next");
+});
+
 test("the keyboard does not start a task whose machine has dropped out of the form", async (t) => {
   const scene = new Scene(t);
   const [laptop, box] = await scene.linked("--access full-access");

@@ -7,11 +7,6 @@ import { request } from "./session.js";
 
 const TYPING_MILLISECONDS = 200;
 
-/**
- * Unsent messages, which outlast a look at another page.
- * @type {Map<string, string>}
- */
-const drafts = new Map();
 let typingTimer = 0;
 
 /** @param {() => void} refresh Has the view drawn anew, for the address as it is. */
@@ -21,10 +16,10 @@ export function attend(refresh) {
     if (event.target instanceof HTMLFormElement) submit(event.target, event.submitter, refresh);
   });
   document.addEventListener("input", ({ target }) => {
-    if (target instanceof HTMLTextAreaElement) drafts.set(draftKey(target), target.value);
     if (target instanceof HTMLSelectElement) preview(target, refresh);
-    if (!(target instanceof HTMLInputElement) || !previewed(target.form).includes(target.name))
-      return;
+    if (target instanceof HTMLTextAreaElement && isDraft(target)) saveDraft(target);
+    if (!(target instanceof HTMLInputElement || target instanceof HTMLTextAreaElement)) return;
+    if (!previewed(target.form).includes(target.name)) return;
     clearTimeout(typingTimer);
     if (["checkbox", "radio"].includes(target.type)) preview(target, refresh);
     else typingTimer = setTimeout(() => preview(target, refresh), TYPING_MILLISECONDS);
@@ -43,9 +38,35 @@ export function attend(refresh) {
 }
 
 export function restoreDrafts() {
-  for (const area of document.querySelectorAll("textarea")) {
-    area.value = drafts.get(draftKey(area)) ?? "";
-  }
+  for (const area of draftsIn(document)) area.value = sessionStorage.getItem(draftKey(area)) ?? "";
+}
+
+/**
+ * An unsent text outlasts a reload, and a look at another page. A previewed field is the server's to fill.
+ * @param {HTMLTextAreaElement} area
+ */
+function isDraft(area) {
+  return !previewed(area.form).includes(area.name);
+}
+
+/** @param {ParentNode} within */
+function draftsIn(within) {
+  return [...within.querySelectorAll("textarea")].filter(isDraft);
+}
+
+/** @param {HTMLTextAreaElement} area */
+function saveDraft(area) {
+  sessionStorage.setItem(draftKey(area), area.value);
+}
+
+/**
+ * What was typed while it was being sent stays.
+ * @param {HTMLTextAreaElement} area
+ * @param {string} sent
+ */
+function forgetSent(area, sent) {
+  if (area.value.startsWith(sent)) area.value = area.value.slice(sent.length).trimStart();
+  saveDraft(area);
 }
 
 /**
@@ -70,6 +91,7 @@ async function submit(form, button, refresh) {
   if (!form.dataset.action || form.getAttribute("aria-busy")) return;
   const outcome = form.querySelector(".outcome");
   const body = new URLSearchParams(fields(form, button));
+  const sent = new Map(draftsIn(form).map((area) => [area, area.value]));
   form.setAttribute("aria-busy", "true");
   outcome?.replaceChildren();
   try {
@@ -83,10 +105,7 @@ async function submit(form, button, refresh) {
       outcome.scrollIntoView({ block: "nearest" });
     } else if (done.toast) toast(done.toast);
     if (!answer.ok) return;
-    for (const area of form.querySelectorAll("textarea")) {
-      drafts.delete(draftKey(area));
-      area.value = "";
-    }
+    for (const [area, text] of sent) forgetSent(area, text);
     closeConfirmations(null);
     // It would put this form's choices in the address of the next page.
     clearTimeout(typingTimer);
@@ -101,7 +120,7 @@ async function submit(form, button, refresh) {
 
 /**
  * Puts the form's choices in the address, for the server to draw what follows from them.
- * @param {HTMLInputElement | HTMLSelectElement} changed
+ * @param {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} changed
  * @param {() => void} refresh
  */
 function preview({ form, name }, refresh) {
