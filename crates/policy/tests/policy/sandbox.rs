@@ -67,11 +67,8 @@ fn a_sandbox_is_not_lifted_or_configured_by_accident() {
     assert!(changed(plain.clone(), GrantChange { gpu: Some(true), ..none() }).is_err());
 
     let lent = changed(plain, GrantChange { sandbox: Some(true), ..none() }).unwrap();
-    assert!(
-        changed(lent.clone(), GrantChange { worktree_only: Some(false), ..none() })
-            .unwrap()
-            .worktree_only
-    );
+    assert!(lent.worktree_only);
+    assert!(changed(lent.clone(), GrantChange { worktree_only: Some(false), ..none() }).is_err());
     assert!(changed(lent.clone(), GrantChange { sandbox: Some(false), ..none() }).is_err());
     let lifted =
         changed(lent, GrantChange { sandbox: Some(false), access: Some(Access::Auto), ..none() });
