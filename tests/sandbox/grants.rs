@@ -119,7 +119,10 @@ fn no_agent_is_started_outside_for_its_doctor_and_no_file_of_the_agents_command_
             "[providers.own]\ndriver = 'acp'\ncommand = ['sh', {script:?}, {settings:?}]"
         ));
     });
-    assert_says!(laptop.ok("doctor --on box"), "own: it is installed");
+    assert_says!(
+        laptop.ok("doctor --on box"),
+        "it is installed, and offers approval-required, auto"
+    );
     let task = delegate(&laptop, "--on box --provider own", "hello");
     assert_says!(task["error"]["stderr"], "unread");
     assert!(!target.path("trace").exists());
