@@ -25,6 +25,7 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
         through_position: None,
         task_id: None,
         paced: false,
+        attended: false,
     };
     let configure = ConfigureThread {
         environment: None,
@@ -60,7 +61,13 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
                     .map(|stream| stream.replies),
             ),
         ),
-        ("FetchChanges", first(peer, peer.call(FetchChanges { task_id, sha256: None, offset: 0 }))),
+        (
+            "FetchChanges",
+            first(
+                peer,
+                peer.call(FetchChanges { task_id, sha256: None, offset: 0, latest: false }),
+            ),
+        ),
         ("DeliverWithCode", peer.call(with_code).err()),
         (
             "ImportCode",
@@ -142,9 +149,10 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
             })
             .err(),
         ),
+        ("WatchThreads", first(peer, peer.call(WatchThreads::default()))),
         (
-            "WatchThreads",
-            first(peer, peer.call(WatchThreads { environment: None, page: Page::default() })),
+            "WatchThread",
+            first(peer, peer.call(WatchThread { environment: None, thread: thread() })),
         ),
         (
             "Upload",
@@ -239,6 +247,7 @@ fn a_revoked_link_gets_nothing_on_the_connection_that_it_still_has() {
         through_position: None,
         task_id: None,
         paced: false,
+        attended: false,
     };
     let output = guest.call(follow).unwrap().map(Result::err).boxed();
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use envlink_api::{Page, WatchThreads};
+use envlink_api::WatchThreads;
 use envlink_lifecycle::{ItemDraft, ItemKind, Thread};
 use envlink_store::{NewItem, Store, Tx};
 use futures::StreamExt;
@@ -54,7 +54,7 @@ fn pages(session: &Session, address: &str, relation: &str) -> impl Iterator<Item
 }
 
 #[test]
-fn a_thread_of_50_000_items_opens_at_its_end_and_pages_back_to_its_beginning() {
+fn a_thread_of_50_000_items_opens_at_its_end_and_pages_both_ways() {
     let (laptop, mut target) = linked("--access full-access");
     let task = laptop.json(&format!("run {ON_BOX} true"));
     let thread = text(&task["childThreadId"]);
@@ -70,11 +70,18 @@ fn a_thread_of_50_000_items_opens_at_its_end_and_pages_back_to_its_beginning() {
 
     let address = format!("/threads/{}/{thread}", target.id());
     for session in [Session::on(&target), Session::on(&laptop)] {
-        let mut seen =
+        let backward =
             Vec::from_iter(pages(&session, &address, "prev").map(|html| numbers(&html, "line ")));
-        assert!(seen[0].ends_with(&[50_000]) && seen[0].len() < 2_000);
-        seen.reverse();
-        assert!(seen.concat().into_iter().eq(1..=50_000), "each line once, and in order");
+        assert!(backward[0].ends_with(&[50_000]) && backward[0].len() < 2_000);
+        let start = format!("{address}?around=1");
+        let forward = pages(&session, &start, "next").map(|html| numbers(&html, "line "));
+        for seen in [backward, forward.collect()] {
+            assert!(seen.iter().all(|page| page.windows(2).all(|pair| pair[0] + 1 == pair[1])));
+            assert!(
+                BTreeSet::from_iter(seen.concat()).into_iter().eq(1..=50_000),
+                "no line is skipped"
+            );
+        }
     }
 }
 
@@ -92,6 +99,7 @@ fn a_list_of_10_000_threads_opens_at_the_newest_and_pages_through_them_all() {
     assert!(seen.iter().all(|page| page.len() <= 50));
     assert_eq!((seen.concat().len(), BTreeSet::from_iter(seen.concat()).len()), (10_000, 10_000));
     assert_eq!(numbers(&session.html("/"), "job ").len(), 8);
+    assert_eq!(numbers(&session.html("/threads?text=JOB+1234"), ">job "), [1234]);
 }
 
 #[test]
@@ -166,7 +174,7 @@ fn a_thread_that_another_machine_starts_appears_by_itself() {
 fn a_link_hears_nothing_of_threads_that_it_may_not_see() {
     let target = Machine::start("box");
     let peer = Peer::paired_with(&target, "--access approval-required");
-    let mut lists = peer.call(WatchThreads { environment: None, page: Page::default() }).unwrap();
+    let mut lists = peer.call(WatchThreads::default()).unwrap();
     let mut next = || peer.block_on(lists.next()).unwrap().map(|list| list.threads.len()).ok();
     assert_eq!(next(), Some(0));
     target.ok("run --project app --provider shell --mode full-access 'sleep 0.3'");
@@ -184,7 +192,7 @@ fn an_address_that_leads_nowhere_says_so() {
         ("/nowhere".to_owned(), "no such page"),
         ("/threads/box/1".to_owned(), "not a valid environment id"),
         (format!("/threads/{id}/abc"), "no thread"),
-        (format!("/threads/{id}/abc?through=-1"), "not a position"),
+        (format!("/threads/{id}/abc?around=-1"), "not a position"),
         ("/audit?after=x".to_owned(), "not a cursor"),
         ("/machines/invite?access=auto&expires=soon".to_owned(), "not a length of time"),
     ] {
@@ -240,7 +248,7 @@ fn a_form_that_has_lost_its_mode_starts_nothing() {
     let start = |more: &str| {
         session.request("POST /do/start", &[], &format!("task=true&provider=shell{more}"))
     };
-    assert_says!(start("").text(), "the mode is missing");
+    assert_says!(start("").text(), "The mode is missing");
     assert_has!(machine.json("tasks"), { "tasks": [] });
     assert_eq!(start("&mode=inherit").status, 200);
 }
@@ -266,4 +274,72 @@ fn a_machine_that_was_slow_to_answer_is_asked_again() {
     assert!(!form.event().to_string().contains("Inherit"));
     target.node().signal(rustix::process::Signal::CONT);
     form.until("Inherit");
+}
+
+#[test]
+fn a_long_reply_is_not_cut_in_the_middle_of_its_markdown() {
+    let (mut machine, agent) = crate::fake_agent::with_agent("box", "");
+    let id = machine.detach("--project app hello");
+    agent.turn("hello").reply("hi");
+    let task = machine.task_is(&id, "completed");
+    seed(&mut machine, text(&task["childThreadId"]), |tx, thread| {
+        let lines = (1..=3_000).map(|number| format!("step {number}\n"));
+        let reply =
+            ["```\n".to_owned()].into_iter().chain(lines).map(|text| (ItemKind::Reply, text));
+        for (kind, text) in [(ItemKind::Note, "begins".to_owned())].into_iter().chain(reply) {
+            let item = NewItem {
+                run: 1,
+                at: jiff::Timestamp::now(),
+                draft: &ItemDraft::new(kind, text),
+                sender: None,
+                extent: None,
+            };
+            tx.items.append(thread.id(), item).unwrap();
+        }
+    });
+    assert_says!(
+        Session::on(&machine).html(&format!("/tasks/{id}")),
+        "<pre class=\"code\">step 1\nstep 2\n"
+    );
+}
+
+#[test]
+fn a_diff_of_any_length_can_be_read_to_its_end() {
+    let machine = Machine::start("laptop");
+    crate::repository::init(&machine);
+    let task = machine.json(
+        "run --worktree --provider shell --mode full-access 'seq -f \"row %.0f\" 60000 > long'",
+    );
+    let address = format!("/threads/{}/{}/changes", machine.id(), text(&task["childThreadId"]));
+    let (session, mut rows, mut next) = (Session::on(&machine), Vec::new(), Some(address));
+    while let Some(html) = next.map(|address| session.html(&address)) {
+        rows.extend(numbers(&html, "+row "));
+        next = html
+            .split_once("rel=\"next\" href=\"#")
+            .map(|(_, rest)| rest.split('"').next().unwrap().to_owned());
+    }
+    assert!(rows.into_iter().eq(1..=60_000));
+}
+
+#[test]
+fn a_link_is_not_told_of_children_that_it_may_not_see() {
+    let (target, agent) = crate::fake_agent::with_agent("box", "");
+    let laptop = Machine::start("laptop");
+    laptop.link_to(&target, "--access read-only --see all --project app");
+    target.detach("--project app --mode full-access lead");
+    let lead = agent.turn("lead");
+    for (project, title) in [("app", "in view"), ("scratch", "out of view")] {
+        let place = serde_json::json!({ "projectId": project, "providerInstanceId": "shell" });
+        lead.tools().ok(
+            "delegate_task",
+            serde_json::json!({ "task": "true", "title": title, "target": place }),
+        );
+    }
+    let children = |machine| {
+        let html =
+            Session::on(machine).html(&format!("/threads/{}/{}", target.id(), lead.thread()));
+        ["in view", "out of view"]
+            .map(|title| html.split_once("Its children").unwrap().1.contains(title))
+    };
+    assert_eq!((children(&target), children(&laptop)), ([true, true], [true, false]));
 }

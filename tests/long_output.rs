@@ -241,6 +241,7 @@ fn nobody_slows_a_command_by_naming_a_task_that_is_not_theirs() {
         through_position: None,
         task_id: Some(task_id),
         paced: true,
+        attended: false,
     };
     let mut unread = other.call(follow).unwrap();
     other.block_on(unread.next()).unwrap().unwrap();
@@ -263,6 +264,7 @@ fn a_tasks_stream_has_nothing_of_the_next_command_although_its_reader_has_not_he
         through_position: None,
         task_id: Some(task_id),
         paced: false,
+        attended: false,
     };
     let stream = peer.call(follow).unwrap();
     target.write("app/go", "");

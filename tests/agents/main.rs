@@ -14,6 +14,7 @@ mod fixture;
 mod model;
 
 mod configuration;
+mod console;
 mod continuity;
 mod conversation;
 mod delegation;

@@ -153,7 +153,9 @@ test("the saved grant is always shown, and a stale draft cannot be saved", async
   await radio(page, "read-only").and(page.locator(":checked")).waitFor();
   await page.getByLabel("They can go onward").check();
   await press(page, "Save access");
-  await shows(page, "#toast", "read-only access (--project app --onward)");
+  await shows(page, "#toast", "Saved. laptop has read-only access.");
+  const [saved] = box.json("links").grants;
+  assert.deepEqual([saved.projects, saved.onward], [["app"], true]);
 });
 
 test("a grant's allowed commands show in its form, and outlast a save", async (t) => {
@@ -166,12 +168,12 @@ test("a grant's allowed commands show in its form, and outlast a save", async (t
   await commands.fill("make\ncargo test");
   await shows(page, "#access aside", "cargo test");
   await press(page, "Save access");
-  await shows(page, "#toast", "cargo test");
+  await shows(page, "#toast", "Saved.");
 
   await page.locator(".map a").click();
   await page.getByLabel("They can go onward").check();
   await press(page, "Save access");
-  await shows(page, "#toast", /--onward/);
+  await shows(page, "h1", "Machines");
   assert.deepEqual(box.json("links").grants[0].allowCommands, ["make", "cargo test"]);
 });
 

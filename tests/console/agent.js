@@ -27,6 +27,16 @@ const steps = {
   say: (text) => update({ sessionUpdate: "agent_message_chunk", content: { type: "text", text } }),
   use: (title) =>
     update({ sessionUpdate: "tool_call", toolCallId: title, title, status: "completed" }),
+  run(command, rawOutput, status = "completed") {
+    const call = { toolCallId: command, title: command, kind: "execute", rawInput: { command } };
+    update({ sessionUpdate: "tool_call", ...call });
+    if (rawOutput) update({ sessionUpdate: "tool_call_update", ...call, status, rawOutput });
+  },
+  plan: (steps) =>
+    update({
+      sessionUpdate: "plan",
+      entries: Object.entries(steps).map(([content, status]) => ({ content, status })),
+    }),
   askToRun: (command) => ask({ kind: "execute", title: command, rawInput: { command } }),
   askToEdit: (path, oldText, newText) =>
     ask({
@@ -48,7 +58,13 @@ async function play(id, text) {
   prompt = id;
   const script = JSON.parse(readFileSync(process.argv[2], "utf8"))[text] ?? [["say", "Noted."]];
   for (const [step, ...given] of script) await steps[step](...given);
-  send({ id, result: { stopReason: "end_turn" } });
+  send({
+    id,
+    result: {
+      stopReason: "end_turn",
+      usage: { inputTokens: 1200, outputTokens: 34, totalTokens: 1234 },
+    },
+  });
 }
 
 function steer(id, text) {

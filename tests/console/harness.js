@@ -7,6 +7,7 @@ import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:
 import { tmpdir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
 import { createInterface } from "node:readline";
+import axe from "axe-core";
 import { chromium } from "playwright-core";
 
 /** Far longer than anything takes. It only keeps a failing test from hanging. */
@@ -31,7 +32,7 @@ export class Scene {
   }
 
   /** A machine with the project "app". With a `script`, its default provider is an agent that plays it. */
-  async machine(label, script) {
+  async machine(label, script, tables = "") {
     const folder = mkdtempSync(join(tmpdir(), "envlink-"));
     this.#folders.push(folder);
     const machine = new Machine(label, folder, (process) => this.#processes.push(process));
@@ -40,11 +41,17 @@ export class Scene {
       const command = JSON.stringify([process.execPath, AGENT, machine.path("script.json")]);
       const modes = '["approval-required", "auto-accept-edits", "full-access"]';
       const provider = `[providers.agent]\ndriver = "acp"\ncommand = ${command}\nmodes = ${modes}`;
-      machine.write("home/config.toml", `default_provider = "agent"\n${provider}`);
+      tables = `default_provider = "agent"\n${provider}\n${tables}`;
     }
+    machine.write("home/config.toml", tables);
     await machine.serve();
     machine.json("project", "add", "../app");
     return machine;
+  }
+
+  /** Ends the process with the test. */
+  adopt(process) {
+    this.#processes.push(process);
   }
 
   /** "laptop", linked to "box" by an invite with these options. */
@@ -112,7 +119,11 @@ class Machine {
   /** Starts the node, at the address that it had before. */
   async serve() {
     const node = await this.#start("serve", "--label", this.label, "--listen", this.#listen);
-    Object.assign(this, { node: node.process, id: node.environmentId });
+    Object.assign(this, {
+      node: node.process,
+      id: node.environmentId,
+      consoleAddress: node.console,
+    });
     this.#listen = node.listen;
   }
 
@@ -154,12 +165,33 @@ class Machine {
 }
 
 export async function stop(process) {
+  process.kill("SIGCONT");
   if (process.kill()) await once(process, "exit");
 }
 
 /** Goes to a section by the bar at the top. */
 export function section(page, name) {
   return page.getByRole("navigation", { name: "Sections" }).getByRole("link", { name }).click();
+}
+
+/** Opens the view at `address`, and waits until it holds `words`. */
+export async function go(page, address, words) {
+  await page.evaluate((hash) => location.assign(hash), `#${address}`);
+  await shows(page, "main", words);
+}
+
+/** Fails if axe finds a fault in the page, in light or in dark. */
+export async function checkAccessibility(page) {
+  await page.evaluate(axe.source);
+  for (const colorScheme of ["dark", "light"]) {
+    await page.emulateMedia({ colorScheme });
+    const { violations, passes } = await page.evaluate(() => window.axe.run({ preload: false }));
+    const faults = violations.flatMap(({ id, nodes }) =>
+      nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`),
+    );
+    assert.deepEqual(faults, [], `${page.url()} in ${colorScheme}`);
+    assert.ok(passes.length > 0);
+  }
 }
 
 export function press(within, name) {

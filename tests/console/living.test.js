@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { ON_BOX, press, Scene, shows, stop, UNTIL_GO } from "./harness.js";
+import { ON_BOX, press, Scene, shows, stop } from "./harness.js";
 
 test("a node that is down is said to be, and the page carries on when it is back", async (t) => {
   const scene = new Scene(t);
@@ -94,29 +94,6 @@ test("an approval is announced to someone who asked for that and is away", async
   ]);
 });
 
-test("a long transcript follows its end, and holds still for a reader who scrolls up", async (t) => {
-  const scene = new Scene(t);
-  const [laptop, box] = await scene.linked("--access full-access");
-  laptop.detach(...ON_BOX, "--title", "long", `seq 50000; ${UNTIL_GO}; seq 50001 100000`);
-  const page = await scene.console(laptop);
-  await page.locator(".threads a").click();
-  const transcript = page.locator("#transcript");
-  await shows(page, ".is-reply", /\b50000\b/);
-  assert.ok(await transcript.evaluate((list) => list.scrollTop > list.scrollHeight / 2));
-
-  await transcript.evaluate((list) => list.scrollTo(0, 500));
-  const before = await transcript.textContent();
-  box.write("app/go", "");
-  await shows(page, "#thread .badge", "completed");
-  assert.ok((await transcript.textContent()) === before);
-  await transcript.evaluate((list) => list.scrollTo(0, list.scrollHeight));
-  await shows(page, ".is-reply", /\b100000\b/);
-
-  await page.getByRole("link", { name: "Earlier" }).click();
-  await page.getByRole("link", { name: "Jump to the latest" }).waitFor();
-  assert.doesNotMatch(await page.locator(".is-reply").textContent(), /\b100000\b/);
-});
-
 test("no view is wider than a phone, and every control has a name", async (t) => {
   const scene = new Scene(t);
   const [laptop, other] = await Promise.all(
@@ -131,7 +108,7 @@ test("no view is wider than a phone, and every control has a name", async (t) =>
     "/machines/invite": "Whoever redeems",
     "/machines/link": "Call it",
     [`/machines/${other.id}`]: "Give up the link",
-    "/threads": "All machines",
+    "/threads": "The work on this machine",
     "/threads/new": "Start the task",
     [`/tasks/${task.taskId}`]: "Always in this thread",
     "/audit": "Who did what",

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { test } from "node:test";
-import { ON_BOX, press, Scene, section, shows } from "./harness.js";
+import { go, ON_BOX, press, Scene, section, shows } from "./harness.js";
 
 const MARKUP = `<img src=x onerror=alert(1)></pre><script>alert(2)</script>"&amp;`;
 
@@ -117,7 +117,7 @@ test("a double click approves one command, and not the one that moves into its p
   await page.clock.install();
   await page.goto((await laptop.console()).url);
   await shows(page, ".approval", "false");
-  await page.clock.pauseAt(Date.now() + 60_000);
+  await page.clock.pauseAt(Date.now() + 5000);
 
   const box = await page.getByRole("button", { name: "Approve" }).first().boundingBox();
   const [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
@@ -128,4 +128,20 @@ test("a double click approves one command, and not the one that moves into its p
   assert.equal(await underPointer(), undefined);
   await page.clock.runFor(1000);
   assert.equal(await underPointer(), "allow");
+});
+
+test("hostile Markdown stays text, and loads nothing", async (t) => {
+  const scene = new Scene(t);
+  const hostile = `${MARKUP}\n\n![pixel](http://127.0.0.1:1/p.png) [run](javascript:alert(3)) [in](#/audit)\n\n<div id="composer">`;
+  const laptop = await scene.machine("laptop", { read: [["say", hostile]] });
+  const { taskId } = laptop.json("run", "--project", "app", "read");
+  const page = await scene.console(laptop);
+  const origins = new Set();
+  page.on("request", (request) => origins.add(new URL(request.url()).origin));
+  await go(page, `/tasks/${taskId}`, "<img src=x onerror=alert(1)></pre><script>alert(2)</script>");
+
+  assert.equal(await page.locator(".is-reply :is(img, script, [id])").count(), 0);
+  const links = await page.locator(".is-reply a").evaluateAll((all) => all.map((a) => a.href));
+  assert.deepEqual(links, ["http://127.0.0.1:1/p.png"]);
+  assert.deepEqual([...origins], [new URL(page.url()).origin]);
 });

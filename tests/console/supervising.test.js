@@ -1,8 +1,9 @@
 // Someone who supervises work on other machines can do all of it in the page.
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { ON_BOX, press, Scene, section, shows, UNTIL_GO } from "./harness.js";
+import { go, ON_BOX, press, Scene, section, shows, UNTIL_GO } from "./harness.js";
 
 test("two nodes are paired through the page", async (t) => {
   const scene = new Scene(t);
@@ -282,4 +283,69 @@ test("a project that holds the repository gets a worktree unless its folder is c
   await shows(page, "#footer", "a worktree of");
   await page.getByRole("checkbox", { name: /^In the project's folder/ }).check();
   await shows(page, "#footer", "the project clone");
+});
+
+test("a question on the overview keeps what was chosen and typed while the page changes", async (t) => {
+  const scene = new Scene(t);
+  const store = { type: "string", title: "Store", enum: ["SQLite", "Postgres"] };
+  const script = {
+    design: [["question", "Where?", { store, name: { type: "string", title: "Name" } }]],
+  };
+  const laptop = await scene.machine("laptop", script);
+  laptop.detach("--project", "app", "design");
+  const page = await scene.console(laptop);
+  await page.getByRole("textbox", { name: "Name" }).fill("orders");
+  await page.reload();
+  await page.getByRole("radio", { name: "Postgres" }).check();
+  laptop.detach("--provider", "shell", "true");
+  await shows(page, "h1 .count", "2");
+  await press(page, "Answer");
+  await page.locator(".threads a", { hasText: "design" }).click();
+  await shows(page, ".is-reply", /You chose (Postgres and orders|orders and Postgres)/);
+});
+
+test("a plan proceeds, and its thread's mode is changed", async (t) => {
+  const scene = new Scene(t);
+  const laptop = await scene.machine("laptop", {});
+  const { taskId } = laptop.json("run", "--project", "app", "--plan", "think");
+  const page = await scene.console(laptop);
+  await go(page, `/tasks/${taskId}`, "Noted.");
+  await press(page, "Proceed with the plan");
+  await shows(page, ".is-message", "Go ahead with your plan.");
+  await page.locator("#mode summary").click();
+  await press(page, "auto-accept-edits");
+  await shows(page, "#thread .mode", "auto-accept-edits");
+  const [{ runtimeMode, interactionMode }] = laptop.json("threads").threads;
+  assert.deepEqual([runtimeMode, interactionMode], ["auto-accept-edits", "default"]);
+});
+
+test("a task takes a branch, variables and a time limit, and a file of it is downloaded", async (t) => {
+  const scene = new Scene(t);
+  const [laptop] = await scene.linked("--access full-access --new-repos");
+  laptop.sh("git init -q; echo out > .gitignore; git add .; git commit -qm first");
+  const page = await scene.console(laptop);
+  await go(page, "/threads/new", "More options");
+  await page
+    .getByLabel("Command", { exact: true })
+    .fill("mkdir out; echo $WORD > out/é.txt; touch new; sleep 60");
+  await page.getByLabel("Machine").selectOption("box");
+  await shows(page, "#footer", "a worktree of");
+  await page.getByText("More options").click();
+  await page.getByLabel("Branch for its changes").fill("chosen");
+  await page.getByLabel("Variables").fill("WORD=a=b");
+  await page.getByLabel("Time limit").fill("3s");
+  await press(page, "Start the task");
+  await shows(page, "#thread .badge", "failed");
+
+  await page.getByRole("link", { name: "Changes" }).click();
+  await shows(page, "#apply code", "chosen");
+  await page.getByLabel("Fetch a file").fill("out/absent");
+  await press(page, "Download");
+  await shows(page, "#fetch .outcome", "out/absent");
+  await page.getByLabel("Fetch a file").fill("out/é.txt");
+  const [download] = await Promise.all([page.waitForEvent("download"), press(page, "Download")]);
+  assert.deepEqual(
+    [download.suggestedFilename(), readFileSync(await download.path(), "utf8")],
+    ["é.txt", "a=b\n"],
+  );
 });

@@ -7,9 +7,15 @@ use serde_json::Value;
 
 use super::{Machine, PATIENCE, Started, eventually, text};
 
+/// Where a console listens, and the origin of its pages.
+pub(crate) struct Site {
+    pub(crate) host: String,
+    pub(crate) origin: String,
+}
+
 pub(crate) struct Console {
     pub(crate) process: Started,
-    pub(crate) host: String,
+    pub(crate) site: Site,
     /// What the link holds.
     pub(crate) key: String,
 }
@@ -35,14 +41,28 @@ impl Console {
         let started: Value = serde_json::from_str(&line).unwrap();
         let link = text(&started["url"]).strip_prefix("http://").unwrap();
         let (host, key) = link.split_once("/#key=").unwrap();
-        Self { host: host.into(), key: key.into(), process }
+        Self {
+            site: Site { host: host.into(), origin: format!("http://{host}") },
+            key: key.into(),
+            process,
+        }
     }
+}
 
+impl std::ops::Deref for Console {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+impl Site {
     /// `line` is a method and a path. `headers` replace those that the console's own page would send,
     /// and an empty value leaves one out.
     pub(crate) fn request(&self, line: &str, headers: &[(&str, &str)], body: &str) -> Answer {
-        let (origin, length) = (format!("http://{}", self.host), body.len().to_string());
-        let usual = [("Host", &*self.host), ("Origin", &origin), ("Content-Length", &length)];
+        let (host, length) = (self.origin.split_once("://").unwrap().1, body.len().to_string());
+        let usual = [("Host", host), ("Origin", &self.origin), ("Content-Length", &length)];
         let kept = usual.iter().filter(|(name, _)| headers.iter().all(|(own, _)| own != name));
         let sent = kept.chain(headers).filter(|(_, value)| !value.is_empty());
         let sent: String = sent.map(|(name, value)| format!("{name}: {value}\r\n")).collect();
@@ -91,8 +111,8 @@ impl Answer {
     }
 
     pub(crate) fn event(&mut self) -> Value {
-        // Eight comments that keep the stream alive take two minutes.
-        let mut lines = self.body.by_ref().lines().map(Result::unwrap).take(16);
+        // Twelve comments that keep the stream alive take a minute.
+        let mut lines = self.body.by_ref().lines().map(Result::unwrap).take(24);
         let event = lines.find_map(|line| serde_json::from_str(line.strip_prefix("data:")?).ok());
         event.expect("the view was not sent again")
     }

@@ -19,6 +19,8 @@ pub(crate) struct Machine {
     folder: TempDir,
     label: String,
     pub(crate) address: String,
+    /// Where it serves the console to devices, if it does.
+    pub(crate) console: Option<String>,
     /// Added to the environment of the node and of every command.
     pub(crate) env: Vec<(String, String)>,
     /// A program and its arguments that start the node, in a network namespace for example.
@@ -49,6 +51,7 @@ impl Machine {
             folder,
             label: label.into(),
             address: format!("{}:0", own_loopback()),
+            console: None,
             env: Vec::new(),
             launcher: Vec::new(),
         }
@@ -84,6 +87,7 @@ impl Machine {
         );
         let started: Value = serde_json::from_str(&started).unwrap_or_else(|_| panic!("{log}"));
         self.address = started["listen"].as_str().unwrap_or_else(|| panic!("{started}")).into();
+        self.console = started["console"].as_str().map(String::from);
         self.node = Some(node);
     }
 

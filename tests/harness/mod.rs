@@ -8,7 +8,7 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub(crate) use command::{Finished, Started};
-pub(crate) use console::{Console, Session};
+pub(crate) use console::{Console, Session, Site};
 pub(crate) use machine::{ENVLINK, Machine};
 use serde_json::Value;
 

@@ -10,6 +10,7 @@
 mod macros;
 
 mod attach;
+mod device;
 mod doctor;
 mod environment;
 mod files;
@@ -26,6 +27,7 @@ mod task;
 mod thread;
 
 pub use attach::*;
+pub use device::*;
 pub use doctor::*;
 pub use environment::*;
 pub use files::*;

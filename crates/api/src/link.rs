@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use envlink_policy::{
-    Access, Answerer, EnvironmentId, Error, Grant, GrantChange, Label, RuntimeMode, Sandbox,
-    Secret, words,
+    Access, Answerer, EnvironmentId, Error, Grant, GrantChange, Label, PeerRef, RuntimeMode,
+    Sandbox, Secret, words,
 };
 use jiff::Timestamp;
 
@@ -27,6 +27,7 @@ messages! {
     ChangeGrant = v1::ChangeGrantRequest { peer: String, change: GrantChange, if_revision: Option<String> }
     RevokeGrant = v1::RevokeGrantRequest { peer: String }
     DeleteLink = v1::DeleteLinkRequest { peer: String }
+    ForgetPeer = v1::ForgetPeerRequest { peer: String }
     SetSendIgnored = v1::SetSendIgnoredRequest { peer: String, is_on: bool }
 }
 
@@ -48,7 +49,12 @@ answers! {
         note: Option<String>,
     }
 
-    Links = v1::Links { environment_id: EnvironmentId, links: Vec<Link>, grants: Vec<PeerGrant> }
+    Links = v1::Links {
+        environment_id: EnvironmentId,
+        links: Vec<Link>,
+        grants: Vec<PeerGrant>,
+        unlinking: Vec<PeerRef>,
+    }
 
     Link = v1::Link {
         environment_id: EnvironmentId,
@@ -60,10 +66,12 @@ answers! {
         approvals: Answerer,
         max_runtime_mode: Option<RuntimeMode>,
         expires_at: Option<Timestamp>,
-        last_reached_at: Timestamp,
+        last_reached_at: Option<Timestamp>,
         last_error: Option<Error>,
         send_ignored: bool,
         sandbox: Option<Sandbox>,
+        #[serde(skip)]
+        terms: Grant,
     }
 
     LinkRoute = v1::LinkRoute { kind: RouteKind, via: String }
@@ -92,6 +100,9 @@ answers! {
         paired_at: Timestamp,
         used: bool,
         revision: String,
+        connected: bool,
+        last_seen_at: Option<Timestamp>,
+        given_up: bool,
     }
 
     GrantChanged = v1::GrantChanged {

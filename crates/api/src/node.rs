@@ -15,6 +15,8 @@ messages! {
         client: Option<ClientApproval>,
         credential: Option<Secret>,
         owner_token: Option<Secret>,
+        device_token: Option<Secret>,
+        attended: bool,
     }
     ClientApproval = v1::caller::Client { name: Label, access: Access }
 

@@ -1,9 +1,9 @@
 //! What the owner looks at: the machine as a whole, and the tasks around a thread.
 
-use envlink_lifecycle::Approval;
-use envlink_policy::{EnvironmentId, ThreadId, ThreadRef};
+use envlink_lifecycle::{Approval, Question};
+use envlink_policy::{EnvironmentId, PeerRef, ThreadId, ThreadRef};
 
-use crate::{Environment, Link, Page, PeerGrant, Task};
+use crate::{Device, Environment, Link, Page, PeerGrant, Task};
 
 messages! {
     WatchOverview = v1::WatchOverviewRequest {}
@@ -14,6 +14,9 @@ messages! {
         approvals: Vec<Approval>,
         approval_count: u64,
         invites: Vec<InviteState>,
+        questions: Vec<Question>,
+        unlinking: Vec<PeerRef>,
+        device: Option<Device>,
     }
     InviteState = v1::InviteState { invite_id: String, used_by: Option<EnvironmentId> }
 

@@ -41,7 +41,7 @@ messages! {
         pointers: Listing,
         lacks_history: bool,
     }
-    FetchChanges = v1::FetchChangesRequest { task_id: TaskId, sha256: Option<ObjectId>, offset: u64 }
+    FetchChanges = v1::FetchChangesRequest { task_id: TaskId, sha256: Option<ObjectId>, offset: u64, latest: bool }
     ChangesPiece = v1::ChangesPiece {
         commit: ObjectId,
         base: Option<ObjectId>,

@@ -34,7 +34,9 @@ messages! {
     Stopped = v1::Stopped { task: Option<Task>, thread: Option<Thread> }
 
     GetTask = v1::GetTaskRequest { task: String, or_child: bool, changes_so_far: bool }
-    ListTasks = v1::ListTasksRequest { all_callers: bool, page: Page }
+    CollectChanges = v1::CollectChangesRequest { task: String }
+    BeginApply = v1::BeginApplyRequest { task: String, commit: ObjectId, undo: bool }
+ListTasks = v1::ListTasksRequest { all_callers: bool, page: Page }
     WaitTasks = v1::WaitTasksRequest { tasks: Vec<String>, any: bool, timeout: Option<Duration> }
     FollowTask = v1::FollowTaskRequest {
         task: String,

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_lifecycle::{Approval, Delivery, Item, ItemKind, Position, Question, SendMode, Status};
+use envlink_lifecycle::{
+    Approval, Child, Delivery, Item, ItemKind, Position, Question, SendMode, Status, Usage,
+};
 use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Limit, PeerRef, ProjectName, ProviderId, RuntimeMode,
     TaskId, ThreadId, ThreadRef,
@@ -25,26 +27,53 @@ messages! {
         after_position: Position,
         limit: Option<u32>,
     }
-    WatchThreads = v1::WatchThreadsRequest { environment: Option<String>, page: Page }
+    #[derive(Default)]
+    WatchThreads = v1::WatchThreadsRequest { environment: Option<String>, page: Page, filter: Option<ThreadFilter> }
+
+    #[derive(Default)]
+    ThreadFilter = v1::ThreadFilter { statuses: Vec<Status>, text: String, project: Option<String> }
+
+    WatchThread = v1::WatchThreadRequest { environment: Option<String>, thread: String }
+
+    ThreadDetails = v1::ThreadDetails {
+        status: Status,
+        last_position: Position,
+        children: Vec<ChildTask>,
+        usage: Option<Usage>,
+        has_later_run: bool,
+    }
+
+    ChildTask = v1::ChildTask {
+        machine: Option<PeerRef>,
+        task_id: TaskId,
+        child: Option<Child>,
+        title: String,
+        status: Status,
+        created_at: Timestamp,
+        last_activity_at: Timestamp,
+    }
     ReadThreadEnd = v1::ReadThreadEndRequest {
         environment: Option<String>,
         thread: String,
         through_position: Option<Position>,
     }
-    FollowThread = v1::FollowThreadRequest {
+    #[derive(Default)]
+FollowThread = v1::FollowThreadRequest {
         environment: Option<String>,
         thread: String,
         after_position: Position,
         through_position: Option<Position>,
         task_id: Option<TaskId>,
         paced: bool,
+        attended: bool,
     }
     WaitThread = v1::WaitThreadRequest {
         environment: Option<String>,
         thread: String,
         timeout: Duration,
     }
-    ConfigureThread = v1::ConfigureThreadRequest {
+    #[derive(Default)]
+ConfigureThread = v1::ConfigureThreadRequest {
         environment: Option<String>,
         thread: String,
         provider: Option<String>,
@@ -149,6 +178,29 @@ envlink_policy::words! {
         Native = "native",
         Transcript = "transcript",
         Unknown = "unknown",
+    }
+}
+
+impl ThreadFilter {
+    pub fn matches(
+        &self,
+        id: &str,
+        title: &str,
+        status: Status,
+        project: Option<&ProjectName>,
+    ) -> bool {
+        let (text, title) = (self.text.to_lowercase(), title.to_lowercase());
+        (self.statuses.is_empty() || self.statuses.contains(&status))
+            && self
+                .project
+                .as_deref()
+                .is_none_or(|name| project.is_some_and(|own| own.as_str() == name))
+            && text.split_whitespace().all(|word| title.contains(word) || id.starts_with(word))
+    }
+
+    /// Whether no thread that has ended can match.
+    pub fn is_for_open_threads(&self) -> bool {
+        !self.statuses.is_empty() && !self.statuses.iter().any(|status| status.is_final())
     }
 }
 

@@ -13,7 +13,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use envlink_api::status::{self, Failure};
 use envlink_api::{Call, Caller, GetEnvironment, Headers, Replies};
 use envlink_platform::{Home, socket};
-use envlink_policy::{Code, Error, Result, limits};
+use envlink_policy::{Code, Error, Result, Secret, limits};
 use futures::{StreamExt, TryStreamExt};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -43,8 +43,23 @@ struct NoConnection(ErrorKind);
 impl Client {
     pub fn new(home: Home, caller: Caller) -> Self {
         let channel = Arc::new(Mutex::new(channel(home.clone())));
-        let owner_token = std::fs::read_to_string(home.owner_token()).ok().map(Into::into);
+        let owner_token = owner_token(&home);
         Self { home, channel, headers: Headers::local(Caller { owner_token, ..caller }) }
+    }
+
+    /// A client on the same connection, for the device that has this token.
+    #[must_use]
+    pub fn for_device(&self, token: Secret) -> Self {
+        let caller = Caller {
+            device_token: Some(token),
+            owner_token: owner_token(&self.home),
+            ..Caller::default()
+        };
+        Self { headers: Headers::local(caller), ..self.clone() }
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.home
     }
 
     /// While the node is too busy for it, it waits.
@@ -135,6 +150,10 @@ impl Client {
         };
         Error::new(Code::NodeUnreachable, message).help(help)
     }
+}
+
+fn owner_token(home: &Home) -> Option<Secret> {
+    std::fs::read_to_string(home.owner_token()).ok().map(Into::into)
 }
 
 struct BusyPauses(ExponentialBackoff);

@@ -1,5 +1,6 @@
 // Forms. `data-action` names what one asks for, and `data-preview` the fields that shape its page.
 
+import { beginSending, previewed } from "./drafts.js";
 import { byId, parse, toast } from "./screen.js";
 import { request } from "./session.js";
 
@@ -17,7 +18,7 @@ export function attend(refresh) {
   });
   document.addEventListener("input", ({ target }) => {
     if (target instanceof HTMLSelectElement) preview(target, refresh);
-    if (target instanceof HTMLTextAreaElement && isDraft(target)) saveDraft(target);
+
     if (!(target instanceof HTMLInputElement || target instanceof HTMLTextAreaElement)) return;
     if (!previewed(target.form).includes(target.name)) return;
     clearTimeout(typingTimer);
@@ -37,49 +38,12 @@ export function attend(refresh) {
   });
 }
 
-export function restoreDrafts() {
-  for (const area of draftsIn(document)) area.value = sessionStorage.getItem(draftKey(area)) ?? "";
-}
-
-/**
- * An unsent text outlasts a reload, and a look at another page. A previewed field is the server's to fill.
- * @param {HTMLTextAreaElement} area
- */
-function isDraft(area) {
-  return !previewed(area.form).includes(area.name);
-}
-
-/** @param {ParentNode} within */
-function draftsIn(within) {
-  return [...within.querySelectorAll("textarea")].filter(isDraft);
-}
-
-/** @param {HTMLTextAreaElement} area */
-function saveDraft(area) {
-  sessionStorage.setItem(draftKey(area), area.value);
-}
-
-/**
- * What was typed while it was being sent stays.
- * @param {HTMLTextAreaElement} area
- * @param {string} sent
- */
-function forgetSent(area, sent) {
-  if (area.value.startsWith(sent)) area.value = area.value.slice(sent.length).trimStart();
-  saveDraft(area);
-}
-
 /**
  * As a press of its button would. `requestSubmit` alone takes no notice of one that is disabled.
  * @param {HTMLFormElement | null} form
  */
 function send(form) {
   if (form && !form.querySelector("button.primary:disabled")) form.requestSubmit();
-}
-
-/** @param {HTMLTextAreaElement} area */
-function draftKey(area) {
-  return `${area.name} ${area.form && new FormData(area.form).get("target")}`;
 }
 
 /**
@@ -91,21 +55,24 @@ async function submit(form, button, refresh) {
   if (!form.dataset.action || form.getAttribute("aria-busy")) return;
   const outcome = form.querySelector(".outcome");
   const body = new URLSearchParams(fields(form, button));
-  const sent = new Map(draftsIn(form).map((area) => [area, area.value]));
+  const forgetSent = beginSending(form);
   form.setAttribute("aria-busy", "true");
   outcome?.replaceChildren();
   try {
     const answer = await request(`/do/${form.dataset.action}`, { method: "POST", body });
     if (answer.status === 413) return toast("That is far too long to send.");
+    if (answer.status === 401) return refresh();
+    const file = new URLSearchParams(answer.headers.get("envlink-file") ?? "").get("name");
+    if (file) return save(await answer.blob(), file);
     /** @type {Done} */
     const done = await answer.json();
     const isShown = done.outcome !== null && outcome?.isConnected;
     if (isShown) {
       outcome.replaceChildren(parse(done.outcome ?? ""));
       outcome.scrollIntoView({ block: "nearest" });
-    } else if (done.toast) toast(done.toast);
+    } else if (done.toast) toast(parse(done.toast));
     if (!answer.ok) return;
-    for (const [area, text] of sent) forgetSent(area, text);
+    forgetSent();
     closeConfirmations(null);
     // It would put this form's choices in the address of the next page.
     clearTimeout(typingTimer);
@@ -131,9 +98,17 @@ function preview({ form, name }, refresh) {
   refresh();
 }
 
-/** @param {HTMLFormElement | null} form */
-function previewed(form) {
-  return form?.dataset.preview?.split(" ") ?? [];
+/**
+ * @param {Blob} content
+ * @param {string} name
+ */
+function save(content, name) {
+  const link = Object.assign(document.createElement("a"), {
+    href: URL.createObjectURL(content),
+    download: name,
+  });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
 /**

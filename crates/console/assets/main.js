@@ -1,31 +1,36 @@
 // The page's whole job: follow the view that the address names, and put it on the screen.
 
-import { attend, restoreDrafts } from "./forms.js";
+import * as forms from "./forms.js";
 import { follow, hangUp } from "./live.js";
 import { announce } from "./notify.js";
 import { byId, cover, draw } from "./screen.js";
-import { begin } from "./session.js";
+import { begin, exchange } from "./session.js";
+import * as transcript from "./transcript.js";
 
 /** The next drawing is of another view. */
 let isNew = true;
 /** Of this browser's tabs, one stays connected while it is hidden, to count and announce approvals. */
-let isWatchman = false;
+let isWatcher = false;
 
-/** @param {import("./live.js").News} news */
-function hear(news) {
-  if (typeof news === "string" || "down" in news) {
+/** Why the latest key or code gave no session. */
+let refusal = "";
+
+/** @param {import("./live.js").Update} update */
+function show(update) {
+  if ("outage" in update) {
     document.title = "Not connected · envlink";
-    return typeof news === "string" ? cover(news) : cover("down", news.down);
+    isNew ||= update.outage === "locked";
+    return cover(update.outage, update.outage === "locked" ? refusal : update.cause);
   }
   const isFirst = !document.getElementById("main");
-  document.title = news.title;
+  document.title = update.title;
   cover(null);
-  draw(news.html, isNew);
-  announce(news.approvals);
+  draw(update.html, isNew);
+  announce(update.approvals);
   if (!isNew) return;
   isNew = false;
-  restoreDrafts();
   scrollTo(0, 0);
+  document.querySelector("[data-reveal]")?.scrollIntoView({ block: "center" });
   const field = document.querySelector("[data-autofocus]");
   if (field instanceof HTMLElement) field.focus();
   else if (!isFirst) byId("main").focus({ preventScroll: true });
@@ -33,33 +38,40 @@ function hear(news) {
 
 /** A browser opens six connections to a server at most, so the other hidden tabs give theirs up. */
 function refresh() {
-  if (!document.hidden || isWatchman || isNew) return void follow(hearAndRest);
+  if (!document.hidden || isWatcher || isNew) return void follow(showAndRest);
   hangUp();
   document.title = document.title.replace(/^\(\d+\) /, "");
 }
 
-/** @param {import("./live.js").News} news */
-function hearAndRest(news) {
-  hear(news);
-  if (document.hidden && !isWatchman && !isNew) refresh();
+/** @param {import("./live.js").Update} update */
+function showAndRest(update) {
+  show(update);
+  if (document.hidden && !isWatcher && !isNew) refresh();
 }
 
 async function arrive() {
-  // If that fails, the stream says what is wrong.
-  await begin().catch(() => {});
+  refusal = await begin();
   isNew = true;
   refresh();
 }
 
-attend(refresh);
+forms.attend(refresh);
+transcript.attend(refresh);
+document.getElementById("pair")?.addEventListener("submit", async ({ target }) => {
+  if (!(target instanceof HTMLFormElement)) return;
+  refusal = await exchange(String(new FormData(target).get("code")));
+  if (!refusal) target.reset();
+  refresh();
+});
 addEventListener("hashchange", arrive);
 document.addEventListener("click", ({ target }) => {
   if (target instanceof Element && target.closest("[data-skip]")) byId("main").focus();
 });
 await arrive();
 document.addEventListener("visibilitychange", refresh);
-navigator.locks.request("watchman", () => {
-  isWatchman = true;
+addEventListener("online", refresh);
+navigator.locks.request("watcher", () => {
+  isWatcher = true;
   if (document.hidden) refresh();
   // The lock is held until the tab is closed.
   return new Promise(() => {});

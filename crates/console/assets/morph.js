@@ -1,5 +1,7 @@
 // Making the document look like a new drawing, without disturbing what its reader is doing.
 
+import { previewed } from "./drafts.js";
+
 /** @typedef {(shown: Element, drawn: Element) => boolean} Hold Whether to leave an element as it is. */
 
 /**
@@ -51,7 +53,9 @@ function update(shown, drawn, hold) {
   }
   const chosen = drawn instanceof HTMLSelectElement ? drawn.value : "";
   morph(shown, drawn, hold);
-  // The server knows every choice, so its value is the newer one. Typed text is kept.
+  // The server knows the choices that shape the page, so its value is the newer one. All else is kept.
+  const isField = shown instanceof HTMLSelectElement || shown instanceof HTMLInputElement;
+  if (!isField || !previewed(shown.form).includes(shown.name)) return;
   if (shown instanceof HTMLSelectElement && shown.value !== chosen) shown.value = chosen;
   if (shown instanceof HTMLInputElement) shown.checked = shown.defaultChecked;
 }

@@ -1,8 +1,9 @@
 // What is on the screen: the view, the notices that cover it, and toasts.
 
+import { restoreDrafts } from "./drafts.js";
 import { morph } from "./morph.js";
+import { prepare } from "./transcript.js";
 
-const OUTAGES = ["locked", "lost", "down"];
 const TOAST_MILLISECONDS = 6000;
 /** How long approvals take no clicks after they have moved, so that none meant for one hits the next. */
 const SETTLE_MILLISECONDS = 600;
@@ -20,9 +21,9 @@ const policy = /** @type {Window & {trustedTypes?: TrustedTypes}} */ (window).tr
 const trusted = policy?.createPolicy("console", { createHTML: (html) => html });
 
 const relative = new Intl.RelativeTimeFormat("en");
+const exact = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const view = byId("view");
-/** The latest drawing, if a part of it has been held back. */
-let held = "";
+
 let toastTimer = 0;
 let settleTimer = 0;
 
@@ -46,15 +47,12 @@ export function parse(html) {
  * @param {boolean} isNew Whether it is another view than the one that is shown.
  */
 export function draw(html, isNew) {
-  const before = document.getElementById("transcript");
-  const follows = isNew || !before || isAtEnd(before);
-  held = follows ? "" : html;
+  const { hold, finish } = prepare(isNew);
   const places = approvalPlaces();
   if (isNew) view.replaceChildren(parse(html));
-  else morph(view, parse(html), (shown, drawn) => !follows && slides(shown, drawn));
-
-  const transcript = document.getElementById("transcript");
-  if (transcript && follows) transcript.scrollTop = transcript.scrollHeight;
+  else morph(view, parse(html), hold);
+  restoreDrafts();
+  finish();
   if (!isNew && approvalPlaces() !== places) settle();
 }
 
@@ -64,15 +62,16 @@ export function draw(html, isNew) {
  * @param {string} cause
  */
 export function cover(outage, cause = "") {
-  for (const id of OUTAGES) byId(id).hidden = id !== outage;
+  for (const notice of document.querySelectorAll("div.outage"))
+    notice.toggleAttribute("hidden", notice.id !== outage);
   view.inert = outage !== null;
   if (outage === "locked") view.replaceChildren();
   if (outage) byId(outage).querySelector(".cause")?.replaceChildren(cause);
 }
 
-/** @param {string} text */
-export function toast(text) {
-  byId("toast").textContent = text;
+/** @param {string | Node} content */
+export function toast(content) {
+  byId("toast").replaceChildren(content);
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => byId("toast").replaceChildren(), TOAST_MILLISECONDS);
 }
@@ -84,23 +83,10 @@ function wordTimes(root) {
     const seconds = (date.getTime() - Date.now()) / 1000;
     const unit = UNITS.find(([, size]) => Math.abs(seconds) >= size * 0.99);
     const soon = seconds > 5 ? "in a moment" : "just now";
-    time.textContent = unit ? relative.format(Math.round(seconds / unit[1]), unit[0]) : soon;
-    time.title = date.toLocaleString();
+    const ago = unit ? relative.format(Math.round(seconds / unit[1]), unit[0]) : soon;
+    [time.textContent, time.title] =
+      "exact" in time.dataset ? [exact.format(date), ago] : [ago, exact.format(date)];
   }
-}
-
-/**
- * Whether a transcript would lose its first lines, and so move under its reader's eyes.
- * @param {Element} shown
- * @param {Element} drawn
- */
-function slides(shown, drawn) {
-  return shown.getAttribute("data-first") !== drawn.getAttribute("data-first");
-}
-
-/** @param {Element} element */
-function isAtEnd(element) {
-  return element.scrollHeight - element.scrollTop - element.clientHeight < 24;
 }
 
 function approvalPlaces() {
@@ -114,13 +100,4 @@ function settle() {
   settleTimer = setTimeout(() => view.classList.remove("settling"), SETTLE_MILLISECONDS);
 }
 
-// A transcript that was held still catches up when its reader is back at the end.
-view.addEventListener(
-  "scroll",
-  ({ target }) => {
-    const isTranscript = target instanceof Element && target.id === "transcript";
-    if (held && isTranscript && isAtEnd(target)) draw(held, false);
-  },
-  { capture: true },
-);
 setInterval(() => wordTimes(view), 20_000);

@@ -1,17 +1,22 @@
-//! What anyone on this machine may fetch. None of it says anything about the node.
+//! What anyone who reaches the console may fetch. None of it says anything about the node.
 
-use axum::extract::Path;
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 
+use crate::AppState;
 use crate::icons::Icon;
 
+type Files = &'static [(&'static str, &'static [u8])];
+
 macro_rules! files {
-    ($($name:literal),+ $(,)?) => { &[$(($name, include_str!(concat!("../assets/", $name)))),+] };
+    ($($name:literal),+ $(,)?) => { &[$(($name, include_bytes!(concat!("../assets/", $name)))),+] };
 }
 
-const STYLES: &[(&str, &str)] = files![
+const STYLES: Files = files![
     "base.css",
     "frame.css",
     "parts.css",
@@ -19,17 +24,28 @@ const STYLES: &[(&str, &str)] = files![
     "approvals.css",
     "machines.css",
     "threads.css",
-    "thread.css"
+    "thread.css",
+    "transcript.css",
 ];
-const SCRIPTS: &[(&str, &str)] =
-    files!["main.js", "forms.js", "live.js", "morph.js", "notify.js", "screen.js", "session.js",];
-const IMAGES: &[(&str, &str)] = files!["icon.svg"];
+const SCRIPTS: Files = files![
+    "main.js",
+    "drafts.js",
+    "forms.js",
+    "live.js",
+    "morph.js",
+    "notify.js",
+    "screen.js",
+    "session.js",
+    "transcript.js",
+];
 
 pub(crate) async fn file(Path(name): Path<String>) -> Response {
-    let kinds = [
+    let kinds: [(Files, &str); _] = [
         (STYLES, "text/css; charset=utf-8"),
         (SCRIPTS, "text/javascript; charset=utf-8"),
-        (IMAGES, "image/svg+xml"),
+        (files!["icon.svg"], "image/svg+xml"),
+        (files!["icon.png"], "image/png"),
+        (files!["app.webmanifest"], "application/manifest+json"),
     ];
     let found = kinds.into_iter().find_map(|(files, kind)| {
         let (_, content) = files.iter().find(|(own, _)| *own == name)?;
@@ -39,7 +55,8 @@ pub(crate) async fn file(Path(name): Path<String>) -> Response {
 }
 
 /// The page that every view is rendered into, with the messages for when no view is available.
-pub(crate) async fn page() -> Markup {
+pub(crate) async fn page(State(state): State<Arc<AppState>>) -> Markup {
+    let is_device = state.is_for_devices();
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -49,23 +66,25 @@ pub(crate) async fn page() -> Markup {
                 meta name="color-scheme" content="light dark";
                 title { "envlink" }
                 link rel="icon" href="/assets/icon.svg";
+                @if is_device {
+                    link rel="manifest" href="/assets/app.webmanifest";
+                    link rel="apple-touch-icon" href="/assets/icon.png";
+                }
                 @for (name, _) in STYLES { link rel="stylesheet" href={ "/assets/" (name) }; }
                 script type="module" src="/assets/main.js" {}
             }
-            body {
+            body data-device[is_device] {
                 div id="view" {}
                 div id="toast" role="status" {}
-                (outage("locked", Icon::Lock, "This browser has no session", html! {
-                    "A link works once, for 15 minutes. Run " code { "envlink console" }
-                    " for a new one."
-                }))
-                (outage("lost", Icon::Plug, "The console has stopped", html! {
-                    "Your threads are not affected. Run " code { "envlink console" }
-                    " to open it again."
-                }))
+                @if is_device { (device_outages()) } @else { (owner_outages()) }
                 (outage("down", Icon::Plug, "The node is not running", html! {
-                    "Start it with " code { "envlink serve" }
-                    ". This page carries on by itself when it is back."
+                    p { "Start it with " code { "envlink serve" } ". This page carries on by itself when it is back." }
+                }))
+                (outage("frozen", Icon::Plug, "The node is not answering", html! {
+                    p { "What is behind this may be out of date. This page carries on by itself when it answers." }
+                }))
+                (outage("crowded", Icon::List, "Too many windows are open", html! {
+                    p { "A browser can keep five views of the console up to date. This one carries on when another is closed or hidden." }
                 }))
                 noscript { p.outage { "The console needs JavaScript." } }
             }
@@ -73,10 +92,37 @@ pub(crate) async fn page() -> Markup {
     }
 }
 
+fn owner_outages() -> Markup {
+    html! {
+        (outage("locked", Icon::Lock, "This browser has no session", html! {
+            p { "A link works once, for 15 minutes. Run " code { "envlink console" } " for a new one." }
+        }))
+        (outage("lost", Icon::Plug, "The console has stopped", html! {
+            p { "Your threads are not affected. Run " code { "envlink console" } " to open it again." }
+        }))
+    }
+}
+
+fn device_outages() -> Markup {
+    html! {
+        (outage("locked", Icon::Lock, "This device is not paired", html! {
+            p { "Run " code { "envlink device add" } " on the machine, and type the code that it prints." }
+            form.buttons id="pair" {
+                input type="text" name="code" required aria-label="Code" placeholder="ABCD-EFGH"
+                    autocomplete="one-time-code" autocapitalize="characters" spellcheck="false";
+                button.button.primary { "Pair" }
+            }
+        }))
+        (outage("lost", Icon::Plug, "The machine cannot be reached", html! {
+            p { "It may be asleep, or this device offline. This page carries on by itself when it is back." }
+        }))
+    }
+}
+
 fn outage(id: &str, icon: Icon, heading: &str, advice: Markup) -> Markup {
     html! {
-        div.outage id=(id) role="alert" hidden {
-            div.card.empty { (icon) h2 { (heading) } p { (advice) } p.cause {} }
+        div.outage id=(id) role="alertdialog" aria-modal="true" aria-label=(heading) hidden {
+            div.card.empty { (icon) h1 { (heading) } (advice) p.cause role="alert" {} }
         }
     }
 }

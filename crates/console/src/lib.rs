@@ -1,23 +1,27 @@
 //! The console in the browser: a client of the node that shows what it says and decides nothing.
 //!
-//! The browser gets one empty page, and exchanges a single-use link for a session. Each view is then a
-//! stream of server-sent events: `pages` renders it, and `live` sends it again whenever it changes.
-//! Forms go to `actions`. Every request passes `same_origin` first.
+//! The browser gets one empty page, and exchanges a single-use link or a device's code for a session.
+//! Each view is then a stream of server-sent events: `pages` renders it, and `live` sends it again
+//! whenever it changes. Forms go to `actions`. Every request passes `same_origin` first.
 //!
 //! This crate is internal to envlink and has no stable API.
 
 mod actions;
 mod assets;
+mod checkout;
 mod fields;
+mod highlight;
 mod icons;
 mod invites;
 mod live;
+mod markdown;
 mod pages;
 mod parts;
+mod prose;
 mod same_origin;
 mod session;
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -32,15 +36,15 @@ use maud::{DOCTYPE, html};
 use tokio::net::TcpListener;
 
 use crate::invites::Invites;
-use crate::session::Sessions;
+use crate::session::{OwnerSession, Sessions};
 
 pub struct Console {
     listener: TcpListener,
     state: Arc<AppState>,
-    link: Secret,
 }
 
-/// The console's clients of the node.
+/// The clients of the node through which one session acts.
+#[derive(Clone)]
 pub struct Clients {
     /// Calls from no folder, so that the node has no repository to look through.
     pub plain: Client,
@@ -51,65 +55,81 @@ pub struct Clients {
 
 /// What every request shares.
 struct AppState {
-    clients: Clients,
-    /// The one name that the console answers to.
-    host: String,
+    /// The one origin that the console answers to.
+    origin: String,
     sessions: Sessions,
     invites: Invites,
 }
 
 impl Console {
-    /// Fails unless the node recognises the caller as its owner.
-    pub async fn open(clients: Clients) -> Result<Self> {
+    /// Fails unless the node recognises the caller as its owner. Also returns the address that opens it, once.
+    pub async fn for_owner(clients: Clients) -> Result<(Self, Secret)> {
         clients.plain.stream(WatchOverview {}).await?.next().await.transpose()?;
-
         // Never a port that could be guessed: a server that had it earlier could have left a service
         // worker in the browser, which would be handed the link.
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_serve)?;
-        let host = listener.local_addr().map_err(cannot_serve)?.to_string();
-        let (sessions, key) = Sessions::new()?;
+        let origin = format!("http://{}", listener.local_addr().map_err(cannot_serve)?);
+        let (session, key) = OwnerSession::new()?;
         // A browser sends the part after `#` to no server.
-        let link = format!("http://{host}/#key={}", key.expose()).into();
-        Ok(Self {
+        let link = format!("{origin}/#key={}", key.expose()).into();
+        Ok((Self::new(listener, origin, Sessions::Owner(session, clients.into())), link))
+    }
+
+    /// For an HTTPS proxy at `origin` to put in front. `owner` serves only to exchange codes for tokens.
+    pub async fn for_devices(owner: Client, address: SocketAddr, origin: String) -> Result<Self> {
+        let listener = TcpListener::bind(address).await.map_err(|cause| {
+            Error::invalid(format!("cannot serve the console on {address}: {cause}"))
+                .help("choose another port with `listen` under [console] in the config")
+        })?;
+        Ok(Self::new(listener, origin, Sessions::Devices { owner, pairing: Default::default() }))
+    }
+
+    fn new(listener: TcpListener, origin: String, sessions: Sessions) -> Self {
+        Self {
             listener,
-            state: Arc::new(AppState { clients, host, sessions, invites: Invites::default() }),
-            link,
-        })
+            state: Arc::new(AppState { origin, sessions, invites: Invites::default() }),
+        }
     }
 
-    /// The address that opens the console, once.
-    pub fn link(&self) -> &Secret {
-        &self.link
-    }
-
-    /// A page that redirects to the link. Other users can read a browser's arguments, so the browser is
-    /// given a private file with this page instead.
-    pub fn redirect_page(&self) -> String {
-        let page = html! {
-            (DOCTYPE)
-            meta charset="utf-8";
-            meta http-equiv="refresh" content={ "0;url=" (self.link.expose()) };
-            title { "envlink" }
-            a href=(self.link.expose()) { "Open the console" }
-        };
-        page.into_string()
+    pub fn listening(&self) -> Result<SocketAddr> {
+        self.listener.local_addr().map_err(cannot_serve)
     }
 
     pub async fn serve(self) -> Result<()> {
-        let owners = Router::new()
+        let in_session = Router::new()
             .route("/live/", get(live::view))
             .route("/live/{*path}", get(live::view))
+            .route("/do/fetch", post(actions::download))
             .route("/do/{action}", post(actions::act))
             .route_layer(from_fn_with_state(self.state.clone(), session::require));
         let routes = Router::new()
             .route("/", get(assets::page))
             .route("/assets/{name}", get(assets::file))
             .route("/session", post(session::begin))
-            .merge(owners)
+            .merge(in_session)
             .layer(from_fn_with_state(self.state.clone(), same_origin::guard))
             .with_state(self.state);
         axum::serve(self.listener, routes).await.map_err(cannot_serve)
     }
+}
+
+impl AppState {
+    fn is_for_devices(&self) -> bool {
+        matches!(self.sessions, Sessions::Devices { .. })
+    }
+}
+
+/// A page that redirects to `link`. Other users can read a browser's arguments, so the browser is given a
+/// private file with this page instead.
+pub fn redirect_page(link: &Secret) -> String {
+    let page = html! {
+        (DOCTYPE)
+        meta charset="utf-8";
+        meta http-equiv="refresh" content={ "0;url=" (link.expose()) };
+        title { "envlink" }
+        a href=(link.expose()) { "Open the console" }
+    };
+    page.into_string()
 }
 
 fn cannot_serve(cause: std::io::Error) -> Error {

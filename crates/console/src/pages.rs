@@ -3,6 +3,8 @@
 mod approvals;
 mod audit;
 mod changes;
+mod closed;
+mod composer;
 mod frame;
 pub(crate) mod grant;
 mod home;
@@ -10,6 +12,7 @@ mod invite;
 mod machine;
 mod machines;
 mod pairing;
+mod patch;
 mod question;
 pub(crate) mod start;
 mod thread;
@@ -17,6 +20,7 @@ mod thread_view;
 mod threads;
 mod transcript;
 mod tree;
+mod window;
 
 use std::time::Duration;
 
@@ -28,11 +32,12 @@ use maud::{Markup, html};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+pub(crate) use self::closed::ClosedApprovals;
 use self::frame::Section;
 use self::thread::Tab;
 use crate::fields::Fields;
 use crate::invites::Invites;
-use crate::{AppState, Clients, parts};
+use crate::{Clients, parts};
 
 /// How long to wait for a machine before rendering the page without it.
 const PEER_TIMEOUT: Duration = Duration::from_secs(4);
@@ -45,6 +50,7 @@ pub(crate) struct PageContext<'a> {
     invites: &'a Invites,
     overview: &'a Overview,
     query: &'a Fields,
+    closed: &'a ClosedApprovals,
     /// Each resolves when something on the page has changed that the overview does not cover.
     invalidations: Mutex<Vec<BoxFuture<'static, ()>>>,
 }
@@ -55,9 +61,14 @@ struct Page {
 }
 
 impl<'a> PageContext<'a> {
-    pub(crate) fn new(state: &'a AppState, overview: &'a Overview, query: &'a Fields) -> Self {
-        let AppState { clients, invites, .. } = state;
-        Self { clients, invites, overview, query, invalidations: Mutex::default() }
+    pub(crate) fn new(
+        clients: &'a Clients,
+        invites: &'a Invites,
+        overview: &'a Overview,
+        query: &'a Fields,
+        closed: &'a ClosedApprovals,
+    ) -> Self {
+        Self { clients, invites, overview, query, closed, invalidations: Mutex::default() }
     }
 
     /// Renders the page at `path`, as the event for the browser.
@@ -68,12 +79,12 @@ impl<'a> PageContext<'a> {
             title: "Not available".into(),
             body: html! { header.page { h1 { "This cannot be shown" } } (parts::error(&error)) },
         });
-        let Overview { approvals, approval_count: waiting, .. } = self.overview;
-        let count = if *waiting == 0 { String::new() } else { format!("({waiting}) ") };
+        let (approvals, waiting) = (&self.overview.approvals, self.waiting());
+        let count = if waiting == 0 { String::new() } else { format!("({waiting}) ") };
         let label = &self.overview.environment.label;
         json!({
             "title": format!("{count}{} · {label} · envlink", one_line(&page.title, 60)),
-            "html": frame::around(self.overview, section, page.body).into_string(),
+            "html": frame::around(self, section, page.body).into_string(),
             "approvals": Vec::from_iter(approvals.iter().map(approvals::notification)),
         })
     }
@@ -100,7 +111,11 @@ impl<'a> PageContext<'a> {
                 thread::page(self, thread(machine, id)?, Tab::Changes).await
             }
             ["tasks", id] => thread::of_task(self, id).await,
-            ["machines"] => Ok(machines::page(self.overview)),
+            ["machines"] => Ok(machines::page(self)),
+            ["machines", "invite" | "link", ..] if !self.is_owner() => {
+                Err(Error::denied("no device may pair machines")
+                    .help("do it on the machine itself"))
+            }
             ["machines", "invite"] => pairing::invite(self).await,
             ["machines", "invite", id] => invite::page(self, id),
             ["machines", "link"] => pairing::link(self).await,
@@ -136,6 +151,20 @@ impl<'a> PageContext<'a> {
 
     fn rerender_on(&self, change: impl Future<Output = ()> + Send + 'static) {
         self.invalidations.lock().push(Box::pin(change));
+    }
+
+    /// How many approvals and questions wait for a person.
+    fn waiting(&self) -> u64 {
+        self.overview.approval_count + self.overview.questions.len() as u64
+    }
+
+    /// The node refuses the rest in any case. These two keep it off the page.
+    fn is_owner(&self) -> bool {
+        self.overview.device.is_none()
+    }
+
+    fn may_start(&self) -> bool {
+        self.overview.device.as_ref().is_none_or(|device| device.may_start)
     }
 
     fn here(&self) -> &EnvironmentId {

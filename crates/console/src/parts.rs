@@ -12,6 +12,10 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use crate::icons::Icon;
+use crate::prose::sentence;
+
+/// Of a text that is longer than this many lines, the rest is folded.
+const UNFOLDED_LINES: usize = 60;
 
 /// The meaning of a colour.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,7 +50,8 @@ pub(crate) fn status(status: Status) -> Markup {
         Status::CancelRequested => badge(Tone::Attention, "stopping"),
         Status::Completed => badge(Tone::Good, status),
         Status::Failed => badge(Tone::Bad, status),
-        Status::Queued | Status::Idle | Status::Cancelled => badge(Tone::Plain, status),
+        Status::Idle => badge(Tone::Busy, "delegating"),
+        Status::Queued | Status::Cancelled => badge(Tone::Plain, status),
     }
 }
 
@@ -65,21 +70,9 @@ pub(crate) fn time(at: Timestamp) -> Markup {
     html! { time datetime=(format!("{at:.0}")) { (format!("{at:.0}")) } }
 }
 
-/// One of the node's texts, in which a command stands between backticks.
-pub(crate) fn prose(text: &str) -> Markup {
-    html! {
-        @for (index, piece) in printable(text).split('`').enumerate() {
-            @if index % 2 == 1 { code { (piece) } } @else { (piece) }
-        }
-    }
-}
-
-/// As [`prose`], for a text that was written to follow "error:".
-pub(crate) fn sentence(text: &str) -> Markup {
-    let mut letters = text.chars();
-    let first = letters.next().into_iter().flat_map(char::to_uppercase);
-    let stop = (!text.ends_with(['.', '?', '!'])).then_some('.');
-    prose(&first.chain(letters).chain(stop).collect::<String>())
+/// As [`time`], for something that may not have happened yet.
+pub(crate) fn time_or_never(at: Option<Timestamp>) -> Markup {
+    at.map_or_else(|| html! { "never" }, time)
 }
 
 pub(crate) fn callout(tone: Tone, content: Markup) -> Markup {
@@ -146,7 +139,7 @@ fn described(name: &str, meaning: &str) -> Markup {
 /// A line of text that may be left empty, with what then applies.
 pub(crate) fn optional(field: &str, name: &str, hint: &str, usual: &str) -> Markup {
     html! {
-        label.field {
+        label.field id={ "field-" (field) } {
             span { (name) " " small { (hint) } }
             input type="text" name=(field) autocomplete="off" spellcheck="false" placeholder=(usual);
         }
@@ -172,20 +165,47 @@ pub(crate) fn pager(newest: Option<String>, older: Option<String>) -> Markup {
 
 /// A unified diff, with its lines coloured. Every character of it is shown.
 pub(crate) fn diff<'a>(lines: impl IntoIterator<Item = &'a str>) -> Markup {
-    let mut in_hunk = false;
-    let mut kind = |line: &str| {
-        in_hunk |= line.starts_with("@@");
-        match line.bytes().next().filter(|_| in_hunk) {
+    html! { pre.diff { @for line in diff_lines(lines) { (line) } } }
+}
+
+/// As [`diff`], with the end of a long one behind a click.
+pub(crate) fn folded_diff(text: &str) -> Markup {
+    let lines = diff_lines(text.split('\n'));
+    let (head, rest) =
+        lines.split_at(if lines.len() > 2 * UNFOLDED_LINES { UNFOLDED_LINES } else { lines.len() });
+    html! {
+        pre.diff { @for line in head { (line) } }
+        @if !rest.is_empty() {
+            details.rest {
+                summary { "Show the other " (rest.len()) " lines" }
+                pre.diff { @for line in rest { (line) } }
+            }
+        }
+    }
+}
+
+/// As [`diff`], for lines that may begin in the middle of a hunk.
+pub(crate) fn hunks(lines: &[&str]) -> Markup {
+    html! { pre.diff { @for line in coloured(lines, 0) { (line) } } }
+}
+
+fn diff_lines<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Markup> {
+    let lines = Vec::from_iter(lines);
+    coloured(&lines, lines.iter().position(|line| line.starts_with("@@")).unwrap_or(0))
+}
+
+fn coloured(lines: &[&str], headings: usize) -> Vec<Markup> {
+    let line = |(index, line): (usize, &&str)| {
+        let kind = match line.bytes().next() {
+            _ if index < headings => "heading",
             Some(b'+') => "added",
             Some(b'-') => "removed",
             Some(b'@') => "hunk",
-            Some(_) => "context",
-            None => "heading",
-        }
+            _ => "context",
+        };
+        html! { span.(kind) { (printable(line)) "\n" } }
     };
-    html! {
-        pre.diff { @for line in lines { span.(kind(line)) { (printable(line)) "\n" } } }
-    }
+    lines.iter().enumerate().map(line).collect()
 }
 
 #[cfg(test)]

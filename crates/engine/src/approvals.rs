@@ -26,7 +26,7 @@ pub fn answer(
     request: &AnswerApproval,
 ) -> Result<(Approval, Option<Forward>)> {
     if !matches!(actor, Actor::Link { .. }) {
-        actor.owner("answer approvals")?;
+        actor.person("answer approvals")?;
     }
     let Pending { approval, remote } = find(txn, actor, &request.approval)?;
     let Some((task, link)) = remote else {
@@ -49,7 +49,7 @@ pub fn answer(
 
 /// The open approvals, oldest first.
 pub fn list(txn: &Txn<'_>, actor: &Actor) -> Result<Vec<Approval>> {
-    actor.owner("list approvals")?;
+    actor.person("list approvals")?;
     Ok(pending(txn, actor)?.into_iter().map(|open| open.approval).collect())
 }
 
@@ -100,7 +100,7 @@ fn pending(txn: &Txn<'_>, actor: &Actor) -> Result<Vec<Pending>> {
     let approvals = here.filter_map(|thread| thread.run().approval().cloned());
     let mut all = Vec::from_iter(approvals.map(|approval| Pending { approval, remote: None }));
     for task in txn.db.tasks.waiting_elsewhere()? {
-        let is_visible = matches!(actor, Actor::Owner)
+        let is_visible = actor.is_person()
             || parent_of(txn, &task)?.is_some_and(|thread| actor.sees_thread(&thread));
         let Some(peer) = task.link.as_ref().filter(|_| is_visible) else { continue };
         let link = lookup::link_of(txn, peer)?;

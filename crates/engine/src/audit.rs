@@ -1,6 +1,6 @@
 //! Writing the audit log.
 
-use envlink_policy::{Action, Actor, Code, Error, PeerRef, ThreadId};
+use envlink_policy::{Action, Actor, Code, Error, PeerRef, ProjectName, ThreadId};
 use envlink_store::AuditEntry;
 
 use crate::effect::Topic;
@@ -33,7 +33,41 @@ pub(crate) fn refusal(txn: &mut Txn<'_>, actor: &Actor, error: &Error) -> Result
         label: link.label.clone(),
     });
     let about = About { peer: link.as_ref(), thread: None, code: Some(error.code) };
-    record(txn, actor, Action::Refused, about, error.message.clone())
+    let reason = if actor.guest().is_some() { hidden_reason(txn, error)? } else { None };
+    record(txn, actor, Action::Refused, about, reason.unwrap_or_else(|| error.message.clone()))
+}
+
+/// A guest is told that what it may not see does not exist. The owner is told why it was refused.
+fn hidden_reason(txn: &Txn<'_>, error: &Error) -> Result<Option<String>> {
+    let Some(name) =
+        error.message.strip_prefix("there is no ").and_then(|rest| rest.split('"').nth(1))
+    else {
+        return Ok(None);
+    };
+    let (noun, exists) = match error.code {
+        Code::ProjectNotFound => (
+            "project",
+            name == ProjectName::scratch().as_str() || txn.db.projects.get(name)?.is_some(),
+        ),
+        Code::ProviderUnavailable => {
+            ("provider", txn.engine.settings.providers.iter().any(|own| own.id.as_str() == name))
+        }
+        Code::ThreadNotFound => ("thread", !txn.db.threads.ids_with_prefix(name)?.is_empty()),
+        _ => return Ok(None),
+    };
+    Ok(exists.then(|| format!("asked for the {noun} \"{name}\", which its access does not cover")))
+}
+
+/// The other machine logs it as this one's, so only this log can name the device.
+pub(crate) fn device_over_link(
+    txn: &mut Txn<'_>,
+    actor: &Actor,
+    peer: &PeerRef,
+    action: Action,
+    what: &str,
+) -> Result<()> {
+    let Actor::Device { .. } = actor else { return Ok(()) };
+    record(txn, actor, action, About::peer(peer), format!("{what} on \"{}\"", peer.label))
 }
 
 /// For what another machine did outside a request of its own.

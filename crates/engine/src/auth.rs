@@ -8,7 +8,7 @@ use envlink_crypto::{fingerprint, new_secret};
 use envlink_policy::{
     Actor, Claims, ClientId, Code, EnvironmentId, Error, Guest, LinkRef, Place, Secret, ThreadId,
 };
-use envlink_store::GrantRecord;
+use envlink_store::{DeviceRecord, GrantRecord};
 
 use crate::effect::Topic;
 use crate::failure::{CatchRefusal, Result, refuse};
@@ -38,6 +38,8 @@ pub struct Authenticated {
     pub actor: Actor,
     /// Where it works, if that is on this machine.
     pub(crate) folder: Option<PathBuf>,
+    /// It is the owner, who sees the answer as it comes.
+    pub is_attended: bool,
 }
 
 impl Deref for Authenticated {
@@ -119,7 +121,7 @@ pub(crate) fn new_credential(txn: &Txn<'_>, thread: &ThreadId) -> Result<Secret>
 
 impl Authenticated {
     pub(crate) fn link(guest: Guest, claims: Claims) -> Self {
-        Self { actor: Actor::Link { guest, claims }, folder: None }
+        Self { actor: Actor::Link { guest, claims }, folder: None, is_attended: false }
     }
 
     /// Refuses anyone but a linked machine. `what` completes "only a linked machine".
@@ -181,6 +183,9 @@ fn outsider(txn: &Txn<'_>, says: &Caller) -> Result<Authenticated> {
     if let Some(thread) = by_credential(txn, says)? {
         return Ok(thread);
     }
+    if let Some(token) = &says.device_token {
+        return device(txn, token);
+    }
     let actor = match (&says.client, &says.folder) {
         (None, _) => Actor::Owner,
         (Some(client), Some(folder)) => Actor::Client {
@@ -190,7 +195,20 @@ fn outsider(txn: &Txn<'_>, says: &Caller) -> Result<Authenticated> {
         },
         (Some(_), None) => return refuse(Error::invalid("a client needs a folder to work in")),
     };
-    Ok(Authenticated { actor, folder: says.folder.clone() })
+    let is_attended = says.attended && matches!(actor, Actor::Owner);
+    Ok(Authenticated { actor, folder: says.folder.clone(), is_attended })
+}
+
+fn device(txn: &Txn<'_>, token: &Secret) -> Result<Authenticated> {
+    let hash = fingerprint(token.expose());
+    let is_its =
+        |record: &DeviceRecord| record.guesses_left.is_none() && record.secret_hash == hash;
+    let Some(DeviceRecord { name, may_start, .. }) = txn.db.devices.all()?.into_iter().find(is_its)
+    else {
+        let error = Error::new(Code::LinkRevoked, "this device is not paired, or was revoked");
+        return refuse(error.help("run `envlink device add` for a code"));
+    };
+    Ok(Authenticated { actor: Actor::Device { name, may_start }, folder: None, is_attended: false })
 }
 
 fn thread(txn: &Txn<'_>, id: &ThreadId, shown: Option<&Secret>) -> Result<Authenticated> {
@@ -204,7 +222,11 @@ fn thread(txn: &Txn<'_>, id: &ThreadId, shown: Option<&Secret>) -> Result<Authen
     })?;
     let (facts, live) = (thread.facts().clone(), thread.may_act());
     let folder = Some(facts.place.folder.clone());
-    Ok(Authenticated { actor: Actor::Thread { thread: facts.into(), live, origin }, folder })
+    Ok(Authenticated {
+        actor: Actor::Thread { thread: facts.into(), live, origin },
+        folder,
+        is_attended: false,
+    })
 }
 
 fn bad_credential() -> Error {

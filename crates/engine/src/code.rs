@@ -2,19 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
-use envlink_api::SyncCode;
+use envlink_api::{self as api, BeginApply, SyncCode};
 use envlink_lifecycle::{Changes, CodeOrigin, Task, TaskSpec};
 use envlink_policy::{
-    Actor, EnvironmentId, Error, ForwardPermit, InteractionMode, ObjectId, Relation, TaskId,
-    ThreadId, WorktreeInfo,
+    Action, Actor, Code, EnvironmentId, Error, ForwardPermit, InteractionMode, ObjectId, Relation,
+    TaskId, ThreadId, WorktreeInfo,
 };
 use envlink_store::Project;
 
+use crate::audit::{self, About};
 use crate::auth::Authenticated;
-use crate::failure::Result;
+use crate::failure::{Result, refuse};
 use crate::links::Forward;
-use crate::tasks::results;
 pub use crate::tasks::view::changes as view;
+use crate::tasks::{results, view};
 use crate::txn::Txn;
 use crate::{lookup, projects, threads};
 
@@ -52,6 +53,8 @@ pub struct TaskWorktree {
     pub is_open: bool,
     /// `envlink exec` started its thread.
     pub is_exec: bool,
+    /// Its thread has a run, for whatever task.
+    pub is_at_work: bool,
 }
 
 /// The projects that a caller's repository may be matched to.
@@ -103,7 +106,8 @@ pub fn task_worktree(
     };
     let site = thread.facts().place.worktree.clone().ok_or_else(no_worktree)?;
     let (is_open, is_exec) = (assignment.is_open(), thread.exec.is_some());
-    Ok(TaskWorktree { site, last_run: assignment.last_run, is_open, is_exec })
+    let is_at_work = thread.run().outcome().is_none();
+    Ok(TaskWorktree { site, last_run: assignment.last_run, is_open, is_exec, is_at_work })
 }
 
 /// `None` if the changes are no longer wanted.
@@ -130,6 +134,68 @@ pub fn stored(txn: &Txn<'_>, id: &TaskId) -> Result<Option<(TaskCode, ObjectId)>
     let task = txn.db.tasks.get(id)?;
     let commit = task.as_ref().and_then(Task::changes).map(|changes| changes.commit.clone());
     Ok(task_code(txn, task)?.zip(commit))
+}
+
+/// The latest task of the thread that `typed` stands for, if its changes can be fetched again.
+pub fn to_collect(txn: &Txn<'_>, actor: &Actor, typed: &str) -> Result<(TaskId, TaskCode)> {
+    actor.person("collect a thread's later changes")?;
+    actor.may_direct("fetch changes")?;
+    let named = lookup::task_or_child(txn, actor, typed)?;
+    let link = named.link.as_ref().map(|peer| &peer.environment_id);
+    let latest =
+        named.child_id().map_or(Ok(None), |child| txn.db.tasks.latest_given(link, child))?;
+    let task = latest.unwrap_or(named);
+    if task.is_open() {
+        return refuse(
+            Error::invalid("that task has not ended").help("its changes come back when it does"),
+        );
+    }
+    let id = task.id.clone();
+    Ok((id, task_code(txn, Some(task))?.ok_or_else(no_worktree)?))
+}
+
+pub fn collected(
+    txn: &mut Txn<'_>,
+    actor: &Actor,
+    id: &TaskId,
+    fetched: &Fetched,
+) -> Result<api::Task> {
+    let mut task = lookup::load_task(txn, id)?;
+    task.set_changes(fetched.base.clone(), fetched.changes.clone());
+    results::save(txn, &task)?;
+    let about = About { peer: task.link.as_ref(), thread: task.child_id(), code: None };
+    audit::record(
+        txn,
+        actor,
+        Action::Fetched,
+        about,
+        format!("collected the changes of task {id} again"),
+    )?;
+    view::view(txn, &task)
+}
+
+/// The console applies changes itself, once this has let it.
+pub fn begin_apply(txn: &mut Txn<'_>, actor: &Actor, request: &BeginApply) -> Result<api::Task> {
+    actor.person("apply changes from the console")?;
+    actor.may_direct("apply changes")?;
+    let task = lookup::task(txn, actor, &request.task)?;
+    if task.changes().is_none_or(|changes| changes.commit != request.commit) {
+        let error = Error::new(
+            Code::RequestConflict,
+            "that task's changes are no longer those that were shown",
+        );
+        return refuse(error.help("read them again; nothing was changed"));
+    }
+    let act = if request.undo { "take back" } else { "apply" };
+    let what = format!("asked to {act} the changes of task {}", task.id);
+    audit::record(
+        txn,
+        actor,
+        Action::Applied,
+        About { thread: task.child_id(), ..About::default() },
+        what,
+    )?;
+    view::view(txn, &task)
 }
 
 pub fn origin_of(txn: &Txn<'_>, id: &TaskId) -> Result<Option<CodeOrigin>> {

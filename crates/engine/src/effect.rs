@@ -70,6 +70,12 @@ pub enum Topic {
     Addresses,
     /// A peer has opened its event stream.
     Subscribed(EnvironmentId),
+    /// Any peer has opened or closed its event stream.
+    Presence,
+    /// A machine has yet to hear that its link was given up.
+    Revocations,
+    /// A terminal has stopped showing something.
+    Terminals,
     Audit,
 }
 

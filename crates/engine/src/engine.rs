@@ -24,6 +24,8 @@ pub struct Engine {
     pub results: Waiters<TaskId, Box<api::Task>>,
     /// How far the large transfers of code have come.
     pub transfers: Mutex<HashMap<TaskId, api::Transfer>>,
+    /// How many event streams each peer has open here.
+    pub subscribers: Mutex<HashMap<EnvironmentId, usize>>,
     /// The tasks that were open at the start, of the peers that have not been heard from since.
     pub(crate) unconfirmed: Mutex<HashMap<EnvironmentId, Vec<TaskId>>>,
     /// Those peers' runs are not begun, since a peer may know that they are done.
@@ -41,6 +43,7 @@ impl Engine {
             answers: Waiters::new(),
             results: Waiters::new(),
             transfers: Mutex::default(),
+            subscribers: Mutex::default(),
             unconfirmed: Mutex::default(),
             waits_for_peers: true.into(),
             is_draining: false.into(),

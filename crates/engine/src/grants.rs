@@ -40,9 +40,13 @@ pub(crate) fn terms(txn: &Txn<'_>, known_as: Label, grant: Grant) -> Terms {
     Terms { grant, max_runtime_mode: txn.host().max_runtime_mode, known_as, knows_sandboxes: true }
 }
 
-pub(crate) fn view(record: GrantRecord, now: Timestamp) -> PeerGrant {
+pub(crate) fn view(txn: &Txn<'_>, record: GrantRecord) -> PeerGrant {
+    let connected = txn.engine.subscribers.lock().contains_key(&record.peer.environment_id);
     PeerGrant {
-        status: status(&record, now),
+        status: status(&record, txn.now),
+        connected,
+        last_seen_at: if connected { Some(txn.now) } else { record.last_seen_at },
+        given_up: record.given_up,
         environment_id: record.peer.environment_id,
         label: record.peer.label,
         revision: revision(&record.grant),
@@ -53,7 +57,7 @@ pub(crate) fn view(record: GrantRecord, now: Timestamp) -> PeerGrant {
 }
 
 pub(crate) fn views(txn: &Txn<'_>) -> Result<Vec<PeerGrant>> {
-    Ok(txn.db.peers.grants()?.into_iter().map(|record| view(record, txn.now)).collect())
+    Ok(txn.db.peers.grants()?.into_iter().map(|record| view(txn, record)).collect())
 }
 
 /// Only compared with one that was read a moment ago, so its encoding need not outlast an upgrade.

@@ -26,6 +26,7 @@ pub mod auth;
 mod grants;
 pub mod links;
 pub mod lookup;
+pub mod presence;
 pub mod projects;
 pub mod providers;
 pub mod received;
@@ -38,6 +39,7 @@ pub mod threads;
 // The transactions that a node runs.
 pub mod approvals;
 pub mod code;
+pub mod notifications;
 pub mod output;
 pub mod owner;
 pub mod pairing;

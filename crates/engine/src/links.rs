@@ -109,9 +109,10 @@ pub(crate) fn view(link: LinkRecord, now: Timestamp) -> Link {
         approvals: link.terms.grant.approvals,
         max_runtime_mode: link.terms.max_runtime_mode,
         expires_at: link.terms.grant.expires_at,
-        last_reached_at: if last_error.is_none() { now } else { link.last_reached_at },
+        last_reached_at: if last_error.is_none() { Some(now) } else { link.last_reached_at },
         last_error,
         send_ignored: link.send_ignored,
-        sandbox: link.terms.grant.sandbox,
+        sandbox: link.terms.grant.sandbox.clone(),
+        terms: link.terms.grant,
     }
 }

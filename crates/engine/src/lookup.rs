@@ -8,7 +8,7 @@ mod relations;
 mod work;
 
 pub(crate) use ids::{prefix, unique};
-pub(crate) use peers::{Route, grant, link, link_of, route};
+pub(crate) use peers::{Route, grant, link, link_of, peer_among, route};
 pub use peers::{forward_to_link, forward_to_read};
 pub(crate) use relations::{may_read, reach, reach_task};
 pub use work::locate_thread;

@@ -6,3 +6,4 @@ mod labels;
 pub mod links;
 pub(crate) mod mutual;
 mod records;
+pub mod revocations;

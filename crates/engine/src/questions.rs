@@ -3,12 +3,12 @@
 use envlink_api::AnswerQuestion;
 use envlink_lifecycle::{Question, Task};
 use envlink_policy::text::quoted;
-use envlink_policy::{Actor, Code, Error};
+use envlink_policy::{Action, Actor, Caller, Code, Error};
 
 use crate::failure::Result;
 use crate::links::Forward;
 use crate::txn::Txn;
-use crate::{lookup, threads};
+use crate::{audit, lookup, threads};
 
 /// Where an answer has to go next, and as what.
 pub type Onward = Option<(Forward, AnswerQuestion)>;
@@ -24,7 +24,7 @@ pub fn answer(
 ) -> Result<(Question, Onward)> {
     actor.may_write()?;
     let by_person = match actor {
-        Actor::Owner => true,
+        Actor::Owner | Actor::Device { .. } => true,
         Actor::Link { claims, .. } => typed.by_person && claims.thread_id.is_none(),
         Actor::Client { .. } | Actor::Thread { .. } => false,
     };
@@ -36,6 +36,7 @@ pub fn answer(
         return Ok((question, None));
     };
     let link = lookup::link_of(txn, &peer)?;
+    audit::device_over_link(txn, actor, &peer, Action::Sent, "answered a question")?;
     let forward = match task.caller.thread_id().filter(|_| matches!(actor, Actor::Link { .. })) {
         Some(parent) => {
             let parent = lookup::load_thread(txn, parent)?;
@@ -46,6 +47,22 @@ pub fn answer(
         None => Forward::to_write(txn, actor, link, None)?,
     };
     Ok((question, Some((forward, request))))
+}
+
+/// The open questions that no agent is going to answer, each with a task that waits for it.
+pub(crate) fn for_owner(txn: &Txn<'_>) -> Result<Vec<(Question, Task)>> {
+    let mut found: Vec<(Question, Task)> = Vec::new();
+    for task in txn.db.tasks.waiting()? {
+        let Some(question) = task.pending_question().cloned() else { continue };
+        let is_put_to_owner =
+            task.caller == Caller::Owner && task.child_id() == Some(&question.thread_id);
+        if (is_put_to_owner || question.form.needs_person)
+            && !found.iter().any(|(known, _)| known.is_same(&question))
+        {
+            found.push((question, task));
+        }
+    }
+    Ok(found)
 }
 
 /// Whether a task here still shows it.

@@ -1,6 +1,8 @@
 //! Making what a peer has said safe to keep and show: bounded, named by its link, and only text.
 
-use envlink_api::{Diagnosis, Finding, Preview, Thread, Threads, Transcript, Waited};
+use envlink_api::{
+    ChildTask, Diagnosis, Finding, Preview, Thread, ThreadDetails, Threads, Transcript, Waited,
+};
 use envlink_crypto::short_hash;
 use envlink_lifecycle::{Approval, ApprovalKind, Child, Form, Question, Task, TaskState};
 use envlink_policy::text::{abridged, one_line};
@@ -12,7 +14,8 @@ use crate::txn::Txn;
 
 /// The most characters of a note or a finding.
 const TEXT: usize = 2_000;
-const FINDINGS: usize = 1_000;
+/// The most entries of a list.
+const ENTRIES: usize = 1_000;
 
 /// Whether a state uses an id of this machine's, so that whoever types that id would reach the wrong
 /// thread, or approve the wrong command.
@@ -48,11 +51,6 @@ fn is_taken(txn: &Txn<'_>, id: &ThreadId) -> Result<bool> {
 
 /// Who may answer its approval is left as the peer gave it, since that depends on the current terms.
 pub(crate) fn state(link: &LinkRecord, state: TaskState) -> TaskState {
-    let child = |child: Child| Child {
-        model: model(child.model),
-        limited_by: limited_by(child.limited_by),
-        ..child
-    };
     let note = |note: String| format!("on \"{}\", {}", link.peer.label, one_line(&note, TEXT));
     TaskState {
         child: state.child.map(child),
@@ -84,6 +82,15 @@ pub fn threads(link: &LinkRecord, list: Threads) -> Threads {
     Threads { threads: list.threads.into_iter().map(|one| thread(link, one)).collect(), ..list }
 }
 
+pub fn details(details: ThreadDetails) -> ThreadDetails {
+    let children = details.children.into_iter().take(ENTRIES).map(|task| ChildTask {
+        title: one_line(&task.title, limits::TITLE.max),
+        child: task.child.map(child),
+        ..task
+    });
+    ThreadDetails { children: children.collect(), ..details }
+}
+
 pub fn transcript(link: &LinkRecord, transcript: Transcript) -> Transcript {
     Transcript { thread: thread(link, transcript.thread), ..transcript }
 }
@@ -103,7 +110,7 @@ pub fn preview(preview: Preview) -> Preview {
 
 pub fn diagnosis(diagnosis: Diagnosis) -> Diagnosis {
     let (name, text) = (|name: String| one_line(&name, 64), |text: String| one_line(&text, TEXT));
-    let findings = diagnosis.findings.into_iter().take(FINDINGS).map(|finding| Finding {
+    let findings = diagnosis.findings.into_iter().take(ENTRIES).map(|finding| Finding {
         check: name(finding.check),
         subject: finding.subject.map(name),
         verdict: finding.verdict,
@@ -148,6 +155,10 @@ fn bounded(mut approval: Approval) -> Approval {
         return with_id(approval);
     }
     with_id(Approval { detail: "(too long to show)".into(), answerable: false, ..approval })
+}
+
+fn child(child: Child) -> Child {
+    Child { model: model(child.model), limited_by: limited_by(child.limited_by), ..child }
 }
 
 fn model(model: Option<String>) -> Option<String> {

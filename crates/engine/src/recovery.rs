@@ -11,7 +11,7 @@ use crate::effect::Effect;
 use crate::failure::Result;
 use crate::threads::{settle, stop, time_limits};
 use crate::txn::Txn;
-use crate::{lookup, owner};
+use crate::{lookup, notifications, owner, presence};
 
 pub(crate) const UNDONE: &str =
     "whatever was changed after the copy was made is undone, revocations too";
@@ -35,6 +35,7 @@ pub fn recover(txn: &mut Txn<'_>, port: u16, markers: &Markers) -> Result<()> {
         distrust_copy(txn)?;
     }
     set_marker(txn, markers)?;
+    notifications::forget_other_channels(txn)?;
     stop::end_lost_runs(txn)?;
     time_limits::resume(txn)?;
 
@@ -52,6 +53,7 @@ pub fn recover(txn: &mut Txn<'_>, port: u16, markers: &Markers) -> Result<()> {
 /// Begins no more runs, and interrupts those under way. Returns how many those were.
 pub fn drain(txn: &mut Txn<'_>) -> Result<usize> {
     txn.engine.is_draining.store(true, Ordering::SeqCst);
+    presence::save(txn)?;
     stop::interrupt_runs(txn)
 }
 

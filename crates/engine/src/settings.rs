@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use envlink_api::Channel;
 use envlink_policy::{Actor, Host, Offer, ProviderId, Result, Sandbox, ThreadFacts};
 
 #[derive(Debug, Clone)]
@@ -16,6 +17,10 @@ pub struct Settings {
     pub providers: Vec<ProviderInfo>,
     /// For work that asks for a sandbox, and has no grant that describes one.
     pub sandbox: Sandbox,
+    /// How the owner is notified.
+    pub channels: Vec<Channel>,
+    /// The origin at which devices reach the console, if they do.
+    pub public_url: Option<String>,
 }
 
 /// The node's home, and the folders in it that hold one entry for each thread or repository.

@@ -34,6 +34,7 @@ pub struct TaskFolder {
 
 pub fn plan(txn: &Txn<'_>, caller: &Authenticated, typed: &str) -> Result<Fetch> {
     caller.may_write()?;
+    caller.may_direct("fetch files")?;
     let (task, forward) = lookup::accepted_task(txn, caller, typed)?;
     Ok(Fetch { task, actor: caller.actor.clone(), folder: caller.folder.clone(), forward })
 }
@@ -53,7 +54,7 @@ pub fn folder(txn: &Txn<'_>, caller: &Authenticated, task: &TaskId) -> Result<Ta
         ended_at: (!assignment.is_open()).then_some(assignment.state.last_activity_at),
         only_written: facts.provider.is_shell()
             && mode != RuntimeMode::FullAccess
-            && !matches!(caller.actor, Actor::Owner),
+            && !caller.is_person(),
     })
 }
 

@@ -12,8 +12,9 @@ use envlink_policy::text::one_line;
 use serde_json::json;
 
 use crate::commands::{
-    acp, answer, approvals, audit, changes, chat, console, doctor, exec, forward, get, invite,
-    links, mcp, models, project, reference, run, send, serve, service, show, tasks, threads,
+    acp, answer, approvals, audit, changes, chat, console, device, doctor, exec, forward, get,
+    invite, links, mcp, models, notify, project, reference, run, send, serve, service, show, tasks,
+    threads,
 };
 use crate::output::{self, Exit, Output};
 
@@ -84,6 +85,9 @@ pub(crate) enum Command {
     /// Give up this machine's link to another
     #[command(after_help = "Example:\n  envlink unlink box")]
     Unlink(links::Peer),
+    /// Take a machine whose access or link has ended off the list
+    #[command(after_help = "Example:\n  envlink forget laptop")]
+    Forget(links::Peer),
 
     /// Run a command, with its input, output and exit status as if it ran here
     Exec(exec::Exec),
@@ -103,6 +107,8 @@ pub(crate) enum Command {
     Diff(changes::Diff),
     /// Bring those changes into your working tree, on top of your own
     Apply(changes::Apply),
+    /// Fetch a task's changes again, with what its thread has changed since for someone else
+    Collect(changes::Collect),
     /// Copy files from a task's folder, such as what it built
     Get(get::Get),
     /// Bring a running task's server to a port on this machine
@@ -132,6 +138,12 @@ pub(crate) enum Command {
     Audit(audit::Audit),
     /// Watch and steer all of it in a browser
     Console(console::Console),
+    /// Manage the phones that may use the console
+    #[command(subcommand)]
+    Device(device::Device),
+    /// Try out notifications
+    #[command(subcommand)]
+    Notify(notify::Notify),
 
     /// Serve the tools to an agent, by MCP over standard input and output
     Mcp(mcp::Mcp),

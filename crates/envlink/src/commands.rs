@@ -9,6 +9,7 @@ pub(crate) mod chat;
 pub(crate) mod console;
 mod conversation;
 mod demo;
+pub(crate) mod device;
 pub(crate) mod doctor;
 pub(crate) mod exec;
 mod follow;
@@ -18,6 +19,7 @@ pub(crate) mod invite;
 pub(crate) mod links;
 pub(crate) mod mcp;
 pub(crate) mod models;
+pub(crate) mod notify;
 mod pages;
 pub(crate) mod ping;
 pub(crate) mod project;
@@ -32,6 +34,8 @@ mod start;
 mod status;
 pub(crate) mod tasks;
 pub(crate) mod threads;
+
+use std::io::IsTerminal;
 
 use envlink_api::Caller;
 use envlink_client::Client;
@@ -49,7 +53,8 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
                 .help("name a folder with --home")
         })
     };
-    let client = || home().map(|home| Client::new(home, caller()));
+    let attended = std::io::stderr().is_terminal();
+    let client = || home().map(|home| Client::new(home, Caller { attended, ..caller() }));
     match args.command {
         Command::Demo => demo::run(output).await,
         Command::Serve(command) => command.run(&home()?, output).await,
@@ -65,6 +70,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Revoke(peer) => peer.revoke(&client()?, output).await,
         Command::SendIgnored(command) => command.run(&client()?, output).await,
         Command::Unlink(peer) => peer.unlink(&client()?, output).await,
+        Command::Forget(peer) => peer.forget(&client()?, output).await,
         Command::Exec(command) => command.run(&home()?, &client()?, output).await,
         Command::Attach(command) => command.run(&client()?, output).await,
         Command::Run(command) => command.run(&client()?, output).await,
@@ -72,6 +78,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Wait(command) => command.run(&client()?, output).await,
         Command::Diff(command) => command.run(&client()?, output).await,
         Command::Apply(command) => command.run(&home()?, &client()?, output).await,
+        Command::Collect(command) => command.run(&client()?, output).await,
         Command::Get(command) => command.run(&client()?, output).await,
         Command::Forward(command) => command.run(&client()?, output).await,
         Command::Threads(command) => command.run(&client()?, output).await,
@@ -86,8 +93,10 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Deny(command) => command.run(&client()?, output).await,
         Command::Audit(command) => command.run(&client()?, output).await,
         Command::Console(command) => command.run(home()?, caller(), output).await,
+        Command::Device(command) => command.run(&client()?, output).await,
+        Command::Notify(command) => command.run(&client()?, output).await,
         Command::Mcp(command) => command.run(home()?, caller()).await,
-        Command::Acp(command) => command.run(home()?, caller()).await,
+        Command::Acp(command) => command.run(home()?, Caller { attended: true, ..caller() }).await,
         Command::Chat(command) => command.run(&home()?, client()?, output).await,
         Command::Models(command) => command.run(&client()?, output).await,
         Command::Tool(command) => command.run(&client()?, output).await,

@@ -183,6 +183,13 @@ pub(crate) fn relay(bytes: &[u8]) -> Result<()> {
     stdout::write(|to| to.write_all(&fit_for(&io::stdout(), bytes)))
 }
 
+/// Prints a drawing in block characters: on a terminal black on white, whatever its own colours are.
+pub(crate) fn picture(drawing: &str) -> Result<()> {
+    let paper = AnsiColor::Black.on(AnsiColor::BrightWhite);
+    let style = if io::stdout().is_terminal() { paper } else { Style::new() };
+    stdout::write(|to| drawing.lines().try_for_each(|line| writeln!(to, "{style}{line}{style:#}")))
+}
+
 /// As [`relay`], for a child's standard error. That is a part of the result, so it is checked too.
 pub(crate) fn relay_stderr(bytes: &[u8]) -> Result<()> {
     let written = io::stderr().write_all(&fit_for(&io::stderr(), bytes));

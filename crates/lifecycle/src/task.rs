@@ -21,6 +21,8 @@ pub struct Task {
     /// never listed, never wakes its caller and is not stopped with it.
     pub relation: Relation,
     pub title: String,
+    /// Its caller gave the title, which is otherwise made from the task's text.
+    pub is_title_chosen: bool,
     /// `None` for work on this machine.
     pub link: Option<PeerRef>,
     /// The root whose count of threads its child on another machine adds to. A follow-up adds to none.
@@ -117,6 +119,7 @@ impl Task {
             caller,
             relation,
             title,
+            is_title_chosen: false,
             link: None,
             root: None,
             created_at: now,
@@ -274,20 +277,22 @@ impl Task {
         let Some(state) = self.final_state.take() else { return Progress::None };
         self.state = *state;
         match changes {
-            Ok((base, changes)) => {
-                if let Some(origin) = &mut self.code_origin {
-                    origin.set_latest(&base);
-                    origin.base = base;
-                    changes.branch.iter().for_each(|branch| origin.branch.clone_from(branch));
-                }
-                self.changes = Some(changes);
-            }
+            Ok((base, changes)) => self.set_changes(base, changes),
             Err(error) if self.state.status == Status::Completed => {
                 (self.state.status, self.state.error) = (Status::Failed, Some(error))
             }
             Err(error) => self.add_remark(&error.to_string()),
         }
         self.ended(now)
+    }
+
+    pub fn set_changes(&mut self, base: ObjectId, changes: Changes) {
+        if let Some(origin) = &mut self.code_origin {
+            origin.set_latest(&base);
+            origin.base = base;
+            changes.branch.iter().for_each(|branch| origin.branch.clone_from(branch));
+        }
+        self.changes = Some(changes);
     }
 
     /// Ends it from this side, because it cannot be delivered or its link is gone.

@@ -12,3 +12,4 @@ pub(crate) mod routing;
 mod submit;
 pub(crate) mod tasks;
 pub(crate) mod threads;
+pub(crate) mod watch;

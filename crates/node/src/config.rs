@@ -1,6 +1,8 @@
 //! `config.toml`. Every key is optional, and one that cannot be read stops the node.
 
+mod console;
 mod mistakes;
+mod notify;
 mod sandbox;
 
 use std::collections::BTreeMap;
@@ -17,6 +19,9 @@ use envlink_policy::{Error, Label, ProviderId, Result, RuntimeMode, duration, wo
 use envlink_providers::{Catalog, InvalidSetting, Settings, VariablePattern};
 use serde::{Deserialize, Deserializer};
 
+pub use self::console::ConsoleTable;
+use self::mistakes::as_typed;
+use self::notify::NotifyTable;
 use self::sandbox::SandboxTable;
 
 #[derive(Debug, Deserialize)]
@@ -49,6 +54,9 @@ pub struct Config {
     pub providers: BTreeMap<ProviderId, Settings>,
     /// For work that asks for a sandbox, and has no grant that describes one.
     pub sandbox: SandboxTable,
+    pub notify: NotifyTable,
+    /// Without it, no device can reach the console.
+    pub console: Option<ConsoleTable>,
     pub log_format: LogFormat,
     /// What all this was read from, by which a later change is noticed.
     #[serde(skip)]
@@ -90,6 +98,8 @@ impl Default for Config {
             pass_env: Vec::new(),
             providers: BTreeMap::new(),
             sandbox: SandboxTable::default(),
+            notify: NotifyTable::default(),
+            console: None,
             log_format: LogFormat::Text,
             text: String::new(),
         }
@@ -164,14 +174,6 @@ fn output_limit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Er
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     duration::parse(&as_typed(deserializer)?).map_err(serde::de::Error::custom)
-}
-
-/// A value with or without its quotes, so that its own type gets to say what is wrong with it.
-fn as_typed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    Ok(match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(text) => text,
-        other => other.to_string(),
-    })
 }
 
 impl TryFrom<String> for Retention {

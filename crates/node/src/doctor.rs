@@ -72,6 +72,8 @@ async fn examine(node: &Node, who: &Credentials) -> Result<Vec<Finding>> {
                 network::listener(node),
             ]);
             findings.extend(network::relay(node));
+            findings.extend(network::console(node));
+            findings.extend(crate::notify::health(node));
         }
         findings.push(git());
         findings

@@ -12,11 +12,13 @@ mod database;
 mod disk;
 mod files;
 mod git_locks;
+mod https;
 mod pacing;
 mod queues;
 mod sandboxes;
 mod signals;
 mod staging;
+mod terminals;
 
 // The node, and calling another one.
 mod node;
@@ -35,6 +37,7 @@ mod task_files;
 // What runs in the background.
 mod addresses;
 mod maintenance;
+mod notify;
 mod peers;
 mod reservations;
 mod restore;
@@ -48,7 +51,7 @@ mod rpc;
 mod effects;
 mod startup;
 
-pub use config::{Config, Listen, LogFormat, Retention};
+pub use config::{Config, ConsoleTable, Listen, LogFormat, Retention};
 pub use doctor::examine_stopped;
 pub use envlink_providers::{CREDENTIAL_VARIABLE, HOME_VARIABLE};
 pub use startup::Running;

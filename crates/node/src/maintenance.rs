@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_engine::{self as engine, Topic, Txn, owner, pruning, recovery};
+use envlink_engine::{self as engine, Topic, Txn, owner, presence, pruning, recovery};
 use envlink_policy::Result;
 use envlink_store::Cursor;
 use jiff::Timestamp;
@@ -55,6 +55,14 @@ pub(crate) async fn expire_grants(node: Node) {
             Some(pause) => drop(tokio::time::timeout(pause, changes.changed()).await),
             None => changes.changed().await,
         }
+    }
+}
+
+pub(crate) async fn save_presence(node: Node) {
+    loop {
+        tokio::time::sleep(presence::INTERVAL).await;
+        // The store has logged its own failure.
+        let _ = node.write(presence::save).await;
     }
 }
 

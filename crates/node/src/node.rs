@@ -1,6 +1,6 @@
 //! What a running node's parts share, and the ways to run a transaction.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use envlink_api::Channel;
 use envlink_engine::auth::{Authenticated, Credentials};
 use envlink_engine::disk::DiskFacts;
 use envlink_engine::{self as engine, Effect, Engine, Failure, Txn};
@@ -37,6 +38,7 @@ use crate::reservations::Reservations;
 use crate::sandboxes::Sandboxes;
 use crate::signals::Signals;
 use crate::staging;
+use crate::terminals::Terminals;
 
 /// How soon a transaction is tried again after the store has failed.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -69,6 +71,10 @@ pub(crate) struct Parts {
     pub(crate) output: OutputFolder,
     pub(crate) pacers: Pacers,
     pub(crate) asks: Asks,
+    pub(crate) terminals: Terminals,
+    /// The channels whose last notification failed, and the processes that are sending one.
+    pub(crate) notify_failures: Mutex<HashMap<Channel, Error>>,
+    pub(crate) notifiers: Mutex<Vec<u32>>,
     pub(crate) sandboxes: Sandboxes,
     pub(crate) owner_token_hash: String,
     /// Whether runs are waiting for a slot.

@@ -24,7 +24,8 @@ use crate::node::{Node, Parts};
 use crate::pacing::Pacers;
 use crate::runner::{Pool, Workers};
 use crate::signals::Signals;
-use crate::{addresses, code, effects, maintenance, peers, restore, rpc};
+use crate::terminals::Terminals;
+use crate::{addresses, code, effects, maintenance, notify, peers, restore, rpc};
 
 /// How long runs get to end at shutdown. Their supervisors see to the rest when the node is gone.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -81,6 +82,11 @@ impl Running {
         services.spawn(restore::keep_fresh(node.clone()));
         services.spawn(peers::stream::wait_for_peers(node.clone()));
         services.spawn(addresses::watch(node.clone()));
+        services.spawn(maintenance::save_presence(node.clone()));
+        services.spawn(peers::revoker::run(node.clone()));
+        for channel in node.config.notify.channels() {
+            services.spawn(notify::run(node.clone(), channel));
+        }
         Ok(Self { node, workers, services, _pool: pool, _lock: lock })
     }
 
@@ -138,6 +144,9 @@ async fn assemble(
         processes,
         output: OutputFolder::beside(&home.store()),
         pacers: Pacers::new(signals.clone()),
+        terminals: Terminals::new(signals.clone()),
+        notify_failures: Default::default(),
+        notifiers: Default::default(),
         has_queue: false.into(),
         runtime: Handle::current(),
         perform: Default::default(),
@@ -189,6 +198,8 @@ fn settings(home: &Home, config: &Config, identity: &Identity, catalog: &Catalog
         default_provider: config.default_provider.clone(),
         providers: providers.collect(),
         sandbox: config.sandbox.0.clone(),
+        channels: config.notify.channels(),
+        public_url: config.console.as_ref().map(|console| console.public_url.clone()),
     }
 }
 

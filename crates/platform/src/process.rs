@@ -71,6 +71,22 @@ pub(crate) fn own_user() -> Option<String> {
     system.process(pid)?.user_id().map(|user| user.to_string())
 }
 
+/// Kills every process below `root`, which has to be a child that has not been waited for.
+pub fn kill_descendants(root: u32) {
+    #[cfg(unix)]
+    for pid in descendants(root)
+        .into_iter()
+        .filter_map(|pid| rustix::process::Pid::from_raw(pid.cast_signed()))
+    {
+        // It may have exited by now.
+        let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
+    }
+    #[cfg(not(unix))]
+    let _ = std::process::Command::new("taskkill")
+        .args(["/T", "/F", "/PID", &root.to_string()])
+        .output();
+}
+
 /// Every process below `root`, parents first.
 #[cfg(unix)]
 pub(crate) fn descendants(root: u32) -> Vec<u32> {

@@ -13,6 +13,8 @@ use crate::{
 pub enum Actor {
     /// The person whose machine this is.
     Owner,
+    /// The owner, on a phone that was paired with the console. Its tasks are the owner's.
+    Device { name: Label, may_start: bool },
     /// An agent that was started outside envlink.
     Client { id: ClientId, access: Access, place: Place },
     /// One of this node's threads. It is `live` while it has a run under way.
@@ -78,7 +80,7 @@ pub struct OwnerPermit(());
 impl Actor {
     pub fn caller(&self) -> Caller {
         match self {
-            Self::Owner => Caller::Owner,
+            Self::Owner | Self::Device { .. } => Caller::Owner,
             Self::Client { id, .. } => Caller::Client(id.clone()),
             Self::Thread { thread, .. } => Caller::Thread(thread.id.clone()),
             Self::Link { guest, .. } => Caller::Link(guest.peer.environment_id.clone()),
@@ -88,7 +90,7 @@ impl Actor {
     /// The thread that is asking, here or on the far side of a link.
     pub fn thread_ref(&self, host: &Host) -> Option<ThreadRef> {
         let (environment_id, thread_id) = match self {
-            Self::Owner | Self::Client { .. } => return None,
+            Self::Owner | Self::Device { .. } | Self::Client { .. } => return None,
             Self::Thread { thread, .. } => (&host.environment_id, &thread.id),
             Self::Link { guest, claims } => {
                 (&guest.peer.environment_id, claims.thread_id.as_ref()?)
@@ -100,7 +102,7 @@ impl Actor {
     /// The link whose grant limits this actor: the actor itself, or the link that its work came over.
     pub fn guest(&self) -> Option<&Guest> {
         match self {
-            Self::Owner | Self::Client { .. } => None,
+            Self::Owner | Self::Device { .. } | Self::Client { .. } => None,
             Self::Thread { origin, .. } => origin.as_ref(),
             Self::Link { guest, .. } => Some(guest),
         }
@@ -110,15 +112,45 @@ impl Actor {
     pub fn owner(&self, act: &str) -> Result<OwnerPermit> {
         match self {
             Self::Owner => Ok(OwnerPermit(())),
+            Self::Device { .. } => {
+                Err(Error::denied(format!("no device may {act}"))
+                    .help("do it on the machine itself"))
+            }
             _ => Err(Error::denied(format!("only the owner of this machine may {act}"))
                 .help("ask your user to do it")),
         }
     }
 
+    /// Whether it is the owner, at this machine or on a device.
+    pub fn is_person(&self) -> bool {
+        matches!(self, Self::Owner | Self::Device { .. })
+    }
+
+    /// As [`Self::owner`], for what the owner's devices may do too.
+    pub fn person(&self, act: &str) -> Result<()> {
+        if self.is_person() { Ok(()) } else { self.owner(act).map(drop) }
+    }
+
+    /// Refuses a device that may only attend to work that is under way. `act` completes "it may not".
+    pub fn may_direct(&self, act: &str) -> Result<()> {
+        match self {
+            Self::Device { name, may_start: false } => {
+                Err(Error::denied(format!("the device \"{name}\" may not {act}"))
+                    .help("revoke it, and pair it again with `envlink device add --start`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses any device what concerns this machine's own files and ports.
+    fn not_from_device(&self, act: &str) -> Result<()> {
+        if self.is_person() { self.owner(act).map(drop) } else { Ok(()) }
+    }
+
     /// Whether it is a thread in a sandbox, here or on the far side of a link.
     pub fn is_sandboxed(&self) -> bool {
         match self {
-            Self::Owner | Self::Client { .. } => false,
+            Self::Owner | Self::Device { .. } | Self::Client { .. } => false,
             Self::Thread { thread, .. } => thread.sandboxed,
             Self::Link { claims, .. } => claims.sandboxed,
         }
@@ -209,7 +241,7 @@ impl Actor {
     /// The top of the tree that this actor's new threads count toward. A peer can name only its own.
     pub fn root(&self) -> Option<ThreadRef> {
         match self {
-            Self::Owner | Self::Client { .. } => None,
+            Self::Owner | Self::Device { .. } | Self::Client { .. } => None,
             Self::Thread { thread, .. } => Some(thread.lineage.root.clone()),
             Self::Link { guest, claims } => Some(ThreadRef {
                 environment_id: guest.peer.environment_id.clone(),
@@ -221,7 +253,7 @@ impl Actor {
     /// The machines that its work came through before the link that binds it.
     pub(crate) fn path(&self) -> &[PeerRef] {
         match self {
-            Self::Owner | Self::Client { .. } => &[],
+            Self::Owner | Self::Device { .. } | Self::Client { .. } => &[],
             Self::Thread { thread, .. } => &thread.lineage.path,
             Self::Link { claims, .. } => &claims.path,
         }
@@ -240,6 +272,7 @@ impl Actor {
     /// A caller attaches only what it could read without asking. `file` has its links resolved, and
     /// `received` is the folder of the caller's own attachments, and `home` is the node's.
     pub fn may_attach(&self, file: &Path, received: Option<&Path>, home: &Path) -> Result<()> {
+        self.not_from_device("attach this machine's files")?;
         let Some(own) = self.confinement() else { return Ok(()) };
         let is_plain = !file.components().any(|part| part == Component::ParentDir);
         // If the caller's folder includes the node's home, other threads' files in there are still off
@@ -286,6 +319,7 @@ impl Actor {
 
     /// To open a port on this machine is as much as to run a command.
     pub fn may_listen(&self) -> Result<()> {
+        self.not_from_device("forward a port")?;
         self.may_write()?;
         match self.confinement().is_none() && self.claims().interaction != InteractionMode::Plan {
             true => Ok(()),
@@ -338,7 +372,7 @@ impl Actor {
     /// In a sandbox or below `full-access`, a thread or client sees and starts work only in its own project.
     pub(crate) fn confinement(&self) -> Option<&Place> {
         let place = match self {
-            Self::Owner | Self::Link { .. } => return None,
+            Self::Owner | Self::Device { .. } | Self::Link { .. } => return None,
             Self::Client { place, .. } => place,
             Self::Thread { thread, .. } => &thread.place,
         };
@@ -354,7 +388,7 @@ impl Actor {
     pub(crate) fn claims(&self) -> Claims {
         let free = Claims::default();
         let mut claims = match self {
-            Self::Owner => free,
+            Self::Owner | Self::Device { .. } => free,
             Self::Client { access, .. } => Claims {
                 ceilings: free.ceilings.and(Source::ClientApproval, access.mode()),
                 ..free
@@ -409,6 +443,7 @@ impl fmt::Display for Actor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Owner => f.write_str("the owner"),
+            Self::Device { name, .. } => write!(f, "device \"{name}\""),
             Self::Client { id, .. } => write!(f, "client \"{}\"", id.name),
             Self::Thread { thread, .. } => write!(f, "thread {}", thread.id),
             Self::Link { guest, claims } => {

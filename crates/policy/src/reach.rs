@@ -66,6 +66,9 @@ impl Reach<'_> {
     /// `reportable` says that the text may be quoted instead: it is neither a steer, a restart nor
     /// a slash command.
     pub fn send(&self, reportable: bool) -> Result<SendAs> {
+        if self.target.provider.is_shell() {
+            self.actor.may_direct("send commands")?;
+        }
         let as_message = self.read().and_then(|()| self.change("send to"));
         match as_message {
             Ok(()) => Ok(SendAs::Message(SendPermit { sender: self.actor.thread_ref(self.host) })),
@@ -99,6 +102,7 @@ impl Reach<'_> {
     pub fn configure(&self, offer: &Offer) -> Result<ConfigurePermit> {
         self.read()?;
         self.change("configure")?;
+        self.actor.may_direct("configure a thread")?;
         if self.target.provider.is_shell() != offer.provider.is_shell() {
             return Err(Error::invalid("a thread cannot switch between shell and an agent")
                 .help("start a new task on that provider"));
@@ -125,7 +129,7 @@ impl Reach<'_> {
                     guest.peer.label
                 )))
             }
-            actor => actor.owner("answer approvals").map(|_| AnswerPermit(())),
+            actor => actor.person("answer approvals").map(|()| AnswerPermit(())),
         }
     }
 
@@ -215,7 +219,7 @@ impl Actor {
     /// A task is for its caller, that caller's ancestors and the owner to see and to cancel.
     pub fn reach_task(&self, caller: &Caller, is_ancestor: bool) -> Option<StopPermit> {
         let own = is_ancestor || self.caller() == *caller;
-        (own || matches!(self, Self::Owner)).then_some(StopPermit(()))
+        (own || self.is_person()).then_some(StopPermit(()))
     }
 }
 

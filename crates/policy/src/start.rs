@@ -78,6 +78,7 @@ impl ForwardPermit {
 pub fn start(actor: &Actor, host: &Host, request: Start<'_>) -> Result<StartPermit> {
     let Start { id, relation, asked, sandbox, place, project_default, offer } = request;
     actor.may_write()?;
+    actor.may_direct("start tasks")?;
     if actor.confinement().is_some_and(|own| {
         !own.includes(&place) && (own.project.is_none() || own.project != place.project)
     }) {
@@ -150,8 +151,8 @@ impl Actor {
         let ceilings = ceilings.and(Source::EnvironmentPolicy, host.max_runtime_mode);
         let default = match (project_default, self) {
             (Some(mode), _) => Some(Preference::Project(mode)),
-            (None, Self::Owner) if sandboxed => Some(Preference::Unasked),
-            (None, Self::Owner) => Some(Preference::Supervised),
+            (None, Self::Owner | Self::Device { .. }) if sandboxed => Some(Preference::Unasked),
+            (None, Self::Owner | Self::Device { .. }) => Some(Preference::Supervised),
             (None, _) => None,
         };
         let via = Via { from: self.guest(), to: None };
@@ -178,6 +179,7 @@ pub fn forward(
         return Err(link.read_only(terms));
     }
     if let Some(asked) = starts {
+        actor.may_direct("start tasks")?;
         let ceilings = (claims.ceilings.clone())
             .and(Source::LinkAccess, link.access.mode())
             .and(Source::EnvironmentPolicy, terms.max_runtime_mode);

@@ -13,8 +13,6 @@ use crate::folder::{Folder, PathClass};
 /// The keys under which agents' tools take a path.
 const PATH_KEYS: &[&str] = &["path", "file_path", "filePath", "notebook_path", "destination"];
 
-/// More of a diff than anyone reads. The paths are always shown whole.
-const MAX_DIFF_LENGTH: usize = 100_000;
 /// After this long a diff is still right, but no longer the shortest.
 const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
@@ -161,11 +159,7 @@ impl Action {
             let diff = diff_of(before, after);
             diff.unified_diff().missing_newline_hint(false).header(&path, &path).to_string()
         });
-        let whole: String = diffs.collect();
-        match whole.split_at(whole.floor_char_boundary(MAX_DIFF_LENGTH)) {
-            (shown, "") => shown.trim_end_matches('\n').to_owned(),
-            (shown, rest) => format!("{shown}\n[{} more bytes of this change]", rest.len()),
-        }
+        diffs.collect::<String>().trim_end_matches('\n').to_owned()
     }
 }
 
@@ -232,10 +226,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_diff_is_cut_visibly() {
-        let detail = detail(edit("", &"語".repeat(MAX_DIFF_LENGTH)));
-        assert!(
-            detail.len() < MAX_DIFF_LENGTH + 100 && detail.ends_with("more bytes of this change]")
-        );
+    fn a_long_diff_is_shown_whole() {
+        assert_eq!(detail(edit("", &"語\n".repeat(50_000))).matches("+語").count(), 50_000);
     }
 }

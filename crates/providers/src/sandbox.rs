@@ -44,19 +44,7 @@ impl Plan {
         let Some(own) = &spec.sandbox else { return Ok(None) };
         let (home, models) = (&provider.home, provider.model_services()?);
         let mut sandbox = Sandbox { folder: spec.folder.clone(), ..granted(&own.options, home)? };
-        let path = Vec::from_iter(std::env::split_paths(path));
-
-        let mut found = Mounts::default();
-        let is_script =
-            |word: &&PathBuf| SCRIPTS.iter().any(|own| word.extension() == Some(own.as_ref()));
-        (command.iter().take(1).chain(command.iter().skip(1).filter(is_script)))
-            .filter(|program| program.is_absolute() && program.is_file())
-            .for_each(|program| found.add_program(program));
-        let adapted = provider.driver.and_then(|driver| driver.adapts);
-        found.add_programs(&path, toolchains::TOOLS.split(' ').chain(adapted));
-        let variables = variables::of(provider, &path, &models, &mut found);
-        found.read.retain(|(source, _)| check_mountable(source, home).is_ok());
-        found.hidden.retain(|folder| check_mountable(folder, home).is_ok());
+        let (mut found, variables) = toolchains_of(provider, path, command, &models);
         found.read.append(&mut sandbox.mounts.read);
         sandbox.mounts = found;
 
@@ -85,12 +73,32 @@ pub(crate) fn granted(options: &policy::Sandbox, home: &Home) -> Result<Sandbox>
     Ok(sandbox)
 }
 
-/// What each sandbox has of the programs on the node's `PATH`, beyond the system's.
-pub fn toolchain_paths(home: &Home) -> Vec<PathBuf> {
-    let (path, mut found) = (std::env::var_os("PATH").unwrap_or_default(), Mounts::default());
-    found.add_programs(&Vec::from_iter(std::env::split_paths(&path)), toolchains::TOOLS.split(' '));
-    let paths = found.read.into_iter().map(|(source, _)| source);
-    paths.filter(|source| check_mountable(source, home).is_ok()).collect()
+/// The mounts that `command` and the tools on `path` need, and the variables that go with them.
+fn toolchains_of(
+    provider: &Provider,
+    path: &OsStr,
+    command: &[PathBuf],
+    models: &[ModelService],
+) -> (Mounts, Vec<(OsString, OsString)>) {
+    let (path, mut found) = (Vec::from_iter(std::env::split_paths(path)), Mounts::default());
+    let is_script =
+        |word: &&PathBuf| SCRIPTS.iter().any(|own| word.extension() == Some(own.as_ref()));
+    (command.iter().take(1).chain(command.iter().skip(1).filter(is_script)))
+        .filter(|program| program.is_absolute() && program.is_file())
+        .for_each(|program| found.add_program(program));
+    let adapted = provider.driver.and_then(|driver| driver.adapts);
+    found.add_programs(&path, toolchains::TOOLS.split(' ').chain(adapted));
+    let variables = variables::of(provider, &path, models, &mut found);
+    found.read.retain(|(source, _)| check_mountable(source, &provider.home).is_ok());
+    found.hidden.retain(|folder| check_mountable(folder, &provider.home).is_ok());
+    (found, variables)
+}
+
+/// What a sandbox of `provider` has of the toolchains on the node's `PATH`, beyond the system's.
+pub fn toolchain_paths(provider: &Provider) -> impl Iterator<Item = PathBuf> + use<> {
+    let (found, _) =
+        toolchains_of(provider, &std::env::var_os("PATH").unwrap_or_default(), &[], &[]);
+    found.read.into_iter().map(|(source, _)| source)
 }
 
 /// Returns the real path.

@@ -118,12 +118,15 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
             json!({ "requested": null, "limits": [], "link": null, "stderr": null, "resets_at": null })
         }
         "grant" => json!({ "allow_ports": [], "allow_commands": [], "sandbox": null }),
+        "grant_record" => {
+            json!({ "last_seen_at": null, "given_up": false, "expiry_logged": false })
+        }
         "link_record" => json!({ "send_ignored": false }),
         "registration" => json!({ "linked": [], "allow_commands": [] }),
         "send" => json!({ "sync": null, "proceed": false }),
         "source" => json!({ "history": [], "is_shallow": false }),
         "state" | "landing" => json!({ "usage": null, "pending_question": null }),
-        "task" => json!({ "sent_files": null }),
+        "task" => json!({ "sent_files": null, "is_title_chosen": false }),
         "terms" => json!({ "knows_sandboxes": false }),
         "thread_record" => json!({ "syncs": [], "exec": null, "time_limit": null, "effort": null }),
         "worksite" => {

@@ -12,7 +12,7 @@ INSERT INTO peers (id, label, last_restore) SELECT id, label, convert(restore, '
 
 INSERT INTO links (peer, record) SELECT peer, json_remove(convert(record, 'link_record'), '$.peer') FROM old_links;
 
-INSERT INTO grants (peer, record) SELECT peer, json_remove(convert(record, ''), '$.peer') FROM old_grants;
+INSERT INTO grants (peer, record) SELECT peer, json_remove(convert(record, 'grant_record'), '$.peer') FROM old_grants;
 
 INSERT INTO invites (code_hash, expires_at, record)
 SELECT code_hash, expires_at, json_remove(convert(record, ''), '$.code_hash') FROM old_invites ORDER BY rowid;

@@ -34,6 +34,29 @@ CREATE TABLE grants (
     record TEXT NOT NULL
 ) STRICT;
 
+-- The links that were given up, until their machines have been told. The record is the link's.
+CREATE TABLE revocations (
+    peer    TEXT PRIMARY KEY,
+    label   TEXT NOT NULL,
+    made_at INTEGER NOT NULL,
+    record  TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE devices (
+    name   TEXT PRIMARY KEY COLLATE NOCASE,
+    record TEXT NOT NULL
+) STRICT;
+
+-- A row without `sent_at` is a task whose end has yet to be sent. One with it is an approval or a
+-- question that has been sent.
+CREATE TABLE notifications (
+    channel TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    sent_at INTEGER,
+    PRIMARY KEY (subject, channel)
+) STRICT;
+CREATE INDEX notifications_by_state ON notifications (channel, sent_at);
+
 CREATE TABLE invites (
     code_hash  TEXT PRIMARY KEY,
     expires_at INTEGER NOT NULL,

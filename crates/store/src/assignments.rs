@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use envlink_lifecycle::{Assignment, Receipt};
+use envlink_lifecycle::{Assignment, Receipt, Usage};
 use envlink_policy::{CommandId, EnvironmentId, Error, TaskId, ThreadId};
 
 use crate::Result;
@@ -92,6 +92,12 @@ impl Assignments<'_> {
     pub fn latest_of(&self, thread: &ThreadId) -> Result<Option<Assignment>> {
         let sql = "SELECT caller, task FROM assignments WHERE thread = ? ORDER BY seq DESC LIMIT 1";
         Ok(self.of_thread(sql, thread)?.pop())
+    }
+
+    /// What each of a thread's tasks has spent.
+    pub fn usage_of(&self, thread: &ThreadId) -> Result<Vec<Usage>> {
+        let sql = "SELECT record ->> '$.state.usage' AS usage FROM assignments WHERE thread = ? AND usage NOT NULL";
+        self.0.rows(sql, [Threads(self.0).seq(thread)?], |row| decode(row, 0, ()))
     }
 
     fn of_thread(&self, sql: &str, thread: &ThreadId) -> Result<Vec<Assignment>> {

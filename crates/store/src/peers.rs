@@ -22,7 +22,8 @@ pub struct LinkRecord {
     /// The last of the peer's events that was taken in.
     pub cursor: u64,
     pub contact: Contact,
-    pub last_reached_at: Timestamp,
+    /// `None` if it has never answered.
+    pub last_reached_at: Option<Timestamp>,
     /// The owner lets the ignored files that `.worktreeinclude` lists go over it.
     pub send_ignored: bool,
 }
@@ -55,6 +56,12 @@ pub struct GrantRecord {
     pub addresses: Vec<String>,
     /// The link back of a mutual pairing, until the token is used.
     pub offered_link: Option<OfferedLink>,
+    /// When the peer last had its event stream open.
+    pub last_seen_at: Option<Timestamp>,
+    /// It is revoked because the peer gave up its link.
+    pub given_up: bool,
+    /// Its expiry is in the audit log.
+    pub expiry_logged: bool,
 }
 
 /// What a link is made from.
@@ -144,12 +151,22 @@ impl Peers<'_> {
         Ok(())
     }
 
-    /// Frees the label too, unless a grant still goes by it.
     pub fn remove_link(&self, id: &EnvironmentId) -> Result<()> {
         self.0.caches.links.forget(id);
         self.0.write("DELETE FROM links WHERE peer = ?", [id.as_str()])?;
+        self.free_label(id)
+    }
+
+    pub fn remove_grant(&self, id: &EnvironmentId) -> Result<()> {
+        self.0.caches.grants.forget(id);
+        self.0.write("DELETE FROM grants WHERE peer = ?", [id.as_str()])?;
+        self.free_label(id)
+    }
+
+    /// Unless a link or a grant still goes by it.
+    fn free_label(&self, id: &EnvironmentId) -> Result<()> {
         self.0.write(
-            "DELETE FROM peers WHERE id = ? AND id NOT IN (SELECT peer FROM grants)",
+            "DELETE FROM peers WHERE id = ? AND id NOT IN (SELECT peer FROM grants UNION SELECT peer FROM links)",
             [id.as_str()],
         )
     }

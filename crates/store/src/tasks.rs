@@ -243,7 +243,12 @@ impl Tasks<'_> {
         Ok(self.0.caches.counts.of(self.0, OPEN, link.as_str())? as usize)
     }
 
-    /// The tasks over links that wait for a person.
+    /// The tasks that wait for a person, oldest first.
+    pub fn waiting(&self) -> Result<Vec<Task>> {
+        self.select("SELECT id FROM tasks WHERE waiting ORDER BY seq", ())
+    }
+
+    /// Those of them that are over links.
     pub fn waiting_elsewhere(&self) -> Result<Vec<Task>> {
         self.select("SELECT id FROM tasks WHERE waiting AND link NOT NULL ORDER BY seq", ())
     }

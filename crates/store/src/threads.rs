@@ -230,6 +230,14 @@ impl Threads<'_> {
         }
     }
 
+    /// As [`Self::page`], of the threads that are [active](Self::active).
+    pub fn page_active(&self, before: Cursor, limit: u32) -> Result<Vec<(Cursor, Thread)>> {
+        self.page_of(
+            select_threads!("INDEXED BY threads_by_activity WHERE activity NOT NULL AND seq < ? ORDER BY seq DESC LIMIT ?"),
+            (before, limit),
+        )
+    }
+
     pub(crate) fn page_of(&self, sql: &str, params: impl Params) -> Result<Vec<(Cursor, Thread)>> {
         self.0.page(sql, params, |row| read(row).map(|row| (row.value.0, row.bytes)))
     }

@@ -2,16 +2,19 @@
 
 use crate::assignments::Assignments;
 use crate::audit::Audit;
+use crate::devices::Devices;
 use crate::events::Events;
 use crate::history::History;
 use crate::inbox::Inbox;
 use crate::invites::Invites;
 use crate::items::Items;
+use crate::notifications::Notifications;
 use crate::outbox::Outbox;
 use crate::output_files::OutputFiles;
 use crate::peers::Peers;
 use crate::projects::Projects;
 use crate::requests::Requests;
+use crate::revocations::Revocations;
 use crate::settings::Settings;
 use crate::sql::Sql;
 use crate::tasks::Tasks;
@@ -22,16 +25,19 @@ pub struct Tx<'a> {
     sql: &'a Sql,
     pub assignments: Assignments<'a>,
     pub audit: Audit<'a>,
+    pub devices: Devices<'a>,
     pub events: Events<'a>,
     pub history: History<'a>,
     pub inbox: Inbox<'a>,
     pub invites: Invites<'a>,
     pub items: Items<'a>,
+    pub notifications: Notifications<'a>,
     pub outbox: Outbox<'a>,
     pub output_files: OutputFiles<'a>,
     pub peers: Peers<'a>,
     pub projects: Projects<'a>,
     pub requests: Requests<'a>,
+    pub revocations: Revocations<'a>,
     pub settings: Settings<'a>,
     pub tasks: Tasks<'a>,
     pub threads: Threads<'a>,
@@ -43,16 +49,19 @@ impl<'a> Tx<'a> {
             sql,
             assignments: Assignments(sql),
             audit: Audit(sql),
+            devices: Devices(sql),
             events: Events(sql),
             history: History(sql),
             inbox: Inbox(sql),
             invites: Invites(sql),
             items: Items(sql),
+            notifications: Notifications(sql),
             outbox: Outbox(sql),
             output_files: OutputFiles(sql),
             peers: Peers(sql),
             projects: Projects(sql),
             requests: Requests(sql),
+            revocations: Revocations(sql),
             settings: Settings(sql),
             tasks: Tasks(sql),
             threads: Threads(sql),

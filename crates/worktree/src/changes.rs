@@ -127,6 +127,8 @@ impl Checkout {
             DiffFormat::Stat => "--stat",
         };
         let diff = [
+            "-c",
+            "core.quotePath=false",
             "diff-tree",
             "-r",
             "--find-renames",

@@ -1,6 +1,7 @@
 //! Which RPC carries each request, so that any of them can be sent on any channel.
 
 use envlink_lifecycle::{Approval, Question};
+use envlink_policy::PeerRef;
 use envlink_proto::v1::control_service_client::ControlServiceClient;
 use envlink_proto::v1::environment_service_client::EnvironmentServiceClient;
 use envlink_proto::v1::overview_service_client::OverviewServiceClient;
@@ -81,6 +82,12 @@ calls! {
         ChangeGrant => change_grant -> one GrantChanged;
         RevokeGrant => revoke_grant -> one PeerGrant;
         DeleteLink => delete_link -> one Unlinked;
+        ForgetPeer => forget_peer -> one PeerRef;
+        AddDevice => add_device -> one DeviceCode;
+        PairDevice => pair_device -> one DeviceToken;
+        ListDevices => list_devices -> one Devices;
+        RevokeDevice => revoke_device -> one Device;
+        TestNotifications => test_notifications -> one NotificationResults;
         SetSendIgnored => set_send_ignored -> one Link;
         Delegate => delegate -> one Task;
         Launch => launch -> one Thread;
@@ -94,7 +101,9 @@ calls! {
         WaitTasks => wait_tasks -> one Tasks;
         FollowTask => follow_task -> many TaskProgress;
         Attach => attach -> duplex(TaskCommand) TaskProgress;
-        FetchFiles => fetch_files -> one FetchedFiles;
+        CollectChanges => collect_changes -> one Task;
+        BeginApply => begin_apply -> one Task;
+FetchFiles => fetch_files -> one FetchedFiles;
         ForwardPort => forward_port -> many Forwarding;
         WatchApprovals => watch_approvals -> many Approvals;
     }
@@ -107,6 +116,7 @@ calls! {
         ListThreads => list_threads -> one Threads;
         ReadThread => read_thread -> one Transcript;
         WatchThreads => watch_threads -> many Threads;
+        WatchThread => watch_thread -> many ThreadDetails;
         ReadThreadEnd => read_thread_end -> one Transcript;
         FollowThread => follow_thread -> many Transcript;
         WaitThread => wait_thread -> one Waited;

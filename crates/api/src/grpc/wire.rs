@@ -48,7 +48,8 @@ conversions! {
     NonZeroU32 => u32: NonZeroU32::get, |count| NonZeroU32::new(count).ok_or_else(|| malformed("count"));
     PathBuf => String: |path| path.to_string_lossy().into_owned(), |text| Ok(text.into());
     AllowedCommand, AllowedHost => String: String::from, TryInto::try_into;
-    Secret => String: |secret| secret.expose().to_owned(), |text| Ok(text.into());
+    crate::Channel => String: |channel| channel.to_string(), |text| text.parse();
+Secret => String: |secret| secret.expose().to_owned(), |text| Ok(text.into());
     ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, CommandId, ProjectName, ProviderId, TaskId, ThreadId => String:
         |name| name.to_string(), TryInto::try_into;
     Timestamp => prost_types::Timestamp:

@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::thread_view::{self, ThreadView};
-use super::{PageContext, tree};
+use super::{PageContext, closed, question, tree};
 use crate::icons::Icon;
 use crate::parts;
 
@@ -20,10 +20,13 @@ pub(super) async fn cards(cx: &PageContext<'_>) -> Markup {
     let Overview { approvals, approval_count, .. } = cx.overview;
     let shown = &approvals[..approvals.len().min(SHOWN)];
     let rest = approval_count.saturating_sub(shown.len() as u64);
-    let askers = join_all(shown.iter().map(|approval| asker(cx, approval))).await;
+    let askers = join_all(shown.iter().map(|approval| asker(cx, approval)));
+    let (askers, closed) = tokio::join!(askers, closed::notes(cx, shown));
     html! {
-        @for (approval, asker) in shown.iter().zip(askers) { (card(approval, asker.as_ref())) }
+        @for (approval, asker) in shown.iter().zip(askers) { (card(cx, approval, asker.as_ref())) }
         @if rest > 0 { p.hint { "And " (rest) " more behind these." } }
+        @for question in &cx.overview.questions { (question::card(question)) }
+        (closed)
     }
 }
 
@@ -38,10 +41,14 @@ async fn asker(cx: &PageContext<'_>, approval: &Approval) -> Option<ThreadView> 
     Some(ThreadView::of_task(cx, task))
 }
 
-pub(super) fn card(approval: &Approval, asker: Option<&ThreadView>) -> Markup {
+pub(super) fn card(
+    cx: &PageContext<'_>,
+    approval: &Approval,
+    asker: Option<&ThreadView>,
+) -> Markup {
     let Approval { approval_id: id, label, kind, detail, .. } = approval;
     html! {
-        article.card.approval id={ "approval-" (id) } {
+        article.card.approval id={ "approval-" (id) } data-reveal[cx.query.get("approval") == Some(id.as_str())] {
             header {
                 (Icon::Shield)
                 h2 { (request_phrase(*kind)) " on " (label) }
@@ -49,7 +56,7 @@ pub(super) fn card(approval: &Approval, asker: Option<&ThreadView>) -> Markup {
             }
             p.facts {
                 @if let Some(asker) = asker {
-                    a href=(asker.address()) { (asker.title) }
+                    @if asker.opens { a href=(asker.address()) { (asker.title) } } @else { span { (asker.title) } }
                     span { (thread_view::place(asker.project.as_ref())) }
                     @if let Some(provider) = &asker.provider { span { (provider) } }
                 } @else {
@@ -57,7 +64,7 @@ pub(super) fn card(approval: &Approval, asker: Option<&ThreadView>) -> Markup {
                 }
             }
             @if *kind == ApprovalKind::Edit {
-                (parts::diff(detail.split('\n')))
+                (parts::folded_diff(detail))
             } @else {
                 // A browser drops a line break that opens a `pre`.
                 pre.detail { span { (printable(detail)) } }

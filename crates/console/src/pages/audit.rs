@@ -9,6 +9,7 @@ use super::{Page, PageContext};
 use crate::fields::address;
 use crate::icons::Icon;
 use crate::parts::{self, Tone};
+use crate::prose;
 
 const PAGE: u32 = 100;
 
@@ -70,13 +71,16 @@ fn classify(action: Action) -> (Kind, Tone) {
     match action {
         Action::Invited | Action::ProjectChanged => (ACCESS, Tone::Plain),
         Action::Paired | Action::Linked => (ACCESS, Tone::Good),
-        Action::Unlinked | Action::AccessChanged | Action::Revoked | Action::Restored => {
-            (ACCESS, Tone::Attention)
-        }
+        Action::Unlinked
+        | Action::AccessChanged
+        | Action::Revoked
+        | Action::Expired
+        | Action::Restored => (ACCESS, Tone::Attention),
         Action::Started
         | Action::Delegated
         | Action::Sent
         | Action::Fetched
+        | Action::Applied
         | Action::Forwarded
         | Action::Configured
         | Action::Stopped => (WORK, Tone::Plain),
@@ -94,7 +98,7 @@ fn row(entry: &AuditEntry) -> Markup {
         li {
             span { (parts::badge(tone, &entry.action)) }
             div {
-                p { (printable(&entry.message)) }
+                p { @if entry.code.is_some() { (prose::text(&entry.message)) } @else { (prose::with_local_times(&entry.message)) } }
                 p.facts {
                     span { (printable(&entry.actor)) }
                     @if let Some(code) = entry.code { span { (code) } }
@@ -104,7 +108,7 @@ fn row(entry: &AuditEntry) -> Markup {
                     }
                 }
             }
-            small { (parts::time(entry.at)) }
+            small { (prose::local_time(entry.at)) }
         }
     }
 }

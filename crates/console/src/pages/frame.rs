@@ -1,8 +1,8 @@
 //! The layout around every page.
 
-use envlink_api::Overview;
 use maud::{Markup, html};
 
+use super::PageContext;
 use crate::icons::Icon;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,8 +24,8 @@ impl Section {
     }
 }
 
-pub(super) fn around(overview: &Overview, section: Section, body: Markup) -> Markup {
-    let (node, waiting) = (&overview.environment, overview.approval_count);
+pub(super) fn around(cx: &PageContext<'_>, section: Section, body: Markup) -> Markup {
+    let (node, waiting) = (&cx.overview.environment, cx.waiting());
     let sections = [
         (Section::Overview, "#/", Icon::Home, "Overview"),
         (Section::Threads, "#/threads", Icon::Tree, "Threads"),
@@ -45,12 +45,12 @@ pub(super) fn around(overview: &Overview, section: Section, body: Markup) -> Mar
                     a href=(address) aria-current=[(own == section).then_some("page")] {
                         (icon) (name)
                         @if own == Section::Overview && waiting > 0 {
-                            span.count aria-label={ (waiting) " to approve" } { (waiting) }
+                            span.count { (waiting) span.spoken { " waiting" } }
                         }
                     }
                 }
             }
-            a.button.primary href="#/threads/new" { (Icon::Plus) "New task" }
+            @if cx.may_start() { a.button.primary href="#/threads/new" { (Icon::Plus) "New task" } }
         }
         main id="main" tabindex="-1" { (body) }
     }

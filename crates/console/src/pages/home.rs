@@ -1,5 +1,6 @@
 //! Everything at a glance, with what waits for a person first.
 
+use envlink_api::ThreadFilter;
 use envlink_policy::Result;
 use maud::html;
 
@@ -10,9 +11,10 @@ use crate::icons::Icon;
 const LATEST: u32 = 8;
 
 pub(super) async fn page(cx: &PageContext<'_>) -> Result<Page> {
-    let waiting = cx.overview.approval_count;
-    let sources = tree::ListCursor::all(cx);
-    let (cards, listing) = tokio::join!(approvals::cards(cx), tree::gather(cx, sources, LATEST));
+    let waiting = cx.waiting();
+    let (sources, all) = (tree::ListCursor::all(cx), ThreadFilter::default());
+    let (cards, listing) =
+        tokio::join!(approvals::cards(cx), tree::gather_open_first(cx, sources, &all, LATEST));
     let listing = listing?;
     let body = html! {
         section id="approvals" aria-labelledby="approvals-heading" {
@@ -20,8 +22,10 @@ pub(super) async fn page(cx: &PageContext<'_>) -> Result<Page> {
                 h1 id="approvals-heading" {
                     "Approvals" @if waiting > 0 { " " span.count { (waiting) } }
                 }
-                button.button.quiet type="button" id="notify" data-keep hidden aria-pressed="false" {
-                    (Icon::Bell) span { "Notify me" }
+                @if cx.is_owner() {
+                    button.button.quiet type="button" id="notify" data-keep hidden aria-pressed="false" {
+                        (Icon::Bell) span { "Notify me" }
+                    }
                 }
             }
             @if waiting == 0 {
@@ -37,11 +41,11 @@ pub(super) async fn page(cx: &PageContext<'_>) -> Result<Page> {
         }
         section id="threads" {
             header.section { h2 { "Threads" } a href="#/threads" { "All threads" } }
-            (threads::list(cx, &listing))
+            (threads::list(cx, &listing, false))
         }
         section id="machines" {
-            header.section { h2 { "Machines" } a href="#/machines" { "Manage" } }
-            (machines::map(cx.overview))
+            header.section { h2 { "Machines" } a href="#/machines" { @if cx.is_owner() { "Manage" } @else { "All machines" } } }
+            (machines::map(cx))
         }
     };
     Ok(Page { title: "Overview".into(), body })

@@ -7,6 +7,7 @@ use maud::{Markup, html};
 
 use super::{Page, PageContext, grant};
 use crate::parts::{self, Tone};
+use crate::prose;
 
 pub(super) fn page(cx: &PageContext<'_>, id: &str) -> Result<Page> {
     let invite = cx.invites.get(id).ok_or_else(|| {
@@ -64,7 +65,7 @@ fn line(invitation: &Invitation) -> Markup {
             code { "envlink link" } ". That machine has to reach " (words::list(addresses, "or")) "."
         }
         @for caveat in &invitation.caveats {
-            (parts::callout(Tone::Attention, html! { p { (parts::prose(caveat)) } }))
+            (parts::callout(Tone::Attention, html! { p { (prose::text(caveat)) } }))
         }
     }
 }

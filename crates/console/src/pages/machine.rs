@@ -1,8 +1,10 @@
 //! One peer: what this machine may do there, and what it may do here.
 
+use std::fmt::Display;
+
 use envlink_api::{GrantStatus, Link, LinkStatus, PeerGrant, brief_address};
 use envlink_policy::text::printable;
-use envlink_policy::{Answerer, Code, EnvironmentId, Error, Result};
+use envlink_policy::{Answerer, Code, EnvironmentId, Error, Result, Sight, words};
 use maud::{Markup, html};
 
 use super::{Page, PageContext, grant, machines};
@@ -20,13 +22,13 @@ pub(super) async fn page(cx: &PageContext<'_>, id: &EnvironmentId) -> Result<Pag
     }
     let body = html! {
         header.page { (parts::back("#/machines", "Machines")) h1 { (name) } p { code.id { (id) } } }
-        @if let Some(link) = link { (outward(link)) }
+        @if let Some(link) = link { (outward(cx, link)) }
         @if let Some(granted) = granted { (inward(cx, granted).await?) }
     };
     Ok(Page { title: name, body })
 }
 
-fn outward(link: &Link) -> Markup {
+fn outward(cx: &PageContext<'_>, link: &Link) -> Markup {
     let (label, machine) = (&link.label, [("machine", Some(link.environment_id.as_str()))]);
     let consequence = format!(
         "This machine could no longer send tasks to {label} or read its threads, and its work \
@@ -40,26 +42,53 @@ fn outward(link: &Link) -> Markup {
             }
             @if let Some(error) = &link.last_error { (parts::error(error)) }
             div.card.padded { (properties(link)) }
-            (ending("unlink", &link.environment_id, "Give up the link", &consequence))
+            @if cx.is_owner() {
+                (ignored_files(link))
+                (ending("unlink", &link.environment_id, "Give up the link", &consequence))
+            }
+        }
+    }
+}
+
+fn ignored_files(Link { environment_id, label, send_ignored, .. }: &Link) -> Markup {
+    html! {
+        form.card.ending id="ignored" data-action="send-ignored" {
+            (parts::hidden("machine", environment_id))
+            p {
+                b { "Ignored files " @if *send_ignored { "go" } @else { "do not go" } " to " (label) }
+                "These are the ones that " code { ".worktreeinclude" } " lists, such as " code { ".env" } "."
+            }
+            @if *send_ignored { button.button { "Keep them here" } } @else { button.button name="on" value="yes" { "Send them along" } }
+            (parts::outcome())
         }
     }
 }
 
 fn properties(link: &Link) -> Markup {
+    let terms = &link.terms;
     let approvals = match link.approvals {
         Answerer::Caller => "answered here or there".to_owned(),
         Answerer::Here => format!("answered on {}", link.label),
     };
     html! {
         dl.properties {
-            (property("Status", parts::badge(machines::link_tone(link.status), link.status)))
+            (property("Status", machines::health(link)))
             (property("Access", html! { (parts::mode(link.access)) (parts::sandbox(link.sandbox.is_some())) }))
             @if let Some(ceiling) = link.max_runtime_mode {
                 (property("Its own ceiling", parts::mode(ceiling)))
             }
             (property("Approvals", approvals))
+            (property("Projects", listed(terms.projects.as_deref())))
+            (property("Providers", listed(terms.providers.as_deref())))
+            (property("Threads in view", if terms.see == Sight::All { "all" } else { "your own" }))
+            @if let Some(most) = terms.max_running { (property("Runs at once", most.get())) }
+            @if terms.worktree_only { (property("Its checkouts", "closed: worktrees only")) }
+            (property("New repositories", yes_or_no(terms.new_repos)))
+            (property("Onward links", yes_or_no(terms.onward)))
+            @if !terms.allow_ports.is_empty() { (property("Ports", listed(Some(&terms.allow_ports)))) }
+            @if !terms.allow_commands.is_empty() { (property("Commands that run unasked", listed(Some(&terms.allow_commands)))) }
             @if link.status != LinkStatus::Reachable {
-                (property("Last reached", parts::time(link.last_reached_at)))
+                (property("Last reached", parts::time_or_never(link.last_reached_at)))
             }
             @if let Some(expiry) = link.expires_at { (property("Ends", parts::time(expiry))) }
             @if let Some(route) = &link.route {
@@ -72,6 +101,18 @@ fn properties(link: &Link) -> Markup {
     }
 }
 
+fn listed(names: Option<&[impl Display]>) -> String {
+    match names {
+        None => "all".to_owned(),
+        Some([]) => "none".to_owned(),
+        Some(names) => printable(&words::list(names, "and")),
+    }
+}
+
+fn yes_or_no(is_on: bool) -> &'static str {
+    if is_on { "yes" } else { "no" }
+}
+
 async fn inward(cx: &PageContext<'_>, granted: &PeerGrant) -> Result<Markup> {
     let PeerGrant { environment_id: id, label, status, grant: before, paired_at, .. } = granted;
     let consequence = format!(
@@ -82,21 +123,24 @@ async fn inward(cx: &PageContext<'_>, granted: &PeerGrant) -> Result<Markup> {
     Ok(html! {
         section id="grant" {
             header.section {
-                h2 { "What " (label) " may do here " (parts::badge(machines::grant_tone(*status), status)) }
+                h2 { "What " (label) " may do here " (machines::grant_state(granted)) }
                 small { "paired " (parts::time(*paired_at)) }
             }
             @if *status != GrantStatus::Active {
-                p.card.padded {
-                    "Nothing. It had " (before) ". "
-                    a href="#/machines/invite" { "A new invite" } " lets it in again."
+                div.card.form {
+                    h3 { "Nothing. It had " (parts::mode(before.access)) }
+                    p { "A new invite lets it in again." }
                 }
+                @if cx.is_owner() { (ending("forget", id, "Remove from the list", "Its threads and the audit log stay.")) }
             } @else {
                 div.card.form id="saved" {
                     h3 { "Saved access " (parts::mode(before.access)) (parts::sandbox(before.sandbox.is_some())) }
                     (grant::terms(before, None))
                 }
-                (access_form(cx, granted, &editor))
-                (ending("revoke", id, "Revoke access", &consequence))
+                @if cx.is_owner() {
+                    (access_form(cx, granted, &editor))
+                    (ending("revoke", id, "Revoke access", &consequence))
+                }
             }
         }
     })

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use envlink_api::{GrantStatus, Link, LinkStatus, Overview, PeerGrant, RouteKind};
-use envlink_policy::{Access, EnvironmentId, Label};
+use envlink_api::{GrantStatus, Link, LinkStatus, PeerGrant, RouteKind};
+use envlink_policy::{Access, EnvironmentId, Label, PeerRef};
 use maud::{Markup, html};
 
-use super::Page;
+use super::{Page, PageContext};
 use crate::icons::Icon;
 use crate::parts::{self, Tone};
 
@@ -17,25 +17,28 @@ struct Directions<'a> {
     grant: Option<&'a PeerGrant>,
 }
 
-pub(super) fn page(overview: &Overview) -> Page {
+pub(super) fn page(cx: &PageContext<'_>) -> Page {
     let body = html! {
         header.page {
             div.line {
                 h1 { "Machines" }
-                div.buttons {
-                    a.button href="#/machines/link" { "Redeem an invite" }
-                    a.button.primary href="#/machines/invite" { "Create an invite" }
+                @if cx.is_owner() {
+                    div.buttons {
+                        a.button href="#/machines/link" { "Redeem an invite" }
+                        a.button.primary href="#/machines/invite" { "Create an invite" }
+                    }
                 }
             }
             p { "An arrow points the way that tasks can go, and names the most that they may do there." }
         }
-        (map(overview))
-        @for error in overview.links.iter().filter_map(|link| link.last_error.as_ref()) { (parts::error(error)) }
+        (map(cx))
+        @for error in cx.overview.links.iter().filter_map(|link| link.last_error.as_ref()) { (parts::error(error)) }
     };
     Page { title: "Machines".into(), body }
 }
 
-pub(super) fn map(overview: &Overview) -> Markup {
+pub(super) fn map(cx: &PageContext<'_>) -> Markup {
+    let overview = cx.overview;
     let mut peers: BTreeMap<(&Label, &EnvironmentId), Directions<'_>> = BTreeMap::new();
     for link in &overview.links {
         peers.entry((&link.label, &link.environment_id)).or_default().link = Some(link);
@@ -51,20 +54,53 @@ pub(super) fn map(overview: &Overview) -> Markup {
                     "Create an invite on the machine that is to do the work, "
                     "and redeem it on the one that hands the work out."
                 }
-                div.buttons {
-                    a.button href="#/machines/invite" { "Let a machine in here" }
-                    a.button href="#/machines/link" { "Link to another machine" }
+                @if cx.is_owner() {
+                    div.buttons {
+                        a.button href="#/machines/invite" { "Let a machine in here" }
+                        a.button href="#/machines/link" { "Link to another machine" }
+                    }
                 }
             }))
         } @else {
             div.card.map {
                 div.node.here { (Icon::Machine) b { (here.label) } small { "this machine" } }
                 ul {
-                    @for ((label, id), directions) in peers { (peer(label, id, &directions)) }
-                }
+                    @for ((label, id), directions) in peers { (peer(label, id, &directions)) } }
             }
         }
+        @for peer in &overview.unlinking { (unlinking(cx, peer)) }
     }
+}
+
+fn unlinking(cx: &PageContext<'_>, PeerRef { environment_id, label }: &PeerRef) -> Markup {
+    let content = html! {
+        p {
+            b { (label) " has not heard yet that its link was given up." }
+            " Until then its grant stands, and work may still run there. This machine keeps trying, for 30 days."
+        }
+        @if cx.is_owner() {
+            form data-action="forget" {
+                (parts::hidden("machine", environment_id))
+                button.button { "Stop trying" }
+                (parts::outcome())
+            }
+        }
+    };
+    html! { div id={ "unlinking-" (environment_id) } { (parts::callout(Tone::Attention, content)) } }
+}
+
+/// Whether a caller is there, or who ended its access.
+pub(super) fn grant_state(grant: &PeerGrant) -> Markup {
+    let word = match grant.status {
+        GrantStatus::Active if grant.connected => "connected here".to_owned(),
+        GrantStatus::Active => {
+            return html! { span.badge.attention { span { "last seen " (parts::time_or_never(grant.last_seen_at)) } } };
+        }
+        GrantStatus::Revoked if grant.given_up => "gave up its link".to_owned(),
+        GrantStatus::Revoked => "revoked by you".to_owned(),
+        GrantStatus::Expired => "expired here".to_owned(),
+    };
+    parts::badge(grant_tone(grant), word)
 }
 
 fn peer(label: &Label, id: &EnvironmentId, directions: &Directions<'_>) -> Markup {
@@ -75,18 +111,14 @@ fn peer(label: &Label, id: &EnvironmentId, directions: &Directions<'_>) -> Marku
                     (arrow("out", link_tone(link.status), link.access, &format!("Access on {label}:")))
                 }
                 @if let Some(grant) = directions.grant {
-                    (arrow("in", grant_tone(grant.status), grant.grant.access, &format!("Access of {label} here:")))
+                    (arrow("in", grant_tone(grant), grant.grant.access, &format!("Access of {label} here:")))
                 }
             }
             a.node href={ "#/machines/" (id) } {
                 b { (label) }
                 span.health {
                     @if let Some(link) = directions.link { (health(link)) }
-                    @match directions.grant.map(|grant| grant.status) {
-                        Some(GrantStatus::Active) => (parts::badge(Tone::Plain, "may call here")),
-                        Some(ended) => (parts::badge(grant_tone(ended), format!("{ended} here"))),
-                        None => {}
-                    }
+                    @if let Some(grant) = directions.grant { (grant_state(grant)) }
                     (parts::sandbox(directions.grant.is_some_and(|own| own.grant.sandbox.is_some())))
                 }
             }
@@ -95,10 +127,11 @@ fn peer(label: &Label, id: &EnvironmentId, directions: &Directions<'_>) -> Marku
 }
 
 /// A reachable link shows its kind of route, unless that is direct.
-fn health(link: &Link) -> Markup {
+pub(super) fn health(link: &Link) -> Markup {
     let word = match link.route.as_ref().map(|route| route.kind) {
         Some(RouteKind::Punched) => "reachable through NAT",
         Some(RouteKind::Relayed) => "reachable by relay",
+        None if link.status == LinkStatus::Revoked => "revoked by its owner",
         Some(RouteKind::Direct) | None => link.status.as_str(),
     };
     parts::badge(link_tone(link.status), word)
@@ -108,7 +141,7 @@ fn arrow(direction: &str, tone: Tone, access: Access, spoken: &str) -> Markup {
     html! { div.arrow.(direction).(tone) { span.spoken { (spoken) " " } (parts::mode(access)) } }
 }
 
-pub(super) fn link_tone(status: LinkStatus) -> Tone {
+fn link_tone(status: LinkStatus) -> Tone {
     match status {
         LinkStatus::Reachable => Tone::Good,
         LinkStatus::Unreachable => Tone::Attention,
@@ -116,6 +149,10 @@ pub(super) fn link_tone(status: LinkStatus) -> Tone {
     }
 }
 
-pub(super) fn grant_tone(status: GrantStatus) -> Tone {
-    if status == GrantStatus::Active { Tone::Good } else { Tone::Bad }
+fn grant_tone(grant: &PeerGrant) -> Tone {
+    match grant.status {
+        GrantStatus::Active if grant.connected => Tone::Good,
+        GrantStatus::Active => Tone::Attention,
+        GrantStatus::Revoked | GrantStatus::Expired => Tone::Bad,
+    }
 }

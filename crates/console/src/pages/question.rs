@@ -10,8 +10,8 @@ pub(super) fn card(
     Question { thread_id, position, label, form, opened_at, .. }: &Question,
 ) -> Markup {
     html! {
-        form.card.question id={ "question-" (position) } data-action="answer-question" {
-            header { h2 { "A question from " (label) } (parts::time(*opened_at)) }
+        form.card.question id={ "question-" (thread_id) "-" (position) } data-action="answer-question" {
+            header { h2 { "A question from an agent on " (label) } (parts::time(*opened_at)) }
             p { (form.message) }
             (parts::hidden("target", thread_id)) (parts::hidden("position", position))
             (parts::hidden("fields", form.fields.len()))
@@ -19,10 +19,10 @@ pub(super) fn card(
                 fieldset {
                     legend { (field.text) }
                     @for choice in &field.choices {
-                        label {
+                        label.choice {
                             input type=(if field.takes_several { "checkbox" } else { "radio" })
                                 name={ "choice-" (index) } value=(name_of(field, choice));
-                            " " (choice)
+                            span { (choice) }
                         }
                     }
                     @if field.takes_text || field.takes_number {

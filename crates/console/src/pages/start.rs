@@ -6,10 +6,11 @@
 use std::path::Path;
 
 use envlink_api::{GetCapabilities, ListProjects, Preview, PreviewStart, Project, Provider};
-use envlink_lifecycle::{Isolation, TaskSpec};
-use envlink_policy::text::printable;
+use envlink_lifecycle::{Exec, Isolation, TaskSpec, Variable};
+use envlink_policy::text::{printable, quoted};
 use envlink_policy::{
-    Asked, EnvironmentId, InteractionMode, ProviderId, Result, RuntimeMode, held_by,
+    Asked, EnvironmentId, Error, InteractionMode, ProviderId, Result, RuntimeMode, duration,
+    held_by,
 };
 use futures::future::join_all;
 use maud::{Markup, html};
@@ -31,17 +32,42 @@ struct StartOptions {
 }
 
 /// The form's choices, as a brief without its text.
-pub(crate) fn read(form: &Fields) -> Result<TaskSpec> {
+fn read(form: &Fields) -> Result<TaskSpec> {
     let interaction = form.has("plan").then_some(InteractionMode::Plan);
     let runtime = form.get("mode").map(RuntimeMode::or_inherit).transpose()?.flatten();
     let worktree = form.has("worktree").then_some(Isolation::Worktree);
     Ok(TaskSpec {
         project: form.text("project"),
+        fresh: form.has("fresh"),
+        sandbox: form.has("sandbox"),
         provider: form.text("provider"),
         model: form.text("model"),
         asked: Asked { runtime, interaction },
         isolation: worktree.or(form.has("shared").then_some(Isolation::Shared)),
         ..TaskSpec::default()
+    })
+}
+
+/// As [`read`], with the texts that were typed.
+pub(crate) fn read_all(form: &Fields) -> Result<TaskSpec> {
+    let variable = |line: &str| {
+        let (name, value) = line.split_once('=').ok_or_else(|| {
+            Error::invalid(format!("the variable {} has no value", quoted(line)))
+                .help("write it as NAME=VALUE")
+        })?;
+        Ok(Variable { name: name.trim().into(), value: value.into() })
+    };
+    let lines =
+        form.get("variables").unwrap_or_default().lines().filter(|line| !line.trim().is_empty());
+    let variables: Vec<_> = lines.map(variable).collect::<Result<_>>()?;
+    Ok(TaskSpec {
+        message: form.required("task")?.replace("\r\n", "\n"),
+        title: form.text("title"),
+        effort: form.text("effort"),
+        branch: form.text("branch"),
+        timeout: form.get("timeout").map(duration::parse).transpose()?,
+        exec: (!variables.is_empty()).then(|| Exec { variables, ..Exec::default() }.into()),
+        ..read(form)?
     })
 }
 
@@ -63,7 +89,7 @@ pub(super) async fn page(cx: &PageContext<'_>) -> Result<Page> {
     let body = html! {
         header.page { (parts::back("#/threads", "Threads")) h1 { "New task" } }
         form.card.form.narrow id="start" data-action="start"
-            data-preview="machine project provider worktree shared mode plan" {
+            data-preview="machine project provider worktree shared fresh sandbox mode plan" {
             label.field {
                 span { @if is_shell { "Command" } @else { "Task" } }
                 textarea.mono[is_shell] name="task" rows="4" required data-autofocus
@@ -81,7 +107,7 @@ pub(super) async fn page(cx: &PageContext<'_>) -> Result<Page> {
                         }
                     }
                 }
-                @if let Ok(offer) = &offer { (places(offer, machine == *cx.here())) }
+                @if let Ok(offer) = &offer { (places(offer, machine == *cx.here() && cx.clients.folder.is_some())) }
             }
             @match &offer {
                 Ok(offer) => (modes(offer)),
@@ -205,6 +231,7 @@ fn modes(StartOptions { brief, inherited, modes, .. }: &StartOptions) -> Markup 
 }
 
 fn options(cx: &PageContext<'_>, offer: Option<&StartOptions>, is_shell: bool) -> Markup {
+    let repository = cx.clients.folder.as_ref().filter(|folder| is_in_repository(folder));
     let (plans, can_plan) = (cx.query.has("plan"), offer.is_none_or(|offer| offer.plan));
     html! {
         div.switches id="switches" {
@@ -215,7 +242,7 @@ fn options(cx: &PageContext<'_>, offer: Option<&StartOptions>, is_shell: bool) -
                 };
                 (checkbox("plan", "on", plans, "Plan only", meaning))
             }
-            @if let Some(folder) = cx.clients.folder.as_ref().filter(|folder| is_in_repository(folder)) {
+            @if let Some(folder) = repository {
                 @let meaning = format!(
                     "It works on a copy of the repository at {}, and its changes come back as a branch.",
                     folder.display()
@@ -225,9 +252,29 @@ fn options(cx: &PageContext<'_>, offer: Option<&StartOptions>, is_shell: bool) -
                 (checkbox("shared", "on", cx.query.has("shared"), "In the project's folder", meaning))
             }
         }
-        div.columns id="names" {
-            (optional("title", "Title", "optional", "Its first line"))
-            @if !is_shell { (optional("model", "Model", "optional", "The agent's default")) }
+        details.more id="more" open[cx.query.has("sandbox") || cx.query.has("fresh")] {
+            summary { "More options" }
+            div.switches {
+                (checkbox("sandbox", "on", cx.query.has("sandbox"), "In a sandbox", "It reaches none of that machine's files, keys or network."))
+                @if repository.is_some() {
+                    (checkbox("fresh", "on", cx.query.has("fresh"), "In a new workspace", "It gets no ignored file of an earlier task's."))
+                }
+            }
+            div.columns {
+                (optional("title", "Title", "", "Its first line"))
+                (optional("timeout", "Time limit", "90s or 2h", "None"))
+                @if repository.is_some() { (optional("branch", "Branch for its changes", "", "Named by the title")) }
+                @if !is_shell {
+                    (optional("model", "Model", "", "The agent's default"))
+                    (optional("effort", "Effort", "such as high", "The agent's default"))
+                }
+            }
+            @if is_shell {
+                label.field {
+                    span { "Variables " small { "NAME=VALUE, one to a line" } }
+                    textarea.mono name="variables" rows="2" spellcheck="false" data-secret {}
+                }
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A thread as the pages show it, whether its machine described it or only a task here did.
 
-use envlink_api::{Task, Thread};
+use envlink_api::{ChildTask, Task, Thread, ThreadFilter};
 use envlink_lifecycle::{Approval, Question, Status};
 use envlink_policy::text::one_line;
 use envlink_policy::{
@@ -15,6 +15,8 @@ use crate::parts;
 
 pub(super) struct ThreadView {
     pub(super) id: Id,
+    /// This machine has a way to its page.
+    pub(super) opens: bool,
     pub(super) machine: EnvironmentId,
     pub(super) machine_name: String,
     pub(super) title: String,
@@ -49,6 +51,7 @@ impl ThreadView {
     pub(super) fn of_thread(cx: &PageContext<'_>, thread: Thread) -> Self {
         Self {
             id: Id::Thread(thread.thread_id),
+            opens: true,
             machine_name: cx.name(&thread.environment_id),
             machine: thread.environment_id,
             title: one_line(&thread.title, limits::TITLE.max),
@@ -79,6 +82,7 @@ impl ThreadView {
         };
         Self {
             id: task.child_thread_id.map_or(Id::Task(task.task_id), Id::Thread),
+            opens: true,
             origin: Some(cx.here().clone()).filter(|here| *here != machine),
             machine,
             machine_name,
@@ -100,6 +104,47 @@ impl ThreadView {
             created_at: task.created_at,
             last_activity_at: task.last_activity_at,
         }
+    }
+
+    /// `host` is the machine of the thread that delegated it.
+    pub(super) fn of_child(cx: &PageContext<'_>, host: &EnvironmentId, task: ChildTask) -> Self {
+        let ChildTask { machine, task_id, child, title, status, created_at, last_activity_at } =
+            task;
+        let own = child.as_ref();
+        Self {
+            id: own.map_or(Id::Task(task_id), |child| Id::Thread(child.thread_id.clone())),
+            opens: host == cx.here() || (machine.is_none() && own.is_some()),
+            machine_name: machine
+                .as_ref()
+                .map_or_else(|| cx.name(host), |peer| peer.label.to_string()),
+            machine: machine.map_or_else(|| host.clone(), |peer| peer.environment_id),
+            title,
+            status,
+            project: own.and_then(|child| child.project.clone()),
+            provider: own.map(|child| child.provider.clone()),
+            model: None,
+            mode: own.map(|child| child.modes.runtime),
+            plans: own.is_some_and(|child| child.modes.interaction == InteractionMode::Plan),
+            sandboxed: own.is_some_and(|child| child.sandboxed),
+            limited_by: child.map(|child| child.limited_by).unwrap_or_default(),
+            parent: None,
+            launcher: None,
+            origin: None,
+            approval: None,
+            question: None,
+            error: None,
+            note: None,
+            created_at,
+            last_activity_at,
+        }
+    }
+
+    pub(super) fn is_shell(&self) -> bool {
+        self.provider.as_ref().is_some_and(ProviderId::is_shell)
+    }
+
+    pub(super) fn matches(&self, filter: &ThreadFilter) -> bool {
+        filter.matches(self.target(), &self.title, self.status, self.project.as_ref())
     }
 
     pub(super) fn is(&self, thread: &ThreadRef) -> bool {

@@ -2,8 +2,12 @@
 //!
 //! Each machine pages through its own list, so a page is the next few of each.
 
-use envlink_api::{ListRemoteTasks, Page, ReadThread, RemoteTask, Threads, WatchThreads};
-use envlink_lifecycle::Position;
+use std::collections::HashSet;
+
+use envlink_api::{
+    ListRemoteTasks, Page, ReadThreadEnd, RemoteTask, ThreadFilter, Threads, WatchThreads,
+};
+use envlink_lifecycle::Status;
 use envlink_policy::{EnvironmentId, Error, Result, ThreadRef, limits};
 use futures::StreamExt;
 use futures::future::join_all;
@@ -13,6 +17,7 @@ use super::thread_view::ThreadView;
 
 /// How often to go up for parents that are on other pages. No tree is deeper.
 const MAX_DEPTH: usize = limits::DEPTH.max;
+const FILTERED_TASKS: u32 = 500;
 
 /// One list that contributes to a page, and the position in it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,17 +44,44 @@ impl ListCursor {
     }
 }
 
-pub(super) async fn gather(
+/// As [`gather`]. A first page also has what is under way, however long ago it began.
+pub(super) async fn gather_open_first(
     cx: &PageContext<'_>,
     sources: Vec<ListCursor>,
+    filter: &ThreadFilter,
+    limit: u32,
+) -> Result<ThreadPage> {
+    let is_first =
+        sources.iter().all(|source| source.cursor.is_none()) && filter.statuses.is_empty();
+    let open = ThreadFilter { statuses: open_statuses(), ..filter.clone() };
+    let (mut listing, open) = tokio::try_join!(
+        gather(cx, if is_first { sources.clone() } else { Vec::new() }, &open, limit),
+        gather(cx, sources, filter, limit),
+    )
+    .map(|(open, latest)| (latest, open.work))?;
+    let known: HashSet<_> = listing.work.iter().map(|work| work.address()).collect();
+    listing.work.extend(open.into_iter().filter(|work| !known.contains(&work.address())));
+    add_parents(cx, &mut listing.work).await;
+    Ok(listing)
+}
+
+pub(super) fn open_statuses() -> Vec<Status> {
+    Status::ALL.iter().copied().filter(|status| !status.is_final()).collect()
+}
+
+async fn gather(
+    cx: &PageContext<'_>,
+    sources: Vec<ListCursor>,
+    filter: &ThreadFilter,
     limit: u32,
 ) -> Result<ThreadPage> {
     let page = |source: &ListCursor| Page { cursor: source.cursor.clone(), limit: Some(limit) };
     let machines = Vec::from_iter(
         sources.iter().filter_map(|source| Some((source.machine.as_ref()?, page(source)))),
     );
-    let answers =
-        machines.iter().map(|(machine, page)| cx.ask(machine, watch(cx, machine, page.clone())));
+    let answers = machines
+        .iter()
+        .map(|(machine, page)| cx.ask(machine, watch(cx, machine, filter, page.clone())));
     let answers = join_all(answers).await;
 
     let has_newer = sources.iter().any(|source| source.cursor.is_some());
@@ -77,12 +109,17 @@ pub(super) async fn gather(
         }
     }
     if let Some(source) = sources.iter().find(|source| source.machine.is_none()) {
-        let request = ListRemoteTasks { except_environment_ids: listed, page: page(source) };
+        // These are filtered here, so more of them are read.
+        let limit = Some(if *filter == ThreadFilter::default() { limit } else { FILTERED_TASKS });
+        let request = ListRemoteTasks {
+            except_environment_ids: listed,
+            page: Page { limit, ..page(source) },
+        };
         let known = cx.call(request).await?;
         listing.work.extend(known.tasks.into_iter().map(|task| stand_in(cx, task)));
         listing.continues_at(None, known.next_cursor);
     }
-    add_parents(cx, &mut listing.work).await;
+    listing.work.retain(|work| work.matches(filter));
     Ok(listing)
 }
 
@@ -98,8 +135,14 @@ impl ThreadPage {
 }
 
 /// A machine's current list. Its next change renders the page again.
-async fn watch(cx: &PageContext<'_>, machine: &EnvironmentId, page: Page) -> Result<Threads> {
-    let request = WatchThreads { environment: Some(machine.to_string()), page };
+async fn watch(
+    cx: &PageContext<'_>,
+    machine: &EnvironmentId,
+    filter: &ThreadFilter,
+    page: Page,
+) -> Result<Threads> {
+    let filter = Some(filter.clone()).filter(|filter| *filter != ThreadFilter::default());
+    let request = WatchThreads { environment: Some(machine.to_string()), page, filter };
     let mut lists = cx.clients.plain.stream(request).await?;
     let list = lists.next().await.transpose()?;
     cx.rerender_on(async move { drop(lists.next().await) });
@@ -119,7 +162,7 @@ async fn add_parents(cx: &PageContext<'_>, work: &mut Vec<ThreadView>) {
         let mut missing: Vec<ThreadRef> = Vec::new();
         for child in &work[looked_at..] {
             let Some(parent) = &child.parent else { continue };
-            // Asking for a thread that is not ours to see would be audited there as a refusal.
+            // Any other thread is not this machine's to see.
             let is_ours = parent.environment_id == *cx.here()
                 || (parent.environment_id == child.machine
                     && child.origin.as_ref() == Some(cx.here()));
@@ -135,16 +178,16 @@ async fn add_parents(cx: &PageContext<'_>, work: &mut Vec<ThreadView>) {
 
 /// A thread without its transcript.
 pub(super) async fn describe(cx: &PageContext<'_>, thread: &ThreadRef) -> Result<ThreadView> {
-    let request = ReadThread {
+    let request = ReadThreadEnd {
         environment: Some(thread.environment_id.to_string()),
         thread: thread.thread_id.to_string(),
-        after_position: Position::MAX,
-        limit: None,
+        through_position: Some(0),
     };
     Ok(ThreadView::of_thread(cx, cx.ask(&thread.environment_id, cx.call(request)).await?.thread))
 }
 
-/// Each with its depth: the newest root first, and children after their parent, oldest first.
+/// Each with its depth, and children after their parent, oldest first. Trees in which something waits come
+/// first, then those that are under way, and otherwise the newest.
 pub(super) fn arrange(work: &[ThreadView]) -> Vec<(usize, &ThreadView)> {
     let is_child = |child: &ThreadView, of: &ThreadView| {
         child.parent.as_ref().is_some_and(|parent| of.is(parent))
@@ -161,5 +204,9 @@ pub(super) fn arrange(work: &[ThreadView]) -> Vec<(usize, &ThreadView)> {
         let children = Vec::from_iter(left.extract_if(.., |child| is_child(child, next)));
         stack.extend(children.into_iter().rev().map(|child| (depth + 1, child)));
     }
-    rows
+    let urgency =
+        |(_, work): &(usize, &ThreadView)| (work.status != Status::Waiting, work.status.is_final());
+    let mut trees = Vec::from_iter(rows.chunk_by(|_, (depth, _)| *depth > 0));
+    trees.sort_by_key(|tree| tree.iter().map(urgency).min());
+    trees.concat()
 }

@@ -101,7 +101,7 @@ pub(crate) fn grant(txn: &Txn<'_>, typed: &str) -> Result<GrantRecord> {
 }
 
 /// A label wins over the beginning of an id.
-fn peer_among(mut peers: Vec<PeerRef>, typed: &str) -> Result<Option<PeerRef>> {
+pub(crate) fn peer_among(mut peers: Vec<PeerRef>, typed: &str) -> Result<Option<PeerRef>> {
     let id = folded(typed);
     if let Some(index) = peers.iter().position(|peer| folded(peer.label.as_str()) == id) {
         return Ok(Some(peers.swap_remove(index)));

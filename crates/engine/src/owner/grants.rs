@@ -46,7 +46,7 @@ pub fn change(txn: &mut Txn<'_>, actor: &Actor, request: &ChangeGrant) -> Result
         audit::record(txn, actor, Action::AccessChanged, About::peer(&record.peer), what)?;
         save(txn, &record)?;
     }
-    Ok(GrantChanged { after: grants::view(record, txn.now), before })
+    Ok(GrantChanged { after: grants::view(txn, record), before })
 }
 
 pub fn revoke(txn: &mut Txn<'_>, actor: &Actor, request: &RevokeGrant) -> Result<PeerGrant> {
@@ -57,7 +57,7 @@ pub fn revoke(txn: &mut Txn<'_>, actor: &Actor, request: &RevokeGrant) -> Result
         audit::record(txn, actor, Action::Revoked, About::peer(&record.peer), what)?;
         save(txn, &record)?;
     }
-    Ok(grants::view(record, txn.now))
+    Ok(grants::view(txn, record))
 }
 
 /// Stops the work and closes the streams of the grants that have expired after `checked`. Their requests
@@ -67,7 +67,19 @@ pub fn expire(txn: &mut Txn<'_>, checked: Timestamp) -> Result<(Timestamp, Optio
     records.retain(|record| !record.revoked && !record.grant.has_expired(checked));
     let (expired, valid): (Vec<_>, _) =
         records.into_iter().partition(|record| record.grant.has_expired(txn.now));
-    expired.iter().try_for_each(|record| save(txn, record))?;
+    for record in expired {
+        if !record.expiry_logged {
+            let what = format!("the access of \"{}\" expired", record.peer.label);
+            audit::record_as(
+                txn,
+                "this node".into(),
+                Action::Expired,
+                About::peer(&record.peer),
+                what,
+            )?;
+        }
+        save(txn, &GrantRecord { expiry_logged: true, ..record })?;
+    }
     Ok((txn.now, valid.iter().filter_map(|record| record.grant.expires_at).min()))
 }
 

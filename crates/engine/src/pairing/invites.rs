@@ -135,7 +135,7 @@ pub fn revoke_token(txn: &mut Txn<'_>, peer: &EnvironmentId, token: &Secret) -> 
     let record = auth::grant_of(txn, peer, token)?;
     let Some(record) = record.filter(|record| !record.revoked) else { return Ok(()) };
     audit::by_peer(txn, &record.peer, Action::Revoked, "gave up its link to this machine".into())?;
-    owner::grants::save(txn, &GrantRecord { revoked: true, ..record })
+    owner::grants::save(txn, &GrantRecord { revoked: true, given_up: true, ..record })
 }
 
 /// The grant that `peer` got from this invite, if the answer may never have reached it.

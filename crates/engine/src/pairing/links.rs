@@ -52,7 +52,13 @@ pub fn store(txn: &mut Txn<'_>, actor: &Actor, paired: &Paired) -> Result<PeerRe
     };
     let what = format!("linked to \"{}\" with {}", peer.label, paired.link.terms.grant);
     audit::record(txn, actor, Action::Linked, About::peer(&peer), what)?;
-    records::store_link(txn, peer.clone(), paired.link.clone(), paired.addresses_fixed)?;
+    records::store_link(
+        txn,
+        peer.clone(),
+        paired.link.clone(),
+        paired.addresses_fixed,
+        Some(txn.now),
+    )?;
 
     if let Some(OfferedLink { token, terms, addresses }) = paired.link_back.clone() {
         let what = format!("let \"{}\" in with {}", peer.label, terms.grant);
@@ -72,7 +78,7 @@ pub fn outcome(
 ) -> Result<(Linked, bool)> {
     let (link, id, label) = (lookup::link_of(txn, peer)?, &peer.environment_id, &peer.label);
     let record = txn.db.peers.grant(id)?.filter(|_| gave_grant);
-    let grant = record.map(|record| grants::view(record, txn.now));
+    let grant = record.map(|record| grants::view(txn, record));
     let is_unreached = grant.as_ref().is_some_and(|grant| !grant.used);
     let note = if is_unreached {
         Some(format!(
@@ -99,6 +105,9 @@ pub fn remove(txn: &mut Txn<'_>, actor: &Actor, peer: &PeerRef) -> Result<LinkRe
     records::forget_offer(txn, &peer.environment_id)?;
     outbox::abandon_all(txn, &link, &link.reference().fault(&LinkFault::Unlinked))?;
     txn.db.peers.remove_link(&peer.environment_id)?;
+    if !matches!(link.contact, Contact::Ended(_)) {
+        txn.db.revocations.add(&link, txn.now)?;
+    }
     let what = format!("gave up the link to \"{}\"", link.peer.label);
     audit::record(txn, actor, Action::Unlinked, About::peer(&link.peer), what)?;
     Ok(link)

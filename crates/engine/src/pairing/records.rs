@@ -6,6 +6,7 @@
 use envlink_crypto::fingerprint;
 use envlink_policy::{EnvironmentId, Grant, PeerRef, Secret};
 use envlink_store::{Contact, GrantRecord, LinkRecord, OfferedLink};
+use jiff::Timestamp;
 
 use crate::effect::Effect;
 use crate::failure::Result;
@@ -33,6 +34,9 @@ pub(super) fn new_grant(
         paired_at: txn.now,
         addresses: Vec::new(),
         offered_link: None,
+        last_seen_at: None,
+        given_up: false,
+        expiry_logged: false,
     })
 }
 
@@ -46,17 +50,19 @@ fn valid_tokens(record: GrantRecord) -> Vec<String> {
     hashes
 }
 
-/// Stores a link, and has it connected.
+/// Stores a link, and has it connected. `last_reached_at` is set if it came from calling that machine.
 pub(super) fn store_link(
     txn: &mut Txn<'_>,
     peer: PeerRef,
     OfferedLink { token, terms, addresses }: OfferedLink,
     addresses_fixed: bool,
+    last_reached_at: Option<Timestamp>,
 ) -> Result<()> {
     forget_offer(txn, &peer.environment_id)?;
     let earlier = txn.db.peers.link(&peer.environment_id)?;
     let (cursor, send_ignored) = earlier.map_or((0, false), |own| (own.cursor, own.send_ignored));
-    let (contact, last_reached_at) = (Contact::Unknown, txn.now);
+    // The old token would revoke the new grant too, until the new token is used.
+    txn.db.revocations.remove(&peer.environment_id)?;
     let link = LinkRecord {
         peer,
         addresses,
@@ -64,7 +70,7 @@ pub(super) fn store_link(
         token,
         terms,
         cursor,
-        contact,
+        contact: Contact::Unknown,
         last_reached_at,
         send_ignored,
     };

@@ -8,6 +8,7 @@ use super::resync;
 use crate::effect::Topic;
 use crate::failure::Result;
 use crate::pairing::addresses;
+use crate::presence;
 use crate::tasks::{outbox, results};
 use crate::txn::Txn;
 
@@ -31,7 +32,7 @@ pub fn store(txn: &mut Txn<'_>, session: &LinkRecord, batches: Vec<EventBatch>) 
         tracing::info!(link = %link.peer.label, "the link is up");
         set_contact(txn, &mut link, Contact::Reached);
     }
-    link.last_reached_at = txn.now;
+    link.last_reached_at = Some(txn.now);
     for EventBatch { opening, terms, addresses, events } in batches {
         opening.map_or(Ok(()), |opening| begin(txn, &mut link, opening))?;
         terms.map_or(Ok(()), |terms| set_terms(txn, &mut link, terms))?;
@@ -104,7 +105,7 @@ fn set_terms(txn: &mut Txn<'_>, link: &mut LinkRecord, terms: Terms) -> Result<(
 
 fn set_contact(txn: &mut Txn<'_>, link: &mut LinkRecord, contact: Contact) {
     if link.contact == Contact::Reached {
-        link.last_reached_at = txn.now;
+        link.last_reached_at = presence::extended(link.last_reached_at, txn.now);
     }
     link.contact = contact;
     txn.publish(Topic::Link(link.peer.environment_id.clone()));

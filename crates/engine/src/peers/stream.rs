@@ -8,10 +8,10 @@ use envlink_policy::{Error, limits};
 use super::resync;
 use crate::auth::Authenticated;
 use crate::failure::Result;
-use crate::grants;
 use crate::pairing::{addresses, mutual};
 use crate::threads::settle;
 use crate::txn::Txn;
+use crate::{grants, presence};
 
 pub const BATCH_BYTES: usize = 1 << 20;
 
@@ -22,6 +22,7 @@ pub fn open(txn: &mut Txn<'_>, caller: &Authenticated, request: &Subscribe) -> R
     // A message that was to join a task may stand for a second one.
     limits::OPEN_TASKS_PER_LINK.check(request.open_tasks.len() / 2)?;
     resync::note_restore(txn, peer, &request.greeting, false)?;
+    presence::caller_arrived(txn, &peer.environment_id)?;
     mutual::subscribed(txn, &peer.environment_id, &request.addresses)?;
     // A cursor from the future means that this store is a copy. States are whole and reports are
     // numbered, so starting over is safe, and waiting would be for ever.

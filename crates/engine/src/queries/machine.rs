@@ -14,6 +14,7 @@ use envlink_store::LinkRecord;
 use crate::auth::Authenticated;
 use crate::failure::{CatchRefusal, Result};
 use crate::links::{self, Forward};
+use crate::pairing::revocations;
 use crate::recovery::UNDONE;
 use crate::settings::ProviderInfo;
 use crate::txn::Txn;
@@ -34,8 +35,16 @@ pub fn projects(txn: &Txn<'_>, actor: &Authenticated, _: &ListProjects) -> Resul
 }
 
 pub fn links(txn: &Txn<'_>, actor: &Actor) -> Result<Links> {
-    let grants = if matches!(actor, Actor::Owner) { grants::views(txn)? } else { Vec::new() };
-    Ok(Links { environment_id: txn.here().clone(), links: links::views(txn, actor)?, grants })
+    let (grants, unlinking) = match actor {
+        Actor::Owner => (grants::views(txn)?, revocations::peers(txn)?),
+        _ => Default::default(),
+    };
+    Ok(Links {
+        environment_id: txn.here().clone(),
+        links: links::views(txn, actor)?,
+        grants,
+        unlinking,
+    })
 }
 
 /// Every link, with the owner's permission to call it unless it has ended.

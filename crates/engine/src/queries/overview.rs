@@ -1,4 +1,4 @@
-//! What only the owner reads: the whole machine, other callers' tasks, and the audit log.
+//! What only the owner and their devices read: the whole machine, other callers' tasks, and the audit log.
 
 use envlink_api::{
     self as api, AuditLog, GetThreadTasks, ListAudit, ListRemoteTasks, Overview, RemoteTask,
@@ -10,18 +10,20 @@ use envlink_store::AuditEntry;
 
 use super::machine;
 use crate::failure::Result;
-use crate::pairing::invites;
+use crate::owner::devices;
+use crate::pairing::{invites, revocations};
 use crate::tasks::view::view;
 use crate::txn::Txn;
-use crate::{approvals, grants, links, page};
+use crate::{approvals, grants, links, page, questions};
 
 /// However much a peer has waiting, the overview has to fit in a message, or its owner could not
 /// even see it to revoke that peer.
 const APPROVAL_BYTES: usize = 1 << 20;
 const APPROVAL_OVERHEAD: usize = 256;
+const QUESTIONS: usize = 20;
 
 pub fn overview(txn: &Txn<'_>, actor: &Actor) -> Result<Overview> {
-    actor.owner("open the console")?;
+    actor.person("open the console")?;
     let (open, mut spent) = (approvals::list(txn, actor)?, 0);
     let fits = |approval: &Approval| {
         let fits = spent < APPROVAL_BYTES;
@@ -35,11 +37,18 @@ pub fn overview(txn: &Txn<'_>, actor: &Actor) -> Result<Overview> {
         approval_count: open.len() as u64,
         approvals: open.into_iter().take_while(fits).collect(),
         invites: invites::states(txn)?,
+        questions: questions::for_owner(txn)?
+            .into_iter()
+            .take(QUESTIONS)
+            .map(|(question, _)| question)
+            .collect(),
+        unlinking: revocations::peers(txn)?,
+        device: devices::of(txn, actor)?,
     })
 }
 
 pub fn thread_tasks(txn: &Txn<'_>, actor: &Actor, request: &GetThreadTasks) -> Result<ThreadTasks> {
-    actor.owner("read the tasks of others")?;
+    actor.person("read the tasks of others")?;
     let ThreadRef { environment_id, thread_id } = &request.thread;
     let link = Some(environment_id).filter(|id| *id != txn.here());
     let given = txn.db.tasks.latest_given(link, thread_id)?;
@@ -58,7 +67,7 @@ pub fn remote_tasks(
     actor: &Actor,
     request: &ListRemoteTasks,
 ) -> Result<RemoteTasks> {
-    actor.owner("read the tasks of others")?;
+    actor.person("read the tasks of others")?;
     let except = &request.except_environment_ids;
     let fetch = |before, limit| txn.db.tasks.page_remote(except, before, limit);
     let (tasks, next_cursor) = page::read(&request.page, fetch, |task| {
@@ -76,7 +85,7 @@ fn outline(txn: &Txn<'_>, task: &Task) -> Result<api::Task> {
 }
 
 pub fn audit(txn: &Txn<'_>, actor: &Actor, request: &ListAudit) -> Result<AuditLog> {
-    actor.owner("read the audit log")?;
+    actor.person("read the audit log")?;
     let show = |AuditEntry { at, action, actor, message, peer, thread_id, code }| {
         let action = action.to_string();
         Ok(Some(api::AuditEntry { at, action, actor, message, peer, thread_id, code }))

@@ -15,7 +15,7 @@ pub fn get(txn: &Txn<'_>, actor: &Actor, request: &GetTask) -> Result<api::Task>
 }
 
 pub fn list(txn: &Txn<'_>, actor: &Actor, request: &ListTasks) -> Result<Tasks> {
-    let is_all = request.all_callers && matches!(actor, Actor::Owner);
+    let is_all = request.all_callers && actor.is_person();
     let caller = (!is_all).then(|| actor.caller());
     let fetch = |before, limit| txn.db.tasks.page(caller.as_ref(), before, limit);
     let (tasks, next_cursor) = page::read(&request.page, fetch, |task| view(txn, &task).map(Some))?;

@@ -1,10 +1,11 @@
 //! Reading this machine's threads.
 
 use envlink_api::{
-    self as api, FollowThread, ListThreads, ReadThread, ReadThreadEnd, Threads, Transcript,
+    self as api, ChildTask, FollowThread, ListThreads, ReadThread, ReadThreadEnd, ThreadDetails,
+    ThreadFilter, Threads, Transcript,
 };
-use envlink_lifecycle::{Item, Position, Thread};
-use envlink_policy::{Actor, Sight, TaskId, ThreadId};
+use envlink_lifecycle::{Item, Position, Task, Thread, Usage};
+use envlink_policy::{Actor, Caller, Sight, TaskId, ThreadId};
 use envlink_store::Window;
 
 use crate::auth::Authenticated;
@@ -19,6 +20,7 @@ const PAGE_BYTES: usize = 48 << 10;
 /// About twenty screens of text.
 const END_BYTES: usize = 64 << 10;
 const STREAM_BYTES: usize = 512 << 10;
+const CHILDREN: usize = 200;
 
 pub fn get(txn: &Txn<'_>, actor: &Actor, typed: &str) -> Result<api::Thread> {
     view(txn, &lookup::thread(txn, actor, typed)?)
@@ -27,16 +29,85 @@ pub fn get(txn: &Txn<'_>, actor: &Actor, typed: &str) -> Result<api::Thread> {
 pub fn list(txn: &Txn<'_>, actor: &Authenticated, request: &ListThreads) -> Result<Threads> {
     let project =
         request.project.as_ref().map(|name| projects::find(txn, actor, name)).transpose()?;
-    let (project, guest) = (project.map(|project| project.name), actor.guest());
+    let filter = ThreadFilter {
+        project: project.map(|project| project.name.to_string()),
+        ..ThreadFilter::default()
+    };
+    search(txn, actor, &filter, &request.page)
+}
+
+pub fn search(
+    txn: &Txn<'_>,
+    actor: &Actor,
+    filter: &ThreadFilter,
+    page: &api::Page,
+) -> Result<Threads> {
+    let guest = actor.guest();
     let own =
         guest.filter(|guest| guest.grant.see == Sight::Own).map(|own| &own.peer.environment_id);
-    let fetch = |before, limit| txn.db.threads.page(own, before, limit);
-    let (threads, next_cursor) = page::read(&request.page, fetch, |thread| {
-        let in_project = project.is_none() || project == thread.facts().place.project;
-        let is_visible = in_project && lookup::may_read(txn, actor, thread.facts())?;
-        is_visible.then(|| view(txn, &thread)).transpose()
+    let fetch = |before, limit| match filter.is_for_open_threads() {
+        true => txn.db.threads.page_active(before, limit),
+        false => txn.db.threads.page(own, before, limit),
+    };
+    let (threads, next_cursor) = page::read(page, fetch, |thread| {
+        let shown = lookup::may_read(txn, actor, thread.facts())?
+            .then(|| view(txn, &thread))
+            .transpose()?;
+        Ok(shown.filter(|own| {
+            filter.matches(own.thread_id.as_str(), &own.title, own.status, own.project_id.as_ref())
+        }))
     })?;
     Ok(Threads { threads, next_cursor })
+}
+
+pub fn details(txn: &Txn<'_>, actor: &Actor, typed: &str) -> Result<ThreadDetails> {
+    let thread = lookup::thread(txn, actor, typed)?;
+    let mut tasks = txn.db.tasks.children_of(&Caller::Thread(thread.id().clone()))?;
+    tasks.sort_by_key(|task| task.created_at);
+    let mut children = Vec::new();
+    for task in tasks.drain(tasks.len().saturating_sub(CHILDREN)..) {
+        if may_know_child(txn, actor, &thread, &task)? {
+            let (status, Task { id, link, title, created_at, state, .. }) = (task.status(), task);
+            let (child, last_activity_at) = (state.child, state.last_activity_at);
+            children.push(ChildTask {
+                machine: link,
+                task_id: id,
+                child,
+                title,
+                status,
+                created_at,
+                last_activity_at,
+            });
+        }
+    }
+    let total = |mut sum: Usage, more| {
+        sum.add(more);
+        sum
+    };
+    let latest = txn.db.assignments.latest_of(thread.id())?.filter(|task| !task.is_open());
+    Ok(ThreadDetails {
+        status: view(txn, &thread)?.status,
+        last_position: txn.db.items.last_position(thread.id())?,
+        children,
+        usage: txn.db.assignments.usage_of(thread.id())?.into_iter().reduce(total),
+        has_later_run: latest
+            .and_then(|task| task.last_run)
+            .is_some_and(|run| run < thread.run().number),
+    })
+}
+
+/// A link knows of what its own work has passed on to other machines, and of no other work there.
+fn may_know_child(txn: &Txn<'_>, actor: &Actor, parent: &Thread, task: &Task) -> Result<bool> {
+    if let Some(id) = task.child_id().filter(|_| task.link.is_none()) {
+        return txn
+            .db
+            .threads
+            .get(id)?
+            .map_or(Ok(false), |child| lookup::may_read(txn, actor, child.facts()));
+    }
+    let origin = parent.facts().lineage.link_origin.clone();
+    Ok(origin.is_some_and(|peer| actor.caller() == Caller::Link(peer))
+        || lookup::reach_task(txn, actor, task)?.is_some())
 }
 
 pub fn page(txn: &Txn<'_>, actor: &Authenticated, request: &ReadThread) -> Result<Transcript> {

@@ -63,6 +63,7 @@ pub fn route_configure(
     actor: &Actor,
     typed: &ConfigureThread,
 ) -> Result<(Option<Forward>, ConfigureThread)> {
+    actor.may_direct("configure a thread")?;
     let target = lookup::target(txn, actor, typed.environment.as_deref(), &typed.thread)?;
     let request = ConfigureThread { environment: None, thread: target.thread()?, ..typed.clone() };
     let Some(link) = target.route(txn)? else { return Ok((None, request)) };

@@ -26,6 +26,7 @@ pub fn destination(
     length: usize,
 ) -> Result<Destination> {
     let actor = &caller.actor;
+    actor.may_direct("give a command input")?;
     limits::INPUT_BYTES.check(length)?;
     let id = match actor {
         // To this machine a link is one caller. Its own node tells its callers apart, as below.

@@ -43,6 +43,7 @@ pub(super) fn plan(
     target: Option<&Target>,
     route: &Route,
 ) -> Result<PayloadPlan> {
+    check_device(caller, request, target, route)?;
     let plan = PayloadPlan::of_files(caller, &request.files, route.is_none())?;
     if !request.sync {
         return Ok(plan);
@@ -58,6 +59,25 @@ pub(super) fn plan(
     };
     let code = CodePlan::in_folder(txn, caller, route, origin.checkout.clone(), CodeUse::Needed)?;
     Ok(PayloadPlan { sync: Some(SyncPlan { task, origin, code }), ..plan })
+}
+
+/// Another machine cannot tell a device from the owner, so what is sent there is checked here.
+fn check_device(
+    actor: &Actor,
+    request: &SendMessage,
+    target: Option<&Target>,
+    route: &Route,
+) -> Result<(), Error> {
+    let child = target.and_then(|target| target.task.as_ref()?.state().child.as_ref());
+    match child {
+        _ if request.proceed => actor.may_direct("let a plan proceed"),
+        _ if request.sync => actor.may_direct("send this machine's edits"),
+        Some(child) if child.provider.is_shell() => actor.may_direct("send commands"),
+        None if route.is_some() => {
+            actor.may_direct("send to a thread that this machine did not start")
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn prepare(

@@ -100,6 +100,7 @@ impl Start {
             spec.check()?;
         }
         let mut task = Task::new(task_id.clone(), actor.caller(), relation, spec.title(), txn.now);
+        task.is_title_chosen = spec.title.as_ref().is_some_and(|title| !title.trim().is_empty());
         if let Some(RecordedTree { checkout, base, sent }) = payload.code.tree.clone() {
             let subject = CodeOrigin::subject(
                 &task.title,

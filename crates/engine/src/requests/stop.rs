@@ -33,8 +33,7 @@ pub fn stop_task(
 ) -> Result<Option<StoppedTask>> {
     let (target, reason) = (target(txn, actor, request)?, request.reason.as_deref());
     // Launching a thread gives no right to stop it.
-    let task =
-        target.task.clone().filter(|task| task.is_delegated() || matches!(actor, Actor::Owner));
+    let task = target.task.clone().filter(|task| task.is_delegated() || actor.is_person());
     let Some(task) = task else { return Ok(None) };
     let Some(permit) = lookup::reach_task(txn, actor, &task)? else { return Ok(None) };
 

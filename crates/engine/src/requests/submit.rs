@@ -4,8 +4,8 @@
 //! transaction, or committed to the link's outbox and executed in a transaction over there.
 
 use envlink_api::{SendMessage, Stop};
-use envlink_lifecycle::{StopTarget, Work};
-use envlink_policy::{Actor, CommandId, EnvironmentId, PeerRef, limits};
+use envlink_lifecycle::{Message, StopTarget, Work};
+use envlink_policy::{Action, Actor, CommandId, EnvironmentId, PeerRef, limits};
 use envlink_store::{Contact, LinkRecord, Request as Made};
 
 use super::keys::Key;
@@ -18,7 +18,7 @@ use crate::lookup::{self, Route, Target};
 use crate::tasks::outbox;
 use crate::txn::Txn;
 use crate::waiters::Waiter;
-use crate::{links, threads};
+use crate::{audit, links, threads};
 
 pub enum Request {
     Start(Box<Start>),
@@ -157,6 +157,19 @@ fn enqueue(
     let open = txn.db.tasks.count_open_on(peer)?.max(txn.db.outbox.count(peer)?);
     limits::OPEN_TASKS_PER_LINK.check(open).map_err(|error| link.reference().not_sent(error))?;
 
+    match &work {
+        Work::Send(Message { thread, .. }) => audit::device_over_link(
+            txn,
+            actor,
+            &link.peer,
+            Action::Sent,
+            &format!("sent a message to thread {thread}"),
+        )?,
+        Work::Stop { .. } => {
+            audit::device_over_link(txn, actor, &link.peer, Action::Stopped, "stopped a thread")?
+        }
+        Work::Start { .. } => {}
+    }
     let task_id = work.expected_task().cloned();
     let command = outbox::add(txn, &link, permit, work)?;
     let waiter = outage.is_none().then(|| txn.engine.answers.first(command.clone()));

@@ -4,11 +4,12 @@ use envlink_api as api;
 use envlink_lifecycle::Task;
 use envlink_policy::{Actor, TaskId};
 
+use crate::auth::Authenticated;
 use crate::effect::Topic;
 use crate::failure::Result;
-use crate::lookup;
 use crate::tasks::view;
 use crate::txn::Txn;
+use crate::{lookup, notifications};
 
 #[derive(Clone)]
 pub struct Wait {
@@ -66,14 +67,14 @@ impl Wait {
     pub fn finish(
         &self,
         txn: &mut Txn<'_>,
-        actor: &Actor,
+        caller: &Authenticated,
         timed_out: bool,
     ) -> Result<Vec<api::Task>> {
         let finish = |(id, seen): &(TaskId, Option<u64>)| {
             let task = lookup::load_task(txn, id)?;
             let wait_timed_out = timed_out && !self.is_ready(&task, *seen);
             let shown = api::Task { wait_timed_out, ..view::view(txn, &task)? };
-            mark(txn, actor, task).map(|()| shown)
+            mark(txn, caller, task).map(|()| shown)
         };
         self.tasks.iter().map(finish).collect()
     }
@@ -85,13 +86,17 @@ impl Wait {
 }
 
 /// What a task's own caller has been handed does not wake it again, provided that its run completes.
-pub fn mark_seen(txn: &mut Txn<'_>, actor: &Actor, id: &TaskId) -> Result<()> {
-    mark(txn, actor, lookup::load_task(txn, id)?)
+pub fn mark_seen(txn: &mut Txn<'_>, caller: &Authenticated, id: &TaskId) -> Result<()> {
+    mark(txn, caller, lookup::load_task(txn, id)?)
 }
 
-fn mark(txn: &mut Txn<'_>, actor: &Actor, mut task: Task) -> Result<()> {
+fn mark(txn: &mut Txn<'_>, caller: &Authenticated, mut task: Task) -> Result<()> {
+    let actor = &caller.actor;
     if task.caller != actor.caller() {
         return Ok(());
+    }
+    if caller.is_attended {
+        notifications::end_was_shown(txn, &task.id)?;
     }
     if let Actor::Thread { thread, live: true, .. } = actor {
         txn.db.inbox.receive_task(&thread.id, &task.id)?;

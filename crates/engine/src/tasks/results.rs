@@ -4,11 +4,11 @@ use std::cmp::Ordering;
 
 use envlink_lifecycle::inbox::{self, Entry, EntryState, Kind};
 use envlink_lifecycle::{
-    ItemKind, Message, Outcome, Progress, Question, Report, StopReason, Task, TaskState, Thread,
-    Work,
+    ItemKind, Message, Outcome, Progress, Question, Report, Status, StopReason, Task, TaskState,
+    Thread, Work,
 };
 use envlink_policy::text::abridged;
-use envlink_policy::{TaskId, limits};
+use envlink_policy::{Caller, TaskId, limits};
 use envlink_store::LinkRecord;
 
 use super::view;
@@ -108,6 +108,14 @@ pub(crate) fn record(txn: &mut Txn<'_>, task: &Task, progress: Progress) -> Resu
         Progress::Fetching => txn.after_commit(Effect::FetchChanges(task.id.clone())),
         Progress::Ended => {
             log::task(txn, task, "result");
+            if task.caller == Caller::Owner
+                && task.is_delegated()
+                && task.status() != Status::Cancelled
+            {
+                for channel in &txn.engine.settings.channels {
+                    txn.db.notifications.add_end(channel.as_str(), &task.id)?;
+                }
+            }
             if let Some(parent) = parent_with_inbox(txn, task)?.filter(|_| task.is_delegated()) {
                 notify(txn, &parent, task, &Entry::result(task))?;
             }

@@ -115,7 +115,7 @@ fn delay(txn: &Txn<'_>, task: &Task, link: Option<&LinkRecord>) -> Option<String
 }
 
 fn link_delay(txn: &Txn<'_>, task: &Task, link: &LinkRecord) -> Option<String> {
-    let (label, reached) = (&link.peer.label, link.last_reached_at);
+    let label = &link.peer.label;
     if let Some(error) = links::outage(link, txn.now) {
         let meaning = match task.status() {
             _ if task.is_fetching() => {
@@ -127,7 +127,10 @@ fn link_delay(txn: &Txn<'_>, task: &Task, link: &LinkRecord) -> Option<String> {
             }
             _ => "The task is stored, and goes when the link is back",
         };
-        return Some(format!("{}; it was last reached at {reached:.0}. {meaning}.", error.message));
+        let reached = link
+            .last_reached_at
+            .map_or("never reached".to_owned(), |at| format!("last reached at {at:.0}"));
+        return Some(format!("{}; it was {reached}. {meaning}.", error.message));
     }
     if task.has_missed_state() {
         return Some(format!(

@@ -116,7 +116,7 @@ pub(crate) fn answer(
             );
             return refuse(Error::invalid(message).help("approve it without --for-thread"));
         };
-        *thread.allowed.entry(key).or_default() |= matches!(actor, Actor::Owner);
+        *thread.allowed.entry(key).or_default() |= actor.is_person();
     }
     let scope = approval.kind.for_thread().filter(|_| request.for_thread);
     let scope =

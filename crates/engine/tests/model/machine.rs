@@ -158,6 +158,8 @@ fn settings(PeerRef { environment_id, label }: &PeerRef) -> Settings {
             worktrees: folder("worktrees"),
         },
         max_running: NonZeroU32::new(SLOTS).unwrap(),
+        channels: Vec::new(),
+        public_url: None,
         default_provider: None,
         providers: vec![ProviderInfo {
             offer_in_sandbox: offer.clone(),

@@ -386,7 +386,7 @@ fn pair(caller: &Machine, host: &Machine) {
         },
         cursor: 0,
         contact: Contact::Unknown,
-        last_reached_at: caller.now,
+        last_reached_at: Some(caller.now),
     };
     let grant = GrantRecord {
         peer: caller.peer.clone(),
@@ -398,6 +398,9 @@ fn pair(caller: &Machine, host: &Machine) {
         earlier_token_hashes: Vec::new(),
         addresses: Vec::new(),
         offered_link: None,
+        last_seen_at: None,
+        given_up: false,
+        expiry_logged: false,
     };
     let (calling, hosting) = (caller.store.tx(), host.store.tx());
     calling.begin().and_then(|()| hosting.begin()).unwrap();

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stdout};
 use std::path::Path;
 
-use envlink_api::{Changes, GetTask, Task};
+use envlink_api::{Changes, CollectChanges, GetTask, Task};
 use envlink_client::Client;
 use envlink_lifecycle::{CodeOrigin, SentFiles};
 use envlink_platform::{Home, real_path};
@@ -44,6 +44,19 @@ pub(crate) struct Apply {
     /// Put back the files and the branch that the latest apply in this working tree changed
     #[arg(long)]
     undo: bool,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  envlink collect 3f9a")]
+pub(crate) struct Collect {
+    id: String,
+}
+
+impl Collect {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let task = client.call(CollectChanges { task: self.id }).await?;
+        output.result(&task, |task| task.changes.as_ref().map(describe).unwrap_or_default())
+    }
 }
 
 impl Diff {

@@ -7,7 +7,7 @@ use envlink_api::Caller;
 use envlink_client::Client;
 use envlink_console::{Clients, Console as Server};
 use envlink_platform::{Home, browser, signal};
-use envlink_policy::{Code, Error, Result};
+use envlink_policy::{Code, Error, Result, Secret};
 use serde_json::json;
 use tempfile::TempPath;
 
@@ -32,15 +32,15 @@ impl Console {
             folder: caller.folder.clone(),
             in_folder: Client::new(home.clone(), caller),
         };
-        let server = Server::open(clients).await?;
+        let (server, secret_link) = Server::for_owner(clients).await?;
         let asked_to_end = signal::termination().map_err(|cause| {
             Error::new(Code::OrchestrationError, format!("cannot listen for signals: {cause}"))
         })?;
 
-        let link = server.link().expose();
+        let link = secret_link.expose();
         output.result(&json!({ "url": link }), |_| link.to_owned())?;
         output::progress("This link works once. Leave this running; Ctrl-C ends the session.");
-        match (!self.no_open).then(|| open(&home, &server)) {
+        match (!self.no_open).then(|| open(&home, &secret_link)) {
             Some(Ok(file)) => remove_later(file),
             Some(Err(cause)) => output::attention(
                 "note",
@@ -57,10 +57,10 @@ impl Console {
 }
 
 /// The file for the browser is in the state folder, which agents may not read.
-fn open(home: &Home, server: &Server) -> std::io::Result<TempPath> {
+fn open(home: &Home, link: &Secret) -> std::io::Result<TempPath> {
     let mut file =
         tempfile::Builder::new().prefix("console-").suffix(".html").tempfile_in(home.state())?;
-    file.write_all(server.redirect_page().as_bytes())?;
+    file.write_all(envlink_console::redirect_page(link).as_bytes())?;
     let path = file.into_temp_path();
     browser::open(&path)?;
     Ok(path)

@@ -140,15 +140,7 @@ impl Conversation {
             return Ok(());
         };
         let thread = task.task_id.to_string();
-        let request = ConfigureThread {
-            environment: None,
-            thread,
-            provider,
-            model,
-            effort,
-            task_id: None,
-            key: None,
-        };
+        let request = ConfigureThread { thread, provider, model, effort, ..Default::default() };
         self.client.call(request).await.map(|_| self.agent = agent)
     }
 

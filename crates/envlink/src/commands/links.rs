@@ -1,8 +1,8 @@
-//! `link`, `links`, `access`, `revoke` and `unlink`.
+//! `link`, `links`, `access`, `revoke`, `unlink` and `forget`.
 
 use envlink_api::{
-    ChangeGrant, DeleteLink, GrantStatus, Linked, Links, ListLinks, RedeemInvite, RevokeGrant,
-    SetSendIgnored, brief_address,
+    ChangeGrant, DeleteLink, ForgetPeer, GrantStatus, Linked, Links, ListLinks, RedeemInvite,
+    RevokeGrant, SetSendIgnored, brief_address,
 };
 use envlink_client::Client;
 use envlink_policy::{Answerer, Error, GrantChange, Label, Result};
@@ -147,6 +147,12 @@ impl Peer {
         })
     }
 
+    pub(crate) async fn forget(self, client: &Client, output: Output) -> Result<Exit> {
+        output.result(&client.call(ForgetPeer { peer: self.peer }).await?, |peer| {
+            format!("Forgot \"{}\".", peer.label)
+        })
+    }
+
     pub(crate) async fn unlink(self, client: &Client, output: Output) -> Result<Exit> {
         let unlinked = client.call(DeleteLink { peer: self.peer }).await?;
         unlinked.note.iter().for_each(|note| output::attention("warning", note));
@@ -155,27 +161,36 @@ impl Peer {
 }
 
 pub(super) async fn list(client: &Client, output: Output) -> Result<Exit> {
-    output.result(&client.call(ListLinks {}).await?, |Links { links, grants, .. }| {
-        let rows = grants.iter().map(|grant| {
-            [
-                grant.label.to_string(),
-                grant.environment_id.short().into(),
-                match grant.status {
-                    GrantStatus::Active if !grant.used => "not used yet".into(),
-                    status => status.to_string(),
-                },
-                grant.grant.to_string(),
-            ]
-        });
-        let grants = table(
-            ["GRANTED TO", "ID", "STATUS", "GRANT"],
-            rows,
-            "No machine has access here. `envlink invite` lets one in.\n",
-        );
-        let errors = links.iter().filter_map(|link| link.last_error.as_ref());
-        let errors: String = errors.map(|error| format!("  {}\n", error.message)).collect();
-        format!("{}{errors}\n{grants}", link_table(links))
-    })
+    output.result(
+        &client.call(ListLinks {}).await?,
+        |Links { links, grants, unlinking, .. }| {
+            let rows = grants.iter().map(|grant| {
+                [
+                    grant.label.to_string(),
+                    grant.environment_id.short().into(),
+                    match grant.status {
+                        GrantStatus::Active if !grant.used => "not used yet".into(),
+                        GrantStatus::Revoked if grant.given_up => "given up".into(),
+                        status => status.to_string(),
+                    },
+                    grant.last_seen_at.map_or("never".into(), when),
+                    grant.grant.to_string(),
+                ]
+            });
+            let grants = table(
+                ["GRANTED TO", "ID", "STATUS", "SEEN", "GRANT"],
+                rows,
+                "No machine has access here. `envlink invite` lets one in.\n",
+            );
+            let errors = links.iter().filter_map(|link| link.last_error.as_ref());
+            let errors: String = errors.map(|error| format!("  {}\n", error.message)).collect();
+            let untold = unlinking.iter().map(|peer| {
+                format!("  \"{}\" has yet to hear that its link was given up\n", peer.label)
+            });
+            let errors = errors + &String::from_iter(untold);
+            format!("{}{errors}\n{grants}", link_table(links))
+        },
+    )
 }
 
 pub(super) fn link_table(links: &[envlink_api::Link]) -> String {
@@ -192,7 +207,7 @@ pub(super) fn link_table(links: &[envlink_api::Link]) -> String {
                 in_sandbox(link.sandbox.is_some()),
                 if link.send_ignored { ", gets ignored files" } else { "" }
             ),
-            when(link.last_reached_at),
+            link.last_reached_at.map_or("never".into(), when),
             or_dash(link.route.as_ref().map(|route| format!("{} via {}", route.kind, route.via))),
             link.addresses
                 .iter()

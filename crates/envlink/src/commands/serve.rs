@@ -1,8 +1,15 @@
 //! `serve`.
 
-use envlink_node::{Config, Listen, LogFormat, Running};
+use std::net::SocketAddr;
+
+use envlink_api::Caller;
+use envlink_client::Client;
+use envlink_console::Console;
+use envlink_node::{Config, ConsoleTable, Listen, LogFormat, Running};
 use envlink_platform::{Home, program, signal};
 use envlink_policy::{Code, Error, Label, Result};
+use futures::TryFutureExt;
+use futures::future::OptionFuture;
 use serde_json::json;
 
 use crate::log;
@@ -40,14 +47,24 @@ impl Serve {
         let asked_to_end = signal::termination().map_err(|cause| {
             Error::new(Code::OrchestrationError, format!("cannot listen for signals: {cause}"))
         })?;
+        let devices = config.console.clone();
         let node = Running::start(home, config).await?;
+        let console = match OptionFuture::from(devices.map(|table| open_console(home, table)))
+            .await
+            .transpose()
+        {
+            Ok(console) => console,
+            Err(error) => {
+                node.shut_down().await;
+                return Err(error);
+            }
+        };
         // Leave the starting folder, which may be removed or unmounted. No task depends on the node's
         // folder.
         let _ = std::env::set_current_dir(home.path());
 
         let (host, listen) = (node.host(), node.listening());
-        let started =
-            json!({ "environmentId": host.environment_id, "label": host.label, "listen": listen });
+        let started = json!({ "environmentId": host.environment_id, "label": host.label, "listen": listen, "console": console });
         let announced = output.result(&started, |_| {
             format!(
                 "\"{}\" is listening on {listen}, with its home in {}.\nLeave this running. To let another machine in, run `envlink invite` in a second terminal.",
@@ -61,4 +78,17 @@ impl Serve {
         node.shut_down().await;
         announced
     }
+}
+
+/// Serves the console to devices for as long as the process lasts. Returns where.
+async fn open_console(
+    home: &Home,
+    ConsoleTable { public_url, listen }: ConsoleTable,
+) -> Result<SocketAddr> {
+    let console =
+        Console::for_devices(Client::new(home.clone(), Caller::default()), listen, public_url)
+            .await?;
+    let address = console.listening()?;
+    tokio::spawn(console.serve().inspect_err(|cause| tracing::error!("{cause}")));
+    Ok(address)
 }

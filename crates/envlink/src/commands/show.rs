@@ -56,9 +56,7 @@ impl Show {
                 environment: self.on.clone(),
                 thread: self.id.clone(),
                 after_position: printer.position(),
-                through_position: None,
-                task_id: None,
-                paced: false,
+                ..FollowThread::default()
             };
             let mut stream = client.stream(request).await?;
             while let Some(page) = stream.next().await.transpose()? {

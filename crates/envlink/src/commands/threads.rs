@@ -119,15 +119,8 @@ fn key(thread: &Thread) -> Key<'_> {
 impl Configure {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
         let Self { id: thread, on: environment, provider, model, effort } = self;
-        let request = ConfigureThread {
-            environment,
-            thread,
-            provider,
-            model,
-            effort,
-            task_id: None,
-            key: None,
-        };
+        let request =
+            ConfigureThread { environment, thread, provider, model, effort, ..Default::default() };
         output.result(&client.call(request).await?, |thread| {
             format!("You {}.", thread.note.as_deref().unwrap_or("configured the thread"))
         })

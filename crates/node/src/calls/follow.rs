@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_stream::try_stream;
 use envlink_api::{FollowTask, FollowThread, Replies, TaskProgress, Transcript};
 use envlink_engine::auth::Credentials;
+use envlink_engine::notifications::Shown;
 use envlink_engine::queries::tasks;
 use envlink_engine::{Topic, requests};
 use envlink_lifecycle::{Item, Position, Status, Task};
@@ -32,6 +33,7 @@ struct Output {
     stream: Option<Replies<Transcript, Error>>,
     is_unwanted: bool,
     paced: bool,
+    attended: bool,
     /// Since output last came.
     failures: u32,
 }
@@ -43,10 +45,12 @@ pub(crate) fn follow(
 ) -> impl Stream<Item = Result<TaskProgress>> {
     try_stream! {
         let FollowTask { task, after_position: after, without_output, paced } = request;
-        let Task { id, link, .. } = node.read_as(&who, move |txn, caller| tasks::find(txn, caller, &task)).await?;
+        let found = node.read_as(&who, move |txn, caller| Ok((tasks::find(txn, caller, &task)?, caller.is_attended)));
+        let (Task { id, link, .. }, attended) = found.await?;
+        let _showing = attended.then(|| node.terminals.show(Shown::Task(id.clone())));
         let link = link.map(|peer| Topic::Link(peer.environment_id));
         let changes = node.signals.subscribe(link.into_iter().chain([Topic::Task(id.clone())]));
-        let mut output = Output { after, stream: None, is_unwanted: without_output, paced, failures: 0 };
+        let mut output = Output { after, stream: None, is_unwanted: without_output, paced, attended, failures: 0 };
         let (mut told, live_from) = (None, Instant::now() + HEAD_START);
 
         let (task, mut ended) = loop {
@@ -132,6 +136,7 @@ impl Output {
             through_position: task.state().last_position,
             task_id: Some(task.id.clone()),
             paced: self.paced,
+            attended: self.attended,
         };
         self.stream = Some(threads::follow(node.clone(), who.clone(), request).boxed());
     }

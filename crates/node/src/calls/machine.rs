@@ -8,13 +8,13 @@ use envlink_engine::auth::Credentials;
 use envlink_engine::queries::{machine, overview};
 use envlink_engine::{Topic, projects, providers};
 use envlink_mesh::Relay;
-use envlink_policy::{Action, Actor, Result};
+use envlink_policy::{Action, Actor, Error, Result};
 use futures::Stream;
 use futures::future::OptionFuture;
 
 use super::routing::{answer, refresh_links, remote};
-use crate::addresses;
 use crate::node::Node;
+use crate::{addresses, notify};
 
 /// How long a peer gets to start an agent.
 const AGENT_START: Duration = Duration::from_mins(1);
@@ -62,10 +62,18 @@ async fn learn_models(node: &Node, who: &Credentials, name: String) -> Result<()
     });
     let (id, for_guest, is_sandboxed) = permitted.await?;
     match node.catalog.get(&id).filter(|provider| provider.choices().models.is_empty()) {
-        Some(provider) => match provider.probe(&node.processes, for_guest).await {
-            Err(error) if !is_sandboxed => Err(error),
-            _ => Ok(()),
-        },
+        Some(provider) => {
+            provider.probe(&node.processes, for_guest).await.map(drop).map_err(|error| {
+                match is_sandboxed {
+                    true => Error::new(
+                        error.code,
+                        format!("\"{id}\" did not start, so its models are not known"),
+                    )
+                    .help("that machine's owner can run `envlink doctor`"),
+                    false => error,
+                }
+            })
+        }
         None => Ok(()),
     }
 }
@@ -99,6 +107,9 @@ pub(crate) async fn status(node: &Node, who: &Credentials, _: GetStatus) -> Resu
     status.warnings.extend(node.relay.as_ref().and_then(Relay::connection_error).map(|error| {
         Warning { code: "relay_unreachable".into(), message: error.message, help: error.help }
     }));
+    status.warnings.extend(notify::health(node).into_iter().filter_map(
+        |Finding { code, message, help, .. }| Some(Warning { code: code?, message, help }),
+    ));
     let problems = projects.iter().map(|project| super::projects::folder_problem(node, project));
     status.warnings.extend(
         futures::future::join_all(problems).await.into_iter().flatten().map(|(_, warning)| warning),
@@ -115,7 +126,7 @@ pub(crate) fn watch_overview(
         loop {
             let links = node.connections.peers().into_iter().map(Topic::Link);
             // Whenever a task or a thread moves, its approvals may have changed too.
-            let changes = node.signals.subscribe(links.chain([Topic::Work, Topic::Grants, Topic::Audit]));
+            let changes = node.signals.subscribe(links.chain([Topic::Work, Topic::Grants, Topic::Audit, Topic::Presence]));
             let mut seen = node.read_as(&who, |txn, caller| overview::overview(txn, caller)).await?;
             node.connections.add_routes(&mut seen.links);
             yield seen;

@@ -1,9 +1,12 @@
 //! Making invites, redeeming them on both sides, and giving a link up.
 
-use envlink_api::{CreateInvite, DeleteLink, Invitation, Linked, RedeemInvite, Unlinked};
+use envlink_api::{
+    CreateInvite, DeleteLink, DeviceToken, Invitation, Linked, PairDevice, RedeemInvite, Unlinked,
+};
 use envlink_crypto::new_secret;
 use envlink_engine::Topic;
 use envlink_engine::auth::Credentials;
+use envlink_engine::owner::devices;
 use envlink_engine::pairing::invites::{self, NewInvite};
 use envlink_engine::pairing::links::{self, Paired};
 use envlink_mesh::oauth::{
@@ -17,6 +20,7 @@ use envlink_store::{Contact, OfferedLink};
 
 use crate::addresses;
 use crate::node::Node;
+use crate::peers::revoker;
 
 pub(crate) async fn invite(
     node: &Node,
@@ -155,20 +159,29 @@ pub(crate) async fn unlink(
         node.read_as(who, move |txn, caller| links::find(txn, caller, &request.peer)).await?;
     let turn = node.pairings.wait(peer.environment_id.clone(), 1).await;
     let link = node.write_as(who, move |txn, caller| links::remove(txn, caller, &peer)).await?;
-    let PeerRef { environment_id, label } = link.peer;
+    let PeerRef { environment_id, label } = link.peer.clone();
     let channel = node.connections.0.lock().remove(&environment_id).map(|own| own.control.channel);
-    drop(turn);
-
+    // It goes on trying whether or not this call does.
+    node.signals.publish(&Topic::Revocations);
     let is_told = match (channel, &link.contact) {
         (_, Contact::Ended(_)) => true,
-        (Some(channel), _) => oauth::revoke(channel, node.id(), &link.token).await.is_ok(),
+        (Some(channel), _) => revoker::tell(node, channel, &link).await,
         (None, _) => false,
     };
-    let known_as = link.terms.known_as;
+    drop(turn);
     let note = (!is_told).then(|| {
-        format!("\"{label}\" could not be told, so work may still run there; on {label} run `envlink revoke {known_as}`")
+        let known_as = &link.terms.known_as;
+        format!("\"{label}\" could not be told, so work may still run there until it can be; to end that sooner, on {label} run `envlink revoke {known_as}`")
     });
     Ok(Unlinked { environment_id, label, note })
+}
+
+pub(crate) async fn pair_device(
+    node: &Node,
+    who: &Credentials,
+    request: PairDevice,
+) -> Result<DeviceToken> {
+    node.write_as(who, move |txn, caller| devices::pair(txn, caller, &request)).await?
 }
 
 /// There is no label yet, so these name the machine by its addresses.

@@ -31,13 +31,29 @@ pub(super) async fn locate(
     environment: Option<String>,
     thread: &mut String,
 ) -> Result<Option<Remote>> {
+    match locate_unaudited(node, who, environment, thread).await? {
+        Ok(remote) => Ok(remote),
+        Err(refusal) => Err(node.audited(who, refusal).await),
+    }
+}
+
+/// The inner error is a refusal.
+pub(super) async fn locate_unaudited(
+    node: &Node,
+    who: &Credentials,
+    environment: Option<String>,
+    thread: &mut String,
+) -> Result<Result<Option<Remote>>> {
     let typed = std::mem::take(thread);
     let found = node.read_as(who, move |txn, caller| {
-        lookup::locate_thread(txn, caller, environment.as_deref(), &typed)
+        caller.unaudited(txn, lookup::locate_thread(txn, caller, environment.as_deref(), &typed))
     });
     let forward;
-    (forward, *thread) = found.await?;
-    forward.map(|forward| Remote::new(node, forward)).transpose()
+    (forward, *thread) = match found.await? {
+        Ok(found) => found,
+        Err(refusal) => return Ok(Err(refusal)),
+    };
+    forward.map(|forward| Remote::new(node, forward)).transpose().map(Ok)
 }
 
 /// Answers with `read`, or calls `remote` and passes its reply through `received`.

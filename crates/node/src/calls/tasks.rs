@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use envlink_api::*;
 use envlink_crypto::random;
-use envlink_engine::auth::Credentials;
+use envlink_engine::auth::{Authenticated, Credentials};
 use envlink_engine::queries::machine;
 use envlink_engine::requests::{self, Key, Request, Start, StoppedTask, Wait};
 use envlink_engine::{self as engine, CatchRefusal, Topic, Txn, received};
@@ -232,10 +232,10 @@ async fn wait_for(
     deadline: Option<Instant>,
     can_time_out: bool,
 ) -> Result<Vec<Task>> {
-    let look = move |txn: &mut Txn<'_>, actor: &Actor, wait: &mut Wait| {
+    let look = move |txn: &mut Txn<'_>, caller: &Authenticated, wait: &mut Wait| {
         let is_late = deadline.is_some_and(|deadline| deadline <= Instant::now());
         let is_over = wait.is_over(txn)?;
-        (is_over || is_late).then(|| wait.finish(txn, actor, can_time_out && !is_over)).transpose()
+        (is_over || is_late).then(|| wait.finish(txn, caller, can_time_out && !is_over)).transpose()
     };
     let signals = node.signals.clone();
     let first = node.write_as(who, move |txn, caller| {

@@ -3,6 +3,7 @@
 use async_stream::try_stream;
 use envlink_api::*;
 use envlink_engine::auth::Credentials;
+use envlink_engine::notifications::Shown;
 use envlink_engine::queries::threads;
 use envlink_engine::{Topic, output, received, requests};
 use envlink_lifecycle::Status;
@@ -11,7 +12,7 @@ use envlink_proto::v1;
 use futures::Stream;
 use tokio::time::{Instant, timeout_at};
 
-use super::routing::{answer, locate, remote};
+use super::routing::{answer, locate, locate_unaudited, remote};
 use super::submit::key;
 use crate::node::Node;
 use crate::output::retention;
@@ -36,13 +37,21 @@ pub(crate) async fn read(
     answer(node, who, remote, request, threads::page, received::transcript).await
 }
 
+/// A refusal is not audited, since a page that was left open asks again by itself.
 pub(crate) async fn read_end(
     node: &Node,
     who: &Credentials,
     mut request: ReadThreadEnd,
 ) -> Result<Transcript> {
-    let remote = locate(node, who, request.environment.take(), &mut request.thread).await?;
-    answer(node, who, remote, request, threads::end, received::transcript).await
+    match locate_unaudited(node, who, request.environment.take(), &mut request.thread).await?? {
+        Some(remote) => Ok(received::transcript(remote.link(), remote.call(request).await?)),
+        None => {
+            node.read_as(who, move |txn, caller| {
+                caller.unaudited(txn, threads::end(txn, caller, &request))
+            })
+            .await?
+        }
+    }
 }
 
 /// A thread, without any of its transcript.
@@ -79,31 +88,6 @@ pub(crate) async fn wait(
     }
 }
 
-pub(crate) fn watch(
-    node: Node,
-    who: Credentials,
-    mut request: WatchThreads,
-) -> impl Stream<Item = Result<Threads>> {
-    try_stream! {
-        if let Some(remote) = remote(&node, &who, request.environment.take()).await? {
-            for await threads in remote.stream(request).await? {
-                yield received::threads(remote.link(), threads?);
-            }
-            return;
-        }
-        let (changes, mut told) = (node.signals.subscribe([Topic::Work, Topic::Grants]), None);
-        loop {
-            let page = ListThreads { environment: None, project: None, page: request.page.clone() };
-            let threads = list(&node, &who, page).await?;
-            // A link must not learn even that something happened where it cannot see.
-            if told.replace(threads.clone()).as_ref() != Some(&threads) {
-                yield threads;
-            }
-            changes.debounced().await;
-        }
-    }
-}
-
 pub(crate) fn follow(
     node: Node,
     who: Credentials,
@@ -135,32 +119,34 @@ fn follow_here(
     mut request: FollowThread,
 ) -> impl Stream<Item = Result<Transcript>> {
     try_stream! {
-        let id: ThreadId = request.thread.parse()?;
-        let (changes, mut told) = (subscribe(node, id.clone()), None);
-        let paced_task = request.task_id.clone().filter(|_| request.paced);
-        let pacer = paced_task.map(|task| node.pacers.add(id, task, request.after_position));
-        loop {
-            let (next, paces) = (request.clone(), pacer.is_some());
-            let (transcript, has_end, delivered) = node.read_as(who, move |txn, caller| {
-                let (transcript, has_end) = threads::next(txn, caller, &next)?;
-                let (thread, sent) = (&transcript.thread.thread_id, transcript.next_position.unwrap_or(next.after_position));
-                let delivered = (paces && !transcript.has_more).then(|| output::delivered(txn, thread, sent));
-                Ok((transcript, has_end, delivered.transpose()?.unwrap_or_default()))
-            }).await?;
-            request.after_position = transcript.next_position.unwrap_or(request.after_position);
-            pacer.iter().for_each(|pacer| pacer.advance(request.after_position));
-            retention::release(node, delivered);
-            let (status, has_more) = (transcript.thread.status, transcript.has_more);
-            if told.replace(status) != Some(status) || !transcript.items.is_empty() {
-                yield transcript;
-            }
-            match has_more {
-                true => {}
-                false if status.is_final() || has_end => break,
-                false => changes.changed().await,
+            let id: ThreadId = request.thread.parse()?;
+            let (changes, mut told) = (subscribe(node, id.clone()), None);
+            let paced_task = request.task_id.clone().filter(|_| request.paced);
+            let shown = who.key().cloned().zip(request.task_id.clone()).filter(|_| request.attended);
+            let _showing = shown.map(|(peer, task)| node.terminals.show(Shown::PeersTask(peer, task)));
+    let pacer = paced_task.map(|task| node.pacers.add(id, task, request.after_position));
+            loop {
+                let (next, paces) = (request.clone(), pacer.is_some());
+                let (transcript, has_end, delivered) = node.read_as(who, move |txn, caller| {
+                    let (transcript, has_end) = threads::next(txn, caller, &next)?;
+                    let (thread, sent) = (&transcript.thread.thread_id, transcript.next_position.unwrap_or(next.after_position));
+                    let delivered = (paces && !transcript.has_more).then(|| output::delivered(txn, thread, sent));
+                    Ok((transcript, has_end, delivered.transpose()?.unwrap_or_default()))
+                }).await?;
+                request.after_position = transcript.next_position.unwrap_or(request.after_position);
+                pacer.iter().for_each(|pacer| pacer.advance(request.after_position));
+                retention::release(node, delivered);
+                let (status, has_more) = (transcript.thread.status, transcript.has_more);
+                if told.replace(status) != Some(status) || !transcript.items.is_empty() {
+                    yield transcript;
+                }
+                match has_more {
+                    true => {}
+                    false if status.is_final() || has_end => break,
+                    false => changes.changed().await,
+                }
             }
         }
-    }
 }
 
 /// A reader also wakes when grants change, so that its stream ends with its access.

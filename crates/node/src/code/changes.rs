@@ -7,7 +7,7 @@ use envlink_api::{Acknowledged, ChangesPiece, ConfirmChanges, FetchChanges};
 use envlink_crypto::measure;
 use envlink_engine::auth::Credentials;
 use envlink_engine::code::{self, TaskWorktree};
-use envlink_policy::{Leftover, LeftoverKind, Listing, ObjectId, Result, TaskId};
+use envlink_policy::{Code, Error, Leftover, LeftoverKind, Listing, ObjectId, Result, TaskId};
 use envlink_worktree::{CollectedChanges, Mirror, Worktree};
 use futures::Stream;
 use tokio::io::AsyncReadExt;
@@ -48,7 +48,11 @@ pub(super) fn pieces(
     request: FetchChanges,
 ) -> impl Stream<Item = Result<ChangesPiece>> {
     try_stream! {
-        let TaskWorktree { site, last_run, is_open, is_exec, .. } = find(&node, requester.as_ref(), request.task_id).await?;
+        let TaskWorktree { site, last_run, is_open, is_exec, is_at_work } = find(&node, requester.as_ref(), request.task_id).await?;
+        if request.latest && is_at_work {
+            Err(Error::new(Code::RequestConflict, "that thread is at work").help("try again when it has ended"))?;
+        }
+        let last_run = last_run.filter(|_| !request.latest);
         let (lock, top) = (node.git.of(requester.as_ref(), Some(&lock_name(&site))).await, site.top.clone());
         let mut file = temporary_file(&node.home).await?;
         let (CollectedChanges { base, commit, mut leftovers, .. }, mut file, (size, sha256), has_started_over) = lock.run(move || {

@@ -25,12 +25,14 @@ pub(super) struct Downloaded {
     pub(super) bundle: Bundle,
 }
 
-/// `folder` keeps what has arrived, in a file that is named by the hash of the whole.
+/// `folder` keeps what has arrived, in a file that is named by the hash of the whole. `latest` includes what the
+/// task's thread has changed since the task ended.
 pub(super) async fn download(
     node: &Node,
     remote: Option<&Remote>,
     id: &TaskId,
     folder: &Path,
+    latest: bool,
 ) -> Result<Downloaded> {
     let own = folder.to_owned();
     let (partial, offset) =
@@ -38,7 +40,7 @@ pub(super) async fn download(
             .await?
             .unzip();
     let request =
-        FetchChanges { task_id: id.clone(), sha256: partial, offset: offset.unwrap_or(0) };
+        FetchChanges { task_id: id.clone(), sha256: partial, offset: offset.unwrap_or(0), latest };
     let mut pieces = match remote {
         Some(remote) => remote.stream(request).await?,
         None => changes::pieces(node.clone(), None, request).boxed(),
@@ -77,7 +79,9 @@ pub(super) async fn download(
     match bundle.await? {
         Some(bundle) => Ok(Downloaded { heading, base, bundle }),
         // A power cut can damage the part that was there.
-        None if start > 0 && offset.is_some() => Box::pin(download(node, remote, id, folder)).await,
+        None if start > 0 && offset.is_some() => {
+            Box::pin(download(node, remote, id, folder, latest)).await
+        }
         None => Err(Error::new(Code::OrchestrationError, "the changes arrived damaged")),
     }
 }

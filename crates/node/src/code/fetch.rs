@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_api::{ConfirmChanges, GetTask, Task};
+use envlink_api::{CollectChanges, ConfirmChanges, GetTask, Task};
 use envlink_engine::Topic;
 use envlink_engine::auth::Credentials;
 use envlink_engine::code::{self, Fetched, TaskCode};
@@ -58,18 +58,43 @@ pub(crate) async fn get_task(node: &Node, who: &Credentials, request: GetTask) -
     });
     let (task, code) = found.await?;
     let Some(code) = code else { return Ok(task) };
-    let remote = code.forward.clone().map(|forward| Remote::new(node, forward)).transpose()?;
-    let staging = node.staging();
-    let folder = blocking(move || {
-        private::folder(&staging).and_then(|()| tempfile::tempdir_in(staging)).map_err(disk_failure)
-    })
-    .await?;
-    let downloaded = download(node, remote.as_ref(), &task.task_id, folder.path()).await?;
+    let downloaded = download_now(node, &code, &task.task_id, false).await?;
     let Fetched { base, changes, .. } = store(node, &code, downloaded, None).await?;
     Ok(Task {
         changes: Some(code::view(&task.task_id, CodeOrigin { base, ..code.origin }, changes)),
         ..task
     })
+}
+
+/// Only on request: a peer that could replace an ended task's changes could do so after they were read.
+pub(crate) async fn collect(
+    node: &Node,
+    who: &Credentials,
+    request: CollectChanges,
+) -> Result<Task> {
+    let (id, code) =
+        node.read_as(who, move |txn, caller| code::to_collect(txn, caller, &request.task)).await?;
+    let fetched =
+        store(node, &code, download_now(node, &code, &id, true).await?, Some(&id)).await?;
+    let task =
+        node.write_as(who, move |txn, caller| code::collected(txn, caller, &id, &fetched)).await?;
+    node.spawn(|node| confirm(node, task.task_id.clone()));
+    Ok(task)
+}
+
+/// For a caller that waits, so nothing is kept to go on from after an outage.
+async fn download_now(
+    node: &Node,
+    code: &TaskCode,
+    id: &TaskId,
+    latest: bool,
+) -> Result<Downloaded> {
+    let (remote, staging) = (connect(node, code)?.0, node.staging());
+    let folder = blocking(move || {
+        private::folder(&staging).and_then(|()| tempfile::tempdir_in(staging)).map_err(disk_failure)
+    })
+    .await?;
+    download(node, remote.as_ref(), id, folder.path(), latest).await
 }
 
 async fn fetch_and_store(node: &Node, id: &TaskId) -> Result<()> {
@@ -79,7 +104,7 @@ async fn fetch_and_store(node: &Node, id: &TaskId) -> Result<()> {
             return Ok(());
         };
         let (remote, link) = connect(node, &code)?;
-        let outcome = match download(node, remote.as_ref(), id, &folder_of(node, id)).await {
+        let outcome = match download(node, remote.as_ref(), id, &folder_of(node, id), false).await {
             Ok(downloaded) => store(node, &code, downloaded, Some(id)).await,
             Err(error) if error.code.class() == Class::Unreachable => {
                 let _ = tokio::time::timeout(PAUSE, link.changed()).await;

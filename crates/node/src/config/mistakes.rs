@@ -3,6 +3,7 @@
 use envlink_policy::text::{one_line, quoted};
 use envlink_policy::{Error, words};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use toml::de::DeTable;
 
 /// The parser's words for what it expected, and a person's.
@@ -17,6 +18,14 @@ const PLAIN_WORDS: &[(&str, &str)] = &[
     ("a map", "a table"),
     ("struct Settings", "a table, such as [providers.claude]"),
 ];
+
+/// A value with or without its quotes, so that its own type gets to say what is wrong with it.
+pub(super) fn as_typed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    })
+}
 
 /// A mistake that was met while reading the file as a `T`.
 pub(super) fn unreadable<T: DeserializeOwned>(text: &str, error: &toml::de::Error) -> Error {

@@ -12,7 +12,7 @@ use envlink_store::LinkRecord;
 use jiff::Timestamp;
 
 use crate::calls::routing::refresh_links;
-use crate::config::cannot_listen;
+use crate::config::{ConsoleTable, cannot_listen};
 use crate::node::Node;
 use crate::remote::Remote;
 
@@ -48,6 +48,11 @@ pub(super) fn relay(node: &Node) -> Option<Finding> {
         Some(error) => Finding::failed("relay", "relay_unreachable", error),
         None => Finding::ok("relay", format!("it is connected to {}", settings.url)),
     })
+}
+
+pub(super) fn console(node: &Node) -> Option<Finding> {
+    let ConsoleTable { public_url, listen } = node.config.console.as_ref()?;
+    Some(Finding::ok("console", format!("it is served on {listen}, for a proxy at {public_url}")))
 }
 
 /// Calls every link, since what was last known of it may be what the owner doubts.

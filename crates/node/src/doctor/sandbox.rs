@@ -1,5 +1,7 @@
 //! Whether a real sandbox starts, and which agents can work in one.
 
+use std::collections::BTreeSet;
+
 use envlink_api::{Finding, GrantStatus, PeerGrant};
 use envlink_policy::{Actor, Code, Error, Sandbox, words};
 use envlink_providers::toolchain_paths;
@@ -29,8 +31,9 @@ pub(super) async fn examine(node: &Node, actor: &Actor, grants: &[PeerGrant]) ->
             _ => Vec::new(),
         };
     }
-    let paths = toolchain_paths(&node.home);
-    if matches!(actor, Actor::Owner) && !paths.is_empty() {
+    let owners = node.catalog.iter().filter(|_| matches!(actor, Actor::Owner));
+    let paths = BTreeSet::from_iter(owners.flat_map(|provider| toolchain_paths(provider)));
+    if !paths.is_empty() {
         let paths = words::list(paths.iter().map(|path| path.display()), "and");
         findings.push(Finding::ok(CHECK, format!("for your toolchains, it can read {paths}")));
     }

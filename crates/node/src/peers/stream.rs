@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use async_stream::try_stream;
 use envlink_api::{Event, EventBatch, Part, Subscribe};
-use envlink_engine::Topic;
 use envlink_engine::auth::Credentials;
 use envlink_engine::peers::stream::{self, BATCH_BYTES};
+use envlink_engine::{Topic, presence};
 use envlink_policy::{EnvironmentId, Result};
 use futures::Stream;
 use tokio::sync::broadcast::Receiver;
@@ -29,6 +29,7 @@ pub(crate) fn subscribe(
 ) -> impl Stream<Item = Result<EventBatch>> {
     try_stream! {
         let (peer, opening) = open(&node, &who, request).await?;
+        let _subscriber = Subscriber::new(&node, &peer);
         let changes = node.signals.subscribe([Topic::Events(peer.clone()), Topic::Grants, Topic::Addresses]);
         let mut live = node.signals.events(peer);
         let (mut cursor, mut opening) = (opening.cursor, Some(opening));
@@ -49,6 +50,32 @@ pub(crate) fn subscribe(
                     yield EventBatch { opening: None, terms: None, addresses: Vec::new(), events };
                 }
             }
+        }
+    }
+}
+
+/// A peer counts as connected for as long as this exists.
+struct Subscriber(Node, EnvironmentId);
+
+impl Subscriber {
+    fn new(node: &Node, peer: &EnvironmentId) -> Self {
+        *node.engine.subscribers.lock().entry(peer.clone()).or_default() += 1;
+        node.signals.publish(&Topic::Presence);
+        Self(node.clone(), peer.clone())
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        let (node, peer) = (&self.0, self.1.clone());
+        let mut all = node.engine.subscribers.lock();
+        all.entry(peer.clone()).and_modify(|streams| *streams -= 1);
+        all.retain(|_, streams| *streams > 0);
+        // A node that shuts down has stored the time already.
+        if !node.draining.is_cancelled() {
+            node.spawn(|node| async move {
+                node.write(move |txn| presence::caller_left(txn, &peer)).await
+            });
         }
     }
 }

@@ -11,7 +11,7 @@ use tokio::net::{TcpStream, lookup_host};
 use crate::node::Node;
 
 /// For each of a host's addresses.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) enum Failure {
     Refused(String),
@@ -20,8 +20,7 @@ pub(super) enum Failure {
 
 impl Failure {
     pub(super) fn of(cause: impl std::error::Error) -> Self {
-        let inner = std::iter::successors(cause.source(), |error| error.source()).last();
-        Self::Unreachable(inner.map_or_else(|| cause.to_string(), ToString::to_string))
+        Self::Unreachable(crate::https::root_cause(&cause))
     }
 }
 

@@ -4,16 +4,14 @@ use envlink_providers::ModelService;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::{Request, Response};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+
 use tokio::sync::OnceCell;
 
-use super::dial::Failure;
+use super::dial::{Failure, PATIENCE};
+use crate::https::{self, Client};
 
 /// It follows no redirect, so the key goes to the service alone.
-static CLIENT: OnceCell<Client<HttpsConnector<HttpConnector>, Incoming>> = OnceCell::const_new();
+static CLIENT: OnceCell<Client<Incoming>> = OnceCell::const_new();
 
 pub(super) async fn ask(
     models: &[ModelService],
@@ -38,13 +36,7 @@ pub(super) async fn ask(
         .for_each(|name| drop(headers.remove(name)));
     headers.insert(name, key);
 
-    let client = CLIENT.get_or_try_init(async || {
-        let connector = HttpsConnectorBuilder::new()
-            .with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())
-            .map_err(Failure::of)?;
-        Ok(Client::builder(TokioExecutor::new())
-            .build(connector.https_or_http().enable_http1().build()))
-    });
+    let client = CLIENT.get_or_try_init(async || https::client(PATIENCE).map_err(Failure::of));
     let mut response = client.await?.request(request).await.map_err(Failure::of)?;
     response.headers_mut().remove(header::SET_COOKIE);
     Ok(response)

@@ -7,7 +7,7 @@ use envlink_crypto::fingerprint;
 use envlink_engine::auth::{Credentials, Process};
 use envlink_mesh::PeerKey;
 use envlink_policy::{Result, ThreadId};
-use envlink_providers::Processes;
+
 use futures::FutureExt;
 use futures::future::OptionFuture;
 
@@ -53,19 +53,23 @@ pub(super) fn of_thread(thread: ThreadId) -> Trace {
 /// Begins at once, on another thread: a process that is starting a program on a hung mount holds up
 /// whoever reads its entry in `/proc`, and a supervisor that is starting holds up the lookup.
 pub(super) fn trace(node: &Node, pid: Option<u32>) -> Trace {
-    let processes = node.processes.clone();
-    let found = tokio::task::spawn_blocking(move || identify(&processes, pid));
+    let node = node.clone();
+    let found = tokio::task::spawn_blocking(move || identify(&node, pid));
     found.map(|found| found.unwrap_or(Process::Untraceable)).boxed().shared()
 }
 
-fn identify(processes: &Processes, pid: Option<u32>) -> Process {
+fn identify(node: &Node, pid: Option<u32>) -> Process {
     let Some(pid) = pid else { return Process::Unnamed };
     // A walk fails if an ancestor exits just then, and the next finds the new parent.
     let Some(ancestry) = (0..3).find_map(|_| envlink_platform::process::ancestry(pid)) else {
         return Process::Untraceable;
     };
-    match processes.thread_among(&ancestry) {
+    // The node's own process serves the console to devices.
+    let is_owners =
+        pid == std::process::id() || node.notifiers.lock().iter().any(|own| ancestry.contains(own));
+    match node.processes.thread_among(&ancestry) {
         Some(thread) => Process::Below(thread),
+        None if is_owners => Process::Outside,
         None if ancestry.contains(&std::process::id()) => Process::Untraceable,
         None => Process::Outside,
     }

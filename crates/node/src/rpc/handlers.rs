@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use envlink_api::{Headers, Replies, Wire, status};
 use envlink_engine::auth::Credentials;
+use envlink_engine::pairing::revocations;
 use envlink_engine::peers::delivery;
 use envlink_engine::queries::{self, overview};
 use envlink_engine::{owner, requests};
@@ -19,10 +20,10 @@ use tonic::{Request, Response, Status, Streaming};
 use super::callers::Caller;
 use super::{attach, credentials};
 use crate::calls::{
-    approvals, follow, input, machine, pairing, ping, projects, questions, tasks, threads,
+    approvals, follow, input, machine, pairing, ping, projects, questions, tasks, threads, watch,
 };
 use crate::node::Node;
-use crate::{attachments, code, doctor, peers, ports, task_files};
+use crate::{attachments, code, doctor, notify, peers, ports, task_files};
 
 /// The calls of which there can be one for every open task, each for as long as its task lasts.
 const WAITS: [&str; 5] =
@@ -96,7 +97,13 @@ service!(ControlService {
     create_invite(CreateInviteRequest) -> Invitation = pairing::invite;
     redeem_invite(RedeemInviteRequest) -> Linked = pairing::link;
     delete_link(DeleteLinkRequest) -> Unlinked = pairing::unlink;
-    set_send_ignored(SetSendIgnoredRequest) -> Link = one!(write_as owner::links::set_send_ignored);
+    forget_peer(ForgetPeerRequest) -> PeerRef = one!(write_as revocations::forget);
+    add_device(AddDeviceRequest) -> DeviceCode = one!(write_as owner::devices::add);
+    pair_device(PairDeviceRequest) -> DeviceToken = pairing::pair_device;
+    list_devices(ListDevicesRequest) -> Devices = one!(read_as owner::devices::list);
+    revoke_device(RevokeDeviceRequest) -> Device = one!(write_as owner::devices::revoke);
+    test_notifications(TestNotificationsRequest) -> NotificationResults = notify::test;
+set_send_ignored(SetSendIgnoredRequest) -> Link = one!(write_as owner::links::set_send_ignored);
     list_links(ListLinksRequest) -> Links = machine::links;
     ping(PingRequest) -> Pinged = ping::ping;
     change_grant(ChangeGrantRequest) -> GrantChanged = one!(write_as owner::grants::change);
@@ -111,7 +118,9 @@ service!(ControlService {
     get_task(GetTaskRequest) -> Task = code::fetch::get_task;
     list_tasks(ListTasksRequest) -> Tasks = one!(read_as queries::tasks::list);
     wait_tasks(WaitTasksRequest) -> Tasks = tasks::wait;
-    fetch_files(FetchFilesRequest) -> FetchedFiles = task_files::fetch;
+    collect_changes(CollectChangesRequest) -> Task = code::fetch::collect;
+    begin_apply(BeginApplyRequest) -> Task = one!(write_as envlink_engine::code::begin_apply);
+fetch_files(FetchFilesRequest) -> FetchedFiles = task_files::fetch;
 } streams {
     forward_port(ForwardPortRequest) -> ForwardPortStream<Forwarding> = ports::listen::forward;
     follow_task(FollowTaskRequest) -> FollowTaskStream<TaskProgress> = follow::follow;
@@ -135,8 +144,9 @@ service!(EnvironmentService {
     answer_question(AnswerQuestionRequest) -> Question = questions::answer;
     write_input(WriteInputRequest) -> InputWritten = input::write;
 } streams {
-    watch_threads(WatchThreadsRequest) -> WatchThreadsStream<Threads> = threads::watch;
-    follow_thread(FollowThreadRequest) -> FollowThreadStream<Transcript> = threads::follow;
+    watch_threads(WatchThreadsRequest) -> WatchThreadsStream<Threads> = watch::threads;
+    watch_thread(WatchThreadRequest) -> WatchThreadStream<ThreadDetails> = watch::thread;
+follow_thread(FollowThreadRequest) -> FollowThreadStream<Transcript> = threads::follow;
 });
 
 service!(OverviewService {

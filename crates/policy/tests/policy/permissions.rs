@@ -53,8 +53,18 @@ fn rows() -> Vec<Row> {
         link(grant)
     };
 
+    let device = |may_start| Actor::Device { name: "phone".parse().unwrap(), may_start };
+    let command = ThreadFacts { provider: ProviderId::shell(), ..broad.clone() };
+
     vec![
         row("Owner, any thread", Actor::Owner, broad.clone()),
+        row("Device, an agent's thread", device(false), broad.clone()),
+        row("Device, a command's thread", device(false), command.clone()),
+        row(
+            "Device added with `--start`, any thread",
+            device(true),
+            ThreadFacts { provider: command.provider, ..broad.clone() },
+        ),
         row("Thread, a narrower thread", me(), narrow.clone()),
         row("Thread, a broader thread", me(), broad.clone()),
         row("Thread below `full-access`, a thread in another project", me(), elsewhere),
@@ -93,7 +103,7 @@ fn cell(verdict: Result<&'static str>) -> &'static str {
 fn from_sandbox(actor: &Actor, target: &ThreadFacts, has_task: bool, is_ancestor: bool) -> String {
     let (mut actor, mut target) = (actor.clone(), target.clone());
     match &mut actor {
-        Actor::Owner | Actor::Client { .. } => return "n/a".into(),
+        Actor::Owner | Actor::Device { .. } | Actor::Client { .. } => return "n/a".into(),
         Actor::Link { guest, .. } => {
             guest.grant.sandbox = Some(Sandbox::default());
             target.sandboxed = target.lineage.link_origin.is_some();
@@ -124,20 +134,22 @@ fn from_sandbox(actor: &Actor, target: &ThreadFacts, has_task: bool, is_ancestor
 #[test]
 fn the_manual_holds_the_permission_table() {
     let mut table = String::from(
-        "| Caller, target | Read | Send | Configure | Stop | Answer approvals | Pair, change access, set modes | Still, from a sandbox |\n|---|---|---|---|---|---|---|---|\n",
+        "| Caller, target | Read | Send | Configure | Stop | Answer approvals | Start a task | Pair, change access, set modes | Still, from a sandbox |\n|---|---|---|---|---|---|---|---|---|\n",
     );
     for Row { name, actor, target, has_task, is_ancestor } in rows() {
         let reach =
             Reach { actor: &actor, host: &host(None), target: &target, has_task, is_ancestor };
+        let own = Offer { provider: target.provider.clone(), ..offer(RuntimeMode::ALL) };
         let cells = [
             reach.read().map(|()| "yes"),
             reach.send(true).map(|passage| match passage {
                 SendAs::Message(_) => "yes",
                 SendAs::Report => "as a report",
             }),
-            reach.configure(&offer(RuntimeMode::ALL)).map(|_| "yes"),
+            reach.configure(&own).map(|_| "yes"),
             reach.stop().map(|_| "yes"),
             reach.answer().map(|_| "yes"),
+            start(&actor, &host(None), request(Asked::default(), None, &own)).map(|_| "yes"),
             actor.owner("pair").map(|_| "yes"),
         ];
         let sandboxed = from_sandbox(&actor, &target, has_task, is_ancestor);

@@ -12,8 +12,8 @@ use serde::{Deserialize, Deserializer, Serializer};
 use super::{Json, Record, expect, field, stored_as};
 use crate::assignments::Answer as Answered;
 use crate::{
-    AuditEntry, ClockGap, ClockRecord, Contact, GrantRecord, InviteRecord, LinkRecord, OfferedLink,
-    Project, Redemption, Restore,
+    AuditEntry, ClockGap, ClockRecord, Contact, DeviceRecord, GrantRecord, InviteRecord,
+    LinkRecord, OfferedLink, Project, Redemption, Restore,
 };
 
 /// Ids, names and the words of a closed set are stored as their text.
@@ -120,7 +120,8 @@ structs! {
     GrantRecord: (peer: PeerRef) {
         grant: "grant", token_hash: "token_hash", token_used: "token_used",
         earlier_token_hashes: "earlier_token_hashes", revoked: "revoked", paired_at: "paired_at",
-        addresses: "addresses", offered_link: "offered_link",
+        addresses: "addresses", offered_link: "offered_link", last_seen_at: "last_seen_at",
+        given_up: "given_up", expiry_logged: "expiry_logged",
     }
     OfferedLink: { token: "token", terms: "terms", addresses: "addresses" }
     Terms: {
@@ -134,7 +135,10 @@ structs! {
         grant: "grant", grant_life: "grant_life", expires_at: "expires_at", addresses: "addresses",
         mutual: "mutual", redemption: "redemption", refusal_logged: "refusal_logged",
     }
-    Redemption: { by: "by", token_hash: "token_hash" }
+    DeviceRecord: (name: Label) {
+        may_start: "may_start", added_at: "added_at", secret_hash: "secret_hash", guesses_left: "guesses_left",
+    }
+Redemption: { by: "by", token_hash: "token_hash" }
     Restore: { restored_at: "restored_at", noticed_at: "noticed_at" }
     PeerRef: { environment_id: "environment_id", label: "label" }
     LinkRef: { environment_id: "environment_id", label: "label", access: "access" }
@@ -167,7 +171,7 @@ structs! {
         relation: "relation", title: "title", created_at: "created_at", ended_at: "ended_at", state: "state",
         has_missed_state: "has_missed_state", cancel_requested: "cancel_requested",
         late_reports: "late_reports", last_report_seen: "last_report_seen", remark: "remark", code_origin: "code_origin",
-        final_state: "final_state", changes: "changes", sent: "sent_files",
+        final_state: "final_state", changes: "changes", sent: "sent_files", is_title_chosen: "is_title_chosen",
     }
     Assignment: (from: EnvironmentId, task_id: TaskId, thread_id: ThreadId) {
         state: "state", messages: "messages", reports: "reports", stopping: "stop", last_run: "last_run",
