@@ -4,13 +4,11 @@ use std::path::Path;
 use std::process::Command;
 
 use http_body_util::BodyExt;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
+use hyper::client::conn::http1::SendRequest;
 use serde_json::{Value, json};
-use tokio::net::TcpStream;
 
 use crate::process::{Server, output};
-use crate::{Bench, Result};
+use crate::{Bench, Result, http};
 
 pub(crate) struct Agent {
     port: u16,
@@ -38,11 +36,7 @@ impl Agent {
     }
 
     pub(crate) async fn connect(&self) -> Result<Connection> {
-        let stream = TcpStream::connect(("127.0.0.1", self.port)).await?;
-        stream.set_nodelay(true)?;
-        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        Ok(Connection(sender))
+        Ok(Connection(http::connect(("127.0.0.1", self.port)).await?))
     }
 }
 

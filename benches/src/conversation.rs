@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use crate::measure::{compare, median};
-use crate::node::linked;
+use crate::node::{Node, linked};
 use crate::process::output;
 use crate::ssh::Ssh;
 use crate::{Bench, Result};
@@ -20,26 +20,21 @@ const TURNS: usize = 9;
 pub(crate) async fn measure(bench: &Bench) -> Result {
     let ((laptop, mut target), ssh) = (linked(bench, "conversation")?, Ssh::start(bench, None)?);
     let program = std::env::current_exe()?;
-    target.restart_with(&format!(
-        "[providers.clock]\ndriver = 'acp'\ncommand = [{program:?}, '{AGENT}']"
-    ))?;
-    let run = |task: &str| {
-        let mut command = laptop.command();
-        command.args(["run", "--on", "box", "--project", "app", "--provider", "clock", task]);
-        command
-    };
+    target.restart_with(&provider()?)?;
     let prompt = json!({ "id": 1, "method": "session/prompt", "params": { "prompt": [{ "text": "time" }] } });
     let over_ssh = format!("echo '{prompt}' | {program:?} {AGENT}");
     compare(
         "From an agent's first chunk to its caller's pipe, ms",
         ["envlink", "ssh"],
-        async || first_chunks(|| run("time")),
+        async || first_chunks(|| run(&laptop, "time")),
         async || first_chunks(|| ssh.command(&over_ssh)),
     )
     .await?;
 
     let before = [target.memory("VmRSS")?, laptop.memory("VmRSS")?];
-    if output(run("flood").stderr(Stdio::null()))?.matches("word").count() != UPDATES / 4 {
+    if output(run(&laptop, &UPDATES.to_string()).stderr(Stdio::null()))?.matches("word").count()
+        != UPDATES / 4
+    {
         return Err("a part of the reply is missing".into());
     }
     for ((name, node), before) in [("host", &target), ("caller", &laptop)].into_iter().zip(before) {
@@ -50,6 +45,18 @@ pub(crate) async fn measure(bench: &Bench) -> Result {
         );
     }
     Ok(())
+}
+
+/// The config that makes this program the agent "clock".
+pub(crate) fn provider() -> Result<String> {
+    let program = std::env::current_exe()?;
+    Ok(format!("[providers.clock]\ndriver = 'acp'\ncommand = [{program:?}, '{AGENT}']"))
+}
+
+pub(crate) fn run(laptop: &Node, task: &str) -> Command {
+    let mut command = laptop.command();
+    command.args(["run", "--on", "box", "--project", "app", "--provider", "clock", task]);
+    command
 }
 
 /// The median age of the time that each command prints between two `@`.
@@ -70,7 +77,7 @@ fn now() -> Result<f64> {
     Ok(SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs_f64())
 }
 
-/// Replies to "time" with the time, after a pause such as a model takes, and to anything else with a flood.
+/// Replies to "time" with the time, after a pause such as a model takes, and to a number with that many updates.
 pub(crate) fn be_agent() -> Result {
     let send = |mut message: Value| {
         message["jsonrpc"] = "2.0".into();
@@ -91,8 +98,8 @@ pub(crate) fn be_agent() -> Result {
                 std::thread::sleep(Duration::from_millis(100));
                 chunk("agent_message_chunk", &format!("@{}@", now()?))?;
             }
-            Some(_) => {
-                for call in 0..UPDATES / 4 {
+            Some(updates) => {
+                for call in 0..updates.parse::<usize>()? / 4 {
                     let id = call.to_string();
                     chunk("agent_thought_chunk", "thinking ")?;
                     update(

@@ -4,11 +4,13 @@
 
 mod a2a;
 mod cases;
+mod console;
 mod conversation;
 #[cfg(unix)]
 mod daily;
 mod files;
 mod floor;
+mod http;
 mod line;
 mod measure;
 mod node;
@@ -55,6 +57,7 @@ async fn main() -> Result {
             "conversation" => conversation::measure(&bench).await?,
             #[cfg(unix)]
             "sandbox" => sandbox::measure(&bench).await?,
+            "console" => console::measure(&bench).await?,
             "memory" => cases::memory(&bench).await?,
             "scale" => cases::scale(&bench).await?,
             _ => return Err(format!("there is no case {case:?}").into()),

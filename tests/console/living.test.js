@@ -10,14 +10,14 @@ test("a node that is down is said to be, and the page carries on when it is back
   const [server, page] = [await laptop.console(), await scene.page()];
   await page.goto(server.url);
   await page.getByRole("link", { name: "New task" }).click();
-  await page.locator("textarea").fill("half a thought");
+  await page.locator("textarea").first().fill("half a thought");
 
   await stop(laptop.node);
   const notice = page.getByRole("heading", { name: "The node is not running" });
   await notice.waitFor();
   await laptop.serve();
   await notice.waitFor({ state: "hidden" });
-  assert.equal(await page.locator("textarea").inputValue(), "half a thought");
+  assert.equal(await page.locator("textarea").first().inputValue(), "half a thought");
 
   await stop(server.process);
   await page.getByRole("heading", { name: "The console has stopped" }).waitFor();
@@ -29,10 +29,10 @@ test("a text outlasts a reload, and what is typed during a send stays", async (t
   const { taskId } = laptop.json("run", ...ON_BOX, "true");
   const page = await scene.console(laptop);
   await page.getByRole("link", { name: "New task" }).click();
-  await page.locator("textarea").fill("half a thought");
+  await page.locator("textarea").first().fill("half a thought");
   await page.reload();
   await page.locator("textarea:focus").waitFor();
-  assert.equal(await page.locator("textarea").inputValue(), "half a thought");
+  assert.equal(await page.locator("textarea").first().inputValue(), "half a thought");
 
   await page.evaluate((hash) => location.assign(hash), `#/tasks/${taskId}`);
   const message = page.getByLabel("Run another command");
@@ -54,7 +54,7 @@ test("the keyboard does not start a task whose machine has dropped out of the fo
   await page.getByRole("link", { name: "New task" }).click();
   await page.getByLabel("Machine").selectOption("box");
   await shows(page, "#modes", "That is full-access here");
-  await page.locator("textarea").fill("true");
+  await page.locator("textarea").first().fill("true");
 
   await stop(box.node);
   await page.getByRole("button", { name: "Start the task", disabled: true }).waitFor();
@@ -62,7 +62,7 @@ test("the keyboard does not start a task whose machine has dropped out of the fo
     window.submitted = 0;
     document.addEventListener("submit", () => window.submitted++);
   });
-  await page.locator("textarea").press("Control+Enter");
+  await page.locator("textarea").first().press("Control+Enter");
   assert.equal(await page.evaluate(() => window.submitted), 0);
 });
 

@@ -54,7 +54,7 @@ test("a run that the host's owner starts shows, and its changes can be fetched a
   await shows(page, ".tabs .count", "1");
   await page.getByRole("link", { name: "Changes" }).click();
   await press(page, "Apply");
-  await shows(page, "#apply", "Applied to");
+  await shows(page, "#apply", /Applied to/);
   assert.equal(laptop.sh("cat late"), "theirs\n");
   await press(page, "Undo");
   await shows(page, "#apply", "Not yet applied");

@@ -45,7 +45,7 @@ pub(super) fn page(cx: &PageContext<'_>, id: &str) -> Result<Page> {
         div.split id="invitation" {
             div.card.form.invitation { p { (parts::badge(tone, status)) } (details) }
             aside.card.form {
-                h3 { "Its terms" }
+                h2 { "Its terms" }
                 (grant::terms(&invitation.grant, invite.grant_lifetime))
                 @if invitation.mutual { p.hint { "It also takes a link back, if their owner gives one." } }
             }

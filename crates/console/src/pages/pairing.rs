@@ -28,7 +28,7 @@ pub(super) async fn invite(cx: &PageContext<'_>) -> Result<Page> {
                     "If their owner gives one while redeeming this, you can send tasks there too."))
             }
             aside.card.form {
-                h3 { "What they may do here" }
+                h2 { "What they may do here" }
                 (editor.consequences())
                 button.button.primary id="submit" { "Create the invite" }
                 (parts::outcome())
@@ -68,7 +68,7 @@ pub(super) async fn link(cx: &PageContext<'_>) -> Result<Page> {
             }
             aside.card.form {
                 p { "You can then send tasks to that machine, within what its owner chose." }
-                @if grants { h3 { "What they may do here" } (editor.consequences()) } @else { p.hint { "It gets no access to this one." } }
+                @if grants { h2 { "What they may do here" } (editor.consequences()) } @else { p.hint { "It gets no access to this one." } }
                 button.button.primary id="submit" { "Link" }
                 (parts::outcome())
             }

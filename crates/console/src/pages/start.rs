@@ -255,7 +255,7 @@ fn options(cx: &PageContext<'_>, offer: Option<&StartOptions>, is_shell: bool) -
         details.more id="more" open[cx.query.has("sandbox") || cx.query.has("fresh")] {
             summary { "More options" }
             div.switches {
-                (checkbox("sandbox", "on", cx.query.has("sandbox"), "In a sandbox", "It reaches none of that machine's files, keys or network."))
+                (checkbox("sandbox", "on", cx.query.has("sandbox"), "In a sandbox", "It reaches none of the files, keys or network there."))
                 @if repository.is_some() {
                     (checkbox("fresh", "on", cx.query.has("fresh"), "In a new workspace", "It gets no ignored file of an earlier task's."))
                 }
