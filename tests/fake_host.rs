@@ -39,6 +39,7 @@ impl FakeHost {
             )
             .route("/envlink.v1.EnvironmentService/ReadThread", replies(transcript.clone(), false))
             .route("/envlink.v1.EnvironmentService/ReadThreadEnd", replies(transcript, false))
+            .route("/envlink.v1.EnvironmentService/WatchThread", axum::routing::post(unimplemented))
             .fallback(std::future::pending::<()>);
 
         let runtime = Runtime::new().unwrap();
@@ -49,6 +50,10 @@ impl FakeHost {
         runtime.spawn(server.serve_with_incoming(listener.unwrap().incoming()));
         Self(runtime)
     }
+}
+
+async fn unimplemented() -> axum::response::Response {
+    Status::unimplemented("").into_http()
 }
 
 /// Answers any request with `reply`, after which the stream ends or stays open.

@@ -8,6 +8,7 @@ use envlink_policy::{Action, Actor, Code, EnvironmentId, Error, PeerRef};
 use envlink_store::LinkRecord;
 
 use crate::audit::{self, About};
+use crate::effect::Topic;
 use crate::failure::{Result, refuse};
 use crate::txn::Txn;
 use crate::{grants, lookup};
@@ -30,7 +31,7 @@ pub(crate) fn peers(txn: &Txn<'_>) -> Result<Vec<PeerRef>> {
 }
 
 pub fn delivered(txn: &mut Txn<'_>, peer: &EnvironmentId) -> Result<()> {
-    txn.publish(crate::Topic::Presence);
+    txn.publish(Topic::Presence);
     Ok(txn.db.revocations.remove(peer)?)
 }
 

@@ -10,6 +10,7 @@ use crate::output::{self, Exit, Output};
 use crate::table::{table, when};
 
 #[derive(Debug, clap::Subcommand)]
+#[command(after_help = "Example:\n  envlink device add pixel")]
 pub(crate) enum Device {
     /// Print a QR code and a short code, with which a phone pairs once
     #[command(

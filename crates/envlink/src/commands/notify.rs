@@ -8,6 +8,7 @@ use crate::output::{Exit, Output};
 use crate::table::table;
 
 #[derive(Debug, clap::Subcommand)]
+#[command(after_help = "Example:\n  envlink notify test")]
 pub(crate) enum Notify {
     /// Send a notification on each channel under [notify] in the config
     #[command(after_help = "Example:\n  envlink notify test")]
