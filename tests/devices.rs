@@ -246,7 +246,7 @@ async fn no_device_pairs_grants_or_widens() {
         device.call(ChangeGrant { peer: peer(), change: grant, if_revision: None }).await.err(),
         device.call(RevokeGrant { peer: peer() }).await.err(),
         device.call(DeleteLink { peer: peer() }).await.err(),
-        device.call(ForgetPeer { peer: peer() }).await.err(),
+        device.call(ForgetPeer { peer: peer(), force: true }).await.err(),
         device.call(SetSendIgnored { peer: peer(), is_on: true }).await.err(),
         device.call(SetMode { target: id, mode: RuntimeMode::FullAccess }).await.err(),
         device.call(TrustProject { name: "app".into() }).await.err(),

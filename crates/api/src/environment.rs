@@ -19,6 +19,7 @@ messages! {
         key: Option<String>,
         files: Vec<PathBuf>,
         without_tree: bool,
+        any: Option<crate::Selector>,
     }
 
     AddProject = v1::AddProjectRequest {
@@ -99,5 +100,7 @@ answers! {
         sandboxed: bool,
         sent: Option<SentFiles>,
         note: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        machine: Option<Label>,
     }
 }

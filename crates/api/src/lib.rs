@@ -25,6 +25,7 @@ mod ports;
 mod protocol;
 mod task;
 mod thread;
+mod upkeep;
 
 pub use attach::*;
 pub use device::*;
@@ -42,3 +43,4 @@ pub use ports::*;
 pub use protocol::{Greeting, Part};
 pub use task::*;
 pub use thread::*;
+pub use upkeep::*;

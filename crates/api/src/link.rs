@@ -3,18 +3,24 @@
 use std::time::Duration;
 
 use envlink_policy::{
-    Access, Answerer, EnvironmentId, Error, Grant, GrantChange, Label, PeerRef, RuntimeMode,
-    Sandbox, Secret, words,
+    Access, Answerer, Description, EnvironmentId, Error, Grant, GrantChange, Label, Load, PeerRef,
+    RuntimeMode, Sandbox, Secret, Tag, words,
 };
 use jiff::Timestamp;
 
 messages! {
+    #[derive(Default)]
     CreateInvite = v1::CreateInviteRequest {
         grant: GrantChange,
         addresses: Vec<String>,
         valid_for: Option<Duration>,
         mutual: bool,
+        workers: Option<WorkerOptions>,
     }
+
+    WorkerOptions = v1::WorkerOptions { count: u32, tag: Tag, lost_after: Option<Duration> }
+
+    CloseWorkerInvites = v1::CloseWorkerInvitesRequest { tag: Tag }
     RedeemInvite = v1::RedeemInviteRequest {
         invite: Secret,
         label: Option<Label>,
@@ -27,7 +33,7 @@ messages! {
     ChangeGrant = v1::ChangeGrantRequest { peer: String, change: GrantChange, if_revision: Option<String> }
     RevokeGrant = v1::RevokeGrantRequest { peer: String }
     DeleteLink = v1::DeleteLinkRequest { peer: String }
-    ForgetPeer = v1::ForgetPeerRequest { peer: String }
+    ForgetPeer = v1::ForgetPeerRequest { peer: String, force: bool }
     SetSendIgnored = v1::SetSendIgnoredRequest { peer: String, is_on: bool }
 }
 
@@ -38,9 +44,13 @@ answers! {
         expires_at: Timestamp,
         addresses: Vec<String>,
         mutual: bool,
-        grant: Grant,
+        grant: Option<Grant>,
         caveats: Vec<String>,
     }
+
+    OpenWorkerInvite = v1::OpenWorkerInvite { tag: Tag, places: u32, expires_at: Timestamp }
+
+    ClosedWorkerInvites = v1::ClosedWorkerInvites { closed: Vec<OpenWorkerInvite> }
 
     Linked = v1::Linked {
         #[serde(flatten)]
@@ -54,6 +64,7 @@ answers! {
         links: Vec<Link>,
         grants: Vec<PeerGrant>,
         unlinking: Vec<PeerRef>,
+        worker_invites: Vec<OpenWorkerInvite>,
     }
 
     Link = v1::Link {
@@ -72,6 +83,9 @@ answers! {
         sandbox: Option<Sandbox>,
         #[serde(skip)]
         terms: Grant,
+        machine: Option<Description>,
+        load: Option<Load>,
+        worker: bool,
     }
 
     LinkRoute = v1::LinkRoute { kind: RouteKind, via: String }

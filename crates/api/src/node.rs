@@ -45,6 +45,7 @@ answers! {
         links: Vec<Link>,
         warnings: Vec<Warning>,
         sandboxed_peers: Vec<String>,
+        disk: Option<crate::DiskUsage>,
     }
 
     Warning = v1::Warning { code: String, message: String, help: Option<String> }

@@ -1,7 +1,9 @@
 //! Commands going over a link, and the events that come back.
 
 use envlink_lifecycle::{Attachment, Isolation, PeerCommand, Receipt, Report, TaskSpec, TaskState};
-use envlink_policy::{Leftover, Listing, ObjectId, ProjectName, Result, TaskId, Terms};
+use envlink_policy::{
+    Description, Leftover, Listing, Load, ObjectId, ProjectName, Result, TaskId, Terms,
+};
 
 use crate::{Greeting, Part};
 
@@ -53,8 +55,13 @@ messages! {
         offset: u64,
         bytes: Vec<u8>,
     }
-    ConfirmChanges = v1::ConfirmChangesRequest { task_id: TaskId, commit: ObjectId }
-    Acknowledged = v1::Acknowledged {}
+    ConfirmChanges = v1::ConfirmChangesRequest {
+        task_id: TaskId,
+        commit: ObjectId,
+        remove_workspace: bool,
+        force: bool,
+    }
+    Acknowledged = v1::Acknowledged { workspace_removed: bool }
 
     Subscribe = v1::SubscribeRequest {
         cursor: u64,
@@ -63,11 +70,14 @@ messages! {
         addresses: Vec<String>,
     }
     OpenTask = v1::OpenTask { task_id: TaskId, revision: u64 }
+    #[derive(Default)]
     EventBatch = v1::News {
         opening: Option<Opening>,
         terms: Option<Terms>,
         addresses: Vec<String>,
         events: Vec<Event>,
+        description: Option<Part<Description>>,
+        load: Option<Load>,
     }
     Opening = v1::Opening { greeting: Greeting, cursor: u64, unknown_tasks: Vec<TaskId> }
     Event = v1::Event {

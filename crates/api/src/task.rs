@@ -8,11 +8,11 @@ use envlink_lifecycle::{
 };
 use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Label, Leftover, Limit, Listing, ObjectId, ProjectName,
-    ProviderId, RuntimeMode, TaskId, ThreadId,
+    ProviderId, RuntimeMode, Tag, TaskId, ThreadId,
 };
 use jiff::Timestamp;
 
-use crate::{CommandResult, Page, Thread};
+use crate::{CommandResult, Page, Preview, Thread, ThreadFilter};
 
 messages! {
     #[derive(Default)]
@@ -23,6 +23,17 @@ messages! {
         fail_if_unreachable: bool,
         files: Vec<PathBuf>,
         wait: Option<Duration>,
+        any: Option<Selector>,
+    }
+
+    #[derive(Default)]
+    Selector = v1::Selector { tags: Vec<Tag> }
+
+    DelegateToEach = v1::DelegateToEachRequest {
+        request: Delegate,
+        environments: Vec<String>,
+        all: Option<Selector>,
+        dry_run: bool,
     }
     Launch = v1::LaunchRequest { environment: Option<String>, brief: TaskSpec, key: Option<String> }
     Stop = v1::StopRequest {
@@ -36,7 +47,13 @@ messages! {
     GetTask = v1::GetTaskRequest { task: String, or_child: bool, changes_so_far: bool }
     CollectChanges = v1::CollectChangesRequest { task: String }
     BeginApply = v1::BeginApplyRequest { task: String, commit: ObjectId, undo: bool }
-ListTasks = v1::ListTasksRequest { all_callers: bool, page: Page }
+#[derive(Default)]
+    ListTasks = v1::ListTasksRequest {
+        all_callers: bool,
+        page: Page,
+        filter: Option<ThreadFilter>,
+        environment: Option<String>,
+    }
     WaitTasks = v1::WaitTasksRequest { tasks: Vec<String>, any: bool, timeout: Option<Duration> }
     FollowTask = v1::FollowTaskRequest {
         task: String,
@@ -107,4 +124,14 @@ answers! {
     }
 
     Tasks = v1::Tasks { tasks: Vec<Task>, next_cursor: Option<String> }
+
+    Delegations = v1::Delegations { machines: Vec<Delegation> }
+
+    Delegation = v1::Delegation {
+        machine: Label,
+        task: Option<Task>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        preview: Option<Preview>,
+        error: Option<Error>,
+    }
 }

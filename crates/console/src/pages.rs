@@ -103,6 +103,10 @@ impl<'a> PageContext<'a> {
         match *steps {
             [] => home::page(self).await,
             ["threads"] => threads::page(self).await,
+            ["threads", "new"] if !self.may_start() => {
+                Err(Error::denied("this device may not start tasks")
+                    .help("add it again with `envlink device add --start`"))
+            }
             ["threads", "new"] => start::page(self).await,
             ["threads", machine, id] => {
                 thread::page(self, thread(machine, id)?, Tab::Transcript).await

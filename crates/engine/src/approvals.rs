@@ -74,7 +74,7 @@ fn unanswerable(approval: &Approval, link: &LinkRecord) -> Error {
 
 /// An open approval by its own id, or by that of its thread or task.
 fn find(txn: &Txn<'_>, actor: &Actor, typed: &str) -> Result<Pending> {
-    let (prefix, mut of_tasks) = (lookup::prefix(typed)?, Vec::new());
+    let (prefix, mut of_tasks) = (lookup::id_prefix(txn, actor, typed)?, Vec::new());
     for task in txn.db.tasks.waiting_with_prefix(&prefix)? {
         if lookup::reach_task(txn, actor, &task)?.is_some() {
             of_tasks.extend(task.pending_approval().map(|open| open.approval_id.clone()));

@@ -50,7 +50,7 @@ fn hidden_reason(txn: &Txn<'_>, error: &Error) -> Result<Option<String>> {
             name == ProjectName::scratch().as_str() || txn.db.projects.get(name)?.is_some(),
         ),
         Code::ProviderUnavailable => {
-            ("provider", txn.engine.settings.providers.iter().any(|own| own.id.as_str() == name))
+            ("provider", txn.settings.providers.iter().any(|own| own.id.as_str() == name))
         }
         Code::ThreadNotFound => ("thread", !txn.db.threads.ids_with_prefix(name)?.is_empty()),
         _ => return Ok(None),

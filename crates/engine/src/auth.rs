@@ -51,6 +51,15 @@ impl Deref for Authenticated {
 }
 
 impl Credentials {
+    /// The node's own, for what its command line asked of it.
+    pub fn owner() -> Self {
+        Self::Local { process: Process::Outside, says: Caller::default() }
+    }
+
+    pub fn may_be_thread(&self) -> bool {
+        matches!(self, Self::Local { process, says } if matches!(process, Process::Below(_)) || says.credential.is_some())
+    }
+
     /// The key that a peer has proved it holds.
     pub fn key(&self) -> Option<&EnvironmentId> {
         match self {

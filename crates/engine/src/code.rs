@@ -12,6 +12,7 @@ use envlink_store::Project;
 
 use crate::audit::{self, About};
 use crate::auth::Authenticated;
+use crate::effect::Topic;
 use crate::failure::{Result, refuse};
 use crate::links::Forward;
 pub use crate::tasks::view::changes as view;
@@ -55,6 +56,8 @@ pub struct TaskWorktree {
     pub is_exec: bool,
     /// Its thread has a run, for whatever task.
     pub is_at_work: bool,
+    /// The number of its thread's latest run.
+    pub run: u32,
 }
 
 /// The projects that a caller's repository may be matched to.
@@ -107,7 +110,29 @@ pub fn task_worktree(
     let site = thread.facts().place.worktree.clone().ok_or_else(no_worktree)?;
     let (is_open, is_exec) = (assignment.is_open(), thread.exec.is_some());
     let is_at_work = thread.run().outcome().is_none();
-    Ok(TaskWorktree { site, last_run: assignment.last_run, is_open, is_exec, is_at_work })
+    Ok(TaskWorktree {
+        site,
+        last_run: assignment.last_run,
+        is_open,
+        is_exec,
+        is_at_work,
+        run: thread.run().number,
+    })
+}
+
+/// The task's caller has been sent what its thread's later runs have changed, up to `run`.
+pub fn note_collected(
+    txn: &mut Txn<'_>,
+    from: Option<&EnvironmentId>,
+    task: &TaskId,
+    run: u32,
+) -> Result<()> {
+    let Some(mut assignment) = txn.db.assignments.get(from.unwrap_or(txn.here()), task)? else {
+        return Ok(());
+    };
+    assignment.last_run = assignment.last_run.map(|last| last.max(run));
+    txn.publish(Topic::Thread(assignment.thread_id.clone()));
+    Ok(txn.db.assignments.put(&assignment)?)
 }
 
 /// `None` if the changes are no longer wanted.

@@ -35,6 +35,7 @@ pub enum Effect {
     Detach(Vec<PathBuf>),
     FetchChanges(TaskId),
     Connect(Box<LinkRecord>),
+    Disconnect(EnvironmentId),
     /// If the link is down, dial it now.
     Redial(EnvironmentId),
     SetAddresses(EnvironmentId, Vec<String>),
@@ -50,6 +51,8 @@ pub enum Topic {
     Attention(TaskId),
     /// Its state or its transcript.
     Thread(ThreadId),
+    /// The thread has no process any more.
+    Closed(ThreadId),
     /// The reader that sets the pace of the thread's run has moved on, or left.
     Pace(ThreadId),
     /// Runs have begun to wait for a slot.
@@ -64,6 +67,12 @@ pub enum Topic {
     Uploads(EnvironmentId),
     /// A peer has events that did not come as [`Effect::Emit`].
     Events(EnvironmentId),
+    /// How busy any link's machine is.
+    Loads,
+    /// A task has no machine, or one that waits may get one now.
+    Placements,
+    /// The node's config, or its projects.
+    Settings,
     /// Any grant.
     Grants,
     /// This machine's own addresses.

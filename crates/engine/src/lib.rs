@@ -44,15 +44,18 @@ pub mod output;
 pub mod owner;
 pub mod pairing;
 pub mod peers;
+pub mod placement;
 pub mod ports;
 pub mod pruning;
 pub mod queries;
 pub mod questions;
 pub mod recovery;
+pub mod removal;
 pub mod requests;
 pub mod sandbox;
 pub mod task_files;
 mod transact;
+pub mod workers;
 
 pub use clock::Clock;
 pub use effect::{Effect, Run, TaskLog, Topic, WorkerCommand, WorktreeSetup};

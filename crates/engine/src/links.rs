@@ -1,10 +1,11 @@
 //! The state of this machine's links, and permission to call over one.
 
-use envlink_api::{Link, LinkStatus};
+use envlink_api::{Link, LinkStatus, OpenWorkerInvite};
 use envlink_policy::{
-    Actor, Asked, Claims, Code, Error, ForwardPermit, LinkFault, forward, forward_read,
+    Actor, Asked, Claims, Code, Description, Error, ForwardPermit, LinkFault, Tag, forward,
+    forward_read,
 };
-use envlink_store::{Contact, LinkRecord};
+use envlink_store::{Contact, InviteRecord, LinkRecord, WorkerInvite};
 use jiff::Timestamp;
 
 use crate::failure::{Result, refuse};
@@ -83,16 +84,39 @@ pub(crate) fn outage(link: &LinkRecord, now: Timestamp) -> Option<Error> {
     Some(link.reference().fault(&fault))
 }
 
+/// Whether a request that names these tags may go over the link, as far as tags go.
+pub(crate) fn is_selected(link: &LinkRecord, tags: &[Tag]) -> bool {
+    let has_all = |own: &Description| tags.iter().all(|tag| own.has_tag(tag));
+    match &link.worker {
+        // One that has just joined describes itself before it takes any work.
+        Some(worker) => {
+            tags.iter().any(|tag| tag.matches(&worker.tag))
+                && link.description.as_ref().is_none_or(has_all)
+        }
+        None => tags.is_empty() || link.description.as_ref().is_some_and(has_all),
+    }
+}
+
+/// The invites with which more workers can still join.
+pub(crate) fn worker_invites(txn: &Txn<'_>) -> Result<Vec<OpenWorkerInvite>> {
+    let open = |invite: InviteRecord| {
+        let WorkerInvite { worker, places } = invite.workers.filter(|own| own.places > 0)?;
+        Some(OpenWorkerInvite { tag: worker.tag, places, expires_at: invite.expires_at })
+    };
+    Ok(txn.db.invites.valid_at(txn.now)?.into_iter().filter_map(open).collect())
+}
+
 /// The links that `actor` may use.
 pub(crate) fn views(txn: &Txn<'_>, actor: &Actor) -> Result<Vec<Link>> {
     let links = txn.db.peers.links()?.into_iter();
     let usable = links.filter(|link| forward_read(actor, &link.reference()).is_ok());
-    Ok(usable.map(|link| view(link, txn.now)).collect())
+    Ok(usable.map(|link| view(txn, link)).collect())
 }
 
 /// The node adds the route, which only the connection knows.
-pub(crate) fn view(link: LinkRecord, now: Timestamp) -> Link {
-    let last_error = outage(&link, now);
+pub(crate) fn view(txn: &Txn<'_>, link: LinkRecord) -> Link {
+    let (now, last_error) = (txn.now, outage(&link, txn.now));
+    let load = txn.engine.loads.lock().get(&link.peer.environment_id).copied();
     let status = match last_error.as_ref().map(|error| error.code) {
         None => LinkStatus::Reachable,
         Some(Code::LinkRevoked) => LinkStatus::Revoked,
@@ -110,6 +134,9 @@ pub(crate) fn view(link: LinkRecord, now: Timestamp) -> Link {
         max_runtime_mode: link.terms.max_runtime_mode,
         expires_at: link.terms.grant.expires_at,
         last_reached_at: if last_error.is_none() { Some(now) } else { link.last_reached_at },
+        load: load.filter(|_| last_error.is_none()),
+        machine: link.description,
+        worker: link.worker.is_some(),
         last_error,
         send_ignored: link.send_ignored,
         sandbox: link.terms.grant.sandbox.clone(),

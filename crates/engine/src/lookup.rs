@@ -7,7 +7,7 @@ mod peers;
 mod relations;
 mod work;
 
-pub(crate) use ids::{prefix, unique};
+pub(crate) use ids::{id_prefix, unique};
 pub(crate) use peers::{Route, grant, link, link_of, peer_among, route};
 pub use peers::{forward_to_link, forward_to_read};
 pub(crate) use relations::{may_read, reach, reach_task};

@@ -83,13 +83,13 @@ pub fn mark_sent(txn: &mut Txn<'_>, channel: Channel, sent: &[Notification]) -> 
 }
 
 pub(crate) fn end_was_shown(txn: &Txn<'_>, task: &TaskId) -> Result<()> {
-    let mut channels = txn.engine.settings.channels.iter();
+    let mut channels = txn.settings.channels.iter();
     Ok(channels.try_for_each(|channel| txn.db.notifications.remove_end(channel.as_str(), task))?)
 }
 
 /// A channel that returns to the config later must not begin with old news.
 pub(crate) fn forget_other_channels(txn: &Txn<'_>) -> Result<()> {
-    let channels = Vec::from_iter(txn.engine.settings.channels.iter().map(Channel::to_string));
+    let channels = Vec::from_iter(txn.settings.channels.iter().map(Channel::to_string));
     Ok(txn.db.notifications.keep_only(&channels)?)
 }
 

@@ -1,5 +1,6 @@
 //! What only the owner changes.
 
+pub mod config;
 pub mod devices;
 pub mod grants;
 pub mod links;

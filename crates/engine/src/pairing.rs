@@ -7,3 +7,4 @@ pub mod links;
 pub(crate) mod mutual;
 mod records;
 pub mod revocations;
+pub mod workers;

@@ -72,7 +72,7 @@ pub(crate) fn view(project: Project, actor: &Actor) -> api::Project {
 }
 
 fn scratch(txn: &Txn<'_>) -> Project {
-    let (name, folder) = (ProjectName::scratch(), txn.engine.settings.folders.scratch.clone());
+    let (name, folder) = (ProjectName::scratch(), txn.settings.folders.scratch.clone());
     let (default_mode, trusted, setup, shared, linked, allow_commands) = Default::default();
     Project { name, folder, default_mode, trusted, setup, shared, linked, allow_commands }
 }

@@ -23,7 +23,7 @@ pub(crate) fn choose<'a>(
         let provider = named(txn, actor, name)?;
         return check_installed(txn, actor, provider).map(|()| provider);
     }
-    let (default, usable) = (txn.engine.settings.default_provider.as_ref(), installed(txn, actor)?);
+    let (default, usable) = (txn.settings.default_provider.as_ref(), installed(txn, actor)?);
     // The owner's default stands even if it is broken, so that the work does not quietly go to
     // another account.
     let candidates = visible(txn, actor).filter(|provider| {
@@ -55,7 +55,7 @@ pub(crate) fn named<'a>(txn: &Txn<'a>, actor: &Actor, name: &str) -> Result<&'a 
 }
 
 pub(crate) fn visible<'a>(txn: &Txn<'a>, actor: &Actor) -> impl Iterator<Item = &'a ProviderInfo> {
-    txn.engine.settings.providers.iter().filter(|provider| actor.sees_provider(&provider.id))
+    txn.settings.providers.iter().filter(|provider| actor.sees_provider(&provider.id))
 }
 
 pub(crate) fn installed<'a>(txn: &Txn<'a>, actor: &Actor) -> Result<Vec<&'a ProviderInfo>> {

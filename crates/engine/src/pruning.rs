@@ -104,11 +104,16 @@ fn scan<T>(
 
 /// Whether it has open work or a process, or a peer that may still connect has not stored its last state.
 fn is_needed(txn: &Txn<'_>, thread: &Thread) -> Result<bool> {
-    for peer in txn.db.history.untold_peers(thread.id())? {
+    Ok(has_untold_peer(txn, thread.id())?
+        || txn.db.history.has_open_work(thread.id())?
+        || txn.engine.live_threads.lock().contains(thread.id()))
+}
+
+pub(crate) fn has_untold_peer(txn: &Txn<'_>, thread: &ThreadId) -> Result<bool> {
+    for peer in txn.db.history.untold_peers(thread)? {
         if grants::active(txn, &peer)?.is_some() {
             return Ok(true);
         }
     }
-    Ok(txn.db.history.has_open_work(thread.id())?
-        || txn.engine.live_threads.lock().contains(thread.id()))
+    Ok(false)
 }

@@ -77,7 +77,7 @@ pub fn is_shown(txn: &Txn<'_>, question: &Question) -> Result<bool> {
 
 /// An open question by the id of its thread, or of a task that waits for it.
 fn find(txn: &Txn<'_>, actor: &Actor, request: &AnswerQuestion) -> Result<Pending> {
-    let (prefix, mut named) = (lookup::prefix(&request.target)?, Vec::new());
+    let (prefix, mut named) = (lookup::id_prefix(txn, actor, &request.target)?, Vec::new());
     for task in txn.db.tasks.waiting_with_prefix(&prefix)? {
         named.extend(lookup::reach_task(txn, actor, &task)?.map(|_| task));
     }

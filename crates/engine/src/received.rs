@@ -105,7 +105,7 @@ pub fn waited(link: &LinkRecord, waited: Waited) -> Waited {
 
 /// What would be sent is only known on the caller's machine.
 pub fn preview(preview: Preview) -> Preview {
-    Preview { sent: None, note: None, ..preview }
+    Preview { sent: None, note: None, machine: None, ..preview }
 }
 
 pub fn diagnosis(diagnosis: Diagnosis) -> Diagnosis {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
+use envlink_lifecycle::Task;
 use envlink_policy::Action;
 use envlink_store::{ClockRecord, Contact, Tx};
 use jiff::Timestamp;
@@ -9,6 +10,7 @@ use jiff::Timestamp;
 use crate::audit::{self, About};
 use crate::effect::Effect;
 use crate::failure::Result;
+use crate::tasks::results;
 use crate::threads::{settle, stop, time_limits};
 use crate::txn::Txn;
 use crate::{lookup, notifications, owner, presence};
@@ -40,7 +42,8 @@ pub fn recover(txn: &mut Txn<'_>, port: u16, markers: &Markers) -> Result<()> {
     time_limits::resume(txn)?;
 
     for mut link in txn.db.peers.links()? {
-        if !matches!(link.contact, Contact::Ended(_)) {
+        // A worker's session also removes it.
+        if !matches!(link.contact, Contact::Ended(_)) || link.worker.is_some() {
             link.contact = Contact::Unknown;
             txn.db.peers.put_link(&link)?;
             txn.after_commit(Effect::Connect(link.into()));
@@ -51,8 +54,8 @@ pub fn recover(txn: &mut Txn<'_>, port: u16, markers: &Markers) -> Result<()> {
 }
 
 /// Begins no more runs, and interrupts those under way. Returns how many those were.
-pub fn drain(txn: &mut Txn<'_>) -> Result<usize> {
-    txn.engine.is_draining.store(true, Ordering::SeqCst);
+pub fn shut_down(txn: &mut Txn<'_>) -> Result<usize> {
+    txn.engine.is_shutting_down.store(true, Ordering::SeqCst);
     presence::save(txn)?;
     stop::interrupt_runs(txn)
 }
@@ -98,6 +101,10 @@ fn distrust_copy(txn: &mut Txn<'_>) -> Result<()> {
     txn.db.invites.forget_expired_before(Timestamp::MAX)?;
     txn.db.outbox.mark_all_sent()?;
     let why = stop::interrupted("its node was restored from a copy: it may have run already", None);
+    for task in txn.db.placements.remove_all()? {
+        let unplaced = txn.db.tasks.get(&task)?.filter(Task::is_unplaced);
+        unplaced.map_or(Ok(()), |task| results::abandon(txn, &task.id, why.clone().into()))?;
+    }
     for id in txn.db.threads.active()? {
         let thread = lookup::load_thread(txn, &id)?;
         stop::stop_alone(txn, thread, &why)?;

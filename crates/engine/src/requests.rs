@@ -3,7 +3,9 @@
 //! `start`, `send` and `stop` each turn a request into work, and `submit` is the one path that executes
 //! it here or puts it in a link's outbox.
 
+pub mod any;
 mod configure;
+pub mod each;
 pub mod input;
 mod keys;
 mod payload;

@@ -10,7 +10,7 @@ use crate::{grants, lookup, transcript};
 /// For the work of `origin`, or of this machine's own callers.
 pub fn options(txn: &Txn<'_>, origin: Option<&Guest>) -> Sandbox {
     let granted = origin.and_then(|guest| guest.grant.sandbox.as_ref());
-    granted.unwrap_or(&txn.engine.settings.sandbox).clone()
+    granted.unwrap_or(&txn.settings.sandbox).clone()
 }
 
 /// As they are now. Refuses a thread whose link has lost its access.

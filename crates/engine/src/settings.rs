@@ -1,4 +1,4 @@
-//! What stays the same for as long as a node runs.
+//! What a node's config and its machine decide. It changes only at a reload.
 
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use envlink_api::Channel;
-use envlink_policy::{Actor, Host, Offer, ProviderId, Result, Sandbox, ThreadFacts};
+use envlink_policy::{Actor, Description, Host, Offer, ProviderId, Result, Sandbox, ThreadFacts};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub host: Host,
     pub folders: Folders,
+    /// Without the projects and providers, which depend on who is told.
+    pub description: Description,
     pub max_running: NonZeroU32,
     pub default_provider: Option<ProviderId>,
     pub providers: Vec<ProviderInfo>,

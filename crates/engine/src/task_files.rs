@@ -32,10 +32,19 @@ pub struct TaskFolder {
     pub only_written: bool,
 }
 
-pub fn plan(txn: &Txn<'_>, caller: &Authenticated, typed: &str) -> Result<Fetch> {
+pub fn plan(txn: &mut Txn<'_>, caller: &Authenticated, typed: &str) -> Result<Fetch> {
     caller.may_write()?;
     caller.may_direct("fetch files")?;
     let (task, forward) = lookup::accepted_task(txn, caller, typed)?;
+    if let Some(forward) = &forward {
+        audit::device_over_link(
+            txn,
+            caller,
+            &forward.link.peer,
+            Action::Fetched,
+            &format!("asked for files of task {task}"),
+        )?;
+    }
     Ok(Fetch { task, actor: caller.actor.clone(), folder: caller.folder.clone(), forward })
 }
 

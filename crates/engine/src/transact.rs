@@ -25,7 +25,7 @@ impl Txn<'_> {
         credentials: &Credentials,
         work: impl FnOnce(&mut Self, &Authenticated) -> Result<T>,
     ) -> Result<Result<T, Error>> {
-        let caller = auth::authenticate(self, credentials)?;
+        let caller = self.authenticate(credentials)?;
         auth::note_token_use(self, credentials)?;
         let outcome = refusals::attempt(self, &caller, work)?;
         if outcome.is_err() {
@@ -40,7 +40,13 @@ impl Txn<'_> {
         credentials: &Credentials,
         work: impl FnOnce(&Self, &Authenticated) -> Result<T>,
     ) -> Result<Result<T, Error>> {
-        let caller = auth::authenticate(self, credentials)?;
+        let caller = self.authenticate(credentials)?;
         work(self, &caller).catch_refusal()
+    }
+
+    fn authenticate(&self, credentials: &Credentials) -> Result<Authenticated> {
+        let caller = auth::authenticate(self, credentials)?;
+        caller.folder.iter().for_each(|folder| _ = self.folder.set(folder.clone()));
+        Ok(caller)
     }
 }

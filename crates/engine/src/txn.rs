@@ -1,6 +1,8 @@
 //! One transaction. Only this crate can reach the store through it.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use envlink_policy::{EnvironmentId, Host, ThreadId};
 use envlink_store::Tx;
@@ -9,15 +11,21 @@ use jiff::Timestamp;
 use crate::disk::DiskFacts;
 use crate::effect::{Effect, Topic};
 use crate::engine::Engine;
+use crate::settings::Settings;
 
 /// A function that takes it as `&Txn` only reads, and can run on a read connection.
 pub struct Txn<'a> {
     pub(crate) engine: &'a Engine,
+    pub(crate) settings: &'a Settings,
     pub(crate) db: &'a Tx<'a>,
     pub(crate) disk: &'a DiskFacts,
     pub(crate) now: Timestamp,
     /// The threads that have changed. They are advanced before the commit.
     pub(crate) dirty: BTreeSet<ThreadId>,
+    /// A run has ended, and the threads have not been advanced since.
+    pub(crate) has_ended_run: bool,
+    /// Where its caller works, if that is on this machine. `last` is the latest task from there.
+    pub(crate) folder: OnceCell<PathBuf>,
     pub(crate) effects: Vec<Effect>,
     /// It is written after the refused send has been undone.
     pub(crate) refused_send: Option<RefusedSend>,
@@ -31,13 +39,30 @@ pub(crate) struct RefusedSend {
 }
 
 impl<'a> Txn<'a> {
-    pub fn new(engine: &'a Engine, db: &'a Tx<'a>, disk: &'a DiskFacts, now: Timestamp) -> Self {
-        let (dirty, effects, refused_send) = Default::default();
-        Self { engine, db, disk, now, dirty, effects, refused_send }
+    pub fn new(
+        engine: &'a Engine,
+        settings: &'a Settings,
+        db: &'a Tx<'a>,
+        disk: &'a DiskFacts,
+        now: Timestamp,
+    ) -> Self {
+        let (dirty, has_ended_run, folder, effects, refused_send) = Default::default();
+        Self {
+            engine,
+            settings,
+            db,
+            disk,
+            now,
+            dirty,
+            has_ended_run,
+            folder,
+            effects,
+            refused_send,
+        }
     }
 
     pub(crate) fn host(&self) -> &'a Host {
-        &self.engine.settings.host
+        &self.settings.host
     }
 
     /// This machine's id.

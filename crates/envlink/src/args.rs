@@ -31,7 +31,8 @@ Example:
   laptop$ ssh box envlink invite --access full-access | envlink link -
   laptop$ envlink exec --on box --project scratch -- uname -a
 
-A PEER is a label, an id or the beginning of an id. An ID is a task's or a thread's, or its beginning.
+A PEER is a label, an id or the beginning of an id. An ID is a task's or a thread's, its beginning,
+or `last` for the latest task from this folder.
 Exit status: 0 done, 1 the task did not complete, 2 usage or config, 3 refused, 4 unreachable.
 `exec` and `attach` exit with their command's."
 )]
@@ -57,6 +58,11 @@ pub(crate) enum Command {
     /// Leave the node running, as a service of this user's
     #[command(subcommand)]
     Service(service::Service),
+    /// Take up a changed config, without a restart
+    #[command(
+        after_help = "Example:\n  envlink reload\n\nA config that is not valid changes nothing."
+    )]
+    Reload,
     /// Check this machine or a linked one, and say how to fix what is wrong
     Doctor(doctor::Doctor),
     /// Show this node, its providers, links and warnings
@@ -86,8 +92,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  envlink unlink box")]
     Unlink(links::Peer),
     /// Take a machine whose access or link has ended off the list
-    #[command(after_help = "Example:\n  envlink forget laptop")]
-    Forget(links::Peer),
+    Forget(links::Forget),
 
     /// Run a command, with its input, output and exit status as if it ran here
     Exec(exec::Exec),
@@ -101,6 +106,10 @@ pub(crate) enum Command {
     Models(models::Models),
     /// List the tasks that were delegated from this machine
     Tasks(tasks::Tasks),
+    /// Remove finished tasks, with their branches and workspaces
+    Rm(crate::commands::clean::Remove),
+    /// Remove all finished tasks whose work you have, and idle workspaces
+    Clean(crate::commands::clean::Clean),
     /// Wait until tasks end, report or need a person
     Wait(tasks::Wait),
     /// Show the changes of a task in a worktree, or its work so far

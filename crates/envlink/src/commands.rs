@@ -6,11 +6,13 @@ pub(crate) mod approvals;
 pub(crate) mod audit;
 pub(crate) mod changes;
 pub(crate) mod chat;
+pub(crate) mod clean;
 pub(crate) mod console;
 mod conversation;
 mod demo;
 pub(crate) mod device;
 pub(crate) mod doctor;
+mod each;
 pub(crate) mod exec;
 mod follow;
 pub(crate) mod forward;
@@ -22,9 +24,11 @@ pub(crate) mod models;
 pub(crate) mod notify;
 mod pages;
 pub(crate) mod ping;
+mod preview;
 pub(crate) mod project;
 mod prompt;
 pub(crate) mod reference;
+mod reload;
 pub(crate) mod run;
 pub(crate) mod send;
 pub(crate) mod serve;
@@ -60,6 +64,9 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Serve(command) => command.run(&home()?, output).await,
         Command::Service(command) => command.run(home()?, client()?, output).await,
         Command::Doctor(command) => command.run(&home()?, &client()?, output).await,
+        Command::Reload => reload::run(&client()?, output).await,
+        Command::Rm(command) => command.run(&client()?, output).await,
+        Command::Clean(command) => command.run(&client()?, output).await,
         Command::Status => status::run(&client()?, output).await,
         Command::Project(command) => command.run(&client()?, output).await,
         Command::Invite(command) => command.run(&client()?, output).await,
@@ -70,7 +77,7 @@ pub(crate) async fn run(args: Args, output: Output) -> Result<Exit> {
         Command::Revoke(peer) => peer.revoke(&client()?, output).await,
         Command::SendIgnored(command) => command.run(&client()?, output).await,
         Command::Unlink(peer) => peer.unlink(&client()?, output).await,
-        Command::Forget(peer) => peer.forget(&client()?, output).await,
+        Command::Forget(command) => command.run(&client()?, output).await,
         Command::Exec(command) => command.run(&home()?, &client()?, output).await,
         Command::Attach(command) => command.run(&client()?, output).await,
         Command::Run(command) => command.run(&client()?, output).await,

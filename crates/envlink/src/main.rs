@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod completion;
 mod input;
 mod log;
 mod output;
@@ -18,6 +19,7 @@ fn main() -> ExitCode {
     envlink_platform::supervisor::run_if_asked();
     envlink_platform::sandbox::run_if_asked();
     envlink_worktree::run_lfs_filter_if_asked();
+    completion::run_if_asked();
 
     let (exit, runs_command) = match Args::read() {
         Ok(args) => {

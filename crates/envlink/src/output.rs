@@ -101,6 +101,13 @@ impl Output {
     }
 }
 
+pub(crate) fn cannot_listen(cause: io::Error) -> Error {
+    Error::new(
+        envlink_policy::Code::OrchestrationError,
+        format!("cannot listen for signals: {cause}"),
+    )
+}
+
 /// The program's exit status: the command's, unless its output could not be written.
 pub(crate) fn finish(exit: Exit) -> Exit {
     match stdout::failure() {

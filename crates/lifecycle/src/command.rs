@@ -49,6 +49,10 @@ pub struct TaskSpec {
     /// Its worktree gets a new workspace, with nothing of an earlier task's.
     pub fresh: bool,
     pub sandbox: bool,
+    /// Its agent goes on if the node goes down during a run.
+    pub resume: bool,
+    /// Its code may go only to a project that holds the repository, even if the grant takes any.
+    pub needs_project: bool,
 }
 
 /// A message for a thread that exists.
@@ -118,6 +122,7 @@ words! {
         Proceed = "proceed",
         Effort = "effort",
         Sandbox = "sandbox",
+Resume = "resume",
     }
 }
 
@@ -179,6 +184,7 @@ impl Work {
                 (spec.timeout.is_some(), Feature::Timeout),
                 (spec.effort.is_some(), Feature::Effort),
                 (spec.sandbox, Feature::Sandbox),
+                (spec.resume, Feature::Resume),
             ],
             Self::Send(sent) => vec![(sent.proceed, Feature::Proceed)],
             Self::Stop { .. } => Vec::new(),
@@ -225,6 +231,10 @@ impl TaskSpec {
         self.exec.iter().try_for_each(|exec| exec.check(&self.message))?;
         if self.exec.is_some() && self.provider.as_deref() != Some(ProviderId::shell().as_str()) {
             return Err(Error::invalid("only the provider \"shell\" takes variables or input"));
+        }
+        if self.resume && self.provider.as_deref() == Some(ProviderId::shell().as_str()) {
+            return Err(Error::invalid("a command is never run again, so it cannot be resumed")
+                .help("only an agent's task can be"));
         }
         if self.timeout.is_some_and(|length| length.is_zero()) {
             return Err(Error::invalid("the time limit is zero").help("leave it out for no limit"));

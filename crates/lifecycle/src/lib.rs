@@ -39,7 +39,7 @@ pub use command::{
 pub use exec::{Exec, Terminal, Variable, WindowSize};
 pub use item::{Item, ItemKind, Position};
 pub use question::{Field, Form, Question, Reading};
-pub use run::{Outcome, Phase, Run, StopReason};
+pub use run::{Outcome, Phase, Run, Slot, StopReason};
 pub use run_model::{
     ApprovalRequest, EventId, ItemDraft, RunCommand, RunEvent, RunSpec, SandboxSpec, Steer,
 };

@@ -12,6 +12,18 @@ pub struct Run {
     pub message: Option<Position>,
     pub phase: Phase,
     pub reports: usize,
+    pub slot: Slot,
+}
+
+envlink_policy::words! {
+    /// Whether a run that is under way counts against `max_running`.
+    Slot, "a state of a slot" {
+        Held = "held",
+        /// It is blocked in a call that waits for its tasks.
+        Released = "released",
+        /// That call is over, and returns once the run has a slot again.
+        Wanted = "wanted",
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -48,7 +60,7 @@ pub struct Outcome {
 
 impl Run {
     pub(crate) fn queued(number: u32, message: Option<Position>) -> Self {
-        Self { number, message, phase: Phase::Queued, reports: 0 }
+        Self { number, message, phase: Phase::Queued, reports: 0, slot: Slot::Held }
     }
 
     /// Whether a provider is in the middle of it.

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use envlink_policy::words;
 
-use crate::{Phase, Run};
+use crate::{Phase, Run, Slot};
 
 /// With this many approvals open, an origin's further runs stay in the queue. Each may hold a process,
 /// and all are read for every listing.
@@ -17,7 +17,7 @@ words! {
         Running = "running",
         /// It waits for a person.
         Waiting = "waiting",
-        /// It has open tasks of its own, which may need its slot.
+        /// It waits for tasks of its own, between runs or in a call.
         Delegating = "delegating",
     }
 }
@@ -25,12 +25,15 @@ words! {
 impl Activity {
     /// `None` if the thread has no run and no open task.
     pub fn of(run: &Run, has_open_tasks: bool) -> Option<Self> {
-        match run.phase {
-            Phase::Queued | Phase::Approved => Some(Self::Queued),
-            Phase::Waiting(_) | Phase::Asking(_) => Some(Self::Waiting),
-            _ if has_open_tasks => Some(Self::Delegating),
-            Phase::Running | Phase::Stopping(_) => Some(Self::Running),
-            Phase::Ended(_) => None,
+        match (&run.phase, run.slot) {
+            (Phase::Queued | Phase::Approved, _) => Some(Self::Queued),
+            (Phase::Waiting(_) | Phase::Asking(_), _) => Some(Self::Waiting),
+            (Phase::Running, Slot::Released) | (Phase::Ended(_), _) if has_open_tasks => {
+                Some(Self::Delegating)
+            }
+            (Phase::Running, Slot::Released | Slot::Wanted) => Some(Self::Queued),
+            (Phase::Running | Phase::Stopping(_), _) => Some(Self::Running),
+            (Phase::Ended(_), _) => None,
         }
     }
 }
@@ -38,8 +41,7 @@ impl Activity {
 /// The runs of one origin: a link, or this machine's own callers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OriginQueue<T> {
-    /// Its runs that take a slot. One that waits for a person or for its own tasks takes none, so a
-    /// tree of threads cannot deadlock.
+    /// Its runs that take a slot. One that waits for a person or for its own tasks takes none.
     pub running: u32,
     /// Its runs that wait for a person.
     pub waiting: u32,
@@ -49,6 +51,33 @@ pub struct OriginQueue<T> {
     pub position: i64,
     /// That run.
     pub head: T,
+}
+
+/// A run that takes a slot.
+#[derive(Debug, Clone, Copy)]
+pub struct Holder {
+    pub depth: u32,
+    pub has_open_tasks: bool,
+}
+
+/// How long a child waits before it may share a slot.
+pub const SHARING_DELAY: std::time::Duration = std::time::Duration::from_secs(5);
+
+/// Whether a run at `depth` fits within `limit`, if it shares the slots of the runs above it that have open
+/// tasks. Those may be polling for it, which the node cannot see, and would then never end. Each level of a
+/// tree adds at most `limit` runs this way.
+pub fn fits_by_sharing(
+    depth: u32,
+    holders: impl Iterator<Item = Holder>,
+    limit: NonZeroU32,
+) -> bool {
+    holders.filter(|holder| !holder.may_wait_for(depth)).count() < limit.get() as usize
+}
+
+impl Holder {
+    pub fn may_wait_for(self, depth: u32) -> bool {
+        self.has_open_tasks && self.depth < depth
+    }
 }
 
 /// The queue with the fewest runs goes first, so that one busy link cannot starve the others.

@@ -1,5 +1,7 @@
 //! A caller's record of work that it handed to a thread, here or over a link.
 
+use std::path::PathBuf;
+
 use envlink_policy::text::abridged;
 use envlink_policy::{
     Caller, Error, InteractionMode, Limit, Modes, ObjectId, PeerRef, ProjectName, ProviderId,
@@ -23,7 +25,9 @@ pub struct Task {
     pub title: String,
     /// Its caller gave the title, which is otherwise made from the task's text.
     pub is_title_chosen: bool,
-    /// `None` for work on this machine.
+    /// Where its caller worked.
+    pub folder: Option<PathBuf>,
+    /// `None` for work on this machine, and while it waits for a machine to be chosen.
     pub link: Option<PeerRef>,
     /// The root whose count of threads its child on another machine adds to. A follow-up adds to none.
     pub root: Option<ThreadRef>,
@@ -120,6 +124,7 @@ impl Task {
             relation,
             title,
             is_title_chosen: false,
+            folder: None,
             link: None,
             root: None,
             created_at: now,
@@ -142,6 +147,7 @@ impl Task {
     pub fn follow_up(&self, id: TaskId, message: &str, now: Timestamp) -> Self {
         let mut next = Self::new(id, self.caller.clone(), self.relation, title_of(message), now);
         next.link.clone_from(&self.link);
+        next.folder.clone_from(&self.folder);
         next.code_origin.clone_from(&self.code_origin);
         next.state.child.clone_from(&self.state.child);
         // They still stand if it ends without having reached its child.
@@ -181,6 +187,11 @@ impl Task {
     /// Whether the machine that does it has taken it on.
     pub fn is_accepted(&self) -> bool {
         self.state.revision > 0
+    }
+
+    /// Whether it is for another machine, and none is chosen. Work here is accepted as it is made.
+    pub fn is_unplaced(&self) -> bool {
+        self.link.is_none() && self.state.child.is_none()
     }
 
     /// A request to cancel shows until the far side confirms how the task ended.

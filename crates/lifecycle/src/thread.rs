@@ -9,8 +9,8 @@ use envlink_policy::{
 use jiff::Timestamp;
 
 use crate::{
-    Answer, Approval, Delivery, Exec, Outcome, Phase, Position, Question, Run, Status, StopReason,
-    TimeLimit,
+    Answer, Approval, Delivery, Exec, Outcome, Phase, Position, Question, Run, Slot, Status,
+    StopReason, TimeLimit,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub struct Thread {
     pub exec: Option<Box<Exec>>,
     /// That of its first task.
     pub time_limit: Option<TimeLimit>,
+    /// How often it may still go on by itself after its node went down during a run.
+    pub resumes: u32,
     pub created_at: Timestamp,
     pub last_activity_at: Timestamp,
 }
@@ -83,6 +85,7 @@ impl Thread {
             allowed: BTreeMap::new(),
             exec: None,
             time_limit: None,
+            resumes: 0,
             created_at: now,
             last_activity_at: now,
         }
@@ -207,6 +210,7 @@ impl Thread {
 
     /// The scheduler has a slot for the run.
     pub fn admit(&mut self) -> Option<RunAction> {
+        self.run.slot = Slot::Held;
         let effect = match self.run.phase {
             Phase::Queued => RunAction::Begin,
             Phase::Approved => RunAction::Resume(Answer::Allow),
@@ -214,6 +218,26 @@ impl Thread {
         };
         self.run.phase = Phase::Running;
         Some(effect)
+    }
+
+    /// The run has begun or ceased to wait for its tasks.
+    pub fn set_blocked(&mut self, is_blocked: bool) {
+        self.run.slot = match (is_blocked, self.run.slot) {
+            (true, _) => Slot::Released,
+            (false, Slot::Held) => Slot::Held,
+            (false, Slot::Released | Slot::Wanted) => Slot::Wanted,
+        };
+    }
+
+    /// Whether the run under way would go on after a restart. A command never runs again.
+    pub fn can_resume(&self) -> bool {
+        self.resumes > 0 && self.may_act() && self.can_be_woken()
+    }
+
+    /// Puts the message with which it goes on ahead of all others.
+    pub fn resume_with(&mut self, message: Position) {
+        self.resumes -= 1;
+        self.queue.push_front(message);
     }
 
     /// The run needs a person. Returns false if it is being stopped, and so will not get one.

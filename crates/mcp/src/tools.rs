@@ -21,7 +21,7 @@ pub(crate) fn all() -> Vec<Tool> {
             "environment_links",
             Read,
             Own,
-            "List the linked machines that you can delegate to, with each link's access and status.",
+            "List the linked machines that you can delegate to, with each one's access, status, hardware, tags and load.",
         ),
         Tool::new::<EnvironmentRead>(
             "environment_read",

@@ -7,7 +7,7 @@ use envlink_policy::LinkFault;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::client::TlsStream;
+
 use tonic::transport::{Channel, Endpoint};
 
 use crate::relay::Tunnel;
@@ -36,8 +36,9 @@ pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub(crate) struct TlsConnection {
-    pub(crate) stream: TlsStream<Transport>,
-    pub(crate) dialed: DialedAddress,
+    pub(crate) stream: Transport,
+    /// `None` if the peer made it.
+    pub(crate) dialed: Option<DialedAddress>,
 }
 
 pub(crate) struct DialedAddress {
@@ -63,7 +64,7 @@ impl PeerChannel {
             *latest.lock() = None;
             async move {
                 let TlsConnection { stream, dialed } = connecting.await.map_err(ConnectError)?;
-                *latest.lock() = Some(dialed);
+                *latest.lock() = dialed;
                 Ok::<_, ConnectError>(TokioIo::new(stream))
             }
         });

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
 use crate::address::HostPort;
+use crate::callback::{Callbacks, Spare};
 use crate::channel::{DialedAddress, PeerChannel, TlsConnection, Transport};
 use crate::{Address, DialError, Identity, Relay, tls};
 
@@ -29,14 +30,39 @@ pub struct Dialer {
     connector: TlsConnector,
     addresses: watch::Sender<Vec<Address>>,
     relay: Option<Relay>,
+    /// It takes the place of the addresses, for a peer that calls back.
+    spare: Option<Arc<Spare>>,
 }
 
 impl Dialer {
     pub fn new(identity: &Identity, peer: EnvironmentId, addresses: Vec<Address>) -> Result<Self> {
-        let config = tls::client(identity, peer)
+        Self::speaking(tls::HTTP2, identity, peer, addresses)
+    }
+
+    /// For the connections that a host makes to its caller.
+    pub fn calling_back(
+        identity: &Identity,
+        caller: EnvironmentId,
+        addresses: Vec<Address>,
+    ) -> Result<Self> {
+        Self::speaking(tls::CALLBACK, identity, caller, addresses)
+    }
+
+    /// Uses the connections that `host` makes. It is told that it is unwanted once every clone is gone.
+    pub fn called_back(self, callbacks: &Callbacks, host: EnvironmentId) -> Self {
+        Self { spare: Some(callbacks.expect(host)), ..self }
+    }
+
+    fn speaking(
+        protocol: &[u8],
+        identity: &Identity,
+        peer: EnvironmentId,
+        addresses: Vec<Address>,
+    ) -> Result<Self> {
+        let config = tls::client(identity, peer, protocol)
             .map_err(|_| Error::new(Code::OrchestrationError, "TLS could not be set up"))?;
         let addresses = watch::Sender::new(addresses);
-        Ok(Self { connector: Arc::new(config).into(), addresses, relay: None })
+        Ok(Self { connector: Arc::new(config).into(), addresses, relay: None, spare: None })
     }
 
     /// Without this, relay addresses are never dialled.
@@ -66,7 +92,13 @@ impl Dialer {
         Ok(PeerChannel::new(move || std::future::ready(connection.take().ok_or_else(lost))))
     }
 
-    async fn connect(self) -> Result<TlsConnection, LinkFault> {
+    pub(crate) async fn connect(self) -> Result<TlsConnection, LinkFault> {
+        if let Some(spare) = &self.spare {
+            let silent =
+                |_| LinkFault::Unreachable { cause: "it has not called this machine".into() };
+            let stream = tokio::time::timeout(TIMEOUT, spare.take()).await.map_err(silent)?;
+            return Ok(TlsConnection { stream, dialed: None });
+        }
         let mut changes = self.addresses.subscribe();
         loop {
             let addresses = changes.borrow_and_update().clone();
@@ -117,7 +149,8 @@ impl Dialer {
             };
             let name = ServerName::try_from(tls::SERVER_NAME).map_err(io::Error::other)?;
             let stream = self.connector.connect(name, transport).await?;
-            Ok(TlsConnection { stream, dialed: DialedAddress { address: address.clone(), tunnel } })
+            let dialed = Some(DialedAddress { address: address.clone(), tunnel });
+            Ok(TlsConnection { stream: Box::new(stream), dialed })
         };
         tokio::time::timeout(TIMEOUT, connect).await.unwrap_or_else(|_| match &self.relay {
             Some(relay) if relay.is_disconnected_from(address) => Err(DialError::RelayDown),

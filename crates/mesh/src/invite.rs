@@ -18,18 +18,27 @@ use envlink_crypto::{random, sha256};
 const PREFIX: &str = "envlink1";
 const CODE: usize = 16;
 const CHECKSUM: usize = 4;
-/// The one flag. A reader skips those that it does not know.
+/// The flags. A reader skips those that it does not know.
 const MUTUAL: u8 = 1;
+const WORKERS: u8 = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Invite {
     /// The machine to pin.
     pub environment_id: EnvironmentId,
-    /// A single-use OAuth authorization code.
+    /// An OAuth authorization code.
     pub code: Secret,
     pub addresses: Vec<Address>,
+    pub kind: InviteKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum InviteKind {
+    OneWay,
     /// The inviting machine accepts a link in the other direction.
-    pub mutual: bool,
+    Mutual,
+    /// It accepts only that, from several.
+    Workers,
 }
 
 /// Why some text is not an invite, from the least specific to the most.
@@ -45,10 +54,10 @@ impl Invite {
     pub fn new(
         environment_id: EnvironmentId,
         addresses: Vec<Address>,
-        mutual: bool,
+        kind: InviteKind,
     ) -> Result<Self> {
         let code = HEXLOWER.encode(&random::<CODE>()?).into();
-        Ok(Self { environment_id, code, addresses, mutual })
+        Ok(Self { environment_id, code, addresses, kind })
     }
 
     pub fn to_line(&self) -> Result<Secret> {
@@ -57,7 +66,11 @@ impl Invite {
 
         let mut bytes = vec![0, 0];
         bytes.extend(HEXLOWER.decode(hex.as_bytes()).map_err(|_| unwritable())?);
-        bytes.push(if self.mutual { MUTUAL } else { 0 });
+        bytes.push(match self.kind {
+            InviteKind::OneWay => 0,
+            InviteKind::Mutual => MUTUAL,
+            InviteKind::Workers => WORKERS,
+        });
         bytes.extend(Address::to_strings(&self.addresses).join(",").bytes());
         let length = u16::try_from(bytes.len() + CHECKSUM).map_err(|_| unwritable())?;
         bytes[..2].copy_from_slice(&length.to_be_bytes());
@@ -113,7 +126,11 @@ impl Invite {
                 environment_id: (*key_hash).into(),
                 code: HEXLOWER.encode(code).into(),
                 addresses: Address::parse_known(str::from_utf8(addresses).ok()?.split(',')),
-                mutual: flags & MUTUAL != 0,
+                kind: match (flags & WORKERS, flags & MUTUAL) {
+                    (0, 0) => InviteKind::OneWay,
+                    (0, _) => InviteKind::Mutual,
+                    _ => InviteKind::Workers,
+                },
             })
         };
         parse().ok_or(ParseError::Mistyped)

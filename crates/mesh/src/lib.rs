@@ -5,6 +5,8 @@
 //! This crate is internal to envlink and has no stable API.
 
 mod address;
+mod call_out;
+mod callback;
 mod channel;
 mod connect_info;
 mod dial;
@@ -19,12 +21,14 @@ mod relay;
 mod tls;
 
 pub use address::{Address, DEFAULT_PORT, RelayUrl};
+pub use call_out::CallOut;
+pub use callback::Callbacks;
 pub use channel::{ConnectionPath, PeerChannel, fault_of};
 pub use connect_info::WithConnectInfo;
 pub use dial::Dialer;
 pub use dial_error::DialError;
 pub use identity::Identity;
-pub use invite::Invite;
+pub use invite::{Invite, InviteKind};
 pub use limiter::{ConnectionLimiter, PeerKey};
 pub use listen::{Listener, PeerStream};
 pub use relay::{Relay, RelaySettings};

@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -52,6 +52,8 @@ pub struct InboundConnection {
     bytes: AtomicUsize,
     /// Cancelled when the connection has closed, or to make it close.
     pub(crate) closed: CancellationToken,
+    has_received: AtomicBool,
+    pub(crate) first_bytes: tokio::sync::Notify,
 }
 
 /// Where a connection comes from, at a granularity that a peer cannot cheaply vary.
@@ -106,8 +108,16 @@ impl ConnectionLimiter {
     }
 
     pub(crate) fn register(&self, network: RemoteNetwork) -> Arc<InboundConnection> {
-        let (key, requests, bytes, closed) = Default::default();
-        let connection = Arc::new(InboundConnection { network, key, requests, bytes, closed });
+        let (key, requests, bytes, closed, has_received, first_bytes) = Default::default();
+        let connection = Arc::new(InboundConnection {
+            network,
+            key,
+            requests,
+            bytes,
+            closed,
+            has_received,
+            first_bytes,
+        });
         self.0.oldest_first.lock().push(connection.clone());
         self.evict_if_full(&connection);
         connection
@@ -120,6 +130,9 @@ impl ConnectionLimiter {
     }
 
     pub(crate) fn received(&self, connection: &InboundConnection, bytes: usize) {
+        if bytes > 0 && !connection.has_received.swap(true, Ordering::Relaxed) {
+            connection.first_bytes.notify_one();
+        }
         self.charge(connection, &connection.bytes, bytes, UNLINKED_BYTES);
     }
 
@@ -185,6 +198,10 @@ impl InboundConnection {
     /// Known once the handshake is done.
     pub fn key(&self) -> Option<&EnvironmentId> {
         self.key.get()
+    }
+
+    pub(crate) fn has_received(&self) -> bool {
+        self.has_received.load(Ordering::Relaxed)
     }
 }
 

@@ -8,13 +8,14 @@ use std::time::Duration;
 use futures::Stream;
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use crate::channel::Transport;
 use crate::limited_stream::LimitedStream;
 use crate::limiter::{ConnectionLimiter, InboundConnection, RemoteNetwork};
-use crate::{Identity, Relay, WithConnectInfo, tls};
+use crate::{CallOut, Callbacks, Identity, Relay, WithConnectInfo, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait after `accept` fails, as it does when file descriptors run out.
@@ -27,7 +28,10 @@ pub struct Listener {
     relay: Option<Relay>,
     acceptor: TlsAcceptor,
     limiter: ConnectionLimiter,
-    handshakes: JoinSet<io::Result<PeerStream>>,
+    callbacks: Callbacks,
+    called_out: (mpsc::Sender<PeerStream>, mpsc::Receiver<PeerStream>),
+    /// A callback's gives no stream to serve.
+    handshakes: JoinSet<io::Result<Option<PeerStream>>>,
 }
 
 /// A connection whose handshake is done.
@@ -45,7 +49,16 @@ impl Listener {
         socket.set_reuseaddr(cfg!(not(windows)))?;
         socket.bind(address)?;
         let (socket, limiter) = (socket.listen(BACKLOG)?, ConnectionLimiter::default());
-        Ok(Self { socket, relay: None, acceptor, limiter, handshakes: JoinSet::new() })
+        let (callbacks, called_out) = (Callbacks::default(), mpsc::channel(1));
+        Ok(Self {
+            socket,
+            relay: None,
+            acceptor,
+            limiter,
+            callbacks,
+            called_out,
+            handshakes: JoinSet::new(),
+        })
     }
 
     /// Takes the connections that come through `relay` as well.
@@ -61,6 +74,14 @@ impl Listener {
         self.limiter.clone()
     }
 
+    pub fn callbacks(&self) -> Callbacks {
+        self.callbacks.clone()
+    }
+
+    pub fn call_out(&self) -> CallOut {
+        CallOut { limiter: self.limiter(), listener: self.called_out.0.clone() }
+    }
+
     pub fn incoming(self) -> impl Stream<Item = io::Result<PeerStream>> {
         futures::stream::unfold(self, async |mut listener| {
             Some((Ok(listener.next().await), listener))
@@ -72,9 +93,11 @@ impl Listener {
             let relay = self.relay.clone();
             tokio::select! {
                 Some(done) = self.handshakes.join_next() => match done.unwrap_or_else(|cause| Err(cause.into())) {
-                    Ok(stream) => return stream,
+                    Ok(Some(stream)) => return stream,
+                    Ok(None) => {}
                     Err(cause) => tracing::debug!(%cause, "a handshake failed"),
                 },
+                Some(stream) = self.called_out.1.recv() => return stream,
                 Some(transport) = async { relay?.accept().await } => self.begin(RemoteNetwork::Relay, transport),
                 accepted = self.socket.accept() => match accepted {
                     Ok((stream, from)) => self.begin(from.ip().into(), async {
@@ -97,7 +120,7 @@ impl Listener {
         transport: impl Future<Output = io::Result<Transport>> + Send + 'static,
     ) {
         let (acceptor, limiter) = (self.acceptor.clone(), self.limiter.clone());
-        let connection = limiter.register(network);
+        let (connection, callbacks) = (limiter.register(network), self.callbacks.clone());
         self.handshakes.spawn(async move {
             let close_on_failure = connection.closed.clone().drop_guard();
             let handshake = async { acceptor.accept(transport.await?).await };
@@ -107,9 +130,15 @@ impl Listener {
             };
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
             let certificate = certificate.ok_or_else(|| io::Error::other("no certificate"))?;
-            limiter.identify(&connection, tls::id_of(certificate).map_err(io::Error::other)?);
+            let key = tls::id_of(certificate).map_err(io::Error::other)?;
+            if stream.get_ref().1.alpn_protocol() == Some(tls::CALLBACK) {
+                let accepted = callbacks.accept(&key, Box::new(stream));
+                return tokio::time::timeout(HANDSHAKE_TIMEOUT, accepted).await?.map(|()| None);
+            }
+            limiter.identify(&connection, key);
             close_on_failure.disarm();
-            Ok(WithConnectInfo { stream: LimitedStream::new(Box::new(stream), limiter, connection.clone()), info: connection })
+            let stream = LimitedStream::new(Box::new(stream), limiter, connection.clone());
+            Ok(Some(WithConnectInfo { stream, info: connection }))
         });
     }
 }

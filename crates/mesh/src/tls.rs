@@ -22,6 +22,10 @@ use envlink_crypto::sha256;
 /// TLS needs a name to ask for. It is neither sent nor checked.
 pub(crate) const SERVER_NAME: &str = "envlink";
 
+/// The ALPN names of an ordinary connection, and of a [callback](crate::callback).
+pub(crate) const HTTP2: &[u8] = b"h2";
+pub(crate) const CALLBACK: &[u8] = b"envlink-callback";
+
 /// The client's handshake error when the server's key is not the pinned one.
 pub(crate) const WRONG_KEY: Error =
     Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure);
@@ -39,13 +43,17 @@ pub(crate) fn id_of(certificate: &CertificateDer<'_>) -> Result<EnvironmentId, E
 }
 
 /// Talks to `pinned` and to nobody else. The check comes before this side sends its own certificate.
-pub(crate) fn client(identity: &Identity, pinned: EnvironmentId) -> Result<ClientConfig, Error> {
+pub(crate) fn client(
+    identity: &Identity,
+    pinned: EnvironmentId,
+    protocol: &[u8],
+) -> Result<ClientConfig, Error> {
     let mut config = ClientConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&TLS13])?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(KeyVerifier::new(identity, Some(pinned))))
         .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key.clone())));
-    config.alpn_protocols = vec![b"h2".to_vec()];
+    config.alpn_protocols = vec![protocol.to_vec()];
     config.enable_sni = false;
     config.resumption = Resumption::disabled();
     Ok(config)
@@ -58,7 +66,7 @@ pub(crate) fn server(identity: &Identity) -> Result<ServerConfig, Error> {
         .with_protocol_versions(&[&TLS13])?
         .with_client_cert_verifier(Arc::new(KeyVerifier::new(identity, None)))
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key.clone())));
-    config.alpn_protocols = vec![b"h2".to_vec()];
+    config.alpn_protocols = vec![HTTP2.to_vec(), CALLBACK.to_vec()];
     // A resumed session would skip the verifier.
     config.send_tls13_tickets = 0;
     config.session_storage = Arc::new(NoServerSessionStorage {});

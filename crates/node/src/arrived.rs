@@ -32,6 +32,14 @@ impl Arrived {
         self.0.lock().contains_key(route)
     }
 
+    /// The machines that have this spec's repository.
+    pub(crate) fn machines_with(&self, spec: &TaskSpec) -> Vec<EnvironmentId> {
+        let Some(wanted) = Route::of(None, spec) else { return Vec::new() };
+        let all = self.0.lock();
+        let routes = all.iter().map(|(route, _)| route).filter(|route| route.root == wanted.root);
+        routes.filter_map(|route| route.peer.clone()).collect()
+    }
+
     pub(crate) fn take(&self, route: &Route) -> Option<Vec<ObjectId>> {
         self.0.lock().remove(route)
     }

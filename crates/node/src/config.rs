@@ -3,6 +3,7 @@
 mod console;
 mod mistakes;
 mod notify;
+mod reload;
 mod sandbox;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use std::time::Duration;
 use envlink_mesh::DEFAULT_PORT;
 use envlink_platform::Home;
 use envlink_policy::text::{decode, quoted};
-use envlink_policy::{Error, Label, ProviderId, Result, RuntimeMode, duration, words};
+use envlink_policy::{Error, Label, ProviderId, Result, RuntimeMode, Tag, duration, words};
 use envlink_providers::{Catalog, InvalidSetting, Settings, VariablePattern};
 use serde::{Deserialize, Deserializer};
 
@@ -29,6 +30,9 @@ use self::sandbox::SandboxTable;
 pub struct Config {
     /// By default, the host name.
     pub label: Option<Label>,
+    /// What callers can choose this machine by.
+    #[serde(deserialize_with = "tags")]
+    pub tags: Vec<Tag>,
     pub listen: Listen,
     /// Without one, the node contacts nobody but its peers.
     pub relay: Option<envlink_mesh::RelaySettings>,
@@ -61,6 +65,9 @@ pub struct Config {
     /// What all this was read from, by which a later change is noticed.
     #[serde(skip)]
     pub text: String,
+    /// The same for the config that the node started with, once it has been reloaded.
+    #[serde(skip)]
+    pub first_text: Option<String>,
 }
 
 words! {
@@ -84,6 +91,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             label: None,
+            tags: Vec::new(),
             listen: Listen((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
             relay: None,
             max_runtime_mode: None,
@@ -102,6 +110,7 @@ impl Default for Config {
             console: None,
             log_format: LogFormat::Text,
             text: String::new(),
+            first_text: None,
         }
     }
 }
@@ -123,6 +132,23 @@ impl Config {
             message: format!("{}, {}", path.display(), error.message),
             ..error
         })
+    }
+
+    /// For a worker, which has a home of its own and borrows the config of `home`.
+    pub fn for_worker(mut self, home: &Home) -> Self {
+        let authorities = self.relay.as_mut().and_then(|relay| relay.ca_file.as_mut());
+        authorities
+            .into_iter()
+            .for_each(|file| *file = home.path().join(envlink_platform::expand_tilde(file)));
+        let listen = Listen((Ipv4Addr::LOCALHOST, 0).into());
+        Self {
+            label: None,
+            tags: Vec::new(),
+            listen,
+            notify: NotifyTable::default(),
+            console: None,
+            ..self
+        }
     }
 
     pub(crate) fn max_output_bytes(&self) -> u64 {
@@ -157,6 +183,11 @@ impl Config {
         }
         names[words::position("an agent", &names, typed.as_str())?].parse()
     }
+}
+
+fn tags<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Tag>, D::Error> {
+    let tags = Vec::<Tag>::deserialize(deserializer)?;
+    envlink_policy::limits::TAGS.check(tags.len()).map(|()| tags).map_err(serde::de::Error::custom)
 }
 
 fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {

@@ -33,7 +33,7 @@ const MAX_TRIED: usize = 32;
 
 pub(crate) struct Disk {
     home: Home,
-    catalog: Arc<Catalog>,
+    catalog: Mutex<Arc<Catalog>>,
     /// One look at a time in each folder, so that one that hangs takes one thread.
     looks: Queues<PathBuf>,
     looking_since: Mutex<HashMap<PathBuf, Instant>>,
@@ -49,7 +49,7 @@ impl Disk {
         let (looks, looking_since, last_seen, numbering, tried) = Default::default();
         Arc::new(Self {
             home,
-            catalog,
+            catalog: catalog.into(),
             looks,
             looking_since,
             last_seen,
@@ -57,6 +57,14 @@ impl Disk {
             processes,
             tried,
         })
+    }
+
+    pub(crate) fn catalog(&self) -> Arc<Catalog> {
+        Arc::clone(&self.catalog.lock())
+    }
+
+    pub(crate) fn set_catalog(&self, catalog: Catalog) {
+        *self.catalog.lock() = catalog.into();
     }
 
     /// What is known without looking. It spares a busy project's tasks a second try each.
@@ -180,7 +188,8 @@ impl Disk {
     }
 
     fn providers(&self) -> HashMap<ProviderId, ProviderStatus> {
-        let statuses = self.catalog.iter().map(|provider| {
+        let catalog = self.catalog();
+        let statuses = catalog.iter().map(|provider| {
             let (Choices { models, efforts }, caveats) = (provider.choices(), provider.caveats());
             (
                 provider.id().clone(),
@@ -200,7 +209,7 @@ impl Disk {
         &self,
         LaunchQuery { provider, folder, modes, sandboxed, trusted }: &LaunchQuery,
     ) -> Result<()> {
-        let provider = self.catalog.get(provider);
+        let provider = self.catalog().get(provider).cloned();
         provider.map_or(Ok(()), |own| match sandboxed {
             // Its run checks its folder, where that can be done safely.
             true => own.model_services().map(drop),

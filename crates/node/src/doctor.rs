@@ -66,7 +66,7 @@ async fn examine(node: &Node, who: &Credentials) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
         if is_owner {
             findings.extend([
-                files::config(home, Config::load(home).as_ref(), Some(&node.config)),
+                files::config(home, Config::load(home).as_ref(), Some(&node.config())),
                 files::key(home, Some(node.id())),
                 files::store(home),
                 network::listener(node),

@@ -44,6 +44,10 @@ pub(crate) fn perform(node: &Node, workers: &Arc<Workers>, effect: Effect) {
                 tracing::error!("a link could not be connected: {error}");
             }
         }
+        Effect::Disconnect(peer) => {
+            let _inside = node.runtime.enter();
+            node.connections.0.lock().remove(&peer);
+        }
         Effect::Redial(peer) => node.connections.redial(&peer),
         Effect::SetAddresses(peer, addresses) => {
             let addresses = Address::parse_known(&addresses);

@@ -21,6 +21,20 @@ pub(crate) fn disk_failure(cause: io::Error) -> Error {
         .help("check the disk of the node's home")
 }
 
+/// Refuses a home on a network file system, where SQLite's locks and shared memory do not work. It blocks.
+pub(crate) fn check_local(home: &Home) -> Result<()> {
+    let existing =
+        home.state().ancestors().find_map(|folder| envlink_platform::real_path(folder).ok());
+    let Some(kind) =
+        existing.and_then(|folder| envlink_platform::mounts::network_file_system(&folder))
+    else {
+        return Ok(());
+    };
+    let home = home.path().display();
+    Err(Error::invalid(format!("{home} is on a network file system ({kind}), where the node's store can be corrupted"))
+        .help("set ENVLINK_HOME to a folder on a local disk, such as /var/tmp/$USER/envlink, and move what is there; for a worker, set TMPDIR"))
+}
+
 /// A file with no name, on the home's disk: the system's temporary folder may be in memory.
 pub(crate) async fn temporary_file(home: &Home) -> Result<fs::File> {
     let folder = home.state();

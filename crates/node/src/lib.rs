@@ -16,9 +16,11 @@ mod https;
 mod pacing;
 mod queues;
 mod sandboxes;
+mod settings;
 mod signals;
 mod staging;
 mod terminals;
+mod usage;
 
 // The node, and calling another one.
 mod node;
@@ -39,6 +41,7 @@ mod addresses;
 mod maintenance;
 mod notify;
 mod peers;
+mod placement;
 mod reservations;
 mod restore;
 mod runner;
@@ -49,10 +52,12 @@ mod doctor;
 mod rpc;
 
 mod effects;
+mod joining;
 mod startup;
 
 pub use config::{Config, ConsoleTable, Listen, LogFormat, Retention};
 pub use doctor::examine_stopped;
 pub use envlink_providers::{CREDENTIAL_VARIABLE, HOME_VARIABLE};
+pub use joining::Membership;
 pub use startup::Running;
 pub use task_files::check_fetch_patterns;

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use envlink_engine::threads::settle;
 use envlink_engine::{self as engine, Topic, Txn, owner, presence, pruning, recovery};
-use envlink_policy::Result;
+use envlink_policy::{Result, ThreadId};
 use envlink_store::Cursor;
 use jiff::Timestamp;
 
@@ -21,12 +23,15 @@ const LONGEST_TIMER: Duration = Duration::from_mins(1);
 
 /// Removes what has been over for longer than the config says to keep it.
 pub(crate) async fn prune(node: Node) {
-    let (history, audit) = (node.config.keep_history.0, node.config.keep_audit.0);
-    let shortest = history.into_iter().chain(audit).min().unwrap_or(LONGEST_PAUSE);
-    let mut pause = shortest.min(FIRST_PAUSE);
+    let (changes, mut longest) = (node.signals.subscribe([Topic::Settings]), FIRST_PAUSE);
     loop {
-        tokio::time::sleep(pause).await;
-        pause = shortest.min(LONGEST_PAUSE);
+        let (history, audit) = (node.config().keep_history.0, node.config().keep_audit.0);
+        let pause = history.into_iter().chain(audit).fold(longest, Duration::min);
+        if tokio::time::timeout(pause, changes.changed()).await.is_ok() {
+            longest = FIRST_PAUSE;
+            continue;
+        }
+        longest = LONGEST_PAUSE;
         // A failure has been logged, and what is left waits for the next round.
         let _ = node.write(recovery::save_clock).await;
         let (home, stale) = (node.home.clone(), node.cutoff(staging::STALE));
@@ -55,6 +60,19 @@ pub(crate) async fn expire_grants(node: Node) {
             Some(pause) => drop(tokio::time::timeout(pause, changes.changed()).await),
             None => changes.changed().await,
         }
+    }
+}
+
+/// A child may share a slot once it has waited for a while, and nothing else may happen by then.
+pub(crate) async fn watch_queue(node: Node) {
+    let queued = node.signals.subscribe([Topic::Queue]);
+    loop {
+        while node.has_queue.load(Ordering::SeqCst) {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            // The store has logged its own failure.
+            let _ = node.write(settle::admit_runs).await;
+        }
+        queued.changed().await;
     }
 }
 
@@ -89,15 +107,12 @@ async fn prune_history(node: &Node, cutoff: Timestamp) -> Result<()> {
     while node.write(move |txn| pruning::request_keys(txn, cutoff)).await? {}
 
     // Folders go by what the store has, so one that a crash left behind goes too.
-    for parent in [node.home.scratch(), node.home.all_attachments(), node.home.sandbox_homes()] {
+    for parent in thread_folders(node) {
         for folder in older(parent, cutoff).await? {
             if let Some(thread) = folder.file_name().and_then(|name| name.to_str()?.parse().ok())
                 && node.read(move |txn| pruning::is_pruned(txn, &thread)).await?
             {
-                // What marks it as a sandbox's goes last.
-                let records = folder.with_added_extension("git");
-                remove_folder(folder).await?;
-                remove_folder(records).await?;
+                remove_thread_folder(folder).await?;
             }
         }
     }
@@ -107,6 +122,30 @@ async fn prune_history(node: &Node, cutoff: Timestamp) -> Result<()> {
     for record in older(node.home.fetched(), cutoff).await? {
         remove_folder(record).await?;
     }
+    prune_mirrors(node, cutoff).await
+}
+
+/// Removes the files of a thread whose records are gone.
+pub(crate) async fn remove_files_of(node: &Node, thread: &ThreadId) -> Result<()> {
+    for parent in thread_folders(node) {
+        remove_thread_folder(parent.join(thread.as_str())).await?;
+    }
+    remove_folder(node.output.of_thread(thread)).await
+}
+
+/// Each has a folder for each thread that needs one.
+fn thread_folders(node: &Node) -> [PathBuf; 3] {
+    [node.home.scratch(), node.home.all_attachments(), node.home.sandbox_homes()]
+}
+
+async fn remove_thread_folder(folder: PathBuf) -> Result<()> {
+    // What marks it as a sandbox's goes last.
+    let records = folder.with_added_extension("git");
+    remove_folder(folder).await?;
+    remove_folder(records).await
+}
+
+pub(crate) async fn prune_mirrors(node: &Node, cutoff: Timestamp) -> Result<()> {
     let mirrors = node.home.mirrors();
     for mirror in blocking(move || Ok(Vec::from_iter(entries(&mirrors)))).await? {
         code::inbound::prune_mirror(node, mirror, cutoff).await?;

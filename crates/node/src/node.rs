@@ -13,9 +13,9 @@ use envlink_api::Channel;
 use envlink_engine::auth::{Authenticated, Credentials};
 use envlink_engine::disk::DiskFacts;
 use envlink_engine::{self as engine, Effect, Engine, Failure, Txn};
-use envlink_mesh::{Address, ConnectionLimiter, Dialer, Identity, Relay};
+use envlink_mesh::{Address, CallOut, Callbacks, ConnectionLimiter, Dialer, Identity, Relay};
 use envlink_platform::Home;
-use envlink_policy::{EnvironmentId, Error, Host, Result, TaskId};
+use envlink_policy::{EnvironmentId, Error, Host, Result, TaskId, ThreadId};
 use envlink_providers::{Catalog, Processes};
 use envlink_store::{OutputFolder, Tx};
 use futures::FutureExt;
@@ -24,6 +24,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::arrived::Arrived;
 use crate::asks::Asks;
@@ -39,6 +40,7 @@ use crate::sandboxes::Sandboxes;
 use crate::signals::Signals;
 use crate::staging;
 use crate::terminals::Terminals;
+use crate::usage::UsageMeter;
 
 /// How soon a transaction is tried again after the store has failed.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -51,7 +53,9 @@ pub(crate) struct Node(pub(crate) Arc<Parts>);
 
 pub(crate) struct Parts {
     pub(crate) home: Home,
-    pub(crate) config: Config,
+    pub(crate) config: Mutex<Arc<Config>>,
+    /// Held during a reload.
+    pub(crate) reloading: tokio::sync::Mutex<()>,
     pub(crate) engine: Engine,
     pub(crate) database: Database,
     /// Performs an effect, on the store's thread. It is set before the first transaction.
@@ -66,7 +70,13 @@ pub(crate) struct Parts {
     pub(crate) connections: Connections,
     pub(crate) pairings: Queues<EnvironmentId>,
 
-    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) callbacks: Callbacks,
+    pub(crate) call_out: CallOut,
+    pub(crate) usage: UsageMeter,
+    /// How many calls of each thread are waiting for its tasks.
+    pub(crate) blocked: Mutex<HashMap<ThreadId, usize>>,
+    /// The streams of output and files that are being read, for which a worker stays.
+    pub(crate) readings: TaskTracker,
     pub(crate) processes: Processes,
     pub(crate) output: OutputFolder,
     pub(crate) pacers: Pacers,
@@ -92,7 +102,7 @@ pub(crate) struct Parts {
     pub(crate) runtime: Handle,
     pub(crate) pool: Handle,
     /// Cancelled when the node begins to shut down.
-    pub(crate) draining: CancellationToken,
+    pub(crate) shutdown: CancellationToken,
 }
 
 type SharedFacts = Arc<Mutex<DiskFacts>>;
@@ -118,7 +128,7 @@ impl Node {
         &self,
         work: impl FnOnce(&mut Txn<'_>) -> engine::Result<()> + Clone + Send + 'static,
     ) {
-        while self.write(work.clone()).await.is_err() && !self.draining.is_cancelled() {
+        while self.write(work.clone()).await.is_err() && !self.shutdown.is_cancelled() {
             tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
@@ -207,15 +217,23 @@ impl Node {
             value
         };
         let run = move |db: &Tx<'_>| {
-            Txn::new(&node.engine, db, &facts.lock(), Timestamp::now()).run(work)
+            Txn::new(&node.engine, &node.engine.settings(), db, &facts.lock(), Timestamp::now())
+                .run(work)
         };
         self.database.write(run, committed).boxed()
     }
 
     fn read_with<T: Send + 'static>(&self, facts: SharedFacts, work: Read<T>) -> Try<'_, T> {
         let node = self.clone();
-        let run =
-            move |db: &Tx<'_>| work(&Txn::new(&node.engine, db, &facts.lock(), Timestamp::now()));
+        let run = move |db: &Tx<'_>| {
+            work(&Txn::new(
+                &node.engine,
+                &node.engine.settings(),
+                db,
+                &facts.lock(),
+                Timestamp::now(),
+            ))
+        };
         self.database.read(run).boxed()
     }
 
@@ -227,12 +245,20 @@ impl Node {
         self.runtime.spawn(work(self.clone()));
     }
 
-    pub(crate) fn host(&self) -> &Host {
-        &self.engine.settings.host
+    pub(crate) fn host(&self) -> Host {
+        self.engine.settings().host.clone()
+    }
+
+    pub(crate) fn config(&self) -> Arc<Config> {
+        Arc::clone(&self.config.lock())
+    }
+
+    pub(crate) fn catalog(&self) -> Arc<Catalog> {
+        self.disk.catalog()
     }
 
     pub(crate) fn id(&self) -> &EnvironmentId {
-        &self.host().environment_id
+        self.identity.id()
     }
 
     /// Where this machine's own files are staged.

@@ -28,12 +28,29 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub(crate) async fn run(node: Node, channel: Channel) {
+    let reloads = node.signals.subscribe([Topic::Settings]);
+    while !node.shutdown.is_cancelled() {
+        while !is_configured(&node, channel) {
+            reloads.changed().await;
+        }
+        serve(&node, channel).await;
+    }
+}
+
+fn is_configured(node: &Node, channel: Channel) -> bool {
+    node.config().notify.channels().contains(&channel)
+}
+
+/// Returns once the channel has left the config.
+async fn serve(node: &Node, channel: Channel) {
     let changes = node.signals.subscribe([Topic::Work, Topic::Terminals]);
     let mut pause = FIRST_PAUSE;
     // What a shutdown interrupts is sent after the next start.
-    while node.draining.run_until_cancelled(sleep(pause)).await.is_some() {
+    while node.shutdown.run_until_cancelled(sleep(pause)).await.is_some()
+        && is_configured(node, channel)
+    {
         // The store has logged its own failure.
-        if send_due(&node, channel).await == Ok(false) {
+        if send_due(node, channel).await == Ok(false) {
             pause = FIRST_PAUSE;
             changes.changed().await;
         } else {
@@ -65,9 +82,9 @@ async fn send_due(node: &Node, channel: Channel) -> Result<bool> {
     Ok(!due.is_empty())
 }
 
-/// An error is `retryable` only if the message is known not to have arrived.
+/// A message whose error is `retryable` is sent again.
 async fn send(node: &Node, channel: Channel, message: &Message) -> Result<()> {
-    let settings = &node.config.notify;
+    let settings = &node.config().notify;
     let sent = match (channel, settings.command.split_first(), &settings.ntfy) {
         (Channel::Command, Some((name, arguments)), _) => {
             let mut command = Command::new(expand_tilde(name.as_ref()));
@@ -75,7 +92,9 @@ async fn send(node: &Node, channel: Channel, message: &Message) -> Result<()> {
             program::run(node, command, &message.json_line()).await
         }
         (Channel::Ntfy, _, Some(topic)) => ntfy::publish(topic, message).await,
-        _ => program::run(node, desktop::command(message), "").await,
+        (Channel::Desktop, ..) => program::run(node, desktop::command(message), "").await,
+        // A reload has just removed it.
+        _ => Ok(()),
     };
     let mut failures = node.notify_failures.lock();
     match &sent {
@@ -94,14 +113,14 @@ pub(crate) async fn test(
     _: TestNotifications,
 ) -> Result<NotificationResults> {
     node.read_as(who, |_, caller| Ok(caller.owner("test notifications")?)).await?;
-    let (channels, message) = (node.config.notify.channels(), &Message::test(node));
+    let (channels, message) = (node.config().notify.channels(), &Message::test(node));
     if channels.is_empty() {
         return Err(Error::new(
             Code::InvalidRequest,
-            "this node was started with no way to notify you",
+            "this node's config has no way to notify you",
         )
         .help(
-            "set `command`, `ntfy` or `desktop` under [notify] in the config, and restart the node",
+            "set `command`, `ntfy` or `desktop` under [notify] in the config, and run `envlink reload`",
         ));
     }
     let try_one = async |channel| NotificationResult {
@@ -125,5 +144,5 @@ pub(crate) fn health(node: &Node) -> Vec<Finding> {
             Finding::problem("notify", "notify_failed", message, help).about(channel)
         }
     };
-    node.config.notify.channels().into_iter().map(finding).collect()
+    node.config().notify.channels().into_iter().map(finding).collect()
 }

@@ -6,11 +6,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use envlink_api::Channel;
 use envlink_crypto::{fingerprint, new_secret};
 use envlink_engine::{Engine, Folders, ProviderInfo, Settings, recovery};
 use envlink_mesh::{Identity, Listener, Relay};
 use envlink_platform::{Home, private, program, socket};
-use envlink_policy::{Code, Error, Host, Label, ProviderId, Result};
+use envlink_policy::{Code, Error, GrantChange, Host, Label, ProviderId, Result};
 use envlink_providers::{Catalog, Processes};
 use envlink_store::{OutputFolder, StoreError};
 use tokio::runtime::Handle;
@@ -20,12 +21,15 @@ use tokio::task::JoinSet;
 use crate::config::{Config, cannot_listen};
 use crate::database::Database;
 use crate::disk::Disk;
+use crate::joining::Membership;
 use crate::node::{Node, Parts};
 use crate::pacing::Pacers;
 use crate::runner::{Pool, Workers};
 use crate::signals::Signals;
 use crate::terminals::Terminals;
-use crate::{addresses, code, effects, maintenance, notify, peers, restore, rpc};
+use crate::{
+    addresses, code, effects, files, maintenance, notify, peers, placement, restore, rpc, settings,
+};
 
 /// How long runs get to end at shutdown. Their supervisors see to the rest when the node is gone.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -44,6 +48,7 @@ pub struct Running {
 impl Running {
     /// Sets up whatever `home` lacks, takes up the work that is stored there, and serves.
     pub async fn start(home: &Home, config: Config) -> Result<Self> {
+        files::check_local(home)?;
         let (home, lock) = claim(home).map_err(|cause| unusable(home, &cause))?;
         let lock = lock.ok_or_else(|| {
             Error::invalid(format!("a node is already running in {}", home.path().display()))
@@ -84,13 +89,20 @@ impl Running {
         services.spawn(addresses::watch(node.clone()));
         services.spawn(maintenance::save_presence(node.clone()));
         services.spawn(peers::revoker::run(node.clone()));
-        for channel in node.config.notify.channels() {
+        services.spawn(placement::run(node.clone()));
+        services.spawn(maintenance::watch_queue(node.clone()));
+        for &channel in Channel::ALL {
             services.spawn(notify::run(node.clone(), channel));
         }
         Ok(Self { node, workers, services, _pool: pool, _lock: lock })
     }
 
-    pub fn host(&self) -> &Host {
+    /// Makes it a worker of the machine that made the invite in `text`, with that access here.
+    pub async fn join(&self, text: &str, grant: GrantChange) -> Result<Membership> {
+        Membership::begin(self.node.clone(), text, grant).await
+    }
+
+    pub fn host(&self) -> Host {
         self.node.host()
     }
 
@@ -101,8 +113,8 @@ impl Running {
     /// Begins no more runs, ends those under way as interrupted, and stops serving. Queued work stays
     /// for the next start.
     pub async fn shut_down(mut self) {
-        self.node.draining.cancel();
-        let interrupted = self.node.write(recovery::drain).await;
+        self.node.shutdown.cancel();
+        let interrupted = self.node.write(recovery::shut_down).await;
         if tokio::time::timeout(DRAIN, self.workers.finished()).await.is_err() {
             tracing::warn!("some runs did not end in time");
         }
@@ -127,7 +139,7 @@ async fn assemble(
     let catalog = Arc::new(config.catalog(&home)?);
     let identity = Identity::load_or_create(&home.state())?;
     let database = open_store(&home)?;
-    let engine = Engine::new(settings(&home, &config, &identity, &catalog));
+    let engine = Engine::new(settings::of(&home, &config, identity.id(), &catalog));
     let listener = listen(&identity, &database, config.listen.0).await?;
     let relay = match &config.relay {
         Some(settings) => Some(Relay::join(settings, &home).await?),
@@ -139,7 +151,13 @@ async fn assemble(
         listening: listener.address().map_err(|cause| unusable(&home, &cause))?,
         limiter: listener.limiter(),
         owner_token_hash: fingerprint(owner_token(&home)?),
-        disk: Disk::new(home.clone(), Arc::clone(&catalog), processes.clone()),
+        disk: Disk::new(home.clone(), catalog, processes.clone()),
+        callbacks: listener.callbacks(),
+        call_out: listener.call_out(),
+        usage: Default::default(),
+        blocked: Default::default(),
+        readings: Default::default(),
+        reloading: Default::default(),
         sandboxes: Default::default(),
         processes,
         output: OutputFolder::beside(&home.store()),
@@ -158,53 +176,21 @@ async fn assemble(
         arrived: Default::default(),
         readers: Default::default(),
         audited_ports: Default::default(),
-        draining: Default::default(),
+        shutdown: Default::default(),
         home,
-        config,
+        config: Arc::new(config).into(),
         engine,
         database,
         signals,
         identity,
         relay,
-        catalog,
         pool,
     }));
     Ok((node, listener))
 }
 
-fn settings(home: &Home, config: &Config, identity: &Identity, catalog: &Catalog) -> Settings {
-    let providers = catalog.iter().map(|provider| ProviderInfo {
-        id: provider.id().clone(),
-        driver: provider.driver(),
-        offer_to_owner: provider.offer(false),
-        offer_to_guests: provider.offer(true),
-        offer_in_sandbox: provider.offer_in_sandbox(),
-        steers: provider.steers(),
-    });
-    Settings {
-        host: Host {
-            environment_id: identity.id().clone(),
-            label: config.label.clone().unwrap_or_else(host_name),
-            max_runtime_mode: config.max_runtime_mode,
-        },
-        folders: Folders {
-            home: home.path().to_owned(),
-            attachments: home.all_attachments(),
-            mirrors: home.mirrors(),
-            scratch: home.scratch(),
-            worktrees: home.worktrees(),
-        },
-        max_running: config.max_running,
-        default_provider: config.default_provider.clone(),
-        providers: providers.collect(),
-        sandbox: config.sandbox.0.clone(),
-        channels: config.notify.channels(),
-        public_url: config.console.as_ref().map(|console| console.public_url.clone()),
-    }
-}
-
 fn log_withheld_variables(node: &Node) {
-    let shell = node.catalog.get(&ProviderId::shell());
+    let shell = node.catalog().get(&ProviderId::shell()).cloned();
     let mut names = shell.map(|shell| shell.withheld_variables()).unwrap_or_default();
     names.sort();
     if !names.is_empty() {
@@ -265,9 +251,4 @@ async fn listen(identity: &Identity, store: &Database, address: SocketAddr) -> R
         return Ok(listener);
     }
     Listener::bind(identity, address).await.map_err(|error| cannot_listen(address, &error))
-}
-
-fn host_name() -> Label {
-    let name = gethostname::gethostname().to_string_lossy().into_owned();
-    Label::suggest(name.split('.').next().unwrap_or_default())
 }

@@ -28,7 +28,7 @@ pub(crate) async fn fetch(
 ) -> Result<FetchedFiles> {
     let FetchFiles { task: typed, patterns, to, overwrite } = request;
     let Fetch { task, actor, folder, forward } =
-        node.read_as(who, move |txn, caller| task_files::plan(txn, caller, &typed)).await?;
+        node.write_as(who, move |txn, caller| task_files::plan(txn, caller, &typed)).await?;
     let parsed = Pattern::parse_all(&patterns)?;
     let remote = forward.map(|forward| Remote::new(node, forward)).transpose()?;
 

@@ -5,10 +5,12 @@
 
 pub mod browser;
 pub mod files;
+pub mod hardware;
 mod home;
 #[cfg(unix)]
 mod inherited;
 pub mod limits;
+pub mod mounts;
 pub mod private;
 pub mod process;
 pub mod process_list;

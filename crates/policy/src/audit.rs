@@ -25,5 +25,7 @@ words! {
         Denied = "denied",
         Refused = "refused",
         Restored = "restored",
+Reloaded = "reloaded",
+Removed = "removed",
     }
 }

@@ -143,7 +143,8 @@ words! {
         CommandFailed = "command_failed",
         ApprovalDenied = "approval_denied",
         TimedOut = "timed_out",
-        LinkNotFound = "link_not_found",
+        NoMachineFits = "no_machine_fits",
+LinkNotFound = "link_not_found",
         LinkUnreachable = "link_unreachable",
         LinkRevoked = "link_revoked",
         LinkExpired = "link_expired",
@@ -189,6 +190,7 @@ impl Code {
             | Self::ProviderUnavailable
             | Self::ModelUnavailable
             | Self::SandboxUnavailable
+            | Self::NoMachineFits
             | Self::LinkIncompatible
             | Self::PairingRejected => Class::Refused,
             Self::ProjectNotFound

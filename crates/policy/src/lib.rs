@@ -18,6 +18,7 @@ mod grant;
 mod host;
 pub mod limits;
 mod link;
+mod machine;
 mod mode;
 mod name;
 pub mod protected;
@@ -40,10 +41,11 @@ pub use files::{Leftover, LeftoverKind, Listing, is_plain_name};
 pub use grant::{Answerer, Grant, GrantChange, Sight};
 pub use host::{AllowedHost, is_public};
 pub use link::{LinkFault, LinkRef, PeerRef, Rejection, Terms};
+pub use machine::{Description, Load};
 pub use mode::{Access, InteractionMode, Mode, Modes, RuntimeMode};
 pub use name::{
     ApprovalId, AttachmentId, CommandId, EnvironmentId, Label, ObjectId, ProjectName, ProviderId,
-    TaskId, ThreadId,
+    Tag, TaskId, ThreadId,
 };
 pub use reach::{
     AnswerPermit, ConfigurePermit, InputPermit, Reach, SendAs, SendPermit, StopPermit,
@@ -52,5 +54,8 @@ pub use reauthorize::{ModePermit, ProceedPermit, proceed, reauthorize, set_mode}
 pub use resolve::{Asked, Offer, Preference, Resolution, resolve};
 pub use sandbox::{REGISTRIES, Sandbox};
 pub use secret::Secret;
-pub use start::{ForwardPermit, Relation, Start, StartPermit, forward, forward_read, start};
+pub use start::{
+    ForwardPermit, Relation, Start, StartPermit, forward, forward_claims, forward_read,
+    forward_to_any, start,
+};
 pub use thread::{Lineage, Place, ThreadFacts, ThreadRef, WorktreeInfo};

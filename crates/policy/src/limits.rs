@@ -87,6 +87,14 @@ pub const FETCHED_FILES: Bound = Bound {
     what: "files in one fetch",
     help: "have the task put them in one archive",
 };
+pub const TAGS: Bound = Bound { max: 64, what: "tags", help: "use fewer" };
+pub const WORKERS: Bound =
+    Bound { max: 1_000, what: "workers of one invite", help: "ask for fewer" };
+pub const UNPLACED_TASKS: Bound = Bound {
+    max: 10_000,
+    what: "tasks that wait for a machine",
+    help: "wait for some tasks to start, or stop them",
+};
 pub const DEPTH: Bound = Bound {
     max: 4,
     what: "levels of delegation depth",
@@ -127,6 +135,12 @@ pub const LINK_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a task that was never sent waits for its link.
 pub const UNSENT_LIFE: Duration = Duration::from_hours(24);
 pub const INVITE_LIFE: Duration = Duration::from_mins(15);
+/// A job can wait in an engine's queue for hours.
+pub const WORKER_INVITE_LIFE: Duration = Duration::from_hours(24);
+/// How long a worker may be out of reach before its tasks are given up.
+pub const WORKER_SILENCE: Duration = Duration::from_mins(5);
+/// How often a thread goes on by itself after its node went down.
+pub const RESUMES: u32 = 3;
 pub const LONGEST_INVITE_LIFE: Duration = Duration::from_hours(7 * 24);
 pub const TOOL_WAIT: Duration = Duration::from_secs(30);
 /// An agent that is not known may abandon a tool call after a minute.

@@ -96,6 +96,10 @@ name!(
 ObjectId, "git object id", object);
 name!(ProjectName, "project name", word);
 name!(ProviderId, "provider name", word);
+name!(
+    /// A word by which callers choose machines.
+    Tag, "tag", word
+);
 
 impl ThreadId {
     /// Whether it is as long as those that nodes make, and so not the beginning of another.
@@ -135,6 +139,17 @@ impl Label {
     pub fn numbered(&self, number: u32) -> Self {
         let stem: String = self.0.chars().take(MAX_LENGTH - 11).collect();
         Self(format!("{stem}-{number}"))
+    }
+}
+
+impl Tag {
+    /// The nearest tag to free text, such as a system's name.
+    pub fn suggest(text: &str) -> Self {
+        Self(nearest_word(text, "unknown"))
+    }
+
+    pub fn matches(&self, other: &Self) -> bool {
+        self.0.eq_ignore_ascii_case(&other.0)
     }
 }
 

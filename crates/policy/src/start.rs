@@ -172,37 +172,64 @@ pub fn forward(
     starts: Option<Asked>,
 ) -> Result<ForwardPermit> {
     actor.may_write().map_err(|error| link.not_sent(error))?;
-    let permit = forward_read(actor, link)?;
+    let claims = forward_read(actor, link)?.into_claims();
+    if starts.is_some() {
+        actor.may_direct("start tasks")?;
+    }
+    forward_claims(claims, link, terms, starts)
+        .map_err(|error| Via { from: actor.guest(), to: Some((link, terms)) }.reword(error))
+}
+
+/// Decides whether a task may go to a link that is yet to be chosen. Returns the claims for
+/// [`forward_claims`], which decides for each.
+pub fn forward_to_any(actor: &Actor, asked: Asked) -> Result<Claims> {
+    actor.may_write()?;
+    actor.may_direct("start tasks")?;
+    check_onward(actor, "another machine")?;
+    let claims = actor.claims();
+    limits::DEPTH.check(claims.depth as usize + 1)?;
+    within(asked, &claims.ceilings, claims.interaction)
+        .map_err(|error| Via { from: actor.guest(), to: None }.reword(error))?;
+    Ok(claims)
+}
+
+/// The part of [`forward`] that depends on the link, for a caller that has passed the rest.
+pub fn forward_claims(
+    claims: Claims,
+    link: &LinkRef,
+    terms: &Terms,
+    starts: Option<Asked>,
+) -> Result<ForwardPermit> {
+    let permit = ForwardPermit(claims);
     permit.check_sandbox(link, terms)?;
-    let claims = permit.into_claims();
     if link.access == Access::ReadOnly {
         return Err(link.read_only(terms));
     }
     if let Some(asked) = starts {
-        actor.may_direct("start tasks")?;
+        let claims = &permit.0;
         let ceilings = (claims.ceilings.clone())
             .and(Source::LinkAccess, link.access.mode())
             .and(Source::EnvironmentPolicy, terms.max_runtime_mode);
         limits::DEPTH
             .check(claims.depth as usize + 1)
             .and_then(|()| within(asked, &ceilings, claims.interaction))
-            .map_err(|error| link.refused_start(terms, error))
-            .map_err(|error| Via { from: actor.guest(), to: Some((link, terms)) }.reword(error))?;
+            .map_err(|error| link.refused_start(terms, error))?;
     }
-    Ok(ForwardPermit(claims))
+    Ok(permit)
 }
 
 /// Decides whether a request that only reads may cross `link`.
 pub fn forward_read(actor: &Actor, link: &LinkRef) -> Result<ForwardPermit> {
-    match actor.guest() {
-        Some(guest) if !guest.grant.onward => {
-            let (from, to) = (&guest.peer.label, &link.label);
-            let message = format!(
-                "this work came over the link from \"{from}\", which may not go onward to \"{to}\""
-            );
-            let help = format!("ask this machine's owner to run `envlink access {from} --onward`");
-            Err(Error::new(Code::CapabilityDenied, message).help(help).link(link.clone()))
-        }
-        _ => Ok(ForwardPermit(actor.claims())),
-    }
+    check_onward(actor, format_args!("\"{}\"", link.label))
+        .map_err(|error| error.link(link.clone()))?;
+    Ok(ForwardPermit(actor.claims()))
+}
+
+fn check_onward(actor: &Actor, to: impl std::fmt::Display) -> Result<()> {
+    let Some(guest) = actor.guest().filter(|guest| !guest.grant.onward) else { return Ok(()) };
+    let from = &guest.peer.label;
+    let message =
+        format!("this work came over the link from \"{from}\", which may not go onward to {to}");
+    Err(Error::new(Code::CapabilityDenied, message)
+        .help(format!("ask this machine's owner to run `envlink access {from} --onward`")))
 }

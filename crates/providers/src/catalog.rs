@@ -36,6 +36,19 @@ impl Catalog {
         providers.map(|provider| provider.map(Arc::new)).collect::<Result<_>>().map(Self)
     }
 
+    /// Takes over from `earlier` the providers whose settings are the same, with what is known of them and
+    /// their kept agents.
+    pub fn keeping(mut self, earlier: &Self) -> Self {
+        for provider in &mut self.0 {
+            if let Some(same) =
+                earlier.get(provider.id()).filter(|own| own.settings == provider.settings)
+            {
+                *provider = Arc::clone(same);
+            }
+        }
+        self
+    }
+
     pub fn get(&self, id: &ProviderId) -> Option<&Arc<Provider>> {
         self.iter().find(|provider| provider.id() == id)
     }

@@ -107,7 +107,8 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
     let added = match name {
         "assignment" => json!({ "last_run": null, "began_at": null }),
         "brief" => {
-            json!({ "exec": null, "timeout": null, "fresh": false, "effort": null, "sandbox": false })
+            json!({ "exec": null, "timeout": null, "fresh": false, "effort": null, "sandbox": false,
+                    "resume": false, "needs_project": false })
         }
         "child" | "claims" | "facts" => json!({ "sandboxed": false }),
         "changes" => {
@@ -121,14 +122,18 @@ fn convert_fields(name: &str, old: Map<String, Value>) -> Map<String, Value> {
         "grant_record" => {
             json!({ "last_seen_at": null, "given_up": false, "expiry_logged": false })
         }
-        "link_record" => json!({ "send_ignored": false }),
+        "link_record" => json!({ "send_ignored": false, "description": null, "worker": null }),
+        "invite" => json!({ "workers": null }),
+        "run" => json!({ "slot": "held" }),
         "registration" => json!({ "linked": [], "allow_commands": [] }),
         "send" => json!({ "sync": null, "proceed": false }),
         "source" => json!({ "history": [], "is_shallow": false }),
         "state" | "landing" => json!({ "usage": null, "pending_question": null }),
         "task" => json!({ "sent_files": null, "is_title_chosen": false }),
         "terms" => json!({ "knows_sandboxes": false }),
-        "thread_record" => json!({ "syncs": [], "exec": null, "time_limit": null, "effort": null }),
+        "thread_record" => {
+            json!({ "syncs": [], "exec": null, "time_limit": null, "effort": null, "resumes": 0 })
+        }
         "worksite" => {
             let top = fields.get("top").and_then(Value::as_str);
             json!({ "owner": top.and_then(|top| top.rsplit(['/', '\\']).next()), "is_fresh": false })

@@ -15,7 +15,7 @@ INSERT INTO links (peer, record) SELECT peer, json_remove(convert(record, 'link_
 INSERT INTO grants (peer, record) SELECT peer, json_remove(convert(record, 'grant_record'), '$.peer') FROM old_grants;
 
 INSERT INTO invites (code_hash, expires_at, record)
-SELECT code_hash, expires_at, json_remove(convert(record, ''), '$.code_hash') FROM old_invites ORDER BY rowid;
+SELECT code_hash, expires_at, json_remove(convert(record, 'invite'), '$.code_hash') FROM old_invites ORDER BY rowid;
 
 INSERT INTO tasks (seq, id, caller, parent, delegated, link, link_label, root_machine, root_thread, child, open,
                    waiting, fetching, revision, record)
@@ -45,11 +45,12 @@ FROM old_requests;
 INSERT INTO inbox (seq, thread, task, kind, state, text) SELECT seq, thread, task, kind, standing, text FROM old_inbox;
 
 INSERT INTO threads (seq, id, origin, activity, queue_position, root_machine, root_thread, starter_machine,
-                     starter_thread, mirror, lineage, facts, record)
+                     starter_thread, mirror, depth, lineage, facts, record)
 SELECT seq, id, origin,
        CASE room WHEN 'wants' THEN 'queued' WHEN 'takes' THEN 'running' WHEN 'asks' THEN 'waiting'
                  WHEN 'yields' THEN 'delegating' END,
        ticket, root ->> 'environmentId', root ->> 'threadId', starter ->> 'environmentId', starter ->> 'threadId', mirror,
+       coalesce(record ->> '$.facts.lineage.depth', 1),
        json_remove(convert(record -> '$.facts.lineage', ''), '$.link_origin'),
        json_remove(convert(record -> 'facts', 'facts'), '$.id', '$.lineage'),
        json_remove(convert(record, 'thread_record'), '$.facts')

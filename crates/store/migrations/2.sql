@@ -80,6 +80,7 @@ CREATE TABLE tasks (
     waiting      INTEGER NOT NULL,  -- for a person
     fetching     INTEGER NOT NULL,  -- its child is done, and its changes are not here yet
     revision     INTEGER NOT NULL,
+    folder       TEXT,              -- where its caller worked; format 1 did not record it
     record       TEXT NOT NULL
 ) STRICT;
 CREATE INDEX tasks_by_caller ON tasks (caller);
@@ -87,6 +88,7 @@ CREATE INDEX tasks_open_by_parent ON tasks (parent) WHERE open AND parent IS NOT
 CREATE INDEX tasks_open_by_link ON tasks (link) WHERE open AND link IS NOT NULL;
 CREATE INDEX tasks_by_child ON tasks (child) WHERE child IS NOT NULL;
 CREATE INDEX tasks_by_root ON tasks (root_thread) WHERE root_thread IS NOT NULL;
+CREATE INDEX tasks_by_folder ON tasks (folder) WHERE folder IS NOT NULL;
 CREATE INDEX tasks_waiting ON tasks (seq) WHERE waiting;
 CREATE INDEX tasks_fetching ON tasks (seq) WHERE fetching;
 
@@ -118,6 +120,16 @@ CREATE TABLE outbox (
 CREATE INDEX outbox_by_link ON outbox (link);
 CREATE INDEX outbox_uploading ON outbox (link) WHERE uploading;
 CREATE INDEX outbox_of_messages ON outbox (opens_task) WHERE target IS NOT NULL;
+
+-- The tasks for which this machine chooses a link, until one has accepted them.
+CREATE TABLE placements (
+    seq        INTEGER PRIMARY KEY,
+    task       TEXT NOT NULL UNIQUE,
+    command_id TEXT NOT NULL,
+    queue      TEXT,  -- while it is in no outbox: the same for all tasks that fit the same machines
+    record     TEXT NOT NULL
+) STRICT;
+CREATE INDEX placements_waiting ON placements (queue) WHERE queue IS NOT NULL;
 
 CREATE TABLE requests (
     caller     TEXT NOT NULL,
@@ -156,6 +168,7 @@ CREATE TABLE threads (
     starter_machine TEXT,           -- the thread that delegated or launched it
     starter_thread  TEXT,
     mirror          TEXT,           -- the folder that its worktree's objects are in
+    depth           INTEGER NOT NULL,
     lineage         TEXT NOT NULL,  -- three records, from the one that never changes to the one that often does
     facts           TEXT NOT NULL,
     record          TEXT NOT NULL
@@ -163,6 +176,7 @@ CREATE TABLE threads (
 CREATE INDEX threads_by_root ON threads (root_thread) WHERE root_thread IS NOT NULL;
 CREATE INDEX threads_by_mirror ON threads (mirror) WHERE mirror IS NOT NULL;
 CREATE INDEX threads_by_origin ON threads (origin);
+CREATE INDEX threads_queued_by_depth ON threads (origin, depth DESC) WHERE activity = 'queued' AND depth > 1;
 CREATE INDEX threads_by_activity ON threads (activity, origin, queue_position) WHERE activity IS NOT NULL;
 
 -- An item's content is either in its row, or is `length` bytes from `start` in its run's output file

@@ -23,6 +23,15 @@ pub struct InviteRecord {
     pub redemption: Option<Redemption>,
     /// A refusal of it is in the audit log. Later ones stay out, or anyone could fill the log.
     pub refusal_logged: bool,
+    /// Whoever redeems it gives this machine a link, and gets no grant.
+    pub workers: Option<WorkerInvite>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WorkerInvite {
+    pub worker: crate::Worker,
+    /// How many more may join.
+    pub places: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -51,6 +60,12 @@ impl Invites<'_> {
             [limit],
             read,
         )
+    }
+
+    pub fn valid_at(&self, time: Timestamp) -> Result<Vec<InviteRecord>> {
+        let sql = "SELECT code_hash, record FROM invites WHERE expires_at >= ?";
+        let all = self.0.rows(sql, [time.as_second()], read)?;
+        Ok(all.into_iter().filter(|invite| invite.expires_at > time).collect())
     }
 
     pub fn forget_expired_before(&self, time: Timestamp) -> Result<()> {

@@ -128,16 +128,19 @@ impl Outbox<'_> {
         Ok(self.0.value::<i64>("SELECT seq FROM outbox WHERE id = ?", [id.as_str()])?.is_some())
     }
 
+    /// The link in whose outbox the command is.
+    pub fn link_of(&self, id: &CommandId) -> Result<Option<EnvironmentId>> {
+        self.0.row("SELECT link FROM outbox WHERE id = ?", [id.as_str()], |row| parsed(row, 0))
+    }
+
     pub fn count(&self, link: &EnvironmentId) -> Result<usize> {
         Ok(self.0.caches.counts.of(self.0, QUEUED, link.as_str())? as usize)
     }
 
     pub fn remove(&self, id: &CommandId) -> Result<()> {
-        let link: Option<String> =
-            self.0.value("SELECT link FROM outbox WHERE id = ?", [id.as_str()])?;
-        let Some(link) = link else { return Ok(()) };
+        let Some(link) = self.link_of(id)? else { return Ok(()) };
         self.0.write("DELETE FROM outbox WHERE id = ?", [id.as_str()])?;
-        self.0.caches.counts.update(QUEUED, &link, true, false);
+        self.0.caches.counts.update(QUEUED, link.as_str(), true, false);
         Ok(())
     }
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use envlink_policy::{EnvironmentId, Error, Grant, Label, LinkRef, PeerRef, Secret, Terms};
+use envlink_policy::{
+    Description, EnvironmentId, Error, Grant, Label, LinkRef, PeerRef, Secret, Tag, Terms,
+};
 use jiff::Timestamp;
 
 use crate::Result;
@@ -26,6 +28,18 @@ pub struct LinkRecord {
     pub last_reached_at: Option<Timestamp>,
     /// The owner lets the ignored files that `.worktreeinclude` lists go over it.
     pub send_ignored: bool,
+    /// `None` until it has given one.
+    pub description: Option<Description>,
+    pub worker: Option<Worker>,
+}
+
+/// A throwaway node that has joined with an invite. It calls this machine, which cannot call it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Worker {
+    /// It gets only the work that names this.
+    pub tag: Tag,
+    /// It is given up once it has been out of reach for this long.
+    pub lost_after: std::time::Duration,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -129,8 +143,10 @@ impl Peers<'_> {
     }
 
     pub fn links(&self) -> Result<Vec<LinkRecord>> {
-        let sql = "SELECT id, label, links.rowid, record FROM links JOIN peers ON id = peer ORDER BY label";
-        self.0.rows(sql, (), |row| Ok(read(row)?.value))
+        let sql = "SELECT id FROM links JOIN peers ON id = peer ORDER BY label";
+        let ids: Vec<EnvironmentId> = self.0.rows(sql, (), |row| parsed(row, 0))?;
+        // Through the cache, since choosing a machine for a task reads them all.
+        ids.iter().filter_map(|id| self.link(id).transpose()).collect()
     }
 
     pub fn put_link(&self, link: &LinkRecord) -> Result<()> {

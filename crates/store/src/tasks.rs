@@ -22,7 +22,7 @@ const OPEN: &str = "SELECT link, count(*) FROM tasks WHERE open AND link IS NOT 
 macro_rules! select_tasks {
     ($rest:literal) => {
         concat!(
-            "SELECT seq, id, caller, link, link_label, root_machine, root_thread, record, text
+            "SELECT seq, id, caller, link, link_label, root_machine, root_thread, record, text, folder
              FROM tasks LEFT JOIN task_summaries ON task = seq ",
             $rest
         )
@@ -49,13 +49,23 @@ impl Tasks<'_> {
         let root = root.map(|(environment_id, thread_id)| ThreadRef { environment_id, thread_id });
         let sql = "SELECT record FROM reports WHERE task = ? ORDER BY seq";
         let reports = self.0.rows(sql, [seq], |report| decode(report, 0, ()))?;
-        let mut task: Task =
-            decode(row, 7, (parsed(row, 1)?, caller(row, 2)?, link, root, reports))?;
+        let mut task: Task = decode(
+            row,
+            7,
+            (
+                parsed(row, 1)?,
+                caller(row, 2)?,
+                link,
+                root,
+                reports,
+                row.get::<_, Option<String>>(9)?.map(Into::into),
+            ),
+        )?;
         task.final_state.as_deref_mut().unwrap_or(&mut task.state).summary = row.get(8)?;
         Ok(Row { seq, bytes: size(row, 7..8)? + text_bytes(&task), value: task })
     }
 
-    /// Writes only the parts that have changed. A task's caller, relation, link and root never do.
+    /// Writes only the parts that have changed. A task's caller, relation, folder and root never do.
     pub fn put(&self, task: &Task) -> Result<()> {
         let earlier = self.row(&task.id)?;
         let before = earlier.as_ref().map(|row| &row.value);
@@ -75,26 +85,24 @@ impl Tasks<'_> {
             None => self.0.write("DELETE FROM task_summaries WHERE task = ?", [seq])?,
         }
         self.put_reports(seq, before.map_or(&[], Task::reports), task.reports())?;
-        self.count(task, before.is_some_and(Task::is_open), task.is_open());
+        before.inspect(|before| self.count(before, before.is_open(), false));
+        self.count(task, false, task.is_open());
         let row = Row { seq, bytes: record.len() + text_bytes(task), value: task.clone() };
         self.0.caches.tasks.keep(task.id.clone(), row);
         Ok(())
     }
 
     fn insert(&self, task: &Task, record: &str) -> Result<i64> {
-        let link =
-            task.link.as_ref().map(|peer| (peer.environment_id.as_str(), peer.label.as_str()));
-        let ((link, label), root) = (link.unzip(), thread_columns(task.root.as_ref()));
+        let ((link, label), root) = (link_columns(task), thread_columns(task.root.as_ref()));
         let (child, open, waiting, fetching) = indexed(task);
         self.0.insert(
             "INSERT INTO tasks (id, caller, parent, delegated, link, link_label, root_machine, root_thread,
-                                child, open, waiting, fetching, revision, record)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                                child, open, waiting, fetching, revision, folder, record)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             rusqlite::params![
                 task.id.as_str(), caller_column(&task.caller)?, task.caller.thread_id().map(ThreadId::as_str),
                 task.is_delegated(), link, label, root.0, root.1, child, open, waiting, fetching,
-                signed(task.state.revision), record,
-            ],
+                signed(task.state.revision), task.folder.as_ref().map(|folder| folder.to_string_lossy()), record, ],
         )
     }
 
@@ -102,6 +110,13 @@ impl Tasks<'_> {
     fn update(&self, earlier: &Row<Task>, task: &Task, record: &str) -> Result<()> {
         let (seq, revision) = (earlier.seq, signed(task.state.revision));
         let (before, (child, open, waiting, fetching)) = (indexed(&earlier.value), indexed(task));
+        if earlier.value.link != task.link {
+            let (link, label) = link_columns(task);
+            self.0.write(
+                "UPDATE tasks SET link = ?, link_label = ? WHERE seq = ?",
+                (link, label, seq),
+            )?;
+        }
         if before.0 != child {
             self.0.write("UPDATE tasks SET child = ? WHERE seq = ?", (child, seq))?;
         }
@@ -205,6 +220,24 @@ impl Tasks<'_> {
         Ok(self.select(sql, (child.as_str(), link.map(EnvironmentId::as_str)))?.pop())
     }
 
+    /// The latest task that `caller` delegated from `folder`.
+    pub fn latest_in(&self, caller: &Caller, folder: &std::path::Path) -> Result<Option<TaskId>> {
+        let sql = "SELECT id FROM tasks INDEXED BY tasks_by_folder
+               WHERE folder = ? AND caller = ? AND delegated ORDER BY seq DESC LIMIT 1";
+        self.0.row(sql, (folder.to_string_lossy(), caller_column(caller)?), |row| parsed(row, 0))
+    }
+
+    /// All the tasks of `child`, on this machine or over `link`, oldest first.
+    pub fn given_to(&self, link: Option<&EnvironmentId>, child: &ThreadId) -> Result<Vec<Task>> {
+        let sql = "SELECT id FROM tasks INDEXED BY tasks_by_child WHERE child = ? AND link IS ? ORDER BY seq";
+        self.select(sql, (child.as_str(), link.map(EnvironmentId::as_str)))
+    }
+
+    /// All that `caller` has delegated or launched, oldest first.
+    pub fn made_by(&self, caller: &Caller) -> Result<Vec<Task>> {
+        self.select("SELECT id FROM tasks WHERE caller = ? ORDER BY seq", [caller_column(caller)?])
+    }
+
     /// The latest task of each child that `caller` has delegated to.
     pub fn children_of(&self, caller: &Caller) -> Result<Vec<Task>> {
         self.select(
@@ -299,6 +332,10 @@ impl Tasks<'_> {
     pub(crate) fn page_of(&self, sql: &str, params: impl Params) -> Result<Vec<(Cursor, Task)>> {
         self.0.page(sql, params, |row| self.read(row).map(|row| (row.value, row.bytes)))
     }
+}
+
+fn link_columns(task: &Task) -> (Option<&str>, Option<&str>) {
+    task.link.as_ref().map(|peer| (peer.environment_id.as_str(), peer.label.as_str())).unzip()
 }
 
 /// The columns `child`, `open`, `waiting` and `fetching`.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use envlink_lifecycle::Thread;
-use envlink_lifecycle::schedule::Activity;
+use envlink_lifecycle::schedule::{Activity, Holder};
 use envlink_policy::{EnvironmentId, ThreadFacts, ThreadId, ThreadRef};
 use rusqlite::Params;
 
@@ -45,6 +45,12 @@ pub struct QueueHead {
     pub running: u32,
     /// How many wait for a person.
     pub waiting: u32,
+}
+
+impl QueueHead {
+    pub fn goes_first(&self) -> bool {
+        self.position == 0
+    }
 }
 
 type ThreadRow = Row<(Thread, Option<Activity>)>;
@@ -113,8 +119,8 @@ impl Threads<'_> {
         let mirror = place.worktree.as_ref().map(|site| site.mirror.to_string_lossy());
         self.0.insert(
             "INSERT INTO threads (id, origin, activity, queue_position, root_machine, root_thread,
-                                  starter_machine, starter_thread, mirror, lineage, facts, record)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                                  starter_machine, starter_thread, mirror, depth, lineage, facts, record)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             rusqlite::params![
                 id.as_str(),
                 origin(facts),
@@ -124,8 +130,7 @@ impl Threads<'_> {
                 root.1,
                 starter.0,
                 starter.1,
-                mirror,
-                Json(lineage),
+                mirror, lineage.depth, Json(lineage),
                 Json(facts),
                 record,
             ],
@@ -135,7 +140,7 @@ impl Threads<'_> {
     /// Gives an unchanged thread another activity, because its tasks have changed. Writes only if it differs.
     pub fn set_activity(&self, thread: &Thread, activity: Option<Activity>) -> Result<()> {
         let differs = self.row(thread.id())?.is_some_and(|row| row.value.1 != activity);
-        if differs { self.put(thread, activity, false) } else { Ok(()) }
+        if differs { self.put(thread, activity, thread.goes_first()) } else { Ok(()) }
     }
 
     fn queue_position(&self, goes_first: bool) -> Result<i64> {
@@ -190,6 +195,33 @@ impl Threads<'_> {
     /// How many runs count against `max_running`.
     pub fn running(&self) -> Result<usize> {
         self.0.caches.counts.read(self.0, RUNNING, |counts| counts.values().sum::<u32>() as usize)
+    }
+
+    /// How many runs are queued.
+    pub fn queued(&self) -> Result<usize> {
+        self.0.caches.counts.read(self.0, QUEUED, |counts| counts.values().sum::<u32>() as usize)
+    }
+
+    /// How many runs of a link are running or queued.
+    pub fn runs_of(&self, origin: &EnvironmentId) -> Result<u32> {
+        let count = |query| self.0.caches.counts.of(self.0, query, origin.as_str());
+        Ok(count(RUNNING)? + count(QUEUED)?)
+    }
+
+    /// The runs that count against `max_running`, each with its origin.
+    pub fn holders(&self) -> Result<Vec<(Option<EnvironmentId>, Holder)>> {
+        let sql = "SELECT nullif(origin, ''), depth, EXISTS (SELECT 1 FROM tasks WHERE parent = threads.id AND open)
+               FROM threads WHERE activity = 'running'";
+        self.0.rows(sql, (), |row| {
+            Ok((optional(row, 0)?, Holder { depth: row.get(1)?, has_open_tasks: row.get(2)? }))
+        })
+    }
+
+    /// Of an origin's queued threads that another thread started, the oldest of the deepest.
+    pub fn deepest_queued(&self, origin: Option<&EnvironmentId>) -> Result<Option<ThreadId>> {
+        let sql = "SELECT id FROM threads INDEXED BY threads_queued_by_depth
+               WHERE activity = 'queued' AND depth > 1 AND origin = ? ORDER BY depth DESC LIMIT 1";
+        self.0.row(sql, [origin.map_or(HERE, EnvironmentId::as_str)], |row| parsed(row, 0))
     }
 
     /// The head of each origin's queue. It costs one seek for each origin that has a queue, however long.

@@ -12,6 +12,7 @@ use crate::notifications::Notifications;
 use crate::outbox::Outbox;
 use crate::output_files::OutputFiles;
 use crate::peers::Peers;
+use crate::placements::Placements;
 use crate::projects::Projects;
 use crate::requests::Requests;
 use crate::revocations::Revocations;
@@ -35,6 +36,7 @@ pub struct Tx<'a> {
     pub outbox: Outbox<'a>,
     pub output_files: OutputFiles<'a>,
     pub peers: Peers<'a>,
+    pub placements: Placements<'a>,
     pub projects: Projects<'a>,
     pub requests: Requests<'a>,
     pub revocations: Revocations<'a>,
@@ -59,6 +61,7 @@ impl<'a> Tx<'a> {
             outbox: Outbox(sql),
             output_files: OutputFiles(sql),
             peers: Peers(sql),
+            placements: Placements(sql),
             projects: Projects(sql),
             requests: Requests(sql),
             revocations: Revocations(sql),

@@ -2,7 +2,10 @@
 //! it changed.
 
 mod clean;
+mod remove;
 mod tidy;
+
+pub use remove::BranchState;
 
 use std::collections::BTreeSet;
 

@@ -40,7 +40,7 @@ mod working_tree;
 mod worktree;
 
 pub use apply::{Applied, ApplyOptions};
-pub use branch::StoredChanges;
+pub use branch::{BranchState, StoredChanges};
 pub use bundle::Bundle;
 pub use changes::{DiffFormat, DiffOptions};
 pub use checkout::Checkout;

@@ -72,6 +72,10 @@ calls! {
     ControlServiceClient(usize::MAX) {
         GetStatus => get_status -> one NodeStatus;
         ListAudit => list_audit -> one AuditLog;
+        Reload => reload -> one Reloaded;
+        Drain => drain -> many Draining;
+        RemoveTasks => remove_tasks -> one Removals;
+        CloseWorkerInvites => close_worker_invites -> one ClosedWorkerInvites;
         AddProject => add_project -> one Project;
         RemoveProject => remove_project -> one Project;
         TrustProject => trust_project -> one Trusted;
@@ -90,6 +94,7 @@ calls! {
         TestNotifications => test_notifications -> one NotificationResults;
         SetSendIgnored => set_send_ignored -> one Link;
         Delegate => delegate -> one Task;
+        DelegateToEach => delegate_to_each -> one Delegations;
         Launch => launch -> one Thread;
         SendMessage => send -> one Sent;
         SendReport => send_report -> one Sent;

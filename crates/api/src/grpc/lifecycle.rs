@@ -18,7 +18,7 @@ fields! {
     Usage = v1::Usage { input_tokens, output_tokens, cached_tokens, cost_micros }
     TaskSpec = v1::Brief {
         message, title, project, provider, model, asked, isolation, source, parent_provider,
-        parent_driver, attachments, branch, exec, timeout, fresh, effort, sandbox,
+        parent_driver, attachments, branch, exec, timeout, fresh, effort, sandbox, resume, needs_project,
     }
     Variable = v1::Variable { name, value }
     Terminal = v1::Terminal { term, size }

@@ -4,9 +4,9 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use envlink_policy::{
-    Access, Answerer, Asked, Ceiling, Ceilings, Claims, Code, Error, Grant, GrantChange,
-    InteractionMode, Limit, LinkRef, Mode, Modes, PeerRef, Result, RuntimeMode, Sandbox, Sight,
-    Source, Terms, ThreadRef,
+    Access, Answerer, Asked, Ceiling, Ceilings, Claims, Code, Description, Error, Grant,
+    GrantChange, InteractionMode, Limit, LinkRef, Load, Mode, Modes, PeerRef, Result, RuntimeMode,
+    Sandbox, Sight, Source, Terms, ThreadRef,
 };
 use envlink_proto::v1;
 use envlink_proto::v1::grant_change::{Life, MaxRunning, Ports};
@@ -31,6 +31,8 @@ fields! {
     Claims = v1::Claims { ceilings, interaction, thread_id, depth, path, ancestors, root, sandboxed }
     Sandbox = v1::Sandbox { allow_hosts, allow_read, memory_mib, gpu }
     Terms = v1::Terms { grant, max_runtime_mode, known_as, knows_sandboxes }
+    Description = v1::Description { system, architecture, processors, memory_mib, gpus, tags, projects, providers }
+    Load = v1::Load { running, queued, max_running, callers_runs, draining, leaving }
     PeerRef = v1::PeerRef { environment_id, label }
     LinkRef = v1::LinkRef { environment_id, label, access }
     ThreadRef = v1::ThreadRef { environment_id, thread_id }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use envlink_policy::{
     AllowedCommand, AllowedHost, ApprovalId, AttachmentId, CommandId, EnvironmentId, Error, Label,
-    ObjectId, ProjectName, ProviderId, Result, Secret, TaskId, ThreadId,
+    ObjectId, ProjectName, ProviderId, Result, Secret, Tag, TaskId, ThreadId,
 };
 use jiff::Timestamp;
 
@@ -50,7 +50,7 @@ conversions! {
     AllowedCommand, AllowedHost => String: String::from, TryInto::try_into;
     crate::Channel => String: |channel| channel.to_string(), |text| text.parse();
 Secret => String: |secret| secret.expose().to_owned(), |text| Ok(text.into());
-    ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, CommandId, ProjectName, ProviderId, TaskId, ThreadId => String:
+    ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, CommandId, ProjectName, ProviderId, Tag, TaskId, ThreadId => String:
         |name| name.to_string(), TryInto::try_into;
     Timestamp => prost_types::Timestamp:
         |time| prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() },

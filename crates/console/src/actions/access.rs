@@ -20,6 +20,7 @@ pub(super) async fn invite(client: &Client, invites: &Invites, form: &Fields) ->
         addresses: form.words("addresses"),
         valid_for: form.get("valid-for").map(duration::parse).transpose()?,
         mutual: form.has("mutual"),
+        workers: None,
     };
     let grant_lifetime = request.grant.expires_in.flatten();
     let invitation = client.call(request).await?;
@@ -74,6 +75,7 @@ pub(super) async fn unlink(client: &Client, form: &Fields) -> Result<Done> {
 }
 
 pub(super) async fn forget(client: &Client, form: &Fields) -> Result<Done> {
-    let label = client.call(ForgetPeer { peer: form.required("machine")? }).await?.label;
+    let label =
+        client.call(ForgetPeer { peer: form.required("machine")?, force: true }).await?.label;
     Ok(Done::say(format!("Removed {label}.")).at(MACHINES))
 }

@@ -69,7 +69,7 @@ pub(super) async fn page(cx: &PageContext<'_>) -> Result<Page> {
 
 fn classify(action: Action) -> (Kind, Tone) {
     match action {
-        Action::Invited | Action::ProjectChanged => (ACCESS, Tone::Plain),
+        Action::Invited | Action::ProjectChanged | Action::Reloaded => (ACCESS, Tone::Plain),
         Action::Paired | Action::Linked => (ACCESS, Tone::Good),
         Action::Unlinked
         | Action::AccessChanged
@@ -83,6 +83,7 @@ fn classify(action: Action) -> (Kind, Tone) {
         | Action::Applied
         | Action::Forwarded
         | Action::Configured
+        | Action::Removed
         | Action::Stopped => (WORK, Tone::Plain),
         Action::ModeChanged => (WORK, Tone::Attention),
         Action::Approved => (APPROVALS, Tone::Good),

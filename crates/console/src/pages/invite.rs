@@ -14,6 +14,8 @@ pub(super) fn page(cx: &PageContext<'_>, id: &str) -> Result<Page> {
         Error::invalid("this console does not have that invite").help("create a new one")
     })?;
     let invitation = &invite.invitation;
+    let terms =
+        invitation.grant.as_ref().ok_or_else(|| Error::invalid("that invite is for workers"))?;
     let state = cx.overview.invites.iter().find(|state| state.invite_id == id);
     let time_left = Timestamp::now().duration_until(invitation.expires_at).try_into().ok();
     let (tone, status, details) = match (state, time_left) {
@@ -38,7 +40,7 @@ pub(super) fn page(cx: &PageContext<'_>, id: &str) -> Result<Page> {
         header.page {
             (parts::back("#/machines", "Machines"))
             div.line {
-                h1 { "Your invite for " (invitation.grant.access) " access" }
+                h1 { "Your invite for " (terms.access) " access" }
                 a.button href="#/machines/invite" { "Create another" }
             }
         }
@@ -46,7 +48,7 @@ pub(super) fn page(cx: &PageContext<'_>, id: &str) -> Result<Page> {
             div.card.form.invitation { p { (parts::badge(tone, status)) } (details) }
             aside.card.form {
                 h2 { "Its terms" }
-                (grant::terms(&invitation.grant, invite.grant_lifetime))
+                (grant::terms(terms, invite.grant_lifetime))
                 @if invitation.mutual { p.hint { "It also takes a link back, if their owner gives one." } }
             }
         }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use envlink_api::{GrantStatus, Link, LinkStatus, PeerGrant, brief_address};
 use envlink_policy::text::printable;
-use envlink_policy::{Answerer, Code, EnvironmentId, Error, Result, Sight, words};
+use envlink_policy::{Answerer, Code, EnvironmentId, Error, Result, Sight, Tag, words};
 use maud::{Markup, html};
 
 use super::{Page, PageContext, grant, machines};
@@ -77,6 +77,11 @@ fn properties(link: &Link) -> Markup {
             @if let Some(ceiling) = link.max_runtime_mode {
                 (property("Its own ceiling", parts::mode(ceiling)))
             }
+            @if let Some(machine) = &link.machine {
+                (property("Hardware", printable(&machine.to_string())))
+                (property("Tags", Vec::from_iter(machine.all_tags().map(Tag::as_str)).join(", ")))
+            }
+            @if let Some(load) = link.load { (property("Load", load.to_string())) }
             (property("Approvals", approvals))
             (property("Projects", listed(terms.projects.as_deref())))
             (property("Providers", listed(terms.providers.as_deref())))
@@ -94,9 +99,11 @@ fn properties(link: &Link) -> Markup {
             @if let Some(route) = &link.route {
                 (property("Route", html! { (route.kind) " " small { "via " (printable(&route.via)) } }))
             }
-            (property("Addresses", html! {
+            @if link.worker { (property("Addresses", "none: it is a worker, and calls this machine")) } @else {
+                (property("Addresses", html! {
                 @for address in &link.addresses { code.id { (printable(brief_address(address))) } " " }
             }))
+            }
         }
     }
 }

@@ -116,6 +116,7 @@ fn peer(label: &Label, id: &EnvironmentId, directions: &Directions<'_>) -> Marku
             }
             a.node href={ "#/machines/" (id) } {
                 b { (label) }
+                @if let Some(link) = directions.link { (summary(link)) }
                 span.health {
                     @if let Some(link) = directions.link { (health(link)) }
                     @if let Some(grant) = directions.grant { (grant_state(grant)) }
@@ -123,6 +124,16 @@ fn peer(label: &Label, id: &EnvironmentId, directions: &Directions<'_>) -> Marku
                 }
             }
         }
+    }
+}
+
+/// What a person chooses a machine by.
+fn summary(Link { machine, load, .. }: &Link) -> Markup {
+    html! {
+        @if let Some(machine) = machine {
+            small { (Vec::from_iter(machine.all_tags().map(|tag| tag.as_str())).join(", ")) }
+        }
+        @if let Some(load) = load { small { (load) } }
     }
 }
 

@@ -4,7 +4,7 @@ use envlink_lifecycle::{Assignment, Task, Thread};
 use envlink_policy::text::quoted;
 use envlink_policy::{Actor, Code, Error, TaskId, ThreadId};
 
-use super::ids::{prefix, unique};
+use super::ids::{id_prefix, unique};
 use super::peers::{Route, link_of, route};
 use super::relations::{may_read, reach_task};
 use crate::auth::Authenticated;
@@ -53,7 +53,7 @@ pub fn locate_thread(
 
 /// A task by its id.
 pub(crate) fn task(txn: &Txn<'_>, actor: &Actor, typed: &str) -> Result<Task> {
-    let ids = txn.db.tasks.ids_with_prefix(&prefix(typed)?)?;
+    let ids = txn.db.tasks.ids_with_prefix(&id_prefix(txn, actor, typed)?)?;
     let tasks = first_two(ids, |id| visible(txn, actor, &id))?;
     Ok(unique(tasks, typed)?.ok_or_else(|| no_task(typed))?)
 }
@@ -81,7 +81,7 @@ fn find_target(
     environment: Option<&str>,
     typed: &str,
 ) -> Result<Option<Target>> {
-    let (named_route, id) = (route(txn, actor, environment)?, prefix(typed)?);
+    let (named_route, id) = (route(txn, actor, environment)?, id_prefix(txn, actor, typed)?);
     let is_there = |task: &Task| match (&named_route, &task.link) {
         (Some(link), there) => {
             there.as_ref().is_some_and(|peer| peer.environment_id == link.peer.environment_id)
@@ -114,7 +114,7 @@ fn find_target(
 
 /// A thread on this machine.
 pub(crate) fn thread(txn: &Txn<'_>, actor: &Actor, typed: &str) -> Result<Thread> {
-    let found = unique(threads(txn, actor, &prefix(typed)?)?, typed)?;
+    let found = unique(threads(txn, actor, &id_prefix(txn, actor, typed)?)?, typed)?;
     Ok(found.ok_or_else(|| Error::no_thread(typed))?)
 }
 

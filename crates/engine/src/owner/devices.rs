@@ -23,7 +23,7 @@ const ALPHABET: &[u8; 32] = b"23456789ABCDEFGHJKLMNPQRSTUVWXYZ";
 
 pub fn add(txn: &mut Txn<'_>, actor: &Actor, request: &AddDevice) -> Result<DeviceCode> {
     let owner = actor.owner("add a device")?;
-    let Some(origin) = &txn.engine.settings.public_url else {
+    let Some(origin) = &txn.settings.public_url else {
         let help = "set `public_url` under [console] in the config, and restart the node";
         return refuse(Error::invalid("this node serves no console for devices").help(help));
     };
@@ -119,9 +119,9 @@ pub(crate) fn of(txn: &Txn<'_>, actor: &Actor) -> Result<Option<Device>> {
     Ok(current(txn)?.into_iter().find(|record| record.name == *name).map(view))
 }
 
-/// A device that has not paired gives way to a new one of its name.
+/// A device that has not paired gives way to a new one that is given its name.
 fn free_name(txn: &Txn<'_>, chosen: Option<&Label>) -> Result<Label> {
-    let all = txn.db.devices.all()?;
+    let all = current(txn)?;
     let is_free = |name: &Label| {
         !all.iter().any(|own| own.guesses_left.is_none() && is_named(own, name.as_str()))
     };
@@ -134,7 +134,9 @@ fn free_name(txn: &Txn<'_>, chosen: Option<&Label>) -> Result<Label> {
                 .help(format!("choose another name, or run `envlink device revoke {name}` first")),
         ),
         Some(name) => Ok(name.clone()),
-        None => Ok(numbered.find(is_free).unwrap_or(usual.clone())),
+        None => Ok(numbered
+            .find(|name| !all.iter().any(|own| is_named(own, name.as_str())))
+            .unwrap_or(usual.clone())),
     }
 }
 

@@ -37,7 +37,7 @@ pub fn change(txn: &mut Txn<'_>, actor: &Actor, request: &ChangeGrant) -> Result
         txn.disk.check_sandbox(sandbox, true)?;
     }
     let now = record.grant.sandbox.as_ref();
-    let was = before.sandbox.as_ref().unwrap_or(&txn.engine.settings.sandbox);
+    let was = before.sandbox.as_ref().unwrap_or(&txn.settings.sandbox);
     if now.map_or(before.sandbox.is_some(), |now| !now.includes(was)) {
         threads::stop::end_sandboxes(txn, &record.peer.environment_id)?;
     }

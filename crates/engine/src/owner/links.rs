@@ -21,5 +21,5 @@ pub fn set_send_ignored(
     let goes = if link.send_ignored { "go" } else { "do not go" };
     let what = format!("the files that .worktreeinclude lists {goes} to \"{}\"", link.peer.label);
     audit::record(txn, actor, Action::AccessChanged, About::peer(&link.peer), what)?;
-    Ok(links::view(link, txn.now))
+    Ok(links::view(txn, link))
 }

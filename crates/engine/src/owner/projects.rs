@@ -9,6 +9,7 @@ use envlink_policy::{Action, Actor, Error, ProjectName, limits, words};
 use envlink_store::Project;
 
 use crate::audit::{self, About};
+use crate::effect::Topic;
 use crate::failure::{Result, refuse};
 use crate::txn::Txn;
 use crate::{projects, threads};
@@ -59,6 +60,7 @@ pub fn add(txn: &mut Txn<'_>, actor: &Actor, request: &AddProject) -> Result<api
     record(txn, format!("added the project \"{name}\" at {}{allowed}", folder.display()))?;
     let project =
         Project { name, folder, default_mode, trusted, setup, shared, linked, allow_commands };
+    txn.publish(Topic::Settings);
     txn.db.projects.put(&owner, &project)?;
     Ok(projects::view(project, actor))
 }
@@ -69,6 +71,7 @@ pub fn remove(txn: &mut Txn<'_>, actor: &Actor, request: &RemoveProject) -> Resu
     let project = registered(txn, &request.name)?;
     txn.db.projects.remove(&owner, &project.name)?;
     threads::stop::enforce(txn, None)?;
+    txn.publish(Topic::Settings);
     record(txn, format!("removed the project \"{}\"", project.name))?;
     Ok(projects::view(project, actor))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use envlink_api::{CreateInvite, Invitation, InviteState};
+use envlink_api::{CreateInvite, Invitation, InviteState, WorkerOptions};
 use envlink_crypto::{fingerprint, new_secret};
 use envlink_policy::{
     Action, Actor, Code, EnvironmentId, Error, GrantChange, Label, Rejection, Secret, Terms,
@@ -10,7 +10,7 @@ use envlink_policy::{
 };
 use envlink_store::{GrantRecord, InviteRecord, OfferedLink, Redemption};
 
-use super::{labels, records};
+use super::{labels, records, workers};
 use crate::audit::{self, About};
 use crate::failure::{Result, refuse};
 use crate::txn::Txn;
@@ -36,13 +36,20 @@ pub fn create(
     new: &NewInvite,
 ) -> Result<Invitation> {
     actor.owner("invite other machines")?;
-    let life = request.valid_for.unwrap_or(limits::INVITE_LIFE);
+    let usual =
+        if request.workers.is_some() { limits::WORKER_INVITE_LIFE } else { limits::INVITE_LIFE };
+    let life = request.valid_for.unwrap_or(usual);
     if life > limits::LONGEST_INVITE_LIFE {
         let longest = duration::rough(limits::LONGEST_INVITE_LIFE);
         let message = format!("the limit on the life of an invite is {longest}");
         return refuse(Error::new(Code::LimitExceeded, message).help("give a shorter --valid-for"));
     }
-    let grant = owner::grants::new(txn, &request.grant, "an invite")?;
+    let workers =
+        request.workers.as_ref().map(|options| workers::invite(options, request)).transpose()?;
+    let grant = match workers {
+        Some(_) => workers::no_grant(),
+        None => owner::grants::new(txn, &request.grant, "an invite")?,
+    };
     let mut caveats = Vec::new();
     for provider in providers::installed(txn, actor)? {
         if grant.access.mode().is_some() && grant.covers_provider(&provider.id) {
@@ -65,12 +72,19 @@ pub fn create(
         mutual,
         redemption: None,
         refusal_logged: false,
+        workers,
     };
     txn.db.invites.forget_expired_before(txn.engine.clock.cutoff(txn.now, REMEMBERED))?;
     txn.db.invites.put(&record)?;
-    let what = format!("made {} invite for {grant}", if mutual { "a mutual" } else { "an" });
+    let what = match &request.workers {
+        Some(WorkerOptions { count, tag, .. }) => {
+            format!("made an invite for {count} workers with the tag {tag}")
+        }
+        None => format!("made {} invite for {grant}", if mutual { "a mutual" } else { "an" }),
+    };
     audit::record(txn, actor, Action::Invited, About::default(), what)?;
     let (invite, invite_id) = (new.line.clone(), id_of(&record));
+    let grant = record.workers.is_none().then_some(grant);
     Ok(Invitation { invite, invite_id, expires_at, addresses, mutual, grant, caveats })
 }
 
@@ -97,6 +111,12 @@ pub fn redeem(
     let Some(invite) = txn.db.invites.get(&fingerprint(code.expose()))? else {
         return Ok(Err(Rejection::Unknown));
     };
+    if invite.workers.is_some() {
+        return match workers::admit(txn, invite.clone(), peer, suggested, link_back)? {
+            Ok(terms) => Ok(Ok((new_secret()?, terms))),
+            Err(rejection) => reject(txn, invite, peer, rejection).map(|()| Err(rejection)),
+        };
+    }
     let unanswered = unanswered(txn, &invite, peer)?;
     let rejection = match &invite.redemption {
         Some(_) if unanswered.is_none() => Some(Rejection::Used),

@@ -58,6 +58,7 @@ pub fn store(txn: &mut Txn<'_>, actor: &Actor, paired: &Paired) -> Result<PeerRe
         paired.link.clone(),
         paired.addresses_fixed,
         Some(txn.now),
+        None,
     )?;
 
     if let Some(OfferedLink { token, terms, addresses }) = paired.link_back.clone() {
@@ -91,7 +92,7 @@ pub fn outcome(
         ))
     };
     let is_final = link.contact != Contact::Unknown && !is_unreached;
-    Ok((Linked { link: links::view(link, txn.now), grant, note }, is_final))
+    Ok((Linked { link: links::view(txn, link), grant, note }, is_final))
 }
 
 /// The machine whose link the owner wants to give up.
@@ -105,7 +106,9 @@ pub fn remove(txn: &mut Txn<'_>, actor: &Actor, peer: &PeerRef) -> Result<LinkRe
     records::forget_offer(txn, &peer.environment_id)?;
     outbox::abandon_all(txn, &link, &link.reference().fault(&LinkFault::Unlinked))?;
     txn.db.peers.remove_link(&peer.environment_id)?;
-    if !matches!(link.contact, Contact::Ended(_)) {
+    txn.engine.loads.lock().remove(&peer.environment_id);
+    // A worker hears of it when it next calls.
+    if !matches!(link.contact, Contact::Ended(_)) && link.worker.is_none() {
         txn.db.revocations.add(&link, txn.now)?;
     }
     let what = format!("gave up the link to \"{}\"", link.peer.label);

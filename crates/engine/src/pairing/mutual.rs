@@ -21,7 +21,7 @@ pub(crate) fn subscribed(txn: &mut Txn<'_>, peer: &EnvironmentId, told: &[String
     {
         let what = format!("gave this machine a link back with {}", offered.terms.grant);
         audit::by_peer(txn, &record.peer, Action::Linked, what)?;
-        records::store_link(txn, record.peer, offered, false, None)?;
+        records::store_link(txn, record.peer, offered, false, None, None)?;
     } else if let Some(mut link) = txn.db.peers.link(peer)? {
         addresses::learn(txn, &mut link, told.to_vec());
         txn.db.peers.put_link(&link)?;

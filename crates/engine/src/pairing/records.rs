@@ -5,7 +5,7 @@
 
 use envlink_crypto::fingerprint;
 use envlink_policy::{EnvironmentId, Grant, PeerRef, Secret};
-use envlink_store::{Contact, GrantRecord, LinkRecord, OfferedLink};
+use envlink_store::{Contact, GrantRecord, LinkRecord, OfferedLink, Worker};
 use jiff::Timestamp;
 
 use crate::effect::Effect;
@@ -57,10 +57,12 @@ pub(super) fn store_link(
     OfferedLink { token, terms, addresses }: OfferedLink,
     addresses_fixed: bool,
     last_reached_at: Option<Timestamp>,
+    worker: Option<Worker>,
 ) -> Result<()> {
     forget_offer(txn, &peer.environment_id)?;
     let earlier = txn.db.peers.link(&peer.environment_id)?;
-    let (cursor, send_ignored) = earlier.map_or((0, false), |own| (own.cursor, own.send_ignored));
+    let (cursor, send_ignored, description) =
+        earlier.map(|own| (own.cursor, own.send_ignored, own.description)).unwrap_or_default();
     // The old token would revoke the new grant too, until the new token is used.
     txn.db.revocations.remove(&peer.environment_id)?;
     let link = LinkRecord {
@@ -73,6 +75,8 @@ pub(super) fn store_link(
         contact: Contact::Unknown,
         last_reached_at,
         send_ignored,
+        description,
+        worker,
     };
     txn.db.peers.put_link(&link)?;
     txn.after_commit(Effect::Connect(link.into()));

@@ -51,6 +51,22 @@ pub fn forget(txn: &mut Txn<'_>, actor: &Actor, request: &ForgetPeer) -> Result<
             Error::new(Code::LinkNotFound, message).help("revoke its access or unlink it first"),
         );
     };
+    let untold = txn
+        .db
+        .revocations
+        .all()?
+        .into_iter()
+        .find(|link| link.peer.environment_id == peer.environment_id);
+    if let Some(link) = untold.filter(|_| !request.force) {
+        let (label, known_as) = (&peer.label, &link.terms.known_as);
+        let message = format!(
+            "\"{label}\" has yet to hear that its link was given up, so this machine's grant there still stands"
+        );
+        let help = format!(
+            "add --force to stop trying to tell it, and on {label} run `envlink revoke {known_as}`"
+        );
+        return refuse(Error::new(Code::RequestConflict, message).help(help));
+    }
     if ended.iter().any(|record| record.peer.environment_id == peer.environment_id) {
         txn.db.peers.remove_grant(&peer.environment_id)?;
     }

@@ -1,7 +1,7 @@
 //! Subscribing to a link's events, storing them, and recording the link's state.
 
 use envlink_api::{EventBatch, OpenTask, Opening, Part, Subscribe};
-use envlink_policy::{Error, Terms};
+use envlink_policy::{Description, Error, Terms};
 use envlink_store::{Contact, LinkRecord};
 
 use super::resync;
@@ -33,7 +33,14 @@ pub fn store(txn: &mut Txn<'_>, session: &LinkRecord, batches: Vec<EventBatch>) 
         set_contact(txn, &mut link, Contact::Reached);
     }
     link.last_reached_at = Some(txn.now);
-    for EventBatch { opening, terms, addresses, events } in batches {
+    for EventBatch { opening, terms, addresses, events, description, load } in batches {
+        if let Some(Part::Known(description)) = description {
+            describe(txn, &mut link, description);
+        }
+        if let Some(load) = load {
+            txn.engine.loads.lock().insert(link.peer.environment_id.clone(), load);
+            txn.publish(Topic::Loads);
+        }
         opening.map_or(Ok(()), |opening| begin(txn, &mut link, opening))?;
         terms.map_or(Ok(()), |terms| set_terms(txn, &mut link, terms))?;
         addresses::learn(txn, &mut link, addresses);
@@ -61,6 +68,7 @@ pub fn lost(txn: &mut Txn<'_>, session: &LinkRecord, error: Error) -> Result<()>
     if !matches!(link.contact, Contact::Lost(_)) {
         tracing::info!("{}", error.message);
     }
+    outbox::hand_back_unsent(txn, &link)?;
     outbox::expire_unsent(txn, &link, &error)?;
     let is_new = !matches!(&link.contact, Contact::Lost(known) if *known == error);
     set_contact(txn, &mut link, Contact::Lost(error));
@@ -93,9 +101,17 @@ fn begin(txn: &mut Txn<'_>, link: &mut LinkRecord, opening: Opening) -> Result<(
     opening.unknown_tasks.iter().try_for_each(|task| results::forgotten(txn, link, task))
 }
 
+fn describe(txn: &mut Txn<'_>, link: &mut LinkRecord, mut description: Description) {
+    if let Some(worker) = &link.worker {
+        description.tags = vec![worker.tag.clone()];
+    }
+    link.description = Some(description.bounded());
+    announce(txn, link);
+}
+
 fn set_terms(txn: &mut Txn<'_>, link: &mut LinkRecord, terms: Terms) -> Result<()> {
     link.terms = terms;
-    txn.publish(Topic::Link(link.peer.environment_id.clone()));
+    announce(txn, link);
     txn.publish(Topic::Work);
     // Who may answer an approval there is part of what the callers of these threads are told.
     let waiting = txn.db.tasks.waiting_elsewhere()?;
@@ -108,5 +124,10 @@ fn set_contact(txn: &mut Txn<'_>, link: &mut LinkRecord, contact: Contact) {
         link.last_reached_at = presence::extended(link.last_reached_at, txn.now);
     }
     link.contact = contact;
+    announce(txn, link);
+}
+
+fn announce(txn: &mut Txn<'_>, link: &LinkRecord) {
     txn.publish(Topic::Link(link.peer.environment_id.clone()));
+    txn.publish(Topic::Placements);
 }

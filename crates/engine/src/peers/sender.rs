@@ -101,12 +101,12 @@ pub fn uploaded(
     outcome: Result<Option<String>, Error>,
 ) -> Result<()> {
     // Even one that fails may have held others back.
-    txn.publish(Topic::Outbox(peer));
+    txn.publish(Topic::Outbox(peer.clone()));
     let remark = match outcome {
         Ok(remark) => remark,
         // Only the peer can say whether it has carried that one out.
         Err(_) if txn.db.outbox.get(&command.id)?.is_some_and(|(_, was_sent)| was_sent) => None,
-        Err(error) => return outbox::fail(txn, command, &error),
+        Err(error) => return outbox::turned_down(txn, &peer, command, &error),
     };
     // A tree that was recorded while the link was down may turn out not to be wanted.
     let is_unwanted = matches!(&command.work, Work::Start { spec, .. } if spec.base().is_none());

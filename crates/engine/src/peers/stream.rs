@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use envlink_api::{Event, EventBatch, Opening, Part, Subscribe};
-use envlink_policy::{Error, limits};
+use envlink_policy::{Description, EnvironmentId, Error, Load, limits};
 
 use super::resync;
 use crate::auth::Authenticated;
@@ -12,6 +12,7 @@ use crate::pairing::{addresses, mutual};
 use crate::threads::settle;
 use crate::txn::Txn;
 use crate::{grants, presence};
+use crate::{projects, providers};
 
 pub const BATCH_BYTES: usize = 1 << 20;
 
@@ -42,19 +43,38 @@ pub fn read(txn: &Txn<'_>, caller: &Authenticated, cursor: u64) -> Result<EventB
         report,
     };
     Ok(EventBatch {
-        opening: None,
         terms: Some(grants::terms(txn, guest.peer.label.clone(), guest.grant.clone())),
         addresses: addresses::for_peer(txn, peer)?,
         events: txn.db.events.after(peer, cursor, BATCH_BYTES)?.into_iter().map(event).collect(),
+        ..EventBatch::default()
     })
 }
 
-/// Begins the runs that were waiting for a peer to be confirmed.
-pub fn admit_runs(txn: &mut Txn<'_>) -> Result<()> {
-    settle::admit_runs(txn)
+/// This machine as `caller` may know it.
+pub fn description(txn: &Txn<'_>, caller: &Authenticated) -> Result<Description> {
+    let sandbox = caller.peer("has an event stream")?.grant.sandbox.as_ref();
+    let mut description = txn.settings.description.clone();
+    description.gpus.retain(|_| sandbox.is_none_or(|own| own.gpu));
+    description.projects =
+        projects::visible(txn, caller)?.into_iter().map(|project| project.name).collect();
+    description.providers =
+        providers::installed(txn, caller)?.iter().map(|provider| provider.id.clone()).collect();
+    Ok(description)
 }
 
-/// Begins them without, since their peers have not connected.
+/// It costs nothing on the writing connection, which keeps the counts.
+pub fn load(txn: &Txn<'_>, peer: &EnvironmentId) -> Result<Load> {
+    Ok(Load {
+        running: txn.db.threads.running()? as u32,
+        queued: txn.db.threads.queued()? as u32,
+        max_running: txn.settings.max_running.get(),
+        callers_runs: txn.db.threads.runs_of(peer)?,
+        draining: txn.engine.is_draining(),
+        leaving: txn.engine.is_leaving.load(Ordering::SeqCst),
+    })
+}
+
+/// Begins the runs that were waiting for their peers to be confirmed, since those have not connected.
 pub fn stop_waiting_for_peers(txn: &mut Txn<'_>) -> Result<()> {
     txn.engine.waits_for_peers.store(false, Ordering::SeqCst);
     settle::admit_runs(txn)

@@ -35,8 +35,10 @@ pub fn projects(txn: &Txn<'_>, actor: &Authenticated, _: &ListProjects) -> Resul
 }
 
 pub fn links(txn: &Txn<'_>, actor: &Actor) -> Result<Links> {
-    let (grants, unlinking) = match actor {
-        Actor::Owner => (grants::views(txn)?, revocations::peers(txn)?),
+    let (grants, unlinking, worker_invites) = match actor {
+        Actor::Owner => {
+            (grants::views(txn)?, revocations::peers(txn)?, links::worker_invites(txn)?)
+        }
         _ => Default::default(),
     };
     Ok(Links {
@@ -44,6 +46,7 @@ pub fn links(txn: &Txn<'_>, actor: &Actor) -> Result<Links> {
         links: links::views(txn, actor)?,
         grants,
         unlinking,
+        worker_invites,
     })
 }
 
@@ -95,6 +98,7 @@ pub fn preview(
         isolation: spec.isolation.unwrap_or(Isolation::Shared),
         sandboxed: thread.sandboxed,
         sent: None,
+        machine: None,
         note: None,
     }))
 }
@@ -112,6 +116,7 @@ pub fn status(txn: &Txn<'_>, actor: &Actor) -> Result<NodeStatus> {
         links,
         warnings: Vec::new(),
         sandboxed_peers: Vec::new(),
+        disk: None,
     };
     if matches!(actor, Actor::Owner) {
         status.warnings = warnings(txn, &status)?;
@@ -128,7 +133,7 @@ fn warnings(
     txn: &Txn<'_>,
     NodeStatus { providers, links, .. }: &NodeStatus,
 ) -> Result<Vec<Warning>> {
-    let default = txn.engine.settings.default_provider.as_ref();
+    let default = txn.settings.default_provider.as_ref();
     let default = providers.iter().filter(|own| Some(&own.provider_instance_id) == default);
     let errors = (links.iter().filter_map(|link| link.last_error.clone()))
         .chain(default.filter_map(|provider| provider.error.clone()));

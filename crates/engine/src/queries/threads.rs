@@ -60,6 +60,15 @@ pub fn search(
     Ok(Threads { threads, next_cursor })
 }
 
+/// What a drain waits for.
+pub fn under_way(txn: &Txn<'_>, actor: &Actor) -> Result<Vec<api::Thread>> {
+    actor.owner("drain the node")?;
+    let outline = |thread| {
+        Ok(api::Thread { pending_approval: None, pending_question: None, ..view(txn, thread)? })
+    };
+    crate::threads::stop::under_way(txn)?.iter().map(outline).collect()
+}
+
 pub fn details(txn: &Txn<'_>, actor: &Actor, typed: &str) -> Result<ThreadDetails> {
     let thread = lookup::thread(txn, actor, typed)?;
     let mut tasks = txn.db.tasks.children_of(&Caller::Thread(thread.id().clone()))?;

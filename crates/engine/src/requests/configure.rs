@@ -113,7 +113,7 @@ pub fn configure(
     providers::check_options(provider, [model, effort])?;
     providers::check_launch(txn, provider, facts, projects::of_place(txn, &facts.place)?)?;
 
-    let driver = txn.engine.settings.provider(&facts.provider).map(|old| old.driver);
+    let driver = txn.settings.provider(&facts.provider).map(|old| old.driver);
     let (context, how) = if facts.provider == provider.id {
         (Continuity::Native, "which goes on with the same conversation")
     } else if driver == Some(provider.driver) && thread.conversation.is_some() {

@@ -38,7 +38,7 @@ pub fn destination(
             }
             match &task.link {
                 _ if !task.is_open() => return Ok(Destination::Ended),
-                Some(_) if !task.is_accepted() => return Ok(Destination::Undelivered),
+                _ if !task.is_accepted() => return Ok(Destination::Undelivered),
                 Some(peer) => {
                     let forward = Forward::to_write(txn, actor, lookup::link_of(txn, peer)?, None)?;
                     return Ok(Destination::OverLink(forward.into(), task.id));

@@ -4,7 +4,10 @@
 use std::path::PathBuf;
 
 use envlink_lifecycle::{Attachment, CodeOrigin, Isolation, SentFiles, TaskSpec};
-use envlink_policy::{Actor, Error, Label, ObjectId, ProjectName, Relation, TaskId, limits};
+use envlink_policy::{
+    Actor, EnvironmentId, Error, Label, ObjectId, ProjectName, Relation, TaskId, limits,
+};
+use envlink_store::LinkRecord;
 
 use crate::auth::Authenticated;
 use crate::disk::RepositoryStatus;
@@ -48,6 +51,28 @@ pub struct SyncPlan {
     pub code: CodePlan,
 }
 
+/// Where a request's payload may go.
+#[derive(Clone)]
+pub(super) struct Audience {
+    pub(super) is_local: bool,
+    /// A machine among them that may not be sent ignored files.
+    pub(super) withholds_ignored_from: Option<Label>,
+}
+
+impl Audience {
+    pub(super) fn of(route: &Route) -> Self {
+        Self { is_local: route.is_none(), ..Self::among(route) }
+    }
+
+    pub(super) fn among<'a>(links: impl IntoIterator<Item = &'a LinkRecord>) -> Self {
+        let stranger = links.into_iter().find(|link| !link.send_ignored);
+        Self {
+            is_local: false,
+            withholds_ignored_from: stranger.map(|link| link.peer.label.clone()),
+        }
+    }
+}
+
 /// What the repository is wanted for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CodeUse {
@@ -62,13 +87,17 @@ pub enum CodeUse {
 }
 
 /// What the node has copied.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Payload {
     /// Staged files, each with the real path that it came from.
     pub files: Vec<(Attachment, PathBuf)>,
     /// The plan's spec, with the caller's repository in it.
     pub spec: Option<TaskSpec>,
     pub code: RecordedCode,
+    /// The code may include ignored files, because every machine that it could go to takes them.
+    pub may_have_ignored: bool,
+    /// The machines that were last sent this repository.
+    pub warm: Vec<EnvironmentId>,
     /// The commit that stands for the snapshot of a sync.
     pub sync: Option<ObjectId>,
 }
@@ -120,7 +149,7 @@ impl Payload {
     /// were being copied.
     pub(super) fn attachments(&self, txn: &Txn<'_>, actor: &Actor) -> Result<Vec<Attachment>> {
         let check = |(attachment, source): &(Attachment, PathBuf)| {
-            txn.engine.settings.folders.check_attachable(actor, source)?;
+            txn.settings.folders.check_attachable(actor, source)?;
             Ok(attachment.clone())
         };
         self.files.iter().map(check).collect()
@@ -144,7 +173,7 @@ impl CodePlan {
     pub(super) fn new(
         txn: &Txn<'_>,
         caller: &Authenticated,
-        route: &Route,
+        audience: Audience,
         relation: Relation,
         spec: &mut TaskSpec,
     ) -> Result<Option<Self>> {
@@ -169,7 +198,7 @@ impl CodePlan {
             }
             RepositoryStatus::Missing(_) => None,
         };
-        let is_local = route.is_none();
+        let is_local = audience.is_local;
         // A launch has no result for changes to come back with.
         let needs_copy = !is_local || (spec.sandbox && !caller.is_sandboxed());
         let travels = needs_copy && relation == Relation::Delegated && is_home == Some(false);
@@ -186,19 +215,18 @@ impl CodePlan {
             (_, None) => (Some(Shared), Some(CodeUse::Needed)),
         };
         spec.isolation = isolation;
-        usage.map(|usage| Self::in_folder(txn, caller, route, folder, usage)).transpose()
+        usage.map(|usage| Self::in_folder(txn, caller, audience, folder, usage)).transpose()
     }
 
     pub(super) fn in_folder(
         txn: &Txn<'_>,
         caller: &Authenticated,
-        route: &Route,
+        Audience { withholds_ignored_from, .. }: Audience,
         folder: PathBuf,
         usage: CodeUse,
     ) -> Result<Self> {
         let project = caller.project(txn)?.map(|project| project.folder);
-        let withholds_ignored_from =
-            route.as_ref().filter(|link| !link.send_ignored).map(|link| link.peer.label.clone());
+
         Ok(Self { actor: caller.actor.clone(), folder, project, usage, withholds_ignored_from })
     }
 }

@@ -7,7 +7,7 @@ use envlink_policy::{Actor, Error, limits};
 use envlink_store::Request;
 
 use super::keys::Key;
-use super::payload::{CodePlan, CodeUse, Payload, PayloadPlan, RecordedCode, SyncPlan};
+use super::payload::{Audience, CodePlan, CodeUse, Payload, PayloadPlan, RecordedCode, SyncPlan};
 use crate::auth::Authenticated;
 use crate::failure::{Result, refuse};
 use crate::log;
@@ -57,7 +57,13 @@ pub(super) fn plan(
         );
         return refuse(error.help("send the message without syncing"));
     };
-    let code = CodePlan::in_folder(txn, caller, route, origin.checkout.clone(), CodeUse::Needed)?;
+    let code = CodePlan::in_folder(
+        txn,
+        caller,
+        Audience::of(route),
+        origin.checkout.clone(),
+        CodeUse::Needed,
+    )?;
     Ok(PayloadPlan { sync: Some(SyncPlan { task, origin, code }), ..plan })
 }
 
@@ -127,7 +133,8 @@ fn sender_task(
     // Each shell command has a result of its own.
     let is_shell = latest.state().child.as_ref().is_some_and(|child| child.provider.is_shell());
     let join = latest.is_open() && latest.status() != Status::CancelRequested && !is_shell;
-    let next = latest.follow_up(random()?.into(), message, txn.now);
+    let mut next = latest.follow_up(random()?.into(), message, txn.now);
+    next.folder = txn.folder.get().cloned();
     let hold = SenderTask { task_id: latest.id.clone(), join, next_task_id: next.id.clone() };
     let mut task = if join { latest } else { next };
     if let Some((tree, origin)) = code.tree.clone().zip(task.code_origin.as_mut()) {

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use envlink_api as api;
-use envlink_lifecycle::{CodeOrigin, Isolation, Task, TaskSpec, Work};
+use envlink_lifecycle::{CodeOrigin, Isolation, Task, TaskSpec};
 use envlink_policy::{
-    Action, Actor, Code, Error, ProjectName, ProviderId, Relation, TaskId, ThreadId,
+    Action, Actor, Code, Error, ProjectName, ProviderId, Relation, Tag, TaskId, ThreadId,
 };
 
 use super::keys::Key;
-use super::payload::{CodePlan, Payload, PayloadPlan, RecordedTree};
+use super::payload::{Audience, CodePlan, Payload, PayloadPlan, RecordedTree};
 use crate::audit::{self, About};
 use crate::auth::Authenticated;
 use crate::failure::{Result, refuse};
@@ -19,11 +19,14 @@ use crate::tasks::{outbox, results, view};
 use crate::txn::Txn;
 use crate::{log, threads};
 
+#[derive(Clone)]
 pub struct Start {
     /// The id that the task will have.
     pub task_id: TaskId,
     pub relation: Relation,
     pub environment: Option<String>,
+    /// In place of that: the tags among whose machines the node chooses.
+    pub any: Option<Vec<Tag>>,
     pub spec: TaskSpec,
     pub files: Vec<PathBuf>,
     pub may_queue: bool,
@@ -36,7 +39,8 @@ impl Start {
         caller: &Authenticated,
         route: &Route,
     ) -> Result<PayloadPlan> {
-        let (plan, asked) = (self.plan_here(txn, caller, route)?, Some(self.spec.asked));
+        let (plan, asked) =
+            (self.plan_here(txn, caller, Audience::of(route))?, Some(self.spec.asked));
         let Some(link) = route.as_ref().filter(|_| plan.code.is_some()) else { return Ok(plan) };
         // What is refused here needs no look at the caller's tree.
         let forward = Forward::to_write(txn, &caller.actor, link.clone(), asked)?;
@@ -48,23 +52,23 @@ impl Start {
     }
 
     /// Checks the spec, and fills in what this node knows about a local caller.
-    fn plan_here(
+    pub(super) fn plan_here(
         &self,
         txn: &Txn<'_>,
         caller: &Authenticated,
-        route: &Route,
+        audience: Audience,
     ) -> Result<PayloadPlan> {
-        let (mut spec, mut code, is_local) = (self.spec.clone(), None, route.is_none());
+        let (mut spec, mut code, is_local) = (self.spec.clone(), None, audience.is_local);
         spec.check()?;
         if !matches!(caller.actor, Actor::Link { .. }) {
             let parent = match &caller.actor {
-                Actor::Thread { thread, .. } => txn.engine.settings.provider(&thread.provider),
+                Actor::Thread { thread, .. } => txn.settings.provider(&thread.provider),
                 _ => None,
             };
             spec.sandbox |= caller.is_sandboxed();
             spec.parent_provider = parent.map(|provider| provider.id.clone());
             spec.parent_driver = parent.map(|provider| provider.driver.to_owned());
-            code = CodePlan::new(txn, caller, route, self.relation, &mut spec)?;
+            code = CodePlan::new(txn, caller, audience, self.relation, &mut spec)?;
             let has_no_folder =
                 spec.isolation != Some(Isolation::Worktree) && spec.project.is_none();
             if spec.sandbox
@@ -91,7 +95,7 @@ impl Start {
         route: &Route,
         planned: Option<TaskSpec>,
         payload: &Payload,
-    ) -> Result<Work> {
+    ) -> Result<(Task, TaskSpec)> {
         let (task_id, relation) = (self.task_id.clone(), self.relation);
         let attachments = payload.attachments(txn, actor)?;
         let mut spec = TaskSpec { attachments, ..planned.unwrap_or_else(|| self.spec.clone()) };
@@ -112,16 +116,18 @@ impl Start {
             task.sent = Some(sent);
         }
         task.remark.clone_from(&payload.code.remark);
+        task.folder = txn.folder.get().cloned();
+        task.root = actor.root().filter(|_| route.is_some() || self.any.is_some());
         check_children(txn, actor)?;
         if let Some(link) = route {
             let what =
                 format!("{relation} task {task_id} to \"{}\": {}", link.peer.label, task.title);
             audit::record(txn, actor, Action::Delegated, About::peer(&link.peer), what)?;
-            (task.link, task.root) = (Some(link.peer.clone()), actor.root());
+            task.link = Some(link.peer.clone());
         }
         results::save(txn, &task)?;
         log::task(txn, &task, relation.as_str());
-        Ok(Work::Start { relation, task_id, spec })
+        Ok((task, spec))
     }
 }
 
@@ -134,7 +140,7 @@ pub fn plan_preview(
 ) -> Result<PayloadPlan> {
     key.recall(txn, &caller.actor)?;
     let route = lookup::route(txn, &caller.actor, start.environment.as_deref())?;
-    let plan = start.plan_here(txn, caller, &route)?;
+    let plan = start.plan_here(txn, caller, Audience::of(&route))?;
     check_children(txn, &caller.actor).map(|()| plan)
 }
 

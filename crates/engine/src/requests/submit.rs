@@ -8,6 +8,7 @@ use envlink_lifecycle::{Message, StopTarget, Work};
 use envlink_policy::{Action, Actor, CommandId, EnvironmentId, PeerRef, limits};
 use envlink_store::{Contact, LinkRecord, Request as Made};
 
+use super::any::{self, Step};
 use super::keys::Key;
 use super::payload::{Payload, PayloadPlan};
 use super::start::Start;
@@ -39,11 +40,20 @@ pub enum Submitted {
     /// What the request made. Its `command_id` is set if the command is still in the outbox.
     Done(Made),
     /// The command is on its way to the peer.
-    Sent { made: Made, peer: PeerRef, waiter: Waiter },
+    Sent { made: Made, waiter: Waiter },
     /// Submit it again with the payload.
     NeedsPayload(Box<PayloadPlan>),
-    /// Dial the link, and submit it again. The link's terms may have changed meanwhile.
-    LinkDown(EnvironmentId),
+    /// Dial these links, and submit it again. Their terms may have changed meanwhile.
+    LinksDown(Vec<EnvironmentId>),
+}
+
+impl Submitted {
+    fn of(made: Made, waiter: Option<Waiter>) -> Self {
+        match waiter {
+            Some(waiter) => Self::Sent { made, waiter },
+            None => Self::Done(made),
+        }
+    }
 }
 
 impl Request {
@@ -96,20 +106,31 @@ pub fn submit(
     let (Submission { key, request, payload, may_redial }, actor) = (submission, &caller.actor);
     // A repeat takes nothing from the caller's disk, which may have changed since.
     if let Some(made) = key.recall(txn, actor)? {
-        let link = request.resolve(txn, actor).catch_refusal()?.ok().and_then(|(_, route)| route);
-        let join = |link: LinkRecord| {
-            Some((link.peer, txn.engine.answers.join(made.command_id.as_ref()?)?))
-        };
-        return Ok(match link.and_then(join) {
-            Some((peer, waiter)) => Submitted::Sent { made, peer, waiter },
-            None => Submitted::Done(made),
+        let waiter = made.command_id.as_ref().and_then(|command| txn.engine.answers.join(command));
+        return Ok(Submitted::of(made, waiter));
+    }
+    if let Request::Start(start) = request
+        && start.any.is_some()
+    {
+        return Ok(match any::submit(txn, caller, start, payload, may_redial)? {
+            Step::Redial(links) => Submitted::LinksDown(links),
+            Step::NeedsPayload(plan) => Submitted::NeedsPayload(plan),
+            Step::Made(made, has_link) => {
+                key.remember(txn, actor, &made)?;
+                let waiter = made
+                    .command_id
+                    .clone()
+                    .filter(|_| has_link)
+                    .map(|id| txn.engine.answers.first(id));
+                Submitted::of(made, waiter)
+            }
         });
     }
     let (resolved, route) = request.resolve(txn, actor)?;
     if let Some(link) = route.as_ref().filter(|_| may_redial)
         && matches!(link.contact, Contact::Unknown | Contact::Lost(_))
     {
-        return Ok(Submitted::LinkDown(link.peer.environment_id.clone()));
+        return Ok(Submitted::LinksDown(vec![link.peer.environment_id.clone()]));
     }
     let (spec, payload) = match payload {
         Some(payload) => (payload.spec.clone(), payload),
@@ -120,7 +141,10 @@ pub fn submit(
     };
 
     let work = match resolved {
-        Resolved::Start(start) => start.prepare(txn, actor, &route, spec, payload)?,
+        Resolved::Start(start) => {
+            let (task, spec) = start.prepare(txn, actor, &route, spec, payload)?;
+            Work::Start { relation: task.relation, task_id: task.id, spec }
+        }
         Resolved::Send(message, target) => send::prepare(txn, actor, message, target, payload)?,
         Resolved::Stop(Stop { reason, .. }, target) => {
             Work::Stop { target: StopTarget::Thread(target.thread()?), reason: reason.clone() }
@@ -174,28 +198,26 @@ fn enqueue(
     let command = outbox::add(txn, &link, permit, work)?;
     let waiter = outage.is_none().then(|| txn.engine.answers.first(command.clone()));
     let made = Made { command_id: Some(command), task_id, ..Made::default() };
-    Ok(match waiter {
-        Some(waiter) => Submitted::Sent { made, peer: link.peer, waiter },
-        None => Submitted::Done(made),
-    })
+    Ok(Submitted::of(made, waiter))
 }
 
 /// Stops waiting for a peer's answer, in a transaction so that it cannot cross that answer. Returns
 /// the waiter if there is an answer after all.
 pub fn stop_waiting(
     txn: &mut Txn<'_>,
-    peer: &PeerRef,
     command: &CommandId,
     waiter: Waiter,
     may_queue: bool,
 ) -> Result<Option<Waiter>> {
-    match txn.db.outbox.get(command)? {
+    let link = txn.db.outbox.link_of(command)?.map_or(Ok(None), |peer| txn.db.peers.link(&peer))?;
+    match txn.db.outbox.get(command)?.zip(link) {
         // A command with files or code is slow, which says nothing about its link.
-        Some((command, is_sent)) if !is_sent && !may_queue && !command.work.has_payload() => {
-            let error = outbox::no_answer(&lookup::link_of(txn, peer)?);
-            outbox::fail(txn, &command, &error).map(|()| Some(waiter))
+        Some(((command, is_sent), link))
+            if !is_sent && !may_queue && !command.work.has_payload() =>
+        {
+            outbox::fail(txn, &command, &outbox::no_answer(&link)).map(|()| Some(waiter))
         }
         Some(_) => Ok(None),
-        None => Ok(Some(waiter)),
+        None => Ok((!txn.db.placements.is_waiting(command)?).then_some(waiter)),
     }
 }

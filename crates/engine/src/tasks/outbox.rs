@@ -3,9 +3,14 @@
 use std::time::Duration;
 
 use envlink_crypto::random;
-use envlink_lifecycle::{Outcome, PeerCommand, Receipt, StopReason, StopTarget, Work};
-use envlink_policy::{Action, CommandId, Error, ForwardPermit, LinkFault, duration, limits};
-use envlink_store::{Contact, LinkRecord, Request};
+use envlink_lifecycle::{
+    Outcome, PeerCommand, Receipt, Status, StopReason, StopTarget, Task, Work,
+};
+use envlink_policy::text::one_line;
+use envlink_policy::{
+    Action, Code, CommandId, EnvironmentId, Error, ForwardPermit, LinkFault, duration, limits,
+};
+use envlink_store::{Contact, LinkRecord, Placement, Refusal, Request};
 
 use super::results;
 use crate::audit::{self, About};
@@ -16,6 +21,8 @@ use crate::txn::Txn;
 /// A link that has left a command unanswered for this long may be down. New commands then stay unsent,
 /// so that they can still be taken back.
 const PROMPT_ANSWER: Duration = Duration::from_secs(1);
+/// In characters. One error may give a dozen.
+const LONGEST_REASON: usize = 300;
 
 /// The sender gets it after the commit, so nothing is sent that a crash could forget.
 pub(crate) fn add(
@@ -24,7 +31,17 @@ pub(crate) fn add(
     permit: ForwardPermit,
     work: Work,
 ) -> Result<CommandId> {
-    let (id, peer) = (CommandId::new(txn.now, random()?), link.peer.environment_id.clone());
+    add_as(txn, CommandId::new(txn.now, random()?), link, permit, work)
+}
+
+pub(crate) fn add_as(
+    txn: &mut Txn<'_>,
+    id: CommandId,
+    link: &LinkRecord,
+    permit: ForwardPermit,
+    work: Work,
+) -> Result<CommandId> {
+    let peer = link.peer.environment_id.clone();
     let command = PeerCommand { id: id.clone(), claims: permit.into_claims(), work };
     let has_payload = command.work.has_payload();
     // Only new tasks may go while others are unanswered, since nothing depends on their order.
@@ -51,7 +68,8 @@ pub(crate) fn answered(
     command: &PeerCommand,
     answer: Result<Receipt, Error>,
 ) -> Result<()> {
-    if !txn.db.outbox.contains(&command.id)? {
+    // It may have moved on to another link, after an earlier copy of this answer.
+    if txn.db.outbox.link_of(&command.id)?.as_ref() != Some(&link.peer.environment_id) {
         return Ok(());
     }
     let receipt = match answer {
@@ -97,7 +115,52 @@ fn refused(
         let reason = StopReason::forced(error.message.clone(), Some(error.clone()));
         results::abandon(txn, task, reason.into())?;
     }
-    fail(txn, command, &error)
+    // These two say that the peer has had the task.
+    match matches!(error.code, Code::TaskNotFound | Code::RequestConflict) {
+        true => fail(txn, command, &error),
+        false => turned_down(txn, &link.peer.environment_id, command, &error),
+    }
+}
+
+/// `peer` has not run the command and never will. Its task gets another machine, if this one was chosen for it.
+pub(crate) fn turned_down(
+    txn: &mut Txn<'_>,
+    peer: &EnvironmentId,
+    command: &PeerCommand,
+    error: &Error,
+) -> Result<()> {
+    if let Some(mut placement) = placement_of(txn, command)? {
+        placement
+            .refusals
+            .push(Refusal { by: peer.clone(), reason: one_line(&error.message, LONGEST_REASON) });
+        if hand_back(txn, placement)? {
+            return Ok(());
+        }
+    }
+    fail(txn, command, error)
+}
+
+/// Lets the tasks for which `link` was chosen, and which it cannot have seen, get another.
+pub(crate) fn hand_back_unsent(txn: &mut Txn<'_>, link: &LinkRecord) -> Result<()> {
+    let unsent = txn.db.placements.unsent_on(&link.peer.environment_id)?;
+    unsent.into_iter().try_for_each(|placement| hand_back(txn, placement).map(drop))
+}
+
+/// Returns false for a task that is no longer wanted.
+fn hand_back(txn: &mut Txn<'_>, placement: Placement) -> Result<bool> {
+    let is_wanted = |task: &Task| task.status() == Status::Queued && !task.is_accepted();
+    let Some(task) = txn.db.tasks.get(&placement.task_id)?.filter(is_wanted) else {
+        return Ok(false);
+    };
+    txn.db.outbox.remove(&placement.command_id)?;
+    txn.db.placements.put(&placement, true)?;
+    txn.publish(Topic::Placements);
+    let Placement { code_origin, sent, remark, .. } = placement;
+    results::save(txn, &Task { link: None, code_origin, sent, remark, ..task }).map(|()| true)
+}
+
+fn placement_of(txn: &Txn<'_>, command: &PeerCommand) -> Result<Option<Placement>> {
+    Ok(command.work.opens().map_or(Ok(None), |task| txn.db.placements.get(task))?)
 }
 
 /// Withdraws a command, and fails its task if it leaves one.
@@ -115,7 +178,7 @@ pub(crate) fn withdraw(
     error: &Error,
     outcome: Outcome,
 ) -> Result<()> {
-    if !txn.db.outbox.contains(&command.id)? {
+    if !txn.db.outbox.contains(&command.id)? && placement_of(txn, command)?.is_none() {
         return Ok(());
     }
     remove(txn, command)?;
@@ -146,6 +209,7 @@ fn remove(txn: &mut Txn<'_>, command: &PeerCommand) -> Result<()> {
     for attachment in command.work.attachments() {
         txn.after_commit(Effect::Unstage(txn.here().clone(), attachment.id.clone()));
     }
+    command.work.opens().map_or(Ok(()), |task| txn.db.placements.remove(task))?;
     Ok(txn.db.outbox.remove(&command.id)?)
 }
 
@@ -165,6 +229,8 @@ pub(crate) fn expire_unsent(txn: &mut Txn<'_>, link: &LinkRecord, cause: &Error)
 pub(crate) fn abandon_all(txn: &mut Txn<'_>, link: &LinkRecord, error: &Error) -> Result<()> {
     let peer = &link.peer.environment_id;
     let outcome = Outcome::from(StopReason::forced(error.message.clone(), Some(error.clone())));
+    hand_back_unsent(txn, link)?;
+    txn.publish(Topic::Placements);
     while let Some(command) = txn.db.outbox.first(peer)? {
         withdraw(txn, &command, error, outcome.clone())?;
     }

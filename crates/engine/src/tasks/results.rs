@@ -112,7 +112,7 @@ pub(crate) fn record(txn: &mut Txn<'_>, task: &Task, progress: Progress) -> Resu
                 && task.is_delegated()
                 && task.status() != Status::Cancelled
             {
-                for channel in &txn.engine.settings.channels {
+                for channel in &txn.settings.channels {
                     txn.db.notifications.add_end(channel.as_str(), &task.id)?;
                 }
             }

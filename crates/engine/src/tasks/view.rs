@@ -3,7 +3,8 @@
 use envlink_api::{self as api, RemoteChild};
 use envlink_lifecycle::{Approval, Changes, CodeOrigin, Status, Task};
 use envlink_policy::TaskId;
-use envlink_store::LinkRecord;
+use envlink_policy::{duration, words};
+use envlink_store::{LinkRecord, Placement};
 
 use crate::failure::Result;
 use crate::txn::Txn;
@@ -13,7 +14,11 @@ pub(crate) fn view(txn: &Txn<'_>, task: &Task) -> Result<api::Task> {
     let link = link(txn, task)?;
     let (state, peer) = (task.state(), link.as_ref().map(|link| &link.peer).or(task.link.as_ref()));
     let child = state.child.as_ref();
-    let own = if task.is_open() { delay(txn, task, link.as_ref()) } else { state.note.clone() };
+    let own = match task.is_open() {
+        true if task.is_unplaced() => txn.db.placements.get(&task.id)?.map(unplaced),
+        true => delay(txn, task, link.as_ref()),
+        false => state.note.clone(),
+    };
     let notes = Vec::from_iter(own.into_iter().chain(task.remark.clone()));
     Ok(api::Task {
         task_id: task.id.clone(),
@@ -83,6 +88,16 @@ pub fn changes(task: &TaskId, origin: CodeOrigin, changes: Changes) -> api::Chan
     }
 }
 
+fn unplaced(Placement { tags, refusals, .. }: Placement) -> String {
+    let tagged = if tags.is_empty() {
+        String::new()
+    } else {
+        format!(" with the tag {}", words::list(tags, "and"))
+    };
+    let refusal = refusals.last().map(|last| format!(" One refused it: {}.", last.reason));
+    format!("It waits for a machine{tagged} that has room.{}", refusal.unwrap_or_default())
+}
+
 /// What an open task is waiting for, if it is not at work.
 fn delay(txn: &Txn<'_>, task: &Task, link: Option<&LinkRecord>) -> Option<String> {
     if let Some(delay) = link.and_then(|link| link_delay(txn, task, link)) {
@@ -130,7 +145,17 @@ fn link_delay(txn: &Txn<'_>, task: &Task, link: &LinkRecord) -> Option<String> {
         let reached = link
             .last_reached_at
             .map_or("never reached".to_owned(), |at| format!("last reached at {at:.0}"));
-        return Some(format!("{}; it was {reached}. {meaning}.", error.message));
+        let limit = link.worker.as_ref().map(|worker| {
+            format!(
+                " The worker is given up after {} out of reach.",
+                duration::rough(worker.lost_after)
+            )
+        });
+        return Some(format!(
+            "{}; it was {reached}. {meaning}.{}",
+            error.message,
+            limit.unwrap_or_default()
+        ));
     }
     if task.has_missed_state() {
         return Some(format!(

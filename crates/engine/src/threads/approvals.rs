@@ -130,7 +130,7 @@ pub(crate) fn answer(
         ),
     };
     add_item(txn, &thread, &text)?;
-    audit_answer(txn, actor, request.allow, approval)?;
+    audit_answer(txn, actor, request, approval)?;
     let effect = thread.answer(&permit, answer);
     runs::save(txn, &mut thread, effect)
 }
@@ -138,12 +138,13 @@ pub(crate) fn answer(
 pub fn audit_answer(
     txn: &mut Txn<'_>,
     actor: &Actor,
-    allow: bool,
+    &AnswerApproval { allow, for_thread, .. }: &AnswerApproval,
     approval: &Approval,
 ) -> Result<()> {
     let Approval { label, kind, detail, thread_id, .. } = approval;
     let action = if allow { Action::Approved } else { Action::Denied };
-    let message = format!("{action} on \"{label}\" the {kind}: {}", one_line(detail, 500));
+    let scope = if allow && for_thread { ", and the like for its whole thread" } else { "" };
+    let message = format!("{action} on \"{label}\" the {kind}{scope}: {}", one_line(detail, 500));
     audit::record(txn, actor, action, About::thread(thread_id), message)
 }
 

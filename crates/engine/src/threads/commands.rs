@@ -1,5 +1,7 @@
 //! Executing a command, whether it came from this machine or over a link.
 
+use std::sync::atomic::Ordering;
+
 use envlink_lifecycle::{Receipt, Work};
 use envlink_policy::{Code, Error};
 
@@ -16,6 +18,9 @@ pub(crate) fn execute(txn: &mut Txn<'_>, caller: &Authenticated, work: &Work) ->
             Code::RequestConflict,
             format!("there is already a task {task}"),
         ));
+    }
+    if txn.engine.is_leaving.load(Ordering::SeqCst) && !matches!(work, Work::Stop { .. }) {
+        return refuse(Error::denied("this worker is leaving, and takes no more work"));
     }
     match work {
         Work::Start { relation, task_id, spec } => {

@@ -124,7 +124,7 @@ fn check_steer(txn: &Txn<'_>, thread: &Thread, sent: &Message) -> Result<()> {
             Error::invalid("a sync cannot reach a turn under way").help("send it with mode queue"),
         );
     }
-    if !txn.engine.settings.provider(provider).is_some_and(ProviderInfo::steers) {
+    if !txn.settings.provider(provider).is_some_and(ProviderInfo::steers) {
         let message =
             format!("the provider \"{provider}\" cannot be steered in the middle of a turn");
         let help = "send with mode queue, or with restart to cut the turn short";

@@ -38,7 +38,7 @@ pub(super) fn choose(
     let subfolder = spec.source.as_ref().filter(|_| !is_worktree).map(|own| own.subfolder.clone());
     let place =
         place.map(|place| on_disk(txn, place, subfolder.unwrap_or_default())).transpose()?;
-    let takes_any = actor.guest().is_some_and(|guest| guest.grant.new_repos);
+    let takes_any = actor.guest().is_some_and(|guest| guest.grant.new_repos) && !spec.needs_project;
     match (&spec.source, place) {
         (Some(source), place) if is_worktree && (place.is_some() || takes_any) => {
             Ok(in_worktree(txn, caller, source, place, thread, spec))
@@ -91,7 +91,7 @@ fn in_worktree(
         _ => String::new(),
     };
     let key = fingerprint(format!("{} {name} {}{readers}", caller.machine(txn), source.root));
-    let folders = &txn.engine.settings.folders;
+    let folders = &txn.settings.folders;
     let (top, mirror) = (folders.worktrees.join(thread.as_str()), folders.mirrors.join(&key[..32]));
 
     let original_folder =
@@ -109,6 +109,12 @@ fn no_project(txn: &Txn<'_>, actor: &Actor, spec: &TaskSpec) -> Result<Error> {
             Error::new(Code::TargetRequired, "the task has to name its project").help(choices)
         );
     };
+    if spec.needs_project && guest.grant.new_repos {
+        let message = "no project holds this repository, and new code goes only to a machine that is named or tagged";
+        return Ok(
+            Error::new(Code::TargetRequired, message).help("name that machine, or one of its tags")
+        );
+    }
     let without_code = match actor.sees_project(&ProjectName::scratch()) {
         true => "if the task needs no code, name the project \"scratch\"; otherwise ",
         false => "",

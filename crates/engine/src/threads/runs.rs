@@ -30,7 +30,7 @@ pub(crate) fn reauthorize<'a>(txn: &Txn<'a>, thread: &Thread) -> Result<Authoriz
     if origin.is_some() && project.is_none() && !facts.place.is_new_repository() {
         return refuse(Error::new(Code::ProjectNotFound, "its project has been removed"));
     }
-    let provider = txn.engine.settings.provider(&facts.provider).ok_or_else(|| {
+    let provider = txn.settings.provider(&facts.provider).ok_or_else(|| {
         let message = format!("the provider \"{}\" is no longer configured", facts.provider);
         Error::new(Code::ProviderUnavailable, message)
             .help("switch the thread to another with thread_configure")
@@ -168,6 +168,7 @@ fn needs_separator(txn: &Txn<'_>, thread: &Thread, message: Position) -> Result<
 
 pub(crate) fn end(txn: &mut Txn<'_>, mut thread: Thread, outcome: Outcome) -> Result<()> {
     conclude(txn, &mut thread, outcome)?;
+    txn.has_ended_run = true;
     save(txn, &mut thread, None)
 }
 

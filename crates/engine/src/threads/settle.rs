@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
-use envlink_lifecycle::schedule::{self, Activity, OriginQueue};
+use envlink_lifecycle::schedule::Activity;
 use envlink_lifecycle::{Assignment, Thread};
 use envlink_policy::ThreadId;
 
-use super::{events, runs, view};
+use super::{events, runs, slots, view};
 use crate::effect::{Effect, Topic};
 use crate::failure::Result;
 use crate::tasks::results;
@@ -16,8 +16,11 @@ use crate::{log, lookup, transcript};
 /// Runs until nothing more follows, so that a child's end and its parent's wake are one commit.
 pub(crate) fn settle(txn: &mut Txn<'_>) -> Result<()> {
     while !txn.dirty.is_empty() {
-        // Admitting first spares a run that can begin at once from being announced as queued.
-        admit_runs(txn)?;
+        // Admitting first spares a run that can begin at once from being announced as queued. But the slot of
+        // a run that has ended is for the parent that waits for it, which has yet to learn that.
+        if !std::mem::take(&mut txn.has_ended_run) {
+            admit_runs(txn)?;
+        }
         while let Some(id) = txn.dirty.pop_first() {
             advance(txn, &id)?;
         }
@@ -83,25 +86,12 @@ fn tell_caller(
     if is_new && assignment.is_open() { Ok(()) } else { events::emit(txn, assignment, None) }
 }
 
-pub(crate) fn admit_runs(txn: &mut Txn<'_>) -> Result<()> {
-    let (engine, mut has_queue) = (txn.engine, false);
-    while !engine.is_draining.load(Ordering::SeqCst) {
+pub fn admit_runs(txn: &mut Txn<'_>) -> Result<()> {
+    let mut has_queue = false;
+    while !txn.engine.is_shutting_down.load(Ordering::SeqCst) {
         let heads = txn.db.threads.heads()?;
         has_queue = !heads.is_empty();
-        if !has_queue || txn.db.threads.running()? >= engine.settings.max_running.get() as usize {
-            break;
-        }
-        let mut queues = Vec::new();
-        for head in heads {
-            if head.origin.as_ref().is_some_and(|peer| engine.waits_for(peer)) {
-                continue;
-            }
-            let grant = head.origin.map_or(Ok(None), |peer| txn.db.peers.grant(&peer))?;
-            let (running, waiting, position) = (head.running, head.waiting, head.position);
-            let limit = grant.and_then(|record| record.grant.max_running);
-            queues.push(OriginQueue { running, waiting, limit, position, head: head.thread });
-        }
-        let Some(id) = schedule::next(queues) else { break };
+        let Some(id) = slots::next(txn, heads)? else { break };
         let mut thread = lookup::load_thread(txn, &id)?;
         let effect = thread.admit();
         runs::save(txn, &mut thread, effect)?;

@@ -33,6 +33,7 @@ pub(super) fn start(
     thread.effort.clone_from(&spec.effort);
     thread.exec.clone_from(&spec.exec);
     thread.time_limit = spec.timeout.map(TimeLimit::new);
+    thread.resumes = if spec.resume { limits::RESUMES } else { 0 };
     runs::save(txn, &mut thread, None)?;
     assign(txn, from, task, &facts.id, Thread::FIRST_MESSAGE)?;
     let sender = facts.lineage.starter().map(|starter| &starter.thread_id);

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 
 use envlink_lifecycle::inbox::EntryState;
-use envlink_lifecycle::{Phase, Receipt, Status, StopReason, StopTarget, Task, Thread, Work};
+use envlink_lifecycle::{
+    PeerCommand, Phase, Receipt, Status, StopReason, StopTarget, Task, Thread, Work,
+};
 use envlink_policy::text::one_line;
 use envlink_policy::{
     Action, Actor, Caller, Code, EnvironmentId, Error, ForwardPermit, Reach, ThreadId, limits,
 };
 use envlink_store::Contact;
 
-use super::{runs, view};
+use super::{resume, runs, view};
 use crate::audit::{self, About};
 use crate::auth::Authenticated;
 use crate::effect::Effect;
@@ -79,18 +81,18 @@ pub(crate) fn cancel(
     why: &StopReason,
     reason: Option<&str>,
 ) -> Result<()> {
+    if task.is_unplaced() {
+        let placement = txn.db.placements.get(&task.id)?;
+        return placement.map_or(Ok(()), |placement| take_back(txn, &placement.command(), why));
+    }
     let Some(peer) = task.link.clone().map(|peer| peer.environment_id) else {
         let child = task.child_id().map_or(Ok(None), |id| txn.db.threads.get(id))?;
         return child.map_or(Ok(()), |child| stop_tree(txn, child, why));
     };
     // What the peer cannot have seen is taken back.
     for command in txn.db.outbox.unsent_for(&peer, &task.id, task.child_id())? {
-        let Some(opened) = command.work.opens() else { continue };
-        results::abandon(txn, opened, why.clone().into())?;
-        let error = Error::new(Code::TaskNotFound, "the task was stopped before this was sent");
-        outbox::withdraw(txn, &command, &error, why.clone().into())?;
+        take_back(txn, &command, why)?;
     }
-
     let Some(mut task) = txn.db.tasks.get(&task.id)? else { return Ok(()) };
     let link = txn.db.peers.link(&peer)?.filter(|link| !matches!(link.contact, Contact::Ended(_)));
     let is_due = task.status() != Status::CancelRequested && (task.is_open() || task.is_accepted());
@@ -100,6 +102,26 @@ pub(crate) fn cancel(
     let work = Work::Stop { target: StopTarget::Task(task.id), reason: reason.map(String::from) };
     outbox::add(txn, &link, ForwardPermit::for_own_task(), work)?;
     txn.after_commit(Effect::Redial(peer));
+    Ok(())
+}
+
+fn take_back(txn: &mut Txn<'_>, command: &PeerCommand, why: &StopReason) -> Result<()> {
+    let Some(opened) = command.work.opens() else { return Ok(()) };
+    results::abandon(txn, opened, why.clone().into())?;
+    let error = Error::new(Code::TaskNotFound, "the task was stopped before this was sent");
+    outbox::withdraw(txn, command, &error, why.clone().into())
+}
+
+/// Interrupts the work that is above the machine's own ceiling.
+pub(crate) fn enforce_ceiling(txn: &mut Txn<'_>) -> Result<()> {
+    let Some(ceiling) = txn.host().max_runtime_mode else { return Ok(()) };
+    let why = interrupted(&format!("its machine now allows at most {ceiling}"), None);
+    for id in with_processes(txn)? {
+        let thread = lookup::load_thread(txn, &id)?;
+        if thread.facts().modes.runtime > ceiling {
+            stop_tree(txn, thread, &why)?;
+        }
+    }
     Ok(())
 }
 
@@ -147,7 +169,7 @@ fn cancel_onward(txn: &mut Txn<'_>, thread: &Thread) -> Result<()> {
     let reason = "the link that it came over no longer covers it";
     for task in txn.db.tasks.open_of(thread.id())? {
         let modes = task.state().child.as_ref().map_or(thread.facts().modes, |child| child.modes);
-        if task.link.is_some() && ceiling < Some(modes.runtime) {
+        if (task.link.is_some() || task.is_unplaced()) && ceiling < Some(modes.runtime) {
             cancel(txn, task, &StopReason::forced(reason.into(), None), Some(reason))?;
         }
     }
@@ -159,6 +181,7 @@ pub(crate) fn interrupt_runs(txn: &mut Txn<'_>) -> Result<usize> {
     let (why, mut running) = (interrupted("its node was shut down", None), under_way(txn)?);
     for thread in &mut running {
         transcript::note(txn, thread, why.note())?;
+        resume::queue(txn, thread)?;
         let effect = thread.stop_run(why.clone());
         runs::save(txn, thread, effect)?;
     }
@@ -168,8 +191,9 @@ pub(crate) fn interrupt_runs(txn: &mut Txn<'_>) -> Result<usize> {
 /// At start. The processes of the node's last run ended with it, so their runs are over.
 pub(crate) fn end_lost_runs(txn: &mut Txn<'_>) -> Result<()> {
     let why = interrupted("its node restarted", None);
-    for thread in under_way(txn)? {
+    for mut thread in under_way(txn)? {
         transcript::note(txn, &thread, why.note())?;
+        resume::queue(txn, &mut thread)?;
         runs::end(txn, thread, why.clone().into())?;
     }
     Ok(())
@@ -179,7 +203,7 @@ pub(crate) fn interrupted(cause: &str, error: Option<Error>) -> StopReason {
     StopReason::forced(format!("it was interrupted, because {cause}"), error)
 }
 
-fn under_way(txn: &Txn<'_>) -> Result<Vec<Thread>> {
+pub(crate) fn under_way(txn: &Txn<'_>) -> Result<Vec<Thread>> {
     let mut running = Vec::new();
     for id in txn.db.threads.active()? {
         running.extend(txn.db.threads.get(&id)?.filter(|thread| thread.run().is_under_way()));

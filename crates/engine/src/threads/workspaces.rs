@@ -17,6 +17,8 @@ pub struct IdleWorktree {
     pub site: WorktreeInfo,
     pub used_at: Timestamp,
     pub is_agents: bool,
+    /// Its work came over a link.
+    pub is_guests: bool,
 }
 
 /// Those of these threads' worktrees that are idle, the latest used first.
@@ -32,7 +34,8 @@ pub fn idle(txn: &Txn<'_>, owners: &[ThreadId]) -> Result<Vec<IdleWorktree>> {
         let Some(thread) = txn.db.threads.get(owner)? else { continue };
         let (used_at, is_agents) = (thread.last_activity_at, !thread.facts().provider.is_shell());
         let site = thread.facts().place.worktree.clone();
-        idle.extend(site.map(|site| IdleWorktree { site, used_at, is_agents }));
+        let is_guests = thread.facts().lineage.link_origin.is_some();
+        idle.extend(site.map(|site| IdleWorktree { site, used_at, is_agents, is_guests }));
     }
     idle.sort_by_key(|own| std::cmp::Reverse(own.used_at));
     Ok(idle)

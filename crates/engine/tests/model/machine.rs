@@ -1,6 +1,6 @@
 //! One node of the model: an engine, its store, and what its effects have asked for.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -12,11 +12,15 @@ use envlink_engine::{
     Effect, Engine, Failure, Folders, ProviderInfo, Result, Settings, Topic, Txn, WorkerCommand,
 };
 use envlink_lifecycle::{PeerCommand, Task, Thread};
-use envlink_policy::{Error, Host, Offer, PeerRef, ProviderId, RuntimeMode, ThreadId};
+use envlink_policy::{
+    Description, EnvironmentId, Error, Host, Offer, PeerRef, ProjectName, ProviderId, RuntimeMode,
+    Tag, ThreadId,
+};
 use envlink_store::{Cursor, Store};
 use jiff::Timestamp;
 
 pub(crate) const SLOTS: u32 = 2;
+pub(crate) const TAG: &str = "pool";
 
 pub(crate) struct Machine {
     pub(crate) peer: PeerRef,
@@ -28,10 +32,10 @@ pub(crate) struct Machine {
     pub(crate) workers: Vec<(ThreadId, u32)>,
     begun: HashSet<(ThreadId, u32)>,
     /// What has been handed to the outbox sender and to the event stream.
-    pub(crate) commands: VecDeque<PeerCommand>,
+    pub(crate) commands: HashMap<EnvironmentId, Vec<PeerCommand>>,
     pub(crate) events: Vec<Event>,
     /// They have been told to read the store.
-    pub(crate) has_backlog: bool,
+    pub(crate) backlogs: HashSet<EnvironmentId>,
     pub(crate) has_stored_events: bool,
 }
 
@@ -41,7 +45,7 @@ impl Machine {
         let environment_id = [label.as_bytes()[0]; 32].into();
         let peer = PeerRef { environment_id, label: label.parse().unwrap() };
         let (store, engine) = (Store::open_unsynced(&path).unwrap(), Engine::new(settings(&peer)));
-        let (workers, begun, commands, events, has_backlog, has_stored_events) = Default::default();
+        let (workers, begun, commands, events, backlogs, has_stored_events) = Default::default();
         let mut machine = Self {
             peer,
             store,
@@ -103,7 +107,9 @@ impl Machine {
     ) -> Result<T> {
         let db = self.store.tx();
         db.begin().unwrap();
-        let outcome = db.attempt(|| Txn::new(&self.engine, &db, facts, self.now).run(work));
+        let outcome = db.attempt(|| {
+            Txn::new(&self.engine, &self.engine.settings(), &db, facts, self.now).run(work)
+        });
         db.commit().unwrap();
         let (value, effects) = outcome?;
         effects.into_iter().for_each(|effect| self.perform(effect));
@@ -117,9 +123,9 @@ impl Machine {
                 self.workers.push((thread, run.spec.number));
             }
             Effect::Worker(thread, WorkerCommand::Stop { run }) => self.workers.push((thread, run)),
-            Effect::Send(_, command) => self.commands.push_back(*command),
+            Effect::Send(peer, command) => self.commands.entry(peer).or_default().push(*command),
             Effect::Emit(_, event) => self.events.push(*event),
-            Effect::Publish(Topic::Outbox(_)) => self.has_backlog = true,
+            Effect::Publish(Topic::Outbox(peer)) => drop(self.backlogs.insert(peer)),
             Effect::Publish(Topic::Events(_) | Topic::Grants) => self.has_stored_events = true,
             Effect::Answer(command, answer) => self.engine.answers.wake(&command, *answer),
             Effect::Confirm(peer) => self.engine.confirm(&peer),
@@ -139,12 +145,26 @@ impl Machine {
     }
 }
 
+pub(crate) fn description() -> Description {
+    Description {
+        system: Tag::suggest("linux"),
+        architecture: Tag::suggest("x86_64"),
+        processors: 2,
+        memory_mib: 1_024,
+        gpus: Vec::new(),
+        tags: vec![Tag::suggest(TAG)],
+        projects: vec![ProjectName::scratch()],
+        providers: vec![ProviderId::shell()],
+    }
+}
+
 fn settings(PeerRef { environment_id, label }: &PeerRef) -> Settings {
     let (id, folder) = (ProviderId::shell(), |name: &str| PathBuf::from("/home").join(name));
     let runtime_modes = vec![RuntimeMode::ApprovalRequired, RuntimeMode::FullAccess];
     let offer = Offer { provider: id.clone(), runtime_modes, plan: false };
     Settings {
         sandbox: Default::default(),
+        description: description(),
         host: Host {
             environment_id: environment_id.clone(),
             label: label.clone(),

@@ -1,47 +1,57 @@
-//! The two machines of the model, and the link between them.
+//! The machines of the model: a caller, an ordinary host and a worker. Both hosts have the same tag.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
+use std::time::Duration;
 
-use envlink_api::{
-    Answers, Caller, ChangeGrant, ClientApproval, Deliver, EventBatch, Part, RevokeGrant,
-    SendMessage, Stop,
-};
+use envlink_api::{Caller, ChangeGrant, ClientApproval, RevokeGrant, SendMessage, Stop};
 use envlink_crypto::{fingerprint, random};
 use envlink_engine::auth::{Credentials, Process};
 use envlink_engine::owner::grants;
-use envlink_engine::peers::{delivery, receiver, sender, stream};
 use envlink_engine::requests::{self, Key, Request, Start, Submission, Submitted};
-use envlink_engine::threads::recording;
-use envlink_engine::{Waiter, recovery};
-use envlink_lifecycle::{Outcome, PeerCommand, SendMode, TaskSpec};
+use envlink_engine::{Waiter, placement, recovery, workers};
+use envlink_lifecycle::{SendMode, TaskSpec};
 use envlink_policy::{
-    Access, Asked, Claims, Class, Code, CommandId, Error, Grant, GrantChange, Relation, Result,
-    RuntimeMode, TaskId, Terms, limits,
+    Access, Asked, CommandId, Grant, GrantChange, Relation, RuntimeMode, TaskId, Terms, limits,
 };
-use envlink_store::{Contact, GrantRecord, LinkRecord};
+use envlink_store::{Contact, GrantRecord, LinkRecord, Worker};
 use jiff::Timestamp;
 use proptest::sample::Index;
 use tempfile::TempDir;
 
-use crate::machine::Machine;
+use crate::link::{Link, TOKEN};
+use crate::machine::{Machine, TAG, description};
 
-const TOKEN: &str = "token";
+const NAMES: [&str; 3] = ["caller", "host", "worker"];
+pub(crate) const HOST: usize = 0;
+pub(crate) const WORKER: usize = 1;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Move {
-    /// By the owner, or by a client with this access.
-    Delegate(Option<Access>, Option<RuntimeMode>),
+    /// To this link or to any, by the owner or by a client with this access.
+    Delegate(Option<usize>, Option<Access>, Option<RuntimeMode>),
     FollowUp(Index),
     Stop(Index),
     /// A caller that waits for an answer goes away, or runs out of patience.
     HangUp(Index),
     StopWaiting(Index),
+    /// The tasks that have no machine are looked at.
+    Dispatch,
+    /// The links have been down for longer than an unsent task waits.
+    LongOutage,
+    RestartCaller,
+    /// The worker takes no more work, if it is idle.
+    Leave,
+    /// The caller gives the worker up, which may still be at work.
+    LoseWorker,
+    On(usize, LinkMove),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum LinkMove {
     Connect,
     /// The batches in flight may still arrive, late.
     Partition,
-    /// The link has been down for longer than an unsent task waits.
-    LongOutage,
     /// The sender puts its next batch in flight.
     Send,
     /// Any batch in flight arrives, and so does its answer.
@@ -52,7 +62,6 @@ pub(crate) enum Move {
     DeliverLate(Index),
     Listen,
     Work(Index),
-    RestartCaller,
     RestartHost,
     Grant(Access),
     Revoke,
@@ -60,57 +69,43 @@ pub(crate) enum Move {
 
 pub(crate) struct World {
     pub(crate) caller: Machine,
-    pub(crate) host: Machine,
-    /// The host's place in the event stream, while the link is connected.
-    stream: Option<u64>,
-    in_flight: Vec<Vec<PeerCommand>>,
-    /// The batch in flight came from the store, and goes alone.
-    is_backlog: bool,
-    sent: Vec<Vec<PeerCommand>>,
+    pub(crate) links: [Link; 2],
     pub(crate) waiting: Vec<(CommandId, Waiter)>,
-    /// What the host's owner allows at this moment.
-    pub(crate) access: Option<Access>,
     /// The broadest mode that each thread's caller could have given it, by its title.
     pub(crate) ceilings: HashMap<String, Option<RuntimeMode>>,
     _folder: TempDir,
 }
 
-/// The files of two paired stores. Copying them is quicker than making them for each game.
-static PAIRED: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
+/// The files of the paired stores. Copying them is quicker than making them for each game.
+static PAIRED: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
     let (folder, now) = (tempfile::tempdir().unwrap(), Timestamp::now());
-    let [caller, host] =
-        ["caller", "host"].map(|name| Machine::start(name, folder.path().join(name), now));
-    pair(&caller, &host);
-    drop((caller, host));
-    ["caller", "host"].map(|name| std::fs::read(folder.path().join(name)).unwrap())
+    let [caller, host, worker] =
+        NAMES.map(|name| Machine::start(name, folder.path().join(name), now));
+    pair(&caller, &host, None);
+    pair(
+        &caller,
+        &worker,
+        Some(Worker { tag: TAG.parse().unwrap(), lost_after: Duration::from_mins(5) }),
+    );
+    drop((caller, host, worker));
+    NAMES.map(|name| std::fs::read(folder.path().join(name)).unwrap())
 });
 
 impl World {
     pub(crate) fn new() -> Self {
         let (folder, now) = (tempfile::tempdir().unwrap(), Timestamp::now());
-        let [caller, host] = [("caller", &PAIRED[0]), ("host", &PAIRED[1])].map(|(name, file)| {
-            std::fs::write(folder.path().join(name), file).unwrap();
-            Machine::start(name, folder.path().join(name), now)
+        let [caller, host, worker] = [0, 1, 2].map(|index| {
+            let path = folder.path().join(NAMES[index]);
+            std::fs::write(&path, &PAIRED[index]).unwrap();
+            Machine::start(NAMES[index], path, now)
         });
-        let (stream, in_flight, is_backlog, sent, waiting, ceilings) = Default::default();
-        let access = Some(Access::FullAccess);
-        Self {
-            caller,
-            host,
-            stream,
-            in_flight,
-            is_backlog,
-            sent,
-            waiting,
-            access,
-            ceilings,
-            _folder: folder,
-        }
+        let (waiting, ceilings) = Default::default();
+        Self { caller, links: [host, worker].map(Link::to), waiting, ceilings, _folder: folder }
     }
 
     pub(crate) fn make(&mut self, next: Move) {
         match next {
-            Move::Delegate(client, mode) => self.delegate(client, mode),
+            Move::Delegate(link, client, mode) => self.delegate(link, client, mode),
             Move::FollowUp(which) => take(&mut self.caller.tasks(), which)
                 .into_iter()
                 .for_each(|task| self.follow_up(&task.id)),
@@ -120,84 +115,61 @@ impl World {
             Move::HangUp(which) => drop(take(&mut self.waiting, which)),
             Move::StopWaiting(which) => {
                 let Some((command, waiter)) = take(&mut self.waiting, which) else { return };
-                let peer = &self.host.peer;
-                self.caller
-                    .write(|txn| requests::stop_waiting(txn, peer, &command, waiter, true))
+                let answered = self
+                    .caller
+                    .write(|txn| requests::stop_waiting(txn, &command, waiter, true))
                     .unwrap();
+                assert!(
+                    answered.is_none_or(|mut waiter| waiter.try_recv() != Ok(None)),
+                    "it would wait for ever"
+                );
             }
-            Move::Connect => self.connect(),
-            Move::Partition => self.disconnect(),
+            Move::Dispatch => drop(self.caller.write(placement::dispatch).unwrap()),
             Move::LongOutage => {
                 // The first leap may be a jump of the clock, which expires nothing.
                 self.caller.now += limits::UNSENT_LIFE * 2;
                 self.caller.write(recovery::save_clock).unwrap();
                 self.caller.now += limits::UNSENT_LIFE * 2;
-                self.disconnect();
-            }
-            Move::Send => self.send(),
-            Move::Deliver(which) => {
-                take(&mut self.in_flight, which).into_iter().for_each(|batch| self.deliver(batch))
-            }
-            Move::LoseAnswer(which) => {
-                take(&mut self.in_flight, which)
-                    .into_iter()
-                    .for_each(|batch| drop(self.arrive(&batch, 0)));
-                self.disconnect();
-            }
-            Move::DeliverLate(which) => take(&mut self.sent, which)
-                .into_iter()
-                .for_each(|batch| drop(self.arrive(&batch, 0))),
-            Move::Listen => self.listen(),
-            Move::Work(which) => {
-                take(&mut self.host.workers, which).into_iter().for_each(|run| self.finish(run))
+                self.links.iter_mut().for_each(|link| link.disconnect(&mut self.caller));
             }
             Move::RestartCaller => {
                 self.caller.restart();
-                (self.stream, self.in_flight, self.waiting) = Default::default();
+                self.waiting.clear();
+                self.links
+                    .iter_mut()
+                    .for_each(|link| (link.stream, link.in_flight) = Default::default());
             }
-            Move::RestartHost => {
-                self.host.restart();
-                self.disconnect();
-            }
-            Move::Grant(access) => {
-                let change = GrantChange { access: Some(access), ..GrantChange::default() };
-                let request = ChangeGrant { peer: "caller".into(), change, if_revision: None };
-                let changed = self
-                    .host
-                    .write_as(&local(None), |txn, owner| grants::change(txn, owner, &request));
-                assert_eq!(changed.is_ok(), self.access.is_some());
-                self.access = self.access.and(Some(access));
-            }
-            Move::Revoke => {
-                let request = RevokeGrant { peer: "caller".into() };
-                self.host
-                    .write_as(&local(None), |txn, owner| grants::revoke(txn, owner, &request))
+            Move::Leave => drop(self.links[WORKER].host.write(workers::leave_if_idle).unwrap()),
+            Move::LoseWorker => {
+                let link = &mut self.links[WORKER];
+                (link.stream, link.in_flight) = Default::default();
+                self.caller
+                    .write(|txn| workers::remove(txn, &link.host.peer.environment_id))
                     .unwrap();
-                self.access = None;
             }
+            Move::On(link, next) => make_on(&mut self.links[link], &mut self.caller, next),
         }
     }
 
     pub(crate) fn heal(&mut self) {
         for _ in 0..200 {
-            self.connect();
-            self.send();
-            let is_quiet = self.in_flight.is_empty()
-                && self.host.workers.is_empty()
-                && self.host.events.is_empty();
-            while let Some(batch) = self.in_flight.pop() {
-                self.deliver(batch);
-            }
-            std::mem::take(&mut self.host.workers).into_iter().for_each(|run| self.finish(run));
-            self.listen();
-            if is_quiet && (self.stream.is_none() || !self.host.has_stored_events) {
+            let before = self.caller.tasks();
+            self.make(Move::Dispatch);
+            let are_quiet = self.links.each_mut().map(|link| link.heal(&mut self.caller));
+            self.make(Move::Dispatch);
+            if are_quiet == [true; 2] && self.caller.tasks() == before {
                 return;
             }
         }
         panic!("the machines do not come to rest");
     }
 
-    fn delegate(&mut self, client: Option<Access>, runtime: Option<RuntimeMode>) {
+    fn delegate(
+        &mut self,
+        link: Option<usize>,
+        client: Option<Access>,
+        runtime: Option<RuntimeMode>,
+    ) {
         let title = format!("task {}", self.ceilings.len());
         self.ceilings.insert(title.clone(), client.unwrap_or(Access::FullAccess).mode());
         let spec = TaskSpec {
@@ -207,11 +179,11 @@ impl World {
             asked: Asked { runtime, interaction: None },
             ..TaskSpec::default()
         };
-        let (task_id, environment) = (random().unwrap().into(), Some("host".into()));
         let start = Start {
-            task_id,
+            task_id: random().unwrap().into(),
             relation: Relation::Delegated,
-            environment,
+            environment: link.map(|link| self.links[link].host.peer.label.to_string()),
+            any: link.is_none().then(|| vec![TAG.parse().unwrap()]),
             spec,
             files: Vec::new(),
             may_queue: true,
@@ -247,114 +219,52 @@ impl World {
             Submission { key: &Key::default(), request, payload: None, may_redial: false };
         let submitted =
             self.caller.write_as(who, |txn, caller| requests::submit(txn, caller, submission));
-        if let Ok(Submitted::Sent { made, waiter, .. }) = submitted {
+        if let Ok(Submitted::Sent { made, waiter }) = submitted {
             self.waiting.push((made.command_id.unwrap(), waiter));
         }
     }
+}
 
-    fn connect(&mut self) {
-        if self.stream.is_some() || matches!(self.link().contact, Contact::Ended(_)) {
-            return;
+fn make_on(link: &mut Link, caller: &mut Machine, next: LinkMove) {
+    match next {
+        LinkMove::Connect => link.connect(caller),
+        LinkMove::Partition => link.disconnect(caller),
+        LinkMove::Send => link.send(caller),
+        LinkMove::Deliver(which) => take(&mut link.in_flight, which)
+            .into_iter()
+            .for_each(|batch| link.deliver(caller, batch)),
+        LinkMove::LoseAnswer(which) => {
+            take(&mut link.in_flight, which)
+                .into_iter()
+                .for_each(|batch| drop(link.arrive(caller, &batch, 0)));
+            link.disconnect(caller);
         }
-        let link = self.link();
-        let (_, request) = self.caller.write(|txn| receiver::subscription(txn, &link)).unwrap();
-        let opening =
-            self.host.write_as(&self.guest(), |txn, guest| stream::open(txn, guest, &request));
-        let Some(opening) = self.unless_ended(opening) else { return };
-        self.host.write(stream::admit_runs).unwrap();
-        (self.stream, self.caller.has_backlog) = (Some(opening.cursor), true);
-        self.receive(EventBatch {
-            opening: Some(opening),
-            terms: None,
-            addresses: Vec::new(),
-            events: Vec::new(),
-        });
-    }
-
-    fn disconnect(&mut self) {
-        (self.stream, self.in_flight) = Default::default();
-        let (link, error) = (self.link(), Error::new(Code::LinkUnreachable, "it is down"));
-        if !matches!(link.contact, Contact::Ended(_)) {
-            self.caller.write(|txn| receiver::lost(txn, &link, error)).unwrap();
+        LinkMove::DeliverLate(which) => take(&mut link.sent, which)
+            .into_iter()
+            .for_each(|batch| drop(link.arrive(caller, &batch, 0))),
+        LinkMove::Listen => link.listen(caller),
+        LinkMove::Work(which) => {
+            take(&mut link.host.workers, which).into_iter().for_each(|run| link.finish(run))
         }
-    }
-
-    /// As the outbox sender: a backlog waits for what is in flight, and then goes a batch at a time.
-    fn send(&mut self) {
-        let goes_alone = self.is_backlog || self.caller.has_backlog;
-        if self.stream.is_none() || (goes_alone && !self.in_flight.is_empty()) {
-            return;
+        LinkMove::RestartHost => {
+            link.host.restart();
+            link.disconnect(caller);
         }
-        let mut batch = Vec::from(std::mem::take(&mut self.caller.commands));
-        self.is_backlog = self.caller.has_backlog;
-        if self.is_backlog {
-            let peer = &self.host.peer.environment_id;
-            (batch, self.caller.has_backlog) =
-                self.caller.write(|txn| sender::take(txn, peer)).unwrap();
+        LinkMove::Grant(access) => {
+            let change = GrantChange { access: Some(access), ..GrantChange::default() };
+            let request = ChangeGrant { peer: "caller".into(), change, if_revision: None };
+            let changed =
+                link.host.write_as(&local(None), |txn, owner| grants::change(txn, owner, &request));
+            assert_eq!(changed.is_ok(), link.access.is_some());
+            link.access = link.access.and(Some(access));
         }
-        if !batch.is_empty() {
-            self.sent.push(batch.clone());
-            self.in_flight.push(batch);
+        LinkMove::Revoke => {
+            let request = RevokeGrant { peer: "caller".into() };
+            link.host
+                .write_as(&local(None), |txn, owner| grants::revoke(txn, owner, &request))
+                .unwrap();
+            link.access = None;
         }
-    }
-
-    fn deliver(&mut self, batch: Vec<PeerCommand>) {
-        let answers = self.arrive(&batch, self.link().cursor);
-        let Some(Answers { answers }) = self.unless_ended(answers) else { return };
-        self.caller
-            .write(|txn| sender::store_answers(txn, &self.host.peer, &batch, answers))
-            .unwrap();
-    }
-
-    fn arrive(&mut self, batch: &[PeerCommand], cursor: u64) -> Result<Answers> {
-        let request = Deliver { orders: batch.iter().cloned().map(Part::Known).collect(), cursor };
-        self.host.write_as(&self.guest(), |txn, guest| delivery::deliver(txn, guest, &request))
-    }
-
-    /// As the event stream: it passes on what it was handed, unless it has to read the store.
-    fn listen(&mut self) {
-        let mut events = std::mem::take(&mut self.host.events);
-        let Some(cursor) = self.stream else { return };
-        events.retain(|event| event.cursor > cursor);
-        let news = match std::mem::take(&mut self.host.has_stored_events) {
-            true => {
-                self.host.write_as(&self.guest(), |txn, guest| stream::read(txn, guest, cursor))
-            }
-            false => Ok(EventBatch { opening: None, terms: None, addresses: Vec::new(), events }),
-        };
-        let Some(news) = self.unless_ended(news) else { return };
-        self.stream = Some(news.events.last().map_or(cursor, |event| event.cursor));
-        self.receive(news);
-    }
-
-    fn receive(&mut self, news: EventBatch) {
-        let link = self.link();
-        self.caller.write(|txn| receiver::store(txn, &link, vec![news])).unwrap();
-    }
-
-    fn unless_ended<T>(&mut self, answer: Result<T>) -> Option<T> {
-        let ended = |error: Error| {
-            assert_eq!(error.code.class(), Class::Unlinked, "{error}");
-            (self.stream, self.in_flight) = Default::default();
-            let link = self.link();
-            self.caller.write(|txn| receiver::ended(txn, &link, error)).unwrap();
-        };
-        answer.map_err(ended).ok()
-    }
-
-    /// As a worker whose provider is done.
-    fn finish(&mut self, (thread, run): (envlink_policy::ThreadId, u32)) {
-        let outcome = Some(Outcome::completed(Some(0)));
-        self.host.write(|txn| recording::end(txn, &thread, run, outcome, false)).unwrap();
-    }
-
-    fn link(&self) -> LinkRecord {
-        self.caller.store.tx().peers.link(&self.host.peer.environment_id).unwrap().unwrap()
-    }
-
-    fn guest(&self) -> Credentials {
-        let (key, token) = (self.caller.peer.environment_id.clone(), Some(TOKEN.to_owned().into()));
-        Credentials::Peer { key, token, claims: Claims::default() }
     }
 }
 
@@ -370,10 +280,9 @@ fn local(client: Option<Access>) -> Credentials {
     Credentials::Local { process: Process::Outside, says }
 }
 
-fn pair(caller: &Machine, host: &Machine) {
+fn pair(caller: &Machine, host: &Machine, worker: Option<Worker>) {
     let (grant, known_as) = (Grant::new(Access::FullAccess), caller.peer.label.clone());
     let link = LinkRecord {
-        send_ignored: false,
         peer: host.peer.clone(),
         addresses: Vec::new(),
         addresses_fixed: false,
@@ -387,6 +296,9 @@ fn pair(caller: &Machine, host: &Machine) {
         cursor: 0,
         contact: Contact::Unknown,
         last_reached_at: Some(caller.now),
+        send_ignored: false,
+        description: Some(description()),
+        worker,
     };
     let grant = GrantRecord {
         peer: caller.peer.clone(),

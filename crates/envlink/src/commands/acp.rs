@@ -37,6 +37,9 @@ applies the agent's changes to it at the end.")]
 pub(crate) struct Acp {
     #[command(flatten)]
     agent: AgentOptions,
+    /// The machine to run it on [default: this one]
+    #[arg(long, value_name = "PEER")]
+    on: Option<String>,
     #[command(flatten)]
     place: PlaceOptions,
 }
@@ -53,7 +56,7 @@ struct Server {
 
 impl Acp {
     pub(crate) async fn run(self, home: Home, caller: Caller) -> Result<Exit> {
-        let (environment, mut spec) = self.place.apply_to(self.agent.into_spec());
+        let (environment, mut spec) = (self.on, self.place.apply_to(self.agent.into_spec()));
         // An editor's agent works on the editor's files, and never silently on others.
         spec.isolation = spec.isolation.or(environment.as_ref().map(|_| Isolation::Worktree));
         let mut server = Server {

@@ -48,6 +48,9 @@ pub(crate) struct Chat {
     id: Option<String>,
     #[command(flatten)]
     agent: AgentOptions,
+    /// The machine to run it on [default: this one]
+    #[arg(long, value_name = "PEER")]
+    on: Option<String>,
     #[command(flatten)]
     place: PlaceOptions,
 }
@@ -73,7 +76,7 @@ impl Chat {
         let (conversation, earlier) = match self.id {
             Some(id) => Conversation::resume(client, id).await?,
             None => {
-                let (environment, spec) = self.place.apply_to(self.agent.into_spec());
+                let (environment, spec) = (self.on, self.place.apply_to(self.agent.into_spec()));
                 (Conversation::new(client, environment, spec).await?, Vec::new())
             }
         };

@@ -17,7 +17,8 @@ use self::results::Results;
 use self::writer::Writer;
 use super::follow::{Follower, Style};
 use super::forward::Ports;
-use super::start::{StartOptions, cannot_listen};
+use super::start::StartOptions;
+use crate::output::cannot_listen;
 use crate::output::{self, Exit, Output};
 
 #[derive(Debug, clap::Args)]
@@ -30,6 +31,8 @@ Examples:
   envlink exec --on box --forward 3000 -- npm run dev
   envlink exec --on box --apply -- cargo fmt
   envlink exec --on box -t -- top
+  envlink exec --any --tag gpu -- python train.py
+  envlink exec --all -- uptime
 
 Exit status: the command's, 124 at the timeout, 130 after Ctrl-C, 255 if envlink itself fails.
 Ctrl-C stops the command. Closing the terminal leaves it running.")]
@@ -69,11 +72,18 @@ pub(crate) struct Attach {
 impl Exec {
     pub(crate) async fn run(self, home: &Home, client: &Client, output: Output) -> Result<Exit> {
         let Self { words, options, variables, ports, results, tty, no_input } = self;
-        let detaches = options.detaches();
+        let (detaches, is_for_several) = (options.detaches(), options.is_for_several());
+        if is_for_several && (tty || !ports.is_empty() || results.applies() || results.fetches()) {
+            return Err(Error::invalid(
+                "--tty, --forward, --fetch and --apply are for one machine",
+            )
+            .help("afterwards, `envlink get` and `envlink apply` take any one of the tasks"));
+        }
         let terminal = tty.then(|| keyboard::describe(detaches, output)).transpose()?;
-        let takes_input = tty || !(no_input || detaches || stdin::is_absent());
+        let takes_input = tty || !(no_input || detaches || is_for_several || stdin::is_absent());
         if !takes_input && !no_input && stdin::has_unread_bytes() {
-            return Err(Error::invalid("a command that is detached cannot be given input")
+            let which = if detaches { "that is detached" } else { "on several machines" };
+            return Err(Error::invalid(format!("a command {which} cannot be given input"))
                 .help("send it as a file with --attach, or add -n to leave it unread"));
         }
         let message = match words.as_slice() {
@@ -86,6 +96,9 @@ impl Exec {
         let isolation = results.applies().then_some(Isolation::Worktree);
         let spec = TaskSpec { message, provider, exec, isolation, ..TaskSpec::default() };
 
+        if is_for_several {
+            return options.start_each(spec, client, output).await;
+        }
         results.check()?;
         ports.iter().try_for_each(|ports| ports.check_free(options.is_local()))?;
         let Some(follower) = options.start(spec, client, output).await? else {

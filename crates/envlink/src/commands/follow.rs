@@ -15,7 +15,7 @@ use super::prompt::{Open, Prompt, Reply};
 use crate::output::{self, Exit, Output};
 
 /// For a command, what its task waits for is news only once it has lasted this long.
-const QUIET: Duration = Duration::from_secs(3);
+pub(super) const QUIET: Duration = Duration::from_secs(3);
 const LONGEST_TITLE: usize = 200;
 /// How much is shown of what a failed tool call printed.
 const FAILURE_LINES: usize = 8;
@@ -37,6 +37,8 @@ pub(super) struct Follower<'a> {
     style: Style,
     task: Task,
     tells_changes: bool,
+    /// The node chooses its machine, and that has yet to be told.
+    tells_machine: bool,
     /// When to tell the task's note, if it is still the same by then.
     note_due: Option<Instant>,
     /// What has been said about it, so that nothing is said twice.
@@ -68,6 +70,7 @@ impl<'a> Follower<'a> {
             style: Style::Task,
             task,
             tells_changes: true,
+            tells_machine: false,
             note_due: None,
             told: None,
             after: 0,
@@ -95,6 +98,11 @@ impl<'a> Follower<'a> {
 
     pub(super) fn tells_changes(self, tells_changes: bool) -> Self {
         Self { tells_changes, ..self }
+    }
+
+    /// Only on a terminal, since a command's standard error is its own.
+    pub(super) fn tells_machine(self, is_chosen: bool) -> Self {
+        Self { tells_machine: is_chosen && self.terminals[1], ..self }
     }
 
     /// Leaves out the output up to `after`.
@@ -143,6 +151,7 @@ impl<'a> Follower<'a> {
             tokio::select! {
                 progress = self.attached.next() => {
                     let TaskProgress { task, items, output_error, .. } = progress?;
+                    self.tell_machine();
                     // Each write is a trip to another thread.
                     for item in Item::join_replies(items) {
                         if !self.show(item).await? {
@@ -291,6 +300,7 @@ impl<'a> Follower<'a> {
         }
         let has_same_note = task.note == self.task.note;
         self.task = task;
+        self.tell_machine();
         let (is_open, due) = (!self.task.status.is_final(), self.note_due.take());
         match Open::of(&self.task) {
             Some(open) => {
@@ -319,6 +329,14 @@ impl<'a> Follower<'a> {
         if is_drawn && self.task.transfer.is_some() {
             self.end_line();
             output::transfer(self.task.transfer.as_ref());
+        }
+    }
+
+    fn tell_machine(&mut self) {
+        let child = self.task.remote_child.as_ref().filter(|child| child.thread_id.is_some());
+        if let Some(label) = child.filter(|_| self.tells_machine).map(|child| child.label.clone()) {
+            self.tells_machine = false;
+            self.say(&format!("It runs on \"{label}\"."));
         }
     }
 

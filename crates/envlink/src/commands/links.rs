@@ -1,8 +1,8 @@
 //! `link`, `links`, `access`, `revoke`, `unlink` and `forget`.
 
 use envlink_api::{
-    ChangeGrant, DeleteLink, ForgetPeer, GrantStatus, Linked, Links, ListLinks, RedeemInvite,
-    RevokeGrant, SetSendIgnored, brief_address,
+    ChangeGrant, DeleteLink, ForgetPeer, GrantStatus, Linked, Links, ListLinks, OpenWorkerInvite,
+    RedeemInvite, RevokeGrant, SetSendIgnored, brief_address,
 };
 use envlink_client::Client;
 use envlink_policy::{Answerer, Error, GrantChange, Label, Result};
@@ -137,6 +137,22 @@ impl SendIgnored {
     }
 }
 
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  envlink forget laptop")]
+pub(crate) struct Forget {
+    peer: String,
+    /// Also stop trying to tell it of an unlink, which leaves your grant there in force
+    #[arg(long)]
+    force: bool,
+}
+
+impl Forget {
+    pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let forgotten = client.call(ForgetPeer { peer: self.peer, force: self.force }).await?;
+        output.result(&forgotten, |peer| format!("Forgot \"{}\".", peer.label))
+    }
+}
+
 impl Peer {
     pub(crate) async fn revoke(self, client: &Client, output: Output) -> Result<Exit> {
         output.result(&client.call(RevokeGrant { peer: self.peer }).await?, |grant| {
@@ -144,12 +160,6 @@ impl Peer {
                 "Revoked the access of \"{}\". Its work here is stopped, and its records stay.",
                 grant.label
             )
-        })
-    }
-
-    pub(crate) async fn forget(self, client: &Client, output: Output) -> Result<Exit> {
-        output.result(&client.call(ForgetPeer { peer: self.peer }).await?, |peer| {
-            format!("Forgot \"{}\".", peer.label)
         })
     }
 
@@ -163,7 +173,7 @@ impl Peer {
 pub(super) async fn list(client: &Client, output: Output) -> Result<Exit> {
     output.result(
         &client.call(ListLinks {}).await?,
-        |Links { links, grants, unlinking, .. }| {
+        |Links { links, grants, unlinking, worker_invites, .. }| {
             let rows = grants.iter().map(|grant| {
                 [
                     grant.label.to_string(),
@@ -188,9 +198,22 @@ pub(super) async fn list(client: &Client, output: Output) -> Result<Exit> {
                 format!("  \"{}\" has yet to hear that its link was given up\n", peer.label)
             });
             let errors = errors + &String::from_iter(untold);
-            format!("{}{errors}\n{grants}", link_table(links))
+            let invites = String::from_iter(worker_invites.iter().map(|OpenWorkerInvite { tag, places, expires_at }| {
+    format!("  {places} more workers can join with the tag {tag}; that invite expires {}\n", when(*expires_at))
+}));
+format!("{}{errors}{invites}{}\n{grants}", link_table(links), machine_table(links))
         },
     )
+}
+
+fn machine_table(links: &[envlink_api::Link]) -> String {
+    let row = |link: &envlink_api::Link| {
+        let machine = link.machine.as_ref()?;
+        let tags = Vec::from_iter(machine.all_tags().map(ToString::to_string)).join(", ");
+        Some([link.label.to_string(), or_dash(link.load), machine.to_string(), tags])
+    };
+    let rows = table(["MACHINE", "LOAD", "HARDWARE", "TAGS"], links.iter().filter_map(row), "");
+    if rows.is_empty() { rows } else { format!("\n{rows}") }
 }
 
 pub(super) fn link_table(links: &[envlink_api::Link]) -> String {
@@ -209,11 +232,15 @@ pub(super) fn link_table(links: &[envlink_api::Link]) -> String {
             ),
             link.last_reached_at.map_or("never".into(), when),
             or_dash(link.route.as_ref().map(|route| format!("{} via {}", route.kind, route.via))),
-            link.addresses
-                .iter()
-                .map(|address| brief_address(address))
-                .collect::<Vec<_>>()
-                .join(", "),
+            match link.worker {
+                true => "(a worker)".into(),
+                false => link
+                    .addresses
+                    .iter()
+                    .map(|address| brief_address(address))
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            },
         ]
     });
     let empty = "No links to other machines. `envlink link` makes one from an invite.\n";

@@ -33,7 +33,18 @@ pub(crate) struct Man {
 impl Completions {
     pub(crate) fn run(self, output: Output) -> Result<Exit> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Args::command(), "envlink", &mut script);
+        let shells = clap_complete::env::Shells::builtins();
+        let shell = shells
+            .completer(&self.shell.to_string())
+            .ok_or_else(|| Error::invalid("that shell has no completions"))?;
+        let written = shell.write_registration(
+            crate::completion::VARIABLE,
+            "envlink",
+            "envlink",
+            "envlink",
+            &mut script,
+        );
+        written.map_err(|cause| Error::invalid(format!("cannot make the script: {cause}")))?;
         let script = String::from_utf8_lossy(&script);
         let shown = json!({ "shell": self.shell.to_string(), "script": script });
         output.result(&shown, |_| script.into_owned())

@@ -22,12 +22,18 @@ pub(crate) struct Run {
     agent: AgentOptions,
     #[command(flatten)]
     options: StartOptions,
+    /// If its machine's node crashes or restarts, let the agent go on, up to 3 times
+    #[arg(long)]
+    resume: bool,
 }
 
 impl Run {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
-        let Self { task, agent, options } = self;
-        let spec = TaskSpec { message: input::text(task)?, ..agent.into_spec() };
+        let Self { task, agent, options, resume } = self;
+        let spec = TaskSpec { message: input::text(task)?, resume, ..agent.into_spec() };
+        if options.is_for_several() {
+            return options.start_each(spec, client, output).await;
+        }
         let is_shell = spec.provider.as_deref() == Some(ProviderId::shell().as_str());
         let exit = match options.start(spec, client, output).await? {
             Some(follower) => follower.follow().await?,

@@ -13,11 +13,13 @@ use futures::future::OptionFuture;
 use serde_json::json;
 
 use crate::log;
-use crate::output::{Exit, Output};
+use crate::output::{self, Exit, Output};
+
+mod join;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Example:\n  envlink serve --label box\n\nThe first start sets up everything. RUST_LOG chooses what is logged."
+    after_help = "Examples:\n  envlink serve --label box\n  envlink serve --join gpu.invite --grant full-access --exit-when-idle 5m\n\nThe first start sets up everything. RUST_LOG chooses what is logged."
 )]
 pub(crate) struct Serve {
     /// The name that this machine suggests to others [default: the host name]
@@ -29,6 +31,8 @@ pub(crate) struct Serve {
     /// How to write the log on standard error: text or json [default: text]
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<LogFormat>,
+    #[command(flatten)]
+    worker: join::Options,
 }
 
 impl Serve {
@@ -36,7 +40,8 @@ impl Serve {
         let cannot_start =
             |cause| Error::new(Code::OrchestrationError, format!("cannot start: {cause}"));
         program::prepare_to_serve().map_err(cannot_start)?;
-        let config = Config::load(home)?;
+        let (config, worker) = (Config::load(home)?, self.worker.read()?);
+        let config = if worker.is_some() { config.for_worker(home) } else { config };
         let config = Config {
             label: self.label.or(config.label),
             listen: self.listen.unwrap_or(config.listen),
@@ -44,9 +49,10 @@ impl Serve {
         };
         let _log =
             log::start(self.log_format.unwrap_or(config.log_format)).map_err(cannot_start)?;
-        let asked_to_end = signal::termination().map_err(|cause| {
-            Error::new(Code::OrchestrationError, format!("cannot listen for signals: {cause}"))
-        })?;
+        let asked_to_end = signal::termination().map_err(output::cannot_listen)?;
+        if let Some(worker) = worker {
+            return worker.run(config, asked_to_end, output).await;
+        }
         let devices = config.console.clone();
         let node = Running::start(home, config).await?;
         let console = match OptionFuture::from(devices.map(|table| open_console(home, table)))

@@ -1,5 +1,6 @@
 //! `service`: leaving the node to the system's service manager.
 
+mod drain;
 mod supervise;
 
 use std::io;
@@ -37,12 +38,19 @@ pub(crate) enum Service {
         /// Print the service's definition, and change nothing
         #[arg(long)]
         dry_run: bool,
+        /// If it runs already, interrupt the runs under way instead of waiting for them
+        #[arg(long)]
+        now: bool,
     },
-    /// Start it anew, to take up a changed config or a new version
+    /// Let the runs under way end, and start it anew, as for a new version
     #[command(
-        after_help = "Example:\n  envlink service restart\n\nRuns under way end as interrupted."
+        after_help = "Example:\n  envlink service restart\n\nMeanwhile new work waits in the queue. Ctrl-C calls the restart off. For a changed config, `envlink reload` is mostly enough."
     )]
-    Restart,
+    Restart {
+        /// Interrupt the runs under way instead of waiting for them
+        #[arg(long)]
+        now: bool,
+    },
     /// Stop it, and start it no more. Its key, links and records stay
     #[command(after_help = "Example:\n  envlink service uninstall")]
     Uninstall,
@@ -66,12 +74,12 @@ impl Service {
     pub(crate) async fn run(self, home: Home, client: Client, output: Output) -> Result<Exit> {
         let installation = || Installation::of(&home, client);
         match self {
-            Self::Install { while_logged_in, dry_run } => {
+            Self::Install { while_logged_in, dry_run, now } => {
                 let lifetime =
                     if while_logged_in { Lifetime::WhileLoggedIn } else { Lifetime::BeyondLogout };
-                installation()?.install(lifetime, dry_run, output).await
+                installation()?.install(lifetime, dry_run, now, output).await
             }
-            Self::Restart => installation()?.restart(output).await,
+            Self::Restart { now } => installation()?.restart(now, output).await,
             Self::Uninstall => installation()?.uninstall(output).await,
             Self::Supervise { path } => supervise::run(&home, &path).map_err(failed),
         }
@@ -101,7 +109,13 @@ impl Installation {
         Ok(Self { manager, home: home.clone(), client })
     }
 
-    async fn install(&self, lifetime: Lifetime, dry_run: bool, output: Output) -> Result<Exit> {
+    async fn install(
+        &self,
+        lifetime: Lifetime,
+        dry_run: bool,
+        now: bool,
+        output: Output,
+    ) -> Result<Exit> {
         let (manager, file) = (self.manager.name(), self.manager.file());
         let service = service::Service::for_home(&self.home, lifetime).map_err(failed)?;
         if dry_run {
@@ -111,7 +125,7 @@ impl Installation {
         }
 
         let was_installed = self.is_installed()?;
-        self.check_and_stop(was_installed).await?;
+        self.check_and_stop(was_installed, now).await?;
         let launch = async {
             self.check_can_start().await?;
             if !self.home.path().exists() {
@@ -150,13 +164,13 @@ impl Installation {
         })
     }
 
-    async fn restart(&self, output: Output) -> Result<Exit> {
+    async fn restart(&self, now: bool, output: Output) -> Result<Exit> {
         if !self.is_installed()? {
             return Err(
                 Error::invalid("no service is installed").help("run `envlink service install`")
             );
         }
-        self.check_and_stop(true).await?;
+        self.check_and_stop(true, now).await?;
         let launched = self
             .check_can_start()
             .await
@@ -171,7 +185,8 @@ impl Installation {
     async fn uninstall(&self, output: Output) -> Result<Exit> {
         let removed = self.is_installed()?;
         if removed {
-            self.stop().await?;
+            self.check_not_a_task().await?;
+            self.manager.stop().map_err(manager_failed)?;
             self.manager.unregister().map_err(manager_failed)?;
         }
         output.result(&json!({ "removed": removed, "home": self.home.path() }), |_| match removed {
@@ -197,11 +212,16 @@ impl Installation {
     }
 
     /// Stops the service, unless a check shows that its node would not start again.
-    async fn check_and_stop(&self, is_installed: bool) -> Result<()> {
+    async fn check_and_stop(&self, is_installed: bool, now: bool) -> Result<()> {
         let config = Config::load(&self.home)?;
         if is_installed {
-            self.check_home(self.may_be_own_port(config.listen.0).await)?;
-            self.stop().await?;
+            let owns_port = self.may_be_own_port(config.listen.0).await;
+            self.check_home(owns_port)?;
+            self.check_not_a_task().await?;
+            let _drained = if now { None } else { drain::until_idle(&self.client).await? };
+            // That may have taken hours.
+            self.check_home(owns_port)?;
+            self.manager.stop().map_err(manager_failed)?;
             self.until(|node| node.is_none().then_some(())).await;
         }
         Ok(())
@@ -241,7 +261,7 @@ impl Installation {
         })
     }
 
-    async fn stop(&self) -> Result<()> {
+    async fn check_not_a_task(&self) -> Result<()> {
         let is_thread =
             match self.client.call(GetCapabilities { environment: None, models_of: None }).await {
                 Ok(caller) => caller.parent_thread_id.is_some(),
@@ -254,7 +274,7 @@ impl Installation {
                 "a task cannot stop its own node: it would end too, and leave the node down";
             return Err(Error::denied(message).help("run this in a terminal, or over ssh"));
         }
-        self.manager.stop().map_err(manager_failed)
+        Ok(())
     }
 
     async fn started(&self) -> Result<Environment> {

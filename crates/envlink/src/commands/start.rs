@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envlink_api::{Delegate, Preview, PreviewStart, StartTask, Task};
+use super::{each, preview};
+use crate::output::Exit;
+use envlink_api::{Delegate, DelegateToEach, Preview, PreviewStart, Selector, StartTask, Task};
 use envlink_client::{AttachedTask, Client};
 use envlink_lifecycle::{Isolation, TaskSpec};
+use envlink_policy::Tag;
 use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, duration, held_by};
 
 use super::changes::describe_sent;
@@ -33,10 +36,24 @@ pub(super) struct AgentOptions {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("chosen").args(["any", "all"]))]
+struct MachineOptions {
+    /// The machine to run it on; repeat to run it on each of several [default: this one]
+    #[arg(long, value_name = "PEER", conflicts_with = "chosen")]
+    on: Vec<String>,
+    /// Run it on the least busy linked machine that fits
+    #[arg(long)]
+    any: bool,
+    /// Run it on every linked machine
+    #[arg(long)]
+    all: bool,
+    /// With --any or --all: only machines with this tag, such as gpu or linux; repeat for more
+    #[arg(long = "tag", value_name = "TAG", requires = "chosen")]
+    tags: Vec<Tag>,
+}
+
+#[derive(Debug, clap::Args)]
 pub(super) struct PlaceOptions {
-    /// The machine to run it on [default: this one]
-    #[arg(long, value_name = "PEER")]
-    on: Option<String>,
     /// The project to run it in [default: this folder; on another machine the one that holds this repository, or else "scratch"]
     #[arg(long)]
     project: Option<String>,
@@ -63,6 +80,8 @@ pub(super) struct PlaceOptions {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct StartOptions {
+    #[command(flatten)]
+    machines: MachineOptions,
     #[command(flatten)]
     place: PlaceOptions,
     /// Send a file along; repeat for up to 8
@@ -97,21 +116,60 @@ impl AgentOptions {
 }
 
 impl PlaceOptions {
-    /// The machine, and `spec` with these options.
-    pub(super) fn apply_to(self, spec: TaskSpec) -> (Option<String>, TaskSpec) {
-        let Self { on, project, mode, worktree, shared, branch, fresh, sandbox } = self;
+    pub(super) fn apply_to(self, spec: TaskSpec) -> TaskSpec {
+        let Self { project, mode, worktree, shared, branch, fresh, sandbox } = self;
         let isolation = worktree
             .then_some(Isolation::Worktree)
             .or(shared.then_some(Isolation::Shared))
             .or(spec.isolation);
         let asked = Asked { runtime: mode.flatten(), ..spec.asked };
-        (on, TaskSpec { project, asked, isolation, branch, fresh, sandbox, ..spec })
+        TaskSpec { project, asked, isolation, branch, fresh, sandbox, ..spec }
     }
 }
 
 impl StartOptions {
     pub(super) fn is_local(&self) -> bool {
-        self.place.on.is_none()
+        self.machines.on.is_empty() && !self.machines.any && !self.machines.all
+    }
+
+    pub(super) fn is_for_several(&self) -> bool {
+        self.machines.all || self.machines.on.len() > 1
+    }
+
+    /// Starts `spec` on each of several machines, and prints all that follows.
+    pub(super) async fn start_each(
+        self,
+        spec: TaskSpec,
+        client: &Client,
+        output: Output,
+    ) -> Result<Exit> {
+        let (environments, detach, dry_run) = (self.machines.on.clone(), self.detach, self.dry_run);
+        let all = self.machines.all.then(|| Selector { tags: self.machines.tags.clone() });
+        let request = Delegate { environment: None, ..self.request(spec) };
+        each::run(client, output, DelegateToEach { request, environments, all, dry_run }, detach)
+            .await
+    }
+
+    fn request(self, spec: TaskSpec) -> Delegate {
+        let Self {
+            machines: MachineOptions { mut on, any, tags, .. },
+            place,
+            files,
+            title,
+            key,
+            timeout,
+            no_queue,
+            ..
+        } = self;
+        Delegate {
+            environment: on.pop(),
+            any: any.then_some(Selector { tags }),
+            brief: place.apply_to(TaskSpec { title, timeout, ..spec }),
+            key,
+            fail_if_unreachable: no_queue,
+            files: input::paths(files),
+            wait: None,
+        }
     }
 
     pub(super) fn detaches(&self) -> bool {
@@ -125,22 +183,19 @@ impl StartOptions {
         client: &Client,
         output: Output,
     ) -> Result<Option<Follower<'_>>> {
-        let Self { place, title, key, timeout, .. } = self;
-        let (environment, brief) = place.apply_to(TaskSpec { title, timeout, ..spec });
-        let files = input::paths(self.files);
-        if self.dry_run {
-            let request = PreviewStart { environment, brief, key, files, without_tree: false };
-            return output.result(&client.call(request).await?, describe).map(|_| None);
+        let (dry_run, detach, is_chosen, request) =
+            (self.dry_run, self.detach, self.machines.any, self.request(spec));
+        if dry_run {
+            let Delegate { environment, any, brief, key, files, .. } = request;
+            let request = PreviewStart { environment, any, brief, key, files, without_tree: false };
+            return output.result(&client.call(request).await?, preview::describe).map(|_| None);
         }
-
-        let is_quiet = output.is_json() || brief.exec.is_some();
+        let is_quiet = output.is_json() || request.brief.exec.is_some();
         let tell_sent = |task: &Task| {
             let sent = task.sent.as_ref().filter(|_| !is_quiet).and_then(describe_sent);
             sent.iter().for_each(|text| output::progress(text));
         };
-        let fail_if_unreachable = self.no_queue;
-        let request = Delegate { environment, brief, key, fail_if_unreachable, files, wait: None };
-        if self.detach {
+        if detach {
             let task = client.call(request).await?;
             tell_sent(&task);
             task.note
@@ -150,37 +205,14 @@ impl StartOptions {
             return output.result(&task, |task| task.task_id.to_string()).map(|_| None);
         }
         // From before the task exists, so that no Ctrl-C leaves one running.
-        let interrupts = envlink_platform::signal::interrupts().map_err(cannot_listen)?;
+        let interrupts = envlink_platform::signal::interrupts().map_err(output::cannot_listen)?;
         let start = StartTask { request, without_output: output.is_json() };
         let (task, attached) = AttachedTask::start(client, start).await?;
         tell_sent(&task);
-        Ok(Some(Follower::new(client, output, task).started_here(attached, interrupts)))
+        Ok(Some(
+            Follower::new(client, output, task)
+                .tells_machine(is_chosen)
+                .started_here(attached, interrupts),
+        ))
     }
-}
-
-pub(super) fn cannot_listen(cause: std::io::Error) -> Error {
-    Error::new(Code::OrchestrationError, format!("cannot listen for signals: {cause}"))
-}
-
-fn describe(preview: &Preview) -> String {
-    let held = match preview.limited_by.is_empty() {
-        true => String::new(),
-        false => format!(", {}", held_by(&preview.limited_by)),
-    };
-    let place = preview.project_id.as_ref().map(|name| format!("the project \"{name}\""));
-    let plan = if preview.interaction_mode == InteractionMode::Plan { " in plan mode" } else { "" };
-    let sandbox = if preview.sandboxed { ", in a sandbox" } else { "" };
-    let verdict = format!(
-        "It would run on {} in {}{plan}{sandbox}, with {}{held}. Nothing was started.",
-        preview.provider_instance_id,
-        match preview.isolation {
-            Isolation::Shared => place.unwrap_or_else(|| "this folder".to_owned()),
-            Isolation::Worktree =>
-                format!("a worktree of {}", place.as_deref().unwrap_or("this repository")),
-        },
-        preview.runtime_mode,
-    );
-    let details =
-        preview.sent.as_ref().and_then(describe_sent).into_iter().chain(preview.note.clone());
-    details.fold(verdict, |text, line| format!("{text}\n{line}"))
 }

@@ -1,6 +1,6 @@
 //! `status`.
 
-use envlink_api::{GetStatus, NodeStatus, Provider};
+use envlink_api::{DiskUsage, GetStatus, NodeStatus, Provider};
 use envlink_client::Client;
 use envlink_policy::Result;
 
@@ -19,6 +19,7 @@ fn text(status: &NodeStatus) -> String {
         ("version", Some(status.version.clone())),
         ("addresses", Some(status.addresses.join(", "))),
         ("ceiling", status.max_runtime_mode.map(|mode| mode.to_string())),
+        ("disk", status.disk.as_ref().map(disk)),
         ("sandbox for", Some(status.sandboxed_peers.join(", ")).filter(|all| !all.is_empty())),
     ]);
     let providers =
@@ -29,6 +30,22 @@ fn text(status: &NodeStatus) -> String {
         text.extend(warning.help.iter().map(|help| format!("help: {help}\n")));
     }
     text
+}
+
+fn disk(DiskUsage { workspaces, mirrors, store, other, measured_at }: &DiskUsage) -> String {
+    let size = |bytes: u64| match bytes >> 30 {
+        0 => format!("{} MiB", bytes.div_ceil(1 << 20)),
+        _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
+    };
+    let age = Some(crate::table::when(*measured_at))
+        .filter(|age| age != "now")
+        .map(|age| format!(", measured {age}"));
+    let [all, workspaces, mirrors, store] =
+        [workspaces + mirrors + store + other, *workspaces, *mirrors, *store].map(size);
+    format!(
+        "{all} (workspaces {workspaces}, mirrors {mirrors}, store {store}){}",
+        age.unwrap_or_default()
+    )
 }
 
 fn provider(provider: &Provider) -> [String; 2] {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use envlink_api::{GetEnvironment, ListTasks, Task, WaitTasks};
+use envlink_api::{GetEnvironment, ListTasks, Task, ThreadFilter, WaitTasks};
 use envlink_client::Client;
 use envlink_lifecycle::Status;
 use envlink_policy::{Result, duration};
@@ -13,8 +13,21 @@ use crate::output::{Exit, Output};
 use crate::table::{fields, in_sandbox, or_dash, table, when};
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  envlink tasks")]
+#[command(
+    after_help = "Examples:\n  envlink tasks\n  envlink tasks --status failed --on box upload test"
+)]
 pub(crate) struct Tasks {
+    /// Only those with all these words in their title
+    words: Vec<String>,
+    /// Only those with this status, such as running or failed; repeat for more
+    #[arg(long = "status", value_name = "STATUS")]
+    statuses: Vec<Status>,
+    /// Only those on this machine, which may be this one's own label
+    #[arg(long, value_name = "PEER")]
+    on: Option<String>,
+    /// Only those in this project
+    #[arg(long)]
+    project: Option<String>,
     #[command(flatten)]
     pages: Pages,
 }
@@ -48,9 +61,20 @@ pub(crate) struct Stop {
 
 impl Tasks {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
+        let filter = ThreadFilter {
+            statuses: self.statuses,
+            text: self.words.join(" "),
+            project: self.project,
+        };
+        let is_filtered = filter != ThreadFilter::default() || self.on.is_some();
         let fetch = async |page| {
             client
-                .call(ListTasks { all_callers: true, page })
+                .call(ListTasks {
+                    all_callers: true,
+                    page,
+                    filter: Some(filter.clone()),
+                    environment: self.on.clone(),
+                })
                 .await
                 .map(|list| (list.tasks, list.next_cursor))
         };
@@ -70,7 +94,11 @@ impl Tasks {
             table(
                 ["TASK", "STATUS", "ON", "MODE", "ACTIVE", "TITLE"],
                 rows,
-                "No tasks yet. `envlink run` starts one.",
+                if is_filtered {
+                    "No task matches."
+                } else {
+                    "No tasks yet. `envlink run` starts one."
+                },
             )
         })
     }
@@ -177,7 +205,8 @@ pub(super) fn describe(task: &Task) -> String {
 }
 
 fn machine(task: &Task) -> String {
-    task.remote_child.as_ref().map_or_else(|| "here".to_owned(), |remote| remote.label.to_string())
+    let here = task.child_thread_id.as_ref().map(|_| "here".to_owned());
+    or_dash(task.remote_child.as_ref().map(|remote| remote.label.to_string()).or(here))
 }
 
 fn mode(task: &Task) -> Option<String> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use envlink_api::{
-    AnswerQuestion, Delegate, FetchFiles, GetTask, ListTasks, Page, Stop, Task, WaitTasks,
+    AnswerQuestion, Delegate, FetchFiles, GetTask, ListTasks, Page, Selector, Stop, Task, WaitTasks,
 };
 use envlink_client::Client;
 use envlink_lifecycle::{Isolation, TaskSpec};
@@ -40,6 +40,9 @@ pub(super) struct DelegateTask {
     /// Run it in a sandbox, which reaches no other files, keys or network
     #[serde(default)]
     sandbox: bool,
+    /// Let its agent go on if its machine restarts
+    #[serde(default)]
+    resume: bool,
     /// Paths of up to 8 files for the child to read
     #[serde(default)]
     attachments: Vec<PathBuf>,
@@ -58,6 +61,12 @@ pub(super) struct DelegateTask {
 struct Target {
     /// A linked machine's label or id. Default: this machine
     environment_id: Option<String>,
+    /// Let the node choose the least busy linked machine that fits, in place of environmentId
+    #[serde(default)]
+    any: bool,
+    /// Choose only among machines with all these tags, from environment_links. Implies any
+    #[serde(default)]
+    tags: Vec<String>,
     /// From project_list. Default: your folder, or the project there with your repository
     project_id: Option<String>,
     /// From orchestrator_capabilities. Default: an agent like you
@@ -107,6 +116,7 @@ impl ToolHandler for DelegateTask {
             branch: self.branch,
             fresh: self.fresh,
             sandbox: self.sandbox,
+            resume: self.resume,
             asked: self.modes.parse()?,
             timeout: self.time_limit.as_deref().map(duration::parse).transpose()?,
             ..TaskSpec::default()
@@ -114,7 +124,9 @@ impl ToolHandler for DelegateTask {
         let fail_if_unreachable = self.if_unreachable == Some(IfUnreachable::Fail);
         let environment = target.environment_id.or(environment);
         let (files, wait) = (self.attachments, timeout.map(|whole| whole.min(FIRST_WAIT)));
-        let request = Delegate { environment, brief, key, fail_if_unreachable, files, wait };
+        let tags = target.tags.iter().map(|tag| tag.parse()).collect::<Result<Vec<_>>>()?;
+        let any = (target.any || !tags.is_empty()).then_some(Selector { tags });
+        let request = Delegate { environment, brief, key, fail_if_unreachable, files, wait, any };
         let task = client.call(request).await?;
         let left = timeout.unwrap_or_default().saturating_sub(began.elapsed());
         if !task.wait_timed_out || left.is_zero() {
@@ -180,7 +192,7 @@ impl ToolHandler for TaskList {
 
     async fn run(self, call: Call<'_>) -> Result<impl Serialize> {
         let page = Page { cursor: self.cursor, limit: self.limit };
-        call.client.call(ListTasks { all_callers: false, page }).await
+        call.client.call(ListTasks { page, ..ListTasks::default() }).await
     }
 }
 

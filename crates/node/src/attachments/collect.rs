@@ -34,7 +34,7 @@ impl Sources {
             let path = folder.join(expand_tilde(&typed));
             // A file that is out of reach is refused in the same words whether it is there or not.
             let source = real_path(&path).unwrap_or(path);
-            node.engine.settings.folders.check_attachable(&actor, &source)?;
+            node.engine.settings().folders.check_attachable(&actor, &source)?;
             check_not_secret(&node.home, &source).map(|()| (typed, source))
         };
         blocking(move || typed.into_iter().map(resolve).collect::<Result<_>>().map(Self)).await

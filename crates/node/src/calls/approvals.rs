@@ -24,13 +24,13 @@ pub(crate) async fn answer(
     });
     let ((approval, forward), actor) = routed.await?;
     let Some(forward) = forward else { return Ok(approval) };
-    let (allow, id) = (request.allow, approval.approval_id.clone());
+    let id = approval.approval_id.clone();
     Remote::new(node, forward)?
-        .call(AnswerApproval { approval: id.to_string(), ..request })
+        .call(AnswerApproval { approval: id.to_string(), ..request.clone() })
         .await?;
 
     let answered = approval.clone();
-    node.write(move |txn| approvals::audit_answer(txn, &actor, allow, &answered)).await?;
+    node.write(move |txn| approvals::audit_answer(txn, &actor, &request, &answered)).await?;
     let is_open = move |txn: &Txn<'_>| {
         Ok(approvals::list(txn, &Actor::Owner)?.iter().any(|open| open.approval_id == id))
     };

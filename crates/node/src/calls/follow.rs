@@ -9,12 +9,14 @@ use envlink_engine::notifications::Shown;
 use envlink_engine::queries::tasks;
 use envlink_engine::{Topic, requests};
 use envlink_lifecycle::{Item, Position, Status, Task};
-use envlink_policy::{Class, Code, Error, Result};
+use envlink_policy::{Class, Code, Error, PeerRef, Result, TaskId};
 use futures::{Stream, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
+use super::blocking::Blocked;
 use super::threads;
 use crate::node::Node;
+use crate::signals::Subscription;
 
 /// How soon the output is asked for again after its stream failed, if nothing else happens. The pause
 /// doubles with each failure in a row.
@@ -48,14 +50,19 @@ pub(crate) fn follow(
         let found = node.read_as(&who, move |txn, caller| Ok((tasks::find(txn, caller, &task)?, caller.is_attended)));
         let (Task { id, link, .. }, attended) = found.await?;
         let _showing = attended.then(|| node.terminals.show(Shown::Task(id.clone())));
-        let link = link.map(|peer| Topic::Link(peer.environment_id));
-        let changes = node.signals.subscribe(link.into_iter().chain([Topic::Task(id.clone())]));
+        let (mut changes, mut watched) = (subscribe(&node, &id, link.as_ref()), link);
+        let mut blocked = None;
         let mut output = Output { after, stream: None, is_unwanted: without_output, paced, attended, failures: 0 };
         let (mut told, live_from) = (None, Instant::now() + HEAD_START);
 
         let (task, mut ended) = loop {
             let id = id.clone();
             let (task, shown) = node.read(move |txn| tasks::reload(txn, &id)).await?;
+            // A task that names no machine can move from one to another.
+            if task.link != watched {
+                (changes, watched) = (subscribe(&node, &task.id, task.link.as_ref()), task.link);
+                continue;
+            }
             if !task.is_open() {
                 break (task, shown);
             }
@@ -64,6 +71,9 @@ pub(crate) fn follow(
             }
             if Instant::now() < live_from && timeout_at(live_from, changes.changed()).await.is_ok() {
                 continue;
+            }
+            if blocked.is_none() {
+                blocked = Blocked::begin(&node, &who).await;
             }
             output.open(&node, &who, &task);
             while let Some(items) = output.next_unless(changes.changed()).await {
@@ -98,10 +108,16 @@ pub(crate) fn follow(
             }
             output.pause(changes.changed()).await;
         }
+        Blocked::end(blocked).await;
         // The caller has it now, whether or not the note of that can be written.
         let _ = node.write_as(&who, move |txn, caller| requests::mark_seen(txn, caller, &id)).await;
         yield TaskProgress { task: Some(ended), output_error, ..TaskProgress::default() };
     }
+}
+
+fn subscribe(node: &Node, task: &TaskId, link: Option<&PeerRef>) -> Subscription {
+    let link = link.map(|peer| Topic::Link(peer.environment_id.clone()));
+    node.signals.subscribe(link.into_iter().chain([Topic::Task(task.clone())]))
 }
 
 /// An ended task as it is shown while its output cannot be fetched. To its reader it is not over yet.

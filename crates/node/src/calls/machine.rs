@@ -61,7 +61,7 @@ async fn learn_models(node: &Node, who: &Credentials, name: String) -> Result<()
         ))
     });
     let (id, for_guest, is_sandboxed) = permitted.await?;
-    match node.catalog.get(&id).filter(|provider| provider.choices().models.is_empty()) {
+    match node.catalog().get(&id).filter(|provider| provider.choices().models.is_empty()) {
         Some(provider) => {
             provider.probe(&node.processes, for_guest).await.map(drop).map_err(|error| {
                 match is_sandboxed {
@@ -104,6 +104,7 @@ pub(crate) async fn status(node: &Node, who: &Credentials, _: GetStatus) -> Resu
     let (mut status, own_projects) = stored.await?;
     node.connections.add_routes(&mut status.links);
     let Some(projects) = own_projects else { return Ok(status) };
+    status.disk = node.usage.read(&node.home).await;
     status.warnings.extend(node.relay.as_ref().and_then(Relay::connection_error).map(|error| {
         Warning { code: "relay_unreachable".into(), message: error.message, help: error.help }
     }));
@@ -126,7 +127,7 @@ pub(crate) fn watch_overview(
         loop {
             let links = node.connections.peers().into_iter().map(Topic::Link);
             // Whenever a task or a thread moves, its approvals may have changed too.
-            let changes = node.signals.subscribe(links.chain([Topic::Work, Topic::Grants, Topic::Audit, Topic::Presence]));
+            let changes = node.signals.subscribe(links.chain([Topic::Work, Topic::Grants, Topic::Audit, Topic::Presence, Topic::Loads]));
             let mut seen = node.read_as(&who, |txn, caller| overview::overview(txn, caller)).await?;
             node.connections.add_routes(&mut seen.links);
             yield seen;

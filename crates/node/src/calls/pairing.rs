@@ -12,7 +12,7 @@ use envlink_engine::pairing::links::{self, Paired};
 use envlink_mesh::oauth::{
     self, ClientInfo, IssuedToken, Issuer, IssuerInfo, LinkBack, PairingError,
 };
-use envlink_mesh::{Address, Invite, Relay};
+use envlink_mesh::{Address, Invite, InviteKind, Relay};
 use envlink_policy::{
     Code, EnvironmentId, Error, LinkFault, PeerRef, Rejection, Result, Secret, limits, words,
 };
@@ -29,7 +29,12 @@ pub(crate) async fn invite(
 ) -> Result<Invitation> {
     let addresses = own_addresses(node, &request.addresses).await?;
     let is_loopback = addresses.iter().all(Address::is_loopback);
-    let invite = Invite::new(node.id().clone(), addresses, request.mutual)?;
+    let kind = match (&request.workers, request.mutual) {
+        (Some(_), _) => InviteKind::Workers,
+        (None, true) => InviteKind::Mutual,
+        (None, false) => InviteKind::OneWay,
+    };
+    let invite = Invite::new(node.id().clone(), addresses, kind)?;
     let (line, addresses) = (invite.to_line()?, Address::to_strings(&invite.addresses));
     let new = NewInvite { code: invite.code, line, addresses };
     let mut made =
@@ -84,8 +89,12 @@ impl Issuer for Node {
 pub(crate) async fn link(node: &Node, who: &Credentials, request: RedeemInvite) -> Result<Linked> {
     node.read_as(who, |_, caller| Ok(caller.owner("link to other machines")?)).await?;
     let invite = Invite::find(request.invite.expose())?;
+    if invite.kind == InviteKind::Workers {
+        let help = "save it in a file, and run `envlink serve --join FILE --grant ACCESS`";
+        return Err(Error::invalid("this invite is for workers, and gives no access").help(help));
+    }
     let (id, is_mutual, gives_grant) =
-        (invite.environment_id.clone(), invite.mutual, request.grant.is_some());
+        (invite.environment_id.clone(), invite.kind == InviteKind::Mutual, request.grant.is_some());
     if id == *node.id() {
         return Err(Error::invalid("this is this machine's own invite")
             .help("run `envlink link` with it on the other machine"));
@@ -123,7 +132,9 @@ async fn pair(
     let _turn = node.pairings.wait(peer.clone(), 1).await;
     let (id, chosen) = (peer.clone(), request.own_addresses.clone());
     let link_back = match node
-        .read_as(&who, move |txn, _| links::check(txn, &id, invite.mutual, &request))
+        .read_as(&who, move |txn, _| {
+            links::check(txn, &id, invite.kind == InviteKind::Mutual, &request)
+        })
         .await?
     {
         Some(terms) => {
@@ -165,6 +176,7 @@ pub(crate) async fn unlink(
     node.signals.publish(&Topic::Revocations);
     let is_told = match (channel, &link.contact) {
         (_, Contact::Ended(_)) => true,
+        _ if link.worker.is_some() => true,
         (Some(channel), _) => revoker::tell(node, channel, &link).await,
         (None, _) => false,
     };
@@ -185,7 +197,7 @@ pub(crate) async fn pair_device(
 }
 
 /// There is no label yet, so these name the machine by its addresses.
-fn explain(error: PairingError, addresses: &[Address]) -> Error {
+pub(crate) fn explain(error: PairingError, addresses: &[Address]) -> Error {
     let machine =
         format!("the machine at {}", words::list(addresses.iter().map(Address::short_form), "or"));
     let again = "run `envlink invite` on that machine for a new one";

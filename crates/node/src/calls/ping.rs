@@ -25,6 +25,9 @@ pub(crate) async fn ping(node: &Node, who: &Credentials, request: Ping) -> Resul
     let forward =
         node.read_as(who, move |txn, caller| lookup::forward_to_link(txn, caller, &request.peer));
     let remote = Remote::new(node, forward.await?)?;
+    if remote.link().worker.is_some() {
+        return Ok(ping_worker(&remote).await);
+    }
     let in_use = node.connections.path(remote.peer()).map(|path| path.address);
     node.connections.redial(remote.peer());
     let addresses = Address::parse_known(&remote.link().addresses);
@@ -39,7 +42,7 @@ pub(crate) async fn ping(node: &Node, who: &Credentials, request: Ping) -> Resul
             address: address.to_string(),
             in_use: in_use.as_ref() == Some(address),
             route: reached.and_then(|(path, _)| path.clone()).map(route),
-            round_trip_ms: reached.map(|(_, time)| (time.as_secs_f64() * 1e6).round() / 1e3),
+            round_trip_ms: reached.map(|(_, time)| milliseconds(time)),
             failure: outcome.as_ref().err().map(|failure| match failure {
                 Failure::Dial(error) => error.to_string(),
                 Failure::Call(error) => format!("connected, but {}", error.message),
@@ -54,19 +57,45 @@ pub(crate) async fn ping(node: &Node, who: &Credentials, request: Ping) -> Resul
     })
 }
 
+/// It has no address to try, so its link's own connection is timed.
+async fn ping_worker(remote: &Remote) -> Pinged {
+    let (time, peer) = (round_trip(remote).await, remote.link().peer.clone());
+    let probe = Probe {
+        address: "its own connection".into(),
+        in_use: true,
+        route: None,
+        round_trip_ms: time.as_ref().ok().map(milliseconds),
+        failure: time.as_ref().err().map(|error| error.message.clone()),
+    };
+    Pinged {
+        environment_id: peer.environment_id,
+        label: peer.label,
+        probes: vec![probe],
+        error: time.err(),
+    }
+}
+
+fn milliseconds(time: &Duration) -> f64 {
+    (time.as_secs_f64() * 1e6).round() / 1e3
+}
+
 type Outcome = Result<(Option<ConnectionPath>, Duration), Failure>;
 
 async fn measure(dialer: &Dialer, remote: &Remote, address: &Address) -> Outcome {
     let probe = dialer.probe(address).await.map_err(Failure::Dial)?;
     let channels = Channels { control: probe.channel.clone(), bulk: probe.channel.clone() };
-    let (remote, mut best) = (Remote { channels, ..remote.clone() }, Duration::MAX);
+    let best = round_trip(&Remote { channels, ..remote.clone() }).await;
+    Ok((probe.path(), best.map_err(|error| Failure::Call(error.into()))?))
+}
+
+async fn round_trip(remote: &Remote) -> Result<Duration> {
+    let mut best = Duration::MAX;
     for _ in 0..CALLS {
         let began = Instant::now();
-        let answer = remote.call(GetEnvironment { environment: None }).await;
-        answer.map_err(|error| Failure::Call(error.into()))?;
+        remote.call(GetEnvironment { environment: None }).await?;
         best = best.min(began.elapsed());
     }
-    Ok((probe.path(), best))
+    Ok(best)
 }
 
 /// Why the link cannot be used, unless some address answered.

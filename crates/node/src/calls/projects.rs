@@ -33,7 +33,7 @@ pub(crate) async fn trust(
 ) -> Result<Trusted> {
     let project =
         node.read_as(who, move |txn, caller| projects::to_trust(txn, caller, &name)).await?;
-    let (catalog, folder) = (node.catalog.clone(), project.folder.clone());
+    let (catalog, folder) = (node.catalog().clone(), project.folder.clone());
     let found = Vec::from_iter(blocking(move || catalog.agent_configuration(&folder)).await?);
     node.write_as(who, move |txn, caller| projects::trust(txn, caller, &project, &found)).await
 }

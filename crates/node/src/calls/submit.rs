@@ -3,12 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use envlink_api::{SyncCode, Wire};
+use envlink_api::{Delegate, SyncCode, Task, Wire};
 use envlink_crypto::fingerprint;
+use envlink_engine::CatchRefusal;
 use envlink_engine::Waiter;
 use envlink_engine::auth::Credentials;
-use envlink_engine::requests::{self, Key, Payload, PayloadPlan, Request, Submission, Submitted};
-use envlink_policy::{Class, Code, CommandId, Error, PeerRef, Result, limits};
+use envlink_engine::requests::{
+    self, Key, Payload, PayloadPlan, Request, Start, Submission, Submitted,
+};
+use envlink_policy::{Class, Code, CommandId, Error, Relation, Result, TaskId, limits};
+use envlink_proto::v1;
 use envlink_store::Request as Made;
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
@@ -34,6 +38,30 @@ pub(super) fn key<W: Message>(
     Key::new(key, || format!("{kind} {}", fingerprint(request.clone().encode().encode_to_vec())))
 }
 
+pub(super) fn delegation(request: Delegate) -> Result<(Key, Start)> {
+    let may_queue = !request.fail_if_unreachable;
+    // How long a caller waits has no part in what it asks for.
+    let request = Delegate { fail_if_unreachable: false, wait: None, ..request };
+    let key = key::<v1::DelegateRequest>("delegate", request.key.as_ref(), &request)?;
+    let Delegate { environment, any, brief: spec, files, .. } = request;
+    let (task_id, any) = (envlink_crypto::random()?.into(), any.map(|selector| selector.tags));
+    Ok((
+        key,
+        Start { task_id, relation: Relation::Delegated, environment, any, spec, files, may_queue },
+    ))
+}
+
+/// The task that a request has made.
+pub(super) async fn created_task(node: &Node, id: Option<TaskId>) -> Result<Task> {
+    let task = node.read(move |txn| requests::created_task(txn, id.as_ref()).catch_refusal());
+    task.await.map_err(after_start)?
+}
+
+/// The node failed to read back work that it had accepted, so a caller must not simply try again.
+pub(super) fn after_start(error: Error) -> Error {
+    error.after("the work was started")
+}
+
 /// What the request made. Its `command_id` is set if the command is still in the outbox.
 pub(super) async fn submit(
     node: &Node,
@@ -41,9 +69,20 @@ pub(super) async fn submit(
     key: Key,
     request: Request,
 ) -> Result<Made> {
+    submit_with(node, who, key, request, None).await
+}
+
+/// With a `payload` that has been gathered already.
+pub(super) async fn submit_with(
+    node: &Node,
+    who: &Credentials,
+    key: Key,
+    request: Request,
+    payload: Option<Payload>,
+) -> Result<Made> {
     let (mut began, may_queue, request) =
         (Instant::now(), request.may_queue(), Arc::new((key, request)));
-    let (mut payload, mut may_redial) = (None::<Arc<Payload>>, true);
+    let (mut payload, mut may_redial) = (payload.map(Arc::new), true);
     let submitted = loop {
         let (request, payload_now) = (Arc::clone(&request), payload.clone());
         let attempt = node.write_as(who, move |txn, caller| {
@@ -55,13 +94,16 @@ pub(super) async fn submit(
                 payload = Some(Arc::new(gather(node, who, *plan).await?));
                 began = Instant::now();
             }
-            Ok(Submitted::LinkDown(peer)) => {
+            Ok(Submitted::LinksDown(peers)) => {
                 let patience = if may_queue { REDIAL_PATIENCE } else { limits::LINK_PATIENCE };
                 // Without an answer by then, the link counts as down.
-                let _ = timeout_at(began + patience, node.connections.reconnect(&peer)).await;
+                let all = futures::future::join_all(
+                    peers.iter().map(|peer| node.connections.reconnect(peer)),
+                );
+                let _ = timeout_at(began + patience, all).await;
                 may_redial = false;
             }
-            Ok(Submitted::Sent { made, peer, waiter }) => break Ok((made, Some((peer, waiter)))),
+            Ok(Submitted::Sent { made, waiter }) => break Ok((made, Some(waiter))),
             Ok(Submitted::Done(made)) => break Ok((made, None)),
             Err(error) => break Err(error),
         }
@@ -74,14 +116,13 @@ pub(super) async fn submit(
         unstage(node, payload).await;
     }
     let (made, waiting) = submitted?;
-    let Some(((peer, waiter), command)) = waiting.zip(command) else { return Ok(made) };
-    let answer =
-        wait(node, peer, command, waiter, began + limits::LINK_PATIENCE, may_queue).await?;
+    let Some((waiter, command)) = waiting.zip(command) else { return Ok(made) };
+    let answer = wait(node, command, waiter, began + limits::LINK_PATIENCE, may_queue).await?;
     Ok(answer.unwrap_or(made))
 }
 
 /// Copies what the request takes from its caller's disk.
-async fn gather(node: &Node, who: &Credentials, plan: PayloadPlan) -> Result<Payload> {
+pub(super) async fn gather(node: &Node, who: &Credentials, plan: PayloadPlan) -> Result<Payload> {
     let (sources, mut payload) = (Sources::find(node, who, &plan).await?, Payload::default());
     payload.spec = plan.spec;
     if let Some((code, spec)) = plan.code.zip(payload.spec.as_mut()) {
@@ -91,6 +132,8 @@ async fn gather(node: &Node, who: &Credentials, plan: PayloadPlan) -> Result<Pay
         if let Some(to) = here.or(remote.as_ref().map(|remote| Destination::Link(remote, None))) {
             outbound::ask_for_place(node, to, spec).await?;
         }
+        (payload.warm, payload.may_have_ignored) =
+            (node.arrived.machines_with(spec), code.withholds_ignored_from.is_none());
         payload.code = snapshot::record(node, code, spec, Purpose::Task).await?;
         // For a link, its uploader does this when the link is up.
         if let Some(here) = here.filter(|_| spec.source.is_some()) {
@@ -115,7 +158,7 @@ async fn gather(node: &Node, who: &Credentials, plan: PayloadPlan) -> Result<Pay
 }
 
 /// For files that are with their thread already, or are not wanted.
-async fn unstage(node: &Node, payload: Arc<Payload>) {
+pub(super) async fn unstage(node: &Node, payload: Arc<Payload>) {
     let folder = node.staging();
     let _ = blocking(move || {
         payload.files.iter().for_each(|(file, _)| staging::remove(&folder.join(file.id.as_str())));
@@ -127,7 +170,6 @@ async fn unstage(node: &Node, payload: Arc<Payload>) {
 /// What the peer made, if it answers by `deadline`.
 async fn wait(
     node: &Node,
-    peer: PeerRef,
     command: CommandId,
     mut waiter: Waiter,
     deadline: Instant,
@@ -138,8 +180,8 @@ async fn wait(
     let answer = match timeout_at(deadline, &mut waiter).await {
         Ok(answer) => answer,
         Err(_) => {
-            let last = node
-                .write(move |txn| requests::stop_waiting(txn, &peer, &command, waiter, may_queue));
+            let last =
+                node.write(move |txn| requests::stop_waiting(txn, &command, waiter, may_queue));
             let Some(waiter) = last.await.map_err(unanswered)? else { return Ok(None) };
             waiter.await
         }

@@ -13,7 +13,8 @@ use envlink_policy::{Actor, Code, Error, Relation, Result, TaskId, limits};
 use envlink_proto::v1;
 use tokio::time::{Instant, timeout_at};
 
-use super::submit::{key, submit};
+use super::blocking::{self, until};
+use super::submit::{after_start, created_task, delegation, key, submit};
 use super::threads;
 use crate::attachments::collect::Sources;
 use crate::code::matching;
@@ -25,14 +26,16 @@ pub(crate) async fn delegate(node: &Node, who: &Credentials, request: Delegate) 
     let (began, wait) = (Instant::now(), request.wait);
     let (key, start) = delegation(request)?;
     let new_id = start.task_id.clone();
-    let watch = wait.map(|wait| {
+    let deadline = wait.map(|wait| began.checked_add(wait));
+    // A thread's wait goes the long way, on which it gives up its slot.
+    let watch = deadline.filter(|_| !who.may_be_thread()).map(|_| {
         let attention = node.signals.subscribe([Topic::Attention(new_id.clone())]);
-        (began.checked_add(wait), attention, node.engine.results.first(new_id.clone()))
+        (attention, node.engine.results.first(new_id.clone()))
     });
     let id = submit(node, who, key, Request::Start(start.into())).await?.task_id;
 
-    if let Some(((deadline, attention, mut result), id)) = watch.zip(id.clone()) {
-        if id == new_id {
+    if let Some((deadline, id)) = deadline.zip(id.clone()) {
+        if let Some((attention, mut result)) = watch.filter(|_| id == new_id) {
             // There is no need to look at a new task before something has happened to it.
             until(deadline, attention.changed()).await;
             if let Ok(Some(task)) = result.try_recv() {
@@ -46,8 +49,7 @@ pub(crate) async fn delegate(node: &Node, who: &Credentials, request: Delegate) 
             return Ok(task);
         }
     }
-    let task = node.read(move |txn| requests::created_task(txn, id.as_ref()).catch_refusal());
-    let task = task.await.map_err(after_start)??;
+    let task = created_task(node, id).await?;
     Ok(Task { wait_timed_out: wait.is_some() && !task.status.is_final(), ..task })
 }
 
@@ -59,6 +61,7 @@ pub(crate) async fn launch(node: &Node, who: &Credentials, request: Launch) -> R
         task_id,
         relation: Relation::Launched,
         environment,
+        any: None,
         spec,
         files: Vec::new(),
         may_queue: false,
@@ -68,68 +71,6 @@ pub(crate) async fn launch(node: &Node, who: &Credentials, request: Launch) -> R
     let thread = thread.await.map_err(after_start)??.to_string();
     let found = threads::get(node, who, None, thread).await;
     found.map_err(|error| if error.link.is_none() { after_start(error) } else { error })
-}
-
-/// A dry run: every check of a real start, with nothing stored on either machine.
-pub(crate) async fn preview(
-    node: &Node,
-    who: &Credentials,
-    request: PreviewStart,
-) -> Result<Preview> {
-    let PreviewStart { environment, brief, key, files, without_tree } = request;
-    let real =
-        Delegate { environment: environment.clone(), brief, key, files, ..Delegate::default() };
-    let (key, start) = delegation(real)?;
-    let mut plan = node
-        .read_as(who, move |txn, caller| requests::plan_preview(txn, caller, &key, &start))
-        .await?;
-    let (files, mut spec) =
-        (Sources::find(node, who, &plan).await?, plan.spec.take().unwrap_or_default());
-    if let Some(code) = &plan.code {
-        snapshot::describe(node, code, &mut spec).await?;
-    }
-    if plan.is_local && spec.source.is_some() {
-        matching::locate(node, who, &mut spec).await?;
-    }
-    let mut preview = preview_there(node, who, environment, spec.clone()).await?;
-    if let Some(code) = plan.code.filter(|_| !without_tree) {
-        spec.isolation = Some(preview.isolation);
-        let recorded = snapshot::record(node, code, &mut spec, Purpose::DryRun).await?;
-        (preview.sent, preview.note) = (recorded.tree.map(|tree| tree.sent), recorded.remark);
-    }
-    files.check().await.map(|()| preview)
-}
-
-/// The answer of the machine that would do the work.
-async fn preview_there(
-    node: &Node,
-    who: &Credentials,
-    environment: Option<String>,
-    spec: TaskSpec,
-) -> Result<Preview> {
-    let request = PreviewStart { brief: spec.clone(), ..PreviewStart::default() };
-    let routed = node.read_as(who, move |txn, caller| {
-        caller.unaudited(txn, machine::preview(txn, caller, environment.as_deref(), &spec))
-    });
-    match routed.await?? {
-        Ok(preview) => Ok(preview),
-        Err(forward) => Remote::new(node, forward)?.call(request).await.map(received::preview),
-    }
-}
-
-fn delegation(request: Delegate) -> Result<(Key, Start)> {
-    let may_queue = !request.fail_if_unreachable;
-    // How long a caller waits has no part in what it asks for.
-    let request = Delegate { fail_if_unreachable: false, wait: None, ..request };
-    let key = key::<v1::DelegateRequest>("delegate", request.key.as_ref(), &request)?;
-    let (Delegate { environment, brief: spec, files, .. }, task_id) =
-        (request, TaskId::from(random()?));
-    Ok((key, Start { task_id, relation: Relation::Delegated, environment, spec, files, may_queue }))
-}
-
-/// The node failed to read back work that it had accepted, so a caller must not simply try again.
-fn after_start(error: Error) -> Error {
-    error.after("the work was started")
 }
 
 pub(crate) async fn send(node: &Node, who: &Credentials, request: SendMessage) -> Result<Sent> {
@@ -246,20 +187,16 @@ async fn wait_for(
         Ok(tasks) => return Ok(tasks),
         Err((changes, wait)) => (changes, std::sync::Arc::new(parking_lot::Mutex::new(wait))),
     };
-    loop {
-        until(deadline, changes.changed()).await;
-        let wait = wait.clone();
-        if let Some(tasks) =
-            node.write_as(who, move |txn, caller| look(txn, caller, &mut wait.lock())).await?
-        {
-            return Ok(tasks);
+    let waiting = async {
+        loop {
+            until(deadline, changes.changed()).await;
+            let wait = wait.clone();
+            if let Some(tasks) =
+                node.write_as(who, move |txn, caller| look(txn, caller, &mut wait.lock())).await?
+            {
+                return Ok(tasks);
+            }
         }
-    }
-}
-
-async fn until(deadline: Option<Instant>, event: impl Future<Output = ()>) {
-    match deadline {
-        Some(deadline) => drop(timeout_at(deadline, event).await),
-        None => event.await,
-    }
+    };
+    blocking::around(node, who, deadline, waiting).await
 }

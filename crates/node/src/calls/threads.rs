@@ -70,10 +70,16 @@ pub(crate) async fn wait(
     who: &Credentials,
     mut request: WaitThread,
 ) -> Result<Waited> {
-    let timeout = request.timeout.min(limits::LONGEST_TOOL_WAIT);
+    request.timeout = request.timeout.min(limits::LONGEST_TOOL_WAIT);
+    let deadline = Some(Instant::now() + request.timeout);
+    super::blocking::around(node, who, deadline, until_over(node, who, request)).await
+}
+
+async fn until_over(node: &Node, who: &Credentials, mut request: WaitThread) -> Result<Waited> {
+    let timeout = request.timeout;
     if let Some(remote) = locate(node, who, request.environment.take(), &mut request.thread).await?
     {
-        let waited = remote.call_slow(WaitThread { timeout, ..request }, timeout).await?;
+        let waited = remote.call_slow(request, timeout).await?;
         return Ok(received::waited(remote.link(), waited));
     }
     let (deadline, changes) = (Instant::now() + timeout, subscribe(node, request.thread.parse()?));

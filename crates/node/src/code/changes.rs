@@ -12,7 +12,7 @@ use envlink_worktree::{CollectedChanges, Mirror, Worktree};
 use futures::Stream;
 use tokio::io::AsyncReadExt;
 
-use super::retention;
+use super::retention::{self, Reason};
 use super::workspaces::lock_name;
 use crate::files::{disk_failure, temporary_file};
 use crate::node::Node;
@@ -48,7 +48,8 @@ pub(super) fn pieces(
     request: FetchChanges,
 ) -> impl Stream<Item = Result<ChangesPiece>> {
     try_stream! {
-        let TaskWorktree { site, last_run, is_open, is_exec, is_at_work } = find(&node, requester.as_ref(), request.task_id).await?;
+        let TaskWorktree { site, last_run, is_open, is_exec, is_at_work, run } =
+            find(&node, requester.as_ref(), request.task_id.clone()).await?;
         if request.latest && is_at_work {
             Err(Error::new(Code::RequestConflict, "that thread is at work").help("try again when it has ended"))?;
         }
@@ -90,6 +91,10 @@ pub(super) fn pieces(
             }
             yield ChangesPiece { bytes, ..piece.clone() };
         }
+        if request.latest {
+            let from = requester.and_then(|who| who.key().cloned());
+            node.write(move |txn| code::note_collected(txn, from.as_ref(), &request.task_id, run)).await?;
+        }
     }
 }
 
@@ -101,12 +106,19 @@ pub(super) async fn stored(
 ) -> Result<Acknowledged> {
     let TaskWorktree { site, .. } = find(node, requester.as_ref(), request.task_id).await?;
     let lock = node.git.of(requester.as_ref(), Some(&lock_name(&site))).await;
-    let mirror = site.mirror.clone();
+    let (mirror, own) = (site.mirror.clone(), site.clone());
     lock.run(move || {
-        Worktree::at(&site).confined(&[], |worktree| worktree.mark_stored(&request.commit))
+        Worktree::at(&own).confined(&[], |worktree| worktree.mark_stored(&request.commit))
     })
     .await?;
     node.reservations.announce();
+    if request.remove_workspace {
+        retention::close_agents(node, vec![site.owner.clone()]).await?;
+        let reason = if request.force { Reason::Abandoned } else { Reason::Unwanted };
+        return Ok(Acknowledged {
+            workspace_removed: retention::discard(node, &site, reason).await?,
+        });
+    }
     // Now, when no task waits for it.
     node.spawn(|node| async move {
         let lock = node.git.on(&mirror).await;
@@ -117,7 +129,7 @@ pub(super) async fn stored(
             })
             .await;
     });
-    Ok(Acknowledged {})
+    Ok(Acknowledged { workspace_removed: false })
 }
 
 async fn find(node: &Node, requester: Option<&Credentials>, task: TaskId) -> Result<TaskWorktree> {

@@ -140,7 +140,8 @@ async fn confirm(node: Node, id: TaskId) {
                 in_checkout(&node, &checkout, |checkout, _| checkout.repack(&base, &commit))
             });
         }
-        let request = ConfirmChanges { task_id: id.clone(), commit };
+        let request =
+            ConfirmChanges { task_id: id.clone(), commit, remove_workspace: false, force: false };
         let Ok((remote, link)) = connect(&node, &code) else {
             tokio::time::sleep(PAUSE).await;
             continue;

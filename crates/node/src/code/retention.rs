@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use envlink_engine::threads::recording;
 use envlink_engine::threads::workspaces::IdleWorktree;
+use envlink_engine::{Topic, removal};
 use envlink_platform::Home;
 use envlink_platform::files::free_space;
 use envlink_policy::duration::rough;
-use envlink_policy::{Leftover, Result, ThreadId};
+use envlink_policy::{Leftover, Result, ThreadId, WorktreeInfo};
 use envlink_worktree::Worktree;
 use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
@@ -29,15 +30,23 @@ const SHARE_OF_ROOM: u64 = 4;
 const SWEEP_DELAY: Duration = Duration::from_mins(1);
 /// The same under a cap that the owner set.
 const SHORT_SWEEP_DELAY: Duration = Duration::from_secs(1);
+/// Longer than an agent gets to end.
+const CLOSING: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Reason {
+pub(crate) enum Reason {
     Idle,
     Spare,
     /// It is the oldest, and they take too much of the disk.
     OverCap,
     /// Its thread is about to be pruned.
     Expired,
+    /// Its caller or this machine's owner has asked for that.
+    Unwanted,
+    /// The same, whatever the child left behind.
+    Abandoned,
+    /// The owner has asked for that, whatever is in it.
+    Forced,
 }
 
 /// Each idle workspace's size, by its holder and when that last used it.
@@ -66,12 +75,16 @@ pub(crate) async fn run(node: Node, debris: Vec<PathBuf>) {
         let _ = remove_folder(folder).await;
     }
     let (mut freed, mut sizes) = (node.reservations.announcements(), Sizes::new());
-    let delay =
-        if node.config.max_worktree_mib.is_some() { SHORT_SWEEP_DELAY } else { SWEEP_DELAY };
+
     loop {
         // The store has logged its own failure.
         let next = sweep(&node, &mut sizes).await.ok().flatten().unwrap_or(SPARE_IDLE);
         if timeout(next.min(SPARE_IDLE), freed.changed()).await.is_ok() {
+            let delay = if node.config().max_worktree_mib.is_some() {
+                SHORT_SWEEP_DELAY
+            } else {
+                SWEEP_DELAY
+            };
             sleep(delay.min(next).min(idle_limit(&node))).await;
             freed.mark_unchanged();
         }
@@ -89,6 +102,48 @@ pub(crate) async fn prune(node: &Node, cutoff: Timestamp) -> Result<Vec<ThreadId
     holders(&node.home).await
 }
 
+/// Removes the workspace that `site`'s thread has, if it may. Returns whether that thread has none now.
+pub(crate) async fn discard(node: &Node, site: &WorktreeInfo, reason: Reason) -> Result<bool> {
+    for found in workspaces::idle(node, vec![site.owner.clone()]).await? {
+        try_remove(node, &found, reason, false).await?;
+    }
+    let site = site.clone();
+    blocking(move || Ok(!Worktree::at(&site).exists())).await
+}
+
+/// Removes the workspaces that other machines' work has left idle for `age`. Returns how many those are.
+pub(crate) async fn remove_guests(node: &Node, age: Duration, dry_run: bool) -> Result<u64> {
+    let mut count = 0;
+    for found in workspaces::idle(node, holders(&node.home).await?).await? {
+        if found.is_guests && idle_for(&found) >= age {
+            count +=
+                u64::from(try_remove(node, &found, Reason::Unwanted, dry_run).await == Ok(true));
+        }
+    }
+    Ok(count)
+}
+
+/// Ends the agents that these threads keep for a next turn, which hold their folders.
+pub(crate) async fn close_agents(node: &Node, threads: Vec<ThreadId>) -> Result<()> {
+    let closed = node.signals.subscribe(threads.iter().cloned().map(Topic::Closed));
+    let is_live = |id: &ThreadId| node.engine.live_threads.lock().contains(id);
+    while threads.iter().any(is_live) {
+        let threads = threads.clone();
+        let is_closing = node.write(move |txn| removal::close_agents(txn, &threads)).await?;
+        if !is_closing || timeout(CLOSING, closed.changed()).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Whether any workspace has changes that its caller has not said it has.
+pub(crate) async fn has_uncollected(node: &Node) -> Result<bool> {
+    let all = workspaces::idle(node, holders(&node.home).await?).await?;
+    blocking(move || Ok(all.iter().any(|own| !Worktree::at(&own.site).leftovers_were_reported())))
+        .await
+}
+
 /// How long what a child left behind is kept, as the end of a sentence.
 pub(super) fn kept_for(node: &Node, leftovers: &[Leftover]) -> String {
     match leftovers.iter().any(Leftover::is_work) {
@@ -103,7 +158,7 @@ async fn sweep(node: &Node, sizes: &mut Sizes) -> Result<Option<Duration>> {
     for found in workspaces::idle(node, holders(&node.home).await?).await? {
         let count = counts.entry(found.site.mirror.clone()).or_default();
         *count += 1;
-        let reason = reason_by_age(idle_for(&found), *count, node.config.worktree_idle);
+        let reason = reason_by_age(idle_for(&found), *count, node.config().worktree_idle);
         match reason {
             Some(reason) if remove(node, &found, reason).await => {}
             _ => kept.push(found),
@@ -133,7 +188,7 @@ async fn remove_over_cap(node: &Node, kept: &[IdleWorktree], sizes: &mut Sizes) 
         all.push(size);
         sizes.insert(key, size);
     }
-    let cap = node.config.max_worktree_mib.map(|mebibytes| u64::from(mebibytes) << 20);
+    let cap = node.config().max_worktree_mib.map(|mebibytes| u64::from(mebibytes) << 20);
     let folder = node.home.worktrees();
     let free = blocking(move || Ok(free_space(&folder))).await?;
     for found in kept.iter().skip(fitting(&all, cap, free)).rev() {
@@ -152,13 +207,18 @@ fn fitting(sizes: &[u64], cap: Option<u64>, free: Option<u64>) -> usize {
 
 /// Returns whether it could. A follow-up makes the worktree again.
 async fn remove(node: &Node, found: &IdleWorktree, reason: Reason) -> bool {
-    let removed = try_remove(node, found, reason).await;
+    let removed = try_remove(node, found, reason, false).await;
     let thread = &found.site.owner;
     removed.inspect_err(|cause| tracing::warn!(%cause, %thread, "a worktree could not be removed"))
         == Ok(true)
 }
 
-async fn try_remove(node: &Node, found: &IdleWorktree, reason: Reason) -> Result<bool> {
+async fn try_remove(
+    node: &Node,
+    found: &IdleWorktree,
+    reason: Reason,
+    dry_run: bool,
+) -> Result<bool> {
     let Some(lock) = workspaces::lock_idle(node, found).await? else { return Ok(false) };
     let (site, owner) = (found.site.clone(), found.site.owner.clone());
     let remove = move |worktree: &Worktree| {
@@ -169,11 +229,17 @@ async fn try_remove(node: &Node, found: &IdleWorktree, reason: Reason) -> Result
         let may_lose = match reason {
             Reason::Spare => false,
             Reason::Idle | Reason::OverCap => worktree.leftovers_were_reported(),
-            Reason::Expired => true,
+            Reason::Expired | Reason::Unwanted | Reason::Abandoned | Reason::Forced => true,
         };
-        let is_kept = |left: &Leftover| left.is_work() || !may_lose;
-        if !worktree.is_stored(&changes)? || changes.leftovers.iter().any(is_kept) {
+        let is_kept =
+            |left: &Leftover| !may_lose || (left.is_work() && reason != Reason::Abandoned);
+        if reason != Reason::Forced
+            && (!worktree.is_stored(&changes)? || changes.leftovers.iter().any(is_kept))
+        {
             return Ok(None);
+        }
+        if dry_run {
+            return Ok(Some(Vec::new()));
         }
         worktree.remove().map(|()| Some(changes.leftovers))
     };
@@ -182,6 +248,7 @@ async fn try_remove(node: &Node, found: &IdleWorktree, reason: Reason) -> Result
     let Some(lost) = Leftover::summary(&lost, lost.len() as u64) else { return Ok(true) };
     let reason = match reason {
         Reason::OverCap => "worktrees took more of the disk than they may",
+        Reason::Unwanted | Reason::Abandoned | Reason::Forced => "that was asked for",
         _ => "it was idle for as long as this machine keeps one",
     };
     let note = format!("its worktree was removed with {lost}, since {reason}");
@@ -190,7 +257,7 @@ async fn try_remove(node: &Node, found: &IdleWorktree, reason: Reason) -> Result
 }
 
 fn idle_limit(node: &Node) -> Duration {
-    node.config.worktree_idle.unwrap_or(USUAL_IDLE)
+    node.config().worktree_idle.unwrap_or(USUAL_IDLE)
 }
 
 /// The threads that have a workspace.

@@ -117,7 +117,7 @@ async fn take_over(
 async fn candidates(node: &Node, site: &WorktreeInfo) -> Result<Vec<IdleWorktree>> {
     let mirror = site.mirror.clone();
     let mut idle = idle(node, blocking(move || Ok(Mirror::at(&mirror).holders())).await?).await?;
-    idle.retain(|own| !own.is_agents || idle_for(own) >= node.config.agent_idle);
+    idle.retain(|own| !own.is_agents || idle_for(own) >= node.config().agent_idle);
     idle.sort_by_key(|own| (own.site.top != site.top, own.is_agents));
     Ok(idle)
 }

@@ -13,7 +13,7 @@ use crate::restore;
 /// Less than the output of two runs.
 const LITTLE_SPACE: u64 = 128 << 20;
 
-/// `in_use` is what the node read when it started.
+/// `in_use` is what the node last read.
 pub(super) fn config(
     home: &Home,
     on_disk: Result<&Config, &Error>,
@@ -41,9 +41,15 @@ pub(super) fn config(
             format!("move it to {shown}"),
         );
     }
-    if in_use.is_some_and(|in_use| in_use.text != on_disk.text) {
+    let changes = in_use.map(|in_use| on_disk.changes_from(in_use));
+    if let Some(changes) =
+        changes.filter(|own| !(own.changed.is_empty() && own.needs_restart.is_empty()))
+    {
         let message = format!("{shown} has changed since the node read it");
-        let help = "run `envlink service restart`, or start `envlink serve` again";
+        let help = match changes.needs_restart.is_empty() {
+            true => "run `envlink reload`",
+            false => "run `envlink service restart`, or start `envlink serve` again",
+        };
         return Finding::warning("config", "config_changed", message, help);
     }
     match path.exists() {
@@ -98,6 +104,9 @@ pub(super) fn key(home: &Home, in_use: Option<&EnvironmentId>) -> Finding {
 }
 
 pub(super) fn store(home: &Home) -> Finding {
+    if let Err(error) = crate::files::check_local(home) {
+        return Finding::failed("store", "store_unusable", error);
+    }
     let path = home.store();
     let help = "restore the node's home from a backup";
     match (path.metadata().ok().map(|file| file.len()), restore::has_been_used(home)) {

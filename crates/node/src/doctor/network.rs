@@ -43,7 +43,7 @@ pub(super) fn listener(node: &Node) -> Finding {
 }
 
 pub(super) fn relay(node: &Node) -> Option<Finding> {
-    let (relay, settings) = node.relay.as_ref().zip(node.config.relay.as_ref())?;
+    let (relay, settings) = node.relay.as_ref().zip(node.config().relay.clone())?;
     Some(match relay.connection_error() {
         Some(error) => Finding::failed("relay", "relay_unreachable", error),
         None => Finding::ok("relay", format!("it is connected to {}", settings.url)),
@@ -51,7 +51,7 @@ pub(super) fn relay(node: &Node) -> Option<Finding> {
 }
 
 pub(super) fn console(node: &Node) -> Option<Finding> {
-    let ConsoleTable { public_url, listen } = node.config.console.as_ref()?;
+    let ConsoleTable { public_url, listen } = node.config().console.clone()?;
     Some(Finding::ok("console", format!("it is served on {listen}, for a proxy at {public_url}")))
 }
 

@@ -21,7 +21,8 @@ const AT_ONCE: usize = 2;
 pub(super) const PATIENCE: Duration = Duration::from_mins(2);
 
 pub(super) async fn all(node: Node, actor: Actor) -> Vec<Finding> {
-    let seen = || node.catalog.iter().filter(|provider| actor.sees_provider(provider.id()));
+    let catalog = node.catalog();
+    let seen = || catalog.iter().filter(|provider| actor.sees_provider(provider.id()));
     let turns = Semaphore::new(AT_ONCE);
     let findings = seen().map(|provider| in_turn(&node, &actor, provider, &turns));
     let mut findings = futures::future::join_all(findings).await;
@@ -51,7 +52,7 @@ async fn in_turn(
     let _turn = turns.acquire().await;
     let finding = match provider.check_available() {
         Ok(()) => examine(node, actor, provider).await,
-        Err(error) => absent(&node.config, provider, not_installed(actor, provider.id(), error)),
+        Err(error) => absent(&node.config(), provider, not_installed(actor, provider.id(), error)),
     };
     finding.about(provider.id())
 }
@@ -66,14 +67,14 @@ async fn examine(node: &Node, actor: &Actor, provider: &Arc<Provider>) -> Findin
     if actor.may_write().is_err() {
         return offers("is installed", &offer);
     }
-    if let Err(error) = actor.resolve(node.host(), Asked::default(), None, &offer) {
+    if let Err(error) = actor.resolve(&node.host(), Asked::default(), None, &offer) {
         let help = [provider.caveats(), error.help.into_iter().collect()].concat().join("; ");
         return Finding::warning(CHECK, error.code.as_str(), error.message, help);
     }
     let whole = offer.clone();
     offer.runtime_modes.retain(|mode| {
         let asked = Asked { runtime: Some(*mode), interaction: None };
-        actor.resolve(node.host(), asked, None, &whole).is_ok()
+        actor.resolve(&node.host(), asked, None, &whole).is_ok()
     });
     match provider.probe(&node.processes, actor.guest().is_some()).await {
         Ok(about) => started(provider, about, &offer),

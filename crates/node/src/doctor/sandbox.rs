@@ -27,18 +27,21 @@ pub(super) async fn examine(node: &Node, actor: &Actor, grants: &[PeerGrant]) ->
     if findings.is_empty() {
         let absent = |Error { message, help, .. }| Finding { help, ..Finding::ok(CHECK, message) };
         return match actor {
-            Actor::Owner => vec![trial(node, &node.config.sandbox.0).await.unwrap_or_else(absent)],
+            Actor::Owner => {
+                vec![trial(node, &node.config().sandbox.0).await.unwrap_or_else(absent)]
+            }
             _ => Vec::new(),
         };
     }
-    let owners = node.catalog.iter().filter(|_| matches!(actor, Actor::Owner));
+    let catalog = node.catalog();
+    let owners = catalog.iter().filter(|_| matches!(actor, Actor::Owner));
     let paths = BTreeSet::from_iter(owners.flat_map(|provider| toolchain_paths(provider)));
     if !paths.is_empty() {
         let paths = words::list(paths.iter().map(|path| path.display()), "and");
         findings.push(Finding::ok(CHECK, format!("for your toolchains, it can read {paths}")));
     }
     for provider in node
-        .catalog
+        .catalog()
         .iter()
         .filter(|own| actor.sees_provider(own.id()) && own.check_available().is_ok())
     {

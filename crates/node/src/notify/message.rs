@@ -1,8 +1,10 @@
 //! What a notification says, for one event or for many of a kind.
 
+use std::collections::BTreeSet;
+
 use envlink_engine::notifications::Notification;
 use envlink_lifecycle::Status;
-use envlink_policy::Label;
+
 use serde_json::json;
 
 use crate::node::Node;
@@ -16,7 +18,7 @@ pub(super) struct Message {
     title: String,
     /// The title has nothing of a task's text.
     is_title_public: bool,
-    machine: Label,
+    machine: String,
     pub(super) url: Option<String>,
 }
 
@@ -35,7 +37,7 @@ pub(super) fn batches(due: &[Notification]) -> Vec<Vec<Notification>> {
 impl Message {
     pub(super) fn of(node: &Node, batch: &[Notification]) -> Self {
         if let [Notification { event, id, title, is_title_chosen, machine, page, .. }] = batch {
-            let (id, title, machine) = (Some(id.clone()), title.clone(), machine.clone());
+            let (id, title, machine) = (Some(id.clone()), title.clone(), machine.to_string());
             return Self {
                 event: *event,
                 id,
@@ -51,7 +53,12 @@ impl Message {
         } else {
             format!("/threads?status={event}")
         };
-        Self::general(node, event, format!("{} tasks", batch.len()), &page)
+        let machines = BTreeSet::from_iter(batch.iter().map(|one| &one.machine));
+        let machine = match machines.first() {
+            Some(only) if machines.len() == 1 => only.to_string(),
+            _ => format!("{} machines", machines.len()),
+        };
+        Self { machine, ..Self::general(node, event, format!("{} tasks", batch.len()), &page) }
     }
 
     pub(super) fn test(node: &Node) -> Self {
@@ -59,7 +66,7 @@ impl Message {
     }
 
     fn general(node: &Node, event: Status, title: String, page: &str) -> Self {
-        let machine = node.host().label.clone();
+        let machine = node.host().label.to_string();
         Self { event, id: None, title, is_title_public: true, machine, url: url(node, page) }
     }
 
@@ -88,5 +95,5 @@ impl Message {
 }
 
 fn url(node: &Node, page: &str) -> Option<String> {
-    node.config.console.as_ref().map(|console| format!("{}/#{page}", console.public_url))
+    node.config().console.as_ref().map(|console| format!("{}/#{page}", console.public_url))
 }

@@ -26,20 +26,25 @@ pub(super) async fn publish(topic: &Url, message: &Message) -> Result<()> {
     let client = https::client(PATIENCE / 2)
         .map_err(|cause| failed(format!("cannot be verified: {cause}"), true))?;
 
+    // When it may have arrived, it goes again only if missing it would stall a task.
+    let is_urgent = message.event == Status::Waiting;
     match tokio::time::timeout(PATIENCE, client.request(request)).await {
         Ok(Ok(response)) if response.status().is_success() => Ok(()),
         Ok(Ok(response)) => {
             let status = response.status();
             Err(failed(
                 format!("answered {status}"),
-                status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS,
+                match status {
+                    StatusCode::GATEWAY_TIMEOUT => is_urgent,
+                    _ => status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS,
+                },
             ))
         }
         Ok(Err(cause)) => Err(failed(
             format!("could not be reached: {}", https::root_cause(&cause)),
-            cause.is_connect(),
+            cause.is_connect() || is_urgent,
         )),
-        Err(_) => Err(failed("did not answer in time".into(), false)),
+        Err(_) => Err(failed("did not answer in time".into(), is_urgent)),
     }
 }
 

@@ -16,7 +16,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const COMPLAINT_BYTES: u64 = 300;
 
 /// While it runs, the node takes it for the owner's, so it can look the task up.
-struct Running<'a>(&'a Node, Option<u32>);
+/// Dropped before it has ended, at its time limit or at a shutdown, it takes its children with it.
+struct Running<'a> {
+    node: &'a Node,
+    pid: Option<u32>,
+    child: tokio::process::Child,
+}
 
 /// Its input and its errors are files, so that nothing which it leaves running keeps a pipe open.
 pub(super) async fn run(node: &Node, mut command: Command, input: &str) -> Result<()> {
@@ -31,12 +36,11 @@ pub(super) async fn run(node: &Node, mut command: Command, input: &str) -> Resul
         .current_dir(node.home.path())
         .kill_on_drop(true);
 
-    let mut child =
+    let child =
         command.spawn().map_err(|cause| failed(format!("could not be started: {cause}")))?;
     node.notifiers.lock().extend(child.id());
-    let _running = Running(node, child.id());
-    let Ok(status) = tokio::time::timeout(PATIENCE, child.wait()).await else {
-        child.id().into_iter().for_each(process::kill_descendants);
+    let mut running = Running { node, pid: child.id(), child };
+    let Ok(status) = tokio::time::timeout(PATIENCE, running.child.wait()).await else {
         return Err(failed(format!(
             "did not end within {}, and was stopped",
             duration::rough(PATIENCE)
@@ -60,6 +64,7 @@ pub(super) async fn run(node: &Node, mut command: Command, input: &str) -> Resul
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        self.0.notifiers.lock().retain(|pid| Some(*pid) != self.1);
+        self.child.id().into_iter().for_each(process::kill_descendants);
+        self.node.notifiers.lock().retain(|pid| Some(*pid) != self.pid);
     }
 }

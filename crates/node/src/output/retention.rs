@@ -33,7 +33,7 @@ pub(super) async fn spool_limit(node: &Node) -> Result<u64> {
             return Ok(KEPT);
         }
     }
-    Ok(node.config.max_output_bytes())
+    Ok(node.config().max_output_bytes())
 }
 
 /// Drops a run's output down to `limit`, but nothing after `through`. Returns the files that went.
@@ -88,7 +88,7 @@ pub(crate) fn release(node: &Node, spools: Vec<RunOutput>) {
 pub(super) async fn trim_finished(node: &Node) -> Result<()> {
     let spools = node.read(|txn| output::spools(txn, None)).await?;
     let mut total: u64 = spools.iter().map(|(spool, _)| spool.bytes).sum();
-    let (budget, cutoff) = (node.config.max_output_bytes() * SPOOLS, node.cutoff(SPOOL_LIFE));
+    let (budget, cutoff) = (node.config().max_output_bytes() * SPOOLS, node.cutoff(SPOOL_LIFE));
     for (spool, has_ended) in spools {
         if has_ended
             && !node.pacers.is_reading(&spool.thread)

@@ -54,7 +54,7 @@ impl Writer {
     pub(crate) fn new(node: Node, thread: ThreadId, run: u32) -> Self {
         Self {
             files: Some(node.output.writer(thread.clone(), run)),
-            spool: Window::new(node.config.max_output_bytes().saturating_sub(HEAD)),
+            spool: Window::new(node.config().max_output_bytes().saturating_sub(HEAD)),
             node,
             thread,
             run,

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use envlink_api::EventBatch;
+use envlink_engine::Topic;
 use envlink_engine::links::Forward;
 use envlink_engine::peers::receiver;
 use envlink_lifecycle::PeerCommand;
 use envlink_mesh::Address;
-use envlink_policy::{Claims, Class, Result};
+use envlink_policy::{Claims, Class, Load, Result};
 use envlink_store::LinkRecord;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::{Notify, mpsc, watch};
@@ -18,7 +19,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{sender, uploader};
+use super::{sender, uploader, workers};
 use crate::connections::{Channels, Connection, usable_addresses};
 use crate::node::Node;
 use crate::remote::{Remote, unreachable};
@@ -41,7 +42,10 @@ struct Session {
 /// Replaces any earlier session with that machine.
 pub(crate) fn start(node: &Node, link: LinkRecord) -> Result<()> {
     let (_inside, id) = (node.runtime.enter(), link.peer.environment_id.clone());
-    let dialer = node.dialer(&id, Address::parse_known(&link.addresses))?;
+    let mut dialer = node.dialer(&id, Address::parse_known(&link.addresses))?;
+    if link.worker.is_some() {
+        dialer = dialer.called_back(&node.callbacks, id.clone());
+    }
     let (control, bulk, redial) =
         (dialer.peer_channel(), dialer.channel(), Arc::new(Notify::new()));
     let ((commands, handed), (up, is_up)) = (mpsc::unbounded_channel(), watch::channel(false));
@@ -53,7 +57,7 @@ pub(crate) fn start(node: &Node, link: LinkRecord) -> Result<()> {
     let session = Session { node: node.clone(), remote, commands: handed, is_up: up };
     // The session may ask for its connection at once.
     let mut connections = node.connections.0.lock();
-    let task = tokio::spawn(session.keep_connected(Arc::clone(&redial)).instrument(span));
+    let task = tokio::spawn(session.run(Arc::clone(&redial)).instrument(span));
     let _session = AbortOnDropHandle::new(task);
     connections.insert(id, Connection { dialer, control, bulk, commands, redial, is_up, _session });
     Ok(())
@@ -67,6 +71,21 @@ fn pauses() -> ExponentialBackoff {
 }
 
 impl Session {
+    /// A worker never comes back, so its link is removed at the end.
+    async fn run(self, redial: Arc<Notify>) {
+        let Some(worker) = self.remote.link().worker.clone() else {
+            return self.keep_connected(redial).await;
+        };
+        let (node, id, is_up) =
+            (self.node.clone(), self.remote.peer().clone(), self.is_up.subscribe());
+        tokio::select! {
+            () = self.keep_connected(redial) => {}
+            () = workers::until_lost(is_up, worker.lost_after) => {}
+            () = workers::until_left(&node, &id) => {}
+        }
+        node.retry(move |txn| envlink_engine::workers::remove(txn, &id)).await;
+    }
+
     /// Ends when the link does.
     async fn keep_connected(mut self, redial: Arc<Notify>) {
         let mut next_pauses = pauses();
@@ -126,7 +145,14 @@ impl Session {
                 {
                     batches.push(ready);
                 }
-                stored.send_replace(store(node, remote, batches).await?);
+                batches
+                    .iter_mut()
+                    .filter_map(|batch| batch.load.take())
+                    .for_each(|load| note_load(node, remote, load));
+                batches.retain(|batch| *batch != EventBatch::default());
+                if !batches.is_empty() {
+                    stored.send_replace(store(node, remote, batches).await?);
+                }
             }
         };
         tokio::select! {
@@ -144,6 +170,15 @@ impl Session {
             connection.bulk = connection.dialer.channel();
             self.remote.channels = connection.channels();
         });
+    }
+}
+
+/// It changes often and is soon out of date, so it is not stored.
+fn note_load(node: &Node, remote: &Remote, load: Load) {
+    node.engine.loads.lock().insert(remote.peer().clone(), load);
+    node.signals.publish(&Topic::Loads);
+    if load.leaving {
+        node.signals.publish(&Topic::Link(remote.peer().clone()));
     }
 }
 

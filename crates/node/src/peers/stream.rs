@@ -1,17 +1,20 @@
 //! The event stream that a peer keeps open to this machine.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use async_stream::try_stream;
-use envlink_api::{Event, EventBatch, Part, Subscribe};
+use envlink_api::{Event, EventBatch, Opening, Part, Subscribe};
 use envlink_engine::auth::Credentials;
 use envlink_engine::peers::stream::{self, BATCH_BYTES};
+use envlink_engine::threads::settle;
 use envlink_engine::{Topic, presence};
 use envlink_policy::{EnvironmentId, Result};
-use futures::Stream;
+use futures::{Stream, TryStreamExt};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::TryRecvError;
 
+use super::description::{self, if_new};
 use crate::connections::usable_addresses;
 use crate::node::Node;
 use crate::signals::Subscription;
@@ -20,8 +23,6 @@ use crate::signals::Subscription;
 /// that is up reconnects well within this.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Events are passed on as they are committed. Whenever a grant changes, or the stream falls behind, it
-/// authenticates again and reads from the store, so it ends when the grant does.
 pub(crate) fn subscribe(
     node: Node,
     who: Credentials,
@@ -30,6 +31,27 @@ pub(crate) fn subscribe(
     try_stream! {
         let (peer, opening) = open(&node, &who, request).await?;
         let _subscriber = Subscriber::new(&node, &peer);
+        let mut events = pin!(events(node.clone(), who.clone(), peer.clone(), opening));
+        let mut descriptions = pin!(description::watch(node.clone(), who, peer));
+        // Together, so that a link is never up without its tags.
+        if let Some((first, described)) = events.try_next().await?.zip(descriptions.try_next().await?) {
+            yield EventBatch { description: described.description, load: described.load, ..first };
+        }
+        for await batch in futures::stream::select(events, descriptions) {
+            yield batch?;
+        }
+    }
+}
+
+/// Events are passed on as they are committed. Whenever a grant changes, or the stream falls behind, it
+/// authenticates again and reads from the store, so it ends when the grant does.
+fn events(
+    node: Node,
+    who: Credentials,
+    peer: EnvironmentId,
+    opening: Opening,
+) -> impl Stream<Item = Result<EventBatch>> {
+    try_stream! {
         let changes = node.signals.subscribe([Topic::Events(peer.clone()), Topic::Grants, Topic::Addresses]);
         let mut live = node.signals.events(peer);
         let (mut cursor, mut opening) = (opening.cursor, Some(opening));
@@ -41,13 +63,13 @@ pub(crate) fn subscribe(
             let addresses = if_new(addresses, &mut told_addresses).unwrap_or_default();
             let last = events.last().map(|event| event.cursor);
             if terms.is_some() || !addresses.is_empty() || last.is_some() {
-                yield EventBatch { opening: opening.take(), terms, addresses, events };
+                yield EventBatch { opening: opening.take(), terms, addresses, events, ..EventBatch::default() };
             }
             cursor = last.unwrap_or(cursor);
             while last.is_none() && let Some(events) = next_live(&mut live, &changes, cursor).await {
                 if let Some(last) = events.last() {
                     cursor = last.cursor;
-                    yield EventBatch { opening: None, terms: None, addresses: Vec::new(), events };
+                    yield EventBatch { events, ..EventBatch::default() };
                 }
             }
         }
@@ -72,7 +94,7 @@ impl Drop for Subscriber {
         all.entry(peer.clone()).and_modify(|streams| *streams -= 1);
         all.retain(|_, streams| *streams > 0);
         // A node that shuts down has stored the time already.
-        if !node.draining.is_cancelled() {
+        if !node.shutdown.is_cancelled() {
             node.spawn(|node| async move {
                 node.write(move |txn| presence::caller_left(txn, &peer)).await
             });
@@ -89,7 +111,7 @@ async fn open(
     node: &Node,
     who: &Credentials,
     mut request: Subscribe,
-) -> Result<(EnvironmentId, envlink_api::Opening)> {
+) -> Result<(EnvironmentId, Opening)> {
     let in_use = who.key().and_then(|peer| node.connections.path(peer));
     request.addresses = usable_addresses(&request.addresses, in_use);
     // A peer that is refused tries again every few seconds, which would fill the audit log.
@@ -99,7 +121,7 @@ async fn open(
         caller.unaudited(txn, opening)
     });
     let opened = opened.await??;
-    node.write(stream::admit_runs).await.map(|()| opened)
+    node.write(settle::admit_runs).await.map(|()| opened)
 }
 
 /// The next events after `cursor`. `None` if the store has to be read first.
@@ -132,8 +154,4 @@ fn text_bytes(event: &Event) -> usize {
     let Some(Part::Known(state)) = &event.state else { return report };
     let approval = state.pending_approval.as_ref().map(|approval| &approval.detail);
     report + state.summary.iter().chain(approval).map(String::len).sum::<usize>()
-}
-
-fn if_new<T: Clone + PartialEq>(value: T, told: &mut Option<T>) -> Option<T> {
-    Some(value).filter(|value| told.replace(value.clone()).as_ref() != Some(value))
 }

@@ -23,7 +23,7 @@ const SERVED: [&str; 3] = [
 pub(super) async fn add(routes: Routes, node: &Node) -> Routes {
     let (reporter, health) = tonic_health::server::health_reporter();
     report(&reporter, ServingStatus::Serving).await;
-    let draining = node.draining.clone();
+    let draining = node.shutdown.clone();
     tokio::spawn(async move {
         draining.cancelled().await;
         report(&reporter, ServingStatus::NotServing).await;

@@ -20,7 +20,8 @@ use tonic::{Request, Response, Status, Streaming};
 use super::callers::Caller;
 use super::{attach, credentials};
 use crate::calls::{
-    approvals, follow, input, machine, pairing, ping, projects, questions, tasks, threads, watch,
+    approvals, each, follow, input, machine, pairing, ping, preview, projects, questions, removal,
+    tasks, threads, upkeep, watch,
 };
 use crate::node::Node;
 use crate::{attachments, code, doctor, notify, peers, ports, task_files};
@@ -28,6 +29,9 @@ use crate::{attachments, code, doctor, notify, peers, ports, task_files};
 /// The calls of which there can be one for every open task, each for as long as its task lasts.
 const WAITS: [&str; 5] =
     ["follow_task", "follow_thread", "wait_tasks", "wait_thread", "write_input"];
+
+/// The streams for which a worker stays.
+const READINGS: [&str; 3] = ["fetch_changes", "follow_thread", "read_files"];
 
 /// The handler of a call that is one transaction: `read_as` or `write_as`, and the engine's function.
 macro_rules! one {
@@ -67,10 +71,14 @@ macro_rules! service {
                     if let Some(caller) = waiter {
                         replies = caller.follow(replies).await.map_err(status::encode)?;
                     }
-                    Ok(Response::new(replies.map(|reply| reply.map(Wire::encode).map_err(status::encode)).boxed()))
+                    let reading = READINGS.contains(&stringify!($stream_method)).then(|| self.readings.token());
+                    let encode = move |reply: Result<_>| {
+                        let _reading = &reading;
+                        reply.map(Wire::encode).map_err(status::encode)
+                    };
+                    Ok(Response::new(replies.map(encode).boxed()))
                 }
             )*
-
             $($(
                 type $duplex = Replies<v1::$duplex_item, Status>;
 
@@ -91,6 +99,9 @@ macro_rules! service {
 service!(ControlService {
     get_status(GetStatusRequest) -> NodeStatus = machine::status;
     list_audit(ListAuditRequest) -> AuditLog = one!(read_as overview::audit);
+    reload(ReloadRequest) -> Reloaded = upkeep::reload;
+    remove_tasks(RemoveTasksRequest) -> Removals = removal::remove;
+    close_worker_invites(CloseWorkerInvitesRequest) -> ClosedWorkerInvites = one!(write_as envlink_engine::pairing::workers::close_invites);
     add_project(AddProjectRequest) -> Project = projects::add;
     remove_project(RemoveProjectRequest) -> Project = one!(write_as owner::projects::remove);
     trust_project(TrustProjectRequest) -> Trusted = projects::trust;
@@ -109,6 +120,7 @@ set_send_ignored(SetSendIgnoredRequest) -> Link = one!(write_as owner::links::se
     change_grant(ChangeGrantRequest) -> GrantChanged = one!(write_as owner::grants::change);
     revoke_grant(RevokeGrantRequest) -> PeerGrant = one!(write_as owner::grants::revoke);
     delegate(DelegateRequest) -> Task = tasks::delegate;
+    delegate_to_each(DelegateToEachRequest) -> Delegations = each::delegate;
     launch(LaunchRequest) -> Thread = tasks::launch;
     send(SendRequest) -> Sent = tasks::send;
     send_report(SendReportRequest) -> Sent = tasks::report;
@@ -122,6 +134,7 @@ set_send_ignored(SetSendIgnoredRequest) -> Link = one!(write_as owner::links::se
     begin_apply(BeginApplyRequest) -> Task = one!(write_as envlink_engine::code::begin_apply);
 fetch_files(FetchFilesRequest) -> FetchedFiles = task_files::fetch;
 } streams {
+    drain(DrainRequest) -> DrainStream<Draining> = upkeep::drain;
     forward_port(ForwardPortRequest) -> ForwardPortStream<Forwarding> = ports::listen::forward;
     follow_task(FollowTaskRequest) -> FollowTaskStream<TaskProgress> = follow::follow;
     watch_approvals(WatchApprovalsRequest) -> WatchApprovalsStream<Approvals> = approvals::watch;
@@ -134,7 +147,7 @@ service!(EnvironmentService {
     get_capabilities(GetCapabilitiesRequest) -> Capabilities = machine::capabilities;
     diagnose(DiagnoseRequest) -> Diagnosis = doctor::diagnose;
     list_projects(ListProjectsRequest) -> Projects = machine::projects;
-    preview_start(PreviewStartRequest) -> Preview = tasks::preview;
+    preview_start(PreviewStartRequest) -> Preview = preview::preview;
     list_threads(ListThreadsRequest) -> Threads = threads::list;
     read_thread(ReadThreadRequest) -> Transcript = threads::read;
     read_thread_end(ReadThreadEndRequest) -> Transcript = threads::read_end;

@@ -12,7 +12,7 @@ const LONGEST_SLEEP: Duration = Duration::from_mins(1);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) async fn keep(node: Node, thread: ThreadId) {
-    while !node.draining.is_cancelled() {
+    while !node.shutdown.is_cancelled() {
         let id = thread.clone();
         let pause = match node.read(move |txn| time_limits::time_left(txn, &id)).await {
             Ok(None) => return,
@@ -29,6 +29,6 @@ pub(crate) async fn keep(node: Node, thread: ThreadId) {
             Ok(Some(left)) => left.min(LONGEST_SLEEP),
             Err(_) => RETRY_PAUSE,
         };
-        node.draining.run_until_cancelled(tokio::time::sleep(pause)).await;
+        node.shutdown.run_until_cancelled(tokio::time::sleep(pause)).await;
     }
 }

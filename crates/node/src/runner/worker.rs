@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use envlink_engine::threads::recording;
-use envlink_engine::{Run, WorkerCommand as Command};
+use envlink_engine::{Run, Topic, WorkerCommand as Command};
 use envlink_lifecycle::{Outcome, RunSpec};
 use envlink_policy::{Code, Error, Result, ThreadId};
 use envlink_providers::{RunControl, Session};
@@ -26,7 +26,7 @@ pub(crate) struct Workers {
     /// Commands come from commits, a few to a run, so these queues need no bound of their own.
     queues: Mutex<HashMap<ThreadId, mpsc::UnboundedSender<Command>>>,
     /// An idle agent uses hundreds of megabytes, so no more are kept than may run at once.
-    idle_slots: Semaphore,
+    idle: TaskTracker,
     tracker: TaskTracker,
 }
 
@@ -41,9 +41,8 @@ struct Worker {
 
 impl Workers {
     pub(crate) fn new(node: Node) -> Arc<Self> {
-        let slots = (node.config.max_running.get() as usize).min(Semaphore::MAX_PERMITS);
-        let (queues, tracker) = Default::default();
-        Arc::new(Self { node, queues, idle_slots: Semaphore::new(slots), tracker })
+        let (queues, idle, tracker) = Default::default();
+        Arc::new(Self { node, queues, idle, tracker })
     }
 
     /// Starts a worker for the thread if it has none.
@@ -108,10 +107,11 @@ impl Worker {
             return Some(command);
         }
         if self.session.is_open()
-            && let Ok(_slot) = self.workers.idle_slots.try_acquire()
+            && self.workers.idle.len() < self.node.config().max_running.get() as usize
         {
-            let waiting = tokio::time::timeout(self.node.config.agent_idle, self.commands.recv());
-            if let Some(Ok(command)) = self.node.draining.run_until_cancelled(waiting).await {
+            let _idle = self.workers.idle.token();
+            let waiting = tokio::time::timeout(self.node.config().agent_idle, self.commands.recv());
+            if let Some(Ok(command)) = self.node.shutdown.run_until_cancelled(waiting).await {
                 return command;
             }
         }
@@ -124,6 +124,7 @@ impl Worker {
         if command.is_none() {
             queues.remove(&self.thread);
             self.node.engine.live_threads.lock().remove(&self.thread);
+            self.node.signals.publish(&Topic::Closed(self.thread.clone()));
         }
         command
     }
@@ -134,7 +135,8 @@ impl Worker {
         {
             return error.into();
         }
-        let Some(provider) = self.node.catalog.get(&spec.provider) else {
+        let catalog = self.node.catalog();
+        let Some(provider) = catalog.get(&spec.provider) else {
             return Error::new(Code::ProviderUnavailable, "its provider is not configured").into();
         };
 

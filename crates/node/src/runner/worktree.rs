@@ -109,8 +109,8 @@ fn enter(worktree: &Worktree, folder: &Path, project: Option<Project>) -> Result
 /// The setup may run code that was sent, so it is a command like any other: the shell asks about it unless
 /// the thread has full access. Its output is a note, and no part of the task's result.
 async fn set_up(node: &Node, spec: RunSpec, control: &RunControl) -> Result<(), Outcome> {
-    let shell =
-        node.catalog.get(&spec.provider).ok_or_else(|| Error::invalid("there is no shell"))?;
+    let catalog = node.catalog();
+    let shell = catalog.get(&spec.provider).ok_or_else(|| Error::invalid("there is no shell"))?;
     let title = one_line(&format!("setup: {}", spec.prompt), LONGEST_TITLE);
     control.emit(RunEvent::ToolCall { id: control.next_id(), title }).await;
     let (own, mut events) = control.intercept();

@@ -13,7 +13,8 @@ use super::{Json, Record, expect, field, stored_as};
 use crate::assignments::Answer as Answered;
 use crate::{
     AuditEntry, ClockGap, ClockRecord, Contact, DeviceRecord, GrantRecord, InviteRecord,
-    LinkRecord, OfferedLink, Project, Redemption, Restore,
+    LinkRecord, OfferedLink, Placement, Project, Redemption, Refusal, Restore, Worker,
+    WorkerInvite,
 };
 
 /// Ids, names and the words of a closed set are stored as their text.
@@ -104,9 +105,9 @@ stored_as! {
 }
 
 texts! {
-    ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, ProjectName, ProviderId, TaskId, ThreadId,
-    Access, Action, Answerer, ApprovalKind, Code, Delivery, InteractionMode, Isolation, LeftoverKind, Mode,
-    Relation, RuntimeMode, SendMode, Sight, Source, Status,
+    ApprovalId, AttachmentId, EnvironmentId, Label, ObjectId, ProjectName, ProviderId, Tag, TaskId,
+    CommandId, ThreadId, Access, Action, Answerer, ApprovalKind, Code, Delivery, InteractionMode, Isolation, LeftoverKind, Mode,
+    Relation, RuntimeMode, SendMode, Sight, Slot, Source, Status,
 }
 
 // Access, and other machines.
@@ -130,10 +131,17 @@ structs! {
     LinkRecord: (peer: PeerRef) {
         addresses: "addresses", addresses_fixed: "addresses_fixed", token: "token", terms: "terms",
         cursor: "cursor", contact: "contact", last_reached_at: "last_reached_at", send_ignored: "send_ignored",
+        description: "description", worker: "worker",
     }
+    Description: {
+        system: "system", architecture: "architecture", processors: "processors", memory_mib: "memory_mib",
+        gpus: "gpus", tags: "tags", projects: "projects", providers: "providers",
+    }
+    Worker: { tag: "tag", lost_after: "lost_after" }
+    WorkerInvite: { worker: "worker", places: "places" }
     InviteRecord: (code_hash: String) {
         grant: "grant", grant_life: "grant_life", expires_at: "expires_at", addresses: "addresses",
-        mutual: "mutual", redemption: "redemption", refusal_logged: "refusal_logged",
+        mutual: "mutual", redemption: "redemption", refusal_logged: "refusal_logged", workers: "workers",
     }
     DeviceRecord: (name: Label) {
         may_start: "may_start", added_at: "added_at", secret_hash: "secret_hash", guesses_left: "guesses_left",
@@ -167,7 +175,8 @@ structs! {
 
 // Tasks.
 structs! {
-    Task: (id: TaskId, caller: Caller, link: Option<PeerRef>, root: Option<ThreadRef>, reports: Vec<Report>) {
+    Task: (id: TaskId, caller: Caller, link: Option<PeerRef>, root: Option<ThreadRef>, reports: Vec<Report>,
+           folder: Option<std::path::PathBuf>) {
         relation: "relation", title: "title", created_at: "created_at", ended_at: "ended_at", state: "state",
         has_missed_state: "has_missed_state", cancel_requested: "cancel_requested",
         late_reports: "late_reports", last_report_seen: "last_report_seen", remark: "remark", code_origin: "code_origin",
@@ -192,6 +201,12 @@ structs! {
         limited_by: "limited_by", sandboxed: "sandboxed",
     }
     Report: { number: "number", text: "text", at: "at" }
+    Placement: (task_id: TaskId) {
+        command_id: "command_id", claims: "claims", spec: "spec", actor: "actor", tags: "tags", may_wait: "may_wait",
+        has_ignored: "has_ignored", warm: "warm", refusals: "refusals", code_origin: "code_origin", sent: "sent_files",
+        remark: "remark",
+    }
+    Refusal: { by: "by", reason: "reason" }
     CodeOrigin: { checkout: "checkout", base: "base", branch: "branch", synced: "synced" }
     SentFiles: { untracked: "untracked", withheld: "withheld" }
     Changes: {
@@ -214,7 +229,7 @@ structs! {
         message: "message", title: "title", project: "project", provider: "provider", model: "model",
         asked: "asked", attachments: "attachments", isolation: "isolation", source: "source",
         parent_provider: "parent_provider", parent_driver: "parent_driver", exec: "exec", timeout: "timeout",
-        fresh: "fresh", effort: "effort", sandbox: "sandbox",
+        fresh: "fresh", effort: "effort", sandbox: "sandbox", resume: "resume", needs_project: "needs_project",
     }
     Exec: {
         is_exact: "is_exact", variables: "variables", takes_input: "takes_input", terminal: "terminal",
@@ -244,7 +259,7 @@ structs! {
         limited_by: "limited_by", run: "run", queue: "queue", stopped: "stopped", title: "title", model: "model",
         conversation: "conversation", credential: "credential", allowed: "allowed_commands",
         created_at: "created_at", last_activity_at: "last_activity_at", syncs: "syncs", exec: "exec",
-        time_limit: "time_limit", effort: "effort",
+        time_limit: "time_limit", effort: "effort", resumes: "resumes",
     }
     TimeLimit: { length: "length", began_at: "began_at" }
     ThreadFacts: (id: ThreadId, lineage: Lineage) {
@@ -260,7 +275,7 @@ structs! {
         top: "top", mirror: "mirror", base: "base", original_folder: "stands_for", owner: "owner",
         is_fresh: "is_fresh",
     }
-    Run: { number: "number", message: "message", phase: "phase", reports: "reports" }
+    Run: { number: "number", message: "message", phase: "phase", reports: "reports", slot: "slot" }
     StopReason: { status: "status", note: "note", error: "error" }
     Outcome: { status: "status", exit_code: "exit_code", error: "error", note: "note" }
     Question: {

@@ -8,7 +8,7 @@ use envlink_policy::{Code, Error, Result, limits};
 use tokio::sync::mpsc;
 
 use super::writer::Writer;
-use crate::commands::start::cannot_listen;
+use crate::output::cannot_listen;
 use crate::input::{CHUNK_BYTES, SharedStdin};
 use crate::output;
 

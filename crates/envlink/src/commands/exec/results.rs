@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::look_at;
 use crate::commands::changes::{self, Found};
-use crate::commands::start::cannot_listen;
+use crate::output::cannot_listen;
 use crate::commands::{get, prompt};
 use crate::output::{self, Exit, Output};
 
