@@ -56,7 +56,7 @@ impl Machine {
             begun,
             commands,
             events,
-            has_backlog,
+            backlogs,
             has_stored_events,
         };
         let markers = Markers { found: vec!["marker".into()], new: "marker".into() };

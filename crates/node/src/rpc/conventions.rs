@@ -23,9 +23,9 @@ const SERVED: [&str; 3] = [
 pub(super) async fn add(routes: Routes, node: &Node) -> Routes {
     let (reporter, health) = tonic_health::server::health_reporter();
     report(&reporter, ServingStatus::Serving).await;
-    let draining = node.shutdown.clone();
+    let shutdown = node.shutdown.clone();
     tokio::spawn(async move {
-        draining.cancelled().await;
+        shutdown.cancelled().await;
         report(&reporter, ServingStatus::NotServing).await;
     });
 

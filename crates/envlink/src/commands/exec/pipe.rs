@@ -8,9 +8,9 @@ use envlink_policy::{Code, Error, Result, limits};
 use tokio::sync::mpsc;
 
 use super::writer::Writer;
-use crate::output::cannot_listen;
 use crate::input::{CHUNK_BYTES, SharedStdin};
 use crate::output;
+use crate::output::cannot_listen;
 
 /// What is read while one piece is on its way makes the next.
 const CHUNKS_PER_PIECE: usize = limits::INPUT_BYTES.max / CHUNK_BYTES;

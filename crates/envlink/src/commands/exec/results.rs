@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::look_at;
 use crate::commands::changes::{self, Found};
-use crate::output::cannot_listen;
 use crate::commands::{get, prompt};
+use crate::output::cannot_listen;
 use crate::output::{self, Exit, Output};
 
 #[derive(Debug, clap::Args)]
