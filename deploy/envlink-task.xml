@@ -4,7 +4,7 @@
   <Triggers><BootTrigger/></Triggers>
   <Principals>
     <Principal id="Owner">
-      <UserId>BOX\me</UserId>
+      <UserId>me</UserId>
       <LogonType>S4U</LogonType>
       <RunLevel>LeastPrivilege</RunLevel>
     </Principal>

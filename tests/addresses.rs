@@ -146,3 +146,34 @@ fn a_relay_that_is_named_wrongly_stops_the_node_with_what_to_write() {
         );
     }
 }
+
+#[cfg(feature = "relay")]
+#[test]
+fn the_relay_is_reached_through_the_proxy_of_the_config_or_the_environment() {
+    use std::io::{BufRead, BufReader};
+    for is_in_config in [true, false] {
+        let (mut machine, proxy) =
+            (Machine::new("box"), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let (url, relay) = (
+            format!("http://{}", proxy.local_addr().unwrap()),
+            "[relay]\nurl = 'https://127.0.0.1:9'",
+        );
+        machine.configure(&if is_in_config {
+            format!("{relay}\nproxy = '{url}'")
+        } else {
+            relay.into()
+        });
+        machine.env.extend((!is_in_config).then(|| ("HTTPS_PROXY".into(), url)));
+        machine.serve();
+        proxy.set_nonblocking(true).unwrap();
+        let first_line = || {
+            let (stream, _) = proxy.accept().ok()?;
+            stream
+                .set_nonblocking(false)
+                .and_then(|()| stream.set_read_timeout(Some(PATIENCE)))
+                .unwrap();
+            BufReader::new(stream).lines().next()?.ok()
+        };
+        eventually(first_line, |line| line.as_deref() == Some("CONNECT 127.0.0.1:9 HTTP/1.1"));
+    }
+}

@@ -44,7 +44,16 @@ fn try_everything(peer: &Peer, thread: &str) -> Vec<(&'static str, Option<Error>
         update: CodeUpdate { since: "0".repeat(40).parse().unwrap(), bundle: vec![] },
     };
     let mut answers = vec![
-        ("ConfirmChanges", peer.call(ConfirmChanges { task_id: task_id.clone(), commit, force: false, remove_workspace: false }).err()),
+        (
+            "ConfirmChanges",
+            peer.call(ConfirmChanges {
+                task_id: task_id.clone(),
+                commit,
+                force: false,
+                remove_workspace: false,
+            })
+            .err(),
+        ),
         (
             "ListFiles",
             peer.call(ListFiles { task_id: task_id.clone(), patterns: vec![".".into()] }).err(),

@@ -225,7 +225,8 @@ async fn no_device_pairs_grants_or_widens() {
     let invite = guest.invite("--access full-access").into();
     let errors = [
         device
-            .call(CreateInvite { workers: None,
+            .call(CreateInvite {
+                workers: None,
                 grant: grant.clone(),
                 addresses: vec![],
                 valid_for: None,

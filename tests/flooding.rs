@@ -116,7 +116,9 @@ fn failed_pairings_add_one_audit_entry_for_each_invite_and_no_more() {
     for _ in 0..5 {
         let stranger = Peer::stranger_to(&target);
         for _ in 0..20 {
-            let made_up = Invite::new(id.parse().unwrap(), Vec::new(), envlink_mesh::InviteKind::OneWay).unwrap();
+            let made_up =
+                Invite::new(id.parse().unwrap(), Vec::new(), envlink_mesh::InviteKind::OneWay)
+                    .unwrap();
             stranger.redeem(made_up.to_line().unwrap().expose()).unwrap_err();
             stranger.redeem(&used).unwrap_err();
         }

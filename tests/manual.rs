@@ -37,7 +37,8 @@ fn flags(text: &str) -> BTreeSet<String> {
 /// Each command at or below `name`, with its flags, as `--help` gives them.
 fn commands(machine: &Machine, name: &str) -> Vec<(String, BTreeSet<String>)> {
     let help = machine.ok(&format!("{name} --help"));
-    let Some((_, listed)) = help.split_once("Commands:\n") else {
+    let heading = if name.is_empty() { "Run commands and agents:\n" } else { "Commands:\n" };
+    let Some((_, listed)) = help.split_once(heading) else {
         let declared = help.lines().filter_map(|line| {
             // Four columns are for a short form.
             line.strip_prefix("  ")?.get(4..)?.strip_prefix("--")
@@ -45,7 +46,7 @@ fn commands(machine: &Machine, name: &str) -> Vec<(String, BTreeSet<String>)> {
         let declared = declared.map(|line| format!("--{}", line.split("  ").next().unwrap()));
         return vec![(name.trim().to_owned(), declared.flat_map(|line| flags(&line)).collect())];
     };
-    let rows = listed.lines().take_while(|row| !row.is_empty());
+    let rows = listed.lines().take_while(|row| *row != "Options:");
     let below = rows.filter_map(|row| row.strip_prefix("  ")?.split(' ').next());
     let below = below.filter(|word| !["", "help"].contains(word));
     below.flat_map(|word| commands(machine, &format!("{name} {word}"))).collect()

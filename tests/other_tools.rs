@@ -110,7 +110,7 @@ fn the_definitions_for_macos_and_windows_are_xml_that_holds_the_home_as_it_is() 
 fn bash_completes_a_command_and_man_shows_its_page() {
     let machine = Machine::new("box");
     let complete = "envlink completions bash > it; bash -c '. ./it; COMP_WORDS=(envlink service ins); \
-                    COMP_CWORD=2; _envlink envlink ins service; echo $COMPREPLY'";
+                    COMP_CWORD=2; _clap_complete_envlink envlink ins service; echo $COMPREPLY'";
     assert_eq!(script(&machine, complete).exited(0).stdout, "install\n");
 
     machine.ok("man pages/man1");

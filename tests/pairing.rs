@@ -184,3 +184,21 @@ fn the_demo_tells_the_whole_story_and_cleans_up() {
     assert_eq!(std::fs::read_dir(machine.path("app")).unwrap().count(), 0);
     assert!(!machine.path("home").exists());
 }
+
+#[test]
+fn a_malformed_form_gets_the_error_that_oauth_prescribes() {
+    use axum::http::Request;
+    use tower::ServiceExt;
+    let target = Machine::start("box");
+    let peer = Peer::stranger_to(&target);
+    for path in ["/oauth/token", "/oauth/revoke"] {
+        let request =
+            Request::post(path).header("content-type", "application/x-www-form-urlencoded");
+        let request = request.body(tonic::body::Body::new(String::from("grant_type=x"))).unwrap();
+        let answer = peer.block_on(peer.channel.clone().oneshot(request)).unwrap();
+        assert_eq!(answer.status(), 400);
+        let body =
+            peer.block_on(axum::body::to_bytes(axum::body::Body::new(answer.into_body()), 1_000));
+        assert_has!(serde_json::from_slice::<serde_json::Value>(&body.unwrap()).unwrap(), { "error": "invalid_request" });
+    }
+}

@@ -26,7 +26,7 @@ impl Managed {
             std::os::unix::fs::symlink(stand_in, machine.path("bin").join(program)).unwrap();
         }
         let path = format!("{0}:.:/opt/agents:{0}", machine.path("bin").display());
-        let env = [("PATH", path.as_str()), ("USERDOMAIN", "BOX"), ("USERNAME", "me")];
+        let env = [("PATH", path.as_str()), ("USERDOMAIN", "WORKGROUP"), ("USERNAME", "me")];
         machine.env.extend(env.map(|(name, value)| (name.into(), value.into())));
         Self(machine)
     }
@@ -294,4 +294,15 @@ fn the_definitions_in_deploy_are_what_the_command_writes() {
         assert!(kept.unwrap_or_default() == written, "deploy/{file} should be:\n{written}");
         assert_eq!(machine.calls(), [""; 0]);
     }
+}
+
+#[test]
+fn a_log_that_has_grown_is_rotated_and_a_second_start_by_launchd_leaves_at_once() {
+    let mut machine = Machine::new("box");
+    machine.write("home/node.log", &"old\n".repeat(3 << 20));
+    machine.serve();
+    machine.ok("run --provider shell --mode full-access true");
+    eventually(|| machine.read("home/node.log").len(), |length| *length == 0);
+    assert_eq!(machine.read("home/node.log.1").len(), 12 << 20);
+    assert_eq!(machine.ok("serve --unless-running"), "");
 }

@@ -40,7 +40,10 @@ async fn one_task_at_a_time(laptop: &Node, result_bytes: usize) -> Result<f64> {
 async fn list_pages(client: &Client) -> Result<f64> {
     let list = async || {
         let (environment, page) = (Some("box".into()), Page::default());
-        let tasks = client.call(ListTasks { all_callers: true, page: page.clone() }).await?.tasks;
+        let tasks = client
+            .call(ListTasks { all_callers: true, page: page.clone(), ..ListTasks::default() })
+            .await?
+            .tasks;
         let threads = client.call(ListThreads { environment, project: None, page }).await?.threads;
         if tasks.is_empty() || threads.is_empty() { Err("a page is empty".into()) } else { Ok(()) }
     };
@@ -120,7 +123,11 @@ pub(crate) async fn commands(bench: &Bench) -> Result {
         // Nobody reads what it prints, and it is soon past the limit on stored output.
         let _reader = Server::start(run("yes").args(["--title", "flood"]))?;
         tokio::time::sleep(Duration::from_secs(2)).await;
-        let newest = ListTasks { all_callers: true, page: Page { cursor: None, limit: Some(1) } };
+        let newest = ListTasks {
+            all_callers: true,
+            page: Page { cursor: None, limit: Some(1) },
+            ..ListTasks::default()
+        };
         let flood =
             laptop.client.call(newest).await?.tasks.pop().filter(|task| task.title == "flood");
         let time = time(100, run("true"), 0).await;

@@ -4,6 +4,7 @@
 
 mod a2a;
 mod cases;
+mod cluster;
 mod console;
 mod conversation;
 #[cfg(unix)]
@@ -58,6 +59,7 @@ async fn main() -> Result {
             #[cfg(unix)]
             "sandbox" => sandbox::measure(&bench).await?,
             "console" => console::measure(&bench).await?,
+            "cluster" => cluster::measure(&bench).await?,
             "memory" => cases::memory(&bench).await?,
             "scale" => cases::scale(&bench).await?,
             _ => return Err(format!("there is no case {case:?}").into()),

@@ -43,7 +43,7 @@ pub(crate) fn linked_over(bench: &Bench, name: &str, line: Option<&Line>) -> Res
 }
 
 impl Node {
-    fn new(bench: &Bench, pair: &str, label: &str) -> Result<Self> {
+    pub(crate) fn new(bench: &Bench, pair: &str, label: &str) -> Result<Self> {
         let home = bench.folder.path().join(pair).join(label);
         fs::create_dir_all(&home)?;
         fs::write(
@@ -109,8 +109,15 @@ pub(crate) async fn round_trip(
     message: &str,
     result_bytes: usize,
 ) -> Result<Task> {
-    let wait = Some(Duration::from_secs(30));
-    let task = client.call(Delegate { wait, ..request("nothing", message) }).await?;
+    completes(client, request("nothing", message), result_bytes).await
+}
+
+pub(crate) async fn completes(
+    client: &Client,
+    request: Delegate,
+    result_bytes: usize,
+) -> Result<Task> {
+    let task = client.call(Delegate { wait: Some(Duration::from_secs(30)), ..request }).await?;
     let has_result = task.summary.as_ref().map_or(0, String::len) == result_bytes;
     if task.status == Status::Completed && has_result {
         Ok(task)

@@ -32,7 +32,7 @@ impl Ssh {
         let server = format!(
             "ListenAddress {address}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\n\
              AuthenticationMethods publickey\nStrictModes no\nPidFile none\nPermitUserRC no\nSetEnv HOME={at}\n\
-             Subsystem sftp internal-sftp\n"
+             Subsystem sftp internal-sftp\nMaxSessions 200\n"
         );
         let client = format!(
             "HostName 127.0.0.1\nPort {port}\nIdentityFile {at}/user\nIdentitiesOnly yes\nIdentityAgent none\n\

@@ -5,7 +5,7 @@
 
 mod wire;
 
-use envlink_mesh::{Address, Invite};
+use envlink_mesh::{Address, Invite, InviteKind};
 use envlink_policy::Error;
 use envlink_policy::text::is_hidden;
 pub use wire::wire;
@@ -26,7 +26,11 @@ pub fn invite(text: &str) -> bool {
     let found = accepted(Invite::find(text));
     let addresses = Address::parse_known(text.split(','));
     let was_taken = found.is_some() || !addresses.is_empty();
-    for invite in found.into_iter().chain(accepted(Invite::new([7; 32].into(), addresses, false))) {
+    for invite in found.into_iter().chain(accepted(Invite::new(
+        [7; 32].into(),
+        addresses,
+        InviteKind::OneWay,
+    ))) {
         let again =
             accepted(invite.to_line()).and_then(|line| accepted(Invite::find(line.expose())));
         assert_eq!(again, Some(invite));

@@ -25,6 +25,8 @@ pub(crate) struct Machine {
     pub(crate) env: Vec<(String, String)>,
     /// A program and its arguments that start the node, in a network namespace for example.
     pub(crate) launcher: Vec<String>,
+    /// The words that stand for `envlink`.
+    pub(crate) envlink: Vec<String>,
 }
 
 impl Machine {
@@ -54,6 +56,7 @@ impl Machine {
             console: None,
             env: Vec::new(),
             launcher: Vec::new(),
+            envlink: vec![ENVLINK.into()],
         }
     }
 
@@ -78,8 +81,9 @@ impl Machine {
 
     /// Starts the node, at the address that it had before.
     pub(crate) fn serve(&mut self) {
-        let serve = [ENVLINK, "serve", "--json", "--label", &self.label, "--listen", &self.address];
-        let words: Vec<_> = self.launcher.iter().map(String::as_str).chain(serve).collect();
+        let serve = ["serve", "--json", "--label", &self.label, "--listen", &self.address];
+        let words: Vec<_> =
+            self.launcher.iter().chain(&self.envlink).map(String::as_str).chain(serve).collect();
         let mut node = Started::new(self.program(words[0]).args(&words[1..]), b"");
         let (_, started, log) = eventually(
             || (node.has_exited(), node.stdout(), node.stderr()),
@@ -144,8 +148,8 @@ impl Machine {
 
     /// `envlink` with the words of `line`, split as a shell would.
     pub(crate) fn command(&self, line: &str) -> Command {
-        let mut command = self.program(ENVLINK);
-        command.args(shlex::split(line).unwrap());
+        let mut command = self.program(&self.envlink[0]);
+        command.args(&self.envlink[1..]).args(shlex::split(line).unwrap());
         command
     }
 

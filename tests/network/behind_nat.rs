@@ -189,3 +189,27 @@ fn no_level_of_logging_shows_the_relays_token_or_the_key_for_it() {
         assert_eq!(log.lines().find(|line| line.contains(secret)), None);
     }
 }
+
+#[test]
+fn a_worker_that_cannot_be_dialled_joins_directly_or_through_the_relay() {
+    let internet = Internet::new();
+    let (relay, cluster) = (Relay::on(&internet), internet.home(Nat::Strict));
+    let (public, private) = (internet.host().0, internet.home(Nat::Strict));
+    for (host, config) in [(&public, String::new()), (&private, relay.config())] {
+        let (laptop, worker) = (host.node("laptop", EVERYWHERE, &config), Machine::new("worker"));
+        joined(&laptop);
+        worker.configure(&config);
+        worker.write("invite", &laptop.invite("--workers 1 --tag pool"));
+        let mut command = worker.program("nsenter");
+        command.args(&cluster.launcher()[1..]).arg(ENVLINK);
+        let serve = "serve --join ../invite --grant full-access --exit-when-idle 5s".split(' ');
+        let serving = Started::new(command.args(serve), b"");
+
+        assert_eq!(
+            laptop.pipe("exec --any --tag pool wc -c", &[0; 3_000_000]).exited(0).stdout,
+            "3000000\n"
+        );
+        serving.finish().exited(0);
+        assert_has!(laptop.json("links"), { "links": [] });
+    }
+}

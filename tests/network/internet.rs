@@ -120,7 +120,7 @@ impl Host {
         command
     }
 
-    fn launcher(&self) -> Vec<String> {
+    pub(crate) fn launcher(&self) -> Vec<String> {
         vec!["nsenter".into(), format!("--net=/run/netns/{}", self.0)]
     }
 }

@@ -1,20 +1,21 @@
 //! The command line. Each command's own flags are declared beside the code that reads them.
 
 pub(crate) mod grant;
+mod help;
 
 use std::error::Error as _;
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use envlink_policy::Error;
 use envlink_policy::text::one_line;
 use serde_json::json;
 
 use crate::commands::{
-    acp, answer, approvals, audit, changes, chat, console, device, doctor, exec, forward, get,
-    invite, links, mcp, models, notify, project, reference, run, send, serve, service, show, tasks,
-    threads,
+    acp, answer, approvals, audit, changes, chat, clean, console, device, doctor, exec, forward,
+    get, invite, links, mcp, models, notify, ping, project, reference, run, send, serve, service,
+    show, tasks, threads,
 };
 use crate::output::{self, Exit, Output};
 
@@ -31,10 +32,10 @@ Example:
   laptop$ ssh box envlink invite --access full-access | envlink link -
   laptop$ envlink exec --on box --project scratch -- uname -a
 
-A PEER is a label, an id or the beginning of an id. An ID is a task's or a thread's, its beginning,
+A PEER is a machine's label, id or id prefix. An ID is a task's or thread's id or id prefix,
 or `last` for the latest task from this folder.
 Exit status: 0 done, 1 the task did not complete, 2 usage or config, 3 refused, 4 unreachable.
-`exec` and `attach` exit with their command's."
+`exec` and `attach` exit with the command's own status."
 )]
 pub(crate) struct Args {
     /// The node's folder [default: the platform's usual one]
@@ -50,120 +51,120 @@ pub(crate) struct Args {
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// See it work, on two throwaway nodes on this machine
-    #[command(after_help = "Example:\n  envlink demo")]
-    Demo,
-    /// Run this machine's node
-    Serve(serve::Serve),
-    /// Leave the node running, as a service of this user's
-    #[command(subcommand)]
-    Service(service::Service),
-    /// Take up a changed config, without a restart
-    #[command(
-        after_help = "Example:\n  envlink reload\n\nA config that is not valid changes nothing."
-    )]
-    Reload,
-    /// Check this machine or a linked one, and say how to fix what is wrong
-    Doctor(doctor::Doctor),
-    /// Show this node, its providers, links and warnings
-    #[command(after_help = "Example:\n  envlink status")]
-    Status,
-    /// Manage the folders in which linked machines may work
-    #[command(subcommand)]
-    Project(project::Project),
+    /// Run a command on another machine, with your code, input and exit status
+    Exec(exec::Exec),
+    /// Give an agent a task, and stream its output
+    Run(run::Run),
+    /// Talk with an agent in this terminal
+    Chat(chat::Chat),
+    /// Send a follow-up message to a task
+    Send(send::Send),
+    /// Stop a task, and everything that it delegated
+    Stop(tasks::Stop),
+    /// List a machine's agents, models and effort levels
+    Models(models::Models),
+    /// Move a thread to another agent or model
+    Configure(threads::Configure),
 
-    /// Let another machine in: print an invite for it
+    /// List the tasks started from this machine
+    Tasks(tasks::Tasks),
+    /// List the threads that run on a machine, as a tree
+    Threads(threads::Threads),
+    /// Show a task, or a thread's transcript
+    Show(show::Show),
+    /// Wait until tasks end, report or need a person
+    Wait(tasks::Wait),
+    /// Return to the terminal of a running command
+    Attach(exec::Attach),
+    /// Watch and control everything in a browser
+    Console(console::Console),
+
+    /// Show a task's changes, or its work so far
+    Diff(changes::Diff),
+    /// Merge a task's changes into your working tree
+    Apply(changes::Apply),
+    /// Fetch a task's changes again, including later runs that others started
+    Collect(changes::Collect),
+    /// Copy files from a task's folder, such as what it built
+    Get(get::Get),
+    /// Forward a local port to a running task's server
+    Forward(forward::Forward),
+    /// Remove finished tasks, with their branches and workspaces
+    Rm(clean::Remove),
+    /// Remove all finished tasks that have no unapplied changes
+    Clean(clean::Clean),
+
+    /// List the requests that wait for approval, on all machines
+    Approvals(approvals::Approvals),
+    /// Approve a request
+    Approve(approvals::Approve),
+    /// Deny a request
+    Deny(approvals::Deny),
+    /// Answer an agent's question
+    Answer(answer::Answer),
+    /// Set the runtime mode of a thread on this machine
+    Mode(threads::Mode),
+
+    /// Print an invite that gives another machine access to this one
     Invite(invite::Invite),
-    /// Redeem an invite, to be able to delegate to the machine that made it
+    /// Accept another machine's invite
     Link(links::Link),
-    /// List the machines that this one may call, and those that may call it
+    /// List the machines that this one can use, and those that can use it
     #[command(after_help = "Example:\n  envlink links")]
     Links,
-    /// Try each way to a linked machine, and show its round trip or why it failed
-    Ping(crate::commands::ping::Ping),
+    /// Test each address of a linked machine
+    Ping(ping::Ping),
     /// Change what a machine may do here
     Access(links::Access),
     /// End a machine's access here, and stop its work
     #[command(after_help = "Example:\n  envlink revoke laptop")]
     Revoke(links::Peer),
-    /// Let the ignored files that .worktreeinclude lists, such as .env, go to a machine
-    SendIgnored(links::SendIgnored),
-    /// Give up this machine's link to another
+    /// Give up this machine's access to another
     #[command(after_help = "Example:\n  envlink unlink box")]
     Unlink(links::Peer),
-    /// Take a machine whose access or link has ended off the list
+    /// Remove a revoked, expired or unlinked machine from the list
     Forget(links::Forget),
-
-    /// Run a command, with its input, output and exit status as if it ran here
-    Exec(exec::Exec),
-    /// Return to the terminal of a command that is still running
-    Attach(exec::Attach),
-    /// Delegate a task, and stream its output until it ends
-    Run(run::Run),
-    /// Talk with an agent: steer it, answer it and approve its work in one terminal
-    Chat(chat::Chat),
-    /// List the agents of a machine, with their models and levels of effort
-    Models(models::Models),
-    /// List the tasks that were delegated from this machine
-    Tasks(tasks::Tasks),
-    /// Remove finished tasks, with their branches and workspaces
-    Rm(crate::commands::clean::Remove),
-    /// Remove all finished tasks whose work you have, and idle workspaces
-    Clean(crate::commands::clean::Clean),
-    /// Wait until tasks end, report or need a person
-    Wait(tasks::Wait),
-    /// Show the changes of a task in a worktree, or its work so far
-    Diff(changes::Diff),
-    /// Bring those changes into your working tree, on top of your own
-    Apply(changes::Apply),
-    /// Fetch a task's changes again, with what its thread has changed since for someone else
-    Collect(changes::Collect),
-    /// Copy files from a task's folder, such as what it built
-    Get(get::Get),
-    /// Bring a running task's server to a port on this machine
-    Forward(forward::Forward),
-    /// List the threads that run on a machine, children under their parents
-    Threads(threads::Threads),
-    /// Show a task, or a thread and its transcript
-    Show(show::Show),
-    /// Send a follow-up to a thread
-    Send(send::Send),
-    /// Answer an agent's question
-    Answer(answer::Answer),
-    /// Stop a task or a thread, and everything below it
-    Stop(tasks::Stop),
-    /// Move a thread to another agent or model, with its context
-    Configure(threads::Configure),
-    /// Set the runtime mode of a thread on this machine
-    Mode(threads::Mode),
-
-    /// List what waits for a person, here and on linked machines
-    Approvals(approvals::Approvals),
-    /// Allow what an approval asks for
-    Approve(approvals::Approve),
-    /// Refuse what an approval asks for
-    Deny(approvals::Deny),
-    /// Show pairings, access changes, starts, approvals and refusals
+    /// Allow the ignored files in .worktreeinclude, such as .env, to go to a machine
+    SendIgnored(links::SendIgnored),
+    /// Show the log of pairings, access changes, tasks, approvals and refusals
     Audit(audit::Audit),
-    /// Watch and steer all of it in a browser
-    Console(console::Console),
+
+    /// Try envlink on two temporary nodes on this machine
+    #[command(after_help = "Example:\n  envlink demo")]
+    Demo,
+    /// Run the node in this terminal
+    Serve(serve::Serve),
+    /// Run the node as a background service
+    #[command(subcommand)]
+    Service(service::Service),
+    /// Load a changed config without a restart
+    #[command(after_help = "Example:\n  envlink reload\n\nAn invalid config changes nothing.")]
+    Reload,
+    /// Show this node, its agents, links, disk use and warnings
+    #[command(after_help = "Example:\n  envlink status")]
+    Status,
+    /// Check this machine or a linked one, and say how to fix what is wrong
+    Doctor(doctor::Doctor),
+    /// Manage the folders in which linked machines may work
+    #[command(subcommand)]
+    Project(project::Project),
     /// Manage the phones that may use the console
     #[command(subcommand)]
     Device(device::Device),
-    /// Try out notifications
+    /// Test notifications
     #[command(subcommand)]
     Notify(notify::Notify),
 
-    /// Serve the tools to an agent, by MCP over standard input and output
+    /// Give an agent envlink's tools, as an MCP server on standard input and output
     Mcp(mcp::Mcp),
-    /// Be an agent for an editor, by ACP over standard input and output
+    /// Act as an editor's agent, over ACP on standard input and output
     Acp(acp::Acp),
-    /// Call one of the MCP tools, and print its result
+    /// Call one MCP tool, and print its result
     Tool(mcp::Tool),
 
-    /// Print a script that completes these commands in a shell
+    /// Print a shell completion script
     Completions(reference::Completions),
-    /// Write a man page for each command
+    /// Write the man pages
     Man(reference::Man),
 }
 
@@ -177,38 +178,42 @@ impl Args {
     /// Parses the arguments. Prints help, the version or a usage error, and returns `Err`, if they call
     /// for that.
     pub(crate) fn read() -> Result<Self, Exit> {
-        Self::try_parse().map_err(|problem| {
-            let json =
-                std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
-            let own = problem.source().and_then(|source| source.downcast_ref::<Error>());
-            match (own, problem.use_stderr()) {
-                (Some(error), _) => Output::new(json).error(error),
-                (None, true) if json => Output::new(json).error(&usage_error(&problem)),
-                (None, false) if json => {
-                    let shown = match problem.kind() {
-                        ErrorKind::DisplayVersion => {
-                            json!({ "version": env!("CARGO_PKG_VERSION") })
-                        }
-                        _ => json!({ "help": problem.render().to_string() }),
-                    };
-                    output::print_json(&shown).map_or(Exit::NotCompleted, |()| Exit::Done)
+        let matches = help::grouped(Self::command()).try_get_matches();
+        matches.and_then(|mut matches| Self::from_arg_matches_mut(&mut matches)).map_err(
+            |problem| {
+                let json = std::env::args_os()
+                    .take_while(|word| word != "--")
+                    .any(|word| word == "--json");
+                let own = problem.source().and_then(|source| source.downcast_ref::<Error>());
+                match (own, problem.use_stderr()) {
+                    (Some(error), _) => Output::new(json).error(error),
+                    (None, true) if json => Output::new(json).error(&usage_error(&problem)),
+                    (None, false) if json => {
+                        let shown = match problem.kind() {
+                            ErrorKind::DisplayVersion => {
+                                json!({ "version": env!("CARGO_PKG_VERSION") })
+                            }
+                            _ => json!({ "help": problem.render().to_string() }),
+                        };
+                        output::print_json(&shown).map_or(Exit::NotCompleted, |()| Exit::Done)
+                    }
+                    (None, true) => {
+                        // A failure of standard error has nowhere to be reported.
+                        let _ = problem.print();
+                        Exit::Usage
+                    }
+                    (None, false) => {
+                        let colors = anstream::AutoStream::choice(&std::io::stdout());
+                        let help = problem.render();
+                        let written = output::stdout::write(|to| match colors {
+                            anstream::ColorChoice::Never => write!(to, "{help}"),
+                            _ => write!(to, "{}", help.ansi()),
+                        });
+                        written.map_or(Exit::NotCompleted, |()| Exit::Done)
+                    }
                 }
-                (None, true) => {
-                    // A failure of standard error has nowhere to be reported.
-                    let _ = problem.print();
-                    Exit::Usage
-                }
-                (None, false) => {
-                    let colors = anstream::AutoStream::choice(&std::io::stdout());
-                    let help = problem.render();
-                    let written = output::stdout::write(|to| match colors {
-                        anstream::ColorChoice::Never => write!(to, "{help}"),
-                        _ => write!(to, "{}", help.ansi()),
-                    });
-                    written.map_or(Exit::NotCompleted, |()| Exit::Done)
-                }
-            }
-        })
+            },
+        )
     }
 }
 

@@ -3,6 +3,7 @@
 mod queue;
 
 use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,11 +17,14 @@ const DEFAULT_FILTER: &str = "warn,envlink=info";
 /// How long a stuck reader can delay the node's exit.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
+const MAX_FILE_BYTES: u64 = 8 << 20;
+
 /// Dropping it flushes the last lines.
 pub(crate) struct Log(Arc<Queue>);
 
-pub(crate) fn start(format: LogFormat) -> io::Result<Log> {
-    let queue = Queue::start()?;
+/// `file` is where a service manager that keeps no log of its own sends standard error.
+pub(crate) fn start(format: LogFormat, file: PathBuf) -> io::Result<Log> {
+    let queue = Queue::start(move || drop(rotate(&file)))?;
     let log = tracing_subscriber::fmt().with_writer(queue.clone()).with_env_filter(filter());
     match format {
         LogFormat::Text => log.with_target(false).with_ansi(wants_colour()).init(),
@@ -33,6 +37,15 @@ impl Drop for Log {
     fn drop(&mut self) {
         self.0.flush(FLUSH_TIMEOUT);
     }
+}
+
+/// The manager has the file open, so it is copied and emptied, and not renamed.
+fn rotate(file: &Path) -> io::Result<()> {
+    if file.metadata()?.len() > MAX_FILE_BYTES {
+        std::fs::copy(file, file.with_added_extension("1"))?;
+        std::fs::File::create(file)?;
+    }
+    Ok(())
 }
 
 fn filter() -> EnvFilter {

@@ -15,6 +15,11 @@ pub enum DialError {
     TimedOut,
     #[error("has no route")]
     NoRoute,
+    /// macOS 15 and later give the same error for both.
+    #[error(
+        "has no route, or envlink is not allowed in System Settings > Privacy & Security > Local Network"
+    )]
+    NoRouteOrDenied,
     #[error("could not be found")]
     UnknownName,
     #[error("is blocked on this machine")]
@@ -61,6 +66,7 @@ impl From<io::Error> for DialError {
             _ if tls_error == Some(&tls::OWN_KEY) => Self::OwnKey,
             ConnectionRefused => Self::Refused,
             TimedOut => Self::TimedOut,
+            HostUnreachable if cfg!(target_os = "macos") => Self::NoRouteOrDenied,
             HostUnreachable | NetworkUnreachable | NetworkDown | AddrNotAvailable => Self::NoRoute,
             InvalidData => Self::NotANode,
             UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe | NotConnected => {

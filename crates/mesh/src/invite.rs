@@ -146,7 +146,9 @@ mod tests {
 
     fn invite() -> (Invite, String) {
         let addresses = ["192.0.2.7:7341", "[2001:db8::1]:9", "box.example:7341"];
-        let invite = Invite::new([7; 32].into(), Address::parse_known(addresses), false).unwrap();
+        let invite =
+            Invite::new([7; 32].into(), Address::parse_known(addresses), InviteKind::OneWay)
+                .unwrap();
         let line = invite.to_line().unwrap().expose().to_owned();
         (invite, line)
     }
@@ -197,11 +199,11 @@ mod tests {
         fn any_invite_is_found_whole_among_other_words(
             key: [u8; 32],
             addresses in prop::collection::vec(typed(), 0..=Address::MAX_COUNT),
-            mutual: bool,
+            kind in prop::sample::select(&[InviteKind::OneWay, InviteKind::Mutual, InviteKind::Workers][..]),
             before in ".{0,20}",
             after in ".{0,20}",
         ) {
-            let invite = Invite::new(key.into(), Address::parse_known(addresses), mutual).unwrap();
+            let invite = Invite::new(key.into(), Address::parse_known(addresses), kind).unwrap();
             let text = format!("{before}{}{after}", invite.to_line().unwrap().expose());
             prop_assert_eq!(Invite::find(&text), Ok(invite));
         }

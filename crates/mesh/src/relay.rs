@@ -28,4 +28,6 @@ pub struct RelaySettings {
     pub token: Option<Secret>,
     /// A file of certificates in PEM to trust for relays, besides the public authorities.
     pub ca_file: Option<PathBuf>,
+    /// The URL of an HTTP proxy, in place of `HTTPS_PROXY`. It may have a password in it.
+    pub proxy: Option<Secret>,
 }

@@ -175,7 +175,8 @@ mod tests {
     /// Whether the client and the server each finished the handshake.
     async fn handshake(caller: &Identity, pinned: &Identity, callee: &Identity) -> (bool, bool) {
         let (near, far) = tokio::io::duplex(1 << 16);
-        let connector = TlsConnector::from(Arc::new(client(caller, pinned.id().clone()).unwrap()));
+        let connector =
+            TlsConnector::from(Arc::new(client(caller, pinned.id().clone(), HTTP2).unwrap()));
         let acceptor = TlsAcceptor::from(Arc::new(server(callee).unwrap()));
         let name = SERVER_NAME.try_into().unwrap();
         let (client, server) = tokio::join!(connector.connect(name, near), acceptor.accept(far));

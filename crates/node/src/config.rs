@@ -3,7 +3,6 @@
 mod console;
 mod mistakes;
 mod notify;
-mod reload;
 mod sandbox;
 
 use std::collections::BTreeMap;

@@ -24,6 +24,7 @@ mod usage;
 
 // The node, and calling another one.
 mod node;
+mod reload;
 mod remote;
 
 // What moves files, code and output.

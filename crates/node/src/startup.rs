@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use envlink_api::Channel;
 use envlink_crypto::{fingerprint, new_secret};
-use envlink_engine::{Engine, Folders, ProviderInfo, Settings, recovery};
+use envlink_engine::{Engine, recovery};
 use envlink_mesh::{Identity, Listener, Relay};
 use envlink_platform::{Home, private, program, socket};
-use envlink_policy::{Code, Error, GrantChange, Host, Label, ProviderId, Result};
-use envlink_providers::{Catalog, Processes};
+use envlink_policy::{Code, Error, GrantChange, Host, ProviderId, Result};
+use envlink_providers::Processes;
 use envlink_store::{OutputFolder, StoreError};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;

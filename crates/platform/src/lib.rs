@@ -23,5 +23,7 @@ pub mod socket;
 pub mod stdin;
 pub mod supervisor;
 pub mod terminal;
+#[cfg(windows)]
+mod windows_acl;
 
 pub use home::{Home, expand_tilde, real_path, user_home};

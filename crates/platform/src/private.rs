@@ -1,6 +1,4 @@
 //! Files and folders that only the OS user can open.
-//!
-//! On Windows they inherit the access list of the user's profile, where the usual home lies.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
@@ -60,6 +58,9 @@ pub fn restrict_file(path: &Path) -> io::Result<()> {
 }
 
 pub fn others_may_open(path: &Path) -> bool {
+    #[cfg(windows)]
+    return crate::windows_acl::admits_others(path).unwrap_or(false);
+    #[cfg(unix)]
     has_any_of(path, 0o077)
 }
 
@@ -87,7 +88,11 @@ fn restrict(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(mode))
 }
 
-#[cfg(not(unix))]
-fn restrict(_path: &Path, _mode: u32) -> io::Result<()> {
-    Ok(())
+#[cfg(windows)]
+fn restrict(path: &Path, _mode: u32) -> io::Result<()> {
+    if crate::windows_acl::admits_others(path)? {
+        crate::windows_acl::admit_only_user(path)
+    } else {
+        Ok(())
+    }
 }

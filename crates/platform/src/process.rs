@@ -60,17 +60,6 @@ fn parent(pid: u32) -> Parent {
     }
 }
 
-/// The security identifier of the user whose process this is.
-#[cfg(windows)]
-pub(crate) fn own_user() -> Option<String> {
-    use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
-
-    let (pid, mut system) = (sysinfo::Pid::from_u32(std::process::id()), System::new().ok()?);
-    let user = ProcessRefreshKind::nothing().with_user(UpdateKind::Always);
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, user);
-    system.process(pid)?.user_id().map(|user| user.to_string())
-}
-
 /// Kills every process below `root`, which has to be a child that has not been waited for.
 pub fn kill_descendants(root: u32) {
     #[cfg(unix)]

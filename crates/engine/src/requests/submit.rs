@@ -5,7 +5,7 @@
 
 use envlink_api::{SendMessage, Stop};
 use envlink_lifecycle::{Message, StopTarget, Work};
-use envlink_policy::{Action, Actor, CommandId, EnvironmentId, PeerRef, limits};
+use envlink_policy::{Action, Actor, CommandId, EnvironmentId, limits};
 use envlink_store::{Contact, LinkRecord, Request as Made};
 
 use super::any::{self, Step};
@@ -14,7 +14,7 @@ use super::payload::{Payload, PayloadPlan};
 use super::start::Start;
 use super::{send, stop};
 use crate::auth::Authenticated;
-use crate::failure::{CatchRefusal, Result, refuse};
+use crate::failure::{Result, refuse};
 use crate::lookup::{self, Route, Target};
 use crate::tasks::outbox;
 use crate::txn::Txn;

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use envlink_api::Caller;
+use envlink_api::{Caller, GetEnvironment};
 use envlink_client::Client;
 use envlink_console::Console;
 use envlink_node::{Config, ConsoleTable, Listen, LogFormat, Running};
@@ -31,12 +31,19 @@ pub(crate) struct Serve {
     /// How to write the log on standard error: text or json [default: text]
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<LogFormat>,
+    /// Exit with 0 if a node already runs in this home, for a service that may be started twice
+    #[arg(long, hide = true)]
+    unless_running: bool,
     #[command(flatten)]
     worker: join::Options,
 }
 
 impl Serve {
     pub(crate) async fn run(self, home: &Home, output: Output) -> Result<Exit> {
+        let client = Client::new(home.clone(), Caller::default());
+        if self.unless_running && client.call(GetEnvironment { environment: None }).await.is_ok() {
+            return Ok(Exit::Done);
+        }
         let cannot_start =
             |cause| Error::new(Code::OrchestrationError, format!("cannot start: {cause}"));
         program::prepare_to_serve().map_err(cannot_start)?;
@@ -47,8 +54,8 @@ impl Serve {
             listen: self.listen.unwrap_or(config.listen),
             ..config
         };
-        let _log =
-            log::start(self.log_format.unwrap_or(config.log_format)).map_err(cannot_start)?;
+        let _log = log::start(self.log_format.unwrap_or(config.log_format), home.log())
+            .map_err(cannot_start)?;
         let asked_to_end = signal::termination().map_err(output::cannot_listen)?;
         if let Some(worker) = worker {
             return worker.run(config, asked_to_end, output).await;

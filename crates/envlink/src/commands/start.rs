@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::{each, preview};
 use crate::output::Exit;
-use envlink_api::{Delegate, DelegateToEach, Preview, PreviewStart, Selector, StartTask, Task};
+use envlink_api::{Delegate, DelegateToEach, PreviewStart, Selector, StartTask, Task};
 use envlink_client::{AttachedTask, Client};
 use envlink_lifecycle::{Isolation, TaskSpec};
 use envlink_policy::Tag;
-use envlink_policy::{Asked, Code, Error, InteractionMode, Result, RuntimeMode, duration, held_by};
+use envlink_policy::{Asked, InteractionMode, Result, RuntimeMode, duration};
 
 use super::changes::describe_sent;
 use super::follow::Follower;

@@ -29,10 +29,12 @@ struct State {
 
 impl Queue {
     /// Starts the thread that writes the queue to standard error.
-    pub(super) fn start() -> io::Result<Arc<Self>> {
+    pub(super) fn start(before_write: impl Fn() + Send + 'static) -> io::Result<Arc<Self>> {
         let queue = Arc::<Self>::default();
         let shared = queue.clone();
-        std::thread::Builder::new().name("log".into()).spawn(move || shared.write_forever())?;
+        std::thread::Builder::new()
+            .name("log".into())
+            .spawn(move || shared.write_forever(before_write))?;
         Ok(queue)
     }
 
@@ -42,7 +44,7 @@ impl Queue {
         self.changed.wait_while_for(&mut self.state.lock(), is_busy, timeout);
     }
 
-    fn write_forever(&self) -> ! {
+    fn write_forever(&self, before_write: impl Fn()) -> ! {
         loop {
             let mut state = self.state.lock();
             self.changed.wait_while(&mut state, |state| state.lines.is_empty());
@@ -55,6 +57,7 @@ impl Queue {
                     "log lines were dropped: standard error was read too slowly"
                 );
             }
+            before_write();
             // A log that can no longer be written is no reason to stop serving.
             let _ = io::stderr().write_all(&lines);
             self.state.lock().is_writing = false;

@@ -1,5 +1,6 @@
 //! The token and revocation endpoints, served beside gRPC on the peer port.
 
+use axum::extract::rejection::FormRejection;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::http::header::CACHE_CONTROL;
@@ -65,8 +66,11 @@ struct RevocationRequest {
 async fn token<I: Issuer>(
     State(issuer): State<I>,
     Extension(PeerKey(peer)): Extension<PeerKey>,
-    Form(request): Form<TokenRequest>,
+    form: Result<Form<TokenRequest>, FormRejection>,
 ) -> Response {
+    let Ok(Form(request)) = form else {
+        return refusal("invalid_request", "send a form with grant_type, client_id and code");
+    };
     if request.grant_type != "authorization_code" {
         return refusal("unsupported_grant_type", "only authorization_code is supported");
     }
@@ -92,11 +96,14 @@ async fn token<I: Issuer>(
 async fn revocation<I: Issuer>(
     State(issuer): State<I>,
     Extension(PeerKey(peer)): Extension<PeerKey>,
-    Form(request): Form<RevocationRequest>,
-) -> StatusCode {
+    form: Result<Form<RevocationRequest>, FormRejection>,
+) -> Response {
+    let Ok(Form(request)) = form else {
+        return refusal("invalid_request", "send a form with a token");
+    };
     match issuer.revoke(peer, request.token).await {
-        Ok(()) => StatusCode::OK,
-        Err(_) => StatusCode::SERVICE_UNAVAILABLE,
+        Ok(()) => StatusCode::OK.into_response(),
+        Err(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use data_encoding::HEXLOWER;
 use envlink_platform::Home;
 use envlink_policy::{Code, Error, Result};
+use hyper_util::client::proxy::matcher::Matcher;
 use iroh::dns::DnsResolver;
 use iroh::endpoint::{PortmapperConfig, QuicTransportConfig, WeakConnectionHandle, presets};
 use iroh::tls::CaTlsConfig;
@@ -63,7 +64,13 @@ impl Relay {
 
         // Left to itself, iroh would publish this node in its makers' directory, ask the router for
         // a port, and turn to public name servers when the machine's own give no answer.
-        let endpoint = Endpoint::builder(presets::Minimal)
+        let mut builder = Endpoint::builder(presets::Minimal);
+        if let Some(proxy) = proxy(settings) {
+            let proxy = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
+            let help = "write its proxy, in `proxy` or HTTPS_PROXY, as http://HOST:PORT";
+            builder = builder.proxy_url(proxy.parse().map_err(|_| unusable().help(help))?);
+        }
+        let endpoint = builder
             .portmapper_config(PortmapperConfig::Disabled)
             .dns_resolver(DnsResolver::builder().with_system_defaults().disable_fallback().build())
             .net_report_config(probes)
@@ -150,6 +157,15 @@ impl Tunnel {
             _ => None,
         }
     }
+}
+
+/// iroh's own reading of the environment prefers `HTTP_PROXY`, and ignores `NO_PROXY`.
+fn proxy(settings: &RelaySettings) -> Option<String> {
+    let from_environment = || {
+        Matcher::from_env().intercept(&settings.url.to_string().parse().ok()?)?;
+        ["HTTPS_PROXY", "https_proxy"].into_iter().find_map(|name| std::env::var(name).ok())
+    };
+    settings.proxy.as_ref().map(|url| url.expose().to_owned()).or_else(from_environment)
 }
 
 fn iroh_url(url: &RelayUrl) -> Option<iroh::RelayUrl> {

@@ -5,22 +5,18 @@ use std::time::Duration;
 use envlink_api::*;
 use envlink_crypto::random;
 use envlink_engine::auth::{Authenticated, Credentials};
-use envlink_engine::queries::machine;
-use envlink_engine::requests::{self, Key, Request, Start, StoppedTask, Wait};
-use envlink_engine::{self as engine, CatchRefusal, Topic, Txn, received};
-use envlink_lifecycle::{Delivery, TaskSpec, check_message};
-use envlink_policy::{Actor, Code, Error, Relation, Result, TaskId, limits};
+use envlink_engine::requests::{self, Request, Start, StoppedTask, Wait};
+use envlink_engine::{self as engine, CatchRefusal, Topic, Txn};
+use envlink_lifecycle::{Delivery, check_message};
+use envlink_policy::{Actor, Code, Relation, Result, limits};
 use envlink_proto::v1;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::blocking::{self, until};
 use super::submit::{after_start, created_task, delegation, key, submit};
 use super::threads;
-use crate::attachments::collect::Sources;
-use crate::code::matching;
-use crate::code::snapshot::{self, Purpose};
+use crate::code::snapshot::{self};
 use crate::node::Node;
-use crate::remote::Remote;
 
 pub(crate) async fn delegate(node: &Node, who: &Credentials, request: Delegate) -> Result<Task> {
     let (began, wait) = (Instant::now(), request.wait);

@@ -10,7 +10,7 @@ use envlink_lifecycle::{Outcome, RunSpec};
 use envlink_policy::{Code, Error, Result, ThreadId};
 use envlink_providers::{RunControl, Session};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;

@@ -1,7 +1,8 @@
 //! A launchd agent.
 //!
 //! An agent in the user's background session survives logout, and can be installed over ssh. One in the
-//! desktop session does neither, but can use the keychain.
+//! desktop session does neither, but can use the keychain. After a reboot launchd loads a user's agents only
+//! into the desktop session, so a background agent is allowed in both, and the second to start leaves at once.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use crate::{Home, shell};
 
 const LABEL: &str = "envlink";
 const DESKTOP: &str = "<string>Aqua</string>";
+const BACKGROUND: &str = "<string>Background</string>";
 /// Together a little longer than launchd gives the node to exit.
 const EXIT_POLLS: u32 = 100;
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -24,7 +26,7 @@ impl Launchd {
     }
 
     fn domain(&self) -> io::Result<String> {
-        let on_desktop = std::fs::read_to_string(&self.0)?.contains(DESKTOP);
+        let on_desktop = !std::fs::read_to_string(&self.0)?.contains(BACKGROUND);
         Ok(format!("{}/{}", if on_desktop { "gui" } else { "user" }, user_id()))
     }
 }
@@ -43,8 +45,8 @@ impl Manager for Launchd {
         let home = self.home_setting(&service.home);
         let log = xml(&format!("{}/{}", service.home, Home::LOG));
         let session = match service.lifetime {
-            Lifetime::BeyondLogout => "<string>Background</string>",
-            Lifetime::WhileLoggedIn => DESKTOP,
+            Lifetime::BeyondLogout => format!("<array>{BACKGROUND}{DESKTOP}</array>"),
+            Lifetime::WhileLoggedIn => DESKTOP.to_owned(),
         };
         format!(
             r#"<?xml version="1.0" encoding="UTF-8"?>
@@ -56,6 +58,7 @@ impl Manager for Launchd {
   <array>
     <string>{program}</string>
     <string>serve</string>
+    <string>--unless-running</string>
   </array>
   <key>EnvironmentVariables</key>
   <dict>
@@ -92,17 +95,9 @@ impl Manager for Launchd {
     }
 
     fn stop(&self) -> io::Result<()> {
-        let service = format!("{}/{LABEL}", self.domain()?);
-        let is_loaded = || run("launchctl", &["print", &service]).is_ok();
-        // It also fails if the service is not loaded, or is still exiting.
-        let stopped = run("launchctl", &["bootout", &service]);
-        for _ in 0..EXIT_POLLS {
-            if !is_loaded() {
-                return Ok(());
-            }
-            std::thread::sleep(EXIT_POLL_INTERVAL);
-        }
-        stopped.map(drop)
+        ["user", "gui"]
+            .iter()
+            .try_for_each(|domain| unload(&format!("{domain}/{}/{LABEL}", user_id())))
     }
 
     fn unregister(&self) -> io::Result<()> {
@@ -112,4 +107,16 @@ impl Manager for Launchd {
     fn log_command(&self, home: &Home) -> String {
         format!("tail {}", shell::quote(&home.log()))
     }
+}
+
+fn unload(service: &str) -> io::Result<()> {
+    // It also fails if the service is not loaded, or is still exiting.
+    let stopped = run("launchctl", &["bootout", service]);
+    for _ in 0..EXIT_POLLS {
+        if run("launchctl", &["print", service]).is_err() {
+            return Ok(());
+        }
+        std::thread::sleep(EXIT_POLL_INTERVAL);
+    }
+    stopped.map(drop)
 }

@@ -19,13 +19,17 @@ pub(super) struct TaskScheduler {
 
 impl TaskScheduler {
     pub(super) fn of(user: &Path) -> Self {
-        let [domain, name] =
-            ["USERDOMAIN", "USERNAME"].map(|name| std::env::var(name).unwrap_or_default());
+        let name = std::env::var("USERNAME").unwrap_or_default();
+        // Over ssh, USERDOMAIN can be a workgroup, which names no account.
+        #[cfg(windows)]
+        let account = crate::windows_acl::own_user().unwrap_or_else(|_| name.clone());
+        #[cfg(not(windows))]
+        let account = name.clone();
         Self {
             file: ["AppData", "Local", "envlink", "task.xml"]
                 .iter()
                 .fold(user.into(), |path: PathBuf, part| path.join(part)),
-            account: format!(r"{domain}\{name}"),
+            account,
             task: format!("envlink-{name}"),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use envlink_api::Reloaded;
 
-use super::Config;
+use crate::config::Config;
 
 /// The node's sockets, its name and its log are set up once.
 const FIXED: [&str; 5] = ["console", "label", "listen", "log_format", "relay"];
