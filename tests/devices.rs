@@ -298,3 +298,10 @@ fn it_is_off_by_default_and_takes_only_https_and_loopback() {
         assert_says!(machine.fails(2, "serve --listen 127.0.0.1:0")["message"], words);
     }
 }
+
+#[test]
+fn a_second_code_leaves_the_first_one_valid() {
+    let machine = Machine::with_config("laptop", CONFIG);
+    let codes = [code(&machine, ""), code(&machine, "")];
+    assert_eq!(codes.map(|code| site(&machine).exchange(&code).status), [200; 2]);
+}

@@ -33,6 +33,8 @@ fn tasks_are_filtered_by_status_machine_project_and_words() {
     assert_eq!(found("%"), "Upload 100% of it");
     assert_eq!(laptop.ok("tasks nothing").trim(), "No task matches.");
     assert_has!(laptop.fails(3, "tasks --on bxo"), { "code": "link_not_found" });
+    laptop.ok("unlink box");
+    assert_eq!(found("--on box test"), "upload test");
 }
 
 #[test]

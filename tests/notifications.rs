@@ -239,3 +239,13 @@ fn a_test_with_no_channel_and_a_bad_table_say_what_to_do() {
         assert_says!(machine.fails(2, "serve")["message"], words);
     }
 }
+
+#[test]
+fn what_the_command_started_ends_with_the_node() {
+    let config = "[notify]\ncommand = ['sh', '-c', 'sleep 90 & echo $! > ../child; wait']";
+    let mut machine = Machine::with_config("box", config);
+    machine.ok(&format!("run {HERE} --mode full-access true"));
+    let child = machine.await_file("child");
+    machine.shut_down();
+    eventually(|| is_alive(child.trim()), |is_alive| !is_alive);
+}

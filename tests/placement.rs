@@ -155,9 +155,9 @@ fn a_machine_that_is_down_is_passed_over_and_a_task_that_it_had_is_not_moved() {
 #[test]
 fn code_goes_only_to_a_machine_that_has_the_repository_or_a_named_tag() {
     let (laptop, [a, b]) = pool(["tags = ['spare']\nmax_running = 8", "max_running = 1"]);
-    a.ok("access laptop --new-repos");
+    a.ok("access laptop --new-repos --approvals caller");
     init(&laptop);
-    links_are(&laptop, json!([{ "newRepos": true }, {}]));
+    links_are(&laptop, json!([{ "approvals": "caller" }, {}]));
     assert_has!(laptop.fails(3, "run --any --provider shell true"), { "code": "no_machine_fits" });
 
     clone(&laptop, &b);

@@ -146,3 +146,14 @@ fn what_a_thread_changed_for_its_hosts_owner_is_collected_on_request() {
     laptop.ok(&format!("apply {id}"));
     assert_eq!(laptop.read("work/second"), "two\n");
 }
+
+#[test]
+fn a_machine_that_has_yet_to_hear_of_an_unlink_is_forgotten_only_with_force() {
+    let (laptop, mut target) = linked("--access full-access");
+    target.kill();
+    laptop.ok("unlink box");
+    assert_says!(laptop.fails(3, "forget box")["help"], "--force");
+    assert_has!(laptop.json("links"), { "unlinking": [{ "label": "box" }] });
+    laptop.ok("forget box --force");
+    assert_has!(laptop.json("links"), { "unlinking": [] });
+}

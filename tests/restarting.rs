@@ -37,7 +37,8 @@ fn reload_takes_up_a_config_while_work_goes_on_and_a_bad_one_changes_nothing() {
 #[test]
 fn a_task_cannot_reload_the_config() {
     let machine = Machine::start("box");
-    let refusal = machine.run("exec --project app envlink reload --json").exited(3).json();
+    let refusal =
+        machine.run("exec --project app --mode full-access envlink reload --json").exited(3).json();
     assert_has!(refusal, { "code": "capability_denied" });
 }
 
@@ -132,8 +133,10 @@ fn a_run_with_open_tasks_keeps_its_slot_unless_it_waits_for_them() {
     assert_has!(laptop.json(&format!("show {other}")), { "status": "queued" });
 
     std::thread::scope(|scope| {
-        let waiting =
-            scope.spawn(|| lead.tools().ok("task_wait", json!({ "taskIds": [child["taskId"]] })));
+        let waiting = scope.spawn(|| {
+            lead.tools()
+                .ok("task_status", json!({ "taskId": child["taskId"], "timeoutMs": 40_000 }))
+        });
         laptop.task_is(&other, "running");
         target.write("app/go", "");
         laptop.task_is(text(&child["taskId"]), "completed");
@@ -147,8 +150,14 @@ fn a_run_with_open_tasks_keeps_its_slot_unless_it_waits_for_them() {
 #[test]
 fn a_tree_on_one_slot_ends_whether_its_parents_wait_or_poll() {
     let machine = Machine::with_config("box", "max_running = 1");
-    assert_eq!(machine.ok("exec --project app envlink exec envlink exec echo deep"), "deep\n");
+    assert_eq!(
+        machine.ok("exec --project app --mode full-access envlink exec envlink exec echo deep"),
+        "deep\n"
+    );
     let polls =
         format!("envlink run --detach --provider shell \"touch go\" > id; {UNTIL_GO}; ls go");
-    assert_eq!(machine.ok(&format!("exec --project app sh -c '{polls}'")), "go\n");
+    assert_eq!(
+        machine.ok(&format!("exec --project app --mode full-access sh -c '{polls}'")),
+        "go\n"
+    );
 }

@@ -41,7 +41,7 @@ fn a_machine_that_is_down_or_refuses_fails_the_whole_and_a_wrong_name_starts_not
     assert_has!(laptop.fails(3, "run --all --tag gpu --provider shell true"), { "code": "no_machine_fits" });
     assert_has!(a.json("threads"), { "threads": [] });
     b.kill();
-    assert_has!(laptop.fails(1, "exec --all true")["machines"], [
+    assert_has!(laptop.fails(1, "exec --all --no-queue true")["machines"], [
         { "task": { "status": "completed" } }, { "error": { "code": "link_unreachable" } },
     ]);
 }

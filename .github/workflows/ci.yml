@@ -47,14 +47,30 @@ jobs:
       - run: cargo test --workspace --locked --no-fail-fast
       - run: cargo run --locked -- demo
 
+  wine:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - uses: mamba-org/setup-micromamba@v2
+      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends wine wine64 gcc-mingw-w64-x86-64-win32
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: tests/wine/run
+
   archive:
     if: startsWith(github.ref, 'refs/tags/')
     needs: [everything, test]
     strategy:
       matrix:
-        # The older Ubuntu, since a program needs at least the C library that it was built with.
-        os: [ubuntu-22.04, macos-15, windows-2025]
+        include:
+          # In an older Debian, since a program needs at least the C library that it was built with.
+          - os: ubuntu-24.04
+            container: rust:1.95-bookworm
+          - os: macos-15
+          - os: windows-2025
     runs-on: ${{ matrix.os }}
+    container: ${{ matrix.container }}
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5

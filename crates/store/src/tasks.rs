@@ -197,6 +197,12 @@ impl Tasks<'_> {
         self.0.count("SELECT count(*) FROM tasks WHERE parent = ? AND open", [parent.as_str()])
     }
 
+    /// Whether any task went to a machine with this label, whether or not that is still linked.
+    pub fn any_went_to(&self, label: &str) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM tasks WHERE link_label = ? COLLATE NOCASE)";
+        Ok(self.0.count(sql, [label])? > 0)
+    }
+
     /// The latest task that `caller` delegated to `child`, on this machine or over `link`.
     pub fn latest_for(
         &self,

@@ -4,7 +4,7 @@ use envlink_api::{self as api, GetTask, ListTasks, Tasks, ThreadFilter};
 use envlink_lifecycle::Task;
 use envlink_policy::{Actor, TaskId};
 
-use crate::failure::{CatchRefusal, Result};
+use crate::failure::{CatchRefusal, Result, refuse};
 use crate::tasks::view::view;
 use crate::txn::Txn;
 use crate::{lookup, page};
@@ -22,6 +22,11 @@ pub fn list(txn: &Txn<'_>, actor: &Actor, request: &ListTasks) -> Result<Tasks> 
     // A task outlives its link, and keeps the label that it had.
     let route =
         named.map(|name| lookup::route(txn, actor, Some(name)).catch_refusal()).transpose()?;
+    if let (Some(name), Some(Err(unknown))) = (named, &route)
+        && !(is_all && txn.db.tasks.any_went_to(name)?)
+    {
+        return refuse(unknown.clone());
+    }
     let is_there = |task: &Task| match (&route, &task.link) {
         (None, _) => true,
         (Some(Ok(Some(link))), Some(peer)) => link.peer.environment_id == peer.environment_id,
