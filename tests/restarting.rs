@@ -57,7 +57,7 @@ fn a_restart_waits_for_the_runs_under_way_and_starts_no_others() {
     called_off.until("first");
     let second = start("second");
     assert_has!(machine.json(&format!("show {second}")), { "status": "queued" });
-    called_off.signal(Signal::INT);
+    called_off.signal(Signal::TERM);
     machine.await_file("app/second");
 
     let (node, restart) = (machine.read("pid"), machine.spawn("service restart"));

@@ -2,7 +2,7 @@
 
 #![cfg(test)]
 
-#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[allow(dead_code, unused_imports, unused_macros, reason = "the end-to-end tests use the rest")]
 #[path = "../harness/mod.rs"]
 mod harness;
 

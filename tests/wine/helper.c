@@ -32,7 +32,7 @@ int main(int count, char **words) {
         return copy(fopen(path, "rb"), fopen(words[3], "wb"));
     }
     /* tree MARK: this, and a detached child that has the mark in its command line, wait for a minute. */
-    if (!strcmp(verb, "tree")) _spawnl(_P_DETACH, words[0], "helper", "leaf", words[2], NULL);
+    if (!strcmp(verb, "tree")) _spawnlp(_P_DETACH, words[0], "helper", "leaf", words[2], NULL);
     else if (strcmp(verb, "leaf")) return 2;
     Sleep(60000);
     return 0;

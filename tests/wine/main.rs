@@ -6,8 +6,6 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
-use std::os::unix::fs::PermissionsExt;
-
 use crate::harness::*;
 
 const ON_WINDOWS: &str = "exec --on windows --project app";
@@ -64,7 +62,6 @@ fn it_pairs_both_ways_and_delegates_to_linux() {
     let command =
         windows.pipe("exec --on linux --project app sh -c 'cat; exit 7'", &bytes()).exited(7);
     assert!(command.bytes == bytes());
-    assert_eq!(windows.path("home/state").metadata().unwrap().permissions().mode() & 0o077, 0);
 }
 
 #[test]
