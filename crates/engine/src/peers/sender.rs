@@ -73,9 +73,12 @@ pub fn next_upload(txn: &Txn<'_>, peer: &EnvironmentId) -> Result<Option<Upload>
 }
 
 /// For a command that goes with its code. Returns whether it is still wanted.
-pub fn mark_sent(txn: &mut Txn<'_>, command: &CommandId) -> Result<bool> {
-    txn.db.outbox.set_sent(command, true)?;
-    Ok(txn.db.outbox.contains(command)?)
+pub fn mark_sent(txn: &mut Txn<'_>, peer: &EnvironmentId, command: &CommandId) -> Result<bool> {
+    let is_wanted = outbox::is_for(txn, peer, command)?;
+    if is_wanted {
+        txn.db.outbox.set_sent(command, true)?;
+    }
+    Ok(is_wanted)
 }
 
 /// Stores the answer to such a command. Without one, the peer has declined to carry it out.
@@ -102,6 +105,9 @@ pub fn uploaded(
 ) -> Result<()> {
     // Even one that fails may have held others back.
     txn.publish(Topic::Outbox(peer.clone()));
+    if !outbox::is_for(txn, &peer, &command.id)? {
+        return Ok(());
+    }
     let remark = match outcome {
         Ok(remark) => remark,
         // Only the peer can say whether it has carried that one out.

@@ -61,6 +61,12 @@ pub(crate) fn add_as(
     Ok(id)
 }
 
+/// Whether the command is still in `peer`'s outbox. It keeps its id when its task moves to another link, so a late
+/// answer or upload on the first link must not touch it.
+pub(crate) fn is_for(txn: &Txn<'_>, peer: &EnvironmentId, command: &CommandId) -> Result<bool> {
+    Ok(txn.db.outbox.link_of(command)?.as_ref() == Some(peer))
+}
+
 /// Stores a peer's answer.
 pub(crate) fn answered(
     txn: &mut Txn<'_>,
@@ -68,8 +74,7 @@ pub(crate) fn answered(
     command: &PeerCommand,
     answer: Result<Receipt, Error>,
 ) -> Result<()> {
-    // It may have moved on to another link, after an earlier copy of this answer.
-    if txn.db.outbox.link_of(&command.id)?.as_ref() != Some(&link.peer.environment_id) {
+    if !is_for(txn, &link.peer.environment_id, &command.id)? {
         return Ok(());
     }
     let receipt = match answer {

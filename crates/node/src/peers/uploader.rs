@@ -54,8 +54,8 @@ async fn deliver_with_code(node: &Node, remote: &Remote, next: &Upload) -> Resul
     else {
         return Ok(false);
     };
-    let id = command.id.clone();
-    if !node.write(move |txn| sender::mark_sent(txn, &id)).await? {
+    let (peer, id) = (remote.peer().clone(), command.id.clone());
+    if !node.write(move |txn| sender::mark_sent(txn, &peer, &id)).await? {
         return Ok(true);
     }
     let request = DeliverWithCode { order: command.clone(), update };
