@@ -122,7 +122,7 @@ fn an_invite_that_is_used_up_closed_expired_or_of_another_kind_says_so() {
 
 #[test]
 fn the_task_of_a_worker_that_is_ended_or_killed_is_interrupted_and_runs_nowhere_else() {
-    for (signal, cause) in [(Signal::TERM, "told to end"), (Signal::KILL, "out of reach")] {
+    for (signal, cause) in [(Signal::TERM, "told to end"), (Signal::KILL, "was unreachable for")] {
         let laptop = Machine::start("laptop");
         let invite = laptop.invite("--workers 2 --tag pool --lost-after 2s");
         let doomed = Worker::joined("one", &invite, "--grant full-access --max-running 1");

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use envlink_policy::{Action, Code, EnvironmentId, Error, duration};
+use envlink_store::Contact;
 
 use crate::audit;
 use crate::effect::{Effect, Topic};
@@ -47,11 +48,10 @@ pub fn remove(txn: &mut Txn<'_>, id: &EnvironmentId) -> Result<()> {
     let Some(link) = txn.db.peers.link(id)? else { return Ok(()) };
     let Some(worker) = &link.worker else { return Ok(()) };
     let has_left = txn.engine.loads.lock().remove(id).is_some_and(|load| load.leaving);
-    let what = match has_left {
-        true => "has left".to_owned(),
-        false => {
-            format!("was out of reach for {}, and is given up", duration::rough(worker.lost_after))
-        }
+    let what = match link.contact {
+        _ if has_left => "has left".to_owned(),
+        Contact::Ended(_) => "was removed, because its grant was revoked or has expired".to_owned(),
+        _ => format!("was unreachable for {}, and was removed", duration::rough(worker.lost_after)),
     };
     let error =
         Error::new(Code::LinkUnreachable, format!("the worker \"{}\" {what}", link.peer.label))

@@ -52,7 +52,9 @@ pub(super) fn admit(
     suggested: &Label,
     offered: Option<OfferedLink>,
 ) -> Result<Result<Terms, Rejection>> {
-    let is_repeat = txn.db.peers.link(id)?.is_some_and(|link| link.worker.is_some());
+    let earlier = txn.db.peers.link(id)?.and_then(|link| link.worker);
+    let is_repeat =
+        earlier.zip(invite.workers.as_ref()).is_some_and(|(was, now)| was.tag == now.worker.tag);
     let is_known = id == txn.here() || txn.db.peers.label(id)?.is_some();
     let Some((workers, offered)) =
         invite.workers.as_mut().zip(offered).filter(|_| is_repeat || !is_known)
