@@ -31,7 +31,7 @@ fn a_chat_talks_steers_answers_and_approves_and_each_turn_has_the_callers_edits(
         .elicits("Which?", json!({ "question_0": { "type": "string", "enum": ["red", "blue"] } }));
     chat.shows(1, "Your answer:");
     chat.enters("green");
-    chat.shows(1, "fits no choice");
+    chat.shows(1, "matches no choice");
     chat.enters("2");
     assert_has!(asked.result(), { "content": { "question_0": "blue" } });
     let edit = turn.asks_to("edit", "old");

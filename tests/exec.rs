@@ -37,7 +37,7 @@ fn a_failure_of_envlink_itself_is_255() {
         ("exec --timeout soon true", "not a length of time"),
         ("exec --env NAME true", "has no value"),
         ("exec --env 1=1 true", "not the name of a variable"),
-        ("exec --env ENVLINK_CREDENTIAL= true", "the node's own"),
+        ("exec --env ENVLINK_CREDENTIAL= true", "variables are reserved"),
         ("exec -t top", "standard input is not a terminal"),
         ("attach 3f9a", "standard input is not a terminal"),
     ] {

@@ -147,7 +147,10 @@ fn labels_are_this_machines_own_and_unique() {
     assert_has!(laptop.link_to(&second, "--access full-access"), { "label": "box-2" });
 
     let invite = third.invite("--access auto");
-    assert_says!(laptop.fails(2, &format!("link {invite} --as BOX"))["message"], "already goes by");
+    assert_says!(
+        laptop.fails(2, &format!("link {invite} --as BOX"))["message"],
+        "is already named"
+    );
     assert_has!(laptop.json(&format!("link {invite} --as mini")), { "label": "mini" });
 
     for (peer, machine) in [("box", &first), ("box-2", &second), (&second.id()[..10], &second)] {
@@ -160,7 +163,7 @@ fn labels_are_this_machines_own_and_unique() {
 fn no_peer_gets_this_machines_own_label() {
     let (here, there) = (Machine::start("box"), Machine::start("box"));
     let invite = there.invite("--access full-access");
-    assert_says!(here.fails(2, &format!("link {invite} --as BOX"))["message"], "itself goes by");
+    assert_says!(here.fails(2, &format!("link {invite} --as BOX"))["message"], "itself is named");
     assert_has!(here.json(&format!("link {invite}")), { "label": "box-2" });
     assert_has!(there.json("links")["grants"], [{ "label": "box-2" }]);
     let task = here.json("run --on box --provider shell --mode full-access true");

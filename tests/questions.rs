@@ -32,7 +32,7 @@ fn a_question_wakes_its_parent_which_answers_it_once_and_only_with_a_choice() {
                 .tools()
                 .call("task_answer", json!({ "taskId": task["taskId"], "answers": [text] }))
         };
-        assert_says!(answer("Oracle").unwrap_err()["message"], "fits no choice");
+        assert_says!(answer("Oracle").unwrap_err()["message"], "matches no choice");
         answer("postgres").unwrap();
         assert_eq!(asked.result(), accepted(json!({ "question_0": "pg" })));
         assert_has!(answer("2").unwrap_err(), { "code": "question_not_found" });

@@ -265,7 +265,7 @@ fn a_task_says_when_only_its_changes_are_missing_and_a_stop_then_loses_none() {
     };
     until_noted("Fetching its changes");
     target.kill();
-    until_noted("its changes come when the link is back");
+    until_noted("its changes will be fetched when the link is back");
     assert_has!(laptop.json(&format!("stop {id}")), { "status": "cancel_requested" });
 
     target.write("app/go", "");

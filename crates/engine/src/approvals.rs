@@ -87,7 +87,7 @@ fn find(txn: &Txn<'_>, actor: &Actor, typed: &str) -> Result<Pending> {
             || of_tasks.contains(&approval.approval_id)
     });
     Ok(lookup::unique(found, typed)?.ok_or_else(|| {
-        let message = format!("the approval {} is no longer open, or never was", quoted(typed));
+        let message = format!("the approval {} is no longer open, or does not exist", quoted(typed));
         Error::new(Code::ApprovalNotFound, message).help(
             "it may have been answered, or its run may have ended; `envlink approvals` lists the open ones",
         )

@@ -39,7 +39,7 @@ impl Clock {
         reading.cutoff(age)
     }
 
-    /// Goes on from what an earlier run of the node saved. The time since then counts as one gap.
+    /// Continues from what an earlier run of the node saved. The time since then counts as one gap.
     pub(crate) fn resume(&self, record: ClockRecord) {
         *self.0.lock() = Reading { record, timer: Instant::now() };
     }

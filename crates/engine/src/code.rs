@@ -211,7 +211,7 @@ pub fn begin_apply(txn: &mut Txn<'_>, actor: &Actor, request: &BeginApply) -> Re
         );
         return refuse(error.help("read them again; nothing was changed"));
     }
-    let act = if request.undo { "take back" } else { "apply" };
+    let act = if request.undo { "undo" } else { "apply" };
     let what = format!("asked to {act} the changes of task {}", task.id);
     audit::record(
         txn,
@@ -246,8 +246,9 @@ pub fn fetched(txn: &mut Txn<'_>, id: &TaskId, outcome: Result<Fetched, Error>) 
             Ok((base, changes))
         }
         Err(error) => {
-            let message = format!("its changes could not be brought back: {}", error.message);
-            let help = "once that is fixed, a follow-up brings whatever is in the child's worktree";
+            let message = format!("its changes could not be fetched: {}", error.message);
+            let help =
+                "fix that, then send the child a follow-up message to fetch its changes again";
             Err(Error { message, ..error }.after("the child has ended").help(help))
         }
     };
@@ -255,7 +256,7 @@ pub fn fetched(txn: &mut Txn<'_>, id: &TaskId, outcome: Result<Fetched, Error>) 
     results::record(txn, &task, progress)
 }
 
-/// The threads whose worktrees rest on a mirror, each with the commit that it began with.
+/// The threads whose worktrees use a mirror, each with the commit that it began with.
 pub fn threads_of_mirror(txn: &Txn<'_>, mirror: &Path) -> Result<Vec<(ThreadId, ObjectId)>> {
     Ok(txn.db.history.threads_of_mirror(mirror)?)
 }

@@ -63,8 +63,8 @@ pub struct LaunchQuery {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SandboxQuery {
     pub options: Sandbox,
-    /// An earlier trial does not count.
-    pub tries_anew: bool,
+    /// Test it again, even if it has worked before.
+    pub skips_cache: bool,
 }
 
 /// Asks for staged files to be put in a thread's folder. They have to be there before their message
@@ -116,8 +116,8 @@ impl DiskFacts {
         self.get(&self.launches, query, Query::Launch).copied()
     }
 
-    pub(crate) fn check_sandbox(&self, options: Sandbox, tries_anew: bool) -> Result<()> {
-        self.get(&self.sandboxes, SandboxQuery { options, tries_anew }, Query::Sandbox).copied()
+    pub(crate) fn check_sandbox(&self, options: Sandbox, skips_cache: bool) -> Result<()> {
+        self.get(&self.sandboxes, SandboxQuery { options, skips_cache }, Query::Sandbox).copied()
     }
 
     pub(crate) fn attachment_paths(&self, query: AttachmentsQuery) -> Result<&Vec<PathBuf>> {

@@ -81,7 +81,7 @@ pub enum Topic {
     Subscribed(EnvironmentId),
     /// Any peer has opened or closed its event stream.
     Presence,
-    /// A machine has yet to hear that its link was given up.
+    /// A machine has not been notified of an unlink yet.
     Revocations,
     /// A terminal has stopped showing something.
     Terminals,

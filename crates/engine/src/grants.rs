@@ -26,7 +26,8 @@ pub(crate) fn active(txn: &Txn<'_>, peer: &EnvironmentId) -> Result<Option<Grant
 /// The link that limits `thread`, if one does. Refuses if that link is no longer in force.
 pub(crate) fn origin_of(txn: &Txn<'_>, thread: &ThreadFacts) -> Result<Option<Guest>> {
     let Some(peer) = &thread.lineage.link_origin else { return Ok(None) };
-    let gone = || Error::new(Code::LinkRevoked, "the link that this work came over is gone");
+    let gone =
+        || Error::new(Code::LinkRevoked, "the link that this work came over no longer exists");
     Ok(Some(in_force(txn.db.peers.grant(peer)?.ok_or_else(gone)?, txn.now)?))
 }
 

@@ -16,7 +16,6 @@ mod engine;
 mod failure;
 mod log;
 mod page;
-
 mod settings;
 mod txn;
 mod waiters;

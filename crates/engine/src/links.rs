@@ -58,7 +58,7 @@ pub(crate) fn permit_write(
         }
         (_, Ok(permit)) => Ok(permit),
         (_, Err(error)) => {
-            let caveat = "the link is down, so this rests on what was last known";
+            let caveat = "the link is down, so its last known access was used";
             refuse(Error { message: format!("{} ({caveat})", error.message), ..error })
         }
     }
@@ -104,6 +104,12 @@ pub(crate) fn worker_invites(txn: &Txn<'_>) -> Result<Vec<OpenWorkerInvite>> {
         Some(OpenWorkerInvite { tag: worker.tag, places, expires_at: invite.expires_at })
     };
     Ok(txn.db.invites.valid_at(txn.now)?.into_iter().filter_map(open).collect())
+}
+
+/// One of those invites whose workers would have one of `tags`.
+pub(crate) fn worker_invite_for(txn: &Txn<'_>, tags: &[Tag]) -> Result<Option<OpenWorkerInvite>> {
+    let is_named = |invite: &OpenWorkerInvite| tags.iter().any(|tag| tag.matches(&invite.tag));
+    Ok(worker_invites(txn)?.into_iter().find(is_named))
 }
 
 /// The links that `actor` may use.

@@ -1,4 +1,4 @@
-//! What the owner has yet to be notified of.
+//! The notifications that are due to the owner.
 //!
 //! A task's end is stored with the end itself. What waits for a person is worked out from what is open, so
 //! a request that has been answered meanwhile is never sent.

@@ -23,7 +23,7 @@ pub(crate) fn read<R, T>(
         None => Cursor::MAX,
         Some(text) => text.parse().map_err(|_| {
             Error::invalid(format!("{} is not a cursor", quoted(text)))
-                .help("pass the nextCursor of the page before")
+                .help("pass the nextCursor of the previous page")
         })?,
     };
     let mut entries = Vec::new();

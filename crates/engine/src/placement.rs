@@ -7,7 +7,7 @@ mod choice;
 
 use std::time::Duration;
 
-use envlink_policy::{Action, CommandId, Error, limits};
+use envlink_policy::{Action, CommandId, Error, ForwardPermit, duration, limits};
 use envlink_store::{LinkRecord, Placement};
 
 pub(crate) use self::choice::{Choice, choose, fitting, nothing_fits};
@@ -18,7 +18,7 @@ use crate::tasks::{outbox, results};
 use crate::txn::Txn;
 use crate::{links, lookup};
 
-/// A timer stands still while the machine sleeps, so the waiting tasks are looked at this often anyway.
+/// Timers pause while the machine sleeps, so the waiting tasks are rechecked at least this often.
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
 /// For a task that has just been made. Returns its command's id if that is in an outbox now.
@@ -54,7 +54,7 @@ pub fn dispatch(txn: &mut Txn<'_>) -> Result<Option<Duration>> {
     }
 }
 
-/// Returns whether it has ceased to wait.
+/// Returns whether the task got a link or failed.
 fn try_again(txn: &mut Txn<'_>, placement: &Placement) -> Result<bool> {
     let error = match choose(txn, placement)? {
         Choice::Link(link, permit) => return assign(txn, placement, &link, permit).map(|_| true),
@@ -64,7 +64,7 @@ fn try_again(txn: &mut Txn<'_>, placement: &Placement) -> Result<bool> {
             if made >= txn.engine.clock.cutoff(txn.now, limits::UNSENT_LIFE) {
                 return Ok(false);
             }
-            let life = envlink_policy::duration::rough(limits::UNSENT_LIFE);
+            let life = duration::rough(limits::UNSENT_LIFE);
             Error { message: format!("it waited for {life}, and {}", error.message), ..error }
         }
     };
@@ -75,7 +75,7 @@ fn assign(
     txn: &mut Txn<'_>,
     placement: &Placement,
     link: &LinkRecord,
-    permit: envlink_policy::ForwardPermit,
+    permit: ForwardPermit,
 ) -> Result<CommandId> {
     let mut task = lookup::load_task(txn, &placement.task_id)?;
     task.link = Some(link.peer.clone());

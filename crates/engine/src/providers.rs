@@ -24,7 +24,7 @@ pub(crate) fn choose<'a>(
         return check_installed(txn, actor, provider).map(|()| provider);
     }
     let (default, usable) = (txn.settings.default_provider.as_ref(), installed(txn, actor)?);
-    // The owner's default stands even if it is broken, so that the work does not quietly go to
+    // The owner's default is used even if it is broken, so that the work does not quietly go to
     // another account.
     let candidates = visible(txn, actor).filter(|provider| {
         !provider.id.is_shell()
@@ -81,7 +81,7 @@ pub fn to_probe(txn: &Txn<'_>, actor: &Actor, name: &str) -> Result<ProviderId> 
     check_installed(txn, actor, provider)?;
     let resolved =
         actor.resolve(txn.host(), Asked::default(), None, provider.offer_to(actor, false));
-    resolved.map_err(|error| with_way_out(error, actor, provider))?;
+    resolved.map_err(|error| with_help_for_withheld_mode(error, actor, provider))?;
     Ok(provider.id.clone())
 }
 
@@ -94,7 +94,11 @@ pub fn not_installed(actor: &Actor, provider: &ProviderId, error: Error) -> Erro
 }
 
 /// Says how to get a mode that a provider offers to this machine's owner, and not to links.
-pub(crate) fn with_way_out(error: Error, actor: &Actor, provider: &ProviderInfo) -> Error {
+pub(crate) fn with_help_for_withheld_mode(
+    error: Error,
+    actor: &Actor,
+    provider: &ProviderInfo,
+) -> Error {
     let (ProviderInfo { id, offer_to_owner, offer_to_guests, .. }, Some(guest)) =
         (provider, actor.guest())
     else {
@@ -114,7 +118,7 @@ pub(crate) fn with_way_out(error: Error, actor: &Actor, provider: &ProviderInfo)
         false => format!("; or else use {mode}"),
     });
     error.help(format!(
-        "{id} can read any file unasked, so links do not get its narrow modes: that machine's owner can set \
+        "{id} can read any file without approval, so links do not get its narrow modes: that machine's owner can set \
          `unconfined_reads = true` under [providers.{id}]{}",
         broader.unwrap_or_default()
     ))
@@ -134,7 +138,6 @@ pub(crate) fn check_launch(
     txn: &Txn<'_>,
     provider: &ProviderInfo,
     thread: &ThreadFacts,
-
     project: Option<Project>,
 ) -> Result<()> {
     if !provider.is_agent() {
@@ -145,7 +148,6 @@ pub(crate) fn check_launch(
         folder: thread.place.folder.clone(),
         modes: thread.modes,
         sandboxed: thread.sandboxed,
-
         trusted: project.map(|project| project.trusted).unwrap_or_default(),
     })
 }

@@ -104,12 +104,12 @@ fn scan<T>(
 
 /// Whether it has open work or a process, or a peer that may still connect has not stored its last state.
 fn is_needed(txn: &Txn<'_>, thread: &Thread) -> Result<bool> {
-    Ok(has_untold_peer(txn, thread.id())?
+    Ok(has_undelivered_state(txn, thread.id())?
         || txn.db.history.has_open_work(thread.id())?
         || txn.engine.live_threads.lock().contains(thread.id()))
 }
 
-pub(crate) fn has_untold_peer(txn: &Txn<'_>, thread: &ThreadId) -> Result<bool> {
+pub(crate) fn has_undelivered_state(txn: &Txn<'_>, thread: &ThreadId) -> Result<bool> {
     for peer in txn.db.history.untold_peers(thread)? {
         if grants::active(txn, &peer)?.is_some() {
             return Ok(true);

@@ -93,9 +93,9 @@ fn find(txn: &Txn<'_>, actor: &Actor, request: &AnswerQuestion) -> Result<Pendin
     });
     found.retain(|(open, _)| request.position.is_none_or(|position| position == open.position));
     Ok(lookup::unique(found, &request.target)?.ok_or_else(|| {
-        let message = format!("the question of {} is no longer open, or never was", quoted(&request.target));
+        let message = format!("the question of {} is no longer open, or does not exist", quoted(&request.target));
         Error::new(Code::QuestionNotFound, message)
-            .help("it may have been answered, or its turn may have ended; a message still reaches the thread")
+            .help("it may have been answered, or its turn may have ended; you can still send the thread a message")
     })?)
 }
 

@@ -140,8 +140,9 @@ fn finished(txn: &Txn<'_>, task: Task) -> Result<Finished> {
             .filter(|_| link.is_none())
             .map_or(Ok(None), |id| txn.db.threads.get(id))?;
         if let Some(thread) = local {
-            if thread.run().outcome().is_none() || pruning::has_untold_peer(txn, thread.id())? {
-                return refuse(still_open(format!("thread {} is at work", thread.id())));
+            if thread.run().outcome().is_none() || pruning::has_undelivered_state(txn, thread.id())?
+            {
+                return refuse(still_open(format!("thread {} is still active", thread.id())));
             }
             pending.extend(txn.db.tasks.made_by(&Caller::Thread(thread.id().clone()))?);
             found.worktrees.extend(

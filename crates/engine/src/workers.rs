@@ -33,8 +33,8 @@ pub fn leave(txn: &mut Txn<'_>) -> Result<()> {
     Ok(())
 }
 
-/// On the worker: whether its caller has yet to store the state of any task.
-pub fn has_untold(txn: &Txn<'_>, caller: &EnvironmentId) -> Result<bool> {
+/// On the worker: whether any event has not been stored by its caller yet.
+pub fn has_undelivered_events(txn: &Txn<'_>, caller: &EnvironmentId) -> Result<bool> {
     Ok(!txn.db.events.after(caller, 0, 1)?.is_empty())
 }
 

@@ -17,7 +17,7 @@ pub struct Assignment {
     pub messages: (Position, Position),
     /// How many reports it has had.
     pub reports: u64,
-    /// The stop that it is under, and the run that this cut off.
+    /// The stop that it is under, and the run that this interrupted.
     pub stopping: Option<(StopReason, u32)>,
     /// The thread's last run that was a part of it, once it has ended.
     pub last_run: Option<u32>,
@@ -159,8 +159,8 @@ impl Assignment {
     fn outcome(&self, thread: &Thread, children: &Children) -> Option<Outcome> {
         let run = thread.run();
         match &self.stopping {
-            Some((stop, cut_off)) => {
-                let gone = run.number > *cut_off || matches!(run.phase, Phase::Ended(_));
+            Some((stop, interrupted)) => {
+                let gone = run.number > *interrupted || matches!(run.phase, Phase::Ended(_));
                 (gone && !children.stopping).then(|| stop.clone().into())
             }
             None => run.outcome().filter(|_| !children.open).cloned(),

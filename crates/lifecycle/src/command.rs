@@ -49,9 +49,9 @@ pub struct TaskSpec {
     /// Its worktree gets a new workspace, with nothing of an earlier task's.
     pub fresh: bool,
     pub sandbox: bool,
-    /// Its agent goes on if the node goes down during a run.
+    /// Its agent resumes if the node goes down during a run.
     pub resume: bool,
-    /// Its code may go only to a project that holds the repository, even if the grant takes any.
+    /// Its code may go only to a project that contains the repository, even if the grant takes any.
     pub needs_project: bool,
 }
 
@@ -122,7 +122,7 @@ words! {
         Proceed = "proceed",
         Effort = "effort",
         Sandbox = "sandbox",
-Resume = "resume",
+        Resume = "resume",
     }
 }
 
@@ -234,7 +234,7 @@ impl TaskSpec {
         }
         if self.resume && self.provider.as_deref() == Some(ProviderId::shell().as_str()) {
             return Err(Error::invalid("a command is never run again, so it cannot be resumed")
-                .help("only an agent's task can be"));
+                .help("only an agent's task can be resumed"));
         }
         if self.timeout.is_some_and(|length| length.is_zero()) {
             return Err(Error::invalid("the time limit is zero").help("leave it out for no limit"));
@@ -281,7 +281,7 @@ pub fn check_message(text: &str) -> Result<()> {
     match text {
         _ if text.trim().is_empty() => Err(Error::invalid("the task or message is empty")),
         _ if text.contains('\0') => {
-            Err(Error::invalid("the task or message holds a NUL character")
+            Err(Error::invalid("the task or message contains a NUL character")
                 .help("send text, encoded as UTF-8"))
         }
         _ => Ok(()),

@@ -43,7 +43,7 @@ impl Exec {
     /// The message of an exact command.
     pub fn quote(words: &[String]) -> Result<String> {
         shlex::try_join(words.iter().map(String::as_str))
-            .map_err(|_| Error::invalid("the command holds a NUL character"))
+            .map_err(|_| Error::invalid("the command contains a NUL character"))
     }
 
     /// The program and its arguments, unless the message is for a shell.
@@ -122,11 +122,12 @@ impl Variable {
                 .help("use letters, digits and underscores"));
         }
         if name.to_ascii_uppercase().starts_with(RESERVED) {
-            let message = format!("{name} cannot be set, since {RESERVED}* are the node's own");
+            let message =
+                format!("{name} cannot be set, because {RESERVED}* variables are reserved");
             return Err(Error::invalid(message).help("choose another name"));
         }
         if value.contains('\0') {
-            return Err(Error::invalid(format!("the value of {name} holds a NUL character")));
+            return Err(Error::invalid(format!("the value of {name} contains a NUL character")));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 //!
 //! A [`Task`] is the caller's record of some work, and an [`Assignment`] is the record of the same
 //! work on the machine that does it, where a [`Thread`] runs it. Time is passed in, and what must
-//! happen in the world comes back as an [`RunAction`]. Nothing here knows I/O, protobuf or SQL.
+//! happen in the world comes back as a [`RunAction`]. Nothing here knows I/O, protobuf or SQL.
 //!
 //! Their fields are public so that the store can write and rebuild them. A field that has methods is
 //! changed only through those.

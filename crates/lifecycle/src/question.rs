@@ -154,12 +154,12 @@ impl Field {
                 Ok(Reading::Text(typed))
             }
             None if self.takes_number => Err(Error::invalid(format!("{text} takes a number"))),
-            None => {
-                Err(Error::invalid(format!("the answer fits no choice of {text}")).help(format!(
+            None => Err(Error::invalid(format!("the answer matches no choice of {text}")).help(
+                format!(
                     "the choices are {}",
                     words::list(self.choices.iter().map(|own| quoted(own)), "and")
-                )))
-            }
+                ),
+            )),
         }
     }
 

@@ -14,7 +14,7 @@ envlink_policy::words! {
         Completed = "completed",
         Failed = "failed",
         Cancelled = "cancelled",
-        /// Cut off by a restart, or by a change of access.
+        /// Ended by a restart, or by a change of access.
         Interrupted = "interrupted",
     }
 }

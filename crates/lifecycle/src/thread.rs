@@ -28,7 +28,7 @@ pub struct Thread {
     pub title: String,
     pub model: Option<String>,
     pub effort: Option<String>,
-    /// The provider's name for the conversation, by which a new process takes it up.
+    /// The provider's name for the conversation, by which a new process loads it.
     pub conversation: Option<String>,
     /// What the thread's processes show in order to act as it.
     pub credential: Secret,
@@ -39,7 +39,7 @@ pub struct Thread {
     pub exec: Option<Box<Exec>>,
     /// That of its first task.
     pub time_limit: Option<TimeLimit>,
-    /// How often it may still go on by itself after its node went down during a run.
+    /// How often it may still resume by itself after its node went down during a run.
     pub resumes: u32,
     pub created_at: Timestamp,
     pub last_activity_at: Timestamp,
@@ -220,7 +220,7 @@ impl Thread {
         Some(effect)
     }
 
-    /// The run has begun or ceased to wait for its tasks.
+    /// The run has started or stopped waiting for its tasks.
     pub fn set_blocked(&mut self, is_blocked: bool) {
         self.run.slot = match (is_blocked, self.run.slot) {
             (true, _) => Slot::Released,
@@ -229,12 +229,12 @@ impl Thread {
         };
     }
 
-    /// Whether the run under way would go on after a restart. A command never runs again.
+    /// Whether the run under way would resume after a restart. A command never runs again.
     pub fn can_resume(&self) -> bool {
         self.resumes > 0 && self.may_act() && self.can_be_woken()
     }
 
-    /// Puts the message with which it goes on ahead of all others.
+    /// Puts the message that resumes it ahead of all others.
     pub fn resume_with(&mut self, message: Position) {
         self.resumes -= 1;
         self.queue.push_front(message);

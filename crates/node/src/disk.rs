@@ -119,8 +119,11 @@ impl Disk {
         Ok(())
     }
 
-    async fn try_sandbox(&self, SandboxQuery { options, tries_anew }: &SandboxQuery) -> Result<()> {
-        if *tries_anew || !self.tried.lock().contains(options) {
+    async fn try_sandbox(
+        &self,
+        SandboxQuery { options, skips_cache }: &SandboxQuery,
+    ) -> Result<()> {
+        if *skips_cache || !self.tried.lock().contains(options) {
             self.processes.try_sandbox(options, &self.home).await?;
             let mut tried = self.tried.lock();
             tried.insert(0, options.clone());

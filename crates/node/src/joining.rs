@@ -129,7 +129,7 @@ impl Membership {
     /// Whether it may have the only copy of a task's end, or of its changes.
     async fn has_results(&self) -> bool {
         let caller = self.caller.clone();
-        self.node.read(move |txn| workers::has_untold(txn, &caller)).await != Ok(false)
+        self.node.read(move |txn| workers::has_undelivered_events(txn, &caller)).await != Ok(false)
             || retention::has_uncollected(&self.node).await != Ok(false)
     }
 }

@@ -97,7 +97,10 @@ pub(crate) fn grant(txn: &Txn<'_>, typed: &str) -> Result<GrantRecord> {
         return Ok(grant);
     }
     let message = format!("{} has not been granted access to this machine", quoted(typed));
-    refuse(Error::new(Code::LinkNotFound, message).help("`envlink links` shows who has"))
+    refuse(
+        Error::new(Code::LinkNotFound, message)
+            .help("`envlink links` lists the machines that have access"),
+    )
 }
 
 /// A label wins over the beginning of an id.

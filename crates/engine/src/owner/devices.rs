@@ -82,7 +82,7 @@ pub fn pair(
         let guesses_left = record.guesses_left.map(|left| left - 1);
         if guesses_left == Some(0) {
             let what = format!(
-                "gave {GUESSES} wrong codes, so that of \"{}\" no longer works",
+                "gave {GUESSES} wrong codes, so the code for \"{}\" no longer works",
                 record.name
             );
             let about = About { code: Some(Code::PairingRejected), ..About::default() };

@@ -21,7 +21,7 @@ pub fn change(txn: &mut Txn<'_>, actor: &Actor, request: &ChangeGrant) -> Result
         let message = format!(
             "the grant of \"{label}\" has changed since that revision, and is now {before}"
         );
-        let help = "nothing was saved; begin again from the grant as it is now";
+        let help = "nothing was saved; reload the grant and make your change again";
         return refuse(Error::new(Code::RequestConflict, message).help(help));
     }
     check_names(txn, &request.change, &before)?;

@@ -92,7 +92,10 @@ pub fn trust(
     let owner = actor.owner("trust a project's agent configuration")?;
     let project = registered(txn, read.name.as_str())?;
     if project.folder != read.folder {
-        return refuse(Error::invalid("the project has moved meanwhile").help("try again"));
+        return refuse(
+            Error::invalid("the project's folder changed while its files were being read")
+                .help("try again"),
+        );
     }
     let (files, trusted): (Vec<_>, _) = found.iter().cloned().unzip();
     let project = Project { trusted, ..project };
@@ -122,7 +125,9 @@ fn relative_to(folder: &Path, typed: &Path) -> Result<PathBuf> {
         return Ok(path);
     }
     let message = format!("{} is not a path inside the project", quoted(&typed.to_string_lossy()));
-    refuse(Error::invalid(message).help("give it from the project's top, such as .venv"))
+    refuse(
+        Error::invalid(message).help("give a path relative to the project's folder, such as .venv"),
+    )
 }
 
 fn record(txn: &mut Txn<'_>, message: String) -> Result<()> {

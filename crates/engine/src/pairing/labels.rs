@@ -41,9 +41,9 @@ pub(super) fn assign(txn: &mut Txn<'_>, id: &EnvironmentId, label: Label) -> Res
 
 pub(super) fn check_free(txn: &Txn<'_>, id: &EnvironmentId, label: &Label) -> Result<()> {
     let message = match labelled(&txn.db.peers.all()?, label) {
-        _ if is_own(txn, label) => format!("this machine itself goes by \"{}\"", txn.host().label),
+        _ if is_own(txn, label) => format!("this machine itself is named \"{}\"", txn.host().label),
         Some(other) if other.environment_id != *id => {
-            format!("another machine already goes by \"{}\" here", other.label)
+            format!("another machine is already named \"{}\" here", other.label)
         }
         _ => return Ok(()),
     };

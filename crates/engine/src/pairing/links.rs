@@ -36,7 +36,7 @@ pub fn check(
     if !is_mutual {
         let help = "leave --grant out, or on that machine run `envlink invite --mutual`; this invite has not been used";
         return refuse(
-            Error::invalid("this invite is not mutual, so its machine will take no link back")
+            Error::invalid("this invite is not mutual, so its machine cannot be given access here")
                 .help(help),
         );
     }
@@ -107,7 +107,7 @@ pub fn remove(txn: &mut Txn<'_>, actor: &Actor, peer: &PeerRef) -> Result<LinkRe
     outbox::abandon_all(txn, &link, &link.reference().fault(&LinkFault::Unlinked))?;
     txn.db.peers.remove_link(&peer.environment_id)?;
     txn.engine.loads.lock().remove(&peer.environment_id);
-    // A worker hears of it when it next calls.
+    // A worker finds out when it next calls.
     if !matches!(link.contact, Contact::Ended(_)) && link.worker.is_none() {
         txn.db.revocations.add(&link, txn.now)?;
     }

@@ -13,10 +13,10 @@ use crate::failure::{Result, refuse};
 use crate::txn::Txn;
 use crate::{grants, lookup};
 
-/// How long a machine is tried, to tell it that its link was given up.
+/// How long the node keeps trying to notify a machine of an unlink.
 const PATIENCE: Duration = Duration::from_hours(30 * 24);
 
-/// The links that were given up, and whose machines are still to be told.
+/// The removed links whose machines have not been notified yet.
 pub fn pending(txn: &mut Txn<'_>) -> Result<Vec<LinkRecord>> {
     txn.db.revocations.remove_before(txn.engine.clock.cutoff(txn.now, PATIENCE))?;
     Ok(txn.db.revocations.all()?)
@@ -46,7 +46,7 @@ pub fn forget(txn: &mut Txn<'_>, actor: &Actor, request: &ForgetPeer) -> Result<
 
     let Some(peer) = lookup::peer_among(known, &request.peer)? else {
         let message =
-            format!("{} is no machine whose access or link has ended", quoted(&request.peer));
+            format!("{} is not a revoked, expired or unlinked machine", quoted(&request.peer));
         return refuse(
             Error::new(Code::LinkNotFound, message).help("revoke its access or unlink it first"),
         );
@@ -60,10 +60,10 @@ pub fn forget(txn: &mut Txn<'_>, actor: &Actor, request: &ForgetPeer) -> Result<
     if let Some(link) = untold.filter(|_| !request.force) {
         let (label, known_as) = (&peer.label, &link.terms.known_as);
         let message = format!(
-            "\"{label}\" has yet to hear that its link was given up, so this machine's grant there still stands"
+            "\"{label}\" has not been notified of the unlink yet, so this machine's grant there is still active"
         );
         let help = format!(
-            "add --force to stop trying to tell it, and on {label} run `envlink revoke {known_as}`"
+            "add --force to stop trying to notify it, and on {label} run `envlink revoke {known_as}`"
         );
         return refuse(Error::new(Code::RequestConflict, message).help(help));
     }

@@ -35,7 +35,7 @@ pub(super) fn invite(options: &WorkerOptions, request: &CreateInvite) -> Result<
     })
 }
 
-/// Stands where an invite and its answer have a grant. It is never stored as one.
+/// A placeholder for the grant in an invite and its answer. It is never stored as one.
 pub(super) fn no_grant() -> Grant {
     Grant {
         projects: Some(Vec::new()),

@@ -15,9 +15,9 @@ pub const BATCH: usize = 64;
 
 /// The answers leave after the commit, since the sender forgets a command as soon as it has one.
 pub fn deliver(txn: &mut Txn<'_>, caller: &Authenticated, request: &Deliver) -> Result<Answers> {
-    let guest = caller.peer("delivers orders")?;
+    let guest = caller.peer("delivers commands")?;
     if request.orders.len() > BATCH {
-        let message = format!("the limit is {BATCH} orders in one call");
+        let message = format!("the limit is {BATCH} commands in one call");
         return refuse(Error::new(Code::LimitExceeded, message));
     }
     let peer = &guest.peer.environment_id;
@@ -32,7 +32,7 @@ pub fn deliver(txn: &mut Txn<'_>, caller: &Authenticated, request: &Deliver) -> 
             continue;
         };
         match answer(txn, guest, command) {
-            // The rest go on, so that one round gathers the facts for all.
+            // The rest continue, so that one round gathers the facts for all.
             Err(Failure::NeedsFacts) => needs_facts = true,
             answer => answers.push(answer?),
         }

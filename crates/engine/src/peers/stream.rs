@@ -11,8 +11,7 @@ use crate::failure::Result;
 use crate::pairing::{addresses, mutual};
 use crate::threads::settle;
 use crate::txn::Txn;
-use crate::{grants, presence};
-use crate::{projects, providers};
+use crate::{grants, presence, projects, providers};
 
 pub const BATCH_BYTES: usize = 1 << 20;
 

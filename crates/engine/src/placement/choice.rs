@@ -30,8 +30,8 @@ struct Rank {
     busy: u64,
 }
 
-/// An ordinary machine with no room queues the task. A worker may leave or be outdone by the next to join, so it
-/// gets one only when it can start it.
+/// An ordinary machine with no room queues the task. A worker may leave, or a free one may join, so a task that
+/// may wait goes to a worker only when that can start it.
 pub(crate) fn choose(txn: &Txn<'_>, placement: &Placement) -> Result<Choice> {
     let ranked = ranked(txn, placement)?;
     let best = ranked
@@ -43,9 +43,8 @@ pub(crate) fn choose(txn: &Txn<'_>, placement: &Placement) -> Result<Choice> {
                 link.worker.is_some() || (best.is_none() && link.contact == Contact::Unknown);
             is_due && allowed(txn, placement, link).is_ok()
         };
-        let is_named = |tag: &Tag| placement.tags.iter().any(|named| named.matches(tag));
         if ranked.iter().any(|(_, link)| may_come(link))
-            || links::worker_invites(txn)?.iter().any(|invite| is_named(&invite.tag))
+            || links::worker_invite_for(txn, &placement.tags)?.is_some()
         {
             return Ok(Choice::Wait(Error::new(Code::NoMachineFits, "no machine had room for it")));
         }
@@ -106,8 +105,9 @@ pub(crate) fn nothing_fits(txn: &Txn<'_>, tags: &[Tag], mut reasons: Vec<String>
     let more = reasons.len().saturating_sub(REASONS);
     reasons.truncate(REASONS);
     reasons.extend((more > 0).then(|| format!("and {more} more")));
-    Ok(Error::new(Code::NoMachineFits, format!("no machine fits: {}", reasons.join("; ")))
-        .help("nothing ran; name one of those machines to see how to fix it there"))
+    Ok(Error::new(Code::NoMachineFits, format!("no machine fits: {}", reasons.join("; "))).help(
+        "nothing ran; send the task to one of those machines by name to see how to fix its error",
+    ))
 }
 
 fn ranked(txn: &Txn<'_>, placement: &Placement) -> Result<Vec<(Rank, LinkRecord)>> {
@@ -189,16 +189,16 @@ fn allowed(
     } else if let Some(name) = spec.provider.as_ref().filter(lacks_provider) {
         format!("does not grant the provider \"{name}\"")
     } else if placement.has_ignored && !link.send_ignored {
-        "may not be sent the ignored files that the task has".to_owned()
+        "is not allowed to receive the task's git-ignored files".to_owned()
     } else if txn.engine.loads.lock().get(id).is_some_and(|load| load.leaving) {
-        "is leaving".to_owned()
+        "is shutting down".to_owned()
     } else if txn
         .db
         .tasks
         .count_open_on(id)
         .is_ok_and(|open| open >= limits::OPEN_TASKS_PER_LINK.max)
     {
-        "has as many open tasks as a link may".to_owned()
+        "has reached the limit on open tasks".to_owned()
     } else {
         return Ok(permit);
     };

@@ -2,7 +2,7 @@
 
 use envlink_crypto::random;
 use envlink_lifecycle::TaskSpec;
-use envlink_policy::{CommandId, EnvironmentId, Error, Label, Tag, forward_to_any, limits};
+use envlink_policy::{Code, CommandId, EnvironmentId, Error, Label, Tag, forward_to_any, limits};
 use envlink_store::{Contact, Placement, Request as Made};
 
 use super::payload::{Audience, Payload, PayloadPlan};
@@ -71,7 +71,7 @@ pub fn plan(txn: &Txn<'_>, caller: &Authenticated, start: &Start) -> Result<Payl
     let tags = start.any.as_deref().unwrap_or_default();
     limits::TAGS.check(tags.len())?;
     if start.environment.is_some() {
-        return refuse(Error::invalid("a task goes to a named machine or to any, and not to both"));
+        return refuse(Error::invalid("name a machine or ask for any machine, but not both"));
     }
     let mut plan =
         start.plan_here(txn, caller, Audience { is_local: false, withholds_ignored_from: None })?;
@@ -79,7 +79,7 @@ pub fn plan(txn: &Txn<'_>, caller: &Authenticated, start: &Start) -> Result<Payl
     if let Some(code) = &mut plan.code {
         let mut links = txn.db.peers.links()?;
         links.retain(|link| links::is_selected(link, tags));
-        // A machine that is yet to come has no label.
+        // A worker that has not joined yet has no label.
         code.withholds_ignored_from = Audience::among(&links)
             .withholds_ignored_from
             .or(links.is_empty().then(|| Label::suggest("PEER")));
@@ -105,14 +105,13 @@ pub fn candidates(
 
 /// For a dry run in which every candidate gave one of these `reasons`.
 pub fn nothing_fits(txn: &Txn<'_>, tags: &[Tag], reasons: Vec<String>) -> Result<Error> {
-    let is_named = |tag: &Tag| tags.iter().any(|named| named.matches(tag));
-    match links::worker_invites(txn)?.iter().find(|invite| is_named(&invite.tag)) {
+    match links::worker_invite_for(txn, tags)? {
         Some(invite) if reasons.is_empty() => {
             let message = format!(
                 "no worker with the tag {} has joined yet, so the task would wait for one",
                 invite.tag
             );
-            Ok(Error::new(envlink_policy::Code::NoMachineFits, message))
+            Ok(Error::new(Code::NoMachineFits, message))
         }
         _ => placement::nothing_fits(txn, tags, reasons),
     }

@@ -52,7 +52,7 @@ pub fn set_mode(txn: &mut Txn<'_>, actor: &Actor, request: &SetMode) -> Result<a
     let mut shown = view(txn, &thread)?;
     if thread.facts().provider.is_shell() && thread.run().phase == Phase::Running {
         shown.note =
-            Some("The command that is already running goes on; `envlink stop` ends it.".into());
+            Some("The command that is already running continues; `envlink stop` ends it.".into());
     }
     Ok(shown)
 }
@@ -115,7 +115,7 @@ pub fn configure(
 
     let driver = txn.settings.provider(&facts.provider).map(|old| old.driver);
     let (context, how) = if facts.provider == provider.id {
-        (Continuity::Native, "which goes on with the same conversation")
+        (Continuity::Native, "which continues the same conversation")
     } else if driver == Some(provider.driver) && thread.conversation.is_some() {
         // Only the agent knows whether this account has the conversation, so the next run asks it.
         (

@@ -1,7 +1,7 @@
 //! Delegating one task to each of several machines. Each is then submitted as any other.
 
 use envlink_api::DelegateToEach;
-use envlink_policy::{Access, Error, PeerRef, forward_to_any, limits};
+use envlink_policy::{Access, Error, PeerRef, Tag, forward_to_any, limits};
 use envlink_store::{Contact, LinkRecord};
 
 use super::payload::{Audience, PayloadPlan};
@@ -26,14 +26,14 @@ pub fn plan(
         _ => return refuse(ambiguous()),
     };
     let mut plan = start.plan_here(txn, caller, Audience::among(&links))?;
-    let is_unasked = request.all.as_ref().is_some_and(|all| all.tags.is_empty());
-    plan.spec.iter_mut().for_each(|spec| spec.needs_project = is_unasked);
+    let is_untagged = request.all.as_ref().is_some_and(|all| all.tags.is_empty());
+    plan.spec.iter_mut().for_each(|spec| spec.needs_project = is_untagged);
     Ok((links.into_iter().map(|link| link.peer).collect(), plan))
 }
 
 /// A link that can never start a task is left out. One that is down, or would refuse this task, is not: its
 /// caller has to learn that the task did not run there.
-fn selected(txn: &Txn<'_>, tags: &[envlink_policy::Tag]) -> Result<Vec<LinkRecord>> {
+fn selected(txn: &Txn<'_>, tags: &[Tag]) -> Result<Vec<LinkRecord>> {
     limits::TAGS.check(tags.len())?;
     let mut links = txn.db.peers.links()?;
     links.retain(|link| links::is_selected(link, tags));
@@ -62,5 +62,5 @@ fn named(txn: &Txn<'_>, caller: &Authenticated, names: &[String]) -> Result<Vec<
 }
 
 fn ambiguous() -> Error {
-    Error::invalid("name the machines, or ask for all of them")
+    Error::invalid("either name the machines or ask for all of them")
 }

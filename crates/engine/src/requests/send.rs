@@ -53,7 +53,7 @@ pub(super) fn plan(
         target.map(|target| latest_task(txn, &caller.actor, target)).transpose()?.flatten();
     let Some(Task { id: task, code_origin: Some(origin), .. }) = latest else {
         let error = Error::invalid(
-            "there is nothing to sync, since that thread has no worktree of your tree",
+            "there is nothing to sync, since that thread does not work on a copy of your working tree",
         );
         return refuse(error.help("send the message without syncing"));
     };

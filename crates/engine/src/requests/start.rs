@@ -163,7 +163,7 @@ pub fn launched_thread(txn: &Txn<'_>, id: Option<&TaskId>) -> Result<ThreadId> {
     match (task.child_id(), &task.state().error, &task.link) {
         (Some(thread), ..) => Ok(thread.clone()),
         (None, None, Some(peer)) => refuse(outbox::no_answer(&lookup::link_of(txn, peer)?).help(
-            "the thread may yet start there; to find out, repeat the call with the same clientRequestId",
+            "the thread may still start there; to find out, repeat the call with the same clientRequestId",
         )),
         (None, error, _) => refuse(error.clone().unwrap_or_else(gone)),
     }

@@ -2,8 +2,7 @@
 
 use envlink_api::{self as api, RemoteChild};
 use envlink_lifecycle::{Approval, Changes, CodeOrigin, Status, Task};
-use envlink_policy::TaskId;
-use envlink_policy::{duration, words};
+use envlink_policy::{TaskId, duration, words};
 use envlink_store::{LinkRecord, Placement};
 
 use crate::failure::Result;
@@ -95,7 +94,7 @@ fn unplaced(Placement { tags, refusals, .. }: Placement) -> String {
         format!(" with the tag {}", words::list(tags, "and"))
     };
     let refusal = refusals.last().map(|last| format!(" One refused it: {}.", last.reason));
-    format!("It waits for a machine{tagged} that has room.{}", refusal.unwrap_or_default())
+    format!("It is waiting for a machine{tagged} with a free slot.{}", refusal.unwrap_or_default())
 }
 
 /// What an open task is waiting for, if it is not at work.
@@ -134,20 +133,20 @@ fn link_delay(txn: &Txn<'_>, task: &Task, link: &LinkRecord) -> Option<String> {
     if let Some(error) = links::outage(link, txn.now) {
         let meaning = match task.status() {
             _ if task.is_fetching() => {
-                "Its child has ended, and its changes come when the link is back"
+                "It has finished, and its changes will be fetched when the link is back"
             }
-            Status::CancelRequested => "The stop goes when the link is back",
+            Status::CancelRequested => "The stop will be sent when the link is back",
             _ if task.is_accepted() => {
-                "The work there is not disturbed, and this is its last known state"
+                "The work there is not affected, and this is its last known state"
             }
-            _ => "The task is stored, and goes when the link is back",
+            _ => "The task is stored, and will be sent when the link is back",
         };
         let reached = link
             .last_reached_at
             .map_or("never reached".to_owned(), |at| format!("last reached at {at:.0}"));
         let limit = link.worker.as_ref().map(|worker| {
             format!(
-                " The worker is given up after {} out of reach.",
+                " The worker is removed once it has been unreachable for {}.",
                 duration::rough(worker.lost_after)
             )
         });
@@ -163,9 +162,9 @@ fn link_delay(txn: &Txn<'_>, task: &Task, link: &LinkRecord) -> Option<String> {
         ));
     }
     (!task.is_accepted()).then(|| match task.code_origin {
-        Some(_) => format!("Its code is on its way to \"{label}\"."),
+        Some(_) => format!("Sending its code to \"{label}\"."),
         None => format!(
-            "\"{label}\" has not answered yet. The task is stored, and is sent until it does."
+            "\"{label}\" has not answered yet. The task is stored, and is resent until it does."
         ),
     })
 }

@@ -91,7 +91,7 @@ fn allowed_for(
     Ok(AllowedCommand::cover(&allowed, detail).then_some("link"))
 }
 
-/// By what a thread remembers that it was allowed.
+/// The key under which a thread remembers an approval.
 fn key_of(kind: ApprovalKind, detail: &str) -> Option<String> {
     kind.for_thread()?;
     Some(if kind == ApprovalKind::Edit { EDITS.to_owned() } else { fingerprint(detail) })
@@ -143,7 +143,7 @@ pub fn audit_answer(
 ) -> Result<()> {
     let Approval { label, kind, detail, thread_id, .. } = approval;
     let action = if allow { Action::Approved } else { Action::Denied };
-    let scope = if allow && for_thread { ", and the like for its whole thread" } else { "" };
+    let scope = if allow && for_thread { " (for the whole thread)" } else { "" };
     let message = format!("{action} on \"{label}\" the {kind}{scope}: {}", one_line(detail, 500));
     audit::record(txn, actor, action, About::thread(thread_id), message)
 }

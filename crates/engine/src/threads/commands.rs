@@ -20,7 +20,7 @@ pub(crate) fn execute(txn: &mut Txn<'_>, caller: &Authenticated, work: &Work) ->
         ));
     }
     if txn.engine.is_leaving.load(Ordering::SeqCst) && !matches!(work, Work::Stop { .. }) {
-        return refuse(Error::denied("this worker is leaving, and takes no more work"));
+        return refuse(Error::denied("this worker is shutting down, and accepts no more work"));
     }
     match work {
         Work::Start { relation, task_id, spec } => {

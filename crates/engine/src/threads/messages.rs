@@ -121,19 +121,20 @@ fn check_steer(txn: &Txn<'_>, thread: &Thread, sent: &Message) -> Result<()> {
     let provider = &thread.facts().provider;
     if sent.sync.is_some() {
         return refuse(
-            Error::invalid("a sync cannot reach a turn under way").help("send it with mode queue"),
+            Error::invalid("a sync cannot be sent into a running turn")
+                .help("send it with mode queue"),
         );
     }
     if !txn.settings.provider(provider).is_some_and(ProviderInfo::steers) {
         let message =
             format!("the provider \"{provider}\" cannot be steered in the middle of a turn");
-        let help = "send with mode queue, or with restart to cut the turn short";
+        let help = "send with mode queue, or with restart to interrupt the turn";
         return refuse(Error::new(Code::ThreadNotSendable, message).help(help));
     }
     Ok(())
 }
 
-/// Only between runs, so that nobody lets a plan go ahead which has yet to be written.
+/// Only between runs, so that nobody approves a plan before it is written.
 fn leave_plan(
     txn: &mut Txn<'_>,
     actor: &Actor,

@@ -57,7 +57,7 @@ fn on_disk(txn: &Txn<'_>, place: Place, subfolder: Vec<String>) -> Result<Place>
     match (found.clone().filter(|folder| folder.to_str().is_some()), &place.project) {
         (Some(folder), _) => Ok(Place { folder, ..place }),
         (None, Some(name)) => {
-            let message = format!("the folder of the project \"{name}\" is gone");
+            let message = format!("the folder of the project \"{name}\" no longer exists");
             let help = "`envlink status` on that machine says where it should be";
             refuse(Error::new(Code::ProjectNotFound, message).help(help))
         }
@@ -110,7 +110,7 @@ fn no_project(txn: &Txn<'_>, actor: &Actor, spec: &TaskSpec) -> Result<Error> {
         );
     };
     if spec.needs_project && guest.grant.new_repos {
-        let message = "no project holds this repository, and new code goes only to a machine that is named or tagged";
+        let message = "no project contains this repository, and a new repository is sent only to a machine chosen by name or tag";
         return Ok(
             Error::new(Code::TargetRequired, message).help("name that machine, or one of its tags")
         );
@@ -123,6 +123,6 @@ fn no_project(txn: &Txn<'_>, actor: &Actor, spec: &TaskSpec) -> Result<Error> {
         "{without_code}{choices}, or let worktrees bring any repository with `envlink access {} --new-repos`",
         guest.peer.label
     );
-    let message = "no project that is open to you holds this repository";
+    let message = "no project that is open to you contains this repository";
     Ok(Error::new(Code::TargetRequired, message).help(help))
 }

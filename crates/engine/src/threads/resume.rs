@@ -1,4 +1,4 @@
-//! Going on with an agent's task after its node went down.
+//! Resuming an agent's task after its node went down.
 
 use envlink_lifecycle::{ItemKind, Thread};
 
@@ -6,8 +6,8 @@ use crate::failure::Result;
 use crate::transcript;
 use crate::txn::Txn;
 
-const RESUMED: &str = "[envlink] Your last turn was cut off, because this machine's node went down. Some of your \
-                       work may be done. Check what is, and then go on.";
+const RESUMED: &str = "[envlink] Your last turn was interrupted, because this machine's node went down. Some of your \
+                       work may already be done. Check how far you got, and then continue.";
 
 /// Queues a message that is part of the run's tasks, so that those outlast its end. Call before that end.
 pub(super) fn queue(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<()> {
@@ -15,11 +15,11 @@ pub(super) fn queue(txn: &mut Txn<'_>, thread: &mut Thread) -> Result<()> {
         return Ok(());
     }
     // The agent may not have saved its last message before it ended.
-    let cut_off = thread
+    let interrupted = thread
         .run()
         .message
         .map_or(Ok(None), |position| txn.db.items.get(thread.id(), position))?;
-    let text = match cut_off.map(|item| item.text().into_owned()) {
+    let text = match interrupted.map(|item| item.text().into_owned()) {
         Some(again) if again.starts_with(RESUMED) => again,
         Some(message) => format!("{RESUMED} You were working on this:\n\n{message}"),
         None => RESUMED.to_owned(),

@@ -17,7 +17,7 @@ use crate::{log, lookup, transcript};
 pub(crate) fn settle(txn: &mut Txn<'_>) -> Result<()> {
     while !txn.dirty.is_empty() {
         // Admitting first spares a run that can begin at once from being announced as queued. But the slot of
-        // a run that has ended is for the parent that waits for it, which has yet to learn that.
+        // a run that has ended is for the parent that waits for it, which has not been woken yet.
         if !std::mem::take(&mut txn.has_ended_run) {
             admit_runs(txn)?;
         }

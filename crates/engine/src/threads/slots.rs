@@ -10,7 +10,7 @@ use crate::failure::Result;
 use crate::lookup;
 use crate::txn::Txn;
 
-/// A call of the thread's has begun or ceased to wait. Only a run with open tasks gives its slot up for that.
+/// A call of the thread's has started or stopped waiting. Only a run with open tasks gives its slot up for that.
 pub fn set_blocked(txn: &mut Txn<'_>, id: &ThreadId, is_blocked: bool) -> Result<()> {
     let mut thread = lookup::load_thread(txn, id)?;
     let before = thread.run().slot;
@@ -28,7 +28,7 @@ pub(super) fn next(txn: &Txn<'_>, mut heads: Vec<QueueHead>) -> Result<Option<Th
     heads.retain(|head| head.origin.as_ref().is_none_or(|peer| !txn.engine.waits_for(peer)));
     if txn.db.threads.running()? < txn.settings.max_running.get() as usize {
         let mut queues = Vec::new();
-        // A drain waits for the work that has begun, so that has to go on.
+        // A drain waits for the work that has begun, so that work must continue.
         for head in heads.iter().filter(|head| head.goes_first() || !txn.engine.is_draining()) {
             let (running, waiting, position) = (head.running, head.waiting, head.position);
             let limit = limit_of(txn, head.origin.as_ref())?;

@@ -80,7 +80,8 @@ pub(crate) fn decide(
         offer,
     };
     let permit = envlink_policy::start(actor, txn.host(), request);
-    let permit = permit.map_err(|error| providers::with_way_out(error, actor, provider))?;
+    let permit =
+        permit.map_err(|error| providers::with_help_for_withheld_mode(error, actor, provider))?;
     if permit.thread().sandboxed {
         txn.disk.check_sandbox(sandbox::options(txn, actor.guest()), false)?;
     }

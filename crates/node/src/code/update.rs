@@ -60,7 +60,7 @@ pub(crate) async fn deliver(
     who: &Credentials,
     DeliverWithCode { mut order, update }: DeliverWithCode,
 ) -> Result<Answers> {
-    node.read_as(who, |_, caller| caller.peer("delivers orders").map(drop)).await?;
+    node.read_as(who, |_, caller| caller.peer("delivers commands").map(drop)).await?;
     let is_imported = match &mut order.work {
         Work::Start { spec, .. } => import(node, who, spec, update).await,
         _ => false,
