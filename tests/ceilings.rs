@@ -107,7 +107,7 @@ fn a_mode_that_is_left_out_steps_down_and_one_that_is_named_does_not() {
         "limitedBy": [{ "source": "link_access", "mode": "auto" }, { "source": "provider", "mode": "approval-required" }],
     });
     let said = laptop.ok(&format!("run {ON_BOX} --dry-run true"));
-    assert_says!(said, "with approval-required, held by what the provider offers.");
+    assert_says!(said, "with approval-required, limited by what the provider offers.");
     let error = laptop.fails(3, &format!("run {ON_BOX} --mode auto true"));
     assert_has!(error, { "code": "runtime_mode_unsupported", "link": { "label": "box" } });
     assert_says!(error["message"], "it offers approval-required and full-access");

@@ -163,7 +163,7 @@ fn the_host_checks_the_options_itself_and_a_peer_without_them_must_refuse() {
 fn it_says_what_it_ended_and_how_to_keep_that_running() {
     let (laptop, _target) = linked("--access full-access");
     let said = laptop.run(&format!("{EXEC} 'sleep 100 >/dev/null 2>&1 &'")).exited(0).stderr;
-    assert_says!(said, "what the command left running was ended");
+    assert_says!(said, "stopped the processes that the command left running");
     assert_says!(said, "envlink exec --detach");
 }
 

@@ -415,7 +415,7 @@ fn the_note_names_what_a_command_left_running() {
     let machine = printer("box", "");
     let task = machine.json(&format!("run {LOCALLY} 'sleep 1000 &'"));
     assert_eq!(task["status"], "completed");
-    assert_eq!(task["note"], "what the command left running was ended: sleep");
+    assert_eq!(task["note"], "stopped the processes that the command left running: sleep");
     assert!(machine.json(&format!("run {LOCALLY} 'echo done &'"))["note"].is_null());
 }
 

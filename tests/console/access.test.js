@@ -163,7 +163,7 @@ test("a grant's allowed commands show in its form, and outlast a save", async (t
   const [, box] = await scene.linked("--access approval-required --allow-command make");
   const page = await scene.console(box);
   await page.locator(".map a").click();
-  const commands = page.getByLabel("Commands that run unasked");
+  const commands = page.getByLabel("Commands that run without approval");
   assert.equal(await commands.inputValue(), "make");
   await commands.fill("make\ncargo test");
   await shows(page, "#access aside", "cargo test");

@@ -104,10 +104,10 @@ test("no view is wider than a phone, and every control has a name", async (t) =>
   const task = laptop.detach("--on", other.id, "--provider", "shell", `echo ${"x".repeat(300)}`);
   const page = await scene.console(laptop, { viewport: { width: 360, height: 740 } });
   const views = {
-    "/machines": "An arrow points",
+    "/machines": "Each arrow shows",
     "/machines/invite": "Whoever redeems",
     "/machines/link": "Call it",
-    [`/machines/${other.id}`]: "Give up the link",
+    [`/machines/${other.id}`]: "Unlink",
     "/threads": "The work on this machine",
     "/threads/new": "Start the task",
     [`/tasks/${task.taskId}`]: "Always in this thread",

@@ -48,7 +48,7 @@ test("a mutual invite links two nodes both ways", async (t) => {
   const [laptop, box] = await Promise.all([scene.machine("laptop"), scene.machine("box")]);
   const [here, there] = [await scene.console(laptop), await scene.console(box)];
   await there.getByRole("link", { name: "Let a machine in here" }).click();
-  await there.getByLabel("Take a link back").check();
+  await there.getByLabel("Accept a link back").check();
   await press(there, "Create the invite");
   const invite = await there.locator("#invite-line").textContent();
 
@@ -77,7 +77,7 @@ test("a remote command is approved, and its output arrives as it is printed", as
   assert.equal(await page.locator(".approval pre").textContent(), command);
   assert.equal(await page.locator(".approval .facts").textContent(), "countappshell");
   await page.locator(".approval").getByRole("link", { name: "count" }).click();
-  await shows(page, "#thread", "held by the link's access");
+  await shows(page, "#thread", "limited by the link's access");
   await press(page, "Approve");
 
   await shows(page, ".is-reply", "42 first");
@@ -157,7 +157,7 @@ test("a tree across two machines is stopped from its root", async (t) => {
   laptop.detach("--project", "app", "--mode", "full-access", "root");
 
   await shows(page, ".threads ol ol a", /grandchild.*box.*auto-accept-edits.*running/);
-  await shows(page, ".threads > li > ol > li > a", /child.*box.*held by the link's access/);
+  await shows(page, ".threads > li > ol > li > a", /child.*box.*limited by the link's access/);
   await page.locator(".threads > li > ol > li > a").click();
   await shows(page, ".is-report", "halfway there");
   await page.getByRole("link", { name: "a thread on laptop" }).click();
@@ -234,7 +234,7 @@ test("lowering a grant warns, interrupts the work above it and narrows the form"
   assert.deepEqual(await offered(), ["inherit", "approval-required", "auto-accept-edits"]);
   await here.getByRole("radio", { name: /^auto-accept-edits/ }).check();
   await here.getByLabel("Provider").selectOption("shell");
-  await shows(here, "#modes", "held by what the provider offers");
+  await shows(here, "#modes", "limited by what the provider offers");
   assert.deepEqual(await offered(), ["inherit", "approval-required"]);
   assert.equal(await here.getByRole("radio", { checked: true }).inputValue(), "approval-required");
   await here.evaluate((id) => location.assign(`#/tasks/${id}`), task.taskId);
@@ -246,9 +246,9 @@ test("lowering a grant warns, interrupts the work above it and narrows the form"
   await section(here, "Machines");
   await shows(here, ".map .badge", "revoked");
   await here.locator(".map a").click();
-  await here.getByText("Give up the link…").click();
+  await here.getByText("Unlink…").click();
   await press(here, "Yes, unlink");
-  await shows(here, ".empty", "laptop is on its own");
+  await shows(here, ".empty", "laptop has no links yet");
 });
 
 test("a task from the form runs in a worktree, and its changes are a diff", async (t) => {

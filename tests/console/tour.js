@@ -86,7 +86,7 @@ export async function tour(t, look) {
     await look(page, name);
   };
 
-  await draw("empty", "#/", "on its own");
+  await draw("empty", "#/", "has no links yet");
   laptop.linkTo(box, "--access auto-accept-edits --approvals caller --new-repos");
   laptop.linkTo(mac, "--access full-access");
   box.linkTo(laptop, "--access read-only");
@@ -156,7 +156,7 @@ export async function tour(t, look) {
   const [stranded, failed] = laptop.json("tasks").tasks;
   await draw("unreachable", `#/tasks/${stranded.taskId}`, "cannot be fetched");
   await draw("failed", `#/tasks/${failed.taskId}`, "failed");
-  await draw("machines", "#/machines", "An arrow points");
+  await draw("machines", "#/machines", "Each arrow shows");
   await draw("machine", `#/machines/${box.id}`, "Saved access");
   await draw("redeem", "#/machines/link", "Call it");
   await draw("mutual", "#/machines/link?back=on", "What they may do here");
@@ -165,7 +165,7 @@ export async function tour(t, look) {
   await draw("invite", null, "Your invite");
   await draw("ended", `#/machines/${nuc.id}`, "Remove from the list");
   laptop.json("unlink", "old-nuc");
-  await draw("unlinking", "#/machines", "has not heard yet");
+  await draw("unlinking", "#/machines", "has not been notified");
   await draw("missing", "#/nowhere", "no such page");
   await draw("audit", "#/audit", "Who did what");
   await stop(laptop.node);

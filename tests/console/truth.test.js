@@ -11,21 +11,21 @@ test("an unlink that has not arrived stays on the page until it has", async (t) 
   const page = await scene.console(laptop);
   await page.locator(".map a").click();
   await shows(page, "#link .properties", /Last reached\s*just now/);
-  await page.getByText("Give up the link…").click();
+  await page.getByText("Unlink…").click();
   await press(page, "Yes, unlink");
-  await shows(page, "#toast", "Gave up");
+  await shows(page, "#toast", "Unlinked from");
   await page.reload();
-  const notice = page.getByText("box has not heard yet");
+  const notice = page.getByText("box has not been notified");
   await notice.waitFor();
 
   await box.serve();
   await notice.waitFor({ state: "detached" });
   const there = await scene.console(box);
-  await shows(there, ".map .badge", "gave up its link");
+  await shows(there, ".map .badge", "unlinked by its owner");
   await there.locator(".map a").click();
   await there.getByText("Remove from the list…").click();
   await press(there, "Yes, forget");
-  await shows(there, ".empty", "box is on its own");
+  await shows(there, ".empty", "box has no links yet");
 });
 
 test("a caller sees its limits, and a host whether its caller is there", async (t) => {
@@ -142,7 +142,7 @@ test("an approval that is answered elsewhere says what became of it", async (t) 
   await shows(
     page,
     ".closed",
-    "echo theirs on box no longer waits. It was answered on another machine",
+    "echo theirs on box is no longer pending. It was answered on another machine",
   );
 });
 

@@ -78,13 +78,13 @@ pub(crate) async fn page(State(state): State<Arc<AppState>>) -> Markup {
                 div id="toast" role="status" {}
                 @if is_device { (device_outages()) } @else { (owner_outages()) }
                 (outage("down", Icon::Plug, "The node is not running", html! {
-                    p { "Start it with " code { "envlink serve" } ". This page carries on by itself when it is back." }
+                    p { "Start it with " code { "envlink serve" } ". This page reconnects automatically." }
                 }))
                 (outage("frozen", Icon::Plug, "The node is not answering", html! {
-                    p { "What is behind this may be out of date. This page carries on by itself when it answers." }
+                    p { "This page may be out of date. It reconnects automatically." }
                 }))
                 (outage("crowded", Icon::List, "Too many windows are open", html! {
-                    p { "A browser can keep five views of the console up to date. This one carries on when another is closed or hidden." }
+                    p { "A browser can keep five views of the console up to date. Close or hide another to resume this one." }
                 }))
                 noscript { p.outage { "The console needs JavaScript." } }
             }
@@ -114,7 +114,7 @@ fn device_outages() -> Markup {
             }
         }))
         (outage("lost", Icon::Plug, "The machine cannot be reached", html! {
-            p { "It may be asleep, or this device offline. This page carries on by itself when it is back." }
+            p { "It may be asleep, or this device offline. This page reconnects automatically." }
         }))
     }
 }

@@ -127,7 +127,11 @@ fn on_path(program: &str) -> Option<PathBuf> {
 fn checked_text(text: impl AsRef<OsStr>) -> io::Result<String> {
     let text = text.as_ref();
     let checked_text = text.to_str().filter(|text| !text.contains(char::is_control));
-    let odd = || io::Error::other(format!("{text:?} holds characters that a service cannot take"));
+    let odd = || {
+        io::Error::other(format!(
+            "{text:?} contains characters that a service definition cannot have"
+        ))
+    };
     checked_text.map(String::from).ok_or_else(odd)
 }
 

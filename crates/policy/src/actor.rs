@@ -180,7 +180,7 @@ impl Actor {
             .help("ask your user to start `envlink mcp` with a broader --access")),
             Self::Thread { live: false, .. } => Err(Error::new(
                 Code::ParentNotActive,
-                "the calling thread has no run under way, so it cannot start or change anything",
+                "the calling thread has no active run, so it cannot start or change anything",
             )),
             _ => Ok(()),
         }
@@ -297,7 +297,7 @@ impl Actor {
             || claims.ceilings.narrowest() == Some(RuntimeMode::ApprovalRequired)
         {
             return Err(Error::denied(
-                "a fetch writes files, which this caller may not do unasked",
+                "a fetch writes files, which this caller may not do without approval",
             )
             .help(ask));
         }

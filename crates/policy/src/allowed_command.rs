@@ -51,8 +51,8 @@ impl FromStr for AllowedCommand {
             Some([words]) if !words.iter().any(|word| word.contains('*')) => {
                 Ok(Self { text: text.to_owned(), words: words.clone() })
             }
-            _ => Err(Error::invalid(format!("{} is not the plain beginning of one command", quoted(text)))
-                .help("give a program and its first arguments, such as 'cargo test'; any may follow, so it needs no *")),
+            _ => Err(Error::invalid(format!("{} is not a plain prefix of one command", quoted(text)))
+                .help("give a program and its first arguments, such as 'cargo test'; further arguments are always allowed, so leave out any *")),
         }
     }
 }

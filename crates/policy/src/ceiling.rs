@@ -53,7 +53,7 @@ pub fn held_by(limits: &[Limit]) -> String {
         Source::Provider => "what the provider offers",
         Source::Unknown => "a limit that this version does not know",
     });
-    format!("held by {}", words::list(sources, "and"))
+    format!("limited by {}", words::list(sources, "and"))
 }
 
 /// Every ceiling that applies to a request, narrowest first and without repeats.

@@ -72,7 +72,7 @@ impl Error {
             cause => format!("cannot be used: {cause}"),
         };
         Self::new(Code::RequestConflict, format!("the port {local} on this machine {why}"))
-            .help(format!("name another, as in 0:{port} for any that is free"))
+            .help(format!("choose another local port, or use 0:{port} for any free one"))
     }
 
     #[must_use]

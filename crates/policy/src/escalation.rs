@@ -104,7 +104,7 @@ fn cause(Limit { source, mode }: Limit, via: Via<'_>) -> String {
             format!("this machine has max_runtime_mode set to {mode}")
         }
         (Source::ProjectDefault | Source::Provider | Source::Unknown, _) => {
-            format!("the caller is held to {mode}")
+            format!("the caller is limited to {mode}")
         }
     }
 }

@@ -244,7 +244,7 @@ impl Grant {
             }),
             (starts && !self.allow_commands.is_empty()).then(|| {
                 let caution = if is_sandboxed { "Any arguments may follow." } else { AllowedCommand::CAUTION };
-                format!("Commands that begin with {} run unasked. {caution}", words::list(&self.allow_commands, "or"))
+                format!("Commands that begin with {} run without approval. {caution}", words::list(&self.allow_commands, "or"))
             }),
         ];
         [access.to_owned()]

@@ -25,7 +25,7 @@ pub const NAME: Bound = Bound { max: 256, what: "characters in a name", help: "c
 pub const REASON: Bound =
     Bound { max: 4_000, what: "characters in a reason", help: "give a shorter reason" };
 pub const ALLOWED_COMMANDS: Bound =
-    Bound { max: 256, what: "allowed commands", help: "allow fewer, by shorter beginnings" };
+    Bound { max: 256, what: "allowed commands", help: "use fewer, shorter prefixes" };
 pub const SANDBOX_ENTRIES: Bound =
     Bound { max: 256, what: "hosts or paths of a sandbox", help: "name a domain or a folder" };
 pub const ATTACHMENTS: Bound =
@@ -49,12 +49,12 @@ pub const CODE_BYTES: Bound = Bound {
 };
 pub const TREE_PATHS: Bound = Bound {
     max: 1_000_000,
-    what: "files and folders in a tree that travels",
+    what: "files and folders in the code sent with a task",
     help: "have git ignore those that the task does not need",
 };
 pub const TREE_MIB: Bound = Bound {
     max: 16 << 10,
-    what: "MiB (16 GiB) of files in a tree that travels",
+    what: "MiB (16 GiB) of files in the code sent with a task",
     help: "have git ignore the large files; a project can link its own copy of them into each worktree",
 };
 pub const IGNORE_RULES: Bound = Bound {

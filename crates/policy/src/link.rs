@@ -76,7 +76,7 @@ impl LinkRef {
             LinkFault::IdentityMismatch { address } => (
                 Code::LinkIdentityMismatch,
                 format!(
-                    "the machine at {address} is not \"{label}\": it holds another key, so nothing was sent to it"
+                    "the machine at {address} is not \"{label}\": it has a different key, so nothing was sent to it"
                 ),
                 format!("if {label} moved or has a new key, link again: {pair_again}"),
             ),
@@ -88,7 +88,7 @@ impl LinkRef {
             }
             LinkFault::Unlinked => (
                 Code::LinkRevoked,
-                format!("the link to \"{label}\" was given up with `envlink unlink`"),
+                format!("the link to \"{label}\" was removed with `envlink unlink`"),
                 pair_again,
             ),
             LinkFault::Incompatible => (

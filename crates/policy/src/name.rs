@@ -76,7 +76,7 @@ id!(AttachmentId, "attachment id");
 name!(
     /// Names one entry of an outbox, so that its receiver can recognise a repeat.
     CommandId,
-    "order id",
+    "command id",
     opaque
 );
 name!(

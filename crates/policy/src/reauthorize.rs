@@ -89,6 +89,6 @@ fn ceilings(thread: &ThreadFacts, origin: Option<&Guest>, host: &Host) -> Result
     guest.grant.check(&guest.peer.label, &thread.place, &thread.provider)?;
     match guest.grant.access.mode() {
         Some(mode) => Ok(ceilings.and(Source::LinkAccess, mode)),
-        None => Err(Error::denied("the link has read-only access, so nothing of its can run")),
+        None => Err(Error::denied("the link has read-only access, so its threads cannot run")),
     }
 }

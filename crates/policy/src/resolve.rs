@@ -132,7 +132,7 @@ impl Offer {
         if self.plan || mode != InteractionMode::Plan {
             return Ok(mode);
         }
-        let message = format!("the provider \"{}\" cannot keep plan mode", self.provider);
+        let message = format!("the provider \"{}\" does not support plan mode", self.provider);
         let error = Error::new(Code::InteractionModeUnsupported, message);
         Err(Error { requested: Some(Mode::Plan), ..error.help("choose a provider that can plan") })
     }

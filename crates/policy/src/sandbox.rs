@@ -71,7 +71,7 @@ impl Sandbox {
             (Some(true), _) | (None, Some(_)) => after.check().map(|()| Some(after)),
             (Some(false), Some(_)) if change.access.is_none() => {
                 Err(Error::invalid("without its sandbox, that access would be to your own account")
-                    .help("name the access that it is to have then"))
+                    .help("name the access level explicitly when you remove the sandbox"))
             }
             _ if gives_options => {
                 Err(Error::invalid("hosts, paths, memory and a GPU are options of a sandbox")
@@ -84,7 +84,9 @@ impl Sandbox {
     pub fn check(&self) -> Result<()> {
         limits::SANDBOX_ENTRIES.check(self.allow_hosts.len().max(self.allow_read.len()))?;
         match self.allow_read.iter().find(|path| !path.is_absolute()) {
-            Some(path) => Err(Error::invalid(format!("{} is not a whole path", path.display()))),
+            Some(path) => {
+                Err(Error::invalid(format!("{} is not an absolute path", path.display())))
+            }
             None => Ok(()),
         }
     }
@@ -142,9 +144,9 @@ impl Sandbox {
 }
 
 impl Error {
-    /// `cause` completes "there can be no sandbox here, because".
+    /// `cause` completes "cannot start a sandbox, because".
     pub fn no_sandbox(cause: &str) -> Self {
-        Self::new(Code::SandboxUnavailable, format!("there can be no sandbox, because {cause}"))
+        Self::new(Code::SandboxUnavailable, format!("cannot start a sandbox, because {cause}"))
     }
 }
 

@@ -94,7 +94,7 @@ impl Agent {
                     && asked != taken
                 {
                     warnings.push(format!(
-                        "the agent took {} for the model {}",
+                        "the agent chose {} for the requested model {}",
                         quoted(taken),
                         quoted(asked)
                     ));
@@ -142,7 +142,9 @@ impl Agent {
         }
         setup.spec.conversation = None;
         let agent = Box::pin(Self::start(setup, processes, control)).await?;
-        let warning = format!("the agent continued from the transcript, because again {message}");
+        let warning = format!(
+            "the agent continued from the transcript, because for the second time {message}"
+        );
         control.emit(RunEvent::Note(warning.clone())).await;
         control.emit(RunEvent::Warning(warning)).await;
         Ok(agent)

@@ -340,7 +340,7 @@ impl<'a> AgentTurn<'a> {
             }
             Progress::Over(stop) => Some(stop),
             Progress::Overrun => {
-                return protocol_error("went on working after it had ended its turn");
+                return protocol_error("kept working after it had ended its turn");
             }
         })
     }

@@ -94,9 +94,7 @@ impl<'a> Instructions<'a> {
             0 => String::new(),
             more => format!(" and {more} more"),
         };
-        Some(format!(
-            "left out of the instructions, for leading outside the project: {first}{others}"
-        ))
+        Some(format!("instruction files outside the project were left out: {first}{others}"))
     }
 
     /// `level` is the folder that the file applies to.

@@ -103,5 +103,5 @@ async fn start_and_close(
 }
 
 fn probe_failed(cause: impl std::fmt::Display) -> Error {
-    Error::new(Code::ProviderError, format!("the provider could not be tried: {cause}"))
+    Error::new(Code::ProviderError, format!("the provider could not be checked: {cause}"))
 }

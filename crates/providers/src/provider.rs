@@ -116,7 +116,7 @@ impl Provider {
         let (id, keys) =
             (&self.id, words::list(driver.vendors.iter().flat_map(Vendor::key_variables), "or"));
         let message = format!(
-            "the provider \"{id}\" has no key that the node can keep outside a sandbox, and its other logins never go in"
+            "the provider \"{id}\" needs an API key or token to run in a sandbox, where its saved login is not available"
         );
         Err(Error::new(Code::ProviderAuth, message)
             .help(format!("that machine's owner can set {keys} in `env` under [providers.{id}]")))
@@ -187,7 +187,7 @@ impl Provider {
         narrow.retain(|mode| NARROW.contains(mode));
         if driver.unconfined_reads && !narrow.is_empty() {
             let risk = format!(
-                "{id} can read any file unasked in {}, this node's key included",
+                "{id} can read any file without approval in {}, this node's key included",
                 words::list(narrow, "and")
             );
             caveats.push(if self.settings.unconfined_reads {
@@ -212,7 +212,7 @@ impl Provider {
         }
         if let Some(file) = Folder::new(path, &self.home).leaking_link(path) {
             let message = format!(
-                "{} is a link to a file that the agent may not read unasked",
+                "{} is a link to a file that the agent may not read without approval",
                 file.display()
             );
             return Err(Error::denied(message).help("remove that link"));
@@ -226,7 +226,7 @@ impl Provider {
             restricted => restricted.as_str(),
         };
         let message = format!(
-            "the provider \"{}\" cannot keep {mode} in a folder that holds {}, which can widen it",
+            "the provider \"{}\" cannot enforce {mode} in a folder that contains {}, which can widen it",
             self.id,
             quoted(file)
         );

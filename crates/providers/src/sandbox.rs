@@ -107,7 +107,7 @@ fn check_mountable(path: &Path, home: &Home) -> Result<PathBuf> {
         |why: &str| Error::invalid(format!("a sandbox cannot read {}: {why}", path.display()));
     let real = real_path(path).map_err(|cause| {
         refused(&cause.kind().to_string())
-            .help("that machine's owner can put it there, or allow other paths")
+            .help("that machine's owner can create that path, or change --allow-read")
     })?;
     let overlaps = |other: &Path| {
         [path, &real].iter().any(|own| own.starts_with(other) || other.starts_with(own))
@@ -118,7 +118,7 @@ fn check_mountable(path: &Path, home: &Home) -> Result<PathBuf> {
         );
     }
     match NEVER_MOUNTED.map(Path::new).into_iter().any(overlaps) || real == Path::new("/tmp") {
-        true => Err(refused("it has its own")),
+        true => Err(refused("a sandbox has its own version of that folder")),
         false => Ok(real),
     }
 }

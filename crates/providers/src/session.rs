@@ -59,7 +59,9 @@ impl Session {
             spec.conversation = Some(agent.conversation.id.clone());
             agent.close().await;
             let mode = control.modes().runtime;
-            control.emit(RunEvent::Note(format!("the agent was restarted to keep {mode}"))).await;
+            control
+                .emit(RunEvent::Note(format!("the agent was restarted to enforce {mode}")))
+                .await;
             spec.prompt = format!(
                 "You were interrupted because your access was narrowed to {mode}. Carry on with \
                  this, without repeating what is done:\n\n{task}"

@@ -90,13 +90,13 @@ impl Settings {
             Some(_) => InvalidSetting { key: "driver", error: error.into() },
             None => invalid_setting("driver", "is missing", &error.help.unwrap_or_default()),
         })?;
-        let help = r#"add the agent's, such as `command = ["my-agent", "--acp"]`"#;
+        let help = r#"add the agent's command, such as `command = ["my-agent", "--acp"]`"#;
         check_program(&self.command(driver), help)?;
         let is_kept = |modes: &Vec<RuntimeMode>| {
             !modes.is_empty() && modes.iter().all(|mode| driver.modes.contains(mode))
         };
         if !self.modes.as_ref().is_none_or(is_kept) {
-            let fault = format!("must list modes that {} can keep", driver.name);
+            let fault = format!("must list modes that {} can enforce", driver.name);
             let help = format!("choose among {}", words::list(driver.modes, "and"));
             return Err(invalid_setting("modes", &fault, &help));
         }
@@ -111,7 +111,7 @@ impl Settings {
             return Ok(());
         }
         let help = r#"write it as `env = { NAME = "value" }`"#;
-        Err(invalid_setting("env", "holds something that is not a variable", help))
+        Err(invalid_setting("env", "contains an invalid variable", help))
     }
 
     /// The program and its arguments, with a leading `~` read as the user's home folder.
@@ -146,7 +146,7 @@ fn check_program(command: &[PathBuf], help_if_empty: &str) -> Result<(), Invalid
     };
     // It starts in the thread's folder, which must not get to say what the program is.
     if program.is_relative() && program.components().count() > 1 {
-        let help = "give the program's name alone, or its whole path";
+        let help = "give the program's name alone, or its absolute path";
         return Err(invalid_setting("command", "begins with a relative path", help));
     }
     Ok(())
@@ -211,7 +211,7 @@ mod tests {
             ("pi", json!({"command": ["./pi-acp"]}), "`command` begins with a relative path"),
             ("pi", json!({"modes": ["auto"]}), "`modes` must list modes that pi can keep"),
             ("pi", json!({"modes": []}), "`modes` must list modes that pi can keep"),
-            ("pi", json!({"env": {"A=": ""}}), "`env` holds something that is not a variable"),
+            ("pi", json!({"env": {"A=": ""}}), "`env` contains an invalid variable"),
             ("shell", json!({"command": ["./zsh"]}), "`command` begins with a relative path"),
             ("shell", json!({"driver": "pi"}), "`driver` cannot be set"),
         ] {

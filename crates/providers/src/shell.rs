@@ -131,7 +131,7 @@ async fn execute(
 
     if let Some(names) = ended {
         let names = one_line(&names, 200);
-        let mut warning = format!("what the command left running was ended: {names}");
+        let mut warning = format!("stopped the processes that the command left running: {names}");
         if spec.exec.is_some() {
             warning +=
                 "; to keep a process running, make it the command of `envlink exec --detach`";
@@ -166,7 +166,7 @@ fn failure(exit_code: Option<i32>, stderr: &LogTail, path: &OsStr, sandboxed: bo
             return "a sandbox has the system's programs and the usual toolchains; its owner adds others with --allow-read".into();
         }
         format!(
-            "if a program was not found, give its whole path; it was looked for in {}",
+            "if a program was not found, give its absolute path; it was looked for in {}",
             path.display()
         )
     });

@@ -131,7 +131,7 @@ impl Walk<'_> {
         self.entries += 1;
         self.bytes += metadata.len();
         if self.entries > MAX_ENTRIES || self.bytes > MAX_BYTES {
-            return Err(unreadable(io::Error::other("there is too much of it")));
+            return Err(unreadable(io::Error::other("it is too large")));
         }
         if metadata.is_dir() {
             for entry in fs::read_dir(path).map_err(unreadable)? {

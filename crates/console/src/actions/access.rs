@@ -71,7 +71,7 @@ pub(super) async fn revoke(client: &Client, form: &Fields) -> Result<Done> {
 /// The page says so for as long as that machine has not been told.
 pub(super) async fn unlink(client: &Client, form: &Fields) -> Result<Done> {
     let label = client.call(DeleteLink { peer: form.required("machine")? }).await?.label;
-    Ok(Done::say(format!("Gave up the link to {label}.")).at(MACHINES))
+    Ok(Done::say(format!("Unlinked from {label}.")).at(MACHINES))
 }
 
 pub(super) async fn forget(client: &Client, form: &Fields) -> Result<Done> {

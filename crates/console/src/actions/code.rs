@@ -77,8 +77,11 @@ pub(super) async fn download(client: &Client, form: &Fields) -> Result<Response>
         .await?;
     let [only] = fetched.files.as_slice() else {
         let names = Listing::from_iter(fetched.files.into_iter().map(|file| file.path)).summary();
-        return Err(Error::invalid(format!("that names {}", names.unwrap_or("no file".into())))
-            .help("name one file, or fetch them all with `envlink get`"));
+        return Err(Error::invalid(format!(
+            "that path matches {}",
+            names.unwrap_or("no file".into())
+        ))
+        .help("name one file, or fetch them all with `envlink get`"));
     };
     let mut file = tokio::fs::File::open(fetched.folder.join(&only.path)).await.map_err(disk)?;
     let pieces = try_stream! {
@@ -104,5 +107,5 @@ pub(super) async fn download(client: &Client, form: &Fields) -> Result<Response>
 }
 
 fn disk(cause: std::io::Error) -> Error {
-    Error::new(Code::OrchestrationError, format!("the disk failed: {cause}"))
+    Error::new(Code::OrchestrationError, format!("cannot access a local file: {cause}"))
 }

@@ -20,7 +20,7 @@ pub(super) async fn start(client: &Client, form: &Fields) -> Result<Done> {
         let mode =
             client.call(start::dry_run(environment.clone(), brief.clone())).await?.runtime_mode;
         if mode > shown {
-            let message = format!("it would now inherit {mode}, and the form showed {shown}");
+            let message = format!("the task would now inherit {mode}, but the form showed {shown}");
             return Err(Error::new(Code::RequestConflict, message)
                 .help("nothing was started; check the mode, and start it again"));
         }
@@ -48,7 +48,7 @@ pub(super) async fn send(client: &Client, form: &Fields) -> Result<Done> {
     let sent = client.call(request).await?;
     Ok(Done::say(match (sent.note, sent.delivery) {
         (Some(note), _) => format!("Sent: {note}."),
-        (None, Delivery::Queued) => "Sent. It is answered after the turn under way.".to_owned(),
+        (None, Delivery::Queued) => "Sent. It is queued until the current turn ends.".to_owned(),
         (None, _) => "Sent.".to_owned(),
     }))
 }
@@ -97,6 +97,6 @@ pub(super) async fn stop(client: &Client, form: &Fields) -> Result<Done> {
         stopped.thread.map(|thread| thread.status).or(stopped.task.map(|task| task.status));
     Ok(Done::say(match status.is_some_and(Status::is_final) {
         true => "Stopped, with everything below it.",
-        false => "Told to stop. That has not been confirmed yet.",
+        false => "Stop requested, but not confirmed yet.",
     }))
 }

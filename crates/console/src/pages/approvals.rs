@@ -24,7 +24,7 @@ pub(super) async fn cards(cx: &PageContext<'_>) -> Markup {
     let (askers, closed) = tokio::join!(askers, closed::notes(cx, shown));
     html! {
         @for (approval, asker) in shown.iter().zip(askers) { (card(cx, approval, asker.as_ref())) }
-        @if rest > 0 { p.hint { "And " (rest) " more behind these." } }
+        @if rest > 0 { p.hint { "And " (rest) " more waiting." } }
         @for question in &cx.overview.questions { (question::card(question)) }
         (closed)
     }

@@ -59,7 +59,7 @@ pub(super) async fn page(cx: &PageContext<'_>) -> Result<Page> {
             (parts::empty(Icon::List, "Nothing matches", html! { p { "Try fewer words, or another kind of entry." } }))
         } @else {
             (parts::empty(Icon::List, "Nothing has happened yet", html! {
-                p { "Pairings, changes of access, starts, approvals and refusals are written down here." }
+                p { "Pairings, changes of access, starts, approvals and refusals are recorded here." }
             }))
         }
         (parts::pager(newest, older))

@@ -32,7 +32,7 @@ async fn diff(cx: &PageContext<'_>, work: &ThreadView, task: &Task) -> Result<Ma
         .filter(|_| !is_open)
         .map(|names| html! { p { "Left in its worktree: " (printable(&names)) "." } });
     if changes.commit == changes.base_commit {
-        let untouched = html! { p { "Its worktree is as it found it." } };
+        let untouched = html! { p { "Its worktree is unchanged." } };
         let (title, text) = match left_behind {
             Some(left_behind) => ("No changes came back", left_behind),
             None if is_open => ("It has changed nothing so far", untouched),
@@ -134,7 +134,7 @@ fn none(cx: &PageContext<'_>, work: &ThreadView) -> Markup {
     let advice = match work.origin.as_ref().filter(|origin| *origin != cx.here()) {
         Some(origin) => format!(
             "This work came from {0}. If it runs in a worktree, its changes go back there when each task from {0} \
-             ends. What it changes for a message from here is offered on its page in that machine's console.",
+             ends. To get the changes that it makes for a message sent from here, open the thread in that machine's console.",
             cx.name(origin)
         ),
         None => {

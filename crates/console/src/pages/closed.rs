@@ -77,7 +77,7 @@ fn note(Seen { approval, shown_at, .. }: &Seen, newest_first: &[AuditEntry]) -> 
                     code { (one_line(&approval.detail, 80)) } " on " (approval.label)
                     @match newest_first.iter().rfind(is_answer) {
                         Some(answer) => { " was " (answer.action) " by " (printable(&answer.actor)) "." }
-                        None => " no longer waits. It was answered on another machine, or its run has ended.",
+                        None => " is no longer pending. It was answered on another machine, or its run has ended.",
                     }
                 }
             }))

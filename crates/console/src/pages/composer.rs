@@ -30,9 +30,9 @@ pub(super) fn form(cx: &PageContext<'_>, work: &ThreadView, can_sync: bool) -> M
                 }
                 @if matches!(work.status, Status::Running | Status::Waiting) {
                     @if !is_shell {
-                        button.button id="steer" name="mode" value="steer" title="Reaches the turn under way, if the agent can take that" { "Steer" }
+                        button.button id="steer" name="mode" value="steer" title="Adds the message to the current turn, if the agent supports that" { "Steer" }
                     }
-                    button.button id="restart" name="mode" value="restart" title="Cuts the turn under way short" { "Interrupt and send" }
+                    button.button id="restart" name="mode" value="restart" title="Interrupts the current turn" { "Interrupt and send" }
                 }
             }
             (parts::outcome())

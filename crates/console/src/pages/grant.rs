@@ -183,7 +183,7 @@ impl<'a> Editor<'a> {
                         label.field {
                             span { "Access ends after " small { "12h, 30d or never" } }
                             input type="text" name="expires" autocomplete="off" value=[self.typed.get("expires")]
-                                placeholder=(if grant.expires_at.is_some() { "As it is" } else { "never" });
+                                placeholder=(if grant.expires_at.is_some() { "Unchanged" } else { "never" });
                         }
                     }
                     label.field {
@@ -192,7 +192,7 @@ impl<'a> Editor<'a> {
                             value=(self.typed.get("allow-ports").filter(|_| self.mistake.is_some()).unwrap_or(&ports));
                     }
                     label.field {
-                        span { "Commands that run unasked " small { "Their first words, one to a line" } }
+                        span { "Commands that run without approval " small { "Their first words, one to a line" } }
                         textarea name="allow-commands" rows="2" spellcheck="false" placeholder="None" {
                             (self.typed.get("allow-commands").unwrap_or(&commands))
                         }
@@ -250,7 +250,7 @@ pub(super) fn terms(grant: &Grant, lifetime: Option<Duration>) -> Markup {
             li {
                 @match (lifetime, grant.expires_at) {
                     (Some(lifetime), _) => { "The access ends after " (duration::rough(lifetime)) "." }
-                    (None, Some(expiry)) => { "The end of the access: " (parts::time(expiry)) "." }
+                    (None, Some(expiry)) => { "Access ends: " (parts::time(expiry)) "." }
                     (None, None) => "The access lasts until you revoke it.",
                 }
             }

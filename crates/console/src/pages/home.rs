@@ -33,7 +33,7 @@ pub(super) async fn page(cx: &PageContext<'_>) -> Result<Page> {
                     (Icon::Check)
                     p {
                         b { "Nothing waits for you." }
-                        " When a thread needs a yes, here or on a linked machine, it asks in this place."
+                        " Requests for approval from this machine and linked machines appear here."
                     }
                 }
             }

@@ -49,7 +49,7 @@ pub(super) fn page(cx: &PageContext<'_>, id: &str) -> Result<Page> {
             aside.card.form {
                 h2 { "Its terms" }
                 (grant::terms(terms, invite.grant_lifetime))
-                @if invitation.mutual { p.hint { "It also takes a link back, if their owner gives one." } }
+                @if invitation.mutual { p.hint { "It also accepts a link back, if the other machine's owner grants one." } }
             }
         }
     };

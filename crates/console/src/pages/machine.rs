@@ -15,10 +15,7 @@ pub(super) async fn page(cx: &PageContext<'_>, id: &EnvironmentId) -> Result<Pag
     let (link, name) = (cx.link(id), cx.name(id));
     let granted = cx.overview.grants.iter().find(|grant| grant.environment_id == *id);
     if link.is_none() && granted.is_none() {
-        return Err(Error::new(
-            Code::LinkNotFound,
-            "there is no link with that machine, either way",
-        ));
+        return Err(Error::new(Code::LinkNotFound, "there is no link to or from that machine"));
     }
     let body = html! {
         header.page { (parts::back("#/machines", "Machines")) h1 { (name) } p { code.id { (id) } } }
@@ -44,7 +41,7 @@ fn outward(cx: &PageContext<'_>, link: &Link) -> Markup {
             div.card.padded { (properties(link)) }
             @if cx.is_owner() {
                 (ignored_files(link))
-                (ending("unlink", &link.environment_id, "Give up the link", &consequence))
+                (ending("unlink", &link.environment_id, "Unlink", &consequence))
             }
         }
     }
@@ -91,7 +88,7 @@ fn properties(link: &Link) -> Markup {
             (property("New repositories", yes_or_no(terms.new_repos)))
             (property("Onward links", yes_or_no(terms.onward)))
             @if !terms.allow_ports.is_empty() { (property("Ports", listed(Some(&terms.allow_ports)))) }
-            @if !terms.allow_commands.is_empty() { (property("Commands that run unasked", listed(Some(&terms.allow_commands)))) }
+            @if !terms.allow_commands.is_empty() { (property("Commands that run without approval", listed(Some(&terms.allow_commands)))) }
             @if link.status != LinkStatus::Reachable {
                 (property("Last reached", parts::time_or_never(link.last_reached_at)))
             }

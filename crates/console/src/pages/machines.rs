@@ -29,7 +29,7 @@ pub(super) fn page(cx: &PageContext<'_>) -> Page {
                     }
                 }
             }
-            p { "An arrow points the way that tasks can go, and names the most that they may do there." }
+            p { "Each arrow shows which way tasks can be sent, and the access that they get." }
         }
         (map(cx))
         @for error in cx.overview.links.iter().filter_map(|link| link.last_error.as_ref()) { (parts::error(error)) }
@@ -49,7 +49,7 @@ pub(super) fn map(cx: &PageContext<'_>) -> Markup {
     let here = &overview.environment;
     html! {
         @if peers.is_empty() {
-            (parts::empty(Icon::Machine, &format!("{} is on its own", here.label), html! {
+            (parts::empty(Icon::Machine, &format!("{} has no links yet", here.label), html! {
                 p {
                     "Create an invite on the machine that is to do the work, "
                     "and redeem it on the one that hands the work out."
@@ -75,8 +75,8 @@ pub(super) fn map(cx: &PageContext<'_>) -> Markup {
 fn unlinking(cx: &PageContext<'_>, PeerRef { environment_id, label }: &PeerRef) -> Markup {
     let content = html! {
         p {
-            b { (label) " has not heard yet that its link was given up." }
-            " Until then its grant stands, and work may still run there. This machine keeps trying, for 30 days."
+            b { (label) " has not been notified of the unlink yet." }
+            " Until then its grant stays active, and work may still run there. This machine keeps trying, for 30 days."
         }
         @if cx.is_owner() {
             form data-action="forget" {
@@ -96,7 +96,7 @@ pub(super) fn grant_state(grant: &PeerGrant) -> Markup {
         GrantStatus::Active => {
             return html! { span.badge.attention { span { "last seen " (parts::time_or_never(grant.last_seen_at)) } } };
         }
-        GrantStatus::Revoked if grant.given_up => "gave up its link".to_owned(),
+        GrantStatus::Revoked if grant.given_up => "unlinked by its owner".to_owned(),
         GrantStatus::Revoked => "revoked by you".to_owned(),
         GrantStatus::Expired => "expired here".to_owned(),
     };

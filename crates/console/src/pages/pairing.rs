@@ -24,8 +24,8 @@ pub(super) async fn invite(cx: &PageContext<'_>) -> Result<Page> {
                     (optional("valid-for", "The invite is good for", "up to 7d", "15m"))
                     (addresses("addresses", "Addresses", "This machine's own"))
                 }
-                (checkbox("mutual", "on", cx.query.has("mutual"), "Take a link back",
-                    "If their owner gives one while redeeming this, you can send tasks there too."))
+                (checkbox("mutual", "on", cx.query.has("mutual"), "Accept a link back",
+                    "If the other machine's owner grants one when redeeming this, you can send tasks there too."))
             }
             aside.card.form {
                 h2 { "What they may do here" }
@@ -59,7 +59,7 @@ pub(super) async fn link(cx: &PageContext<'_>) -> Result<Page> {
                     (addresses("addresses", "Its addresses", "Those in the invite"))
                 }
                 (checkbox("back", "on", grants, "Also let that machine in here",
-                    "Only if its invite takes a link back."))
+                    "Only if its invite accepts a link back."))
                 // Hidden and not left out, so that the limits in it are still there when it is shown again.
                 div.group hidden[!grants] {
                     (editor.fields())

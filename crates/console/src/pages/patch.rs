@@ -32,7 +32,7 @@ pub(super) fn page(patch: &str, from: usize, address: &str) -> Markup {
             nav.pager aria-label="Parts of the diff" {
                 @if from > 0 { a.button href=(address) { "From the start" } }
                 @if until < lines.len() {
-                    a.button rel="next" href={ (address) "?from=" (until) } { "The next of " (lines.len() - until) " more lines" }
+                    a.button rel="next" href={ (address) "?from=" (until) } { "Next page (" (lines.len() - until) " more lines)" }
                 }
             }
         }

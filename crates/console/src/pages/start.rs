@@ -167,7 +167,7 @@ fn places(StartOptions { projects, providers, brief, .. }: &StartOptions, is_her
         html! {
             @for &name in names { option value=(name) selected[chosen == Some(name)] { (name) } }
             @if let Some(name) = chosen.filter(|name| !names.contains(name)) {
-                option value=(name) selected { (printable(name)) " (not on offer)" }
+                option value=(name) selected { (printable(name)) " (not available)" }
             }
         }
     };
@@ -197,8 +197,8 @@ fn modes(StartOptions { brief, inherited, modes, .. }: &StartOptions) -> Markup 
     let chosen = asked.and_then(|asked| modes.iter().copied().filter(|mode| *mode <= asked).max());
     let lost = asked.filter(|_| chosen.is_none());
     let meaning = |mode| match mode {
-        RuntimeMode::ApprovalRequired => "Edits and commands ask a person.",
-        RuntimeMode::AutoAcceptEdits => "Edits in its folder run. Commands ask a person.",
+        RuntimeMode::ApprovalRequired => "Edits and commands need approval.",
+        RuntimeMode::AutoAcceptEdits => "Edits in its folder run. Commands need approval.",
         RuntimeMode::Auto => "Edits run, and the agent's own reviewer decides about commands.",
         RuntimeMode::FullAccess => "Everything runs without asking.",
     };
@@ -222,7 +222,7 @@ fn modes(StartOptions { brief, inherited, modes, .. }: &StartOptions) -> Markup 
                 }
             }
             @if let Some(mode) = lost {
-                p.hint { "Neither " (mode) " nor a narrower mode is on offer here." }
+                p.hint { "Neither " (mode) " nor a narrower mode is available here." }
                 // It stays the choice until another is ticked, which then comes first in the form.
                 (parts::hidden("mode", mode))
             }
@@ -238,7 +238,7 @@ fn options(cx: &PageContext<'_>, offer: Option<&StartOptions>, is_shell: bool) -
             @if plans || can_plan {
                 @let meaning = match can_plan {
                     true => "It changes nothing.",
-                    false => "That is not on offer with these choices. Change them, or untick this.",
+                    false => "That is not available with these choices. Change them, or untick this.",
                 };
                 (checkbox("plan", "on", plans, "Plan only", meaning))
             }
@@ -257,7 +257,7 @@ fn options(cx: &PageContext<'_>, offer: Option<&StartOptions>, is_shell: bool) -
             div.switches {
                 (checkbox("sandbox", "on", cx.query.has("sandbox"), "In a sandbox", "It reaches none of the files, keys or network there."))
                 @if repository.is_some() {
-                    (checkbox("fresh", "on", cx.query.has("fresh"), "In a new workspace", "It gets no ignored file of an earlier task's."))
+                    (checkbox("fresh", "on", cx.query.has("fresh"), "In a new workspace", "It starts without the ignored files of earlier tasks."))
                 }
             }
             div.columns {

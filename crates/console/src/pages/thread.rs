@@ -137,7 +137,7 @@ async fn below_transcript(
         @for approval in &open { (approvals::card(cx, approval, asker(approval))) }
         @if let Some(asked) = open_question(work, given) { (question::card(asked)) }
         @if is_closed && closed.0.is_empty() {
-            div id="answered" data-reveal { (parts::callout(Tone::Plain, html! { p { "The approval that you came for no longer waits." } })) }
+            div id="answered" data-reveal { (parts::callout(Tone::Plain, html! { p { "That approval is no longer pending." } })) }
         }
         (closed)
         (composer::form(cx, work, given.is_some_and(|task| task.in_worktree)))
@@ -244,7 +244,7 @@ fn mode_form(cx: &PageContext<'_>, work: &ThreadView) -> Markup {
             summary { "Change" span.spoken { " the mode" } }
             form.card data-action="mode" {
                 (parts::hidden("target", work.target()))
-                p { "It takes effect at once, also for the run under way." }
+                p { "It takes effect at once, also for the current run." }
                 @for other in RuntimeMode::ALL.iter().filter(|other| **other != mode) {
                     button.button name="mode" value=(other) { (other) }
                 }
@@ -262,7 +262,7 @@ fn stop(work: &ThreadView) -> Markup {
                 (parts::hidden("machine", &work.machine)) (parts::hidden("target", work.target()))
                 p {
                     "This stops the thread and everything that it delegated, on every machine. "
-                    "A message takes it up again."
+                    "Send a message to resume it."
                 }
                 button.button.danger { "Stop it and all below" }
                 (parts::outcome())
@@ -283,7 +283,7 @@ fn last_known(work: &ThreadView, task: &Task, why: &str) -> Markup {
                     li.is-report { b { "Report" } (transcript::reply(&report.text, work.is_shell())) }
                 }
                 @if let Some(summary) = &task.summary {
-                    li.is-reply { b { "Its last words" } (transcript::reply(summary, work.is_shell())) }
+                    li.is-reply { b { "Last reply" } (transcript::reply(summary, work.is_shell())) }
                 }
             }
         }

@@ -146,7 +146,7 @@ pub(super) fn list(cx: &PageContext<'_>, listing: &ThreadPage, is_filtered: bool
                 }))
             } @else {
                 (parts::empty(Icon::Tree, "Nothing in this part of the list", html! {
-                    p { "What is left out here belongs to another machine or project." }
+                    p { "The threads on this page belong to other machines or projects." }
                 }))
             }
         }

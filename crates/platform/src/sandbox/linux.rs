@@ -34,7 +34,7 @@ pub fn check(sandbox: &Sandbox) -> Result<(), Unavailable> {
         return Err(Unavailable::new("bubblewrap is not installed", fix));
     }
     if restricted(&Mounts::default(), || (), || ()).is_err() {
-        let fix = "use Linux 5.19 or later, with landlock among the boot option lsm=";
+        let fix = "use Linux 5.19 or later, with landlock in the lsm= boot option";
         return Err(Unavailable::new("the kernel has no Landlock", fix));
     }
     if sandbox.gpu && bubblewrap::gpu_devices().next().is_none() {

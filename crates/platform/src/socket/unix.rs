@@ -69,7 +69,7 @@ fn bind(path: &Path) -> io::Result<UnixListener> {
     if let Some(folder) = path.parent() {
         private::folder(folder)?;
         if std::fs::symlink_metadata(folder)?.uid() != geteuid().as_raw() {
-            return Err(io::Error::other(format!("{} is another user's", folder.display())));
+            return Err(io::Error::other(format!("{} belongs to another user", folder.display())));
         }
     }
     match std::fs::remove_file(path) {
@@ -100,7 +100,7 @@ pub async fn connect(home: &Home) -> io::Result<Stream> {
     if stream.peer_cred()?.uid() != std::fs::metadata(home.run())?.uid() {
         return Err(io::Error::new(
             io::ErrorKind::PermissionDenied,
-            "the socket is another user's",
+            "the socket belongs to another user",
         ));
     }
     Ok(stream)

@@ -74,7 +74,7 @@ impl Dispatcher {
     fn refuse(&mut self, responder: Responder, error: Error) -> Result<(), Error> {
         self.refused += 1;
         if self.refused > MAX_REFUSED_REQUESTS {
-            let _ = self.violation.set("kept asking for what it was not offered".to_owned());
+            let _ = self.violation.set("sent too many unsupported requests".to_owned());
         }
         responder.respond_with_error(error)
     }

@@ -125,7 +125,7 @@ impl StopReason {
             (Some("end_turn"), _) => Self::Finished,
             (Some("max_tokens"), _) => short("its model ran out of tokens"),
             (Some("max_turn_requests"), _) => short("it reached its limit of steps for one turn"),
-            (Some("refusal"), _) => short("its model refused to go on"),
+            (Some("refusal"), _) => short("its model refused to continue"),
             (Some(other), _) => Self::Incomplete(format!("it gave the reason {}", quoted(other))),
             (None, _) => short("it gave no reason"),
         })

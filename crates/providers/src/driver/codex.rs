@@ -23,7 +23,7 @@ pub(super) static DRIVER: Driver = Driver {
     unconfined_reads: true,
     // Its rules run commands outside the sandbox, and its servers start unasked.
     widening_files: &[".codex/"],
-    caveats: &["runs commands unasked in a read-only sandbox in approval-required, \
+    caveats: &["runs commands without approval in a read-only sandbox in approval-required, \
                 auto-accept-edits and plan, and asks only to leave it"],
     launch: Some(launch),
     normalize,

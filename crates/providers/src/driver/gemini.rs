@@ -21,7 +21,7 @@ pub(super) static DRIVER: Driver = Driver {
     widening_files: &[".gemini/", ".env"],
     extensions: ExtensionFiles::at(&[SETTINGS]),
     caveats: &[
-        "runs commands that only read, such as `ls` and `git diff`, unasked in every mode",
+        "runs commands that only read, such as `ls` and `git diff`, without approval in every mode",
         "keeps its file tools inside the folder in every mode",
     ],
     launch: Some(launch),

@@ -150,7 +150,7 @@ fn normalize(mut action: Action) -> Action {
 fn status_in_update(_: &str, meta: &Value) -> Option<AgentStatus> {
     let reason = match meta["envlinkFinish"].as_str()? {
         "length" => "its model ran out of tokens",
-        "content-filter" => "its model refused to go on",
+        "content-filter" => "its model refused to continue",
         "error" => "the model failed",
         _ => return Some(AgentStatus::Recovered),
     };
