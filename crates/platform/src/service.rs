@@ -126,13 +126,13 @@ fn on_path(program: &str) -> Option<PathBuf> {
 /// Refuses text that a service definition cannot contain.
 fn checked_text(text: impl AsRef<OsStr>) -> io::Result<String> {
     let text = text.as_ref();
-    let checked_text = text.to_str().filter(|text| !text.contains(char::is_control));
+    let valid = text.to_str().filter(|text| !text.contains(char::is_control));
     let odd = || {
         io::Error::other(format!(
             "{text:?} contains characters that a service definition cannot have"
         ))
     };
-    checked_text.map(String::from).ok_or_else(odd)
+    valid.map(String::from).ok_or_else(odd)
 }
 
 fn save_definition(file: &Path, definition: &[u8]) -> io::Result<()> {

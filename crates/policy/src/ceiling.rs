@@ -41,10 +41,10 @@ impl Limit {
 }
 
 /// Names the limits that determine an inherited mode: those at the narrowest level.
-pub fn held_by(limits: &[Limit]) -> String {
+pub fn describe_limits(limits: &[Limit]) -> String {
     let narrowest = limits.iter().map(|limit| limit.mode).min();
-    let holding = limits.iter().filter(|limit| Some(limit.mode) == narrowest);
-    let sources = holding.map(|limit| match limit.source {
+    let binding = limits.iter().filter(|limit| Some(limit.mode) == narrowest);
+    let sources = binding.map(|limit| match limit.source {
         Source::LinkAccess => "the link's access",
         Source::ParentThread => "its parent's mode",
         Source::ClientApproval => "its client's access",

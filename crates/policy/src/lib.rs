@@ -35,7 +35,7 @@ pub mod words;
 pub use actor::{Actor, Caller, Claims, ClientId, Guest, Host, OwnerPermit};
 pub use allowed_command::AllowedCommand;
 pub use audit::Action;
-pub use ceiling::{Ceiling, Ceilings, Limit, Source, held_by};
+pub use ceiling::{Ceiling, Ceilings, Limit, Source, describe_limits};
 pub use error::{Class, Code, Error, Result};
 pub use files::{Leftover, LeftoverKind, Listing, is_plain_name};
 pub use grant::{Answerer, Grant, GrantChange, Sight};

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::text::one_line;
 use crate::{ProjectName, ProviderId, Tag, limits};
 
-/// It is the machine's own word, so it helps to choose one and permits nothing.
+/// The machine reports this itself, so it helps to choose one and permits nothing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Description {

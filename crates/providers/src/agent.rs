@@ -292,18 +292,18 @@ impl Setup {
         // The known agents find their own logins, and Gemini's `authenticate` replaces the owner's.
         let login_timeout =
             (!self.driver.is_known()).then(|| provider.settings.start_timeout() / 2);
-        let opening =
+        let options =
             SessionOptions { folder: spec.folder.clone(), tools, meta: launch.meta, login_timeout };
-        let mut conversation = connection.open(&opening, spec.conversation.as_deref()).await?;
+        let mut conversation = connection.open(&options, spec.conversation.as_deref()).await?;
 
-        // What an agent in a sandbox says may be its guest's word, and holds for no other thread.
-        let is_believed = spec.sandbox.is_none();
-        if is_believed {
+        // A guest controls an agent in a sandbox, so what it reports is not kept for other threads.
+        let is_trusted = spec.sandbox.is_none();
+        if is_trusted {
             provider.steers.store(connection.steers, Ordering::Relaxed);
         }
         // A loaded conversation may have another model than the default, or list none.
         let listed = conversation.choices();
-        if is_believed
+        if is_trusted
             && !listed.models.is_empty()
             && (conversation.is_new || provider.choices().models.is_empty())
         {

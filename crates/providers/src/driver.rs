@@ -119,7 +119,7 @@ pub(crate) struct Driver {
     pub(crate) status_in_thought: fn(&str) -> Option<AgentStatus>,
     /// The services that it can use from a sandbox.
     pub(crate) vendors: &'static [Vendor],
-    /// It keeps every mode but `full-access` by a sandbox, which cannot start in another.
+    /// It enforces every mode but `full-access` with a sandbox, which cannot start in another.
     pub(crate) has_own_sandbox: bool,
     /// A file in a sandbox's home that points it at those services.
     pub(crate) sandbox_settings: Option<SettingsFile>,

@@ -71,7 +71,7 @@ impl Processes {
         let _sockets = tree.open(&control_pipe, &sandbox).await?;
         match tree.ended().await {
             Some(0) => Ok(()),
-            _ => Err(no_sandbox(&tree.complaint().await)),
+            _ => Err(no_sandbox(&tree.read_stderr().await)),
         }
     }
 
@@ -177,13 +177,17 @@ impl ProcessTree {
             Err(cause) => {
                 self.ended().await;
                 let has_died = cause.kind() == io::ErrorKind::UnexpectedEof;
-                Err(no_sandbox(&if has_died { self.complaint().await } else { cause.to_string() }))
+                Err(no_sandbox(&if has_died {
+                    self.read_stderr().await
+                } else {
+                    cause.to_string()
+                }))
             }
         }
     }
 
     /// What a tree that has ended wrote to its standard error.
-    async fn complaint(&mut self) -> String {
+    async fn read_stderr(&mut self) -> String {
         let mut said = String::new();
         if let Some(stderr) = &mut self.supervisor.stderr {
             let _ = stderr.read_to_string(&mut said).await;

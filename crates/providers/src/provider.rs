@@ -83,11 +83,12 @@ impl Provider {
         };
         let wanted =
             self.settings.modes.as_deref().or(driver.default_modes).unwrap_or(driver.modes);
-        let lost = (driver.unsupported_mode)(&self.settings).map(|lost| lost.mode);
+        let unsupported =
+            (driver.unsupported_mode)(&self.settings).map(|unsupported| unsupported.mode);
         let exposed = for_guest && driver.unconfined_reads && !self.settings.unconfined_reads;
 
         let mut runtime_modes = driver.modes.to_vec();
-        runtime_modes.retain(|mode| wanted.contains(mode) && lost != Some(*mode));
+        runtime_modes.retain(|mode| wanted.contains(mode) && unsupported != Some(*mode));
         runtime_modes.retain(|mode| !(exposed && NARROW.contains(mode)));
         Offer { provider, runtime_modes, plan: true }
     }
@@ -180,8 +181,9 @@ impl Provider {
         let id = &self.id;
         let mut caveats: Vec<String> =
             driver.caveats.iter().map(|caveat| format!("{id} {caveat}")).collect();
-        if let Some(lost) = (driver.unsupported_mode)(&self.settings) {
-            caveats.push(format!("{id} does not offer {}: {}", lost.mode, lost.reason));
+        if let Some(unsupported) = (driver.unsupported_mode)(&self.settings) {
+            caveats
+                .push(format!("{id} does not offer {}: {}", unsupported.mode, unsupported.reason));
         }
         let mut narrow = self.offer(false).runtime_modes;
         narrow.retain(|mode| NARROW.contains(mode));

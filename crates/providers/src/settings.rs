@@ -92,10 +92,10 @@ impl Settings {
         })?;
         let help = r#"add the agent's command, such as `command = ["my-agent", "--acp"]`"#;
         check_program(&self.command(driver), help)?;
-        let is_kept = |modes: &Vec<RuntimeMode>| {
+        let are_supported = |modes: &Vec<RuntimeMode>| {
             !modes.is_empty() && modes.iter().all(|mode| driver.modes.contains(mode))
         };
-        if !self.modes.as_ref().is_none_or(is_kept) {
+        if !self.modes.as_ref().is_none_or(are_supported) {
             let fault = format!("must list modes that {} can enforce", driver.name);
             let help = format!("choose among {}", words::list(driver.modes, "and"));
             return Err(invalid_setting("modes", &fault, &help));

@@ -68,7 +68,7 @@ pub(super) async fn revoke(client: &Client, form: &Fields) -> Result<Done> {
     Ok(Done::say(format!("Revoked the access of {label}.")).at(MACHINES))
 }
 
-/// The page says so for as long as that machine has not been told.
+/// The machines page shows a notice until that machine has been notified.
 pub(super) async fn unlink(client: &Client, form: &Fields) -> Result<Done> {
     let label = client.call(DeleteLink { peer: form.required("machine")? }).await?.label;
     Ok(Done::say(format!("Unlinked from {label}.")).at(MACHINES))

@@ -41,7 +41,7 @@ fn outward(cx: &PageContext<'_>, link: &Link) -> Markup {
             div.card.padded { (properties(link)) }
             @if cx.is_owner() {
                 (ignored_files(link))
-                (ending("unlink", &link.environment_id, "Unlink", &consequence))
+                (confirmed_action("unlink", &link.environment_id, "Unlink", &consequence))
             }
         }
     }
@@ -135,7 +135,7 @@ async fn inward(cx: &PageContext<'_>, granted: &PeerGrant) -> Result<Markup> {
                     h3 { "Nothing. It had " (parts::mode(before.access)) }
                     p { "A new invite lets it in again." }
                 }
-                @if cx.is_owner() { (ending("forget", id, "Remove from the list", "Its threads and the audit log stay.")) }
+                @if cx.is_owner() { (confirmed_action("forget", id, "Remove from the list", "Its threads and the audit log stay.")) }
             } @else {
                 div.card.form id="saved" {
                     h3 { "Saved access " (parts::mode(before.access)) (parts::sandbox(before.sandbox.is_some())) }
@@ -143,7 +143,7 @@ async fn inward(cx: &PageContext<'_>, granted: &PeerGrant) -> Result<Markup> {
                 }
                 @if cx.is_owner() {
                     (access_form(cx, granted, &editor))
-                    (ending("revoke", id, "Revoke access", &consequence))
+                    (confirmed_action("revoke", id, "Revoke access", &consequence))
                 }
             }
         }
@@ -189,7 +189,12 @@ fn access_form(cx: &PageContext<'_>, saved: &PeerGrant, editor: &grant::Editor<'
 }
 
 /// An action that cannot be undone, and so asks for confirmation.
-fn ending(action: &str, machine: &EnvironmentId, name: &str, consequence: &str) -> Markup {
+fn confirmed_action(
+    action: &str,
+    machine: &EnvironmentId,
+    name: &str,
+    consequence: &str,
+) -> Markup {
     html! {
         div.card.ending id=(action) {
             p { b { (name) } (consequence) }

@@ -45,7 +45,7 @@ fn file(lines: &[&str], shown: std::ops::Range<usize>) -> Markup {
     let count = |sign| hunks.iter().filter(|line| line.starts_with(sign)).count();
     // What the name and the counts do not say: a new mode, or that the file is binary.
     let known = [FILE, "index ", "--- ", "+++ ", "rename ", "similarity "];
-    let news = Vec::from_iter(
+    let details = Vec::from_iter(
         heading.iter().copied().filter(|line| !known.iter().any(|own| line.starts_with(own))),
     );
     let shown = &lines[shown.start.max(body)..shown.end.max(body)];
@@ -55,7 +55,7 @@ fn file(lines: &[&str], shown: std::ops::Range<usize>) -> Markup {
                 (Icon::File) b { (printable(&name(heading))) }
                 span.added { "+" (count('+')) } span.removed { "−" (count('-')) }
             }
-            @if !news.is_empty() { p.hint { (printable(&news.join(", "))) } }
+            @if !details.is_empty() { p.hint { (printable(&details.join(", "))) } }
             @if !shown.is_empty() { (parts::hunks(shown)) }
         }
     }

@@ -9,8 +9,8 @@ use envlink_api::{GetCapabilities, ListProjects, Preview, PreviewStart, Project,
 use envlink_lifecycle::{Exec, Isolation, TaskSpec, Variable};
 use envlink_policy::text::{printable, quoted};
 use envlink_policy::{
-    Asked, EnvironmentId, Error, InteractionMode, ProviderId, Result, RuntimeMode, duration,
-    held_by,
+    Asked, EnvironmentId, Error, InteractionMode, ProviderId, Result, RuntimeMode, describe_limits,
+    duration,
 };
 use futures::future::join_all;
 use maud::{Markup, html};
@@ -204,7 +204,7 @@ fn modes(StartOptions { brief, inherited, modes, .. }: &StartOptions) -> Markup 
     };
     let usual = |preview: &Preview| match preview.limited_by.as_slice() {
         [] => format!("That is {} here.", preview.runtime_mode),
-        limits => format!("That is {} here, {}.", preview.runtime_mode, held_by(limits)),
+        limits => format!("That is {} here, {}.", preview.runtime_mode, describe_limits(limits)),
     };
     html! {
         fieldset id="modes" {

@@ -5,7 +5,7 @@ use envlink_lifecycle::{Approval, Question, Status};
 use envlink_policy::text::one_line;
 use envlink_policy::{
     EnvironmentId, Error, InteractionMode, Limit, ProjectName, ProviderId, RuntimeMode, TaskId,
-    ThreadId, ThreadRef, held_by, limits,
+    ThreadId, ThreadRef, describe_limits, limits,
 };
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -179,7 +179,7 @@ impl ThreadView {
     pub(super) fn reason(&self) -> String {
         match self.mode {
             None => "no mode until it is accepted".to_owned(),
-            _ if !self.limited_by.is_empty() => held_by(&self.limited_by),
+            _ if !self.limited_by.is_empty() => describe_limits(&self.limited_by),
             // Both leave no trace, so there is no telling them apart.
             Some(RuntimeMode::ApprovalRequired)
                 if self.origin.is_none() && self.parent.is_none() =>

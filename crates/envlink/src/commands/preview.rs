@@ -2,14 +2,14 @@
 
 use envlink_api::Preview;
 use envlink_lifecycle::Isolation;
-use envlink_policy::{InteractionMode, held_by};
+use envlink_policy::{InteractionMode, describe_limits};
 
 use super::changes::describe_sent;
 
 pub(super) fn describe(preview: &Preview) -> String {
     let held = match preview.limited_by.is_empty() {
         true => String::new(),
-        false => format!(", {}", held_by(&preview.limited_by)),
+        false => format!(", {}", describe_limits(&preview.limited_by)),
     };
     let place = preview.project_id.as_ref().map(|name| format!("the project \"{name}\""));
     let plan = if preview.interaction_mode == InteractionMode::Plan { " in plan mode" } else { "" };

@@ -23,7 +23,7 @@ const APPARMOR_RULE: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_use
 const APPARMOR_FIX: &str = "as root, put `abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }` \
     in /etc/apparmor.d/bwrap, and run `apparmor_parser -r /etc/apparmor.d/bwrap`";
 
-/// Refuses what can be told without starting it.
+/// Makes the checks that need no sandbox to be started.
 pub fn check(sandbox: &Sandbox) -> Result<(), Unavailable> {
     if rustix::process::geteuid().is_root() {
         return Err(Unavailable::new("the node runs as root", "run it as an ordinary user"));
@@ -47,7 +47,7 @@ pub fn check(sandbox: &Sandbox) -> Result<(), Unavailable> {
 pub fn diagnose(said: &str) -> Unavailable {
     let is_apparmor = std::fs::read_to_string(APPARMOR_RULE).is_ok_and(|rule| rule.trim() == "1");
     let fix = match said {
-        _ if said.contains(memory::UNKEPT) => {
+        _ if said.contains(memory::NOT_LIMITED) => {
             "leave --memory out, or run the node under a systemd user session with cgroup v2"
         }
 

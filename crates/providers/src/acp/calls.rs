@@ -194,8 +194,8 @@ fn merge(action: &mut Action, fields: ToolCallUpdateFields) {
                     after: diff.new_text,
                 }),
                 ToolCallContent::Content(item) => {
-                    if let ContentBlock::Text(last_warning) = item.content {
-                        action.descriptions.push(last_warning.text);
+                    if let ContentBlock::Text(block) = item.content {
+                        action.descriptions.push(block.text);
                     }
                 }
                 _ => {}

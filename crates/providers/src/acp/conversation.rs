@@ -63,17 +63,17 @@ impl Connection {
     /// Loads the `earlier` conversation if the agent has it, and otherwise starts one.
     pub(crate) async fn open(
         &mut self,
-        opening: &SessionOptions,
+        options: &SessionOptions,
         earlier: Option<&str>,
     ) -> Result<Conversation, Failure> {
-        let capabilities = self.initialize(opening).await?;
+        let capabilities = self.initialize(options).await?;
         if let Some(id) = earlier
-            && let Some(answer) = self.load(&capabilities, opening, id).await?
+            && let Some(answer) = self.load(&capabilities, options, id).await?
         {
             return Ok(Conversation::new(id, false, &answer));
         }
-        let request = NewSessionRequest::new(&opening.folder).mcp_servers(opening.servers());
-        let answer = self.request_logged_in(request.meta(opening.meta.clone())).await?;
+        let request = NewSessionRequest::new(&options.folder).mcp_servers(options.servers());
+        let answer = self.request_logged_in(request.meta(options.meta.clone())).await?;
         self.drain(QUIET_AFTER_OPEN).await;
         match answer["sessionId"].as_str().filter(|id| id.len() <= MAX_NAME_LENGTH) {
             Some(id) => Ok(Conversation::new(id, true, &answer)),
@@ -91,7 +91,7 @@ impl Connection {
         })
     }
 
-    async fn initialize(&mut self, opening: &SessionOptions) -> Result<AgentCapabilities, Failure> {
+    async fn initialize(&mut self, options: &SessionOptions) -> Result<AgentCapabilities, Failure> {
         let client = Implementation::new("envlink", env!("CARGO_PKG_VERSION"));
         // Without notices, an adapter puts its own warnings into the reply.
         let session = ClientSessionCapabilities::new().notices(NoticeCapabilities::new());
@@ -104,7 +104,7 @@ impl Connection {
         self.takes_images = answer["agentCapabilities"]["promptCapabilities"]["image"] == true;
         self.about.version =
             answer["agentInfo"]["version"].as_str().map(|own| one_line(own, MAX_VERSION_LENGTH));
-        if let Some(timeout) = opening.login_timeout {
+        if let Some(timeout) = options.login_timeout {
             self.logins = Logins::new(&answer["authMethods"], timeout);
         }
         let answer = InitializeResponse::deserialize(answer).map_err(|error| {
@@ -119,20 +119,20 @@ impl Connection {
     async fn load(
         &mut self,
         capabilities: &AgentCapabilities,
-        opening: &SessionOptions,
+        options: &SessionOptions,
         id: &str,
     ) -> Result<Option<Value>, Failure> {
-        let (id, servers, meta) = (SessionId::new(id), opening.servers(), opening.meta.clone());
+        let (id, servers, meta) = (SessionId::new(id), options.servers(), options.meta.clone());
         let resumes = capabilities.session_capabilities.resume.is_some();
         if !resumes && !capabilities.load_session {
             return Ok(None);
         }
         self.is_loading = true;
         let answer = if resumes {
-            let request = ResumeSessionRequest::new(id, &opening.folder);
+            let request = ResumeSessionRequest::new(id, &options.folder);
             self.request_logged_in(request.mcp_servers(servers).meta(meta)).await
         } else {
-            let request = LoadSessionRequest::new(id, &opening.folder);
+            let request = LoadSessionRequest::new(id, &options.folder);
             self.request_logged_in(request.mcp_servers(servers).meta(meta)).await
         };
         self.is_loading = matches!(answer, Err(Failure::Exited | Failure::Protocol(_)));

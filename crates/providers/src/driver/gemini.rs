@@ -94,8 +94,7 @@ fn launch(context: &LaunchContext) -> io::Result<Launch> {
 
 /// Its title for a command is the whole command. Its remark names the folder, and adds prose.
 fn normalize(mut action: Action) -> Action {
-    let is_in_folder =
-        |last_warning: &String| last_warning.starts_with("[current working directory ");
+    let is_in_folder = |remark: &String| remark.starts_with("[current working directory ");
     if action.kind == Kind::Command && action.descriptions.first().is_some_and(is_in_folder) {
         action.input = json!({"command": action.title});
     }

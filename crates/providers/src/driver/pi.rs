@@ -116,9 +116,8 @@ fn normalize(action: Action) -> Action {
 fn status_in_update(text: &str, meta: &Value) -> Option<AgentStatus> {
     if !meta["piAcp"]["notify"].is_object() {
         let is_notice = ADAPTER_NOTICES.iter().any(|opening| text.starts_with(opening));
-        let last_warning = is_notice.then(|| AgentStatus::Notice(text.to_owned()));
-        return last_warning
-            .or((text == "Retry finished, resuming.").then_some(AgentStatus::Noise));
+        let notice = is_notice.then(|| AgentStatus::Notice(text.to_owned()));
+        return notice.or((text == "Retry finished, resuming.").then_some(AgentStatus::Noise));
     }
     Some(match (text.strip_prefix(OUTCOME), text.strip_prefix(PROCESS).map(str::parse)) {
         (Some(""), _) => AgentStatus::Recovered,

@@ -16,8 +16,8 @@ use crate::provider::Login;
 use crate::{Processes, Provider, shortage};
 
 /// A profile that takes longer is waiting for something that will not come.
-const PATIENCE: Duration = Duration::from_secs(10);
-const MOST_OUTPUT: u64 = 1 << 20;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 /// Only the first call starts a login, since a profile can take a second.
 pub(super) async fn of<'a>(
@@ -41,7 +41,7 @@ pub(super) async fn of<'a>(
         // To stop, the caller drops this future.
         let started = shortage::retry(&CancellationToken::new(), start).await;
         let (tree, _control_pipe) = started.ok_or(io::ErrorKind::Interrupted)??;
-        let printed = tokio::time::timeout(PATIENCE, read_path(tree)).await;
+        let printed = tokio::time::timeout(TIMEOUT, read_path(tree)).await;
         let path = printed.unwrap_or(Ok(None))?.unwrap_or_else(|| {
             tracing::warn!(shell = %shell.display(), "a login did not give its PATH");
             Vec::new()
@@ -53,7 +53,7 @@ pub(super) async fn of<'a>(
 
 async fn read_path(mut tree: ProcessTree) -> io::Result<Option<Vec<PathBuf>>> {
     let ((stdout, mut stderr), mut printed) = (tree.output()?, Vec::new());
-    let (mut stdout, mut nowhere) = (stdout.take(MOST_OUTPUT), tokio::io::sink());
+    let (mut stdout, mut nowhere) = (stdout.take(MAX_OUTPUT_BYTES), tokio::io::sink());
     tokio::try_join!(stdout.read_to_end(&mut printed), tokio::io::copy(&mut stderr, &mut nowhere))?;
     tree.ended().await;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
-pub(super) const UNKEPT: &str = "its memory cannot be limited";
+pub(super) const NOT_LIMITED: &str = "its memory cannot be limited";
 
 const START_UNIT: &str = "--user --quiet --timeout=5 call org.freedesktop.systemd1 /org/freedesktop/systemd1 \
     org.freedesktop.systemd1.Manager StartTransientUnit ssa(sv)a(sa(sv))";
@@ -14,7 +14,7 @@ const START_UNIT: &str = "--user --quiet --timeout=5 call org.freedesktop.system
 const TRIES: u32 = 400;
 const PAUSE: Duration = Duration::from_millis(5);
 
-/// Returns once the kernel keeps the limit. Without a memory controller, systemd would take it and keep none.
+/// Returns once the kernel enforces the limit. Without a memory controller, systemd accepts it to no effect.
 pub(super) async fn limit(process: u32, bytes: u64) -> io::Result<()> {
     let unit = format!(
         "envlink-sandbox-{process}.scope fail 4 PIDs au 1 {process} MemoryMax t {bytes} MemorySwapMax t 0 \
@@ -30,7 +30,7 @@ pub(super) async fn limit(process: u32, bytes: u64) -> io::Result<()> {
             tokio::time::sleep(PAUSE).await;
         }
     }
-    Err(io::Error::other(UNKEPT))
+    Err(io::Error::other(NOT_LIMITED))
 }
 
 fn limit_of(process: u32) -> Option<u64> {

@@ -1,4 +1,4 @@
-//! What Landlock keeps: a thread of the node's to a few folders, and named pipes out of a workspace.
+//! Landlock rules that confine a node thread to a few folders, and forbid named pipes in a workspace.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -34,8 +34,8 @@ pub fn restricted<T: Send>(
     })
 }
 
-/// For a sandbox's first process. A pipe in place of a file such as `.gitignore` would hold the node's git for
-/// good, so one can be made only where the node reads nothing.
+/// For a sandbox's first process. A pipe in place of a file such as `.gitignore` would block the node's git for
+/// ever, so one can be made only where the node reads nothing.
 pub(super) fn keep_pipes_out() -> Result<(), RulesetError> {
     Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)

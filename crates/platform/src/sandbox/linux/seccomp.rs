@@ -1,4 +1,4 @@
-//! The system calls that a sandbox does without: they reach past its namespaces, or into much of the kernel.
+//! The system calls that are refused in a sandbox: they reach past its namespaces, or into much of the kernel.
 
 use std::collections::BTreeMap;
 
