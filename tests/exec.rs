@@ -37,7 +37,7 @@ fn a_failure_of_envlink_itself_is_255() {
         ("exec --timeout soon true", "not a length of time"),
         ("exec --env NAME true", "has no value"),
         ("exec --env 1=1 true", "not the name of a variable"),
-        ("exec --env ENVLINK_CREDENTIAL= true", "the node's own"),
+        ("exec --env ENVLINK_CREDENTIAL= true", "variables are reserved"),
         ("exec -t top", "standard input is not a terminal"),
         ("attach 3f9a", "standard input is not a terminal"),
     ] {
@@ -163,7 +163,7 @@ fn the_host_checks_the_options_itself_and_a_peer_without_them_must_refuse() {
 fn it_says_what_it_ended_and_how_to_keep_that_running() {
     let (laptop, _target) = linked("--access full-access");
     let said = laptop.run(&format!("{EXEC} 'sleep 100 >/dev/null 2>&1 &'")).exited(0).stderr;
-    assert_says!(said, "what the command left running was ended");
+    assert_says!(said, "stopped the processes that the command left running");
     assert_says!(said, "envlink exec --detach");
 }
 

@@ -94,7 +94,7 @@ impl Agent {
                     && asked != taken
                 {
                     warnings.push(format!(
-                        "the agent took {} for the model {}",
+                        "the agent chose {} for the requested model {}",
                         quoted(taken),
                         quoted(asked)
                     ));
@@ -142,7 +142,9 @@ impl Agent {
         }
         setup.spec.conversation = None;
         let agent = Box::pin(Self::start(setup, processes, control)).await?;
-        let warning = format!("the agent continued from the transcript, because again {message}");
+        let warning = format!(
+            "the agent continued from the transcript, because for the second time {message}"
+        );
         control.emit(RunEvent::Note(warning.clone())).await;
         control.emit(RunEvent::Warning(warning)).await;
         Ok(agent)
@@ -290,18 +292,18 @@ impl Setup {
         // The known agents find their own logins, and Gemini's `authenticate` replaces the owner's.
         let login_timeout =
             (!self.driver.is_known()).then(|| provider.settings.start_timeout() / 2);
-        let opening =
+        let options =
             SessionOptions { folder: spec.folder.clone(), tools, meta: launch.meta, login_timeout };
-        let mut conversation = connection.open(&opening, spec.conversation.as_deref()).await?;
+        let mut conversation = connection.open(&options, spec.conversation.as_deref()).await?;
 
-        // What an agent in a sandbox says may be its guest's word, and holds for no other thread.
-        let is_believed = spec.sandbox.is_none();
-        if is_believed {
+        // A guest controls an agent in a sandbox, so what it reports is not kept for other threads.
+        let is_trusted = spec.sandbox.is_none();
+        if is_trusted {
             provider.steers.store(connection.steers, Ordering::Relaxed);
         }
         // A loaded conversation may have another model than the default, or list none.
         let listed = conversation.choices();
-        if is_believed
+        if is_trusted
             && !listed.models.is_empty()
             && (conversation.is_new || provider.choices().models.is_empty())
         {

@@ -35,7 +35,7 @@ pub(super) fn invite(options: &WorkerOptions, request: &CreateInvite) -> Result<
     })
 }
 
-/// Stands where an invite and its answer have a grant. It is never stored as one.
+/// A placeholder for the grant in an invite and its answer. It is never stored as one.
 pub(super) fn no_grant() -> Grant {
     Grant {
         projects: Some(Vec::new()),
@@ -52,7 +52,9 @@ pub(super) fn admit(
     suggested: &Label,
     offered: Option<OfferedLink>,
 ) -> Result<Result<Terms, Rejection>> {
-    let is_repeat = txn.db.peers.link(id)?.is_some_and(|link| link.worker.is_some());
+    let earlier = txn.db.peers.link(id)?.and_then(|link| link.worker);
+    let is_repeat =
+        earlier.zip(invite.workers.as_ref()).is_some_and(|(was, now)| was.tag == now.worker.tag);
     let is_known = id == txn.here() || txn.db.peers.label(id)?.is_some();
     let Some((workers, offered)) =
         invite.workers.as_mut().zip(offered).filter(|_| is_repeat || !is_known)

@@ -21,7 +21,7 @@ pub(super) static DRIVER: Driver = Driver {
     widening_files: &[".gemini/", ".env"],
     extensions: ExtensionFiles::at(&[SETTINGS]),
     caveats: &[
-        "runs commands that only read, such as `ls` and `git diff`, unasked in every mode",
+        "runs commands that only read, such as `ls` and `git diff`, without approval in every mode",
         "keeps its file tools inside the folder in every mode",
     ],
     launch: Some(launch),
@@ -94,8 +94,7 @@ fn launch(context: &LaunchContext) -> io::Result<Launch> {
 
 /// Its title for a command is the whole command. Its remark names the folder, and adds prose.
 fn normalize(mut action: Action) -> Action {
-    let is_in_folder =
-        |last_warning: &String| last_warning.starts_with("[current working directory ");
+    let is_in_folder = |remark: &String| remark.starts_with("[current working directory ");
     if action.kind == Kind::Command && action.descriptions.first().is_some_and(is_in_folder) {
         action.input = json!({"command": action.title});
     }
