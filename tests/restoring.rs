@@ -173,3 +173,17 @@ fn a_stop_does_not_overtake_a_task_whose_files_a_restored_caller_has_yet_to_send
     laptop.task_is(&id, "cancelled");
     assert_has!(target.json("threads")["threads"], [{ "status": "cancelled" }]);
 }
+
+#[test]
+fn a_restored_caller_does_not_send_a_task_that_may_have_moved_to_another_machine() {
+    let (mut laptop, mut target) = linked("--access full-access");
+    laptop.link_has("status", "reachable");
+    target.node().signal(Signal::STOP);
+    let id = laptop.detach("--any --project app --provider shell 'echo ran >> marks'");
+    back_up(&laptop);
+    target.kill();
+    from_copy(&mut laptop);
+    target.serve();
+    assert_says!(laptop.task_is(&id, "interrupted")["note"], "may have run already");
+    assert_eq!(laptop.ok(&format!("run {ON_BOX} 'touch marks; cat marks'")), "");
+}

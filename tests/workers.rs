@@ -1,9 +1,11 @@
 //! A worker joins with an invite, gets only the tasks that name its tag, and leaves nothing behind.
 
+use envlink_mesh::oauth::LinkBack;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::peer::Peer;
 use crate::placement::{links_are, machine_of};
 use crate::repository::{branch, init, sh};
 
@@ -175,4 +177,15 @@ fn a_worker_ends_when_it_is_unlinked_and_a_waiting_task_can_be_stopped() {
     let id = laptop.detach(&format!("{POOL} true"));
     laptop.ok(&format!("stop {id}"));
     laptop.task_is(&id, "cancelled");
+}
+
+#[test]
+fn a_worker_cannot_change_its_tag_with_another_invite() {
+    let laptop = Machine::start("laptop");
+    let terms = Peer::stranger_to(&laptop).redeem(&laptop.invite("--access auto")).unwrap().issuer_info.terms;
+    let offer = || Some(LinkBack { token: "mine".to_owned().into(), terms: terms.clone(), addresses: Vec::new() });
+    let (peer, invite) = (Peer::stranger_to(&laptop), laptop.invite("--workers 1 --tag pool"));
+    peer.redeem_with(&invite, offer()).unwrap();
+    peer.redeem_with(&invite, offer()).unwrap();
+    assert!(peer.redeem_with(&laptop.invite("--workers 1 --tag secret"), offer()).is_err());
 }

@@ -15,4 +15,6 @@ mod repository;
 mod code;
 mod disks;
 mod mounts;
+mod mixed_soak;
+mod sites;
 mod soak;

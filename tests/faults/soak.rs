@@ -1,193 +1,155 @@
-//! Three nodes in a ring send each other tasks while the network fails and they are killed at random.
+//! Each site sends the next one many small commands under faults, in stretches that are checked one by one.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
 
-use parking_lot::Mutex;
-use serde_json::Value;
+use envlink_api::{Caller, Delegate, ListTasks, ListThreads, Page, Task, Thread};
+use envlink_client::Client;
+use envlink_lifecycle::{Status, TaskSpec};
+use futures::{StreamExt, stream};
+use tokio::runtime::Runtime;
 
 use crate::harness::*;
-use crate::internet::{Host, Internet};
+use crate::sites::{LABELS, Sites, setting};
 
-const SITES: usize = 3;
-const SENDERS: usize = 6;
-/// The soak fails by itself if it has not sent everything by then.
-const LONGEST: Duration = Duration::from_hours(1);
-
-struct Site {
-    host: Host,
-    machine: Mutex<Machine>,
-}
-
-#[derive(Debug, Default)]
-struct Faults {
-    kills: u32,
-    partitions: u32,
-    lossy_spells: u32,
-}
-
-fn setting(name: &str, default: usize) -> usize {
-    env::var(name).map_or(default, |value| value.parse().expect(name))
-}
+/// Within the limit on a link's open tasks.
+const STRETCH: usize = 25_000;
+const SENDERS: usize = 16;
 
 #[test]
-fn no_task_is_lost_or_started_twice_and_no_process_is_left() {
-    let (count, seed, began) =
-        (setting("SOAK_TASKS", 5_000), setting("SOAK_SEED", 1), Instant::now());
-    let (before, sites) = (processes(), ring());
-    let next = AtomicUsize::new(0);
-    let faults = thread::scope(|scope| {
-        let senders = [(); SENDERS].map(|()| {
-            scope.spawn(|| {
-                let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-                numbers
-                    .take_while(|number| *number < count)
-                    .for_each(|number| send(&sites, number));
-            })
-        });
-        let (mut random, mut faults) = (fastrand::Rng::with_seed(seed as u64), Faults::default());
-        while !senders.iter().all(|sender| sender.is_finished()) {
-            assert!(began.elapsed() < LONGEST);
-            strike(&sites[random.usize(..SITES)], &mut random, &mut faults);
-            thread::sleep(Duration::from_millis(random.u64(500..3_000)));
-        }
-        faults
+fn no_task_is_lost_or_started_twice_and_nothing_grows_but_the_store() {
+    let (count, began) = (setting("SOAK_TASKS", 5_000), Instant::now());
+    let (sites, runtime) = (Sites::start(""), Runtime::new().unwrap());
+    let _entered = runtime.enter();
+    let clients = sites.machines.each_ref().map(|machine| {
+        Client::new(envlink_platform::Home::at(&machine.lock().path("home")).unwrap(), Caller::default())
     });
-
-    let machines = sites.map(|site| site.machine.into_inner());
-    let mut outcomes = HashMap::new();
-    for (index, caller) in machines.iter().enumerate() {
-        let sent = (index..count).step_by(SITES);
-        check(caller, &machines[(index + 1) % SITES], sent, &mut outcomes);
+    let (mut outcomes, mut early) = (BTreeMap::new(), None);
+    for first in (0..count).step_by(STRETCH) {
+        let numbers = first..count.min(first + STRETCH);
+        let each_site = [0, 1, 2].map(|site| send_all(&clients[site], site, numbers.clone()));
+        sites.under_faults(|| runtime.block_on(futures::future::join_all(each_site)));
+        for site in 0..LABELS.len() {
+            let is_open = |task: &Task| !task.status.is_final();
+            let look = || runtime.block_on(tasks_from(&clients[site], first)).ok();
+            let tasks = eventually(look, |all| all.as_ref().is_some_and(|all| !all.iter().any(is_open)));
+            let threads = eventually(|| runtime.block_on(threads_from(&clients[next(site)], first)), Result::is_ok);
+            let marks = take_marks(&sites.machines[next(site)].lock());
+            check(share(site, numbers.clone()), tasks.unwrap(), threads.unwrap(), marks, &mut outcomes);
+        }
+        let usage = sites.usage();
+        println!("{} tasks after {:.0?}: {usage:?}", numbers.end, began.elapsed());
+        let early = early.get_or_insert(usage);
+        usage.has_not_grown_since(early);
+        assert!(usage.other_kib <= early.other_kib + (16 << 10), "from {early:?} to {usage:?}");
     }
-    let nodes = machines.each_ref().map(|machine| machine.node().pid());
-    let is_expected = |pid: &u32| nodes.contains(pid) || before.contains_key(pid);
-    eventually(processes, |alive| alive.keys().all(is_expected));
-    assert!(faults.kills > 0 && faults.partitions > 0 && faults.lossy_spells > 0, "{faults:?}");
-    println!("{count} tasks in {:.0?} with seed {seed}: {faults:?}, {outcomes:?}", began.elapsed());
+    println!("{:?}, {outcomes:?}", sites.finish());
 }
 
-/// Each site is linked to the next.
-fn ring() -> [Site; SITES] {
-    let internet = Internet::new();
-    let sites = ["a", "b", "c"].map(|label| {
-        let (host, _) = internet.host();
-        Site { machine: host.node(label, "0.0.0.0:7341", "").into(), host }
-    });
-    for (index, site) in sites.iter().enumerate() {
-        let invite = sites[(index + 1) % SITES].machine.lock().invite("--access full-access");
-        site.machine.lock().ok(&format!("link --as next {invite}"));
-    }
-    sites
+fn next(site: usize) -> usize {
+    (site + 1) % LABELS.len()
 }
 
-/// Sends as a careful script would: with a key, until it has an answer. Every tenth command tries to
-/// leave a process behind.
-fn send(sites: &[Site], number: usize) {
-    let rest =
-        if number.is_multiple_of(10) { "setsid sleep 9999 & sleep 0.5" } else { "sleep 0.05" };
-    let line = format!(
-        "--json run --detach --key {number} --title {number} --on next --project app --provider shell \
-         'echo {number} >> marks; {rest}; echo done {number}'"
-    );
-    let attempt = || {
-        let started = sites[number % SITES].machine.lock().spawn(&line);
-        started.finish()
+fn share(site: usize, numbers: Range<usize>) -> impl Iterator<Item = usize> {
+    numbers.filter(move |number| number % LABELS.len() == site)
+}
+
+/// Sends as a careful program would: with a key, until it has an answer. Then waits for the last to end.
+async fn send_all(client: &Client, site: usize, numbers: Range<usize>) {
+    let send = async |request: Delegate| {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match client.call(request.clone()).await {
+                Ok(task) => return task,
+                Err(error) => assert!(error.retryable && Instant::now() < deadline, "{error:?}"),
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
     };
-    eventually(attempt, |finished| finished.status == Some(0));
+    let requests = Vec::from_iter(share(site, numbers).map(|number| request(site, number)));
+    let last = Delegate { wait: Some(Duration::from_secs(30)), ..requests.last().unwrap().clone() };
+    stream::iter(requests).map(&send).buffer_unordered(SENDERS).count().await;
+    while !send(last.clone()).await.status.is_final() {}
 }
 
-fn strike(site: &Site, random: &mut fastrand::Rng, faults: &mut Faults) {
-    let kind = (faults.kills + faults.partitions + faults.lossy_spells) % 4;
-    // Mostly shorter than it takes a node to notice, and now and then longer.
-    let spell =
-        Duration::from_millis(if random.u8(..8) == 0 { 25_000 } else { random.u64(200..4_000) });
-    let drop_packets = |hook: &str, which: &str| {
-        site.host.nft(&format!(
-            "table inet fault {{ chain fault {{ type filter hook {hook} priority filter; {which} drop; }}; }}"
-        ));
+/// Every hundredth command tries to leave a process behind.
+fn request(site: usize, number: usize) -> Delegate {
+    let rest = if number.is_multiple_of(100) { "setsid sleep 9999 >/dev/null 2>&1 & sleep 0.1;" } else { "" };
+    let brief = TaskSpec {
+        message: format!("echo {number} >> marks; {rest} echo done {number}"),
+        title: Some(number.to_string()),
+        project: Some("app".into()),
+        provider: Some("shell".into()),
+        ..TaskSpec::default()
     };
-    match kind {
-        0 | 2 => {
-            faults.kills += 1;
-            site.machine.lock().kill();
-            thread::sleep(Duration::from_millis(random.u64(..1_000)));
-            return site.machine.lock().serve();
-        }
-        // One direction is enough to lose answers to commands that did arrive.
-        1 => {
-            faults.partitions += 1;
-            drop_packets(if random.bool() { "input" } else { "postrouting" }, "");
-        }
-        _ => {
-            faults.lossy_spells += 1;
-            drop_packets("input", &format!("numgen random mod 100 < {}", random.u8(10..40)));
+    Delegate { environment: Some(LABELS[next(site)].into()), key: Some(number.to_string()), brief, ..Delegate::default() }
+}
+
+/// How often each command has run since the last look.
+fn take_marks(host: &Machine) -> HashMap<usize, u32> {
+    let mut marks = HashMap::new();
+    host.read("app/marks").lines().for_each(|mark| *marks.entry(mark.parse().unwrap()).or_default() += 1);
+    host.write("app/marks", "");
+    marks
+}
+
+/// The lists are newest first, so a stretch ends at the first title below `first`.
+async fn tasks_from(caller: &Client, first: usize) -> envlink_policy::Result<Vec<Task>> {
+    let (mut all, mut cursor) = (Vec::new(), None);
+    loop {
+        let page = Page { cursor, limit: Some(1_000) };
+        let page = caller.call(ListTasks { page, ..ListTasks::default() }).await?;
+        let is_last = page.tasks.iter().any(|task| number(&task.title) < first);
+        all.extend(page.tasks.into_iter().filter(|task| number(&task.title) >= first));
+        cursor = page.next_cursor.filter(|_| !is_last);
+        if cursor.is_none() {
+            return Ok(all);
         }
     }
-    thread::sleep(spell);
-    site.host.sh("nft delete table inet fault");
+}
+
+async fn threads_from(host: &Client, first: usize) -> envlink_policy::Result<Vec<Thread>> {
+    let (mut all, mut cursor) = (Vec::new(), None);
+    loop {
+        let page = Page { cursor, limit: Some(1_000) };
+        let page = host.call(ListThreads { environment: None, project: None, page }).await?;
+        let is_last = page.threads.iter().any(|thread| number(&thread.title) < first);
+        all.extend(page.threads.into_iter().filter(|thread| number(&thread.title) >= first));
+        cursor = page.next_cursor.filter(|_| !is_last);
+        if cursor.is_none() {
+            return Ok(all);
+        }
+    }
+}
+
+fn number(title: &str) -> usize {
+    title.parse().unwrap()
 }
 
 /// Every task has one record on each side, the two agree, and its command left one mark at most.
 fn check(
-    caller: &Machine,
-    host: &Machine,
     sent: impl Iterator<Item = usize>,
-    outcomes: &mut HashMap<&'static str, u32>,
+    mut tasks: Vec<Task>,
+    mut threads: Vec<Thread>,
+    mut marks: HashMap<usize, u32>,
+    outcomes: &mut BTreeMap<&'static str, u32>,
 ) {
-    let is_open = |task: &&Value| ["queued", "running"].contains(&text(&task["status"]));
-    let open = || list(&caller.json("tasks")["tasks"]).iter().filter(is_open).count();
-    // Patience is for a standstill, and begins again whenever the queue has moved.
-    let mut left = open();
-    while left > 0 {
-        left = eventually(open, |now| *now < left);
-    }
-
-    let (mut tasks, mut threads) = (by_title(caller, "tasks"), by_title(host, "threads"));
-    let mut marks = HashMap::<usize, u32>::new();
-    host.read("app/marks")
-        .lines()
-        .for_each(|mark| *marks.entry(mark.parse().unwrap()).or_default() += 1);
-    for number in sent {
-        let (task, thread) =
-            (tasks.remove(&number).expect("a task"), threads.remove(&number).expect("a thread"));
-        assert_has!(thread, { "threadId": task["childThreadId"], "status": task["status"] });
-        let outcome = match (text(&task["status"]), marks.remove(&number)) {
-            ("completed", Some(1)) if task["summary"] == format!("done {number}\n") => "completed",
-            ("interrupted", Some(1)) => "interrupted after its mark",
-            ("interrupted", None) => "interrupted before its mark",
-            (_, marks) => panic!("{marks:?} marks for {task:#}"),
+    tasks.sort_by_cached_key(|task| number(&task.title));
+    threads.sort_by_cached_key(|thread| number(&thread.title));
+    let sent = Vec::from_iter(sent);
+    assert_eq!((tasks.len(), threads.len()), (sent.len(), sent.len()));
+    for ((expected, task), thread) in sent.into_iter().zip(tasks).zip(threads) {
+        let agrees = task.child_thread_id.as_ref() == Some(&thread.thread_id) && task.status == thread.status;
+        assert!(agrees && number(&task.title) == expected, "{expected}: {task:#?} {thread:#?}");
+        let was_killed = task.note.as_ref().is_some_and(|note| note.contains("its node restarted"));
+        let outcome = match (task.status, marks.remove(&expected)) {
+            (Status::Completed, Some(1)) if task.summary == Some(format!("done {expected}\n")) => "completed",
+            (Status::Interrupted, Some(1)) if was_killed => "interrupted after its mark",
+            (Status::Interrupted, None) if was_killed => "interrupted before its mark",
+            (_, marks) => panic!("{marks:?} marks for {task:#?}"),
         };
-        if outcome != "completed" {
-            assert_says!(task["note"], "its node restarted");
-        }
         *outcomes.entry(outcome).or_default() += 1;
     }
-    assert_eq!((tasks.len(), threads.len(), marks.len()), (0, 0, 0), "nothing else was made");
-}
-
-fn by_title(machine: &Machine, what: &str) -> HashMap<usize, Value> {
-    let mut all = HashMap::new();
-    for entry in list(&machine.json(what)[what]) {
-        let twin = all.insert(text(&entry["title"]).parse().unwrap(), entry.clone());
-        assert_eq!(twin, None, "{entry:#}");
-    }
-    all
-}
-
-/// The command line of every living process that can be seen from here.
-fn processes() -> HashMap<u32, String> {
-    let entries = fs::read_dir("/proc").unwrap().flatten();
-    let read = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        Some((
-            pid,
-            fs::read_to_string(entry.path().join("cmdline"))
-                .ok()
-                .filter(|line| !line.is_empty())?,
-        ))
-    };
-    entries.filter_map(read).collect()
+    assert_eq!(marks, HashMap::new(), "a command of an earlier stretch ran again");
 }

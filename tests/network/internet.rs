@@ -87,12 +87,18 @@ impl Host {
 
     /// A node that listens on `listen`, with the project "app".
     pub(crate) fn node(&self, label: &str, listen: &str, config: &str) -> Machine {
+        let mut machine = self.machine(label, listen, config);
+        machine.serve();
+        machine.ok("project add ../app");
+        machine
+    }
+
+    /// One whose node has yet to start.
+    pub(crate) fn machine(&self, label: &str, listen: &str, config: &str) -> Machine {
         let mut machine = Machine::new(label);
         machine.launcher = self.launcher();
         machine.address = listen.into();
         machine.configure(config);
-        machine.serve();
-        machine.ok("project add ../app");
         machine
     }
 

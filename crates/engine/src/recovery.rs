@@ -2,15 +2,14 @@
 
 use std::sync::atomic::Ordering;
 
-use envlink_lifecycle::Task;
-use envlink_policy::Action;
+use envlink_policy::{Action, Code, Error};
 use envlink_store::{ClockRecord, Contact, Tx};
 use jiff::Timestamp;
 
 use crate::audit::{self, About};
 use crate::effect::Effect;
 use crate::failure::Result;
-use crate::tasks::results;
+use crate::tasks::outbox;
 use crate::threads::{settle, stop, time_limits};
 use crate::txn::Txn;
 use crate::{lookup, notifications, owner, presence};
@@ -101,9 +100,12 @@ fn distrust_copy(txn: &mut Txn<'_>) -> Result<()> {
     txn.db.invites.forget_expired_before(Timestamp::MAX)?;
     txn.db.outbox.mark_all_sent()?;
     let why = stop::interrupted("its node was restored from a copy: it may have run already", None);
-    for task in txn.db.placements.remove_all()? {
-        let unplaced = txn.db.tasks.get(&task)?.filter(Task::is_unplaced);
-        unplaced.map_or(Ok(()), |task| results::abandon(txn, &task.id, why.clone().into()))?;
+    // A task that no machine had accepted may have moved to another since, and run there.
+    let error = Error::new(Code::RequestConflict, "this node was restored from a copy");
+    for task in txn.db.placements.tasks()? {
+        if let Some(placement) = txn.db.placements.get(&task)? {
+            outbox::withdraw(txn, &placement.command(), &error, why.clone().into())?;
+        }
     }
     for id in txn.db.threads.active()? {
         let thread = lookup::load_thread(txn, &id)?;

@@ -151,6 +151,11 @@ impl Outbox<'_> {
         self.0.row(sql, [task.as_str(), link.as_str()], read)
     }
 
+    pub fn has_any_for(&self, link: &EnvironmentId, child: &ThreadId) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM outbox WHERE link = ? AND target = ?)";
+        Ok(self.0.count(sql, [link.as_str(), child.as_str()])? > 0)
+    }
+
     /// The commands that would open `task` or are for its `child`, and that the peer cannot have seen.
     pub fn unsent_for(
         &self,

@@ -85,10 +85,8 @@ impl Placements<'_> {
         self.0.write("DELETE FROM placements WHERE task = ?", [task.as_str()])
     }
 
-    /// Returns their tasks.
-    pub fn remove_all(&self) -> Result<Vec<TaskId>> {
-        let tasks = self.0.rows("SELECT task FROM placements", (), |row| parsed(row, 0))?;
-        self.0.write("DELETE FROM placements", ()).map(|()| tasks)
+    pub fn tasks(&self) -> Result<Vec<TaskId>> {
+        self.0.rows("SELECT task FROM placements", (), |row| parsed(row, 0))
     }
 
     /// The oldest waiting task of each queue, oldest first. It costs one seek for each queue, however long.

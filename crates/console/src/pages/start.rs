@@ -280,7 +280,7 @@ fn options(cx: &PageContext<'_>, offer: Option<&StartOptions>, is_shell: bool) -
 }
 
 fn is_in_repository(folder: &Path) -> bool {
-    folder.ancestors().any(|folder| folder.join(".git").exists())
+    folder.ancestors().any(envlink_platform::files::is_repository)
 }
 
 fn describe_location(cx: &PageContext<'_>, preview: &Preview) -> String {
