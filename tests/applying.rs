@@ -264,3 +264,10 @@ fn a_follow_up_takes_back_its_own_edit_although_another_was_thrown_away() {
     laptop.ok(&format!("apply {}", text(&second)));
     assert_eq!(sh(&laptop, "work", "test -x text; tail -1 text; cat old"), "20\nold\nedit\n");
 }
+
+#[test]
+fn a_failure_of_git_names_its_command() {
+    let (laptop, _target) = with_clones("--access full-access");
+    delegate(&laptop, ACROSS, "echo new > made");
+    assert_says!(laptop.run("diff last ':(bogus)x'").stderr, "git diff-tree failed");
+}

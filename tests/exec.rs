@@ -178,23 +178,4 @@ fn changes_are_news_and_their_absence_is_not() {
     );
 }
 
-#[test]
-fn the_lines_of_the_readme_work_together() {
-    let readme = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../README.md"));
-    let readme = readme.unwrap();
-    let after =
-        |start: &str| readme.split_once(start).unwrap().1.split(['|', '\n']).next().unwrap();
-    let (laptop, target) = linked(after("envlink invite "));
-    assert_ne!(laptop.ok(after("laptop$ envlink ")), "");
 
-    let agent =
-        Mcp::start(&mut laptop.command(after("claude mcp add --scope user envlink -- envlink ")));
-    let place =
-        json!({ "environmentId": "box", "projectId": "app", "providerInstanceId": "shell" });
-    let task = agent.ok("delegate_task", json!({ "task": "touch tested", "target": place }));
-    let id = text(&task["taskId"]);
-    laptop.task_is(id, "waiting");
-    laptop.ok(&format!("approve {id}"));
-    laptop.task_is(id, "completed");
-    assert!(target.path("app/tested").exists());
-}

@@ -52,6 +52,7 @@ mod flooding;
 mod forwarding;
 mod git_context;
 mod grant_changes;
+mod guides;
 mod hosting;
 mod housekeeping;
 mod id_prefixes;

@@ -16,7 +16,7 @@ fn page(name: &str) -> String {
 
 fn pages() -> Vec<(PathBuf, String)> {
     let files =
-        ["", "docs", "certs", "deploy"].map(|name| Path::new(ROOT).join(name).read_dir().unwrap());
+        ["", "docs", "docs/guides", "certs", "deploy"].map(|name| Path::new(ROOT).join(name).read_dir().unwrap());
     let paths = files.into_iter().flatten().map(|entry| entry.unwrap().path());
     let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
@@ -62,12 +62,16 @@ fn the_commands_page_has_every_command_with_every_flag_and_no_other() {
             .unwrap()
             .replace("`access`", ""),
     );
+    let shared_options = page.lines().filter_map(|line| line.strip_prefix("- ")?.split_once(": "));
     let mut usages: Vec<&str> = first_cells(&page).filter(|cell| !cell.starts_with('-')).collect();
     for (name, mut real) in commands {
         let row =
             usages.iter().position(|usage| format!("{usage} ").starts_with(&format!("{name} ")));
         let usage = usages.remove(row.unwrap_or_else(|| panic!("no row for {name}")));
         let mut documented = flags(usage);
+        for (_, options) in shared_options.clone().filter(|(group, _)| usage.contains(group)) {
+            documented.extend(flags(options));
+        }
         if usage.contains("GRANT OPTIONS") {
             documented.extend(grant_options.iter().cloned());
             real.retain(|flag| !flag.starts_with("--no-"));

@@ -32,14 +32,14 @@ fn all_told(machine: &Machine) -> Value {
 }
 
 /// A server that takes messages as ntfy does, after it has answered with each of `failures`.
-struct Ntfy {
-    address: String,
+pub(crate) struct Ntfy {
+    pub(crate) address: String,
     record: Arc<Mutex<(Vec<StatusCode>, Vec<Value>)>>,
     _runtime: Runtime,
 }
 
 impl Ntfy {
-    fn start(failures: Vec<StatusCode>) -> Self {
+    pub(crate) fn start(failures: Vec<StatusCode>) -> Self {
         type Record = State<Arc<Mutex<(Vec<StatusCode>, Vec<Value>)>>>;
         let publish = async |State(record): Record, uri: Uri, headers: HeaderMap, body: String| {
             let (failures, messages) = &mut *record.lock().unwrap();
@@ -61,7 +61,7 @@ impl Ntfy {
         Self { address, record, _runtime: runtime }
     }
 
-    fn messages(&self, count: usize) -> Value {
+    pub(crate) fn messages(&self, count: usize) -> Value {
         eventually(|| self.record.lock().unwrap().1.clone(), |all| all.len() >= count).into()
     }
 }

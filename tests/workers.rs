@@ -189,3 +189,17 @@ fn a_worker_cannot_change_its_tag_with_another_invite() {
     peer.redeem_with(&invite, offer()).unwrap();
     assert!(peer.redeem_with(&laptop.invite("--workers 1 --tag secret"), offer()).is_err());
 }
+
+#[test]
+fn a_worker_keeps_the_ceiling_of_the_config_that_it_started_with() {
+    let (laptop, machine) = (Machine::start("laptop"), Machine::new("one"));
+    machine.configure("max_runtime_mode = 'auto'");
+    machine.write("invite", &laptop.invite("--workers 1 --tag pool"));
+    let worker = machine.spawn("serve --json --join ../invite --grant full-access");
+    worker.until("\"joined\"");
+    let home = serde_json::from_str::<Value>(&worker.stdout()).unwrap()["home"].take();
+    assert_says!(machine.run(&format!("--home {} reload", text(&home))).stderr, "worker");
+    assert_has!(machine.json(&format!("--home {} status", text(&home))), { "maxRuntimeMode": "auto" });
+    worker.signal(Signal::TERM);
+    worker.finish().exited(0);
+}

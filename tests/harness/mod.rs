@@ -2,6 +2,7 @@
 
 mod command;
 mod console;
+pub(crate) mod guide;
 mod machine;
 
 use std::fmt::Debug;

@@ -192,3 +192,16 @@ fn one_that_stops_working_later_fails_its_task_and_never_falls_back() {
     assert_says!(task["error"]["message"], "No permissions");
     assert!(!target.path("ran").exists());
 }
+
+#[test]
+fn the_guide_to_lending_works() {
+    let (laptop, mut target) = (Machine::start("laptop"), Machine::new("box"));
+    // The sandbox shows only programs of the usual toolchains, so this is the real cargo.
+    target.env.push(("PATH".into(), format!("{}:{}", std::path::Path::new(ENVLINK).parent().unwrap().display(), std::env::var("PATH").unwrap())));
+    target.env.extend(std::env::var("RUSTUP_HOME").map(|home| ("RUSTUP_HOME".into(), home)));
+    target.serve();
+    laptop.write("work/Cargo.toml", "[package]\nname = 'app'\nedition = '2021'");
+    laptop.write("work/src/lib.rs", "");
+    init(&laptop);
+    guide::follow(&guide::page("docs/guides/lend.md"), &[("laptop", &laptop), ("box", &target)]);
+}
