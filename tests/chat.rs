@@ -76,7 +76,7 @@ fn a_chat_that_is_left_goes_on_and_is_taken_up_where_it_waits() {
     chat.enters("/proceed");
     let turn = agent.turn("Plan mode has ended");
     chat.enters("/quit");
-    chat.shows(1, "It goes on working");
+    chat.shows(1, "The agent is still working");
     chat.exits(0);
 
     let asked = turn.asks_to_run("make");
@@ -103,7 +103,7 @@ fn only_a_line_that_is_begun_after_a_request_answers_it_and_no_line_is_lost() {
     let asked = turn.asks_to_run("make");
     chat.shows(1, "Allow it?");
     chat.enters("");
-    chat.shows(1, "It gets that when this turn has ended");
+    chat.shows(1, "The agent gets that message after this turn");
 
     chat.types("use tabs\rno need to build\r");
     chat.shows(1, "That was not sent");

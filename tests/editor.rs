@@ -177,8 +177,8 @@ fn a_turn_that_is_cancelled_or_fails_or_configures_a_tool_is_not_applied_unasked
         editor.response(prompt);
         laptop.read("work/old")
     };
-    assert_eq!(completes("added", "reject_once", "an earlier turn's"), "old\n");
-    assert_eq!(completes("added", "allow_once", "an earlier turn's"), "half\n");
+    assert_eq!(completes("added", "reject_once", "from an earlier turn"), "old\n");
+    assert_eq!(completes("added", "allow_once", "from an earlier turn"), "half\n");
     completes(".envrc", "reject_once", ".envrc");
     assert!(!laptop.path("work/.envrc").exists());
     completes(".envrc", "allow_once", ".envrc");
@@ -251,5 +251,5 @@ fn a_thread_cannot_be_an_editor() {
     let script =
         format!("(cat request; {UNTIL_GO}) | env -u ENVLINK_CREDENTIAL envlink acp > answer");
     machine.detach(&format!("--project app --provider shell --mode full-access '{script}'"));
-    assert_says!(machine.await_file("app/answer"), "does not run inside a thread");
+    assert_says!(machine.await_file("app/answer"), "cannot run inside a thread");
 }

@@ -113,7 +113,7 @@ fn a_busy_port_a_silent_one_and_a_caller_that_may_not_listen_are_each_told() {
 fn exec_forwards_while_its_command_runs_and_starts_none_whose_port_is_busy() {
     let ((laptop, _target), port) = (linked("--access full-access"), echo_server());
     let exec = laptop.spawn(&format!("{EXEC} --forward 0:{port} 'sleep 120'"));
-    let said = eventually(|| exec.stderr(), |said| said.contains(" leads to"));
+    let said = eventually(|| exec.stderr(), |said| said.contains(" forwards to"));
     let open = connection(said.split(' ').next().unwrap());
     laptop.ok(&format!("stop {}", laptop.newest_task()));
     exec.finish().exited(255);

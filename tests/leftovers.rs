@@ -230,7 +230,7 @@ fn diff_shows_a_running_tasks_work_so_far_and_then_what_came_back() {
     assert_eq!(sh(&laptop, "work", "git branch --list 'envlink/*'"), "");
     assert_says!(
         laptop.fails(2, &format!("apply {id}"))["message"],
-        "is running, and its changes come back when"
+        "is running, and its changes are fetched when"
     );
     target.write("app/go", "");
     laptop.task_is(&id, "completed");

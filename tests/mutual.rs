@@ -21,7 +21,7 @@ fn assert_runs_on(caller: &Machine, peer: &str) {
 fn one_invite_links_both_ways_and_each_owner_decides_their_own_side() {
     let (laptop, target) = machines();
     let invite = target.run(&format!("invite {MUTUAL}")).exited(0);
-    assert_says!(invite.stderr, "with --grant ACCESS to let this machine in there too");
+    assert_says!(invite.stderr, "with --grant ACCESS to also give this machine access there");
     let linked =
         laptop.pipe("link - --grant approval-required --project app", &invite.bytes).exited(0);
     assert_says!(
@@ -71,8 +71,8 @@ fn a_grant_that_cannot_be_given_leaves_the_invite_unused() {
     let (plain, mutual) = (target.invite("--access auto"), target.invite(MUTUAL));
     for (invite, options, status, says) in [
         (&plain, "--grant auto", 2, "this invite is not mutual"),
-        (&mutual, "--project app", 2, "it is given none"),
-        (&mutual, "--own-address laptop", 2, "it is given none"),
+        (&mutual, "--project app", 2, "so they need --grant"),
+        (&mutual, "--own-address laptop", 2, "so they need --grant"),
         (&mutual, "--grant auto --own-address a:b", 2, "is not an address"),
         (&mutual, "--grant auto --project typo", 3, "typo"),
     ] {

@@ -120,7 +120,7 @@ fn a_rust_log_that_cannot_be_read_is_said_and_does_not_silence_the_node() {
     machine.serve();
     machine.ok("run --provider shell --mode full-access true");
     let log = machine.shut_down();
-    assert_says!(log, "RUST_LOG is taken as");
+    assert_says!(log, "RUST_LOG is invalid");
     assert_says!(log, "accepted");
 }
 

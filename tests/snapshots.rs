@@ -207,7 +207,7 @@ fn a_branch_has_none_of_the_callers_untracked_files_unless_the_child_changed_the
     );
     let script = "cat todo.txt; echo b >> draft; git add -A; git commit -qm one; git commit -q --amend -m two; touch made";
     let ran = laptop.pipe(&format!("run {ACROSS} --title Work -"), script.as_bytes()).exited(0);
-    assert_says!(ran.stderr, "Untracked files go along: draft and todo.txt.");
+    assert_says!(ran.stderr, "Untracked files are included: draft and todo.txt.");
     let first = laptop.json("tasks")["tasks"][0].take();
     assert_has!(first, { "summary": "private\n", "sent": { "untracked": { "paths": ["draft", "todo.txt"], "count": 2 } } });
 
@@ -301,6 +301,6 @@ fn a_dry_run_is_refused_as_the_real_one_is() {
     laptop.write("work/notes", "");
     assert_says!(
         laptop.ok(&format!("run {ACROSS} --dry-run true")),
-        "Untracked files go along: notes."
+        "Untracked files are included: notes."
     );
 }

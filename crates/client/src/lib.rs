@@ -128,7 +128,7 @@ impl Client {
                 // Not `NodeUnreachable`: it answers, so whoever waits for its return would never stop.
                 return Error::new(
                     Code::OrchestrationError,
-                    "the node is another version of envlink than this program",
+                    "the node runs a different version of envlink than this program",
                 )
                 .help("run `envlink service restart`, or start `envlink serve` again");
             }
@@ -139,7 +139,7 @@ impl Client {
         let home = self.home.path().display();
         let (message, help) = match causes.find_map(|error| error.downcast_ref()) {
             Some(NoConnection(ErrorKind::PermissionDenied)) => (
-                format!("the node in {home} is another user's"),
+                format!("the node in {home} belongs to another user"),
                 "run this as that user, or choose another --home",
             ),
             Some(_) => return self.no_node(),

@@ -18,6 +18,7 @@ mod follow;
 pub(crate) mod forward;
 pub(crate) mod get;
 pub(crate) mod invite;
+mod items;
 pub(crate) mod links;
 pub(crate) mod mcp;
 pub(crate) mod models;

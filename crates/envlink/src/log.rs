@@ -51,7 +51,10 @@ fn rotate(file: &Path) -> io::Result<()> {
 fn filter() -> EnvFilter {
     let asked = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|text| !text.trim().is_empty());
     EnvFilter::try_new(asked.as_deref().unwrap_or(DEFAULT_FILTER)).unwrap_or_else(|cause| {
-        output::attention("warning", &format!("RUST_LOG is taken as {DEFAULT_FILTER}: {cause}"));
+        output::attention(
+            "warning",
+            &format!("RUST_LOG is invalid, so {DEFAULT_FILTER} is used: {cause}"),
+        );
         EnvFilter::new(DEFAULT_FILTER)
     })
 }

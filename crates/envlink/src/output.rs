@@ -32,16 +32,16 @@ pub(crate) enum Exit {
     Refused,
     Unreachable,
     ClosedPipe,
-    /// That of `exec`, which is its command's if it can be.
+    /// The status of `exec`: its command's own, where possible.
     Status(u8),
 }
 
 impl Exit {
-    /// As `timeout` has it.
+    /// The same as `timeout`'s.
     pub(crate) const TIMED_OUT: Self = Self::Status(124);
     /// What a shell reports for a program that Ctrl-C ended.
     pub(crate) const INTERRUPTED: Self = Self::Status(130);
-    /// As ssh has it.
+    /// The same as ssh's.
     pub(crate) const OWN_FAILURE: Self = Self::Status(255);
 
     /// For a program whose statuses are its command's, so that none of envlink's passes for one.

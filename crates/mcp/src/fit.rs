@@ -72,7 +72,7 @@ fn with_start_of_item(mut page: Value, arguments: &Map<String, Value>) -> Value 
     page
 }
 
-/// Parts a position that may lie within an item into that of the item before, and the characters to skip.
+/// Splits a position that may lie within an item into that of the item before, and the characters to skip.
 pub(crate) fn split_position(position: u64) -> (u64, usize) {
     (position % CHARACTER, (position / CHARACTER) as usize)
 }

@@ -1,12 +1,9 @@
 //! Every tool: its name, its access class, the machines that it reaches, and what a model is told.
 
 mod environments;
+mod modes;
 mod tasks;
 mod threads;
-
-use envlink_policy::{Asked, InteractionMode, Result, RuntimeMode};
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use crate::tool::Scope::{Any, Own};
 use crate::tool::Tool;
@@ -86,7 +83,7 @@ pub(crate) fn all() -> Vec<Tool> {
             "thread_read",
             Read,
             Any,
-            "Read a thread's transcript. While hasMore is true, pass nextPosition as afterPosition to read on.",
+            "Read a thread's transcript. While hasMore is true, pass nextPosition as afterPosition to continue.",
         ),
         Tool::new::<ThreadSend>(
             "thread_send",
@@ -132,34 +129,4 @@ pub(crate) fn all() -> Vec<Tool> {
             "Stop a thread and everything below it. A later thread_send resumes it.",
         ),
     ]
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct AskedModes {
-    /// Leave out to get the broadest that is allowed
-    #[schemars(extend("enum" = inherit_or(RuntimeMode::WORDS)))]
-    runtime_mode: Option<String>,
-    /// plan changes nothing
-    #[schemars(extend("enum" = inherit_or(InteractionMode::WORDS)))]
-    interaction_mode: Option<String>,
-}
-
-impl AskedModes {
-    fn parse(self) -> Result<Asked> {
-        let interaction = self.interaction_mode.filter(|mode| mode != "inherit");
-        Ok(Asked {
-            runtime: self
-                .runtime_mode
-                .as_deref()
-                .map(RuntimeMode::or_inherit)
-                .transpose()?
-                .flatten(),
-            interaction: interaction.map(|mode| mode.parse()).transpose()?,
-        })
-    }
-}
-
-fn inherit_or(modes: &[&'static str]) -> Vec<&'static str> {
-    [&["inherit"], modes].concat()
 }

@@ -15,25 +15,25 @@ type OrNone<T> = std::option::Option<T>;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Grant options")]
 pub(crate) struct GrantOptions {
-    /// Open only this project; repeat for more [default: all, present and future]
+    /// Allow only this project; repeat for more [default: all, present and future]
     #[arg(long = "project", value_name = "PROJECT")]
     projects: Vec<ProjectName>,
-    /// Open all projects again
+    /// Allow all projects again
     #[arg(long, conflicts_with = "projects")]
     all_projects: bool,
-    /// Open only this provider; repeat for more [default: all, present and future]
+    /// Allow only this provider; repeat for more [default: all, present and future]
     #[arg(long = "provider", value_name = "PROVIDER")]
     providers: Vec<ProviderId>,
-    /// Open all providers again
+    /// Allow all providers again
     #[arg(long, conflicts_with = "providers")]
     all_providers: bool,
-    /// Who answers its approvals: "here", or also the "caller", who can then approve anything [default: here]
+    /// Who can approve its requests: only you "here", or also the "caller", who can then approve anything [default: here]
     #[arg(long, value_name = "WHERE")]
     approvals: Option<Answerer>,
     /// Which threads it may read: its "own", or "all" in its projects [default: own]
     #[arg(long, value_name = "WHICH")]
     see: Option<Sight>,
-    /// How many of its runs go at once, or "none" for no limit of its own
+    /// The most runs that it may have at once, or "none" for only this machine's limit
     #[arg(long, value_name = "N", value_parser = GrantChange::parse_max_running)]
     max_running: Option<OrNone<NonZeroU32>>,
     /// When its access ends, such as 12h or 30d, or "never" [default: never]
@@ -44,12 +44,12 @@ pub(crate) struct GrantOptions {
     onward: bool,
     #[arg(long, hide = true)]
     no_onward: bool,
-    /// Keep it out of your checkouts (--no-worktree-only to undo)
+    /// Let it work only in worktrees, never in your checkouts (--no-worktree-only to undo)
     #[arg(long, overrides_with = "no_worktree_only")]
     worktree_only: bool,
     #[arg(long, hide = true)]
     no_worktree_only: bool,
-    /// Let it bring a repository that is not yet here (--no-new-repos to undo)
+    /// Let it send repositories that this machine does not have (--no-new-repos to undo)
     #[arg(long, overrides_with = "no_new_repos")]
     new_repos: bool,
     #[arg(long, hide = true)]
@@ -59,13 +59,13 @@ pub(crate) struct GrantOptions {
     allow_ports: Vec<u16>,
     #[arg(long, hide = true, conflicts_with = "allow_ports")]
     no_allow_port: bool,
-    /// Run commands that begin with these words unasked; repeat for more. A build or a test runs the caller's code (--no-allow-command to undo)
+    /// Run commands that begin with these words without approval; repeat for more. A build or a test runs the caller's code (--no-allow-command to undo)
     #[arg(long = "allow-command", value_name = "WORDS")]
     allow_commands: Vec<AllowedCommand>,
     #[arg(long, hide = true, conflicts_with = "allow_commands")]
     no_allow_command: bool,
 
-    /// Run all its work in a sandbox, out of reach of your files, keys and network (--no-sandbox to undo)
+    /// Run all its work in a sandbox, without access to your files, keys or network (--no-sandbox to undo)
     #[arg(long, overrides_with = "no_sandbox", conflicts_with = "no_worktree_only")]
     sandbox: bool,
     #[arg(long, hide = true)]
@@ -83,7 +83,7 @@ pub(crate) struct GrantOptions {
     #[arg(long, hide = true, conflicts_with = "allow_read")]
     no_allow_read: bool,
 
-    /// The most memory for each of its sandboxes, such as 8G, or "none"
+    /// The memory limit of each of its sandboxes, such as 8G, or "none"
     #[arg(long, value_name = "SIZE", value_parser = Sandbox::parse_memory)]
     memory: Option<u32>,
 
@@ -113,7 +113,7 @@ impl GrantOptions {
             sandbox: switch(self.sandbox, self.no_sandbox),
             allow_hosts: list(self.allow_hosts, self.no_allow_host),
             allow_read: list(
-                self.allow_read.iter().map(|path| whole(path)).collect(),
+                self.allow_read.iter().map(|path| absolute(path)).collect(),
                 self.no_allow_read,
             ),
             memory_mib: self.memory,
@@ -127,8 +127,8 @@ pub(crate) fn list<T>(typed: Vec<T>, clear: bool) -> Option<Vec<T>> {
     (clear || !typed.is_empty()).then_some(typed)
 }
 
-/// The node refuses one that is not there.
-fn whole(path: &Path) -> PathBuf {
+/// The node checks that the path exists.
+fn absolute(path: &Path) -> PathBuf {
     let path = envlink_platform::expand_tilde(path);
     let path: PathBuf = std::path::absolute(&path).unwrap_or(path).components().collect();
     let has_dots = path.components().any(|part| part == Component::ParentDir);

@@ -32,7 +32,7 @@ use crate::output::Exit;
 Example:
   envlink acp --on box
 
-Give that to your editor as the command of an agent. Each turn sends the editor's working tree, and
+Set that as a custom agent's command in your editor. Each turn sends the editor's working tree, and
 applies the agent's changes to it at the end.")]
 pub(crate) struct Acp {
     #[command(flatten)]
@@ -158,8 +158,9 @@ impl Server {
             .as_str()
             .map(PathBuf::from)
             .filter(|own| own.is_absolute() && own.is_dir());
-        let folder = folder
-            .ok_or_else(|| Error::invalid("the session's cwd is not the whole path of a folder"))?;
+        let folder = folder.ok_or_else(|| {
+            Error::invalid("the session's cwd is not the absolute path of a folder")
+        })?;
         let earlier = params["sessionId"].as_str().map(str::to_owned);
         let session = earlier.clone().map_or_else(saved::new_id, Ok)?;
         let caller = Caller { folder: Some(folder.clone()), ..self.caller.clone() };

@@ -18,13 +18,13 @@ Examples:
 pub(crate) struct Answer {
     /// The thread that asks, or a task that waits for it
     id: String,
-    /// One for each field: a choice's words or number, or text; - reads it from standard input
+    /// One answer for each field: a choice's text or number, or your own text; - reads it from standard input
     #[arg(value_name = "TEXT")]
     answers: Vec<String>,
-    /// The question's, so that a late answer cannot reach the next one [default: whichever is open]
+    /// The question's position, so that a late answer cannot go to the next question [default: the open question]
     #[arg(long)]
     position: Option<u64>,
-    /// Give no answer, and let the agent go on without one
+    /// Decline to answer, and let the agent continue
     #[arg(long, conflicts_with = "answers")]
     decline: bool,
 }

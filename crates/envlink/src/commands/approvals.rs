@@ -15,7 +15,7 @@ use crate::table::when;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  envlink approvals --follow")]
 pub(crate) struct Approvals {
-    /// Keep showing them as they open. With --json, wait until there is one
+    /// Keep printing new requests. With --json, wait until there is one
     #[arg(long)]
     follow: bool,
 }
@@ -35,7 +35,7 @@ pub(crate) struct Approve {
 pub(crate) struct Deny {
     /// The approval's id, or that of its task or thread
     id: String,
-    /// The reason, with which an agent carries on
+    /// The reason, which the agent reads before it continues
     #[arg(long)]
     message: Option<String>,
 }
@@ -48,7 +48,7 @@ impl Approvals {
             let is_answer = !self.follow || (output.is_json() && !open.approvals.is_empty());
             if is_answer {
                 return output.result(&open, |open| match open.approvals.as_slice() {
-                    [] => "Nothing waits for approval.".to_owned(),
+                    [] => "Nothing is waiting for approval.".to_owned(),
                     all => all.iter().map(entry).collect::<Vec<_>>().join("\n\n"),
                 });
             }

@@ -1,4 +1,4 @@
-//! `diff` and `apply`. Git runs in this process, as whoever typed the command.
+//! `diff`, `apply` and `collect`. Git runs in this process, as whoever typed the command.
 
 use std::io::{IsTerminal, stdout};
 use std::path::Path;
@@ -19,8 +19,9 @@ Examples:
   envlink diff 3f9a | less
   envlink diff 3f9a --stat -- src")]
 pub(crate) struct Diff {
+    /// The task's id
     id: String,
-    /// Only these files, as git reads such patterns
+    /// Show only these files (git pathspecs)
     paths: Vec<String>,
     /// Show how much each file changed
     #[arg(long)]
@@ -36,12 +37,13 @@ Examples:
 
 On a conflict, nothing is changed. If it is interrupted, run it again or undo it.")]
 pub(crate) struct Apply {
+    /// The task's id
     #[arg(required_unless_present = "undo")]
     id: Option<String>,
-    /// Also put the child's commits on your current branch
+    /// Also put the task's commits on your current branch
     #[arg(long, conflicts_with = "undo")]
     commits: bool,
-    /// Put back the files and the branch that the latest apply in this working tree changed
+    /// Restore the files and the branch that the latest apply in this working tree changed
     #[arg(long)]
     undo: bool,
 }
@@ -49,6 +51,7 @@ pub(crate) struct Apply {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  envlink collect 3f9a")]
 pub(crate) struct Collect {
+    /// The task's id
     id: String,
 }
 
@@ -93,7 +96,7 @@ impl Apply {
     }
 }
 
-/// A task's changes, and the checkout that this is run in, if that has them, or else the one that they came to.
+/// A task's changes, and a checkout that has them: the current one if possible, or else the one they were fetched into.
 pub(super) struct Found {
     task: TaskId,
     subject: String,
@@ -146,7 +149,7 @@ impl Found {
             .map(|names| format!("it changed {names}, which can make a tool run programs here")))
     }
 
-    /// Applies what nobody has read. `agrees` says whether a person took the [warning](Self::warning).
+    /// Applies what nobody has read. `agrees` says whether a person accepted the [warning](Self::warning).
     pub(super) fn apply_unread(&self, home: &Home, agrees: bool) -> Result<(Value, String)> {
         let Self { task: id, changes, .. } = self;
         if !agrees && let Some(warning) = self.warning()? {
@@ -203,7 +206,7 @@ fn describe_applied(
                 words::list(submodules, "and")
             )
         }),
-        Some("`envlink apply --undo` takes that back.".to_owned()),
+        Some("`envlink apply --undo` undoes this.".to_owned()),
     ];
     Vec::from_iter(lines.into_iter().flatten()).join("\n")
 }
@@ -212,8 +215,8 @@ fn undo(checkout: &Checkout, of: Option<&Changes>, output: Output) -> Result<Exi
     let files = checkout.undo(of.map(|changes| &changes.commit))?;
     let result = json!({ "checkout": checkout.top().to_string_lossy(), "restored": files });
     output.result(&result, |_| match files.len() {
-        0 => "The working tree is as it was before that already.".to_owned(),
-        _ => listed("Put back", checkout, &files),
+        0 => "The working tree already matches its state before the apply.".to_owned(),
+        _ => listed("Restored", checkout, &files),
     })
 }
 
@@ -233,23 +236,21 @@ fn why_no_changes(task: &Task) -> Error {
         Error::invalid("that task has no changes to bring back, since it has no worktree")
             .help("`envlink run --worktree` brings a task's changes back")
     } else if !status.is_final() {
-        Error::invalid(format!(
-            "that task is {status}, and its changes come back when it has ended"
-        ))
-        .help(format!("`envlink wait {id}` waits for that"))
+        Error::invalid(format!("that task is {status}, and its changes are fetched when it ends"))
+            .help(format!("wait for it with `envlink wait {id}`"))
     } else if task.interaction_mode == Some(InteractionMode::Plan) {
         Error::invalid("that task only made a plan")
     } else {
         Error::invalid(format!("that task is {status}, and no changes have come back from it"))
             .help(format!(
-                "`envlink show {id}` says why; an earlier task of its thread keeps its own"
+                "`envlink show {id}` says why; for the changes of an earlier task in its thread, give that task's id"
             ))
     }
 }
 
 /// Names the untracked files that were sent.
 pub(super) fn describe_sent(sent: &SentFiles) -> Option<String> {
-    sent.untracked.summary().map(|names| format!("Untracked files go along: {names}."))
+    sent.untracked.summary().map(|names| format!("Untracked files are included: {names}."))
 }
 
 /// Where a task's changes are, and what to do with them.
@@ -266,6 +267,6 @@ pub(super) fn describe(changes: &Changes) -> String {
         count => format!("{count} files"),
     };
     format!(
-        "It changed {files}, on the branch {branch}.\n`{apply}` brings that into your working tree."
+        "It changed {files}, on the branch {branch}.\n`{apply}` merges that into your working tree."
     )
 }

@@ -14,7 +14,7 @@ use envlink_policy::{Error, InteractionMode, Result, words};
 use self::terminal::{Input, Terminal};
 use super::changes::Found;
 use super::conversation::{AgentChoice, Conversation, Message, NO_SYNC, failure_of};
-use super::follow::progress_line;
+use super::items::progress_line;
 use super::models;
 use super::prompt::Open;
 use super::start::{AgentOptions, PlaceOptions};
@@ -23,16 +23,16 @@ use crate::output::{self, Exit, Output};
 
 const HELP: &str = "\
 What you type while the agent works steers it, or waits for its next turn.
-  /diff, /apply       show its changes, or bring them into your working tree
+  /diff, /apply       show its changes, or merge them into your working tree
   /proceed [MESSAGE]  leave plan mode, and carry out the plan
   /attach FILE        send a file or an image with the next message
   /model [NAME], /effort LEVEL, /provider NAME
   /nosync MESSAGE     send a message without your newer edits
   //NAME              send one of the agent's own commands
   /stop or Ctrl-C     stop the turn
-  /quit or Ctrl-D     leave; a turn under way goes on";
+  /quit or Ctrl-D     quit; a running turn continues";
 
-/// How many of a thread's messages are shown again when it is taken up.
+/// How many of a thread's messages are shown again when it is resumed.
 const RECALLED_MESSAGES: usize = 3;
 
 #[derive(Debug, clap::Args)]
@@ -41,9 +41,9 @@ Examples:
   envlink chat --on box
   envlink chat 3f9a
 
-Each turn takes your newer edits along. /help lists what you can type.")]
+Each turn also sends your latest edits. /help lists what you can type.")]
 pub(crate) struct Chat {
-    /// A task or thread to take up again
+    /// A task or thread to resume
     #[arg(conflicts_with_all = ["AgentOptions", "PlaceOptions"])]
     id: Option<String>,
     #[command(flatten)]
@@ -89,11 +89,8 @@ impl Chat {
         let Session { conversation, terminal, .. } = session;
         terminal.close();
         if let Some(task) = conversation.task() {
-            let state = if conversation.is_working() { "It goes on working. " } else { "" };
-            output::progress(&format!(
-                "{state}`envlink chat {}` takes this up again.",
-                task.task_id
-            ));
+            let state = if conversation.is_working() { "The agent is still working. " } else { "" };
+            output::progress(&format!("{state}`envlink chat {}` resumes this chat.", task.task_id));
         }
         Ok(Exit::Done)
     }
@@ -135,7 +132,7 @@ impl Session<'_> {
                     },
                     Input::Interrupt if self.conversation.is_working() => self.conversation.stop().await,
                     Input::Interrupt => {
-                        self.terminal.aside("Ctrl-D leaves.");
+                        self.terminal.aside("Press Ctrl-D to quit.");
                         Ok(())
                     }
                 },
@@ -146,7 +143,7 @@ impl Session<'_> {
     }
 
     async fn give_up(&mut self) -> Result<()> {
-        self.terminal.aside("No longer waiting for that. It may have been done all the same.");
+        self.terminal.aside("Stopped waiting. The request may still have taken effect.");
         if self.conversation.is_working() { self.conversation.stop().await } else { Ok(()) }
     }
 
@@ -157,10 +154,10 @@ impl Session<'_> {
         match &mut self.open {
             _ if is_command && word != NO_SYNC => self.on_command(word, rest.trim()).await,
             // It may be the secret, which a message would store.
-            Some((open @ Open::Question(..), _)) if !open.can_be_typed() => {
-                Err(Error::invalid("that was not sent, since a question is open")
-                    .help(open.how_to_answer()))
-            }
+            Some((open @ Open::Question(..), _)) if !open.can_be_typed() => Err(Error::invalid(
+                "that was not sent, because the agent's question must be answered first",
+            )
+            .help(open.how_to_answer())),
             // What was begun before a request appeared is no answer to it.
             Some((open, since)) if *since < begun && open.can_be_typed() => {
                 match open.take(line)? {
@@ -218,9 +215,9 @@ impl Session<'_> {
             }
             _ => {
                 return Err(Error::invalid(format!(
-                    "{name} is no command here, or lacks its argument"
+                    "{name} is not a chat command, or needs an argument"
                 ))
-                .help("/help lists them"));
+                .help("/help lists the commands"));
             }
         };
         self.terminal.print(&text);
@@ -245,7 +242,7 @@ impl Session<'_> {
         let file = paths.into_iter().find(|path| path.is_file());
         self.files.push(file.ok_or_else(|| Error::invalid(format!("{typed} is not a file")))?);
         Ok(format!(
-            "The next message takes along {}.",
+            "The next message will include {}.",
             words::list(self.files.iter().map(|path| path.display()), "and")
         ))
     }

@@ -13,8 +13,9 @@ use crate::output::{self, Exit, Output};
 Example:
   envlink rm 3f9a
 
-The other tasks of its thread go too, and all that the thread delegated.")]
+This also removes the other tasks of its thread, and everything that the thread delegated.")]
 pub(crate) struct Remove {
+    /// The ids of the tasks
     #[arg(required = true, value_name = "ID")]
     ids: Vec<String>,
     #[command(flatten)]
@@ -27,7 +28,7 @@ Examples:
   envlink clean --dry-run
   envlink clean --older-than 7d")]
 pub(crate) struct Clean {
-    /// Only what ended at least this long ago, such as 7d
+    /// Remove only tasks that ended at least this long ago, such as 7d
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     older_than: Option<Duration>,
     #[command(flatten)]
@@ -39,7 +40,7 @@ struct Options {
     /// Also remove changes that you have not applied
     #[arg(long)]
     force: bool,
-    /// Say what would go, and remove nothing
+    /// List what would be removed, and remove nothing
     #[arg(long)]
     dry_run: bool,
 }
@@ -98,7 +99,7 @@ impl Options {
     fn summary(self, Removals { removed, kept, workspaces, .. }: &Removals) -> String {
         let count =
             |count: u64, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-        let verb = if self.dry_run { "It would remove" } else { "Removed" };
+        let verb = if self.dry_run { "Would remove" } else { "Removed" };
         let guests = (*workspaces > 0)
             .then(|| format!(", and {} of other machines", count(*workspaces, "idle workspace")));
         let kept = (!kept.is_empty() && !self.force)

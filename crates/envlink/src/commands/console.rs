@@ -7,7 +7,7 @@ use envlink_api::Caller;
 use envlink_client::Client;
 use envlink_console::{Clients, Console as Server};
 use envlink_platform::{Home, browser, signal};
-use envlink_policy::{Code, Error, Result, Secret};
+use envlink_policy::{Result, Secret};
 use serde_json::json;
 use tempfile::TempPath;
 
@@ -17,10 +17,10 @@ const BROWSER_START: Duration = Duration::from_mins(1);
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Example:\n  envlink console\n\nIts link works once, and the session lasts until this command ends. BROWSER names the browser."
+    after_help = "Example:\n  envlink console\n\nIts link works once, and the session lasts until this command ends. Set BROWSER to choose the browser."
 )]
 pub(crate) struct Console {
-    /// Only print the link
+    /// Print the link, and do not open a browser
     #[arg(long)]
     no_open: bool,
 }
@@ -33,9 +33,7 @@ impl Console {
             in_folder: Client::new(home.clone(), caller),
         };
         let (server, secret_link) = Server::for_owner(clients).await?;
-        let asked_to_end = signal::termination().map_err(|cause| {
-            Error::new(Code::OrchestrationError, format!("cannot listen for signals: {cause}"))
-        })?;
+        let asked_to_end = signal::termination().map_err(output::cannot_listen)?;
 
         let link = secret_link.expose();
         output.result(&json!({ "url": link }), |_| link.to_owned())?;

@@ -1,4 +1,4 @@
-//! What `chat` and `acp` share: the turns of one thread, each of which takes the caller's newer edits along.
+//! What `chat` and `acp` share: the turns of one thread, each of which sends the caller's newer edits.
 
 use std::path::PathBuf;
 
@@ -44,7 +44,7 @@ pub(super) struct Message {
 }
 
 impl Conversation {
-    /// Refuses at once what would refuse its first message.
+    /// Fails now if its first message would be refused.
     pub(super) async fn new(
         client: Client,
         environment: Option<String>,
@@ -77,7 +77,7 @@ impl Conversation {
         })
     }
 
-    /// Takes up the thread of a task. Returns the end of its transcript too.
+    /// Resumes the thread of a task. Returns the end of its transcript too.
     pub(super) async fn resume(client: Client, id: String) -> Result<(Self, Vec<Item>)> {
         let find = |task| client.call(GetTask { task, or_child: true, changes_so_far: false });
         let named = find(id).await?;
@@ -214,7 +214,7 @@ impl Conversation {
         } else if id != current {
             self.next_task = Some(id);
         } else if !steers {
-            return Ok(Some("It gets that when this turn has ended.".to_owned()));
+            return Ok(Some("The agent gets that message after this turn.".to_owned()));
         }
         Ok(sent.note)
     }
@@ -272,7 +272,7 @@ impl Conversation {
 
 fn only_agent(provider: ProviderId) -> Result<ProviderId> {
     match provider.is_shell() {
-        true => Err(Error::invalid("a conversation needs an agent, and that is the shell")
+        true => Err(Error::invalid("a conversation needs an agent, but the provider is the shell")
             .help("use `envlink exec -t`")),
         false => Ok(provider),
     }

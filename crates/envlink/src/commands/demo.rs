@@ -3,8 +3,8 @@
 mod machine;
 
 use envlink_platform::signal;
-use envlink_policy::{Code, Error, Result};
-use machine::{Demo, Machine};
+use envlink_policy::Result;
+use machine::{Demo, Machine, failed};
 use serde_json::json;
 
 use crate::output::{Exit, Output, stdout};
@@ -26,7 +26,7 @@ pub(super) async fn run(output: Output) -> Result<Exit> {
     folder.close().map_err(failed)?;
     let summary = outcome?;
     output.result(&summary, |_| {
-        "\nThat is all. Both nodes are stopped, and their folders are gone.".to_owned()
+        "\nThat is all. Both nodes are stopped, and their folders are deleted.".to_owned()
     })
 }
 
@@ -49,7 +49,7 @@ async fn play(
     let invite = target.start(&invite).keep_output().finish(Exit::Done).await?;
     laptop.start(&["link", &invite]).finish(Exit::Done).await?;
 
-    demo.narrate("laptop sends a command. With this access, it waits for a person at box.");
+    demo.narrate("laptop sends a command. With this access, someone at box has to approve it.");
     let run = ["run", "--on", "box", "--project", "app", "--provider", "shell"];
     let mut command = laptop.enter(&[&run[..], &["cat hello.txt"]].concat());
     let advice = command.read_until("envlink approve ").await?;
@@ -63,7 +63,7 @@ async fn play(
     }
 
     demo.narrate(
-        "More than box approved is refused before anything is sent, and the refusal says why.",
+        "A request for more access than box granted is refused before it is sent, with the reason.",
     );
     laptop
         .enter(&[&run[..], &["--mode", "full-access", "cat hello.txt"]].concat())
@@ -84,12 +84,12 @@ async fn send_code(
     laptop: &mut Machine<'_>,
     target: &Machine<'_>,
 ) -> Result<String> {
-    demo.narrate("Code travels too. laptop has a git repository that box has never seen, with an uncommitted edit.");
+    demo.narrate("A task can include your code. laptop has a git repository that box has never seen, with an uncommitted edit.");
     laptop.enter_repository("plan.txt").await?;
     std::fs::write(laptop.working_folder().join("plan.txt"), "an uncommitted edit\n")
         .map_err(failed)?;
     target.enter(&["access", "laptop", "full-access", "--new-repos"]).finish(Exit::Done).await?;
-    // Like any caller, the demo goes on once laptop has heard of the change.
+    // Like any caller, the demo continues once laptop has received the change.
     laptop.await_access("full-access").await?;
 
     let script = "cat plan.txt; echo and-a-line-from-box >> plan.txt";
@@ -101,11 +101,7 @@ async fn send_code(
     command.finish(Exit::Done).await?;
     let diff = laptop.enter(&["diff", &task]).finish(Exit::Done).await?;
     if !diff.contains("\n an uncommitted edit") {
-        return Err(failed("the edit did not travel"));
+        return Err(failed("the edit did not reach box"));
     }
     Ok(branch)
-}
-
-fn failed(cause: impl std::fmt::Display) -> Error {
-    Error::new(Code::OrchestrationError, format!("the demo failed: {cause}"))
 }

@@ -12,12 +12,12 @@ use crate::table::{table, when};
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = "Example:\n  envlink device add pixel")]
 pub(crate) enum Device {
-    /// Print a QR code and a short code, with which a phone pairs once
+    /// Print a single-use QR code and short code for pairing a phone
     #[command(
         after_help = "Example:\n  envlink device add pixel\n\nIt needs `public_url` under [console] in the config."
     )]
     Add {
-        /// What the audit log calls it [default: phone]
+        /// The device's name in lists and the audit log [default: phone]
         name: Option<Label>,
         /// Also let it start tasks, send commands, proceed from a plan, fetch and apply
         #[arg(long)]
@@ -26,9 +26,12 @@ pub(crate) enum Device {
     /// List the devices
     #[command(after_help = "Example:\n  envlink device list")]
     List,
-    /// End a device's access, and its open pages
+    /// Revoke a device's access, and disconnect its open pages
     #[command(after_help = "Example:\n  envlink device revoke pixel")]
-    Revoke { name: String },
+    Revoke {
+        /// The device's name
+        name: String,
+    },
 }
 
 impl Device {

@@ -10,10 +10,10 @@ use crate::output::{Exit, Output};
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Example:\n  envlink doctor\n  envlink doctor --on box\n\nIt starts each agent and sends it no prompt. It exits with 1 if it finds a problem."
+    after_help = "Example:\n  envlink doctor\n  envlink doctor --on box\n\nIt starts each agent, but sends no prompt. It exits with 1 if it finds a problem."
 )]
 pub(crate) struct Doctor {
-    /// Examine this linked machine, as far as its grant covers
+    /// Check this linked machine, as far as your access there allows
     #[arg(long, value_name = "PEER")]
     on: Option<String>,
 }

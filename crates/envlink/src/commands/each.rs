@@ -7,7 +7,8 @@ use envlink_policy::{Code, Error, Result};
 use futures::future::{join_all, try_join_all};
 use unicode_width::UnicodeWidthStr;
 
-use super::follow::{QUIET, missing_output, progress_line};
+use super::follow::QUIET;
+use super::items::{missing_output, progress_line};
 use super::prompt::Open;
 use crate::output::{self, Exit, Output};
 use crate::table::{or_dash, table};
@@ -155,7 +156,7 @@ impl Lines {
         self.write(stderr, true).await
     }
 
-    /// On another thread, so that Ctrl-C is heard while a full pipe holds the write up.
+    /// On another thread, so that Ctrl-C still works while a full pipe blocks the write.
     async fn write(&self, text: Vec<u8>, stderr: bool) -> Result<()> {
         if text.is_empty() {
             return Ok(());

@@ -4,22 +4,22 @@ mod keyboard;
 mod pipe;
 mod ports;
 mod results;
+mod task;
 mod writer;
 
-use envlink_api::{GetTask, InputState, ReadThreadEnd, Stop, Task};
+use envlink_api::{GetTask, InputState, ReadThreadEnd, Task};
 use envlink_client::Client;
 use envlink_lifecycle::{self as lifecycle, Isolation, Position, TaskSpec, Variable};
 use envlink_platform::{Home, signal, stdin};
 use envlink_policy::text::quoted;
-use envlink_policy::{Code, Error, ProviderId, Result, TaskId};
+use envlink_policy::{Code, Error, ProviderId, Result};
 
 use self::results::Results;
 use self::writer::Writer;
 use super::follow::{Follower, Style};
 use super::forward::Ports;
 use super::start::StartOptions;
-use crate::output::cannot_listen;
-use crate::output::{self, Exit, Output};
+use crate::output::{self, Exit, Output, cannot_listen};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -37,23 +37,23 @@ Examples:
 Exit status: the command's, 124 at the timeout, 130 after Ctrl-C, 255 if envlink itself fails.
 Ctrl-C stops the command. Closing the terminal leaves it running.")]
 pub(crate) struct Exec {
-    /// One word is text for the shell of the user there. Several are a program and its arguments, passed exactly
+    /// A single argument runs in that machine's shell. Several are a program and its arguments, passed unchanged
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     words: Vec<String>,
     #[command(flatten)]
     options: StartOptions,
-    /// Set a variable for the command; repeat for more
+    /// Set an environment variable for the command; repeat for more
     #[arg(long = "env", value_name = "NAME=VALUE", value_parser = variable)]
     variables: Vec<Variable>,
-    /// Bring its port to this machine's loopback while it runs; repeat for more
+    /// Forward a local port to the command's port while it runs; repeat for more
     #[arg(long = "forward", value_name = "[LOCAL:]PORT", conflicts_with = "detach")]
     ports: Vec<Ports>,
     #[command(flatten)]
     results: Results,
-    /// Give it a terminal. Enter ~ . leaves it running, and `envlink attach` returns to it
+    /// Give it a terminal. Press Enter, ~ and . to detach, and use `envlink attach` to return
     #[arg(short, long, conflicts_with = "no_input")]
     tty: bool,
-    /// Give it an empty standard input, and leave this one unread
+    /// Give it an empty standard input, and do not read yours
     #[arg(short, long)]
     no_input: bool,
 }
@@ -63,7 +63,7 @@ pub(crate) struct Exec {
 Example:
   envlink attach 3f9a
 
-Enter ~ . leaves it running. The exit status is that of `envlink exec`.")]
+Press Enter, ~ and . to detach and leave it running. The exit status is the same as for `envlink exec`.")]
 pub(crate) struct Attach {
     /// A task that `envlink exec -t` started
     id: String,
@@ -77,7 +77,7 @@ impl Exec {
             return Err(Error::invalid(
                 "--tty, --forward, --fetch and --apply are for one machine",
             )
-            .help("afterwards, `envlink get` and `envlink apply` take any one of the tasks"));
+            .help("name one machine, or afterwards run `envlink get` or `envlink apply` for one of the tasks"));
         }
         let terminal = tty.then(|| keyboard::describe(detaches, output)).transpose()?;
         let takes_input = tty || !(no_input || detaches || is_for_several || stdin::is_absent());
@@ -161,26 +161,11 @@ async fn with_pipes(
     let error: Error = tokio::select! {
         biased;
         exit = follower.style(Style::Command).follow() => return exit,
-        () = terminated => Error::new(Code::OrchestrationError, "envlink was told to end"),
+        () = terminated => Error::new(Code::OrchestrationError, "envlink was terminated by a signal"),
         Err::<(), _>(error) = send => error,
     };
     // It would wait for the rest of its input for ever.
-    Err(stop(client, &id, error).await)
-}
-
-/// Stops the command because of `error`, which then says so.
-async fn stop(client: &Client, id: &TaskId, error: Error) -> Error {
-    let reason = Some(error.message.clone());
-    let stop = Stop { environment: None, target: id.to_string(), reason, key: None };
-    let fate = match client.call(stop).await {
-        Ok(_) => "so the command was told to stop",
-        Err(_) => "and the command could not be told to stop",
-    };
-    Error { message: format!("{}, {fate}", error.message), retryable: false, ..error }
-}
-
-async fn look_at(client: &Client, id: &TaskId) -> Result<Task> {
-    client.call(GetTask { task: id.to_string(), or_child: false, changes_so_far: false }).await
+    Err(task::stop(client, &id, error).await)
 }
 
 async fn in_terminal(follower: Follower<'_>, writer: Writer<'_>) -> Result<Exit> {
@@ -193,8 +178,10 @@ async fn in_terminal(follower: Follower<'_>, writer: Writer<'_>) -> Result<Exit>
     keyboard::reset_screen();
     let way_back = format!("`envlink attach {id}` returns to it");
     match left {
-        Ok(()) => output::progress(&format!("The command goes on, and {way_back}.")),
-        Err(error) => output::complain(&error.help(format!("if it goes on, {way_back}"))),
+        Ok(()) => output::progress(&format!("The command is still running, and {way_back}.")),
+        Err(error) => {
+            output::complain(&error.help(format!("if the command is still running, {way_back}")))
+        }
     }
     Ok(Exit::OWN_FAILURE)
 }

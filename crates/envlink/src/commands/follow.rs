@@ -7,24 +7,21 @@ use envlink_api::{FollowTask, Task, TaskCommand, TaskProgress};
 use envlink_client::{AttachedTask, Client};
 use envlink_lifecycle::{Item, ItemKind, Position, Status, TimeLimit};
 use envlink_platform::signal::Interrupts;
-use envlink_policy::text::one_line;
 use envlink_policy::{Code, Error, Result, TaskId};
 use tokio::time::Instant;
 
+use super::items::{missing_output, progress_line};
 use super::prompt::{Open, Prompt, Reply};
 use crate::output::{self, Exit, Output};
 
-/// For a command, what its task waits for is news only once it has lasted this long.
+/// For a command, a task's note is printed only once it has lasted this long.
 pub(super) const QUIET: Duration = Duration::from_secs(3);
-const LONGEST_TITLE: usize = 200;
-/// How much is shown of what a failed tool call printed.
-const FAILURE_LINES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Style {
-    /// Tells how the task goes, and exits with whether it completed.
+    /// Prints the task's progress, and exits with whether it completed.
     Task,
-    /// Tells only news, and exits with the command's status.
+    /// Prints only unusual events, and exits with the command's status.
     Command,
     /// The same, for a command that draws on this terminal.
     Terminal,
@@ -37,7 +34,7 @@ pub(super) struct Follower<'a> {
     style: Style,
     task: Task,
     tells_changes: bool,
-    /// The node chooses its machine, and that has yet to be told.
+    /// The node chooses its machine, which has not been printed yet.
     tells_machine: bool,
     /// When to tell the task's note, if it is still the same by then.
     note_due: Option<Instant>,
@@ -52,7 +49,7 @@ pub(super) struct Follower<'a> {
     is_between_messages: bool,
     latest_note: Option<String>,
     interrupts: Option<Interrupts>,
-    /// Ctrl-C was pressed, so the thread's note of the stop is no news.
+    /// Ctrl-C was pressed, so the thread's note about the stop is not printed.
     is_stopping: bool,
     /// Whether standard output and standard error were terminals. One that has hung up no longer says so.
     terminals: [bool; 2],
@@ -118,7 +115,7 @@ impl<'a> Follower<'a> {
 
     pub(super) async fn follow(mut self) -> Result<Exit> {
         while let Err(mut error) = self.listen().await {
-            // A failed write is told as it is, whatever else has gone wrong since.
+            // A failed write is reported as it is, whatever else has gone wrong since.
             output::stdout::check()?;
             if self.client.comes_back_after(&error).await {
                 let (after_position, paced) = (self.after, self.has_started_it());
@@ -130,7 +127,7 @@ impl<'a> Follower<'a> {
             let id = &self.task.task_id;
             if error.code == Code::NodeUnreachable {
                 error = error.help(format!(
-                    "start it with `envlink serve`, then `envlink show {id} --follow` goes on"
+                    "start it with `envlink serve`, then resume with `envlink show {id} --follow`"
                 ));
             }
             return Err(match self.has_started_it() {
@@ -210,8 +207,7 @@ impl<'a> Follower<'a> {
             }
         }
         if self.task.status == Status::Completed && !self.output.is_json() {
-            let message =
-                "the output is incomplete: the task had ended, and Ctrl-C cut off the rest";
+            let message = "the output is incomplete: the task had ended, and Ctrl-C interrupted printing the rest";
             let help = format!("`envlink show {} --follow` prints it again", self.task.task_id);
             self.incomplete = Some(Error::new(Code::OrchestrationError, message).help(help));
         }
@@ -265,7 +261,7 @@ impl<'a> Follower<'a> {
         self.missing_breaks = 2 - content.iter().rev().take(2).take_while(is_break).count();
     }
 
-    /// Writes on another thread, so that Ctrl-C is heard while a full pipe holds the write up.
+    /// Writes on another thread, so that Ctrl-C still works while a full pipe blocks the write.
     async fn write(&mut self, Item { mut content, stderr, .. }: Item) -> Result<bool> {
         self.separate(&mut content);
         self.mid_line = !content.ends_with(b"\n");
@@ -438,30 +434,6 @@ impl<'a> Follower<'a> {
     }
 }
 
-/// What is told of an item that is no reply, as it happens.
-pub(super) fn progress_line(item: &Item) -> Option<String> {
-    match item.kind {
-        ItemKind::Tool => Some(format!("[tool] {}", one_line(&item.text(), LONGEST_TITLE))),
-        ItemKind::ToolResult if item.failed => Some(labelled(item, FAILURE_LINES)),
-        ItemKind::Plan => Some(labelled(item, usize::MAX)),
-        ItemKind::Report | ItemKind::RefusedSend | ItemKind::Note | ItemKind::Unknown => {
-            Some(format!("[{}] {}", item.kind, item.text()))
-        }
-        ItemKind::Reply | ItemKind::Thought | ItemKind::ToolResult | ItemKind::Diff => None,
-        ItemKind::Message | ItemKind::Approval | ItemKind::Question | ItemKind::Notification => {
-            None
-        }
-    }
-}
-
-/// An item under its kind, with its first line and at most `last` of the others.
-pub(super) fn labelled(item: &Item, last: usize) -> String {
-    let text = item.text();
-    let mut lines = Vec::from_iter(text.trim_end().split('\n'));
-    lines.drain(1..lines.len().saturating_sub(last).max(1));
-    format!("[{}{}] {}", item.kind, if item.queued { ", queued" } else { "" }, lines.join("\n    "))
-}
-
 fn follow_request(task: &Task, output: Output) -> FollowTask {
     let (task, without_output) = (task.task_id.to_string(), output.is_json());
     FollowTask { task, after_position: 0, without_output, paced: false }
@@ -472,12 +444,6 @@ fn untold(note: &str, earlier: Option<&str>) -> Option<String> {
     let is_new = |sentence: &&str| earlier.is_none_or(|told| !told.contains(sentence.trim_end()));
     let sentences: String = note.split_inclusive(". ").filter(is_new).collect();
     Some(sentences.trim_end().to_owned()).filter(|rest| !rest.is_empty())
-}
-
-/// For a reader that has met a gap.
-pub(super) fn missing_output() -> Error {
-    Error::new(Code::OrchestrationError, "the output is incomplete: a part is no longer stored")
-        .help("have the command write it to a file, or raise `max_output_mib` where it runs")
 }
 
 async fn reached(time: Option<Instant>) -> Option<()> {

@@ -17,10 +17,11 @@ Examples:
   envlink forward 3f9a 3000
   envlink forward 3f9a 8080:80
 
-It goes on until the task ends, or Ctrl-C. That leaves the task running.")]
+Forwarding lasts until the task ends or you press Ctrl-C, which leaves the task running.")]
 pub(crate) struct Forward {
+    /// The task's id
     id: String,
-    /// The task's port, and before it the one here if that is another; 0 is any that is free
+    /// The task's port, optionally after a different local port; local port 0 picks a free one
     #[arg(value_name = "[LOCAL:]PORT")]
     ports: Ports,
 }
@@ -41,7 +42,7 @@ impl Forward {
 
 impl Ports {
     pub(super) fn describe(self, Forwarding { address, .. }: &Forwarding) -> String {
-        format!("{address} leads to the task's port {}.", self.port)
+        format!("{address} forwards to the task's port {}.", self.port)
     }
 
     /// So that a command is not started only to be stopped. A local one has its own port.

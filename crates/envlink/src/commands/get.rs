@@ -20,8 +20,9 @@ Examples:
   envlink get 3f9a target/release/app
   envlink get 3f9a 'reports/**/*.xml' --to /tmp/reports")]
 pub(crate) struct Get {
+    /// The task's id
     id: String,
-    /// Files, folders or quoted globs, from the folder in which the task ran
+    /// Files, folders or quoted globs, relative to the folder in which the task ran
     #[arg(required = true)]
     paths: Vec<String>,
     /// Where to put them, under the same paths [default: this folder]

@@ -15,28 +15,28 @@ use crate::table::when;
     after_help = "Example, from the machine that is to delegate:\n  ssh box envlink invite --access auto-accept-edits --project app | envlink link -\n\nFor a cluster's jobs to join this machine:\n  envlink invite --workers 20 --tag gpu > gpu.invite"
 )]
 pub(crate) struct Invite {
-    /// The most that it may do: read-only, approval-required, auto-accept-edits, auto or full-access [default with --sandbox: full-access]
+    /// The access to grant: read-only, approval-required, auto-accept-edits, auto or full-access [default with --sandbox: full-access]
     #[arg(long, required_unless_present_any = ["sandbox", "tag"])]
     access: Option<Access>,
-    /// Where it can reach this machine; repeat for more [default: this machine's addresses, as they change]
+    /// An address at which it can reach this machine; repeat for more [default: this machine's addresses, as they change]
     #[arg(long = "address", value_name = "HOST:PORT")]
     addresses: Vec<String>,
     /// How long the invite can be redeemed, up to 7d [default: 15m, and for workers 1d]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     valid_for: Option<Duration>,
-    /// Also take a link back, if the other machine's owner gives one with `envlink link --grant`
+    /// Also accept access to the other machine, if its owner grants it with `envlink link --grant`
     #[arg(long)]
     mutual: bool,
     /// Let this many throwaway nodes join with `envlink serve --join`. They give you access, and get none
     #[arg(long, value_name = "N", requires = "tag", group = "for_workers", conflicts_with_all = ["access", "mutual"])]
     workers: Option<u32>,
-    /// The workers' tag. They get only the tasks that name it
+    /// The workers' tag. They get only the tasks that ask for it with --tag
     #[arg(long, value_name = "TAG", requires = "for_workers")]
     tag: Option<Tag>,
-    /// How long a worker may be out of reach before its tasks are given up [default: 5m]
+    /// How long a worker may be unreachable before its tasks are marked as interrupted [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "workers")]
     lost_after: Option<Duration>,
-    /// Make no invite, and let no more workers join with the tag
+    /// Close the tag's open invites, so that no more workers can join
     #[arg(long, requires = "tag", group = "for_workers", conflicts_with = "access")]
     close: bool,
     #[command(flatten)]
@@ -77,7 +77,7 @@ fn explain_workers(
 ) -> String {
     format!(
         "Up to {count} workers can join this machine with this invite, at {}:\n  - They get no access here.\n  \
-         - They get the tasks that name --tag {tag}, and the code of those, so keep it secret.\n{}\
+         - They get the tasks started with --tag {tag}, including your code, so keep the invite secret.\n{}\
          It expires {}. Save it in a file, and on each worker run `envlink serve --join FILE --grant ACCESS`.",
         words::list(addresses.iter().map(|address| brief_address(address)), "or"),
         String::from_iter(caveats.iter().map(|point| format!("  - {point}\n"))),
@@ -93,10 +93,11 @@ fn explain(
     let points = grant.allowances().into_iter().chain(grant.expires_at.map(end));
     let is_everything = grant.access == Access::FullAccess && grant.sandbox.is_none();
     let hint = is_everything.then(|| {
-        "With --sandbox, they would reach none of your files, keys or network.".to_owned()
+        "Add --sandbox to keep their work away from your files, keys and network.".to_owned()
     });
     let points = points.chain(caveats.iter().cloned()).chain(hint);
-    let back = if *mutual { ", with --grant ACCESS to let this machine in there too" } else { "" };
+    let back =
+        if *mutual { ", with --grant ACCESS to also give this machine access there" } else { "" };
     format!(
         "Whoever redeems this invite gets {} access to this machine, at {}:\n{}It works once and expires {}. On the other machine, pass it to `envlink link`{back}.",
         grant.access,

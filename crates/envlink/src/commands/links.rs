@@ -1,4 +1,4 @@
-//! `link`, `links`, `access`, `revoke`, `unlink` and `forget`.
+//! `link`, `links`, `access`, `send-ignored`, `revoke`, `unlink` and `forget`.
 
 use envlink_api::{
     ChangeGrant, DeleteLink, ForgetPeer, GrantStatus, Linked, Links, ListLinks, OpenWorkerInvite,
@@ -26,7 +26,7 @@ pub(crate) struct Link {
     /// Where to reach it, in place of the invite's addresses; repeat for more
     #[arg(long = "address", value_name = "HOST:PORT")]
     addresses: Vec<String>,
-    /// With a mutual invite: also let that machine in here, with this access
+    /// With a mutual invite: also give that machine this access here
     #[arg(long, value_name = "ACCESS")]
     grant: Option<envlink_policy::Access>,
     /// With --grant: where it can reach this machine; repeat for more [default: this machine's addresses, as they change]
@@ -38,9 +38,10 @@ pub(crate) struct Link {
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Example:\n  envlink access laptop auto --project app\n\nOptions that are left out stay as they are. Work that is no longer covered is interrupted."
+    after_help = "Example:\n  envlink access laptop auto --project app\n\nOptions that are left out stay as they are. Running work that the new access does not allow is interrupted."
 )]
 pub(crate) struct Access {
+    /// The machine's label or id
     peer: String,
     /// read-only, approval-required, auto-accept-edits, auto or full-access
     access: Option<envlink_policy::Access>,
@@ -53,6 +54,7 @@ pub(crate) struct Access {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Peer {
+    /// The machine's label or id
     peer: String,
 }
 
@@ -62,7 +64,7 @@ impl Link {
         let change = options.with(grant);
         if grant.is_none() && (change != GrantChange::default() || !own_addresses.is_empty()) {
             return Err(Error::invalid(
-                "these options are about that machine's access here, and it is given none",
+                "these options set that machine's access here, so they need --grant",
             )
             .help(
                 "add --grant ACCESS; what this machine may do there is set by `envlink invite`",
@@ -122,8 +124,9 @@ impl Access {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  envlink send-ignored box")]
 pub(crate) struct SendIgnored {
+    /// The machine's label or id
     peer: String,
-    /// Keep them here again
+    /// Stop sending them
     #[arg(long)]
     off: bool,
 }
@@ -131,8 +134,8 @@ pub(crate) struct SendIgnored {
 impl SendIgnored {
     pub(crate) async fn run(self, client: &Client, output: Output) -> Result<Exit> {
         output.result(&client.call(SetSendIgnored { peer: self.peer, is_on: !self.off }).await?, |link| {
-            let goes = if link.send_ignored { "go" } else { "do not go" };
-            format!("The ignored files that .worktreeinclude lists {goes} to \"{}\" with new tasks.", link.label)
+            let are_sent = if link.send_ignored { "are sent" } else { "are not sent" };
+            format!("The ignored files that .worktreeinclude lists {are_sent} to \"{}\" with new tasks.", link.label)
         })
     }
 }
@@ -140,8 +143,9 @@ impl SendIgnored {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  envlink forget laptop")]
 pub(crate) struct Forget {
+    /// The machine's label or id
     peer: String,
-    /// Also stop trying to tell it of an unlink, which leaves your grant there in force
+    /// Forget it even if it has not been notified of the unlink, which leaves your access there active
     #[arg(long)]
     force: bool,
 }
@@ -166,7 +170,7 @@ impl Peer {
     pub(crate) async fn unlink(self, client: &Client, output: Output) -> Result<Exit> {
         let unlinked = client.call(DeleteLink { peer: self.peer }).await?;
         unlinked.note.iter().for_each(|note| output::attention("warning", note));
-        output.result(&unlinked, |unlinked| format!("Gave up the link to \"{}\".", unlinked.label))
+        output.result(&unlinked, |unlinked| format!("Unlinked from \"{}\".", unlinked.label))
     }
 }
 
@@ -190,12 +194,12 @@ pub(super) async fn list(client: &Client, output: Output) -> Result<Exit> {
             let grants = table(
                 ["GRANTED TO", "ID", "STATUS", "SEEN", "GRANT"],
                 rows,
-                "No machine has access here. `envlink invite` lets one in.\n",
+                "No machine has access here. `envlink invite` gives one access.\n",
             );
             let errors = links.iter().filter_map(|link| link.last_error.as_ref());
             let errors: String = errors.map(|error| format!("  {}\n", error.message)).collect();
             let untold = unlinking.iter().map(|peer| {
-                format!("  \"{}\" has yet to hear that its link was given up\n", peer.label)
+                format!("  \"{}\" has not been notified of the unlink yet\n", peer.label)
             });
             let errors = errors + &String::from_iter(untold);
             let invites = String::from_iter(worker_invites.iter().map(|OpenWorkerInvite { tag, places, expires_at }| {

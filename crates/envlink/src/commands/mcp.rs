@@ -14,10 +14,10 @@ use crate::output::{Exit, Output};
     after_help = "Example:\n  claude mcp add --scope user envlink -- envlink mcp --access auto"
 )]
 pub(crate) struct Mcp {
-    /// The most that the agent's tasks may get: read-only, approval-required, auto-accept-edits, auto or full-access
+    /// The most access that the agent's tasks may get: read-only, approval-required, auto-accept-edits, auto or full-access
     #[arg(long, default_value = "approval-required")]
     access: Access,
-    /// Tells apart agents that work in the same folder
+    /// A name for this agent, to keep its tasks separate from other agents' in the same folder
     #[arg(long, default_value = "default")]
     name: Label,
 }

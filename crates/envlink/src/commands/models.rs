@@ -12,7 +12,7 @@ use crate::output::{Exit, Output};
 Example:
   envlink models --on box claude
 
-An agent that has not run yet is started for a moment. That spends no quota.")]
+An agent that has not run yet is started briefly to list its models. That uses no quota.")]
 pub(crate) struct Models {
     /// Only this agent
     provider: Option<String>,
@@ -44,7 +44,7 @@ impl Models {
             }
         }
         output.result(&json!({ "providers": agents }), |_| match agents.as_slice() {
-            [] => "No coding agent is installed there and open to you.".to_owned(),
+            [] => "That machine has no coding agent that you may use.".to_owned(),
             all => Vec::from_iter(all.iter().map(describe)).join("\n\n"),
         })
     }

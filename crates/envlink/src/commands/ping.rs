@@ -10,6 +10,7 @@ use crate::table::{or_dash, table};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  envlink ping box\n\nIt succeeds if any address answers.")]
 pub(crate) struct Ping {
+    /// The machine's label or id
     peer: String,
 }
 

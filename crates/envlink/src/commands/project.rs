@@ -15,28 +15,29 @@ use crate::table::{or_dash, table};
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = "Example:\n  envlink project add ~/src/app")]
 pub(crate) enum Project {
-    /// Register a folder
+    /// Register a folder as a project
     #[command(
         after_help = "Example:\n  envlink project add ~/src/app --default-mode auto-accept-edits"
     )]
     Add {
+        /// The folder
         dir: PathBuf,
-        /// What callers call it [default: the folder's name]
+        /// The project's name [default: the folder's name]
         #[arg(long)]
         name: Option<ProjectName>,
-        /// The broadest mode that a task gets without naming one
+        /// The most permissive mode for a task that does not ask for one
         #[arg(long, value_name = "MODE")]
         default_mode: Option<RuntimeMode>,
-        /// A command that makes a new worktree ready. It runs under the task's mode; '' removes it
+        /// A command that sets up each new worktree. It runs under the task's mode; '' removes it
         #[arg(long, value_name = "COMMAND")]
         setup: Option<String>,
         /// A path in the folder that every worktree gets its own copy of, such as node_modules; repeat for more; '' removes them
         #[arg(long = "share", value_name = "PATH")]
         shared: Vec<String>,
-        /// As --share, but a link to your own, which tasks can then change or delete. For large data
+        /// Like --share, but links to your copy, which tasks can then change or delete. For large data
         #[arg(long = "link", value_name = "PATH")]
         linked: Vec<String>,
-        /// Run commands that begin with these words unasked; repeat for more. A build or a test runs the caller's code (--no-allow-command to undo)
+        /// Run commands that begin with these words without approval; repeat for more. A build or a test runs the caller's code (--no-allow-command to undo)
         #[arg(long = "allow-command", value_name = "WORDS")]
         allow_commands: Vec<AllowedCommand>,
         #[arg(long, hide = true, conflicts_with = "allow_commands")]
@@ -45,16 +46,22 @@ pub(crate) enum Project {
     /// List the projects
     #[command(after_help = "Example:\n  envlink project list --on box")]
     List {
-        /// List those that a linked machine has opened to this one
+        /// List the projects that you may use on this linked machine
         #[arg(long, value_name = "PEER")]
         on: Option<String>,
     },
-    /// Forget a project. Its folder stays
+    /// Unregister a project, and keep its folder
     #[command(after_help = "Example:\n  envlink project remove app")]
-    Remove { name: String },
-    /// Accept the agent configuration that is in a project's folder now
+    Remove {
+        /// The project's name
+        name: String,
+    },
+    /// Trust the current agent configuration in a project's folder
     #[command(after_help = "Example:\n  envlink project trust app")]
-    Trust { name: String },
+    Trust {
+        /// The project's name
+        name: String,
+    },
 }
 
 impl Project {
@@ -91,7 +98,7 @@ impl Project {
                     let place = format!("The project \"{}\" is {}.", project.name, folder(project));
 match project.allow_commands.as_slice() {
     [] => place,
-    allowed => format!("{place}\nCommands that begin with {} run there unasked, for every link that may use it. {}", words::list(allowed, "or"), AllowedCommand::CAUTION),
+    allowed => format!("{place}\nCommands that begin with {} run there without approval, for every link that may use it. {}", words::list(allowed, "or"), AllowedCommand::CAUTION),
 }
                 })
             }
@@ -108,7 +115,7 @@ match project.allow_commands.as_slice() {
                     table(
                         ["PROJECT", "DEFAULT MODE", "FOLDER"],
                         rows,
-                        "No projects are open to you.",
+                        "You have access to no projects.",
                     )
                 })
             }
@@ -121,9 +128,9 @@ match project.allow_commands.as_slice() {
                 output.result(&client.call(TrustProject { name }).await?, |trusted| {
                     let name = &trusted.project.name;
                     match trusted.files.as_slice() {
-                        [] => format!(
-                            "\"{name}\" holds no agent configuration that needs your trust."
-                        ),
+                        [] => {
+                            format!("\"{name}\" has no agent configuration that needs your trust.")
+                        }
                         files => format!(
                             "Trusted in \"{name}\", until they change: {}.",
                             words::list(files, "and")

@@ -59,7 +59,7 @@ impl Prompt {
     pub(super) async fn answer(&mut self) -> Reply {
         while let Some((open, input)) = &mut self.open {
             let Some(line) = read_line(input).await else {
-                output::progress(&format!("\nIt still waits. {}", open.how_to_answer()));
+                output::progress(&format!("\nThe task is still waiting. {}", open.how_to_answer()));
                 self.open = None;
                 break;
             };
@@ -85,7 +85,7 @@ impl Open {
             .filter(|_| !task.status.is_final())
     }
 
-    /// Tells it from the task's others.
+    /// Unique among the task's approvals and questions.
     pub(super) fn id(&self) -> String {
         match self {
             Self::Approval(approval) => approval.approval_id.to_string(),

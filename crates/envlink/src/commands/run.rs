@@ -22,7 +22,7 @@ pub(crate) struct Run {
     agent: AgentOptions,
     #[command(flatten)]
     options: StartOptions,
-    /// If its machine's node crashes or restarts, let the agent go on, up to 3 times
+    /// If its machine's node crashes or restarts, resume the agent, up to 3 times
     #[arg(long)]
     resume: bool,
 }

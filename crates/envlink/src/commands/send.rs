@@ -18,20 +18,21 @@ Examples:
   envlink send 3f9a --steer 'leave the migrations alone'
   envlink send 3f9a --proceed")]
 pub(crate) struct Send {
+    /// The task's or thread's id
     id: String,
     /// The message, or - to read it from standard input
     #[arg(required_unless_present = "proceed")]
     message: Option<String>,
-    /// The machine that the thread runs on, if no task here leads to it
+    /// The machine that the thread runs on, if it is not the thread of a task from here
     #[arg(long, value_name = "PEER")]
     on: Option<String>,
-    /// Send a file along; repeat for up to 8
+    /// Attach a file; repeat for up to 8
     #[arg(long = "attach", value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Cut the turn under way short, instead of waiting for its end
+    /// Interrupt the current turn, instead of waiting for it to end
     #[arg(long)]
     restart: bool,
-    /// Give it to the turn under way, if the agent can take that
+    /// Send it into the current turn, if the agent supports that
     #[arg(long, conflicts_with_all = ["restart", "sync", "proceed"])]
     steer: bool,
     /// Take the thread out of plan mode, to carry out its plan

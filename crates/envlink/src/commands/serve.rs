@@ -25,7 +25,7 @@ pub(crate) struct Serve {
     /// The name that this machine suggests to others [default: the host name]
     #[arg(long)]
     label: Option<Label>,
-    /// Where to take connections from other machines [default: 0.0.0.0:7341]
+    /// The address to listen on for other machines [default: 0.0.0.0:7341]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<Listen>,
     /// How to write the log on standard error: text or json [default: text]
@@ -80,7 +80,7 @@ impl Serve {
         let started = json!({ "environmentId": host.environment_id, "label": host.label, "listen": listen, "console": console });
         let announced = output.result(&started, |_| {
             format!(
-                "\"{}\" is listening on {listen}, with its home in {}.\nLeave this running. To let another machine in, run `envlink invite` in a second terminal.",
+                "\"{}\" is listening on {listen}, with its home in {}.\nLeave this running. To give another machine access, run `envlink invite` in a second terminal.",
                 host.label,
                 home.path().display()
             )

@@ -27,31 +27,31 @@ const AGENT_VARIABLES: &[&str] = &["_API_KEY", "_AUTH_TOKEN", "_OAUTH_TOKEN", "H
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = "Example:\n  envlink service install")]
 pub(crate) enum Service {
-    /// Start the node, and have it started again after every failure and reboot
+    /// Start the node now, and again after every crash and reboot
     #[command(
         after_help = "Example:\n  envlink service install\n\nThe node gets this shell's PATH. Run this again when that has changed."
     )]
     Install {
-        /// Tie it to your login, which on macOS lets agents use the keychain
+        /// Run it only while you are logged in, which on macOS lets agents use the keychain
         #[arg(long)]
         while_logged_in: bool,
         /// Print the service's definition, and change nothing
         #[arg(long)]
         dry_run: bool,
-        /// If it runs already, interrupt the runs under way instead of waiting for them
+        /// If it is already running, interrupt running work instead of waiting for it
         #[arg(long)]
         now: bool,
     },
-    /// Let the runs under way end, and start it anew, as for a new version
+    /// Wait for running work to end, then restart the node, such as after an upgrade
     #[command(
-        after_help = "Example:\n  envlink service restart\n\nMeanwhile new work waits in the queue. Ctrl-C calls the restart off. For a changed config, `envlink reload` is mostly enough."
+        after_help = "Example:\n  envlink service restart\n\nMeanwhile new work waits in the queue. Ctrl-C cancels the restart. For most config changes, `envlink reload` is enough."
     )]
     Restart {
-        /// Interrupt the runs under way instead of waiting for them
+        /// Interrupt running work instead of waiting for it
         #[arg(long)]
         now: bool,
     },
-    /// Stop it, and start it no more. Its key, links and records stay
+    /// Stop and remove the service. The node's key, links and records are kept
     #[command(after_help = "Example:\n  envlink service uninstall")]
     Uninstall,
     /// Run `serve` as a service manager would, for Windows' Task Scheduler
@@ -104,7 +104,7 @@ impl Installation {
     fn of(home: &Home, client: Client) -> Result<Self> {
         let manager = service::manager().ok_or_else(|| {
             Error::invalid("this machine has no systemd, launchd or Task Scheduler on the PATH")
-                .help("have `envlink serve` run by whatever keeps programs running here")
+                .help("run `envlink serve` under this machine's own process manager")
         })?;
         Ok(Self { manager, home: home.clone(), client })
     }
@@ -157,8 +157,8 @@ impl Installation {
             let lifetime = ends_at_logout.map_or("also after you log out", |_| "until you log out");
             format!(
                 "\"{}\" is running, and {manager} keeps it running, {lifetime}. Its log: {log}\n\
-                 Next: `envlink doctor` checks this machine, `envlink invite` lets another in, \
-                 and `envlink link` takes another's invite.",
+                 Next: `envlink doctor` checks this machine, `envlink invite` gives another access, \
+                 and `envlink link` accepts another's invite.",
                 node.label
             )
         })
@@ -206,7 +206,7 @@ impl Installation {
                 self.manager.file().display(),
                 self.home.path().display()
             ))
-            .help("give the --home that it names; if you wrote it, stop and remove it yourself")),
+            .help("pass the --home that is in that file; if you wrote the file, stop the service and remove it yourself")),
             ours => Ok(ours.is_some()),
         }
     }
@@ -242,7 +242,7 @@ impl Installation {
     async fn check_can_start(&self) -> Result<()> {
         if self.node().await.is_some() {
             let message = format!("a node is already running in {}", self.home.path().display());
-            return Err(Error::invalid(message).help("end its `envlink serve`"));
+            return Err(Error::invalid(message).help("stop the `envlink serve` that runs it"));
         }
         self.check_home(false)
     }
@@ -335,7 +335,7 @@ fn failed(cause: io::Error) -> Error {
 
 fn manager_failed(cause: io::Error) -> Error {
     failed(cause).help(
-        "run this in a login of your own, and not through su or sudo; \
+        "run this in your own login session, not through su or sudo; \
          without a service manager, use `envlink serve`",
     )
 }

@@ -16,8 +16,9 @@ use crate::output::{Exit, Output};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  envlink show 3f9a --follow")]
 pub(crate) struct Show {
+    /// The task's or thread's id
     id: String,
-    /// The machine that the thread runs on, if no task here leads to it
+    /// The machine that the thread runs on, if it is not the thread of a task from here
     #[arg(long, value_name = "PEER")]
     on: Option<String>,
     /// Stream its output until it ends. Ctrl-C leaves it running

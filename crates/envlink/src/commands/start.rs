@@ -3,18 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{each, preview};
-use crate::output::Exit;
 use envlink_api::{Delegate, DelegateToEach, PreviewStart, Selector, StartTask, Task};
 use envlink_client::{AttachedTask, Client};
 use envlink_lifecycle::{Isolation, TaskSpec};
-use envlink_policy::Tag;
-use envlink_policy::{Asked, InteractionMode, Result, RuntimeMode, duration};
+use envlink_policy::{Asked, InteractionMode, Result, RuntimeMode, Tag, duration};
 
 use super::changes::describe_sent;
 use super::follow::Follower;
+use super::{each, preview};
 use crate::input;
-use crate::output::{self, Output};
+use crate::output::{self, Exit, Output};
 
 /// A mode, or `inherit`. clap would take a bare `Option` for "not given".
 type OrInherit = std::option::Option<RuntimeMode>;
@@ -41,7 +39,7 @@ struct MachineOptions {
     /// The machine to run it on; repeat to run it on each of several [default: this one]
     #[arg(long, value_name = "PEER", conflicts_with = "chosen")]
     on: Vec<String>,
-    /// Run it on the least busy linked machine that fits
+    /// Run it on the least busy linked machine that can run it
     #[arg(long)]
     any: bool,
     /// Run it on every linked machine
@@ -54,16 +52,16 @@ struct MachineOptions {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct PlaceOptions {
-    /// The project to run it in [default: this folder; on another machine the one that holds this repository, or else "scratch"]
+    /// The project to run it in [default: this folder; on another machine the one that has this repository, or else "scratch"]
     #[arg(long)]
     project: Option<String>,
-    /// approval-required, auto-accept-edits, auto or full-access [default: the broadest allowed, up to the project's default; without one, the owner's local tasks get approval-required]
+    /// approval-required, auto-accept-edits, auto or full-access [default: the most permissive allowed, up to the project's default mode; if there is none, your local tasks get approval-required]
     #[arg(long, value_parser = RuntimeMode::or_inherit)]
     mode: Option<OrInherit>,
-    /// Work on a copy of your git working tree, and get the changes back as a branch [default: on another machine, if the project holds this repository]
+    /// Work on a copy of your git working tree, and get the changes back as a branch [default: on another machine, if the project has this repository]
     #[arg(long, conflicts_with = "shared")]
     worktree: bool,
-    /// Work in the project's folder as it is there
+    /// Work directly in the project's folder, without a worktree
     #[arg(long)]
     shared: bool,
     /// The branch for its changes; implies --worktree [default: envlink/ and the title's first words]
@@ -73,7 +71,7 @@ pub(super) struct PlaceOptions {
     #[arg(long, conflicts_with = "shared")]
     fresh: bool,
 
-    /// Run it in a sandbox, out of reach of that machine's files, keys and network; here, that makes full-access the default
+    /// Run it in a sandbox, without access to that machine's files, keys or network; on this machine, the default mode is then full-access
     #[arg(long)]
     sandbox: bool,
 }
@@ -84,16 +82,16 @@ pub(super) struct StartOptions {
     machines: MachineOptions,
     #[command(flatten)]
     place: PlaceOptions,
-    /// Send a file along; repeat for up to 8
+    /// Attach a file; repeat for up to 8
     #[arg(long = "attach", value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// What lists call it [default: its first line]
+    /// The task's title in lists [default: its first line]
     #[arg(long)]
     title: Option<String>,
     /// Makes the command safe to repeat: the same key gives the same task
     #[arg(long)]
     key: Option<String>,
-    /// Stop it after this long, such as 90s or 2h; the machine that runs it keeps the time
+    /// Stop it after this long, such as 90s or 2h; the machine that runs it enforces this
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     timeout: Option<Duration>,
     /// Print the task's id and leave it running
@@ -102,7 +100,7 @@ pub(super) struct StartOptions {
     /// If the link is down, fail instead of waiting for it
     #[arg(long)]
     no_queue: bool,
-    /// Say how it would run, and start nothing
+    /// Show how it would run, and start nothing
     #[arg(long, conflicts_with = "detach")]
     dry_run: bool,
 }

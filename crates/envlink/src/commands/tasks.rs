@@ -37,12 +37,13 @@ pub(crate) struct Tasks {
     after_help = "Example:\n  envlink wait \"$(envlink run --on box --detach 'update the changelog')\"\n\nThe exit status is 0 only if the tasks completed."
 )]
 pub(crate) struct Wait {
+    /// The ids of the tasks
     #[arg(required = true, value_name = "ID")]
     ids: Vec<String>,
-    /// Return as soon as one of them does
+    /// Return as soon as one task ends, reports or needs a person
     #[arg(long)]
     any: bool,
-    /// Give up waiting after this long. The tasks go on
+    /// Stop waiting after this long. The tasks keep running
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     timeout: Option<Duration>,
 }
@@ -50,11 +51,12 @@ pub(crate) struct Wait {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  envlink stop 3f9a")]
 pub(crate) struct Stop {
+    /// The task's or thread's id
     id: String,
-    /// The machine that the thread runs on, if no task here leads to it
+    /// The machine that the thread runs on, if it is not the thread of a task from here
     #[arg(long, value_name = "PEER")]
     on: Option<String>,
-    /// Why, for the thread's record
+    /// The reason, which is saved with the thread
     #[arg(long)]
     reason: Option<String>,
 }
@@ -185,7 +187,7 @@ pub(super) fn describe(task: &Task) -> String {
     }
     if let Some(question) = &task.pending_question {
         text += &format!(
-            "\nIt waits, since {}\n{}\n",
+            "\nIt is waiting, because {}\n{}\n",
             answer::describe(question),
             answer::how_to_answer(question)
         );

@@ -27,8 +27,9 @@ pub(crate) struct Threads {
 #[command(after_help = "Example:\n  envlink configure 3f9a --provider codex")]
 #[command(group(clap::ArgGroup::new("change").required(true).multiple(true)))]
 pub(crate) struct Configure {
+    /// The task's or thread's id
     id: String,
-    /// The machine that the thread runs on, if no task here leads to it
+    /// The machine that the thread runs on, if it is not the thread of a task from here
     #[arg(long, value_name = "PEER")]
     on: Option<String>,
     /// The agent for its next turns [default: the same]
@@ -45,6 +46,7 @@ pub(crate) struct Configure {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  envlink mode 3f9a auto-accept-edits")]
 pub(crate) struct Mode {
+    /// The task's or thread's id
     id: String,
     /// approval-required, auto-accept-edits, auto or full-access
     mode: RuntimeMode,
@@ -109,7 +111,7 @@ fn tree(threads: &[Thread]) -> Vec<(usize, &Thread)> {
     rows
 }
 
-/// A peer names its thread's parent as it likes, so an id alone could be that of a thread here.
+/// A peer can claim any parent id, including a local thread's, so the key includes the machine.
 type Key<'a> = (&'a EnvironmentId, &'a ThreadId);
 
 fn key(thread: &Thread) -> Key<'_> {

@@ -12,7 +12,7 @@ use envlink_policy::{Code, Error, Result, duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::AskedModes;
+use super::modes::AskedModes;
 use crate::results::{Shape, TASK};
 use crate::tool::{Call, ToolHandler};
 
@@ -40,15 +40,15 @@ pub(super) struct DelegateTask {
     /// Run it in a sandbox, which reaches no other files, keys or network
     #[serde(default)]
     sandbox: bool,
-    /// Let its agent go on if its machine restarts
+    /// Resume its agent if its machine restarts
     #[serde(default)]
     resume: bool,
     /// Paths of up to 8 files for the child to read
     #[serde(default)]
     attachments: Vec<PathBuf>,
-    /// wait also waits for the result, up to timeoutMs. The task goes on either way
+    /// wait also waits for the result, up to timeoutMs. The task continues either way
     mode: Option<WaitMode>,
-    /// Default 30000. Ask for long: it is cut to what your client allows
+    /// Default 30000. Prefer long: it is capped at your client's limit
     timeout_ms: Option<u64>,
     /// Stop the task if it runs longer than this, such as 90s or 2h
     time_limit: Option<String>,
@@ -141,7 +141,7 @@ impl ToolHandler for DelegateTask {
 #[serde(rename_all = "camelCase")]
 pub(super) struct TaskStatus {
     task_id: String,
-    /// Wait this long for an end, a report, a question or an approval. Default 0. Ask for long: it is cut to what your client allows
+    /// Wait this long for an end, a report, a question or an approval. Default 0. Prefer long: it is capped at your client's limit
     timeout_ms: Option<u64>,
 }
 
@@ -160,7 +160,7 @@ pub(super) struct TaskAnswer {
     /// One for each field: a choice's words or number, or text. Leave out to decline
     #[serde(default)]
     answers: Vec<String>,
-    /// The question's, so that a retry cannot answer the next one
+    /// The question's position, so that a retry cannot answer the next one
     position: Option<u64>,
 }
 
@@ -248,5 +248,5 @@ async fn status(client: &Client, task: String, timeout: Duration) -> Result<Task
 }
 
 fn no_answer() -> Error {
-    Error::new(Code::OrchestrationError, "the node's answer holds no task")
+    Error::new(Code::OrchestrationError, "the node's answer contains no task")
 }

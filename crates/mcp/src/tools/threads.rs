@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::AskedModes;
+use super::modes::AskedModes;
 use crate::fit;
 use crate::results::{SENT, Shape, THREAD};
 use crate::tool::{Call, ToolHandler};
@@ -120,7 +120,7 @@ impl ToolHandler for ThreadRead {
 pub(super) struct ThreadSend {
     thread_id: String,
     message: String,
-    /// auto and queue wait for the turn under way; steer reaches it; restart cuts it short
+    /// auto and queue wait for the current turn; steer joins it; restart interrupts it
     #[schemars(with = "Option<String>", extend("enum" = SendMode::WORDS))]
     mode: Option<SendMode>,
     /// Merge your newer edits into the child's worktree first
@@ -248,7 +248,7 @@ impl ToolHandler for ThreadConfigure {
 #[serde(rename_all = "camelCase")]
 pub(super) struct ThreadWait {
     thread_id: String,
-    /// Default 30000. Ask for long: it is cut to what your client allows
+    /// Default 30000. Prefer long: it is capped at your client's limit
     timeout_ms: Option<u64>,
 }
 

@@ -1,4 +1,4 @@
-//! One of the editor's sessions, from its opening on.
+//! One of the editor's sessions: opening it, and serving its requests.
 
 use agent_client_protocol::v1::Responder;
 use envlink_api::{GetCapabilities, ReadThread};
@@ -84,9 +84,9 @@ impl Session {
         let own = client.call(GetCapabilities { environment: None, models_of: None }).await?;
         if own.parent_thread_id.is_some() {
             return Err(Error::denied(
-                "`envlink acp` acts for a person, so it does not run inside a thread",
+                "`envlink acp` is for a person's editor, and cannot run inside a thread",
             )
-            .help("use envlink's tools"));
+            .help("use envlink's MCP tools, such as delegate_task"));
         }
         let conversation = if is_new {
             Conversation::new(client, environment.clone(), spec).await?
@@ -94,7 +94,7 @@ impl Session {
             let saved = Saved::read(&home, &editor.session)?;
             if saved.folder != editor.folder {
                 return Err(Error::invalid(format!(
-                    "that session is of the folder {}",
+                    "that session belongs to the folder {}",
                     saved.folder.display()
                 )));
             }
@@ -103,7 +103,7 @@ impl Session {
             replay(&client, &editor, saved.task, end.last().map_or(0, |item| item.position))
                 .await?;
             if conversation.is_working() {
-                editor.tell("Its turn is still under way. Your next message joins it.");
+                editor.tell("The agent is still working. Send a message to follow its turn again.");
             }
             conversation
         };

@@ -15,12 +15,13 @@ use crate::commands::changes::{self, Found};
 use crate::commands::conversation::{Message, failure_of};
 use crate::commands::prompt::{Open, Reply};
 
-const LEFT_CHANGES: &str = "they include an earlier turn's, which were not applied or were undone";
+const LEFT_CHANGES: &str =
+    "they include changes from an earlier turn, which were not applied or were undone";
 
-/// What has been put to the editor's user in a turn.
+/// What the editor's user has been asked in this turn.
 #[derive(Default)]
 struct Asked {
-    /// That of the latest request, which an update may still show after its answer.
+    /// The id of the latest request, which an update may still show after its answer.
     id: Option<String>,
     /// Resolves to nothing if the editor gives no answer.
     reply: Option<BoxFuture<'static, Option<Reply>>>,
@@ -75,7 +76,7 @@ impl Session {
                     // The editor has loaded the session again, and the turn goes on there.
                     None => return Ok("cancelled"),
                     Some(Command::Pick(params, responder)) => respond(responder, self.pick(&params).await),
-                    Some(Command::Prompt(_, responder)) => respond(responder, Err(Error::invalid("a turn is under way"))),
+                    Some(Command::Prompt(_, responder)) => respond(responder, Err(Error::invalid("a turn is already running"))),
                 },
                 Some(reply) = OptionFuture::from(asked.reply.as_mut()) => self.on_reply(reply, &mut asked).await,
                 progress = self.conversation.next() => {
@@ -110,7 +111,7 @@ impl Session {
         match &open {
             None => {}
             Some(open) if !open.can_be_typed() => self.editor.tell(&format!(
-                "It waits for {}\n{}",
+                "The agent is waiting for {}\n{}",
                 open.describe().1,
                 open.how_to_answer()
             )),
@@ -174,7 +175,7 @@ impl Session {
         let Some(task) = self.conversation.task().cloned() else { return };
         let Some(reply) = reply else {
             return Open::of(&task).iter().for_each(|open| {
-                self.editor.tell(&format!("It still waits. {}", open.how_to_answer()))
+                self.editor.tell(&format!("The task is still waiting. {}", open.how_to_answer()))
             });
         };
         let is_form = matches!(reply, Reply::Question(_));
@@ -220,7 +221,7 @@ impl Session {
         {
             None => true,
             Some(warning) => {
-                let call = json!({ "toolCallId": id, "title": format!("Apply its changes? Mind that {warning}"), "kind": "edit" });
+                let call = json!({ "toolCallId": id, "title": format!("Apply its changes? Note that {warning}"), "kind": "edit" });
                 let chosen = self.editor.ask_permission(
                     call,
                     &[("allow_once", "Apply"), ("reject_once", "Do not apply")],

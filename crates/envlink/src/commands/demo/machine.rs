@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use envlink_node::{CREDENTIAL_VARIABLE, HOME_VARIABLE};
 use envlink_platform::supervisor::{self, Input};
-use envlink_policy::Result;
+use envlink_policy::{Code, Error, Result};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, Command};
 
-use super::failed;
 use crate::output::{self, Exit, Output};
 
 /// Far longer than any step takes, so that a fault ends the demo instead of hanging it.
@@ -211,4 +210,8 @@ async fn with_timeout<T>(step: impl Future<Output = io::Result<T>>) -> Result<T>
         .await
         .map_err(|_| failed("a step took too long"))?
         .map_err(failed)
+}
+
+pub(super) fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::OrchestrationError, format!("the demo failed: {cause}"))
 }

@@ -15,7 +15,7 @@ use crate::output::{self, Output};
 /// For a terminal that does not know its size, or its type.
 const DEFAULT_SIZE: WindowSize = WindowSize { rows: 24, columns: 80 };
 const DEFAULT_TERM: &str = "xterm";
-/// How many reads may wait during an outage. Until then, the keys that leave are still heard.
+/// How many reads may queue during an outage. Until the queue is full, `~.` still detaches.
 const QUEUED_READS: usize = 4_096;
 /// One short, for a `~` that was held back from the read before.
 const READS_PER_PIECE: usize = limits::INPUT_BYTES.max / CHUNK_BYTES - 1;
@@ -28,13 +28,11 @@ pub(super) fn describe(detaches: bool, output: Output) -> Result<Terminal> {
     if !detaches {
         if !stdin().is_terminal() {
             return Err(Error::invalid("standard input is not a terminal").help(
-                "run this in one; to pipe input to a command, use `envlink exec` without -t",
+                "run this in a terminal; to pipe input to a command, use `envlink exec` without -t",
             ));
         }
         if output.is_json() {
-            return Err(
-                Error::invalid("a terminal cannot be shown as JSON").help("leave --json out")
-            );
+            return Err(Error::invalid("a terminal cannot be shown as JSON").help("remove --json"));
         }
         terminal::own_size().map_err(unusable)?;
     }

@@ -9,10 +9,9 @@ use tokio::sync::mpsc;
 
 use super::writer::Writer;
 use crate::input::{CHUNK_BYTES, SharedStdin};
-use crate::output;
-use crate::output::cannot_listen;
+use crate::output::{self, cannot_listen};
 
-/// What is read while one piece is on its way makes the next.
+/// Chunks that are read while one piece is being sent form the next piece.
 const CHUNKS_PER_PIECE: usize = limits::INPUT_BYTES.max / CHUNK_BYTES;
 
 /// Returns when there is no more to send. An error means that the input has broken off.
@@ -21,7 +20,7 @@ pub(super) async fn send(mut writer: Writer<'_>) -> Result<()> {
     match writer.claim(None).await {
         Ok(true) => {}
         Ok(false) => return Ok(()),
-        // A repeat with the same key, whose task is another process's to feed.
+        // The same key was used twice, and another process is sending this task's input.
         Err(error) if error.code == Code::RequestConflict => {
             output::attention("note", &error.message);
             return Ok(());

@@ -8,7 +8,7 @@ use envlink_lifecycle::Status;
 use envlink_policy::{Result, TaskId};
 use futures::future::try_join_all;
 
-use super::{look_at, stop};
+use super::task::{get_task, stop};
 use crate::commands::forward::Ports;
 use crate::output::{self, Exit};
 
@@ -26,7 +26,7 @@ pub(super) async fn forward_while(
         exit = &mut running => return exit,
         Err(error) = forwarding => stop(client, id, error).await,
     };
-    match look_at(client, id).await.map(|task| task.status) {
+    match get_task(client, id).await.map(|task| task.status) {
         // It had ended before its port was reached.
         Ok(Status::Completed | Status::Failed) => running.await,
         _ => Err(error),

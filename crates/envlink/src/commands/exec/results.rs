@@ -1,4 +1,4 @@
-//! `--apply` and `--fetch`: what comes home when a command has ended.
+//! `--apply` and `--fetch`: what is fetched when a command has ended.
 
 use envlink_api::{FetchFiles, Task};
 use envlink_client::Client;
@@ -7,18 +7,17 @@ use envlink_platform::{Home, signal};
 use envlink_policy::{Code, Result, TaskId};
 use serde::Serialize;
 
-use super::look_at;
+use super::task::get_task;
 use crate::commands::changes::{self, Found};
 use crate::commands::{get, prompt};
-use crate::output::cannot_listen;
-use crate::output::{self, Exit, Output};
+use crate::output::{self, Exit, Output, cannot_listen};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Results {
     /// Copy these files from its folder to this one at the end, also after a failure; repeat for more
     #[arg(long = "fetch", value_name = "GLOB", conflicts_with = "detach")]
     patterns: Vec<String>,
-    /// Bring its changes into your working tree at the end; implies --worktree
+    /// Merge its changes into your working tree at the end; implies --worktree
     #[arg(long, conflicts_with_all = ["detach", "shared"])]
     apply: bool,
 }
@@ -36,7 +35,7 @@ impl Results {
         !self.patterns.is_empty()
     }
 
-    /// `exit` is how the command ended. It stands, unless it is a success and something did not come.
+    /// `exit` is how the command ended. It is returned, unless it is a success and the apply or fetch failed.
     pub(super) async fn bring(
         self,
         exit: Exit,
@@ -48,7 +47,7 @@ impl Results {
         if !self.apply && !self.fetches() {
             return Ok(exit);
         }
-        let task = look_at(client, id).await?;
+        let task = get_task(client, id).await?;
         let code = task.error.as_ref().map(|error| error.code);
         let has_exited = task.status == Status::Completed || code == Some(Code::CommandFailed);
         let fetches = self.fetches() && (has_exited || code == Some(Code::TimedOut));
@@ -81,7 +80,7 @@ impl Results {
     }
 }
 
-/// A command that was cut short may have left a file half written, so its changes are only told.
+/// A command that was cut short may have left a file half written, so its changes are listed and not applied.
 async fn apply(task: Task, has_exited: bool, home: &Home, output: Output) -> Result<()> {
     if !has_exited {
         let changes = task.changes.iter().filter(|changes| changes.branch.is_some());

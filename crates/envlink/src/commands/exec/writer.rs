@@ -59,7 +59,7 @@ impl<'a> Writer<'a> {
                     return Ok(true);
                 }
                 Ok(_) => {}
-                // Whoever follows the output tells of an outage, and gives up if there is cause to.
+                // The follower reports an outage, and decides when to give up.
                 Err(error) if error.retryable || error.code.class() == Class::Unreachable => {}
                 Err(error) => return Err(error),
             }

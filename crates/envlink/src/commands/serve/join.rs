@@ -19,13 +19,13 @@ const MAX_BYTES: u64 = 1 << 20;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Worker options")]
 pub(super) struct Options {
-    /// Be a worker of the machine that made the invite in this file, in a temporary home
+    /// Join as a worker of the machine that made the invite in this file, in a temporary home
     #[arg(long, value_name = "FILE", requires = "grant", conflicts_with = "listen")]
     join: Option<PathBuf>,
-    /// What that machine may do here. It may bring any repository, unless --no-new-repos is added
+    /// What that machine may do here. It may send any repository, unless --no-new-repos is added
     #[arg(long, value_name = "ACCESS", requires = "join")]
     grant: Option<Access>,
-    /// Leave after this long without work [default: never]
+    /// Exit after this long without work [default: never]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "join")]
     exit_when_idle: Option<Duration>,
     #[command(flatten)]
@@ -43,7 +43,7 @@ impl Options {
     pub(super) fn read(self) -> Result<Option<Worker>> {
         let grant = self.options.with(self.grant);
         let Some(path) = self.join else {
-            let stray = Error::invalid("grant options are for a worker")
+            let stray = Error::invalid("`envlink serve` takes grant options only with --join")
                 .help("add --join FILE --grant ACCESS, or leave them out");
             return if grant == GrantChange::default() { Ok(None) } else { Err(stray) };
         };
@@ -53,7 +53,7 @@ impl Options {
             // What was typed is not repeated, since it may be the invite itself.
             .map_err(|cause| {
                 Error::invalid(format!("cannot read the file that --join names: {cause}"))
-                    .help("save what `envlink invite --workers` prints in a file, and name that")
+                    .help("save what `envlink invite --workers` prints in a file, and pass its path to --join")
             })?;
         Ok(Some(Worker {
             invite: String::from_utf8_lossy(&bytes).into_owned(),

@@ -38,6 +38,6 @@ fn describe(threads: &[Thread]) -> String {
     });
     let rows = table(["THREAD", "STATUS", "FROM", "TITLE"], rows, "");
     format!(
-        "Waiting for these to end. Ctrl-C calls the restart off, and --now interrupts them.\n{rows}"
+        "Waiting for these to end. Ctrl-C cancels the restart, and --now interrupts them.\n{rows}"
     )
 }

@@ -5,7 +5,7 @@ use envlink_lifecycle::{Item, ItemKind, Position, Status};
 use envlink_policy::Result;
 use serde_json::{Value, json};
 
-use crate::commands::follow::{labelled, missing_output};
+use crate::commands::items::{labelled, missing_output};
 use crate::commands::threads::{modes, origin};
 use crate::output::{self, Exit, Output, stdout};
 use crate::table::fields;
