@@ -40,7 +40,7 @@ fn every_address_is_raced_and_ping_says_how_each_fared() {
     assert_has!(pinged, { "label": "box", "error": null, "probes": [
         { "failure": "did not answer", "inUse": false, "route": null, "roundTripMs": null },
         { "failure": "closed the connection" },
-        { "failure": "holds another key" },
+        { "failure": "has a different key" },
         { "failure": "leads back to this machine" },
         { "failure": "was not tried, because this machine's config names no relay" },
         { "failure": null, "inUse": true, "route": direct, "address": target.address },

@@ -83,7 +83,7 @@ fn the_config_pages_have_every_key() {
     for (table, manual) in [("", "docs/config.md"), ("[providers.pi]\n", "docs/agents.md")] {
         machine.configure(&format!("{table}'?' = 1"));
         let help = machine.fails(2, "serve")["help"].clone();
-        let keys = text(&help).strip_prefix("the keys that can stand there are ").unwrap();
+        let keys = text(&help).strip_prefix("the valid keys there are ").unwrap();
         let page = page(manual);
         for key in keys.replace(" and ", ", ").split(", ") {
             assert!(

@@ -290,7 +290,7 @@ fn a_task_whose_thread_has_moved_never_hands_back_a_file_of_the_other_workspace(
     laptop.task_is(&other, "completed");
 
     assert_eq!(summary(&follow_up(&laptop, &first, "", "pwd")).trim(), others_top.trim());
-    assert_says!(laptop.run(&format!("get {} ignored", id(&first))).stderr, "made its folder anew");
+    assert_says!(laptop.run(&format!("get {} ignored", id(&first))).stderr, "recreated its folder");
 }
 
 #[test]

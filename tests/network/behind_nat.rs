@@ -164,7 +164,7 @@ fn a_relay_that_cannot_be_used_is_a_warning_and_nobody_else_is_asked() {
         home.node("wary", "127.0.0.1:0", &format!("[relay]\nurl = '{URL}'\ntoken = '{TOKEN}'"));
     let unwelcome = home.node("unwelcome", "127.0.0.1:0", &relay.config().replace(TOKEN, "wrong"));
 
-    let refusal = format!("the relay {URL} does not let this machine in");
+    let refusal = format!("the relay {URL} denied access to this machine");
     eventually(|| relay_warning(&unwelcome), |warning| *warning == refusal);
     assert_says!(relay_warning(&wary), "is not connected to the relay");
     assert_says!(

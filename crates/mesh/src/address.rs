@@ -89,7 +89,7 @@ impl Address {
     pub fn short_form(&self) -> String {
         match self {
             Self::Direct(HostPort(text)) => text.clone(),
-            Self::Relay { url, .. } => format!("its place on the relay {url}"),
+            Self::Relay { url, .. } => format!("its address on the relay {url}"),
         }
     }
 }

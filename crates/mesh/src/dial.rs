@@ -95,7 +95,7 @@ impl Dialer {
     pub(crate) async fn connect(self) -> Result<TlsConnection, LinkFault> {
         if let Some(spare) = &self.spare {
             let silent =
-                |_| LinkFault::Unreachable { cause: "it has not called this machine".into() };
+                |_| LinkFault::Unreachable { cause: "it has not connected to this machine".into() };
             let stream = tokio::time::timeout(TIMEOUT, spare.take()).await.map_err(silent)?;
             return Ok(TlsConnection { stream, dialed: None });
         }

@@ -28,14 +28,14 @@ pub enum DialError {
     Closed,
     #[error("is not an envlink node")]
     NotANode,
-    #[error("holds another key")]
+    #[error("has a different key")]
     WrongKey,
     /// Two machines often have the same address, on a container bridge for example.
     #[error("leads back to this machine")]
     OwnKey,
     #[error("was not tried, because this machine's config names no relay")]
     NoRelay,
-    #[error("is out of reach, because this machine is not connected to that relay")]
+    #[error("is unreachable, because this machine is not connected to that relay")]
     RelayDown,
     #[error("could not be dialled")]
     Other,

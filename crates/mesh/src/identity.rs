@@ -71,14 +71,14 @@ impl Identity {
     ) -> Result<Self> {
         let (key_path, certificate_path) = (folder.join(KEY), folder.join(CERTIFICATE));
         let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes())
-            .map_err(|_| unusable(&key_path, "it holds no unencrypted private key in PEM"))?;
+            .map_err(|_| unusable(&key_path, "it contains no unencrypted private key in PEM"))?;
         let unsupported = |_| unusable(&key_path, "TLS 1.3 cannot sign with that kind of key");
 
         let certificate_pem = certificate(&|| self_signed(&key).map_err(unsupported))?;
         let chain: Vec<_> =
             CertificateDer::pem_slice_iter(certificate_pem.as_bytes()).flatten().collect();
         let id = chain.first().and_then(|certificate| tls::id_of(certificate).ok());
-        let id = id.ok_or_else(|| unusable(&certificate_path, "it holds no certificate in PEM"))?;
+        let id = id.ok_or_else(|| unusable(&certificate_path, "it contains no certificate in PEM"))?;
 
         let key = CertifiedKey::from_der(chain, key, &tls::provider()).map_err(|_| {
             unusable(&certificate_path, format_args!("it is not a certificate for {KEY}"))

@@ -126,7 +126,7 @@ impl Listener {
             let handshake = async { acceptor.accept(transport.await?).await };
             let stream = tokio::select! {
                 stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake) => stream??,
-                () = connection.closed.cancelled() => return Err(io::Error::other("it had to make room")),
+                () = connection.closed.cancelled() => return Err(io::Error::other("evicted by the connection limit")),
             };
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
             let certificate = certificate.ok_or_else(|| io::Error::other("no certificate"))?;

@@ -228,7 +228,7 @@ impl Disk {
             let source = &staging::path(&self.home, from, &attachment.id);
             if !source.metadata().is_ok_and(|file| file.len() == attachment.size) {
                 return Err(
-                    Error::invalid("an attachment has not arrived whole").help("send it again")
+                    Error::invalid("the upload of an attachment is incomplete").help("send it again")
                 );
             }
             // A command that comes again after a crash finds its files there already.

@@ -144,7 +144,7 @@ fn git() -> Finding {
             Finding::warning("git", "git_too_old", message, help)
         }
         None => {
-            let message = "it is not installed, so no code can travel with a task".to_owned();
+            let message = "it is not installed, so tasks cannot send or receive code".to_owned();
             Finding::warning("git", "git_missing", message, help)
         }
     }

@@ -95,7 +95,7 @@ impl Relay {
         let (message, help) = match statuses.first() {
             Some(status) if status.is_connected() => return None,
             Some(status) if status.auth_denied_reason().is_some() => (
-                format!("the relay {url} does not let this machine in"),
+                format!("the relay {url} denied access to this machine"),
                 "check `token` under [relay] in config.toml",
             ),
             _ => (
@@ -181,7 +181,7 @@ fn key(path: &Path) -> Result<SecretKey> {
     let text = read_or_create(path, create, |cause| unusable(&cause))?;
     let bytes =
         HEXLOWER.decode(text.trim().as_bytes()).ok().and_then(|bytes| bytes.try_into().ok());
-    bytes.map(|bytes| SecretKey::from_bytes(&bytes)).ok_or_else(|| unusable(&"it holds no key"))
+    bytes.map(|bytes| SecretKey::from_bytes(&bytes)).ok_or_else(|| unusable(&"it contains no key"))
 }
 
 fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
@@ -191,5 +191,5 @@ fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     };
     let pem = std::fs::read(path).map_err(|cause| unusable(&cause))?;
     let found: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
-    if found.is_empty() { Err(unusable(&"it holds no certificate in PEM")) } else { Ok(found) }
+    if found.is_empty() { Err(unusable(&"it contains no certificate in PEM")) } else { Ok(found) }
 }

@@ -183,7 +183,7 @@ pub(crate) async fn unlink(
     drop(turn);
     let note = (!is_told).then(|| {
         let known_as = &link.terms.known_as;
-        format!("\"{label}\" could not be told, so work may still run there until it can be; to end that sooner, on {label} run `envlink revoke {known_as}`")
+        format!("\"{label}\" could not be notified, so work may keep running there until it is reachable; to stop it sooner, on {label} run `envlink revoke {known_as}`")
     });
     Ok(Unlinked { environment_id, label, note })
 }
@@ -225,7 +225,7 @@ pub(crate) fn explain(error: PairingError, addresses: &[Address]) -> Error {
         }
         PairingError::Fault(LinkFault::IdentityMismatch { address }) => {
             let message = format!(
-                "the machine at {address} did not make this invite: it holds another key, so nothing was sent to it"
+                "the machine at {address} did not make this invite: it has a different key, so nothing was sent to it"
             );
             Error::new(Code::LinkIdentityMismatch, message)
                 .help("give the right address with --address")

@@ -46,13 +46,13 @@ pub(crate) async fn folder_problem(
     let (name, folder) = (&project.name, project.folder.display());
     let problem = match node.disk.is_folder(&project.folder, GLANCE).await {
         Ok(is_there) if is_there || name.is_scratch() => return None,
-        Ok(_) => "is gone",
+        Ok(_) => "no longer exists",
         Err(_) => "does not answer",
     };
     let warning = Warning {
         code: "project_folder_missing".into(),
         message: format!("the folder of the project \"{name}\" {problem}: {folder}"),
-        help: Some(format!("bring it back, or run `envlink project remove {name}`")),
+        help: Some(format!("restore the folder, or run `envlink project remove {name}`")),
     };
     Some((problem, warning))
 }
@@ -61,9 +61,9 @@ fn usable_folder(path: PathBuf, secrets: PathBuf) -> Result<PathBuf> {
     let why = match envlink_platform::real_path(&path).ok().filter(|folder| folder.is_dir()) {
         None => "is not a folder",
         Some(folder) if folder.starts_with(secrets) => {
-            "holds the node's secrets, so it cannot be a project"
+            "contains the node's secrets, so it cannot be a project"
         }
-        Some(folder) if folder.to_str().is_none() => "leads to a name that is not Unicode",
+        Some(folder) if folder.to_str().is_none() => "resolves to a path that is not valid Unicode",
         Some(folder) => return Ok(folder),
     };
     Err(Error::invalid(format!("{} {why}", path.display())))

@@ -59,7 +59,7 @@ pub(crate) async fn remove(
             if !is_gone {
                 result
                     .kept
-                    .push(Removal { note: Some("its thread is at work again".into()), ..removal });
+                    .push(Removal { note: Some("its thread is running again".into()), ..removal });
                 continue;
             }
             for thread in &one.threads {
@@ -129,7 +129,7 @@ async fn examine(node: &Node, task: &Task, forced: bool) -> Result<Option<Branch
             .as_ref()
             .is_some_and(|own| own.modes.interaction != InteractionMode::Plan);
         return if could_change {
-            lost(format!("the changes of task {} never came back", task.id)).map(|()| None)
+            lost(format!("the changes of task {} were never fetched", task.id)).map(|()| None)
         } else {
             Ok(None)
         };
@@ -188,7 +188,7 @@ async fn discard_there(
 
 fn unapplied(message: String) -> Error {
     Error::new(Code::RequestConflict, message)
-        .help("bring that work in first, or add --force to lose it")
+        .help("apply or copy that work first, or add --force to discard it")
 }
 
 fn about(found: &Finished, branches: Vec<String>, note: Option<String>) -> Removal {

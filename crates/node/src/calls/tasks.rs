@@ -79,7 +79,7 @@ pub(crate) async fn send(node: &Node, who: &Credentials, request: SendMessage) -
         && let Some(names) = snapshot::newer_edits(node, origin).await
     {
         let moved = format!(
-            "the child does not have your newer edits to {names}, which a message with sync brings"
+            "the child does not have your newer edits to {names}, so send a message with sync if it needs them"
         );
         sent.note =
             Some(sent.note.map_or_else(|| moved.clone(), |note| format!("{note}; {moved}")));
@@ -101,7 +101,7 @@ fn sent(made: envlink_store::Request) -> Sent {
             Some("it was delivered as a report: quoted as this thread's output")
         }
         None if made.command_id.is_some() => {
-            Some("the link has not answered; the message is stored, and goes when it does")
+            Some("the link has not answered; the message is stored, and will be sent when it does")
         }
         _ => None,
     };
@@ -127,7 +127,7 @@ pub(crate) async fn stop(node: &Node, who: &Credentials, request: Stop) -> Resul
             if was_named || !is_reachable {
                 let note = follow_up.map(|next| {
                     format!(
-                        "It had ended already. Its thread is at work on task {next}, which goes on."
+                        "It had ended already. Its thread is now running task {next}, which was not stopped."
                     )
                 });
                 let task = task.map(|task| Task { note: note.or(task.note), ..task });
@@ -142,7 +142,7 @@ pub(crate) async fn stop(node: &Node, who: &Credentials, request: Stop) -> Resul
                 WaitThread { environment: environment.clone(), thread: thread.clone(), timeout };
             threads::wait(node, who, wait).await.map_err(|error| match error.code {
                 Code::LinkUnreachable => {
-                    error.help("the stop is stored, and goes when the link is back")
+                    error.help("the stop is stored, and will be sent when the link is back")
                 }
                 _ => error,
             })?;

@@ -51,7 +51,7 @@ pub(super) fn pieces(
         let TaskWorktree { site, last_run, is_open, is_exec, is_at_work, run } =
             find(&node, requester.as_ref(), request.task_id.clone()).await?;
         if request.latest && is_at_work {
-            Err(Error::new(Code::RequestConflict, "that thread is at work").help("try again when it has ended"))?;
+            Err(Error::new(Code::RequestConflict, "that thread is still running").help("try again when it has ended"))?;
         }
         let last_run = last_run.filter(|_| !request.latest);
         let (lock, top) = (node.git.of(requester.as_ref(), Some(&lock_name(&site))).await, site.top.clone());

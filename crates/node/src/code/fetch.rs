@@ -179,7 +179,7 @@ async fn store(
 ) -> Result<Fetched> {
     let (Downloaded { heading, base, bundle }, own) = (downloaded, node.clone());
     if !code.origin.has_sent(&base) {
-        return Err(Error::invalid("the changes are to other code than was sent"));
+        return Err(Error::invalid("the changes are not based on the code that was sent"));
     }
     let bounded =
         |own: Leftover| Leftover { name: own.name.chars().take(LONGEST_NAME).collect(), ..own };
@@ -217,7 +217,7 @@ async fn store(
     let filtered = changes.filtered.summary().zip(ended).map(|(names, id)| {
         format!(
             "The branch leaves out the changes to {names}, since a filter of yours applies there. \
-             `envlink apply {id}` brings them."
+             `envlink apply {id}` applies them."
         )
     });
     let notes =

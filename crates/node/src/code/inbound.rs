@@ -88,7 +88,7 @@ pub(crate) async fn import(
     lock.run(move || {
         let path = TempPath::try_from_path(path).map_err(disk_failure)?;
         let file =
-            File::open(&path).map_err(|_| Error::invalid("the code has not arrived whole"))?;
+            File::open(&path).map_err(|_| Error::invalid("the upload of the code is incomplete"))?;
         let Imported {
             is_usable,
             objects: missing,

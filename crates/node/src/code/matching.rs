@@ -75,7 +75,7 @@ pub(crate) async fn locate(
             );
             Err(Error::new(
                 Code::TargetRequired,
-                format!("the projects {names} all hold this repository"),
+                format!("the projects {names} are all checkouts of this repository"),
             )
             .help("name one of them"))
         }

@@ -247,9 +247,9 @@ async fn try_remove(
     let Some(lost) = removed.await? else { return Ok(false) };
     let Some(lost) = Leftover::summary(&lost, lost.len() as u64) else { return Ok(true) };
     let reason = match reason {
-        Reason::OverCap => "worktrees took more of the disk than they may",
-        Reason::Unwanted | Reason::Abandoned | Reason::Forced => "that was asked for",
-        _ => "it was idle for as long as this machine keeps one",
+        Reason::OverCap => "worktrees exceeded their disk limit",
+        Reason::Unwanted | Reason::Abandoned | Reason::Forced => "its removal was requested",
+        _ => "it was idle for longer than this machine keeps worktrees",
     };
     let note = format!("its worktree was removed with {lost}, since {reason}");
     tracing::info!(thread = %owner, "{note}");

@@ -17,7 +17,7 @@ use crate::node::Node;
 const HOME_STAYS: &str = "The repository that you work in includes your home folder, so it was not sent. \
                           Ask for a worktree to send its tracked files.";
 const MERGING: &str =
-    "A merge or rebase is in progress here, and the child gets its files as they stand.";
+    "A merge or rebase is in progress here, and the child gets the files as they are now.";
 const UNTRACKED_STAY: &str =
     "The repository includes your home folder, so its untracked files were not sent.";
 
@@ -93,7 +93,7 @@ pub(crate) async fn record(
     let recorded = recorded.await.map_err(|error| match isolation {
         None => Error {
             message: format!(
-                "the link is down, and the project may hold this repository: {}",
+                "the link is down, and the project may be a checkout of this repository: {}",
                 error.message
             ),
             ..error

@@ -59,7 +59,7 @@ fn unknown_key<T: DeserializeOwned>(message: &str) -> Error {
         // In TOML, a key that is added at the end of the file lands in the last table.
         _ if is_top_level::<T>(key) => "move it above the first [table]".to_owned(),
         Some(nearest) => format!("did you mean {nearest}?"),
-        None => format!("the keys that can stand there are {}", words::list(known, "and")),
+        None => format!("the valid keys there are {}", words::list(known, "and")),
     };
     let place = if is_top_level::<T>(key) { "a key of that table" } else { "a known key" };
     Error::invalid(format!("{} is not {place}", quoted(key))).help(help)
@@ -87,13 +87,13 @@ fn advice(line: &str) -> &'static str {
     if line.contains(['“', '”', '‘', '’']) {
         "use straight quotes: \" or '"
     } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
-        "that line holds a space that is not a plain one, so type it again"
+        "that line contains a non-ASCII space, such as a non-breaking one; retype it"
     } else if line.contains('\\') {
         r"put a path with backslashes in single quotes, such as 'C:\Users\me'"
     } else if !line.contains(['=', '[']) {
         r#"write `key = "value"`, and begin a comment with #"#
     } else {
-        "fix that line and start the node again"
+        "fix that line and try again"
     }
 }
 

@@ -33,7 +33,7 @@ pub(super) fn config(
     if !path.exists()
         && let Some(stray) = look_alike(home)
     {
-        let message = format!("{} is not read, so nothing in it holds", stray.display());
+        let message = format!("{} is not read, so its settings have no effect", stray.display());
         return Finding::warning(
             "config",
             "config_misplaced",
@@ -54,7 +54,7 @@ pub(super) fn config(
     }
     match path.exists() {
         true => Finding::ok("config", format!("{shown} is valid")),
-        false => Finding::ok("config", format!("there is no {shown}, so the defaults hold")),
+        false => Finding::ok("config", format!("there is no {shown}, so the defaults apply")),
     }
 }
 
@@ -80,7 +80,7 @@ pub(super) fn key(home: &Home, in_use: Option<&EnvironmentId>) -> Finding {
     let exposed: Vec<_> = secrets.iter().filter(|path| private::others_may_open(path)).collect();
     if !exposed.is_empty() {
         let paths = exposed.iter().map(|path| shell::quote(path)).collect::<Vec<_>>().join(" ");
-        let message = "the node's key, tokens or socket are not closed to other users".to_owned();
+        let message = "the node's key, tokens or socket are accessible to other users".to_owned();
         let help = format!("run `chmod go= {paths}`; if anyone may have read the key, replace it");
         return Finding::problem("key", "key_exposed", message, help);
     }
@@ -88,7 +88,7 @@ pub(super) fn key(home: &Home, in_use: Option<&EnvironmentId>) -> Finding {
         (Err(error), _) => Finding::failed("key", "key_unusable", error),
         (Ok(on_disk), Some(in_use)) if on_disk.as_ref() != Some(in_use) => {
             let message = format!(
-                "{} is gone or replaced, so at its next start this machine loses all its links",
+                "{} was removed or replaced, so at its next start this machine loses all its links",
                 key.display()
             );
             Finding::problem(
@@ -98,7 +98,7 @@ pub(super) fn key(home: &Home, in_use: Option<&EnvironmentId>) -> Finding {
                 "unless you meant that, restore it from a backup",
             )
         }
-        (Ok(Some(id)), _) => Finding::ok("key", format!("{}, for this user alone", id.short())),
+        (Ok(Some(id)), _) => Finding::ok("key", format!("{}, readable only by this user", id.short())),
         (Ok(None), _) => Finding::ok("key", "the node makes one at its first start"),
     }
 }
@@ -116,7 +116,7 @@ pub(super) fn store(home: &Home) -> Finding {
             return Finding::problem("store", "store_unusable", "it is empty".into(), help);
         }
         (None, true) => {
-            let message = "it is gone, so the next start has no links and no records".to_owned();
+            let message = "it no longer exists, so the next start has no links and no records".to_owned();
             return Finding::warning("store", "store_missing", message, help);
         }
     }
@@ -124,9 +124,9 @@ pub(super) fn store(home: &Home) -> Finding {
         (Err(cause), _) => Finding::failed("store", "store_unusable", cause.into()),
         (Ok(()), Some(free)) if free < LITTLE_SPACE => {
             let message =
-                format!("its disk has {} MiB left, and a full one refuses work", free >> 20);
+                format!("its disk has {} MiB left, and the node refuses work when it is full", free >> 20);
             Finding::warning("store", "disk_nearly_full", message, "free some space")
         }
-        (Ok(()), _) => Finding::ok("store", "every page of it is sound"),
+        (Ok(()), _) => Finding::ok("store", "it passes the integrity check"),
     }
 }

@@ -39,7 +39,7 @@ pub(super) fn listener(node: &Node) -> Finding {
         let help = if bound.ip().is_loopback() { widen } else { "connect it to a network".into() };
         return Finding::warning("listen", "listen_loopback", message, help);
     }
-    Finding::ok("listen", format!("it takes connections at {}", words::list(addresses, "and")))
+    Finding::ok("listen", format!("it accepts connections at {}", words::list(addresses, "and")))
 }
 
 pub(super) fn relay(node: &Node) -> Option<Finding> {

@@ -119,7 +119,7 @@ fn offers(state: &str, offer: &Offer) -> Finding {
 fn failed_probe(mut error: Error) -> Finding {
     if let Some(last) = error.stderr.as_deref().and_then(|stderr| stderr.trim_end().lines().last())
     {
-        error.message += &format!(" (its last words: {})", one_line(last, 300));
+        error.message += &format!(" (last line of stderr: {})", one_line(last, 300));
     }
     error.help.get_or_insert_with(|| "run it in a terminal to see why, or install it again".into());
     Finding::failed(CHECK, error.code.as_str(), error)

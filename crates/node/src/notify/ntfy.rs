@@ -22,7 +22,7 @@ pub(super) async fn publish(topic: &Url, message: &Message) -> Result<()> {
         ..Error::new(Code::ProviderError, format!("{server} {what}"))
     };
     let request = request(topic, message)
-        .map_err(|cause| failed(format!("cannot be asked: {cause}"), false))?;
+        .map_err(|cause| failed(format!("cannot be sent the request: {cause}"), false))?;
     let client = https::client(PATIENCE / 2)
         .map_err(|cause| failed(format!("cannot be verified: {cause}"), true))?;
 

@@ -37,7 +37,7 @@ pub(super) async fn connect(
     let options = node.read(move |txn| sandbox::options_of(txn, &id)).await;
     let options = options.map_err(|error| Failure::Refused(error.message))?;
     if !options.admits(wanted.host(), port) {
-        return Err(refuse(node, thread, wanted, "is not among its hosts").await);
+        return Err(refuse(node, thread, wanted, "is not an allowed host").await);
     }
 
     let found = lookup_host((wanted.host(), port)).await.map_err(Failure::of)?;
@@ -51,7 +51,7 @@ pub(super) async fn connect(
     let (allowed, private): (Vec<_>, Vec<_>) = found.partition(is_allowed);
     let named = private.first().and_then(|address| address.to_string().parse::<AllowedHost>().ok());
     if let Some(address) = named.filter(|_| allowed.is_empty()) {
-        let why = format!("is where {host} leads, and is not on the internet");
+        let why = format!("is the address of {host}, and is not on the internet");
         return Err(refuse(node, thread, address, &why).await);
     }
 

@@ -224,7 +224,7 @@ async fn check_folder(node: &Node, spec: &mut RunSpec) -> Result<()> {
         false => node.disk.is_folder(folder, FOLDER_PATIENCE).await?,
     };
     let gone =
-        || Error::new(Code::ProjectNotFound, "the thread's folder is gone, or cannot be made");
+        || Error::new(Code::ProjectNotFound, "the thread's folder no longer exists, or cannot be created");
     is_there.then_some(()).ok_or_else(gone)?;
     sandbox::mark_folder(spec, folder, None).await
 }

@@ -66,7 +66,7 @@ pub(crate) async fn prepare(
     }
     if let Some(subjects) = synced.dropped.summary() {
         let warning = format!(
-            "these commits of the child's conflict with yours, so their changes are uncommitted again: {subjects}"
+            "these of the child's commits conflict with yours, so their changes are uncommitted again: {subjects}"
         );
         control.emit(RunEvent::Warning(warning)).await;
     }
@@ -91,7 +91,7 @@ pub(crate) async fn prepare(
 /// A process that swapped a link meanwhile could have the node write to its own records of the worktree.
 async fn check_alone(node: &Node, thread: ThreadId) -> Result<()> {
     if node.write(move |txn| has_others(txn, &thread)).await? {
-        let message = "a task of its own is at work in its sandbox, so nothing was synced or run";
+        let message = "one of the child's own tasks is running in its sandbox, so nothing was synced or run";
         return Err(Error::new(Code::RequestConflict, message)
             .help("send the message without syncing, or when that has ended"));
     }

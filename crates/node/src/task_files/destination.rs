@@ -87,9 +87,9 @@ impl Destination {
         );
         if let Some(names) = in_the_way.summary() {
             let message =
-                format!("something of yours is in the way of {names}, so nothing was written");
+                format!("existing files are in the way of {names}, so nothing was written");
             return Err(Error::new(Code::RequestConflict, message)
-                .help("move it away, name another folder, or fetch with overwrite"));
+                .help("move them away, name another folder, or fetch with overwrite"));
         }
         private::folder(&self.home.fetched()).map_err(disk_failure)?;
         for own in staged {

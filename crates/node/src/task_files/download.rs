@@ -84,7 +84,7 @@ impl<'a> Download<'a> {
                 }
                 Err(error) if error.code.class() == Class::Unreachable => {
                     return Err(error.help(
-                        "fetch them again once it is back, and they go on where they stopped",
+                        "fetch again once the link is back, and the download will resume",
                     ));
                 }
                 Err(error) => return Err(error),

@@ -120,14 +120,14 @@ impl Source {
         home: Home,
         TaskFolder { path, worktree, began_at, ended_at, only_written }: TaskFolder,
     ) -> Result<Self> {
-        let gone = || Error::new(Code::ProjectNotFound, "the task's folder is gone");
+        let gone = || Error::new(Code::ProjectNotFound, "the task's folder no longer exists");
         // A child can put a link in the place of its own folder.
         let path = real_path(&path).ok().filter(|real| *real == path).ok_or_else(gone)?;
         let dir = open_folder(&path, false).map_err(|_| gone())?;
         // What was checked out or copied for a task is not of its making.
         let ready_at = worktree.as_ref().and_then(|site| Worktree::at(site).ready_at());
         if ended_at.zip(ready_at).is_some_and(|(ended, ready)| ended < timestamp(ready)) {
-            let message = "a later task of its thread has made its folder anew, so the files are no longer that task's";
+            let message = "a later task of its thread has recreated its folder, so the files are no longer that task's";
             return Err(Error::new(Code::RequestConflict, message).help(FETCH_LATEST));
         }
         let began_at = began_at
