@@ -78,7 +78,8 @@ impl Identity {
         let chain: Vec<_> =
             CertificateDer::pem_slice_iter(certificate_pem.as_bytes()).flatten().collect();
         let id = chain.first().and_then(|certificate| tls::id_of(certificate).ok());
-        let id = id.ok_or_else(|| unusable(&certificate_path, "it contains no certificate in PEM"))?;
+        let id =
+            id.ok_or_else(|| unusable(&certificate_path, "it contains no certificate in PEM"))?;
 
         let key = CertifiedKey::from_der(chain, key, &tls::provider()).map_err(|_| {
             unusable(&certificate_path, format_args!("it is not a certificate for {KEY}"))

@@ -67,6 +67,9 @@ pub struct Config {
     /// The same for the config that the node started with, once it has been reloaded.
     #[serde(skip)]
     pub first_text: Option<String>,
+    /// It is a worker's, and was read from another home than the node's own.
+    #[serde(skip)]
+    pub is_borrowed: bool,
 }
 
 words! {
@@ -110,6 +113,7 @@ impl Default for Config {
             log_format: LogFormat::Text,
             text: String::new(),
             first_text: None,
+            is_borrowed: false,
         }
     }
 }
@@ -146,6 +150,7 @@ impl Config {
             listen,
             notify: NotifyTable::default(),
             console: None,
+            is_borrowed: true,
             ..self
         }
     }

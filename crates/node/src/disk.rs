@@ -227,9 +227,8 @@ impl Disk {
         for attachment in attachments {
             let source = &staging::path(&self.home, from, &attachment.id);
             if !source.metadata().is_ok_and(|file| file.len() == attachment.size) {
-                return Err(
-                    Error::invalid("the upload of an attachment is incomplete").help("send it again")
-                );
+                return Err(Error::invalid("the upload of an attachment is incomplete")
+                    .help("send it again"));
             }
             // A command that comes again after a crash finds its files there already.
             let is_taken =

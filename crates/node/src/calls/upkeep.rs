@@ -19,6 +19,11 @@ use crate::settings;
 
 pub(crate) async fn reload(node: &Node, who: &Credentials, _: Reload) -> Result<Reloaded> {
     node.read_as(who, |_, caller| Ok(caller.owner("reload the config")?)).await?;
+    // A worker's home has no config, so this would replace its limits with the defaults.
+    if node.config().is_borrowed {
+        return Err(Error::invalid("a worker cannot reload its config")
+            .help("stop it, and run `envlink serve --join` again"));
+    }
     // Once begun, it has to finish even if the caller hangs up.
     let reloading = tokio::spawn(take_up(node.clone()));
     reloading

@@ -87,8 +87,8 @@ pub(crate) async fn import(
     let lock = node.git.of(Some(who), Some(&mirror)).await;
     lock.run(move || {
         let path = TempPath::try_from_path(path).map_err(disk_failure)?;
-        let file =
-            File::open(&path).map_err(|_| Error::invalid("the upload of the code is incomplete"))?;
+        let file = File::open(&path)
+            .map_err(|_| Error::invalid("the upload of the code is incomplete"))?;
         let Imported {
             is_usable,
             objects: missing,

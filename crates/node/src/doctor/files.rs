@@ -19,6 +19,9 @@ pub(super) fn config(
     on_disk: Result<&Config, &Error>,
     in_use: Option<&Config>,
 ) -> Finding {
+    if in_use.is_some_and(|config| config.is_borrowed) {
+        return Finding::ok("config", "a worker keeps the config that it started with");
+    }
     let path = home.config();
     let on_disk = match on_disk {
         Ok(config) => config,
@@ -98,7 +101,9 @@ pub(super) fn key(home: &Home, in_use: Option<&EnvironmentId>) -> Finding {
                 "unless you meant that, restore it from a backup",
             )
         }
-        (Ok(Some(id)), _) => Finding::ok("key", format!("{}, readable only by this user", id.short())),
+        (Ok(Some(id)), _) => {
+            Finding::ok("key", format!("{}, readable only by this user", id.short()))
+        }
         (Ok(None), _) => Finding::ok("key", "the node makes one at its first start"),
     }
 }
@@ -116,15 +121,18 @@ pub(super) fn store(home: &Home) -> Finding {
             return Finding::problem("store", "store_unusable", "it is empty".into(), help);
         }
         (None, true) => {
-            let message = "it no longer exists, so the next start has no links and no records".to_owned();
+            let message =
+                "it no longer exists, so the next start has no links and no records".to_owned();
             return Finding::warning("store", "store_missing", message, help);
         }
     }
     match (envlink_store::check(&path), files::free_space(&path)) {
         (Err(cause), _) => Finding::failed("store", "store_unusable", cause.into()),
         (Ok(()), Some(free)) if free < LITTLE_SPACE => {
-            let message =
-                format!("its disk has {} MiB left, and the node refuses work when it is full", free >> 20);
+            let message = format!(
+                "its disk has {} MiB left, and the node refuses work when it is full",
+                free >> 20
+            );
             Finding::warning("store", "disk_nearly_full", message, "free some space")
         }
         (Ok(()), _) => Finding::ok("store", "it passes the integrity check"),

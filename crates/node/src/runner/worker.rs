@@ -223,8 +223,12 @@ async fn check_folder(node: &Node, spec: &mut RunSpec) -> Result<()> {
         true => envlink_platform::private::folder(folder).is_ok(),
         false => node.disk.is_folder(folder, FOLDER_PATIENCE).await?,
     };
-    let gone =
-        || Error::new(Code::ProjectNotFound, "the thread's folder no longer exists, or cannot be created");
+    let gone = || {
+        Error::new(
+            Code::ProjectNotFound,
+            "the thread's folder no longer exists, or cannot be created",
+        )
+    };
     is_there.then_some(()).ok_or_else(gone)?;
     sandbox::mark_folder(spec, folder, None).await
 }

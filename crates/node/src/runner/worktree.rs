@@ -91,7 +91,8 @@ pub(crate) async fn prepare(
 /// A process that swapped a link meanwhile could have the node write to its own records of the worktree.
 async fn check_alone(node: &Node, thread: ThreadId) -> Result<()> {
     if node.write(move |txn| has_others(txn, &thread)).await? {
-        let message = "one of the child's own tasks is running in its sandbox, so nothing was synced or run";
+        let message =
+            "one of the child's own tasks is running in its sandbox, so nothing was synced or run";
         return Err(Error::new(Code::RequestConflict, message)
             .help("send the message without syncing, or when that has ended"));
     }

@@ -83,9 +83,8 @@ impl<'a> Download<'a> {
                     let _ = timeout(PAUSE, link.changed()).await;
                 }
                 Err(error) if error.code.class() == Class::Unreachable => {
-                    return Err(error.help(
-                        "fetch again once the link is back, and the download will resume",
-                    ));
+                    return Err(error
+                        .help("fetch again once the link is back, and the download will resume"));
                 }
                 Err(error) => return Err(error),
             }
