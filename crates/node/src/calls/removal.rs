@@ -8,7 +8,7 @@ use envlink_engine::auth::Credentials;
 use envlink_engine::links::Forward;
 use envlink_engine::removal::{self, Finished};
 use envlink_lifecycle::{CodeOrigin, Task};
-use envlink_policy::{Code, Error, InteractionMode, Leftover, ObjectId, Result};
+use envlink_policy::{Code, Error, InteractionMode, Leftover, ObjectId, Result, WorktreeInfo};
 use envlink_store::Contact;
 use envlink_worktree::{BranchState, Checkout};
 
@@ -92,18 +92,7 @@ async fn clear(node: &Node, found: &Finished, request: &RemoveTasks) -> Result<R
     }
     retention::close_agents(node, found.threads.clone()).await?;
     for site in &found.worktrees {
-        if !retention::discard(
-            node,
-            site,
-            if request.force { Reason::Forced } else { Reason::Unwanted },
-        )
-        .await?
-        {
-            return Err(unapplied(format!(
-                "the workspace {} has work that is nowhere else",
-                site.top.display()
-            )));
-        }
+        discard_here(node, site, request.force).await?;
     }
     for (task, forward) in &found.latest {
         notes.extend(discard_there(node, task, forward.clone(), request.force).await);
@@ -160,6 +149,19 @@ async fn examine(node: &Node, task: &Task, forced: bool) -> Result<Option<Branch
         lost(format!("its changes on the branch {} have not been applied", branch.name))?;
     }
     Ok(matches!(state, BranchState::Applied | BranchState::Unapplied).then_some(branch))
+}
+
+async fn discard_here(node: &Node, site: &WorktreeInfo, force: bool) -> Result<()> {
+    let reason = if force { Reason::Forced } else { Reason::Unwanted };
+    if retention::discard(node, site, reason).await? {
+        return Ok(());
+    }
+    let top = site.top.display();
+    if force || node.reservations.is_reserved(&site.owner) {
+        let message = format!("the workspace {top} is in use by another task or a fetch of files");
+        return Err(Error::new(Code::RequestConflict, message).help("try again in a few minutes"));
+    }
+    Err(unapplied(format!("the workspace {top} has work that is not saved anywhere else")))
 }
 
 /// Returns a note if the workspace stays on its machine.
