@@ -26,7 +26,7 @@ pub struct CallOut {
 }
 
 impl CallOut {
-    /// Resolves when `caller` says that it has no link to this machine. `dialer` is [for that](Dialer::calling_back).
+    /// Resolves when `caller` says that it has no link to this machine. `dialer` comes from [`Dialer::calling_back`].
     pub async fn serve(&self, caller: EnvironmentId, dialer: Dialer) {
         let (mut in_use, mut pause) = (FuturesUnordered::new(), FIRST_PAUSE);
         let mut unused = None::<Arc<InboundConnection>>;
@@ -45,7 +45,7 @@ impl CallOut {
                 }
             };
             pause = FIRST_PAUSE;
-            // The caller has let it go for the new one.
+            // The caller has replaced the previous spare with this one.
             unused.take().filter(|old| !old.has_received()).inspect(|old| old.closed.cancel());
 
             let spare = self.limiter.register(RemoteNetwork::Relay);
@@ -57,7 +57,7 @@ impl CallOut {
             tokio::select! {
                 () = spare.first_bytes.notified() => in_use.push(spare.closed.clone().cancelled_owned()),
                 () = spare.closed.cancelled() => sleep(FIRST_PAUSE).await,
-                // Whatever broke that one may have broken the spare, which has no pings to tell.
+                // Whatever broke that one may have broken the spare, which has no keepalive.
                 Some(()) = in_use.next() => unused = Some(spare.clone()),
                 () = sleep(SPARE_LIFE) => unused = Some(spare.clone()),
             }

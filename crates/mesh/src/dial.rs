@@ -48,7 +48,7 @@ impl Dialer {
         Self::speaking(tls::CALLBACK, identity, caller, addresses)
     }
 
-    /// Uses the connections that `host` makes. It is told that it is unwanted once every clone is gone.
+    /// Uses the connections that `host` makes. They are refused once every clone is dropped.
     pub fn called_back(self, callbacks: &Callbacks, host: EnvironmentId) -> Self {
         Self { spare: Some(callbacks.expect(host)), ..self }
     }

@@ -30,7 +30,7 @@ pub struct Listener {
     limiter: ConnectionLimiter,
     callbacks: Callbacks,
     called_out: (mpsc::Sender<PeerStream>, mpsc::Receiver<PeerStream>),
-    /// A callback's gives no stream to serve.
+    /// A callback's handshake yields `None`, since its connection is not served here.
     handshakes: JoinSet<io::Result<Option<PeerStream>>>,
 }
 

@@ -1,7 +1,6 @@
 //! The calls that take more than one transaction, wait, or go over a link.
 
 pub(crate) mod approvals;
-mod blocking;
 pub(crate) mod each;
 pub(crate) mod follow;
 pub(crate) mod input;
@@ -17,4 +16,5 @@ mod submit;
 pub(crate) mod tasks;
 pub(crate) mod threads;
 pub(crate) mod upkeep;
+mod waiting;
 pub(crate) mod watch;

@@ -16,7 +16,7 @@ use crate::calls::pairing::explain;
 use crate::code::retention;
 use crate::node::Node;
 
-/// An array of jobs starts at once, and the inviting machine has room for only so many strangers.
+/// An array of jobs starts at once, and the inviting machine limits connections from unlinked peers.
 const JOIN_TRIES: usize = 6;
 /// How long its caller gets to collect what a signal has interrupted. Slurm kills a job 30 seconds after that.
 const HANDOVER: Duration = Duration::from_secs(20);

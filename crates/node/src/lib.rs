@@ -6,6 +6,8 @@
 //! This crate is internal to envlink and has no stable API.
 
 // The parts of a node.
+mod arrived;
+mod asks;
 mod config;
 mod connections;
 mod database;
@@ -15,6 +17,7 @@ mod git_locks;
 mod https;
 mod pacing;
 mod queues;
+mod reservations;
 mod sandboxes;
 mod settings;
 mod signals;
@@ -28,8 +31,6 @@ mod reload;
 mod remote;
 
 // What moves files, code and output.
-mod arrived;
-mod asks;
 mod attachments;
 mod code;
 mod output;
@@ -43,7 +44,6 @@ mod maintenance;
 mod notify;
 mod peers;
 mod placement;
-mod reservations;
 mod restore;
 mod runner;
 

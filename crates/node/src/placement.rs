@@ -1,4 +1,4 @@
-//! Giving the tasks that wait for a machine one, whenever that may have become possible.
+//! Assigning a machine to the tasks that wait for one, whenever one may have become free.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::node::Node;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(node: Node) {
-    // Only while a task waits does the end of another matter.
+    // Work and loads change often, so `room` subscribes to them only while a task waits.
     let (changes, mut room) = (node.signals.subscribe([Topic::Placements]), None);
     loop {
         // The store has logged its own failure.

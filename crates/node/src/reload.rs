@@ -1,4 +1,4 @@
-//! What a running node can take up of a changed config.
+//! Which changes to the config a running node can load, and which need a restart.
 
 use std::collections::BTreeSet;
 

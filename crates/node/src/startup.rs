@@ -46,7 +46,7 @@ pub struct Running {
 }
 
 impl Running {
-    /// Sets up whatever `home` lacks, takes up the work that is stored there, and serves.
+    /// Sets up whatever `home` lacks, resumes the work that is stored there, and serves.
     pub async fn start(home: &Home, config: Config) -> Result<Self> {
         files::check_local(home)?;
         let (home, lock) = claim(home).map_err(|cause| unusable(home, &cause))?;

@@ -43,15 +43,15 @@ pub(crate) fn watch(
     _: WatchApprovals,
 ) -> impl Stream<Item = Result<Approvals>> {
     try_stream! {
-            let is_attended = node.read_as(&who, |_, caller| Ok(caller.is_attended)).await?;
-            let _showing = is_attended.then(|| node.terminals.show(Shown::AllApprovals));
-    let (changes, mut told) = (node.signals.subscribe([Topic::Work]), None);
-            loop {
-                let approvals = node.read_as(&who, |txn, caller| approvals::list(txn, caller)).await?;
-                if told.replace(approvals.clone()).as_ref() != Some(&approvals) {
-                    yield Approvals { approvals };
-                }
-                changes.debounced().await;
+        let is_attended = node.read_as(&who, |_, caller| Ok(caller.is_attended)).await?;
+        let _showing = is_attended.then(|| node.terminals.show(Shown::AllApprovals));
+        let (changes, mut told) = (node.signals.subscribe([Topic::Work]), None);
+        loop {
+            let approvals = node.read_as(&who, |txn, caller| approvals::list(txn, caller)).await?;
+            if told.replace(approvals.clone()).as_ref() != Some(&approvals) {
+                yield Approvals { approvals };
             }
+            changes.debounced().await;
         }
+    }
 }

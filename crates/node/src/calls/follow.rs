@@ -13,8 +13,8 @@ use envlink_policy::{Class, Code, Error, PeerRef, Result, TaskId};
 use futures::{Stream, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
-use super::blocking::Blocked;
 use super::threads;
+use super::waiting::Blocked;
 use crate::node::Node;
 use crate::signals::Subscription;
 

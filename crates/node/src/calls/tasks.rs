@@ -12,10 +12,10 @@ use envlink_policy::{Actor, Code, Relation, Result, limits};
 use envlink_proto::v1;
 use tokio::time::Instant;
 
-use super::blocking::{self, until};
 use super::submit::{after_start, created_task, delegation, key, submit};
 use super::threads;
-use crate::code::snapshot::{self};
+use super::waiting::{until, without_slot};
+use crate::code::snapshot;
 use crate::node::Node;
 
 pub(crate) async fn delegate(node: &Node, who: &Credentials, request: Delegate) -> Result<Task> {
@@ -194,5 +194,5 @@ async fn wait_for(
             }
         }
     };
-    blocking::around(node, who, deadline, waiting).await
+    without_slot(node, who, deadline, waiting).await
 }

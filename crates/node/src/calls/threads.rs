@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::routing::{answer, locate, locate_unaudited, remote};
 use super::submit::key;
+use super::waiting::without_slot;
 use crate::node::Node;
 use crate::output::retention;
 use crate::remote::Remote;
@@ -72,7 +73,7 @@ pub(crate) async fn wait(
 ) -> Result<Waited> {
     request.timeout = request.timeout.min(limits::LONGEST_TOOL_WAIT);
     let deadline = Some(Instant::now() + request.timeout);
-    super::blocking::around(node, who, deadline, until_over(node, who, request)).await
+    without_slot(node, who, deadline, until_over(node, who, request)).await
 }
 
 async fn until_over(node: &Node, who: &Credentials, mut request: WaitThread) -> Result<Waited> {
@@ -125,34 +126,34 @@ fn follow_here(
     mut request: FollowThread,
 ) -> impl Stream<Item = Result<Transcript>> {
     try_stream! {
-            let id: ThreadId = request.thread.parse()?;
-            let (changes, mut told) = (subscribe(node, id.clone()), None);
-            let paced_task = request.task_id.clone().filter(|_| request.paced);
-            let shown = who.key().cloned().zip(request.task_id.clone()).filter(|_| request.attended);
-            let _showing = shown.map(|(peer, task)| node.terminals.show(Shown::PeersTask(peer, task)));
-    let pacer = paced_task.map(|task| node.pacers.add(id, task, request.after_position));
-            loop {
-                let (next, paces) = (request.clone(), pacer.is_some());
-                let (transcript, has_end, delivered) = node.read_as(who, move |txn, caller| {
-                    let (transcript, has_end) = threads::next(txn, caller, &next)?;
-                    let (thread, sent) = (&transcript.thread.thread_id, transcript.next_position.unwrap_or(next.after_position));
-                    let delivered = (paces && !transcript.has_more).then(|| output::delivered(txn, thread, sent));
-                    Ok((transcript, has_end, delivered.transpose()?.unwrap_or_default()))
-                }).await?;
-                request.after_position = transcript.next_position.unwrap_or(request.after_position);
-                pacer.iter().for_each(|pacer| pacer.advance(request.after_position));
-                retention::release(node, delivered);
-                let (status, has_more) = (transcript.thread.status, transcript.has_more);
-                if told.replace(status) != Some(status) || !transcript.items.is_empty() {
-                    yield transcript;
-                }
-                match has_more {
-                    true => {}
-                    false if status.is_final() || has_end => break,
-                    false => changes.changed().await,
-                }
+        let id: ThreadId = request.thread.parse()?;
+        let (changes, mut told) = (subscribe(node, id.clone()), None);
+        let paced_task = request.task_id.clone().filter(|_| request.paced);
+        let shown = who.key().cloned().zip(request.task_id.clone()).filter(|_| request.attended);
+        let _showing = shown.map(|(peer, task)| node.terminals.show(Shown::PeersTask(peer, task)));
+        let pacer = paced_task.map(|task| node.pacers.add(id, task, request.after_position));
+        loop {
+            let (next, paces) = (request.clone(), pacer.is_some());
+            let (transcript, has_end, delivered) = node.read_as(who, move |txn, caller| {
+                let (transcript, has_end) = threads::next(txn, caller, &next)?;
+                let (thread, sent) = (&transcript.thread.thread_id, transcript.next_position.unwrap_or(next.after_position));
+                let delivered = (paces && !transcript.has_more).then(|| output::delivered(txn, thread, sent));
+                Ok((transcript, has_end, delivered.transpose()?.unwrap_or_default()))
+            }).await?;
+            request.after_position = transcript.next_position.unwrap_or(request.after_position);
+            pacer.iter().for_each(|pacer| pacer.advance(request.after_position));
+            retention::release(node, delivered);
+            let (status, has_more) = (transcript.thread.status, transcript.has_more);
+            if told.replace(status) != Some(status) || !transcript.items.is_empty() {
+                yield transcript;
+            }
+            match has_more {
+                true => {}
+                false if status.is_final() || has_end => break,
+                false => changes.changed().await,
             }
         }
+    }
 }
 
 /// A reader also wakes when grants change, so that its stream ends with its access.

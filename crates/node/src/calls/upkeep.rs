@@ -1,4 +1,4 @@
-//! Taking up a changed config, and draining the node before a restart.
+//! Reloading a changed config, and draining the node before a restart.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,7 +9,7 @@ use envlink_engine::auth::Credentials;
 use envlink_engine::queries::threads;
 use envlink_engine::threads::settle;
 use envlink_engine::{Topic, owner};
-use envlink_policy::{Error, Result};
+use envlink_policy::{Code, Error, Result};
 use futures::Stream;
 
 use crate::config::Config;
@@ -25,13 +25,11 @@ pub(crate) async fn reload(node: &Node, who: &Credentials, _: Reload) -> Result<
             .help("stop it, and run `envlink serve --join` again"));
     }
     // Once begun, it has to finish even if the caller hangs up.
-    let reloading = tokio::spawn(take_up(node.clone()));
-    reloading
-        .await
-        .map_err(|cause| Error::new(envlink_policy::Code::OrchestrationError, cause.to_string()))?
+    let reloading = tokio::spawn(load_config(node.clone()));
+    reloading.await.map_err(|cause| Error::new(Code::OrchestrationError, cause.to_string()))?
 }
 
-async fn take_up(node: Node) -> Result<Reloaded> {
+async fn load_config(node: Node) -> Result<Reloaded> {
     let (_turn, own) = (node.reloading.lock().await, node.clone());
     let read = blocking(move || {
         let (config, in_use) = (Config::load(&own.home)?, own.config());
@@ -49,7 +47,9 @@ async fn take_up(node: Node) -> Result<Reloaded> {
     node.engine.set_settings(settings);
     if !changes.changed.is_empty() {
         let changed = changes.changed.clone();
-        node.notify_failures.lock().retain(|_, _| !changed.iter().any(|key| key == "notify"));
+        if changed.iter().any(|key| key == "notify") {
+            node.notify_failures.lock().clear();
+        }
         node.reservations.announce();
         node.retry(move |txn| owner::config::reloaded(txn, &changed)).await;
     }

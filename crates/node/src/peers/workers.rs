@@ -12,7 +12,7 @@ use crate::node::Node;
 /// Lets whoever follows its last tasks ask for the end of their output.
 const LINGER: Duration = Duration::from_secs(1);
 
-/// The time that this machine sleeps does not count.
+/// Resolves once the link has been down for `lost_after`. Time that this machine sleeps does not count.
 pub(super) async fn until_lost(mut is_up: watch::Receiver<bool>, lost_after: Duration) {
     while is_up.wait_for(|is_up| !is_up).await.is_ok() {
         if timeout(lost_after, is_up.wait_for(|is_up| *is_up)).await.is_err() {

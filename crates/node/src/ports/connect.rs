@@ -50,7 +50,6 @@ pub(crate) fn connect(
             return;
         }
 
-
         let refused = |_| Error::invalid(format!("nothing listens on the port {port}"));
         let (output, to) = socket::split(dial(&node, &thread, port).await.map_err(refused)?);
         yield PortBytes::default();

@@ -114,7 +114,7 @@ service!(ControlService {
     list_devices(ListDevicesRequest) -> Devices = one!(read_as owner::devices::list);
     revoke_device(RevokeDeviceRequest) -> Device = one!(write_as owner::devices::revoke);
     test_notifications(TestNotificationsRequest) -> NotificationResults = notify::test;
-set_send_ignored(SetSendIgnoredRequest) -> Link = one!(write_as owner::links::set_send_ignored);
+    set_send_ignored(SetSendIgnoredRequest) -> Link = one!(write_as owner::links::set_send_ignored);
     list_links(ListLinksRequest) -> Links = machine::links;
     ping(PingRequest) -> Pinged = ping::ping;
     change_grant(ChangeGrantRequest) -> GrantChanged = one!(write_as owner::grants::change);
@@ -132,7 +132,7 @@ set_send_ignored(SetSendIgnoredRequest) -> Link = one!(write_as owner::links::se
     wait_tasks(WaitTasksRequest) -> Tasks = tasks::wait;
     collect_changes(CollectChangesRequest) -> Task = code::fetch::collect;
     begin_apply(BeginApplyRequest) -> Task = one!(write_as envlink_engine::code::begin_apply);
-fetch_files(FetchFilesRequest) -> FetchedFiles = task_files::fetch;
+    fetch_files(FetchFilesRequest) -> FetchedFiles = task_files::fetch;
 } streams {
     drain(DrainRequest) -> DrainStream<Draining> = upkeep::drain;
     forward_port(ForwardPortRequest) -> ForwardPortStream<Forwarding> = ports::listen::forward;
@@ -159,7 +159,7 @@ service!(EnvironmentService {
 } streams {
     watch_threads(WatchThreadsRequest) -> WatchThreadsStream<Threads> = watch::threads;
     watch_thread(WatchThreadRequest) -> WatchThreadStream<ThreadDetails> = watch::thread;
-follow_thread(FollowThreadRequest) -> FollowThreadStream<Transcript> = threads::follow;
+    follow_thread(FollowThreadRequest) -> FollowThreadStream<Transcript> = threads::follow;
 });
 
 service!(OverviewService {

@@ -209,7 +209,7 @@ impl Worker {
         }
     }
 
-    /// It tries until the store takes it: otherwise the run would read as running for ever.
+    /// Retries until it commits: otherwise the run would read as running for ever.
     async fn record_end(&self, number: u32, outcome: Option<Outcome>) {
         let (id, has_process) = (self.thread.clone(), self.session.is_open());
         self.node.retry(move |txn| recording::end(txn, &id, number, outcome, has_process)).await;

@@ -19,8 +19,9 @@ pub(super) struct Blocked {
     thread: ThreadId,
 }
 
-/// At the `deadline` it returns without a slot too, since its caller would give the call up.
-pub(super) async fn around<T>(
+/// Runs `wait` with the calling thread's slot released. At the `deadline` it returns even if it has no slot
+/// yet, since the caller would otherwise time out.
+pub(super) async fn without_slot<T>(
     node: &Node,
     who: &Credentials,
     deadline: Option<Instant>,
