@@ -48,7 +48,7 @@ impl Dialer {
         Self::speaking(tls::CALLBACK, identity, caller, addresses)
     }
 
-    /// Uses the connections that `host` makes. It is told that it is unwanted once every clone is gone.
+    /// Uses the connections that `host` makes. They are refused once every clone is dropped.
     pub fn called_back(self, callbacks: &Callbacks, host: EnvironmentId) -> Self {
         Self { spare: Some(callbacks.expect(host)), ..self }
     }
@@ -95,7 +95,7 @@ impl Dialer {
     pub(crate) async fn connect(self) -> Result<TlsConnection, LinkFault> {
         if let Some(spare) = &self.spare {
             let silent =
-                |_| LinkFault::Unreachable { cause: "it has not called this machine".into() };
+                |_| LinkFault::Unreachable { cause: "it has not connected to this machine".into() };
             let stream = tokio::time::timeout(TIMEOUT, spare.take()).await.map_err(silent)?;
             return Ok(TlsConnection { stream, dialed: None });
         }

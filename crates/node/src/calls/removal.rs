@@ -8,7 +8,7 @@ use envlink_engine::auth::Credentials;
 use envlink_engine::links::Forward;
 use envlink_engine::removal::{self, Finished};
 use envlink_lifecycle::{CodeOrigin, Task};
-use envlink_policy::{Code, Error, InteractionMode, Leftover, ObjectId, Result};
+use envlink_policy::{Code, Error, InteractionMode, Leftover, ObjectId, Result, WorktreeInfo};
 use envlink_store::Contact;
 use envlink_worktree::{BranchState, Checkout};
 
@@ -59,7 +59,7 @@ pub(crate) async fn remove(
             if !is_gone {
                 result
                     .kept
-                    .push(Removal { note: Some("its thread is at work again".into()), ..removal });
+                    .push(Removal { note: Some("its thread is running again".into()), ..removal });
                 continue;
             }
             for thread in &one.threads {
@@ -92,18 +92,7 @@ async fn clear(node: &Node, found: &Finished, request: &RemoveTasks) -> Result<R
     }
     retention::close_agents(node, found.threads.clone()).await?;
     for site in &found.worktrees {
-        if !retention::discard(
-            node,
-            site,
-            if request.force { Reason::Forced } else { Reason::Unwanted },
-        )
-        .await?
-        {
-            return Err(unapplied(format!(
-                "the workspace {} has work that is nowhere else",
-                site.top.display()
-            )));
-        }
+        discard_here(node, site, request.force).await?;
     }
     for (task, forward) in &found.latest {
         notes.extend(discard_there(node, task, forward.clone(), request.force).await);
@@ -129,7 +118,7 @@ async fn examine(node: &Node, task: &Task, forced: bool) -> Result<Option<Branch
             .as_ref()
             .is_some_and(|own| own.modes.interaction != InteractionMode::Plan);
         return if could_change {
-            lost(format!("the changes of task {} never came back", task.id)).map(|()| None)
+            lost(format!("the changes of task {} were never fetched", task.id)).map(|()| None)
         } else {
             Ok(None)
         };
@@ -162,6 +151,19 @@ async fn examine(node: &Node, task: &Task, forced: bool) -> Result<Option<Branch
     Ok(matches!(state, BranchState::Applied | BranchState::Unapplied).then_some(branch))
 }
 
+async fn discard_here(node: &Node, site: &WorktreeInfo, force: bool) -> Result<()> {
+    let reason = if force { Reason::Forced } else { Reason::Unwanted };
+    if retention::discard(node, site, reason).await? {
+        return Ok(());
+    }
+    let top = site.top.display();
+    if force || node.reservations.is_reserved(&site.owner) {
+        let message = format!("the workspace {top} is in use by another task or a fetch of files");
+        return Err(Error::new(Code::RequestConflict, message).help("try again in a few minutes"));
+    }
+    Err(unapplied(format!("the workspace {top} has work that is not saved anywhere else")))
+}
+
 /// Returns a note if the workspace stays on its machine.
 async fn discard_there(
     node: &Node,
@@ -188,7 +190,7 @@ async fn discard_there(
 
 fn unapplied(message: String) -> Error {
     Error::new(Code::RequestConflict, message)
-        .help("bring that work in first, or add --force to lose it")
+        .help("apply or copy that work first, or add --force to discard it")
 }
 
 fn about(found: &Finished, branches: Vec<String>, note: Option<String>) -> Removal {

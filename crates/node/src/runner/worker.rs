@@ -209,7 +209,7 @@ impl Worker {
         }
     }
 
-    /// It tries until the store takes it: otherwise the run would read as running for ever.
+    /// Retries until it commits: otherwise the run would read as running for ever.
     async fn record_end(&self, number: u32, outcome: Option<Outcome>) {
         let (id, has_process) = (self.thread.clone(), self.session.is_open());
         self.node.retry(move |txn| recording::end(txn, &id, number, outcome, has_process)).await;
@@ -223,8 +223,12 @@ async fn check_folder(node: &Node, spec: &mut RunSpec) -> Result<()> {
         true => envlink_platform::private::folder(folder).is_ok(),
         false => node.disk.is_folder(folder, FOLDER_PATIENCE).await?,
     };
-    let gone =
-        || Error::new(Code::ProjectNotFound, "the thread's folder is gone, or cannot be made");
+    let gone = || {
+        Error::new(
+            Code::ProjectNotFound,
+            "the thread's folder no longer exists, or cannot be created",
+        )
+    };
     is_there.then_some(()).ok_or_else(gone)?;
     sandbox::mark_folder(spec, folder, None).await
 }

@@ -83,9 +83,8 @@ impl<'a> Download<'a> {
                     let _ = timeout(PAUSE, link.changed()).await;
                 }
                 Err(error) if error.code.class() == Class::Unreachable => {
-                    return Err(error.help(
-                        "fetch them again once it is back, and they go on where they stopped",
-                    ));
+                    return Err(error
+                        .help("fetch again once the link is back, and the download will resume"));
                 }
                 Err(error) => return Err(error),
             }
