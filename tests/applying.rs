@@ -171,7 +171,7 @@ fn a_change_outside_a_sparse_checkout_is_refused_by_name_until_it_is_checked_out
     let id = changed_by(&laptop, "echo more >> sub/file; echo 21 >> text");
     assert_says!(
         refusal(&laptop, &format!("apply {id}"))["message"],
-        "sub/file, which your checkout leaves out"
+        "sub/file, which your sparse checkout excludes"
     );
     sh(&laptop, "work", "git sparse-checkout add sub");
     assert_has!(laptop.json(&format!("apply {id}")), { "applied": ["sub/file", "text"] });
@@ -190,7 +190,7 @@ fn nothing_that_is_ignored_is_written_over_or_advised_to_be() {
         sh(&laptop, "work", ours);
         let error = refusal(&laptop, &format!("apply {id}"));
         assert_says!(error["message"], format!("working tree in {path},"));
-        assert_says!(error["help"], "move yours away");
+        assert_says!(error["help"], "move your copy elsewhere");
         assert_eq!(laptop.read(&format!("work/{path}")), "ours\n");
     }
 }

@@ -52,7 +52,7 @@ fn links_and_scripts_in_a_shared_folder_lead_to_the_childs_tree() {
     target.ok("project add ../app --link env");
     assert_says!(
         delegate(&laptop, ACROSS, "true")["error"]["message"],
-        "leads to the owner's checkout"
+        "points to the owner's checkout"
     );
 }
 
@@ -73,7 +73,7 @@ fn an_editable_install_is_refused_with_the_way_out() {
         let task = delegate(&laptop, ACROSS, "touch ~/ran");
         assert_says!(
             task["error"]["message"],
-            format!("\"{name}\" in it leads to the owner's checkout")
+            format!("\"{name}\" in it points to the owner's checkout")
         );
         assert_says!(task["error"]["help"], "--setup");
         std::fs::remove_file(target.path(packages).join(name)).unwrap();

@@ -58,7 +58,7 @@ fn planted_settings_run_nothing_outside_but_in_a_git_that_a_person_starts() {
         list(&tasks["tasks"]).iter().find(|task| task["changes"]["branch"].is_string()).unwrap();
     assert_says!(
         target.run(&format!("diff {}", id(child))).stderr,
-        "a sandbox has written that folder"
+        "a sandbox can write to that folder"
     );
     sh(&target, workspace.trim(), "git commit -qm person --allow-empty");
     assert!(target.path("escaped").exists());

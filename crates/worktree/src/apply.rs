@@ -116,7 +116,7 @@ impl Checkout {
             saved.ok_or_else(|| Error::invalid("there is no `envlink apply` to undo here"))?;
         if commit.is_some_and(|commit| *commit != saved.applied) {
             return Err(Error::invalid("the latest `envlink apply` here was of another task")
-                .help("`envlink apply --undo` takes them back one by one, newest first"));
+                .help("run `envlink apply --undo` without a task to undo them one by one, newest first"));
         }
         self.restore(&saved)
     }
@@ -142,7 +142,7 @@ impl Checkout {
             Err(error) => Err(match self.restore(&saved) {
                 Ok(_) => untouched(error),
                 Err(_) => with_outcome(error, "only some files were changed").help(
-                    "your tree is saved: run this again to finish, or `envlink apply --undo` to put it back",
+                    "your tree is saved: run this again to finish, or `envlink apply --undo` to restore it",
                 ),
             }),
         }
@@ -168,7 +168,7 @@ impl Checkout {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Err(Error::new(
                 Code::RequestConflict,
-                "another `envlink apply` is at work in this working tree",
+                "another `envlink apply` is running in this working tree",
             )),
             locked => locked.map(|()| file).map_err(|cause| disk(cause.into())),
         }
@@ -195,4 +195,4 @@ fn conflict<'a>(paths: impl IntoIterator<Item = &'a BString>, help: &str) -> Res
 }
 
 /// For a file that `git merge` would write over, or would not merge as it stands.
-const MOVE_AWAY: &str = "move yours away, run this again, and compare the two";
+const MOVE_AWAY: &str = "move your copy elsewhere, run this again, and compare the two";

@@ -217,7 +217,7 @@ impl Checkout {
         if self.git.find(&applying)?.is_some() {
             return Err(Error::invalid("an `envlink apply` has not finished in this working tree")
                 .help(format!(
-                    "run it again to finish it, or `envlink apply --undo` to put the tree back; \
+                    "run it again to finish it, or `envlink apply --undo` to restore the tree; \
                      to keep the tree as it is, run `git update-ref -d {applying}`"
                 )));
         }

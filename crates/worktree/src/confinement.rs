@@ -209,6 +209,6 @@ pub(crate) fn temporary_place() -> PathBuf {
 fn failed(cause: io::Error) -> Error {
     Error::new(
         Code::OrchestrationError,
-        format!("the work on a sandbox's folder could not be confined: {cause}"),
+        format!("envlink could not restrict its own file access to the sandbox's folder: {cause}"),
     )
 }

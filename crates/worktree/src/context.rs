@@ -170,7 +170,7 @@ impl Context {
         match is_right {
             true => Ok(()),
             false => Err(Error::invalid(
-                "the code that arrived names a ref that no repository may be given",
+                "the code that arrived names a ref that is invalid or not allowed",
             )),
         }
     }

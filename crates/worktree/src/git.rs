@@ -194,7 +194,7 @@ impl Git {
             }
             None if SandboxFolder::containing(&self.folder).is_some() => {
                 return Err(io::Error::other(
-                    "a sandbox has written that folder, so git does not run there",
+                    "a sandbox can write to that folder, so envlink does not run git there",
                 ));
             }
             None => {
@@ -343,13 +343,13 @@ impl Git {
     pub(crate) fn not_started(&self, cause: io::Error) -> Error {
         match cause.kind() {
             _ if !self.folder.is_dir() => {
-                Error::invalid(format!("the folder {} is gone", self.folder.display()))
+                Error::invalid(format!("the folder {} no longer exists", self.folder.display()))
             }
             io::ErrorKind::NotFound => Error::invalid(
                 "git is not installed, or is not on the node's PATH",
             )
             .help(
-                "install it there, or work in a project's folder as it is, with shared isolation",
+                "install git there, or use shared isolation to work directly in a project's folder",
             ),
             _ => disk(cause),
         }

@@ -242,9 +242,9 @@ impl Git {
 }
 
 pub(crate) fn not_written(path: &BString) -> Error {
-    let message = format!("{} was not written as it should be", quoted(&path.to_string()));
+    let message = format!("{} was not written correctly", quoted(&path.to_string()));
     Error::new(Code::OrchestrationError, message)
-        .help("check the disk, and that it tells upper case from lower in names")
+        .help("check the disk, and that its file system is case-sensitive")
 }
 
 /// Keeps the timestamp, which git uses to decide which files to compare.

@@ -97,7 +97,7 @@ impl Store {
             words.chain(self.0.iter().map(PathBuf::as_path)).map(Path::to_string_lossy),
         );
         shlex::try_join(words.iter().map(AsRef::as_ref))
-            .map_err(|_| Error::invalid("the folder of the LFS objects has no usable name"))
+            .map_err(|_| Error::invalid("the path of the Git LFS folder cannot be passed to git"))
     }
 
     pub(crate) fn has(&self, oid: &ObjectId) -> bool {
@@ -119,7 +119,7 @@ impl Store {
         match File::open(file).and_then(measure).map_err(disk)?.1 == oid.as_str() {
             true => self.put(oid, file).map_err(disk),
             false => {
-                Err(Error::invalid("an LFS object that arrived is not the one that was named"))
+                Err(Error::invalid("an LFS object that arrived does not match its hash"))
             }
         }
     }

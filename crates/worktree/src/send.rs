@@ -230,7 +230,7 @@ impl Outgoing {
                     bundle.add(Entry::Lfs(folder, &pointer.oid), object).map_err(|error| {
                         Error {
                             message: format!(
-                                "{}, with {}",
+                                "{}, because of {}",
                                 error.message,
                                 quoted(&path.to_string())
                             ),

@@ -139,5 +139,5 @@ impl PathChange {
 }
 
 pub(crate) fn unreadable() -> Error {
-    Error::invalid("git printed a listing that cannot be read")
+    Error::invalid("git's output cannot be parsed")
 }

@@ -74,7 +74,7 @@ impl WorkingTree {
         for named in own.tracked.iter().chain([&own.head]) {
             if !git.is_ancestor(named, commit)? {
                 return Err(Error::invalid(
-                    "the code that arrived names a commit that is no part of it",
+                    "the code that arrived names a commit that is not in its history",
                 ));
             }
         }

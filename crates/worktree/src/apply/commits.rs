@@ -70,10 +70,10 @@ impl Checkout {
             } else {
                 let error = Error::new(
                     Code::RequestConflict,
-                    "the child's commits do not build on yours, since it amended those or left its branch",
+                    "the child's commits do not build on yours, because it amended your commits or switched branches",
                 );
                 let help = format!(
-                    "apply the changes without their commits, or take the branch {branch} as it is"
+                    "apply the changes without their commits, or use the branch {branch} directly"
                 );
                 return Err(with_outcome(error.help(help), "nothing was changed"));
             }
@@ -143,7 +143,7 @@ impl Move {
             "the branch has moved since `envlink apply` put commits on it",
         );
         Err(with_outcome(error, "nothing was changed")
-            .help(format!("`git revert {}..{}` takes them back", self.old, self.new)))
+            .help(format!("run `git revert {}..{}` to undo them", self.old, self.new)))
     }
 
     pub(super) fn take_back(&self, top: &Checkout) -> Result<()> {

@@ -120,7 +120,7 @@ impl Changed {
             &self.named(changes.iter().map(|change| &change.path), |path| {
                 ours.sparse.contains(path)
             }),
-            |names| format!("the changes include {names}, which your checkout leaves out"),
+            |names| format!("the changes include {names}, which your sparse checkout excludes"),
             "add their folders with `git sparse-checkout add`, and run this again",
         )?;
         let submodules =
@@ -201,7 +201,7 @@ impl Checkout {
                 Some((path, id.map(|id| TreeEntry { mode: *mode, id })))
             }));
         let lost = copies.iter().filter(|(path, copy)| copy.is_none() && !disk.has(path));
-        conflict(lost.map(|(path, _)| *path), "put back the filtered file that it is a copy of")?;
+        conflict(lost.map(|(path, _)| *path), "the child copied or moved a filtered file that you have since removed; restore that file and run this again")?;
         self.git.edit_tree(
             commit,
             copies.iter().filter_map(|(path, copy)| Some((*path, Some(copy.as_ref()?)))),

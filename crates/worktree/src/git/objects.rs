@@ -178,7 +178,7 @@ pub(crate) fn data_in<T: DeserializeOwned>(message: &[u8], subject: &str) -> Res
 }
 
 fn gone(commit: &ObjectId) -> Error {
-    Error::invalid(format!("the commit {commit} is gone"))
+    Error::invalid(format!("the commit {commit} is missing from the repository"))
 }
 
 fn too_large(commit: &ObjectId) -> Error {

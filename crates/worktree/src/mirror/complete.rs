@@ -157,5 +157,5 @@ fn is_alike((old, new): (&Sent, &Sent)) -> bool {
 }
 
 fn unlike() -> Error {
-    Error::invalid("the code is not a small change to code that is here")
+    Error::invalid("the code cannot be imported as an incremental update")
 }

@@ -40,7 +40,7 @@ impl Mirror {
             self.lfs_store().receive(&oid, &file)?;
         }
         if !self.git.has_commit(context)? {
-            return Err(Error::invalid("the code that arrived is not the commit that was named"));
+            return Err(Error::invalid("the code that arrived does not contain the expected commit"));
         }
         let all = Sent::all(context, |_| Ok(self.git.clone()))?;
         self.update_shallow(all.iter().flat_map(|sent| &sent.context.shallow))?;

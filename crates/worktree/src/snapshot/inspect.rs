@@ -39,7 +39,7 @@ impl Inspected {
         let disk = Files::new(checkout.top(), []);
         if checkout.git.config()?.starting_with("lfs.extension.").next().is_some() {
             return Err(Error::invalid(
-                "the repository has Git LFS extensions, so its files cannot travel",
+                "the repository uses Git LFS extensions, so its files cannot be sent",
             )
             .help(
                 "send the files that the task needs as attachments, to the project \"scratch\"",
@@ -143,7 +143,7 @@ impl Inspected {
         let bytes = sizes.clone().map(|(size, _)| size).fold(0, u64::saturating_add);
         CODE_BYTES.check(bytes.try_into().unwrap_or(usize::MAX)).map_err(|error| {
             let message = format!("{}; the largest is {}", error.message, quoted(sizes.max().unwrap_or_default().1));
-            Error { message, ..error }.help("take it out of .worktreeinclude; a project can link its own copy into each worktree")
+            Error { message, ..error }.help("remove it from .worktreeinclude; a project can link its own copy into each worktree")
         })
     }
 

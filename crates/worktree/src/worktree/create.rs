@@ -102,7 +102,7 @@ impl Repository<'_> {
         // On a disk that does not tell upper case from lower, another path may have led here.
         if !is_empty_folder(&top) {
             return Err(Error::invalid(format!(
-                "the folder of the submodule {} is taken",
+                "the folder of the submodule {} already contains other files",
                 quoted(&self.folder)
             )));
         }

@@ -166,7 +166,7 @@ impl Relocation<'_> {
     fn leads_back(&self, entry: &DirEntry) -> Error {
         let name = quoted(&entry.file_name().to_string_lossy());
         self.refusal(format!(
-            "{name} in it leads to the owner's checkout, whose code would run instead of yours"
+            "{name} in it points to the owner's checkout, whose code would run instead of yours"
         ))
     }
 

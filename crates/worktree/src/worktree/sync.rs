@@ -169,7 +169,7 @@ const START_ANEW: &str = "apply the child's changes, and start a new task";
 fn refuse_submodules(folders: BTreeSet<BString>) -> Result<()> {
     let Some(names) = listing(&folders).summary() else { return Ok(()) };
     Err(refusal(
-        format!("the submodule {names} is in only one of your tree and the child's"),
+        format!("the submodule {names} is in your tree or the child's, but not in both"),
         START_ANEW,
     ))
 }
