@@ -110,7 +110,7 @@ fn is_needed(txn: &Txn<'_>, thread: &Thread) -> Result<bool> {
 }
 
 pub(crate) fn has_untold_peer(txn: &Txn<'_>, thread: &ThreadId) -> Result<bool> {
-    for peer in txn.db.history.untold_peers(thread)? {
+    for peer in txn.db.history.peers_awaiting_state(thread)? {
         if grants::active(txn, &peer)?.is_some() {
             return Ok(true);
         }

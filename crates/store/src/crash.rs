@@ -1,4 +1,4 @@
-//! Dying on cue, so that tests can put a crash at every step. No released program has this.
+//! Crashing on request, so that tests can put a crash at every step. No released program has this.
 //!
 //! `ENVLINK_CRASH_FILE` names a file that holds a number. It is counted down just before and just after
 //! every commit that writes, and at zero the process ends as if killed.

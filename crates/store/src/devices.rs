@@ -12,9 +12,9 @@ pub struct DeviceRecord {
     pub name: Label,
     pub may_start: bool,
     pub added_at: Timestamp,
-    /// Of its code until that is used, and then of its token.
+    /// The hash of its code until that is used, and then the hash of its token.
     pub secret_hash: String,
-    /// How many more wrong codes its own outlasts. `None` once that has been used.
+    /// How many more wrong guesses are allowed before its code stops working. `None` once the code is used.
     pub guesses_left: Option<u32>,
 }
 

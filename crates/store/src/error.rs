@@ -1,4 +1,4 @@
-//! The store's failures, and the words in which a user meets them.
+//! The store's failures, and the messages that a user sees for them.
 
 use std::io::ErrorKind;
 

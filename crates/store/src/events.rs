@@ -1,13 +1,12 @@
-//! What each peer has to be told about its tasks.
+//! The events about each peer's tasks that the peer has not stored yet.
 
 use envlink_lifecycle::{Report, TaskState};
 use envlink_policy::{EnvironmentId, TaskId};
 
 use crate::Result;
 use crate::assignments::Assignments;
-use crate::items::signed;
 use crate::record::{Json, decode};
-use crate::sql::{Sql, is_null, parsed, size};
+use crate::sql::{Sql, is_null, parsed, signed, size};
 
 pub struct Events<'a>(pub(crate) &'a Sql);
 
@@ -15,7 +14,7 @@ pub struct Events<'a>(pub(crate) &'a Sql);
 pub struct Event {
     pub cursor: u64,
     pub task_id: TaskId,
-    /// The task as it stands now, or one of its reports.
+    /// The task's current state, or one of its reports.
     pub state: Option<TaskState>,
     pub report: Option<Report>,
 }
@@ -53,7 +52,7 @@ impl Events<'_> {
         )
     }
 
-    /// Has a task's state told again, unless it is still to come after `cursor`.
+    /// Queues a task's state again, unless it is already queued after `cursor`.
     pub fn repeat_after(&self, cursor: u64, peer: &EnvironmentId, task: &TaskId) -> Result<()> {
         let sql = "SELECT seq FROM events WHERE peer = ? AND task = ? AND report IS NULL";
         let place: Option<i64> = self.0.value(sql, [peer.as_str(), task.as_str()])?;

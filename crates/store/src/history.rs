@@ -9,7 +9,7 @@ use crate::tasks::{Tasks, select_tasks};
 use crate::threads::{Threads, select_threads};
 use crate::{AuditEntry, Cursor, Result, audit};
 
-/// How many rows one transaction looks at, so that pruning holds nothing else up for long.
+/// How many rows one transaction looks at, so that pruning does not block other writes for long.
 const BATCH: u32 = 64;
 
 pub struct History<'a>(pub(crate) &'a Sql);
@@ -40,7 +40,7 @@ impl History<'_> {
     }
 
     /// The peers that have yet to store the latest state of a task of this thread.
-    pub fn untold_peers(&self, thread: &ThreadId) -> Result<Vec<EnvironmentId>> {
+    pub fn peers_awaiting_state(&self, thread: &ThreadId) -> Result<Vec<EnvironmentId>> {
         self.0.rows(
             "SELECT DISTINCT caller FROM assignments WHERE thread = ? AND EXISTS
                  (SELECT 1 FROM events WHERE peer = caller AND task = assignments.task AND report IS NULL)",
@@ -99,7 +99,7 @@ impl History<'_> {
         Ok(thread.max(task.map(|(_, new)| new.created_at)).max(entry))
     }
 
-    /// The threads whose worktrees rest on the mirror in this folder, each with the commit that it began with.
+    /// The threads whose worktrees use the mirror in this folder, each with the commit that it began with.
     pub fn threads_of_mirror(&self, mirror: &std::path::Path) -> Result<Vec<(ThreadId, ObjectId)>> {
         let sql = "SELECT id, facts ->> '$.location.worktree.base' FROM threads WHERE mirror = ?";
         self.0.rows(sql, [mirror.to_string_lossy()], |row| Ok((parsed(row, 0)?, parsed(row, 1)?)))

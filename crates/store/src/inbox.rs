@@ -54,13 +54,13 @@ impl Inbox<'_> {
         Ok(found.into_iter().map(|(_, entry)| entry).collect())
     }
 
-    /// The run under way has seen `task` as it stands.
+    /// The run under way has seen the current state of `task`.
     pub fn receive_task(&self, thread: &ThreadId, task: &TaskId) -> Result<()> {
         let sql = "UPDATE inbox SET state = 'received' WHERE thread = ? AND task = ?";
         self.0.write(sql, [thread.as_str(), task.as_str()])
     }
 
-    /// The run that received them has completed. What did not fit into it falls due.
+    /// The run that received them has completed. The entries that did not fit into it become due.
     pub fn remove_received(&self, thread: &ThreadId) -> Result<()> {
         // Most threads have no inbox, and even a write that changes nothing costs a savepoint.
         if self.0.count("SELECT 1 FROM inbox WHERE thread = ?", [thread.as_str()])? == 0 {

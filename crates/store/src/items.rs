@@ -7,7 +7,7 @@ use rusqlite::Row;
 
 use crate::Result;
 use crate::output_folder::{Extent, OutputReader};
-use crate::sql::{Sql, optional, parsed};
+use crate::sql::{Sql, optional, parsed, signed, unsigned};
 use crate::threads::Threads;
 
 pub struct Items<'a>(pub(crate) &'a Sql);
@@ -162,13 +162,4 @@ fn item(row: &Row<'_>, files: &mut OutputReader<'_>) -> Result<Item> {
         failed: unsigned(row, 12)? != 0,
         queued: false,
     })
-}
-
-/// A position or a size. Null is 0.
-pub(crate) fn unsigned(row: &Row<'_>, column: usize) -> Result<u64> {
-    Ok(row.get::<_, Option<i64>>(column)?.map_or(0, i64::unsigned_abs))
-}
-
-pub(crate) fn signed(position: u64) -> i64 {
-    position.try_into().unwrap_or(i64::MAX)
 }

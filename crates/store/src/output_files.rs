@@ -5,8 +5,7 @@ use envlink_policy::ThreadId;
 use jiff::Timestamp;
 use rusqlite::Row;
 
-use crate::items::{signed, unsigned};
-use crate::sql::{Sql, parsed};
+use crate::sql::{Sql, parsed, signed, unsigned};
 use crate::threads::Threads;
 use crate::{Extent, Result};
 

@@ -21,7 +21,7 @@ pub struct LinkRecord {
     pub addresses_fixed: bool,
     pub token: Secret,
     pub terms: Terms,
-    /// The last of the peer's events that was taken in.
+    /// The last of the peer's events that was stored here.
     pub cursor: u64,
     pub contact: Contact,
     /// `None` if it has never answered.
@@ -86,7 +86,7 @@ pub struct OfferedLink {
     pub addresses: Vec<String>,
 }
 
-/// A peer's return from a copy of its home.
+/// A peer was restored from a backup of its home.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Restore {
     /// The time that it gave, if it knew of one.
@@ -179,7 +179,7 @@ impl Peers<'_> {
         self.free_label(id)
     }
 
-    /// Unless a link or a grant still goes by it.
+    /// Unless a link or a grant still uses it.
     fn free_label(&self, id: &EnvironmentId) -> Result<()> {
         self.0.write(
             "DELETE FROM peers WHERE id = ? AND id NOT IN (SELECT peer FROM grants UNION SELECT peer FROM links)",

@@ -13,7 +13,7 @@ pub struct Placement {
     /// The same on every link that it is tried on.
     pub command_id: CommandId,
     pub claims: Claims,
-    /// As its caller gave it. An upload fills in what holds on one machine only.
+    /// As its caller gave it. An upload fills in what is true of one machine only.
     pub spec: TaskSpec,
     /// Its caller, as the audit log names them.
     pub actor: String,
@@ -50,7 +50,7 @@ impl Placement {
         PeerCommand { id: self.command_id.clone(), claims: self.claims.clone(), work: self.work() }
     }
 
-    /// Tasks with the same one fit the same machines, so only the oldest of them has to be tried.
+    /// Tasks with the same queue key fit the same machines, so only the oldest of them has to be tried.
     fn queue(&self) -> String {
         let TaskSpec { project, provider, asked, sandbox, isolation, .. } = &self.spec;
         let refused = Vec::from_iter(self.refusals.iter().map(|refusal| refusal.by.short()));

@@ -1,4 +1,4 @@
-//! The links that were given up, until their machines have been told.
+//! The links that were removed here, kept until the other machine has been notified.
 
 use envlink_policy::{EnvironmentId, PeerRef};
 use jiff::Timestamp;

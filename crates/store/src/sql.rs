@@ -150,6 +150,16 @@ pub(crate) fn text<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str> {
     row.get_ref(column)?.as_str().map_err(unreadable)
 }
 
+/// A position, a size or a count. Null is 0.
+pub(crate) fn unsigned(row: &Row<'_>, column: usize) -> Result<u64> {
+    Ok(row.get::<_, Option<i64>>(column)?.map_or(0, i64::unsigned_abs))
+}
+
+/// SQLite has no unsigned integers.
+pub(crate) fn signed(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
 /// The length of the text or bytes in these columns.
 pub(crate) fn size(row: &Row<'_>, columns: Range<usize>) -> Result<usize> {
     columns.map(|column| Ok(row.get_ref(column)?.as_bytes().map_or(0, <[u8]>::len))).sum()

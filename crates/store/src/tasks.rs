@@ -7,10 +7,10 @@ use envlink_policy::{Caller, EnvironmentId, PeerRef, TaskId, ThreadId, ThreadRef
 use rusqlite::Params;
 
 use crate::cache::Row;
-use crate::items::{signed, unsigned};
 use crate::record::{Json, decode, encode};
 use crate::sql::{
-    Sql, caller, caller_column, optional, parsed, size, starting_with, thread_columns,
+    Sql, caller, caller_column, optional, parsed, signed, size, starting_with, thread_columns,
+    unsigned,
 };
 use crate::{Cursor, Result};
 
@@ -164,7 +164,7 @@ impl Tasks<'_> {
         self.0.rows(sql, starting_with(prefix), |row| parsed(row, 0))
     }
 
-    /// The delegated tasks that wait for a person, and whose id begins so.
+    /// The delegated tasks that wait for a person, and whose id starts with `prefix`.
     pub fn waiting_with_prefix(&self, prefix: &str) -> Result<Vec<Task>> {
         let sql = "SELECT id FROM tasks WHERE id >= ? AND id < ? AND delegated AND waiting";
         self.select(sql, starting_with(prefix))
@@ -176,7 +176,7 @@ impl Tasks<'_> {
         ids.iter().filter_map(|id| self.get(id).transpose()).collect()
     }
 
-    /// For each child whose id begins so, its tasks, newest first.
+    /// For each child whose id starts with `prefix`, its tasks, newest first.
     pub fn ids_by_child_prefix(&self, prefix: &str) -> Result<Vec<Vec<TaskId>>> {
         let rows: Vec<((String, Option<String>), TaskId)> = self.0.rows(
             "SELECT child, link, id FROM tasks WHERE child >= ? AND child < ? ORDER BY child, link, seq DESC",
@@ -259,7 +259,7 @@ impl Tasks<'_> {
         self.0.rows(sql, [link.as_str()], |row| parsed(row, 0))
     }
 
-    /// The tasks that `link` may have and has not been heard to end, each with its state's revision.
+    /// The tasks that `link` may have and has not reported as ended, each with its state's revision.
     /// A message that was to join a task may have opened one that is known only to the outbox.
     pub fn awaited_on(&self, link: &EnvironmentId) -> Result<Vec<(TaskId, u64)>> {
         self.0.rows(

@@ -1,4 +1,4 @@
-//! Bringing a store to today's format, in one transaction, after making a copy of the old file.
+//! Bringing a store to the current format, in one transaction, after making a copy of the old file.
 
 use std::fs::{self, File};
 use std::path::Path;

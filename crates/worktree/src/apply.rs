@@ -6,21 +6,21 @@
 mod applied;
 mod commits;
 mod merge;
+mod refusal;
 mod saved;
 pub(crate) mod swap;
 
 use std::fs::{File, TryLockError};
 use std::path::Path;
 
-use bstr::BString;
 use envlink_policy::{Code, Error, ObjectId, Result};
 
+use self::refusal::{nothing_changed, with_outcome};
 use self::saved::{Saved, Steps};
 use self::swap::Swap;
 use crate::Checkout;
 use crate::changes::Changed;
 use crate::git::disk;
-use crate::paths::listing;
 
 #[derive(Default)]
 pub struct Applied {
@@ -45,7 +45,7 @@ pub struct ApplyOptions<'a> {
 }
 
 impl Checkout {
-    /// Merges the changes from `base` to `commit` with the working tree as it stands. The index changes
+    /// Merges the changes from `base` to `commit` with the current working tree. The index changes
     /// only with the branch.
     pub fn apply(
         &self,
@@ -93,7 +93,7 @@ impl Checkout {
         Ok(Swap::is_in_place(self, &before, &after)?.then_some(after))
     }
 
-    /// The checkout whose latest `apply` a person in this one means: itself, or else the nearest that has it as a
+    /// The checkout that `apply --undo` acts on: this one, or else the nearest that has it as a
     /// submodule and something to undo.
     pub fn to_undo(self) -> Result<Self> {
         let mut next = Some(self.clone());
@@ -122,9 +122,9 @@ impl Checkout {
     }
 
     fn write(&self, swap: Swap, commit: &ObjectId, steps: Steps) -> Result<Applied> {
-        let untouched = |error| with_outcome(error, "nothing was changed");
-        let saved = Saved::new(self, &swap.from, &swap.to, commit, steps).map_err(untouched)?;
-        saved.begin().map_err(untouched)?;
+        let saved =
+            Saved::new(self, &swap.from, &swap.to, commit, steps).map_err(nothing_changed)?;
+        saved.begin().map_err(nothing_changed)?;
         let written = swap.execute().and_then(|files| {
             let mut applied =
                 Applied { files, saved: Some(saved.before.clone()), ..Applied::default() };
@@ -140,7 +140,7 @@ impl Checkout {
         match written {
             Ok(applied) => Ok(applied),
             Err(error) => Err(match self.restore(&saved) {
-                Ok(_) => untouched(error),
+                Ok(_) => nothing_changed(error),
                 Err(_) => with_outcome(error, "only some files were changed").help(
                     "your tree is saved: run this again to finish, or `envlink apply --undo` to restore it",
                 ),
@@ -150,11 +150,11 @@ impl Checkout {
 
     fn restore(&self, saved: &Saved<'_>) -> Result<Vec<String>> {
         let Steps { applied, moves } = &saved.steps;
-        moves.iter().try_for_each(|own| own.check_can_take_back(self))?;
+        moves.iter().try_for_each(|own| own.check_can_undo(self))?;
         let swap = Swap::back(self, &saved.before, &saved.after)?;
         saved.begin()?;
         let files = swap.execute()?;
-        moves.iter().try_for_each(|own| own.take_back(self))?;
+        moves.iter().try_for_each(|own| own.undo(self))?;
         for (folder, commit) in applied {
             self.submodule(&folder.as_str().into())?
                 .map_or(Ok(()), |own| own.forget_applied(commit))?;
@@ -174,25 +174,3 @@ impl Checkout {
         }
     }
 }
-
-fn with_outcome(error: Error, outcome: &str) -> Error {
-    Error { message: format!("{}, so {outcome}", error.message), ..error }
-}
-
-/// Refuses by name, if there are any `paths`. `words` makes the message from their names.
-fn refuse<'a>(
-    paths: impl IntoIterator<Item = &'a BString>,
-    words: impl FnOnce(String) -> String,
-    help: &str,
-) -> Result<()> {
-    let Some(names) = listing(paths).summary() else { return Ok(()) };
-    let error = Error::new(Code::RequestConflict, words(names)).help(help);
-    Err(with_outcome(error, "nothing was changed"))
-}
-
-fn conflict<'a>(paths: impl IntoIterator<Item = &'a BString>, help: &str) -> Result<()> {
-    refuse(paths, |names| format!("the changes conflict with your working tree in {names}"), help)
-}
-
-/// For a file that `git merge` would write over, or would not merge as it stands.
-const MOVE_AWAY: &str = "move your copy elsewhere, run this again, and compare the two";

@@ -97,7 +97,9 @@ impl Checkout {
                 return Ok(StoredChanges { branch, filtered });
             }
         }
-        Err(Error::invalid("the task's branch is checked out, or has commits that the task did not make"))
+        Err(Error::invalid(
+            "the task's branch is checked out, or has commits that the task did not make",
+        ))
     }
 
     /// Each submodule comes before the repository that it is in. `branch` may have earlier changes of the

@@ -1,7 +1,7 @@
 //! The one file in which code crosses a link: a tar archive with a git pack for each repository, LFS
 //! objects, and the ignored files that go along.
 //!
-//! The same code always gives the same bytes, so that a transfer can go on after an outage.
+//! The same code always gives the same bytes, so that a transfer can resume after an outage.
 
 use std::fs::{self, File};
 use std::io::{self, Read};

@@ -144,7 +144,7 @@ impl Checkout {
 
     /// Whether its user has set git up for LFS.
     pub(crate) fn uses_lfs(&self) -> Result<bool> {
-        Ok(self.git.filter_settings()?.iter().any(|key| key.starts_with(b"filter.lfs.")))
+        Ok(self.git.config()?.starting_with("filter.lfs.").next().is_some())
     }
 
     /// Its own LFS objects, and those of the repositories that it borrows objects from.

@@ -1,4 +1,4 @@
-//! Working on a folder that a sandbox can write, without becoming its way out.
+//! Working on a folder that a sandbox can write, without letting the sandbox escape through the node.
 //!
 //! Such a folder can have links to anywhere, and git settings that name programs. So the work runs on a thread
 //! that can open only that folder and the node's records of it. Git that reads the folder's own settings runs
@@ -76,7 +76,7 @@ impl SandboxFolder {
         own.into_iter().chain(mirror).collect()
     }
 
-    /// Has what else of the sandbox's stays with the folder.
+    /// Also stores the sandbox's other files that are kept with the folder.
     pub fn marker(&self) -> PathBuf {
         self.records().join(MARKER)
     }

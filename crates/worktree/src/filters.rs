@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use envlink_policy::{ObjectId, Result};
 
 use crate::git::{Git, fields, input};
@@ -19,12 +19,9 @@ pub(crate) struct Filters {
 
 impl Filters {
     pub(crate) fn of(git: &Git, trees: &[&ObjectId]) -> Result<Self> {
-        let settings = git.filter_settings()?;
-        let name =
-            |key: &BString| Some(key.strip_prefix(b"filter.")?.rsplit_once_str(".")?.0.into());
+        let mut names = git.filter_names()?;
         // A child's git and the node's have a filter for LFS too.
-        let names =
-            Vec::from_iter(settings.iter().filter_map(name).filter(|name: &BString| name != "lfs"));
+        names.retain(|name| name != "lfs");
         let trees = trees.iter().filter(|_| !names.is_empty());
         let trees = trees.map(|tree| Index::of_tree(git.clone(), tree)).collect::<Result<_>>()?;
         Ok(Self { git: git.clone(), names, trees })

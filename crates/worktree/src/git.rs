@@ -158,8 +158,15 @@ impl Git {
     }
 
     /// The keys of the settings that define filters.
-    pub(crate) fn filter_settings(&self) -> Result<Vec<BString>> {
+    fn filter_settings(&self) -> Result<Vec<BString>> {
         Ok(self.config()?.starting_with("filter.").map(|(key, _)| key.clone()).collect())
+    }
+
+    /// The names of the filters that its settings define. A name can repeat.
+    pub(crate) fn filter_names(&self) -> Result<Vec<BString>> {
+        let name =
+            |key: &BString| Some(key.strip_prefix(b"filter.")?.rsplit_once_str(".")?.0.into());
+        Ok(self.filter_settings()?.iter().filter_map(name).collect())
     }
 
     pub(crate) fn with_lfs_filter(self, command: Option<String>) -> Self {
@@ -425,4 +432,8 @@ pub(crate) fn checked(args: &[&str], output: Output) -> Result<Vec<u8>> {
 
 pub(crate) fn disk(cause: io::Error) -> Error {
     Error::new(Code::OrchestrationError, format!("the code could not be read or written: {cause}"))
+}
+
+pub(crate) fn unreadable() -> Error {
+    Error::invalid("git's output cannot be parsed")
 }

@@ -11,9 +11,9 @@ use envlink_policy::{Code, Error, ObjectId, Result};
 use tempfile::TempDir;
 
 use crate::confinement;
-use crate::git::{Git, checked, disk, input};
+use crate::git::{Git, checked, disk, input, unreadable};
 use crate::paths::on_disk;
-use crate::tree::{PathChange, TreeEntry, unreadable};
+use crate::tree::{PathChange, TreeEntry};
 
 /// With less free space than this, a wrongly written file is reported as a full disk.
 const NEARLY_FULL: u64 = 1 << 20;

@@ -7,10 +7,9 @@ use envlink_policy::limits::{TREE_MIB, TREE_PATHS};
 use envlink_policy::{ObjectId, Result};
 
 use crate::confinement;
-use crate::git::{Git, disk, fields, input};
+use crate::git::{Git, disk, fields, input, unreadable};
 use crate::index::Index;
 use crate::lfs::{POINTER_BYTES, Pointer};
-use crate::tree::unreadable;
 
 #[derive(Default)]
 pub(crate) struct Inventory {

@@ -118,9 +118,7 @@ impl Store {
     pub(crate) fn receive(&self, oid: &ObjectId, file: &Path) -> Result<()> {
         match File::open(file).and_then(measure).map_err(disk)?.1 == oid.as_str() {
             true => self.put(oid, file).map_err(disk),
-            false => {
-                Err(Error::invalid("an LFS object that arrived does not match its hash"))
-            }
+            false => Err(Error::invalid("an LFS object that arrived does not match its hash")),
         }
     }
 

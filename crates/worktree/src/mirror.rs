@@ -17,6 +17,7 @@ pub use self::import::Imported;
 use crate::Offer;
 use crate::git::Git;
 use crate::lfs::Store;
+use crate::paths::entries;
 
 /// Has a ref for each context that was imported and checked, by its id.
 const RECEIVED: &str = "refs/received";
@@ -108,8 +109,4 @@ impl Mirror {
         entries(&self.path("objects/pack"))
             .filter(move |path| path.extension() == Some(extension.as_ref()))
     }
-}
-
-pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }

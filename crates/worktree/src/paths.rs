@@ -104,6 +104,11 @@ pub(crate) fn make_way(top: &Path, path: &Path) -> Result<PathBuf> {
     }
 }
 
+/// The paths in `folder`, or none if it cannot be read.
+pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 pub(crate) fn is_empty_folder(folder: &Path) -> bool {
     folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use envlink_policy::{ObjectId, Result};
 
-use crate::git::Git;
-use crate::tree::{PathChange, unreadable};
+use crate::git::{Git, unreadable};
+use crate::tree::PathChange;
 
 /// What each commit has become, unless it is as it was.
 pub(crate) type Rewritten = HashMap<ObjectId, ObjectId>;

@@ -1,4 +1,4 @@
-//! Recording a caller's working tree as it stands, with its submodules.
+//! Recording a caller's current working tree, with its submodules.
 
 mod compare;
 mod context;

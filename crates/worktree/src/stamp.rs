@@ -94,7 +94,7 @@ fn in_halves<T: Sync, U: Send>(all: &[T], each: impl Fn(&T) -> Option<U> + Sync)
     Ok(first)
 }
 
-/// A part of it would pass for all, so it gets its name last.
+/// Writes and then renames, since a truncated stamp would look complete.
 fn save<'a>(file: &Path, mut entries: impl Iterator<Item = (Version, &'a BStr)>) -> Result<()> {
     let draft = file.with_added_extension("new");
     let mut to = BufWriter::with_capacity(1 << 16, File::create(&draft).map_err(disk)?);

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use bstr::{BString, ByteSlice};
 use envlink_policy::limits::TREE_PATHS;
-use envlink_policy::{Error, ObjectId, Result};
+use envlink_policy::{ObjectId, Result};
 
-use crate::git::{Git, fields};
+use crate::git::{Git, fields, unreadable};
 
 /// A file as a tree or an index has it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -136,8 +136,4 @@ impl PathChange {
             .filter(|(old, new)| old.is_submodule() && new.is_submodule())
             .map(|(old, new)| (&old.id, &new.id))
     }
-}
-
-pub(crate) fn unreadable() -> Error {
-    Error::invalid("git's output cannot be parsed")
 }

@@ -35,9 +35,8 @@ use crate::bundle::Writer;
 use crate::confinement::SandboxFolder;
 use crate::context::{Context, Sent};
 use crate::git::{Git, disk};
-use crate::mirror::entries;
 use crate::parallel::both;
-use crate::paths::create_subfolder;
+use crate::paths::{create_subfolder, entries};
 
 /// The latest collected commit that the caller has confirmed storing.
 const STORED: &str = "refs/envlink/stored";
@@ -150,7 +149,7 @@ impl Worktree {
         self.collect(false)
     }
 
-    /// As [`Self::collect_changes`], for a child that may be at work. Nothing is recorded.
+    /// As [`Self::collect_changes`], for a child that may still be running. Nothing is recorded.
     pub fn changes_so_far(&self) -> Result<CollectedChanges> {
         if self.exists() { self.collect(true) } else { self.collect_changes_after(None) }
     }

@@ -222,7 +222,9 @@ async fn try_remove(
     let Some(lock) = workspaces::lock_idle(node, found).await? else { return Ok(false) };
     let (site, owner) = (found.site.clone(), found.site.owner.clone());
     let remove = move |worktree: &Worktree| {
-        if !worktree.exists() || (reason == Reason::Spare && !worktree.began_bare()) {
+        if !worktree.exists()
+            || (reason == Reason::Spare && !worktree.began_without_ignored_files())
+        {
             return Ok(None);
         }
         let changes = worktree.collect_changes()?;

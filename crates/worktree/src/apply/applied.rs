@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use envlink_policy::{ObjectId, Result};
 
+use super::refusal::{MOVE_AWAY, conflict};
 use super::saved::{delete_ref, set_ref};
-use super::{MOVE_AWAY, conflict};
 use crate::Checkout;
 use crate::branch::RESULTS;
 use crate::checkout::APPLIED;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use envlink_policy::{Code, Error, ObjectId, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{refuse, with_outcome};
+use super::refusal::{nothing_changed, refuse};
 use crate::Checkout;
 use crate::branch::{Draft, WORK_IN_PROGRESS};
 use crate::paths::below;
@@ -75,7 +75,7 @@ impl Checkout {
                 let help = format!(
                     "apply the changes without their commits, or use the branch {branch} directly"
                 );
-                return Err(with_outcome(error.help(help), "nothing was changed"));
+                return Err(nothing_changed(error.help(help)));
             }
             let new = replay.tip;
             replayed.insert(tip, new.clone());
@@ -131,7 +131,7 @@ impl Move {
     }
 
     /// Refuses if the user has committed or switched branches since.
-    pub(super) fn check_can_take_back(&self, top: &Checkout) -> Result<()> {
+    pub(super) fn check_can_undo(&self, top: &Checkout) -> Result<()> {
         let checkout = self.checkout_in(top)?;
         if [&self.old, &self.new].contains(&&checkout.head()?)
             && checkout.git.target_of("HEAD")? == self.branch
@@ -142,11 +142,11 @@ impl Move {
             Code::RequestConflict,
             "the branch has moved since `envlink apply` put commits on it",
         );
-        Err(with_outcome(error, "nothing was changed")
+        Err(nothing_changed(error)
             .help(format!("run `git revert {}..{}` to undo them", self.old, self.new)))
     }
 
-    pub(super) fn take_back(&self, top: &Checkout) -> Result<()> {
+    pub(super) fn undo(&self, top: &Checkout) -> Result<()> {
         let checkout = self.checkout_in(top)?;
         let git = &checkout.git;
         if checkout.head()? == self.new {

@@ -6,8 +6,8 @@ use std::path::Path;
 use bstr::BString;
 use envlink_policy::{ObjectId, Result, words};
 
+use super::refusal::{MOVE_AWAY, conflict, refuse};
 use super::swap::Exchange;
-use super::{MOVE_AWAY, conflict, refuse};
 use crate::Checkout;
 use crate::changes::Changed;
 use crate::filters::Filters;
@@ -201,7 +201,10 @@ impl Checkout {
                 Some((path, id.map(|id| TreeEntry { mode: *mode, id })))
             }));
         let lost = copies.iter().filter(|(path, copy)| copy.is_none() && !disk.has(path));
-        conflict(lost.map(|(path, _)| *path), "the child copied or moved a filtered file that you have since removed; restore that file and run this again")?;
+        conflict(
+            lost.map(|(path, _)| *path),
+            "the child copied or moved a filtered file that you have since removed; restore that file and run this again",
+        )?;
         self.git.edit_tree(
             commit,
             copies.iter().filter_map(|(path, copy)| Some((*path, Some(copy.as_ref()?)))),

@@ -13,8 +13,8 @@ use envlink_policy::text::quoted;
 use envlink_policy::{Code, Error, ObjectId, Result};
 use walkdir::WalkDir;
 
+use super::refusal::{MOVE_AWAY, conflict, nothing_changed, refuse};
 use super::saved::durable;
-use super::{MOVE_AWAY, conflict, refuse, with_outcome};
 use crate::Checkout;
 use crate::git::{Git, disk};
 use crate::index::{Index, not_written};
@@ -96,7 +96,7 @@ impl Swap {
             let to = staging.read(&staging.ready, &rest, &changes)?;
             Ok(Self { from: staging.read(&staging.top, &rest, &changes)?, to, staging })
         };
-        prepare().map_err(|error| with_outcome(error, "nothing was changed"))
+        prepare().map_err(nothing_changed)
     }
 
     /// To `before`, from a working tree in which any number of files are as in `after`.

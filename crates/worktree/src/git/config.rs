@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use envlink_policy::Result;
 
-use super::{Git, fields};
-use crate::tree::unreadable;
+use super::{Git, fields, unreadable};
 
 /// Keys and values, in the order in which they override each other.
 #[derive(Debug)]

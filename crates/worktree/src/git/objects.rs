@@ -6,8 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::reader::Object;
-use super::{Git, disk, file_of, input_of};
-use crate::tree::unreadable;
+use super::{Git, disk, file_of, input_of, unreadable};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -17,7 +16,7 @@ pub(crate) struct Identity {
 
 impl Git {
     pub(crate) fn tree_of(&self, commit: &ObjectId) -> Result<ObjectId> {
-        self.find(&format!("{commit}^{{tree}}"))?.ok_or_else(|| gone(commit))
+        self.find(&format!("{commit}^{{tree}}"))?.ok_or_else(|| missing(commit))
     }
 
     /// The commit that the tree of `commit` has for the submodule at `path`.
@@ -73,7 +72,7 @@ impl Git {
 
     /// The headers and the message of a commit.
     pub(crate) fn read_commit(&self, commit: &ObjectId) -> Result<(Vec<u8>, Vec<u8>)> {
-        let object = self.object(commit.as_str())?.ok_or_else(|| gone(commit))?;
+        let object = self.object(commit.as_str())?.ok_or_else(|| missing(commit))?;
         let object = object.content.ok_or_else(|| too_large(commit))?;
         let (headers, message) = object.split_once_str("\n\n").unwrap_or((&object, b""));
         Ok((headers.to_owned(), message.to_owned()))
@@ -86,7 +85,7 @@ impl Git {
         listed.lines().map(str::parse).collect()
     }
 
-    /// Whom the user has told git to commit as.
+    /// The author that the user has configured.
     pub(crate) fn user(&self) -> Result<Option<Identity>> {
         let git = self.clone().setting("user.useConfigOnly=true");
         let said = git.attempt(&["var", "GIT_AUTHOR_IDENT"])?.stdout;
@@ -124,7 +123,7 @@ impl Git {
         git.bytes_with_input(&args, input_of([message])?)?.to_str_lossy().trim().parse()
     }
 
-    /// A commit with the author, committer and message of `original`. A signature would no longer hold.
+    /// A commit with the author, committer and message of `original`. Its signature is dropped, since it would be invalid.
     pub(crate) fn recommit(
         &self,
         original: &ObjectId,
@@ -177,7 +176,7 @@ pub(crate) fn data_in<T: DeserializeOwned>(message: &[u8], subject: &str) -> Res
     data.map(|data| serde_json::from_slice(data).map_err(|_| unreadable())).transpose()
 }
 
-fn gone(commit: &ObjectId) -> Error {
+fn missing(commit: &ObjectId) -> Error {
     Error::invalid(format!("the commit {commit} is missing from the repository"))
 }
 

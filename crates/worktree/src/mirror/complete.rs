@@ -38,13 +38,14 @@ impl Mirror {
         [earlier, context]: [&ObjectId; 2],
         scratch: &Path,
     ) -> Result<()> {
-        let mut size = self.size_of(earlier).filter(|_| !self.is_partial()).ok_or_else(unlike)?;
+        let mut size =
+            self.size_of(earlier).filter(|_| !self.is_partial()).ok_or_else(not_incremental)?;
         let all_of = |context| Sent::all(context, |_| Ok(self.git.clone()));
         let unpack = || bundle.packs()?.iter().try_for_each(|pack| self.git.unpack(pack));
         let (old, ()) = both(|| all_of(earlier), unpack)?;
         let new = all_of(context)?;
         if old.len() != new.len() || !old.iter().zip(&new).all(is_alike) {
-            return Err(unlike());
+            return Err(not_incremental());
         }
 
         let check_trees = || {
@@ -82,7 +83,7 @@ impl Mirror {
         let (was, now) = (&old.context, &new.context);
         let changes = self.new_entries(&was.state, &now.state, size)?;
         if self.concerns_lfs(&changes)? {
-            return Err(unlike());
+            return Err(not_incremental());
         }
         for (path, id) in &now.submodules {
             let state = |all: &[Sent], id: &ObjectId| {
@@ -94,7 +95,7 @@ impl Mirror {
                 None => was.submodules.get(path).and_then(|id| state(all[0], id)),
             };
             if in_tree.is_none() || in_tree != state(all[1], id) {
-                return Err(unlike());
+                return Err(not_incremental());
             }
         }
         for (from, to) in [(&was.head, &now.head), (&was.index, &now.index)] {
@@ -119,7 +120,7 @@ impl Mirror {
         if from == to {
             return Ok(Vec::new());
         }
-        let is_few = |count| if count <= MAX_CHANGES { Ok(()) } else { Err(unlike()) };
+        let is_few = |count| if count <= MAX_CHANGES { Ok(()) } else { Err(not_incremental()) };
         let changes =
             self.git.diff(&["diff-tree", "-r", "-t", from.as_str(), to.as_str()], is_few)?;
         let most = size.bytes + MAX_CHANGED_BYTES;
@@ -127,10 +128,10 @@ impl Mirror {
             size.paths += usize::from(change.old.is_none());
             let is_file = |entry: &&TreeEntry| !entry.is_folder() && !entry.is_submodule();
             if let Some(file) = change.new.as_ref().filter(is_file) {
-                size.bytes += self.git.size_of(&file.id)?.ok_or_else(unlike)?;
+                size.bytes += self.git.size_of(&file.id)?.ok_or_else(not_incremental)?;
             }
             if size.bytes > most {
-                return Err(unlike());
+                return Err(not_incremental());
             }
         }
         check_size(size.paths, size.bytes).map(|()| changes)
@@ -156,6 +157,6 @@ fn is_alike((old, new): (&Sent, &Sent)) -> bool {
         && (new.folder.is_empty() || now.included.is_empty())
 }
 
-fn unlike() -> Error {
+fn not_incremental() -> Error {
     Error::invalid("the code cannot be imported as an incremental update")
 }

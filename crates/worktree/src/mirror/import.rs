@@ -1,4 +1,4 @@
-//! Taking a caller's code into a mirror. Every path, name and pointer in it is a peer's word.
+//! Importing a caller's code into a mirror. Every path, name and pointer in it is untrusted.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
@@ -40,7 +40,9 @@ impl Mirror {
             self.lfs_store().receive(&oid, &file)?;
         }
         if !self.git.has_commit(context)? {
-            return Err(Error::invalid("the code that arrived does not contain the expected commit"));
+            return Err(Error::invalid(
+                "the code that arrived does not contain the expected commit",
+            ));
         }
         let all = Sent::all(context, |_| Ok(self.git.clone()))?;
         self.update_shallow(all.iter().flat_map(|sent| &sent.context.shallow))?;

@@ -7,9 +7,10 @@ use envlink_platform::files::remove_all;
 use envlink_policy::{ObjectId, Result, ThreadId};
 use walkdir::WalkDir;
 
-use super::{Mirror, RECEIVED, REMOVED, SYNCED, TAGS, WHOLE, entries};
+use super::{Mirror, RECEIVED, REMOVED, SYNCED, TAGS, WHOLE};
 use crate::context::Context;
 use crate::git::disk;
+use crate::paths::entries;
 
 /// Each import adds a pack, and each pack slows git down.
 const MAX_PACKS: usize = 16;
@@ -19,7 +20,7 @@ const FORMAT_1_SEED: &str = "refs/seed";
 const HAS_GARBAGE: &str = "has-garbage";
 
 impl Mirror {
-    /// Joins the small packs, and the refs. It drops no object, so worktrees can be at work.
+    /// Joins the small packs, and the refs. It drops no object, so worktrees can be in use.
     pub fn repack(&self) {
         if self.pack_files("pack").filter(|pack| !pack.with_extension("keep").exists()).count()
             > MAX_PACKS

@@ -11,8 +11,9 @@ use envlink_policy::{Listing, ObjectId, Result};
 
 use super::inspect::Inspected;
 use crate::Checkout;
+use crate::git::unreadable;
 use crate::paths::{below, on_disk};
-use crate::tree::{TreeEntry, unreadable};
+use crate::tree::TreeEntry;
 
 /// With more changed bytes than this, files are compared by their names and sizes.
 const MAX_READ_BYTES: u64 = 4 << 20;

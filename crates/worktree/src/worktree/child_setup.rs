@@ -163,11 +163,8 @@ impl Repository<'_> {
         if confinement::current().is_some() {
             return Ok(BTreeSet::new());
         }
-        let keys = Git::at(&self.own).with("GIT_DIR", &self.own).filter_settings()?;
-        let name = |key: &[u8]| {
-            Some(key.strip_prefix(b"filter.")?.rsplit_once_str(".")?.0.to_str_lossy().into_owned())
-        };
-        Ok(keys.iter().filter_map(|key| name(key)).collect())
+        let names = Git::at(&self.own).with("GIT_DIR", &self.own).filter_names()?;
+        Ok(names.iter().map(|name| name.to_str_lossy().into_owned()).collect())
     }
 }
 

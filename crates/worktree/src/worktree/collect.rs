@@ -20,8 +20,8 @@ pub(super) const AS_READ: &str = "refs/envlink/as-read";
 /// One pass over the repositories of a worktree.
 pub(super) struct Collector<'a> {
     pub(super) repositories: &'a [Repository<'a>],
-    /// A look at a child that is at work leaves no trace, so that what it has for a moment is not taken
-    /// for a part of its result.
+    /// Nothing is recorded for a child that is still running, so that its temporary files do not become
+    /// part of its result.
     pub(super) only_looks: bool,
     pub(super) leftovers: Vec<Leftover>,
 }

@@ -17,9 +17,8 @@ use super::repository::{COLLECTED, Repository};
 use super::{RECREATED, STORED, Worktree};
 use crate::git::{Git, disk};
 use crate::index::Index;
-use crate::mirror::entries;
 use crate::parallel::both;
-use crate::paths::{create_subfolder, is_empty_folder, make_way};
+use crate::paths::{create_subfolder, entries, is_empty_folder, make_way};
 use crate::tree::{PathChange, TreeEntry};
 use crate::working_tree::WorkingTree;
 

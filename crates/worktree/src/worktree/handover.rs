@@ -51,8 +51,8 @@ struct Left<'a> {
 }
 
 impl Worktree {
-    /// Makes one that does not exist in the workspace of `earlier`, in which nothing may be at work. `None`
-    /// if that is not to be had: it has something that its caller lacks, or it was used under another `key`.
+    /// Makes one that does not exist in the workspace of `earlier`, in which nothing may be running. `None`
+    /// if that workspace cannot be reused: it has something that its caller lacks, or it was used under another `key`.
     /// Leftover files can run, so the key stands for all that decides who could write them.
     ///
     /// After an error the workspace may be gone.
@@ -87,7 +87,7 @@ impl Worktree {
         }
     }
 
-    /// Call before each run. Once it has been used under two keys, its workspace is for nobody else.
+    /// Call before each run. Once it has been used under two keys, no other thread may reuse its workspace.
     pub fn use_under(&self, key: &str) -> Result<()> {
         if self.has_key(key) { Ok(()) } else { self.retire() }
     }

@@ -15,8 +15,7 @@ use super::repository::Repository;
 use crate::branch::RESULTS;
 use crate::checkout::{APPLIED, OWN_REFS};
 use crate::index::Index;
-use crate::mirror::entries;
-use crate::paths::{below, folders_of, in_git, on_disk};
+use crate::paths::{below, entries, folders_of, in_git, on_disk};
 
 /// Up to this many new files in a folder are listed by name. With more, the folder is listed.
 const MAX_LISTED_FILES: usize = 3;

@@ -17,7 +17,7 @@ use crate::stamp::{Stamp, next_tick};
 
 /// Files in the node's git directory. The first exists once the child has begun.
 pub(super) const READY: &str = "prepared";
-/// The [`Stamp`] of all in which a change could be one that git sees.
+/// The [`Stamp`] of every path whose change git could see.
 pub(super) const STAMP: &str = "stamp";
 /// Each repository's untracked paths. They came from the caller, the owner or an earlier thread.
 pub(super) const UNTRACKED: &str = "untracked";
@@ -45,13 +45,13 @@ impl Worktree {
             .map_err(disk)
     }
 
-    /// What is older is not of the child's making.
+    /// When its child began. The child did not write any file that is older.
     pub fn ready_at(&self) -> Option<SystemTime> {
         self.ready_time_file().metadata().ok()?.modified().ok()
     }
 
     /// Whether the workspace has no ignored file from before its child began.
-    pub fn began_bare(&self) -> bool {
+    pub fn began_without_ignored_files(&self) -> bool {
         fs::read(self.own.join(UNTRACKED)).unwrap_or_default().is_empty()
     }
 

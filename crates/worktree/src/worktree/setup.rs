@@ -17,8 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::Worktree;
 use super::repository::Repository;
 use crate::git::disk;
-use crate::mirror::entries;
-use crate::paths::{Files, below, folders_in, on_disk, parent_of};
+use crate::paths::{Files, below, entries, folders_in, on_disk, parent_of};
 use crate::stamp::{Version, version};
 
 /// A file in the node's git directory, which passes to the workspace's next holder.
@@ -63,7 +62,7 @@ impl Worktree {
         let record = self.record().filter(|record| record.command == command);
         let mut record =
             record.unwrap_or_else(|| Record { command: command.into(), ..Record::default() });
-        if self.still_holds(&record, &paths, &repositories[0]) {
+        if self.is_up_to_date(&record, &paths, &repositories[0]) {
             return fs::write(self.own.join(CHECKED), "").map(|()| false).map_err(disk);
         }
         record.untracked_before = untracked(&repositories)?;
@@ -153,7 +152,12 @@ impl Worktree {
         }
     }
 
-    fn still_holds(&self, record: &Record, paths: &[BString], outermost: &Repository<'_>) -> bool {
+    fn is_up_to_date(
+        &self,
+        record: &Record,
+        paths: &[BString],
+        outermost: &Repository<'_>,
+    ) -> bool {
         (record.state == State::Succeeded
             || (record.state == State::ChangedTree && self.is_ready()))
             && record.read.iter().all(|(path, was)| version(&self.top, path.as_bytes()) == *was)

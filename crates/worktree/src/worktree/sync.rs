@@ -120,7 +120,7 @@ impl Repository<'_> {
         if !old.top.is_dir() || ChildGit::of(old)?.is_none() {
             let message =
                 format!("the child has removed or redirected {}", below(&self.folder, ".git"));
-            return Err(refusal(message, START_ANEW));
+            return Err(refusal(message, START_NEW_TASK));
         }
         // The caller may not have known of the latest sync yet.
         let update =
@@ -164,13 +164,13 @@ impl Repository<'_> {
     }
 }
 
-const START_ANEW: &str = "apply the child's changes, and start a new task";
+const START_NEW_TASK: &str = "apply the child's changes, and start a new task";
 
 fn refuse_submodules(folders: BTreeSet<BString>) -> Result<()> {
     let Some(names) = listing(&folders).summary() else { return Ok(()) };
     Err(refusal(
         format!("the submodule {names} is in your tree or the child's, but not in both"),
-        START_ANEW,
+        START_NEW_TASK,
     ))
 }
 

@@ -99,7 +99,7 @@ impl Worktree {
         fs::write(self.own.join(HOLDER), self.thread.as_str()).map_err(disk)
     }
 
-    /// Lets the thread find its workspace, and miss it if it is deleted.
+    /// Lets the thread find its workspace, and notice if it is deleted.
     pub(super) fn mark_held(&self) -> Result<()> {
         let (marker, name) =
             (self.marker(), self.top.file_name().unwrap_or_default().as_encoded_bytes());
