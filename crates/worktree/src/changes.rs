@@ -127,8 +127,6 @@ impl Checkout {
             DiffFormat::Stat => "--stat",
         };
         let diff = [
-            "-c",
-            "core.quotePath=false",
             "diff-tree",
             "-r",
             "--find-renames",
@@ -141,7 +139,7 @@ impl Checkout {
             .iter()
             .map(String::as_str)
             .chain(options.paths.is_empty().then_some(":/"));
-        git.bytes(&Vec::from_iter(
+        git.setting("core.quotePath=false").bytes(&Vec::from_iter(
             diff.into_iter().chain([format, before.as_str(), after.as_str(), "--"]).chain(paths),
         ))
     }
