@@ -144,7 +144,7 @@ impl Checkout {
 
     /// Whether its user has set git up for LFS.
     pub(crate) fn uses_lfs(&self) -> Result<bool> {
-        Ok(self.git.filter_settings()?.iter().any(|key| key.starts_with(b"filter.lfs.")))
+        Ok(self.git.config()?.starting_with("filter.lfs.").next().is_some())
     }
 
     /// Its own LFS objects, and those of the repositories that it borrows objects from.
@@ -217,7 +217,7 @@ impl Checkout {
         if self.git.find(&applying)?.is_some() {
             return Err(Error::invalid("an `envlink apply` has not finished in this working tree")
                 .help(format!(
-                    "run it again to finish it, or `envlink apply --undo` to put the tree back; \
+                    "run it again to finish it, or `envlink apply --undo` to restore the tree; \
                      to keep the tree as it is, run `git update-ref -d {applying}`"
                 )));
         }

@@ -158,8 +158,15 @@ impl Git {
     }
 
     /// The keys of the settings that define filters.
-    pub(crate) fn filter_settings(&self) -> Result<Vec<BString>> {
+    fn filter_settings(&self) -> Result<Vec<BString>> {
         Ok(self.config()?.starting_with("filter.").map(|(key, _)| key.clone()).collect())
+    }
+
+    /// The names of the filters that its settings define. A name can repeat.
+    pub(crate) fn filter_names(&self) -> Result<Vec<BString>> {
+        let name =
+            |key: &BString| Some(key.strip_prefix(b"filter.")?.rsplit_once_str(".")?.0.into());
+        Ok(self.filter_settings()?.iter().filter_map(name).collect())
     }
 
     pub(crate) fn with_lfs_filter(self, command: Option<String>) -> Self {
@@ -194,7 +201,7 @@ impl Git {
             }
             None if SandboxFolder::containing(&self.folder).is_some() => {
                 return Err(io::Error::other(
-                    "a sandbox has written that folder, so git does not run there",
+                    "a sandbox can write to that folder, so envlink does not run git there",
                 ));
             }
             None => {
@@ -343,13 +350,13 @@ impl Git {
     pub(crate) fn not_started(&self, cause: io::Error) -> Error {
         match cause.kind() {
             _ if !self.folder.is_dir() => {
-                Error::invalid(format!("the folder {} is gone", self.folder.display()))
+                Error::invalid(format!("the folder {} no longer exists", self.folder.display()))
             }
             io::ErrorKind::NotFound => Error::invalid(
                 "git is not installed, or is not on the node's PATH",
             )
             .help(
-                "install it there, or work in a project's folder as it is, with shared isolation",
+                "install git there, or use shared isolation to work directly in a project's folder",
             ),
             _ => disk(cause),
         }
@@ -425,4 +432,8 @@ pub(crate) fn checked(args: &[&str], output: Output) -> Result<Vec<u8>> {
 
 pub(crate) fn disk(cause: io::Error) -> Error {
     Error::new(Code::OrchestrationError, format!("the code could not be read or written: {cause}"))
+}
+
+pub(crate) fn unreadable() -> Error {
+    Error::invalid("git's output cannot be parsed")
 }

@@ -11,9 +11,9 @@ use envlink_policy::{Code, Error, ObjectId, Result};
 use tempfile::TempDir;
 
 use crate::confinement;
-use crate::git::{Git, checked, disk, input};
+use crate::git::{Git, checked, disk, input, unreadable};
 use crate::paths::on_disk;
-use crate::tree::{PathChange, TreeEntry, unreadable};
+use crate::tree::{PathChange, TreeEntry};
 
 /// With less free space than this, a wrongly written file is reported as a full disk.
 const NEARLY_FULL: u64 = 1 << 20;
@@ -242,9 +242,9 @@ impl Git {
 }
 
 pub(crate) fn not_written(path: &BString) -> Error {
-    let message = format!("{} was not written as it should be", quoted(&path.to_string()));
+    let message = format!("{} was not written correctly", quoted(&path.to_string()));
     Error::new(Code::OrchestrationError, message)
-        .help("check the disk, and that it tells upper case from lower in names")
+        .help("check the disk, and that its file system is case-sensitive")
 }
 
 /// Keeps the timestamp, which git uses to decide which files to compare.

@@ -17,9 +17,8 @@ use super::repository::{COLLECTED, Repository};
 use super::{RECREATED, STORED, Worktree};
 use crate::git::{Git, disk};
 use crate::index::Index;
-use crate::mirror::entries;
 use crate::parallel::both;
-use crate::paths::{create_subfolder, is_empty_folder, make_way};
+use crate::paths::{create_subfolder, entries, is_empty_folder, make_way};
 use crate::tree::{PathChange, TreeEntry};
 use crate::working_tree::WorkingTree;
 
@@ -102,7 +101,7 @@ impl Repository<'_> {
         // On a disk that does not tell upper case from lower, another path may have led here.
         if !is_empty_folder(&top) {
             return Err(Error::invalid(format!(
-                "the folder of the submodule {} is taken",
+                "the folder of the submodule {} already contains other files",
                 quoted(&self.folder)
             )));
         }
