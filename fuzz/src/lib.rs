@@ -1,16 +1,41 @@
 //! What must hold for the parsers that envlink has written, whatever they are given.
 //!
-//! Each function panics if it does not hold, and says whether the input was taken. The seeded tests here
-//! and the targets of `cargo fuzz` call the same ones.
+//! Each property panics if it does not hold, and says whether the input was taken. The seeded tests here
+//! and the target of `cargo fuzz` call the same ones. A parser that is private to its crate has a seeded
+//! test beside it, which uses [`holds`].
 
+mod grant;
+mod name;
+mod question;
+mod seeded;
 mod wire;
 
 use envlink_mesh::{Address, Invite, InviteKind};
 use envlink_policy::Error;
 use envlink_policy::text::is_hidden;
-pub use wire::wire;
+pub use seeded::holds;
 
-pub fn duration(text: &str) -> bool {
+const OF_TEXT: &[fn(&str) -> bool] = &[
+    duration,
+    invite,
+    grant::shell_line,
+    grant::host,
+    grant::number,
+    name::name,
+    question::answer,
+];
+
+/// The first byte chooses a property, and the rest is its input. A byte past the table chooses the wire
+/// types, which have the most code to reach.
+pub fn any(input: &[u8]) -> bool {
+    let Some((choice, rest)) = input.split_first() else { return false };
+    match OF_TEXT.get(usize::from(choice % 16)) {
+        Some(property) => property(&String::from_utf8_lossy(rest)),
+        None => wire::wire(rest),
+    }
+}
+
+fn duration(text: &str) -> bool {
     let Some(length) = accepted(envlink_policy::duration::parse(text)) else { return false };
     assert!(!length.is_zero());
     if length.as_secs() > 0 {
@@ -22,7 +47,7 @@ pub fn duration(text: &str) -> bool {
 }
 
 /// No search finds a checksum, so the text is also tried as the addresses of a real invite.
-pub fn invite(text: &str) -> bool {
+fn invite(text: &str) -> bool {
     let found = accepted(Invite::find(text));
     let addresses = Address::parse_known(text.split(','));
     let was_taken = found.is_some() || !addresses.is_empty();
@@ -39,7 +64,7 @@ pub fn invite(text: &str) -> bool {
 }
 
 /// A refusal is one short line that cannot act on a terminal, however long and odd the input was.
-fn accepted<T>(outcome: Result<T, Error>) -> Option<T> {
+pub fn accepted<T>(outcome: Result<T, Error>) -> Option<T> {
     let check = |error: &Error| {
         let text = error.to_string();
         assert!(text.len() < 2_000 && !text.contains(is_hidden), "{text:?}");
@@ -49,29 +74,9 @@ fn accepted<T>(outcome: Result<T, Error>) -> Option<T> {
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
+    use proptest::prelude::{any, prop};
 
-    use proptest::prelude::*;
-    use proptest::test_runner::{RngSeed, TestRunner};
-
-    const CASES: u32 = 5_000;
-
-    /// Also fails if too few inputs were accepted, or too few refused, to show anything.
-    fn holds<S: Strategy>(inputs: S, property: impl Fn(S::Value) -> bool) {
-        let (rng_seed, failure_persistence) = (RngSeed::Fixed(1), None);
-        let config =
-            ProptestConfig { cases: CASES, rng_seed, failure_persistence, ..Default::default() };
-        let accepted = Cell::new(0);
-        let outcome = TestRunner::new(config).run(&inputs, |input| {
-            accepted.set(accepted.get() + u32::from(property(input)));
-            Ok(())
-        });
-        assert!(outcome.is_ok(), "{outcome:?}");
-        assert!(
-            (CASES / 20..CASES - CASES / 20).contains(&accepted.get()),
-            "{accepted:?} were taken"
-        );
-    }
+    use super::holds;
 
     #[test]
     fn any_text_is_a_length_of_time_or_is_refused_in_one_line() {
@@ -87,6 +92,6 @@ mod tests {
 
     #[test]
     fn any_message_is_refused_or_means_the_same_when_it_is_sent_on() {
-        holds(prop::collection::vec(any::<u8>(), 1..12), |bytes| super::wire(&bytes));
+        holds(prop::collection::vec(any::<u8>(), 1..12), |bytes| super::wire::wire(&bytes));
     }
 }

@@ -79,4 +79,15 @@ mod tests {
             r#"<span class="keyword">let</span> é = <span class="string">&quot;a\&quot;//&lt;&quot;</span> + <span class="number">1</span>; <span class="comment">// if</span>"#
         );
     }
+
+    #[test]
+    fn colours_change_no_text() {
+        let code = r#"(//|--|if|[#"'`\\<&é1 \n]|.){0,6}"#;
+        envlink_fuzz::holds((code, "rust|sh|sql|other"), |(code, language)| {
+            let page = super::render(&code, &language).into_string();
+            let text = String::from_iter(page.split(['<', '>']).step_by(2));
+            assert_eq!(text, maud::html! { (code) }.into_string());
+            page.contains("<span")
+        });
+    }
 }

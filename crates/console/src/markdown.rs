@@ -119,4 +119,38 @@ mod tests {
                 .contains(r"a\u{202e}b <code>\u{202e}</code>")
         );
     }
+
+    #[test]
+    fn any_text_renders_with_only_known_tags_and_attributes() {
+        const TAGS: &str = "a blockquote br code del div em hr li ol p pre span strong table tbody td th thead tr ul";
+        const ATTRIBUTES: &str = "class= href= rel= start= target= title=";
+        let pieces = [
+            r#"!?\[a\]\((https://|javascript:|/)[a"<>&']{0,3}\)"#,
+            "<https://a>",
+            "<(script|img src=x|/pre|!--)>",
+            r#"\n```(rust|sh|diff|"><b>)?\n"#,
+            r"\n(> |- |- \[x\] |2\. |# |    |---|\n)",
+            r"\n\n\|a\|\n\|:-:\|\n\|",
+            r#"[*_~`\[\]()<>"'\\/#@+ a1]{1,4}"#,
+            r"(&#x202e;|&lt;|\x1b\[2J|\r)",
+            ".{0,3}",
+        ];
+        envlink_fuzz::holds(format!("({}){{1,8}}", pieces.join("|")).as_str(), |text| {
+            let page = render(&text).into_string();
+            assert_eq!(printable(&page), page);
+            for tag in page.split('<').skip(1) {
+                let tag = tag.split_once('>').unwrap().0.trim_matches(['/', ' ']);
+                let (name, attributes) = tag.split_once(' ').unwrap_or((tag, ""));
+                assert!(TAGS.split(' ').any(|own| own == name), "{page}");
+                let parts = Vec::from_iter(attributes.split_terminator('"'));
+                for pair in parts.chunks(2) {
+                    let (name, value) = (pair[0].trim(), pair[1]);
+                    assert!(ATTRIBUTES.split(' ').any(|own| own == name), "{page}");
+                    let is_web = SCHEMES.iter().any(|scheme| value.starts_with(scheme));
+                    assert!(name != "href=" || is_web, "{page}");
+                }
+            }
+            page.contains("<a ")
+        });
+    }
 }

@@ -89,4 +89,16 @@ mod tests {
             r#"at <time datetime="2026-01-02T03:04:05Z" data-exact>2026-01-02T03:04:05Z</time>."#
         );
     }
+
+    #[test]
+    fn any_sentence_gains_no_tag_but_for_code_and_times() {
+        envlink_fuzz::holds(r"(`|<q>| |--as|2026-01-02T03:04:05Z|\x1b|.){0,8}", |typed| {
+            let page = sentence(&typed).into_string();
+            let is_known = |tag: &str| {
+                ["code>", "time"].iter().any(|own| tag.trim_start_matches('/').starts_with(own))
+            };
+            assert!(page.split('<').skip(1).all(is_known) && printable(&page) == page, "{page}");
+            page.contains('<')
+        });
+    }
 }

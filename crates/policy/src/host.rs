@@ -98,7 +98,8 @@ impl FromStr for AllowedHost {
             }
             None => (text, None),
         };
-        let host = match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+        let undotted = host.strip_suffix('.').unwrap_or(host);
+        let host = match undotted.trim_matches(['[', ']']).parse::<IpAddr>() {
             Ok(address) if is_localhost(address.to_canonical()) => "localhost".to_owned(),
             Ok(address) => address.to_canonical().to_string(),
             Err(_) if host == "*" || is_name(host.strip_prefix("*.").unwrap_or(host)) => {

@@ -43,7 +43,7 @@ impl Sandbox {
         let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
         let number = text[..text.len() - unit.len()].parse().unwrap_or(0.0);
         let mib = match unit.trim() {
-            "none" if number == 0.0 => return Ok(0),
+            "none" if text == "none" => return Ok(0),
             "m" | "mb" | "mib" => number,
             "g" | "gb" | "gib" => number * 1024.0,
             _ => 0.0,

@@ -251,4 +251,17 @@ mod tests {
             "{text}"
         );
     }
+
+    #[test]
+    fn an_import_is_one_word_after_an_at_sign_and_never_in_a_code_block() {
+        envlink_fuzz::holds(r"( @a| @\.\./é|[@`#.) \n]|.){0,6}", |text| {
+            for path in imports(&text) {
+                assert!(text.contains(&format!("@{path}")));
+                assert!(!path.contains(|c: char| c.is_whitespace() || "`#".contains(c)));
+            }
+            let has_fence = text.contains("```") || text.contains("~~~");
+            assert!(has_fence || imports(&format!("```\n{text}\n```")).next().is_none());
+            imports(&text).next().is_some()
+        });
+    }
 }

@@ -101,7 +101,10 @@ fn suggests_secret(name: &str, value: &str) -> bool {
 
 /// Whether a URL in `value` has a password. On the web, a user name alone is usually a token.
 fn has_login(name: &str, value: &str) -> bool {
-    let user = |rest: &str| Some(rest.split([' ', ',']).next()?.rsplit_once('@')?.0.to_owned());
+    let user_before =
+        |rest: &str, end| Some(rest.split([' ', end]).next()?.rsplit_once('@')?.0.to_owned());
+    // A comma ends a URL in a list, but may also be part of a password.
+    let user = |rest: &str| user_before(rest, ',').or_else(|| user_before(rest, '/'));
     let in_url = value.match_indices("://").any(|(start, _)| {
         let (scheme, rest) = (&value[..start], &value[start + 3..]);
         let is_web = scheme.ends_with("HTTP") || scheme.ends_with("HTTPS");
@@ -194,5 +197,17 @@ mod tests {
         ] {
             assert!(!is_secret("ADDRESS", value), "{value}");
         }
+    }
+
+    #[test]
+    fn a_url_with_any_password_is_recognised() {
+        assert!(is_secret("DATABASE_URL", "postgres://app:hun,ter2@db/app"));
+        let start = r"(https://a\.test,)?(postgres|redis|https)://[a-z]{0,3}";
+        let password = r"(:[a-c0-9!$&'()*+,;=:%~é]{1,8})?";
+        envlink_fuzz::holds((start, password, "(:5432)?(/.{0,8})?"), |(start, password, end)| {
+            let is_found = is_secret("ADDRESS", &format!("{start}{password}@db{end}"));
+            assert!(is_found || password.is_empty());
+            is_found
+        });
     }
 }

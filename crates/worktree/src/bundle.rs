@@ -154,3 +154,33 @@ impl Bundle {
             .collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_archive_writes_only_plain_files_and_only_in_its_own_folder() {
+        let top = TempDir::new().unwrap();
+        let (name, kind) = (r"(\.\./|a/)?[a-z]{1,3}-[a-z0-9]{0,3}[./\\\x1b]?", "00|[0-7LKx]");
+        envlink_fuzz::holds((name, kind), |(name, kind)| {
+            let mut header = Header::new_gnu();
+            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+            header.set_entry_type(EntryType::new(kind.as_bytes()[0]));
+            header.set_link_name("..").unwrap();
+            header.set_mode(0o600);
+            header.set_size(0);
+            header.set_cksum();
+            let archive = header.as_bytes().as_slice().chain(&[0_u8; 1_024][..]);
+            let scratch = top.path().join("scratch");
+            let bundle = envlink_fuzz::accepted(Bundle::open(archive, &scratch));
+            for entry in walkdir::WalkDir::new(&scratch).min_depth(1) {
+                let (entry, folder) = (entry.unwrap(), bundle.as_ref().unwrap().folder());
+                let is_own_file =
+                    entry.file_type().is_file() && entry.path().parent() == Some(folder);
+                assert!(is_own_file || entry.path() == folder, "{entry:?}");
+            }
+            bundle.is_some()
+        });
+    }
+}

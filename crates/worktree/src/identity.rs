@@ -133,6 +133,11 @@ fn normalize_remote(url: &str) -> Option<String> {
         // One letter before the colon is a Windows drive.
         None => url.split_once(':').filter(|(host, _)| host.len() > 1 && !host.contains('/'))?,
     };
+    // An unescaped slash in a password would put the rest of the password in the path.
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+    if path.contains('@') && rest.split('@').next()?.contains(':') {
+        return None;
+    }
     let host = authority.rsplit('@').next()?.split(':').next()?;
     let path = path.split(['?', '#']).next()?.trim_matches('/');
     Some(format!("{host}/{}", path.strip_suffix(".git").unwrap_or(path)).to_lowercase())
@@ -156,5 +161,16 @@ mod tests {
             ["/srv/app.git", "../a:b", "file:///srv/app", r"C:\app"].map(normalize_remote),
             [None, None, None, None]
         );
+    }
+
+    #[test]
+    fn no_part_of_a_password_is_in_a_remote() {
+        assert_eq!(normalize_remote("https://user:se/cret@example.com/app"), None);
+        let inputs = r"(https://|ssh://)?[a-c]{2,4}:(Z[Z/:@?#]{0,3})?Z@example\.com(:22)?/[a-c/.]{0,6}(\?Z)?";
+        envlink_fuzz::holds(inputs, |url| {
+            normalize_remote(&url)
+                .inspect(|remote| assert!(!remote.contains('z'), "{remote}"))
+                .is_some()
+        });
     }
 }

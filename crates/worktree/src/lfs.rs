@@ -160,4 +160,18 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn a_pointer_names_a_whole_hash_and_reads_back_the_same() {
+        let rest = r"oid sha256:([0-9a-f]{64}|[0-9a-f]{40}|[a./]{64})\nsize [0-9]{0,21}\n?";
+        envlink_fuzz::holds(rest, |rest| {
+            let Some(pointer) = Pointer::parse(format!("{VERSION}{rest}").as_bytes()) else {
+                return false;
+            };
+            let oid = pointer.oid.as_str();
+            assert!(oid.len() == 64 && oid.bytes().all(|c| c.is_ascii_hexdigit()));
+            assert_eq!(Pointer::parse(pointer.text().as_bytes()), Some(pointer));
+            true
+        });
+    }
 }

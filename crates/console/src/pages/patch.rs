@@ -71,3 +71,18 @@ fn name(heading: &[&str]) -> String {
     let paths = after(FILE).unwrap_or_default();
     paths[..paths.floor_char_boundary(paths.len() / 2)].replacen("a/", "", 1)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_patch_is_shown_as_text_from_any_line() {
+        let patch = r#"((diff --git a/|rename from |rename to |@@|@@ -1|\+|-| )[aé"\x1b\u{202e}]{0,4}(<q>)?\n){1,8}"#;
+        envlink_fuzz::holds((patch, 0..3_usize), |(patch, from)| {
+            let shown = page(&patch, from, "/changes").into_string();
+            assert!(!shown.contains("<q>") && !shown.contains(['\x1b', '\u{202e}']), "{shown}");
+            shown.contains("<pre")
+        });
+    }
+}

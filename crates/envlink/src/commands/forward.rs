@@ -83,3 +83,22 @@ impl FromStr for Ports {
         Ok(Self { local, port })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_is_a_pair_of_ports_or_is_refused_in_one_line() {
+        envlink_fuzz::holds(r"[0-9]{1,5}(:[0-9]{0,5}){0,2}|.{0,12}", |typed| {
+            let Some(Ports { local, port }) = envlink_fuzz::accepted(typed.parse()) else {
+                return false;
+            };
+            let numbers = Vec::from_iter(typed.split(':').map(|own| own.parse::<u16>().unwrap()));
+            assert!(
+                port != 0 && (numbers == [local, port] || (numbers == [port] && local == port))
+            );
+            true
+        });
+    }
+}

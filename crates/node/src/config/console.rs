@@ -58,3 +58,19 @@ fn loopback<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Error> 
             )
         })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_public_url_is_an_https_origin_and_nothing_more() {
+        let inputs = r"https?://[a-cA]{1,4}(\.test)?(:443|:8443)?(/?|[/?#@\\\x1b][a/]{0,2}|.{0,3})";
+        envlink_fuzz::holds(inputs, |typed| {
+            let Some(origin) = envlink_fuzz::accepted(parse_origin(&typed)) else { return false };
+            assert!(!origin.strip_prefix("https://").unwrap().contains(['/', '?', '#', '@', '\\']));
+            assert_eq!(parse_origin(&origin).as_ref(), Ok(&origin));
+            true
+        });
+    }
+}

@@ -28,7 +28,8 @@ impl NotifyTable {
 }
 
 fn topic<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Url>, D::Error> {
-    let is_topic = |url: &Url| matches!(url.scheme(), "http" | "https") && url.path() != "/";
+    let is_topic =
+        |url: &Url| matches!(url.scheme(), "http" | "https") && url.path().contains(|c| c != '/');
     let mut url =
         Url::parse(&String::deserialize(from)?).ok().filter(is_topic).ok_or_else(|| {
             let error = Error::invalid("ntfy is not the address of a topic");
@@ -40,4 +41,28 @@ fn topic<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Url>, D::Error> {
     let path = url.path().trim_end_matches('/').to_owned();
     url.set_path(&path);
     Ok(Some(url))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(typed: &str) -> Result<Option<Url>, serde::de::value::Error> {
+        topic(serde::de::value::StrDeserializer::new(typed))
+    }
+
+    #[test]
+    fn an_address_has_a_topic_or_is_refused_without_being_repeated() {
+        assert!(read("https://ntfy.test//").is_err());
+        envlink_fuzz::holds(
+            r"(https|http|file)://ntfy\.test(/|/SECRET|/\.\.|\?a|.){0,4}",
+            |typed| {
+                let url = read(&typed)
+                    .inspect_err(|error| assert!(!error.to_string().contains("SECRET")));
+                let Ok(Some(url)) = url else { return false };
+                assert!(url.scheme().starts_with("http") && !url.path().ends_with('/'), "{url}");
+                true
+            },
+        );
+    }
 }

@@ -123,4 +123,23 @@ mod tests {
                 .all(|typed| Pattern::parse(typed).is_err())
         );
     }
+
+    #[test]
+    fn no_pattern_leads_out_of_the_folder_or_into_git() {
+        let path = r"((a|b|\*|\*\*|\.|\.\.|\.git|\.GIT\.|[ab.*?\\:\[\]/\x1b]{1,3})/){0,2}(a|\*|\.\.|\.git)";
+        let is_inside = |name: &str| {
+            !["", ".", "..", ".git", ".GIT."].contains(&name) && !name.contains(['/', '\\', ':'])
+        };
+        envlink_fuzz::holds((path, path), |(typed, path)| {
+            let Some(pattern) = envlink_fuzz::accepted(Pattern::parse(&typed)) else {
+                return false;
+            };
+            for part in &pattern.parts {
+                assert!(!matches!(part, super::Part::Name(name) if !is_inside(name)));
+            }
+            assert!(!pattern.matches(&path) || path.split('/').all(is_inside));
+            assert_eq!(pattern.matches(&typed), super::is_plain_path(&typed));
+            true
+        });
+    }
 }

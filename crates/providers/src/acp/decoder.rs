@@ -194,4 +194,18 @@ mod tests {
             assert_eq!(message["error"]["message"], "broke");
         }
     }
+
+    #[test]
+    fn a_message_is_found_whatever_surrounds_it_and_however_its_characters_are_cut() {
+        let (noise, text) =
+            (r"(\x1b\[0m|log |[{}é\\]){0,4}", r"(\\ud83d|\\ude00|\\\\|\\n|ud83d|é){0,4}");
+        envlink_fuzz::holds((noise, text, noise, 0..2_usize), |(before, text, after, cut)| {
+            let message = chunk(&text);
+            let line = format!("{before}{}{after}", &message[..message.len() - cut]);
+            let found = Decoder::default().messages(&line).unwrap_or_default();
+            assert!(found.iter().all(|own| serde_json::from_str::<Value>(own).is_ok()));
+            assert!(found.len() == 1 || cut > 0, "{found:?}");
+            !found.is_empty()
+        });
+    }
 }

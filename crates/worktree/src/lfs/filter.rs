@@ -78,12 +78,12 @@ fn clean(store: &Store, content: &NamedTempFile) -> io::Result<Pointer> {
 }
 
 /// Each packet begins with its length, and an empty one ends a message.
-struct Packets {
-    from: io::StdinLock<'static>,
-    to: BufWriter<io::StdoutLock<'static>>,
+struct Packets<R = io::StdinLock<'static>, W = BufWriter<io::StdoutLock<'static>>> {
+    from: R,
+    to: W,
 }
 
-impl Packets {
+impl<R: Read, W: Write> Packets<R, W> {
     fn receive(&mut self, into: &mut impl Write) -> io::Result<()> {
         loop {
             let mut digits = [0; 4];
@@ -110,5 +110,28 @@ impl Packets {
         lines.iter().try_for_each(|line| writeln!(self.to, "{:04x}{line}", line.len() + 5))?;
         self.to.write_all(b"0000")?;
         self.to.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn content_comes_through_packets_whole_or_not_at_all() {
+        envlink_fuzz::holds(
+            (r"[0-4f\n]{0,8}", 0..20_000_usize, 0..8_usize),
+            |(piece, times, cut)| {
+                let content = piece.repeat(times).into_bytes();
+                let mut sender = Packets { from: io::empty(), to: Vec::new() };
+                sender.send(&mut content.as_slice()).unwrap();
+                let from = &sender.to[..sender.to.len().saturating_sub(cut)];
+                let mut received = Vec::new();
+                let is_whole = Packets { from, to: io::sink() }.receive(&mut received).is_ok();
+                assert_eq!(is_whole, cut == 0);
+                assert!(!is_whole || received == content);
+                is_whole
+            },
+        );
     }
 }

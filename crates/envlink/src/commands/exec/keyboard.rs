@@ -138,4 +138,20 @@ mod tests {
         assert_eq!(escape.filter(b"~/a~.\r~~.\r~").unwrap(), b"~/a~.\r~.\r");
         assert_eq!(escape.filter(b"."), None);
     }
+
+    #[test]
+    fn keys_mean_the_same_however_they_are_split_into_reads() {
+        envlink_fuzz::holds((r"(~|\.|\r|\n|é|~\.){0,12}", 1..6_usize), |(typed, size)| {
+            let mut escape = Escape::LineStart;
+            let reads = typed.as_bytes().chunks(size).map(|read| escape.filter(read));
+            let passed = reads.collect::<Option<Vec<_>>>().map(|keys| keys.concat());
+            let lines = typed.split_inclusive(['\r', '\n']).map(|line| match line {
+                _ if line.starts_with("~.") => None,
+                _ if line == "~" || line.starts_with("~~") => Some(&line[1..]),
+                _ => Some(line),
+            });
+            assert_eq!(passed, lines.collect::<Option<String>>().map(String::into_bytes));
+            passed.is_some()
+        });
+    }
 }

@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    envlink_fuzz::wire(bytes);
+    envlink_fuzz::any(bytes);
 });
