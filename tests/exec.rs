@@ -5,9 +5,7 @@ use envlink_lifecycle::{Exec, Variable, Work};
 use envlink_policy::Code;
 use envlink_proto::v1;
 use rustix::process::Signal;
-use serde_json::json;
 
-use crate::fake_agent::Mcp;
 use crate::harness::*;
 use crate::peer::{Peer, shell_command};
 use crate::repository::{sh, with_clones};
@@ -177,5 +175,3 @@ fn changes_are_news_and_their_absence_is_not() {
         "It changed old"
     );
 }
-
-

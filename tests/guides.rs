@@ -10,12 +10,20 @@ use crate::repository::{init, sh};
 
 /// "laptop" in a repository, and "box" with an agent and this config, linked as the first guide does it.
 fn machines(config: &str) -> (Machine, Machine, FakeAgent) {
-    let (mut laptop, mut target, agent) = (Machine::start("laptop"), Machine::new("box"), FakeAgent::new());
-    target.configure(&format!("default_provider = 'agent'\n{config}\n{}", agent.provider("agent", ALL_MODES)));
+    let (mut laptop, mut target, agent) =
+        (Machine::start("laptop"), Machine::new("box"), FakeAgent::new());
+    target.configure(&format!(
+        "default_provider = 'agent'\n{config}\n{}",
+        agent.provider("agent", ALL_MODES)
+    ));
     install_cargo(&mut target);
     target.serve();
     let home = target.path("home");
-    install(&mut laptop, "ssh", &format!("#!/bin/sh\nshift 2\nENVLINK_HOME={} exec envlink \"$@\"", home.display()));
+    install(
+        &mut laptop,
+        "ssh",
+        &format!("#!/bin/sh\nshift 2\nENVLINK_HOME={} exec envlink \"$@\"", home.display()),
+    );
     init(&laptop);
     sh(&laptop, "work", "printf 'target\\n*.invite\\n' >> .gitignore; git commit -qam ignore");
     follow(&page("docs/quick-start.md"), &[("laptop", &laptop), ("box", &target)]);
@@ -61,10 +69,13 @@ fn hand_a_task_to_an_agent() {
 
 #[test]
 fn let_my_own_agent_delegate() {
-    let ((laptop, target), page) = (linked("--access full-access --approvals caller"), page("docs/guides/agent.md"));
+    let ((laptop, target), page) =
+        (linked("--access full-access --approvals caller"), page("docs/guides/agent.md"));
     let arguments = page.lines().find_map(|line| line.split_once(" -- envlink ")).unwrap().1;
-    let place = json!({ "environmentId": "box", "projectId": "app", "providerInstanceId": "shell" });
-    let task = Mcp::start(&mut laptop.command(arguments)).ok("delegate_task", json!({ "task": "touch tested", "target": place }));
+    let place =
+        json!({ "environmentId": "box", "projectId": "app", "providerInstanceId": "shell" });
+    let task = Mcp::start(&mut laptop.command(arguments))
+        .ok("delegate_task", json!({ "task": "touch tested", "target": place }));
     let id = text(&task["taskId"]);
     laptop.task_is(id, "waiting");
     laptop.ok(&format!("approve {id}"));
@@ -75,7 +86,10 @@ fn let_my_own_agent_delegate() {
 #[test]
 fn answer_from_a_phone() {
     let (page, ntfy) = (page("docs/guides/phone.md"), Ntfy::start(Vec::new()));
-    let config = blocks(&page, "toml").next().unwrap().replace("https://ntfy.sh", &format!("http://{}", ntfy.address));
+    let config = blocks(&page, "toml")
+        .next()
+        .unwrap()
+        .replace("https://ntfy.sh", &format!("http://{}", ntfy.address));
     let target = Machine::with_config("box", &format!("{config}listen = 0"));
     follow(&page, &[("box", &target)]);
     assert_has!(ntfy.messages(1), [{ "path": "/a-name-that-nobody-could-guess" }]);
@@ -95,12 +109,22 @@ fn use_it_from_my_editor() {
         std::io::Write::write_all(&mut input, format!("{request}\n").as_bytes()).unwrap();
     };
     let answer = |id: u32| {
-        let find = || editor.stdout().lines().filter_map(|line| serde_json::from_str(line).ok()).find(|own: &Value| own["id"] == id);
+        let find = || {
+            editor
+                .stdout()
+                .lines()
+                .filter_map(|line| serde_json::from_str(line).ok())
+                .find(|own: &Value| own["id"] == id)
+        };
         eventually(find, Option::is_some).unwrap()["result"].take()
     };
     call(1, "initialize", json!({ "protocolVersion": 1 }));
     call(2, "session/new", json!({ "cwd": laptop.path("work"), "mcpServers": [] }));
-    call(3, "session/prompt", json!({ "sessionId": answer(2)["sessionId"], "prompt": [{ "type": "text", "text": "fix it" }] }));
+    call(
+        3,
+        "session/prompt",
+        json!({ "sessionId": answer(2)["sessionId"], "prompt": [{ "type": "text", "text": "fix it" }] }),
+    );
     let turn = agent.turn("fix it");
     turn.edits("fixed", "yes");
     turn.reply("Done.");

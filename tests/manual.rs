@@ -15,8 +15,8 @@ fn page(name: &str) -> String {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let files =
-        ["", "docs", "docs/guides", "certs", "deploy"].map(|name| Path::new(ROOT).join(name).read_dir().unwrap());
+    let files = ["", "docs", "docs/guides", "certs", "deploy"]
+        .map(|name| Path::new(ROOT).join(name).read_dir().unwrap());
     let paths = files.into_iter().flatten().map(|entry| entry.unwrap().path());
     let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()

@@ -182,8 +182,18 @@ fn a_worker_ends_when_it_is_unlinked_and_a_waiting_task_can_be_stopped() {
 #[test]
 fn a_worker_cannot_change_its_tag_with_another_invite() {
     let laptop = Machine::start("laptop");
-    let terms = Peer::stranger_to(&laptop).redeem(&laptop.invite("--access auto")).unwrap().issuer_info.terms;
-    let offer = || Some(LinkBack { token: "mine".to_owned().into(), terms: terms.clone(), addresses: Vec::new() });
+    let terms = Peer::stranger_to(&laptop)
+        .redeem(&laptop.invite("--access auto"))
+        .unwrap()
+        .issuer_info
+        .terms;
+    let offer = || {
+        Some(LinkBack {
+            token: "mine".to_owned().into(),
+            terms: terms.clone(),
+            addresses: Vec::new(),
+        })
+    };
     let (peer, invite) = (Peer::stranger_to(&laptop), laptop.invite("--workers 1 --tag pool"));
     peer.redeem_with(&invite, offer()).unwrap();
     peer.redeem_with(&invite, offer()).unwrap();

@@ -14,7 +14,7 @@ mod repository;
 
 mod code;
 mod disks;
-mod mounts;
 mod mixed_soak;
+mod mounts;
 mod sites;
 mod soak;

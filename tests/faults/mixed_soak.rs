@@ -47,7 +47,9 @@ fn every_tree_and_byte_is_right_and_no_task_passes_its_ceiling() {
                 ended.lock().insert(number, task);
             }
         };
-        sites.under_faults(|| thread::scope(|scope| senders.iter().for_each(|own| drop(scope.spawn(|| work(own))))));
+        sites.under_faults(|| {
+            thread::scope(|scope| senders.iter().for_each(|own| drop(scope.spawn(|| work(own)))))
+        });
         usages.push(sites.usage());
     }
 
@@ -59,14 +61,23 @@ fn every_tree_and_byte_is_right_and_no_task_passes_its_ceiling() {
             ("interrupted", 0 | 1) => assert_says!(task["note"], "its node restarted"),
             (_, runs) => panic!("{runs} runs of {task:#}"),
         }
-        *outcomes.entry((KINDS[number % KINDS.len()].0, text(&task["status"]).to_owned())).or_default() += 1;
+        *outcomes
+            .entry((KINDS[number % KINDS.len()].0, text(&task["status"]).to_owned()))
+            .or_default() += 1;
     }
     assert_eq!(outcomes.values().sum::<u32>() as usize, count);
     assert_has!(guarded.json("threads"), { "threads": [] });
-    println!("{count} tasks in {:.0?}: {:?}, {outcomes:?}, {usages:?}", began.elapsed(), sites.finish());
+    println!(
+        "{count} tasks in {:.0?}: {:?}, {outcomes:?}, {usages:?}",
+        began.elapsed(),
+        sites.finish()
+    );
     usages[1].has_not_grown_since(&usages[0]);
     // Besides the workspaces, there are mirrors, the store's log, and the files that were fetched.
-    assert!(usages[1].other_kib < (WORKSPACES_MIB << 10) + 64 * count as u64 / 5 + (32 << 10), "{usages:?}");
+    assert!(
+        usages[1].other_kib < (WORKSPACES_MIB << 10) + 64 * count as u64 / 5 + (32 << 10),
+        "{usages:?}"
+    );
 }
 
 /// The child must see the sender's whole tree, and the branch must have exactly what the child made of it.
@@ -85,21 +96,36 @@ fn code(sender: &Sender<'_>, number: usize) -> Value {
 
 fn input(sender: &Sender<'_>, number: usize) -> Value {
     let bytes = Vec::from_iter((0..100_000).map(|index| (index * 31 + number) as u8));
-    let line = format!("exec --key {number} {} --project app 'echo {number} >> {}; cat'", sender.next(), sender.marks);
+    let line = format!(
+        "exec --key {number} {} --project app 'echo {number} >> {}; cat'",
+        sender.next(),
+        sender.marks
+    );
     let attempt = || sender.envlink(&line, &bytes);
-    let has_started = |exec: &Finished| exec.status == Some(0) || exec.stderr.contains("its node restarted");
+    let has_started =
+        |exec: &Finished| exec.status == Some(0) || exec.stderr.contains("its node restarted");
     let exec = eventually(attempt, has_started);
     let task = sender.until(&line.replacen("exec", "exec --detach", 1), |_| true);
     assert_eq!(task["status"] == "completed", exec.status == Some(0), "{task:#}");
-    assert!(exec.bytes == bytes || (exec.status != Some(0) && bytes.starts_with(&exec.bytes)), "{task:#}");
+    assert!(
+        exec.bytes == bytes || (exec.status != Some(0) && bytes.starts_with(&exec.bytes)),
+        "{task:#}"
+    );
     task
 }
 
 fn fetch(sender: &Sender<'_>, number: usize) -> Value {
     let make = format!("seq {number} {}", number + 5_000);
-    let task = sender.run(number, &format!("{} --project scratch", sender.next()), &format!("{make} > built"));
+    let task = sender.run(
+        number,
+        &format!("{} --project scratch", sender.next()),
+        &format!("{make} > built"),
+    );
     if task["status"] == "completed" {
-        sender.until(&format!("get {} built --to ../fetched --overwrite", text(&task["taskId"])), |_| true);
+        sender.until(
+            &format!("get {} built --to ../fetched --overwrite", text(&task["taskId"])),
+            |_| true,
+        );
         sender.sh(&format!("{make} | cmp - ../fetched/built"));
     }
     task
@@ -123,13 +149,16 @@ fn question(sender: &Sender<'_>, number: usize) -> Value {
 }
 
 fn any(sender: &Sender<'_>, number: usize) -> Value {
-    let task = sender.run(number, "--any --project app --mode full-access", &format!("echo {number}"));
+    let task =
+        sender.run(number, "--any --project app --mode full-access", &format!("echo {number}"));
     assert!(task["status"] != "completed" || task["summary"] == format!("{number}\n"), "{task:#}");
     task
 }
 
 fn has_ended(task: &Value) -> bool {
-    task["status"].as_str().is_some_and(|status| !["queued", "running", "waiting"].contains(&status))
+    task["status"]
+        .as_str()
+        .is_some_and(|status| !["queued", "running", "waiting"].contains(&status))
 }
 
 impl<'a> Sender<'a> {
@@ -154,7 +183,10 @@ impl<'a> Sender<'a> {
     }
 
     fn start(&self, number: usize, place: &str, script: &str) -> String {
-        let line = format!("run --detach --key {number} {place} --provider shell 'echo {number} >> {}; {script}'", self.marks);
+        let line = format!(
+            "run --detach --key {number} {place} --provider shell 'echo {number} >> {}; {script}'",
+            self.marks
+        );
         text(&self.until(&line, |_| true)["taskId"]).into()
     }
 
@@ -171,6 +203,9 @@ impl<'a> Sender<'a> {
 
     fn sh(&self, script: &str) -> String {
         let mut command = self.sites.machines[self.site].lock().program("sh");
-        Started::new(command.args(["-ec", script]).current_dir(&self.folder), b"").finish().exited(0).stdout
+        Started::new(command.args(["-ec", script]).current_dir(&self.folder), b"")
+            .finish()
+            .exited(0)
+            .stdout
     }
 }

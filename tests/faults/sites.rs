@@ -86,7 +86,9 @@ impl Sites {
         let first_number = |text: &str| text.split_whitespace().next().unwrap().parse().unwrap();
         let size = |what: &str| {
             let mut du = machine.program("sh");
-            first_number(&Started::new(du.args(["-c", &format!("du -sk {what}")]), b"").finish().stdout)
+            first_number(
+                &Started::new(du.args(["-c", &format!("du -sk {what}")]), b"").finish().stdout,
+            )
         };
         Usage {
             memory_kib: first_number(memory),
@@ -99,7 +101,8 @@ impl Sites {
     /// Checks that each kind of fault occurred, and that only the nodes are left.
     pub(crate) fn finish(&self) -> Faults {
         let nodes = self.machines.each_ref().map(|machine| machine.lock().node().pid());
-        let is_expected = |pid: &u32| nodes.contains(pid) || self.earlier_processes.contains_key(pid);
+        let is_expected =
+            |pid: &u32| nodes.contains(pid) || self.earlier_processes.contains_key(pid);
         eventually(processes, |alive| alive.keys().all(is_expected));
         let faults = self.faults.lock().1;
         assert!(faults.kills > 0 && faults.partitions > 0 && faults.lossy_spells > 0, "{faults:?}");
@@ -109,7 +112,11 @@ impl Sites {
     fn strike(&self, random: &mut fastrand::Rng, faults: &mut Faults) {
         let host = &self.hosts[random.usize(..LABELS.len())];
         // Mostly shorter than it takes a node to notice, and now and then longer.
-        let spell = Duration::from_millis(if random.u8(..8) == 0 { 25_000 } else { random.u64(200..4_000) });
+        let spell = Duration::from_millis(if random.u8(..8) == 0 {
+            25_000
+        } else {
+            random.u64(200..4_000)
+        });
         let drop_packets = |hook: &str, which: &str| {
             host.nft(&format!(
                 "table inet fault {{ chain fault {{ type filter hook {hook} priority filter; {which} drop; }}; }}"
@@ -142,7 +149,8 @@ impl Usage {
     /// The margins are for caches that fill, and for connections that are being replaced.
     #[track_caller]
     pub(crate) fn has_not_grown_since(&self, early: &Self) {
-        let is_level = self.memory_kib <= early.memory_kib + (16 << 10) && self.open_files <= early.open_files + 16;
+        let is_level = self.memory_kib <= early.memory_kib + (16 << 10)
+            && self.open_files <= early.open_files + 16;
         assert!(is_level, "from {early:?} to {self:?}");
     }
 }
@@ -151,7 +159,9 @@ impl Usage {
 fn processes() -> HashMap<u32, String> {
     let entries = fs::read_dir("/proc").unwrap().flatten();
     let read = |entry: fs::DirEntry| {
-        let line = fs::read_to_string(entry.path().join("cmdline")).ok().filter(|line| !line.is_empty())?;
+        let line = fs::read_to_string(entry.path().join("cmdline"))
+            .ok()
+            .filter(|line| !line.is_empty())?;
         Some((entry.file_name().to_str()?.parse().ok()?, line))
     };
     entries.filter_map(read).collect()

@@ -23,7 +23,10 @@ fn no_task_is_lost_or_started_twice_and_nothing_grows_but_the_store() {
     let (sites, runtime) = (Sites::start(""), Runtime::new().unwrap());
     let _entered = runtime.enter();
     let clients = sites.machines.each_ref().map(|machine| {
-        Client::new(envlink_platform::Home::at(&machine.lock().path("home")).unwrap(), Caller::default())
+        Client::new(
+            envlink_platform::Home::at(&machine.lock().path("home")).unwrap(),
+            Caller::default(),
+        )
     });
     let (mut outcomes, mut early) = (BTreeMap::new(), None);
     for first in (0..count).step_by(STRETCH) {
@@ -33,10 +36,20 @@ fn no_task_is_lost_or_started_twice_and_nothing_grows_but_the_store() {
         for site in 0..LABELS.len() {
             let is_open = |task: &Task| !task.status.is_final();
             let look = || runtime.block_on(tasks_from(&clients[site], first)).ok();
-            let tasks = eventually(look, |all| all.as_ref().is_some_and(|all| !all.iter().any(is_open)));
-            let threads = eventually(|| runtime.block_on(threads_from(&clients[next(site)], first)), Result::is_ok);
+            let tasks =
+                eventually(look, |all| all.as_ref().is_some_and(|all| !all.iter().any(is_open)));
+            let threads = eventually(
+                || runtime.block_on(threads_from(&clients[next(site)], first)),
+                Result::is_ok,
+            );
             let marks = take_marks(&sites.machines[next(site)].lock());
-            check(share(site, numbers.clone()), tasks.unwrap(), threads.unwrap(), marks, &mut outcomes);
+            check(
+                share(site, numbers.clone()),
+                tasks.unwrap(),
+                threads.unwrap(),
+                marks,
+                &mut outcomes,
+            );
         }
         let usage = sites.usage();
         println!("{} tasks after {:.0?}: {usage:?}", numbers.end, began.elapsed());
@@ -75,7 +88,11 @@ async fn send_all(client: &Client, site: usize, numbers: Range<usize>) {
 
 /// Every hundredth command tries to leave a process behind.
 fn request(site: usize, number: usize) -> Delegate {
-    let rest = if number.is_multiple_of(100) { "setsid sleep 9999 >/dev/null 2>&1 & sleep 0.1;" } else { "" };
+    let rest = if number.is_multiple_of(100) {
+        "setsid sleep 9999 >/dev/null 2>&1 & sleep 0.1;"
+    } else {
+        ""
+    };
     let brief = TaskSpec {
         message: format!("echo {number} >> marks; {rest} echo done {number}"),
         title: Some(number.to_string()),
@@ -83,13 +100,20 @@ fn request(site: usize, number: usize) -> Delegate {
         provider: Some("shell".into()),
         ..TaskSpec::default()
     };
-    Delegate { environment: Some(LABELS[next(site)].into()), key: Some(number.to_string()), brief, ..Delegate::default() }
+    Delegate {
+        environment: Some(LABELS[next(site)].into()),
+        key: Some(number.to_string()),
+        brief,
+        ..Delegate::default()
+    }
 }
 
 /// How often each command has run since the last look.
 fn take_marks(host: &Machine) -> HashMap<usize, u32> {
     let mut marks = HashMap::new();
-    host.read("app/marks").lines().for_each(|mark| *marks.entry(mark.parse().unwrap()).or_default() += 1);
+    host.read("app/marks")
+        .lines()
+        .for_each(|mark| *marks.entry(mark.parse().unwrap()).or_default() += 1);
     host.write("app/marks", "");
     marks
 }
@@ -140,11 +164,14 @@ fn check(
     let sent = Vec::from_iter(sent);
     assert_eq!((tasks.len(), threads.len()), (sent.len(), sent.len()));
     for ((expected, task), thread) in sent.into_iter().zip(tasks).zip(threads) {
-        let agrees = task.child_thread_id.as_ref() == Some(&thread.thread_id) && task.status == thread.status;
+        let agrees = task.child_thread_id.as_ref() == Some(&thread.thread_id)
+            && task.status == thread.status;
         assert!(agrees && number(&task.title) == expected, "{expected}: {task:#?} {thread:#?}");
         let was_killed = task.note.as_ref().is_some_and(|note| note.contains("its node restarted"));
         let outcome = match (task.status, marks.remove(&expected)) {
-            (Status::Completed, Some(1)) if task.summary == Some(format!("done {expected}\n")) => "completed",
+            (Status::Completed, Some(1)) if task.summary == Some(format!("done {expected}\n")) => {
+                "completed"
+            }
             (Status::Interrupted, Some(1)) if was_killed => "interrupted after its mark",
             (Status::Interrupted, None) if was_killed => "interrupted before its mark",
             (_, marks) => panic!("{marks:?} marks for {task:#?}"),

@@ -43,7 +43,8 @@ pub(crate) fn follow(page: &str, machines: &[(&str, &Machine)]) {
         };
         let (_, machine) = machines.iter().find(|(name, _)| *name == prompt).expect(prompt);
         let others = machines.iter().filter(|(name, _)| *name != prompt);
-        for entry in others.flat_map(|(_, other)| other.path("work").read_dir().unwrap().flatten()) {
+        for entry in others.flat_map(|(_, other)| other.path("work").read_dir().unwrap().flatten())
+        {
             if entry.path().extension().is_some_and(|extension| extension == "invite") {
                 std::fs::copy(entry.path(), machine.path("work").join(entry.file_name())).unwrap();
             }

@@ -197,8 +197,15 @@ fn one_that_stops_working_later_fails_its_task_and_never_falls_back() {
 fn the_guide_to_lending_works() {
     let (laptop, mut target) = (Machine::start("laptop"), Machine::new("box"));
     // The sandbox shows only programs of the usual toolchains, so this is the real cargo.
-    target.env.push(("PATH".into(), format!("{}:{}", std::path::Path::new(ENVLINK).parent().unwrap().display(), std::env::var("PATH").unwrap())));
-    target.env.extend(std::env::var("RUSTUP_HOME").map(|home| ("RUSTUP_HOME".into(), home)));
+    target.env.push((
+        "PATH".into(),
+        format!(
+            "{}:{}",
+            std::path::Path::new(ENVLINK).parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        ),
+    ));
+    target.env.extend(std::env::vars().filter(|(name, _)| name.starts_with("RUSTUP_")));
     target.serve();
     laptop.write("work/Cargo.toml", "[package]\nname = 'app'\nedition = '2021'");
     laptop.write("work/src/lib.rs", "");

@@ -135,7 +135,10 @@ fn finished(txn: &Txn<'_>, task: Task) -> Result<Finished> {
         if let Some((peer, child)) = link.zip(task.child_id())
             && txn.db.outbox.has_any_for(peer, child)?
         {
-            return refuse(still_open(format!("a message to task {} is still being sent", task.id)));
+            return refuse(still_open(format!(
+                "a message to task {} is still being sent",
+                task.id
+            )));
         }
         seen.extend(all.iter().map(|task| task.id.clone()));
         found.tasks.extend(all.iter().map(|task| task.id.clone()));

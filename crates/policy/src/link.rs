@@ -44,7 +44,7 @@ pub enum LinkFault {
     Unreachable {
         cause: String,
     },
-    /// The machine at `address` holds another key.
+    /// The machine at `address` has a different key.
     IdentityMismatch {
         address: String,
     },
