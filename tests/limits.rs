@@ -91,7 +91,7 @@ fn the_receiver_holds_a_peer_to_every_limit_on_size() {
     };
     assert_limit(peer.call(configure), "256 characters");
     let orders = vec![Part::Known(send("true")); 65];
-    assert_limit(peer.call(Deliver { orders, cursor: 0 }), "64 orders");
+    assert_limit(peer.call(Deliver { orders, cursor: 0 }), "64 commands");
 }
 
 #[test]

@@ -392,7 +392,7 @@ fn a_tree_that_cannot_travel_whole_is_refused_with_the_cause_before_anything_sta
     for (script, cause) in [
         ("rm -rf .git", "is not in a git repository"),
         ("rm -rf .git; git init -q", "has no commits yet"),
-        ("git config lfs.extension.zip.clean gzip", "has Git LFS extensions"),
+        ("git config lfs.extension.zip.clean gzip", "uses Git LFS extensions"),
     ] {
         sh(&laptop, "", "rm -rf work; mkdir work");
         init(&laptop);

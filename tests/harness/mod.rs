@@ -26,14 +26,17 @@ pub(crate) fn linked(options: &str) -> (Machine, Machine) {
 /// Polls until the value is `wanted`. At the deadline, fails with the last value.
 #[track_caller]
 pub(crate) fn eventually<T: Debug>(mut look: impl FnMut() -> T, wanted: impl Fn(&T) -> bool) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let began = Instant::now();
     loop {
         let seen = look();
         if wanted(&seen) {
             return seen;
         }
-        assert!(Instant::now() < deadline, "it never came to be; the last state was {seen:#?}");
-        std::thread::park_timeout(Duration::from_millis(20));
+        assert!(began.elapsed() < PATIENCE, "it never came to be; the last state was {seen:#?}");
+        // Most looks start a process, which would slow down what a long wait is waiting for.
+        let pause =
+            (began.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_millis(400));
+        std::thread::park_timeout(pause);
     }
 }
 
