@@ -19,7 +19,7 @@ pub(crate) async fn measure(bench: &Bench) -> Result {
     for (what, path, expected) in [
         ("the overview", "/", "Overview"),
         ("the threads", "/threads", "completed"),
-        ("a search that finds nothing", "/threads?q=nowhere", "nowhere"),
+        ("a search that finds nothing", "/threads?text=nowhere", "Nothing"),
         ("the end of the transcript", "/tasks/TASK", "word"),
         ("its middle", "/tasks/TASK?around=2500", "word"),
     ] {
@@ -75,7 +75,7 @@ impl Console {
         }
         match String::from_utf8(view)? {
             view if view.contains(expected) => Ok(()),
-            view => Err(format!("{path} lacks {expected:?}: {view}").into()),
+            view => Err(format!("{path} lacks {expected:?}: {view:.2000}").into()),
         }
     }
 

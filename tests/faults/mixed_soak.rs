@@ -97,7 +97,7 @@ fn code(sender: &Sender<'_>, number: usize) -> Value {
 fn input(sender: &Sender<'_>, number: usize) -> Value {
     let bytes = Vec::from_iter((0..100_000).map(|index| (index * 31 + number) as u8));
     let line = format!(
-        "exec --key {number} {} --project app 'echo {number} >> {}; cat'",
+        "exec --key {number} --title input-{number}. {} --project app 'echo {number} >> {}; cat'",
         sender.next(),
         sender.marks
     );
@@ -105,7 +105,8 @@ fn input(sender: &Sender<'_>, number: usize) -> Value {
     let has_started =
         |exec: &Finished| exec.status == Some(0) || exec.stderr.contains("its node restarted");
     let exec = eventually(attempt, has_started);
-    let task = sender.until(&line.replacen("exec", "exec --detach", 1), |_| true);
+    let task =
+        sender.until(&format!("tasks --limit 1 input-{number}."), |_| true)["tasks"][0].take();
     assert_eq!(task["status"] == "completed", exec.status == Some(0), "{task:#}");
     assert!(
         exec.bytes == bytes || (exec.status != Some(0) && bytes.starts_with(&exec.bytes)),

@@ -34,7 +34,8 @@ pub(crate) struct Faults {
 pub(crate) struct Usage {
     memory_kib: u64,
     open_files: usize,
-    pub(crate) store_kib: u64,
+    #[expect(dead_code, reason = "it is only printed")]
+    store_kib: u64,
     pub(crate) other_kib: u64,
 }
 

@@ -17,7 +17,6 @@ pub(crate) struct Started {
     stderr: Capture,
 }
 
-#[derive(Debug)]
 pub(crate) struct Finished {
     pub(crate) status: Option<i32>,
     pub(crate) bytes: Vec<u8>,
@@ -88,6 +87,16 @@ impl Drop for Started {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+}
+
+impl std::fmt::Debug for Finished {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "status {:?}\nstdout: {:.4000}\nstderr: {}",
+            self.status, self.stdout, self.stderr
+        )
     }
 }
 

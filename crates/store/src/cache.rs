@@ -25,6 +25,8 @@ pub(crate) struct Caches {
     pub(crate) assignments: Cache<TaskId, Assignment>,
     pub(crate) grants: Cache<EnvironmentId, GrantRecord>,
     pub(crate) links: Cache<EnvironmentId, LinkRecord>,
+    /// Of all the links, in the order of their labels.
+    pub(crate) link_ids: RefCell<Option<Arc<[EnvironmentId]>>>,
     pub(crate) projects: Cache<String, Project>,
     pub(crate) tasks: Cache<TaskId, Task>,
     pub(crate) threads: Cache<ThreadId, (Thread, Option<Activity>)>,
@@ -43,6 +45,17 @@ pub(crate) struct Row<T> {
     pub(crate) value: T,
 }
 
+/// A record that is read without being copied out of the cache.
+pub struct Shared<T>(pub(crate) Arc<Row<T>>);
+
+impl<T> std::ops::Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0.value
+    }
+}
+
 /// The answers of queries that count rows for each machine, by query. A query runs once, and from then on
 /// each write updates its answer.
 #[derive(Default)]
@@ -52,10 +65,11 @@ type ByMachine = BTreeMap<String, u32>;
 
 impl Caches {
     pub(crate) fn clear(&self) {
-        let Self { assignments, grants, links, projects, tasks, threads, counts } = self;
+        let Self { assignments, grants, links, link_ids, projects, tasks, threads, counts } = self;
         assignments.clear();
         grants.clear();
         links.clear();
+        link_ids.take();
         projects.clear();
         tasks.clear();
         threads.clear();

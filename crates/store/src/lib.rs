@@ -41,6 +41,7 @@ mod tx;
 mod upgrade;
 
 pub use audit::{Action, AuditEntry};
+pub use cache::Shared;
 pub use check::check;
 pub use devices::DeviceRecord;
 pub use error::StoreError;

@@ -8,7 +8,7 @@ use envlink_policy::{
 use jiff::Timestamp;
 
 use crate::Result;
-use crate::cache::Row;
+use crate::cache::{Row, Shared};
 use crate::record::{Json, Record, decode, encode};
 use crate::sql::{Sql, parsed, size};
 
@@ -116,6 +116,7 @@ impl Peers<'_> {
     /// they were written with.
     pub fn name(&self, PeerRef { environment_id, label }: &PeerRef) -> Result<()> {
         self.0.caches.links.forget(environment_id);
+        self.0.caches.link_ids.take();
         self.0.caches.grants.forget(environment_id);
         self.0.write(
             "INSERT INTO peers (id, label) VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET label = ?2",
@@ -143,15 +144,27 @@ impl Peers<'_> {
     }
 
     pub fn links(&self) -> Result<Vec<LinkRecord>> {
+        Ok(self.shared_links()?.iter().map(|link| LinkRecord::clone(link)).collect())
+    }
+
+    /// On the writer this runs no query and copies no record, since choosing a machine for a task reads them all.
+    pub fn shared_links(&self) -> Result<Vec<Shared<LinkRecord>>> {
         let sql = "SELECT id FROM links JOIN peers ON id = peer ORDER BY label";
-        let ids: Vec<EnvironmentId> = self.0.rows(sql, (), |row| parsed(row, 0))?;
-        // Through the cache, since choosing a machine for a task reads them all.
-        ids.iter().filter_map(|id| self.link(id).transpose()).collect()
+        let ids = match self.0.caches.link_ids.take() {
+            Some(ids) => ids,
+            None => self.0.rows(sql, (), |row| parsed(row, 0))?.into(),
+        };
+        self.0.caches.link_ids.replace(self.0.is_writer.then(|| ids.clone()));
+        ids.iter()
+            .filter_map(|id| self.link_row(id).transpose())
+            .map(|row| row.map(Shared))
+            .collect()
     }
 
     pub fn put_link(&self, link: &LinkRecord) -> Result<()> {
         let (id, record) = (&link.peer.environment_id, encode(link)?);
         let Some(earlier) = self.link_row(id)? else {
+            self.0.caches.link_ids.take();
             return self
                 .0
                 .write("INSERT INTO links (peer, record) VALUES (?, ?)", (id.as_str(), record));
@@ -169,6 +182,7 @@ impl Peers<'_> {
 
     pub fn remove_link(&self, id: &EnvironmentId) -> Result<()> {
         self.0.caches.links.forget(id);
+        self.0.caches.link_ids.take();
         self.0.write("DELETE FROM links WHERE peer = ?", [id.as_str()])?;
         self.free_label(id)
     }

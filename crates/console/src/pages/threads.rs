@@ -146,7 +146,7 @@ pub(super) fn list(cx: &PageContext<'_>, listing: &ThreadPage, is_filtered: bool
                 }))
             } @else {
                 (parts::empty(Icon::Tree, "Nothing in this part of the list", html! {
-                    p { "The threads on this page belong to other machines or projects." }
+                    p { "Choose Older to look further back." }
                 }))
             }
         }

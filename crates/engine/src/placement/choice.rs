@@ -3,7 +3,7 @@
 use envlink_policy::{
     Code, Description, Error, ForwardPermit, ProviderId, Tag, forward_claims, limits, words,
 };
-use envlink_store::{Contact, LinkRecord, Placement};
+use envlink_store::{Contact, LinkRecord, Placement, Shared};
 
 use crate::failure::Result;
 use crate::links;
@@ -50,7 +50,7 @@ pub(crate) fn choose(txn: &Txn<'_>, placement: &Placement) -> Result<Choice> {
         }
     }
     Ok(match best {
-        Some((_, link, permit)) => Choice::Link(link.clone().into(), permit),
+        Some((_, link, permit)) => Choice::Link(LinkRecord::clone(link).into(), permit),
         None => {
             let reasons = ranked.iter().filter_map(|(_, link)| permit(txn, placement, link).err());
             let gone = placement
@@ -68,8 +68,8 @@ pub(crate) fn fitting(
     txn: &Txn<'_>,
     placement: &Placement,
 ) -> Result<Vec<Result<LinkRecord, String>>> {
-    let check = |(_, link)| permit(txn, placement, &link).map(|_| link);
-    Ok(ranked(txn, placement)?.into_iter().map(check).collect())
+    let check = |link: &LinkRecord| permit(txn, placement, link).map(|_| link.clone());
+    Ok(ranked(txn, placement)?.iter().map(|(_, link)| check(link)).collect())
 }
 
 /// `reasons` are those of the machines that have the tags.
@@ -110,10 +110,14 @@ pub(crate) fn nothing_fits(txn: &Txn<'_>, tags: &[Tag], mut reasons: Vec<String>
     ))
 }
 
-fn ranked(txn: &Txn<'_>, placement: &Placement) -> Result<Vec<(Rank, LinkRecord)>> {
+fn ranked(txn: &Txn<'_>, placement: &Placement) -> Result<Vec<(Rank, Shared<LinkRecord>)>> {
     let mut all = Vec::new();
-    for link in
-        txn.db.peers.links()?.into_iter().filter(|link| links::is_selected(link, &placement.tags))
+    for link in txn
+        .db
+        .peers
+        .shared_links()?
+        .into_iter()
+        .filter(|link| links::is_selected(link, &placement.tags))
     {
         all.push((rank(txn, placement, &link)?, link));
     }

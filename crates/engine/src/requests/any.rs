@@ -141,7 +141,8 @@ fn draft(
 }
 
 fn down_links(txn: &Txn<'_>, tags: &[Tag]) -> Result<Vec<EnvironmentId>> {
-    let links = txn.db.peers.links()?.into_iter().filter(|link| links::is_selected(link, tags));
+    let links =
+        txn.db.peers.shared_links()?.into_iter().filter(|link| links::is_selected(link, tags));
     let down = links.filter(|link| matches!(link.contact, Contact::Unknown | Contact::Lost(_)));
-    Ok(down.map(|link| link.peer.environment_id).collect())
+    Ok(down.map(|link| link.peer.environment_id.clone()).collect())
 }
