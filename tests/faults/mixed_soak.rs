@@ -67,6 +67,7 @@ fn every_tree_and_byte_is_right_and_no_task_passes_its_ceiling() {
     }
     assert_eq!(outcomes.values().sum::<u32>() as usize, count);
     assert_has!(guarded.json("threads"), { "threads": [] });
+    drop(guarded);
     println!(
         "{count} tasks in {:.0?}: {:?}, {outcomes:?}, {usages:?}",
         began.elapsed(),
