@@ -203,7 +203,7 @@ pub(super) async fn list(client: &Client, output: Output) -> Result<Exit> {
             });
             let errors = errors + &String::from_iter(untold);
             let invites = String::from_iter(worker_invites.iter().map(|OpenWorkerInvite { tag, places, expires_at }| {
-    format!("  {places} more workers can join with the tag {tag}; that invite expires {}\n", when(*expires_at))
+    format!("  {places} more can join as workers with the tag {tag}; that invite expires {}\n", when(*expires_at))
 }));
 format!("{}{errors}{invites}{}\n{grants}", link_table(links), machine_table(links))
         },
