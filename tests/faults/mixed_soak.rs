@@ -13,8 +13,11 @@ use crate::sites::{LABELS, Sites, setting};
 
 const SENDERS: usize = 12;
 const WORKSPACES_MIB: u64 = 16;
-const KINDS: [(&str, fn(&Sender<'_>, usize) -> Value); 5] =
+const KINDS: [(&str, Kind); 5] =
     [("code", code), ("input", input), ("fetch", fetch), ("question", question), ("any", any)];
+
+/// Sends the task with this number, checks its result, and returns it.
+type Kind = fn(&Sender<'_>, usize) -> Value;
 
 /// A person at one site, with a checkout of their own.
 struct Sender<'a> {

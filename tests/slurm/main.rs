@@ -45,7 +45,7 @@ fn an_array_of_workers_runs_each_task_once_outlives_a_cancelled_job_and_leaves_w
         "sbatch --array=1-{JOBS} --cpus-per-task=2 --export={exports} {SCRIPT} invite"
     ));
     let cancelled = laptop.await_file("app/doomed").trim().to_owned();
-    let element = cluster.run(&format!("squeue --noheader --format='%A %i'"));
+    let element = cluster.run("squeue --noheader --format='%A %i'");
     let element =
         element.lines().find_map(|line| line.strip_prefix(&format!("{cancelled} "))).unwrap();
     cluster.run(&format!("scancel {element}"));

@@ -151,53 +151,53 @@ impl<'a> Editor<'a> {
         let commands =
             Vec::from_iter(grant.allow_commands.iter().map(AllowedCommand::as_str)).join("\n");
         html! {
-                    fieldset {
-                        legend { "Access" }
-                        div.choices {
-                            @for &access in Access::ALL {
-                                @let name = access.as_str();
-                                (radio("access", name, access == grant.access, name, access.allowance(grant.sandbox.is_some())))
-                            }
-                        }
-                    }
-                    div.columns {
-                        (selection("Projects", "project", &self.projects, &grant.projects))
-                        (selection("Providers", "provider", &self.providers, &grant.providers))
-                    }
-                    fieldset {
-                        legend { "Options" }
-                        div.switches {
-                            @for (field, value, name, meaning, chosen) in switches {
-                                (checkbox(field, value, chosen, name, meaning))
-                            }
-                        }
-                    }
-                    @if let Some(sandbox) = &grant.sandbox { (self.sandbox_fields(sandbox)) }
-        div.columns {
-                        label.field {
-                            span { "Runs at once" }
-                            input type="text" inputmode="numeric" name="max-running" autocomplete="off"
-                                placeholder="No limit of their own"
-                                value=[self.typed.get("max-running").or(most.as_deref())];
-                        }
-                        label.field {
-                            span { "Access ends after " small { "12h, 30d or never" } }
-                            input type="text" name="expires" autocomplete="off" value=[self.typed.get("expires")]
-                                placeholder=(if grant.expires_at.is_some() { "Unchanged" } else { "never" });
-                        }
-                    }
-                    label.field {
-                        span { "Ports that they can forward " small { "With full-access, all" } }
-                        input type="text" name="allow-ports" autocomplete="off" placeholder="None"
-                            value=(self.typed.get("allow-ports").filter(|_| self.mistake.is_some()).unwrap_or(&ports));
-                    }
-                    label.field {
-                        span { "Commands that run without approval " small { "Their first words, one to a line" } }
-                        textarea name="allow-commands" rows="2" spellcheck="false" placeholder="None" {
-                            (self.typed.get("allow-commands").unwrap_or(&commands))
-                        }
+            fieldset {
+                legend { "Access" }
+                div.choices {
+                    @for &access in Access::ALL {
+                        @let name = access.as_str();
+                        (radio("access", name, access == grant.access, name, access.allowance(grant.sandbox.is_some())))
                     }
                 }
+            }
+            div.columns {
+                (selection("Projects", "project", &self.projects, &grant.projects))
+                (selection("Providers", "provider", &self.providers, &grant.providers))
+            }
+            fieldset {
+                legend { "Options" }
+                div.switches {
+                    @for (field, value, name, meaning, chosen) in switches {
+                        (checkbox(field, value, chosen, name, meaning))
+                    }
+                }
+            }
+            @if let Some(sandbox) = &grant.sandbox { (self.sandbox_fields(sandbox)) }
+            div.columns {
+                label.field {
+                    span { "Runs at once" }
+                    input type="text" inputmode="numeric" name="max-running" autocomplete="off"
+                        placeholder="No limit of their own"
+                        value=[self.typed.get("max-running").or(most.as_deref())];
+                }
+                label.field {
+                    span { "Access ends after " small { "12h, 30d or never" } }
+                    input type="text" name="expires" autocomplete="off" value=[self.typed.get("expires")]
+                        placeholder=(if grant.expires_at.is_some() { "Unchanged" } else { "never" });
+                }
+            }
+            label.field {
+                span { "Ports that they can forward " small { "With full-access, all" } }
+                input type="text" name="allow-ports" autocomplete="off" placeholder="None"
+                    value=(self.typed.get("allow-ports").filter(|_| self.mistake.is_some()).unwrap_or(&ports));
+            }
+            label.field {
+                span { "Commands that run without approval " small { "Their first words, one to a line" } }
+                textarea name="allow-commands" rows="2" spellcheck="false" placeholder="None" {
+                    (self.typed.get("allow-commands").unwrap_or(&commands))
+                }
+            }
+        }
     }
 
     fn sandbox_fields(

@@ -215,23 +215,23 @@ fn properties(cx: &PageContext<'_>, work: &ThreadView, usage: Option<Usage>) -> 
     };
     let model = work.model.as_ref().map(|model| one_line(model, 80)).unwrap_or_default();
     html! {
-            dl.properties {
-                (property("Machine", &work.machine_name))
-                @if let Some(provider) = &work.provider {
-                    (property("Project", thread_view::place(work.project.as_ref())))
-                    (property("Provider", html! { (provider) " " small { (model) } }))
-                }
-                (property("Mode", html! { (work.modes()) " " small { (work.reason()) } (mode_form(cx, work)) }))
-                @if let Some(parent) = &work.parent { (property("Delegated by", starter(parent))) }
-                @if let Some(launcher) = &work.launcher { (property("Launched by", starter(launcher))) }
-                @if let Some(origin) = work.origin.as_ref().filter(|origin| *origin != cx.here()) {
-                    (property("Came from", cx.name(origin)))
-                }
-                @if let Some(usage) = usage { (property("Usage", usage.to_string())) }
-    (property("Started", parts::time(work.created_at)))
-                (property("Id", html! { code.id { (work.target()) } }))
+        dl.properties {
+            (property("Machine", &work.machine_name))
+            @if let Some(provider) = &work.provider {
+                (property("Project", thread_view::place(work.project.as_ref())))
+                (property("Provider", html! { (provider) " " small { (model) } }))
             }
+            (property("Mode", html! { (work.modes()) " " small { (work.reason()) } (mode_form(cx, work)) }))
+            @if let Some(parent) = &work.parent { (property("Delegated by", starter(parent))) }
+            @if let Some(launcher) = &work.launcher { (property("Launched by", starter(launcher))) }
+            @if let Some(origin) = work.origin.as_ref().filter(|origin| *origin != cx.here()) {
+                (property("Came from", cx.name(origin)))
+            }
+            @if let Some(usage) = usage { (property("Usage", usage.to_string())) }
+            (property("Started", parts::time(work.created_at)))
+            (property("Id", html! { code.id { (work.target()) } }))
         }
+    }
 }
 
 /// Only a machine's owner sets the modes of its threads.

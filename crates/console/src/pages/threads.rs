@@ -127,29 +127,29 @@ fn read(place: &str) -> Result<ListCursor> {
 
 pub(super) fn list(cx: &PageContext<'_>, listing: &ThreadPage, is_filtered: bool) -> Markup {
     html! {
-            @for error in &listing.errors {
-                (parts::callout(Tone::Attention, html! {
-                    p { (prose::sentence(&error.message)) " Work that was sent there is shown as it was last known." }
-                }))
-            }
-            @if !listing.work.is_empty() {
-                (rows(cx, &listing.work))
-            } @else if listing.is_whole() && is_filtered {
-                (parts::empty(Icon::Tree, "Nothing matches", html! { p { "Try fewer words, or other filters." } }))
-    } @else if listing.is_whole() {
-                (parts::empty(Icon::Tree, "No threads yet", html! {
-                    p {
-                        "A thread is one conversation with an agent, or one command. "
-                        "Start one here, with " code { "envlink run" } ", or from your own agent."
-                    }
-                    @if cx.may_start() { a.button href="#/threads/new" { "Start a task" } }
-                }))
-            } @else {
-                (parts::empty(Icon::Tree, "Nothing in this part of the list", html! {
-                    p { "Choose Older to look further back." }
-                }))
-            }
+        @for error in &listing.errors {
+            (parts::callout(Tone::Attention, html! {
+                p { (prose::sentence(&error.message)) " Work that was sent there is shown as it was last known." }
+            }))
         }
+        @if !listing.work.is_empty() {
+            (rows(cx, &listing.work))
+        } @else if listing.is_whole() && is_filtered {
+            (parts::empty(Icon::Tree, "Nothing matches", html! { p { "Try fewer words, or other filters." } }))
+        } @else if listing.is_whole() {
+            (parts::empty(Icon::Tree, "No threads yet", html! {
+                p {
+                    "A thread is one conversation with an agent, or one command. "
+                    "Start one here, with " code { "envlink run" } ", or from your own agent."
+                }
+                @if cx.may_start() { a.button href="#/threads/new" { "Start a task" } }
+            }))
+        } @else {
+            (parts::empty(Icon::Tree, "Nothing in this part of the list", html! {
+                p { "Choose Older to look further back." }
+            }))
+        }
+    }
 }
 
 pub(super) fn rows(cx: &PageContext<'_>, work: &[ThreadView]) -> Markup {

@@ -202,10 +202,8 @@ pub(super) async fn list(client: &Client, output: Output) -> Result<Exit> {
                 format!("  \"{}\" has not been notified of the unlink yet\n", peer.label)
             });
             let errors = errors + &String::from_iter(untold);
-            let invites = String::from_iter(worker_invites.iter().map(|OpenWorkerInvite { tag, places, expires_at }| {
-    format!("  {places} more can join as workers with the tag {tag}; that invite expires {}\n", when(*expires_at))
-}));
-format!("{}{errors}{invites}{}\n{grants}", link_table(links), machine_table(links))
+            let invites = String::from_iter(worker_invites.iter().map(invite_line));
+            format!("{}{errors}{invites}{}\n{grants}", link_table(links), machine_table(links))
         },
     )
 }
@@ -218,6 +216,13 @@ fn machine_table(links: &[envlink_api::Link]) -> String {
     };
     let rows = table(["MACHINE", "LOAD", "HARDWARE", "TAGS"], links.iter().filter_map(row), "");
     if rows.is_empty() { rows } else { format!("\n{rows}") }
+}
+
+fn invite_line(OpenWorkerInvite { tag, places, expires_at }: &OpenWorkerInvite) -> String {
+    let expiry = when(*expires_at);
+    format!(
+        "  {places} more can join as workers with the tag {tag}; that invite expires {expiry}\n"
+    )
 }
 
 pub(super) fn link_table(links: &[envlink_api::Link]) -> String {

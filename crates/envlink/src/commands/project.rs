@@ -96,10 +96,15 @@ impl Project {
                     .await?;
                 output.result(&added, |project| {
                     let place = format!("The project \"{}\" is {}.", project.name, folder(project));
-match project.allow_commands.as_slice() {
-    [] => place,
-    allowed => format!("{place}\nCommands that begin with {} run there without approval, for every link that may use it. {}", words::list(allowed, "or"), AllowedCommand::CAUTION),
-}
+                    match project.allow_commands.as_slice() {
+                        [] => place,
+                        allowed => format!(
+                            "{place}\nCommands that begin with {} run there without approval, \
+                             for every link that may use it. {}",
+                            words::list(allowed, "or"),
+                            AllowedCommand::CAUTION
+                        ),
+                    }
                 })
             }
             Self::List { on } => {
