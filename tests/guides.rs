@@ -141,7 +141,7 @@ fn use_many_machines() {
     let mut cluster = Machine::new("cluster");
     install_cargo(&mut cluster);
     // One job of the array. `tests/slurm` has the real scheduler.
-    let job = "#!/bin/sh\nshift\nSLURM_JOB_ID=1 SLURM_CPUS_ON_NODE=1 IDLE=3s sh \"$@\" >../job.log 2>&1 &";
+    let job = "#!/bin/sh\nshift\nSLURM_JOB_ID=1 SLURM_CPUS_ON_NODE=1 IDLE=5s sh \"$@\" >../job.log 2>&1 &";
     install(&mut cluster, "sbatch", job);
     cluster.write("work/worker.sbatch", &guide::page("deploy/worker.sbatch"));
     follow(&page, &[("laptop", &laptop), ("box", &target), ("cluster", &cluster)]);

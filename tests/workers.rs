@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::peer::Peer;
 use crate::placement::{links_are, machine_of};
-use crate::repository::{branch, init, sh};
+use crate::repository::{before_git, branch, init, sh};
 
 const POOL: &str = "--any --tag pool --provider shell";
 
@@ -51,7 +51,7 @@ fn a_task_waits_for_a_worker_which_brings_its_code_back_and_leaves_no_row() {
     assert_has!(laptop.json(&format!("show {id}")), { "status": "queued", "remoteChild": null });
     assert_has!(laptop.json("links")["workerInvites"], [{ "tag": "pool", "places": 2 }]);
 
-    let worker = Worker::start("one", &invite, "--grant full-access --exit-when-idle 1s");
+    let worker = Worker::start("one", &invite, "--grant full-access --exit-when-idle 4s");
     let task = laptop.task_is(&id, "completed");
     assert_eq!(machine_of(&task), "pool-one");
     assert_has!(worker.exits(0), { "label": "pool-one", "joined": "laptop" });
@@ -149,7 +149,7 @@ fn a_worker_keeps_its_result_until_its_caller_is_back() {
     let worker = Worker::joined(
         "one",
         &laptop.invite("--workers 1 --tag pool"),
-        "--grant full-access --exit-when-idle 3s",
+        "--grant full-access --exit-when-idle 5s",
     );
     let script = format!(
         "echo new > made; cd {}; echo > began; {UNTIL_GO}; echo > ended",
@@ -211,5 +211,17 @@ fn a_worker_keeps_the_ceiling_of_the_config_that_it_started_with() {
     assert_says!(machine.run(&format!("--home {} reload", text(&home))).stderr, "worker");
     assert_has!(machine.json(&format!("--home {} status", text(&home))), { "maxRuntimeMode": "auto" });
     worker.signal(Signal::TERM);
+    worker.finish().exited(0);
+}
+
+#[test]
+fn a_worker_is_not_idle_while_it_receives_a_tasks_code() {
+    let (laptop, mut machine) = (Machine::start("laptop"), Machine::new("one"));
+    init(&laptop);
+    before_git(&mut machine, "case \"$*\" in *index-pack*) sleep 9;; esac");
+    machine.write("invite", &laptop.invite("--workers 1 --tag pool"));
+    let id = laptop.detach(&format!("{POOL} 'cat old'"));
+    let worker = machine.spawn("serve --join ../invite --grant full-access --exit-when-idle 4s");
+    assert_has!(laptop.task_is(&id, "completed"), { "summary": "old\n" });
     worker.finish().exited(0);
 }

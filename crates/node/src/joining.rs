@@ -1,5 +1,6 @@
 //! Being a worker: joining the machine that made an invite, serving it, and leaving.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
@@ -99,8 +100,8 @@ impl Membership {
             () = ending => {}
             () = idling => {}
         }
-        node.readings.close();
-        let _ = timeout(LAST_READING, node.readings.wait()).await;
+        node.transfers.close();
+        let _ = timeout(LAST_READING, node.transfers.wait()).await;
     }
 
     /// It takes no more work from then on.
@@ -108,7 +109,8 @@ impl Membership {
         let (node, changes) =
             (&self.node, self.node.signals.subscribe([Topic::Work, Topic::Presence]));
         while timeout(idle, changes.changed()).await.is_ok()
-            || !node.readings.is_empty()
+            || node.has_received.swap(false, Ordering::Relaxed)
+            || !node.transfers.is_empty()
             || (!self.is_connected() && self.has_results().await)
             || node.write(workers::leave_if_idle).await != Ok(true)
         {}

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -75,8 +75,10 @@ pub(crate) struct Parts {
     pub(crate) usage: UsageMeter,
     /// How many calls of each thread are waiting for its tasks.
     pub(crate) blocked: Mutex<HashMap<ThreadId, usize>>,
-    /// The streams of output and files that are being read, for which a worker stays.
-    pub(crate) readings: TaskTracker,
+    /// The output, files and code that are being read or received, for which a worker stays.
+    pub(crate) transfers: TaskTracker,
+    /// Whether part of a task's code or files has arrived since a worker last checked.
+    pub(crate) has_received: AtomicBool,
     pub(crate) processes: Processes,
     pub(crate) output: OutputFolder,
     pub(crate) pacers: Pacers,
@@ -243,6 +245,12 @@ impl Node {
         work: impl FnOnce(Self) -> F,
     ) {
         self.runtime.spawn(work(self.clone()));
+    }
+
+    /// Keeps a worker from leaving while a task's code or files arrive, and before the next call.
+    pub(crate) fn receiving(&self) -> impl Sized + use<> {
+        self.has_received.store(true, Ordering::Relaxed);
+        self.transfers.token()
     }
 
     pub(crate) fn host(&self) -> Host {

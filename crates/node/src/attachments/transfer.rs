@@ -63,6 +63,7 @@ pub(crate) async fn receive(node: &Node, who: &Credentials, request: Upload) -> 
         Ok(caller.peer("uploads")?.peer.environment_id.clone())
     });
     let folder = staging::folder(&node.home, &peer.await?);
+    let _receiving = node.receiving();
     let path = folder.join(request.attachment.id.as_str());
     blocking(move || match store_piece(&folder, &path, &request).map_err(disk_failure)? {
         Some(stored) => Ok(Uploaded { stored }),

@@ -29,6 +29,7 @@ pub(crate) async fn offer(
     let OfferCode { brief: mut spec, commits, only_asks, shallow, submodules, has_all_files, sync } =
         request;
     node.read_as(who, |_, caller| Ok(caller.may_write()?)).await?;
+    let _receiving = node.receiving();
     limits::OFFERED_COMMITS.check(commits.len().max(shallow.len()))?;
     limits::SUBMODULES.check(submodules.len())?;
     let project = if sync.is_none() { locate(node, who, &mut spec).await? } else { None };
@@ -83,6 +84,7 @@ pub(crate) async fn import(
     ImportCode { brief, pack, sync }: ImportCode,
 ) -> Result<CodeImported> {
     let Import { from, mirror, context, .. } = permit(node, who, brief, sync).await?;
+    let _receiving = node.receiving();
     let (path, scratch) = (staging::path(&node.home, &from, &pack.id), node.staging());
     let lock = node.git.of(Some(who), Some(&mirror)).await;
     lock.run(move || {

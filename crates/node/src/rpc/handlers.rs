@@ -71,7 +71,7 @@ macro_rules! service {
                     if let Some(caller) = waiter {
                         replies = caller.follow(replies).await.map_err(status::encode)?;
                     }
-                    let reading = READINGS.contains(&stringify!($stream_method)).then(|| self.readings.token());
+                    let reading = READINGS.contains(&stringify!($stream_method)).then(|| self.transfers.token());
                     let encode = move |reply: Result<_>| {
                         let _reading = &reading;
                         reply.map(Wire::encode).map_err(status::encode)
