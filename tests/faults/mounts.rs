@@ -30,7 +30,13 @@ fn only_work_in_a_project_on_a_hung_mount_is_held_up() {
     let stuck = Vec::from_iter((0..12).map(|_| laptop.spawn(&format!("run --json {in_nfs} true"))));
     let follow_up = laptop.json(&format!("send {} true", text(&earlier["taskId"])));
     for run in stuck {
-        let refusal = run.finish().exited(3).json();
+        // The box waits for the folder as long as the laptop waits for the box. If the laptop gives up first,
+        // the task is stored, and then fails with the refusal.
+        let run = run.finish();
+        let refusal = match run.status {
+            Some(1) => run.json()["error"].take(),
+            _ => run.exited(3).json(),
+        };
         assert_has!(refusal, { "code": "project_not_found" });
         assert_says!(refusal["message"], "the project's folder does not answer");
     }
