@@ -47,14 +47,15 @@ const NOT_IN_THE_ENGINE: &[&str] = &[
 
 /// Each module's path, and its code without comments and tests.
 type Modules = BTreeMap<Vec<String>, String>;
+/// Pairs of modules of which the first depends on the second.
+type Edges = BTreeSet<(Vec<String>, Vec<String>)>;
 
 #[test]
 fn the_crates_depend_on_each_other_as_the_manual_says() {
     let manual = std::fs::read_to_string(Path::new(ROOT).join("docs/architecture.md")).unwrap();
-    for folder in std::fs::read_dir(Path::new(ROOT).join("crates")).unwrap().map(Result::unwrap) {
-        let name = folder.file_name().into_string().unwrap();
-        let manifest: toml::Table =
-            std::fs::read_to_string(folder.path().join("Cargo.toml")).unwrap().parse().unwrap();
+    for name in crates() {
+        let manifest = Path::new(ROOT).join("crates").join(&name).join("Cargo.toml");
+        let manifest: toml::Table = std::fs::read_to_string(manifest).unwrap().parse().unwrap();
         let dependencies = manifest["dependencies"].as_table().unwrap();
 
         let row = manual.lines().find(|row| row.starts_with(&format!("| `{name}` |")));
@@ -102,9 +103,16 @@ fn the_engine_imports_nothing_that_can_block_and_the_node_reaches_no_table() {
 }
 
 #[test]
-fn the_modules_of_the_engine_and_of_the_node_form_no_cycle() {
-    for name in ["engine", "node"] {
-        assert_eq!(in_cycles(&modules(name)), [""; 0], "among the modules of {name}");
+fn the_modules_of_a_crate_form_no_cycle() {
+    for name in crates() {
+        let mut edges = edges(&modules(&name));
+        if !["engine", "node"].contains(&name.as_str()) {
+            // A module may use the types of the one that it is a part of.
+            edges.retain(|(from, to)| from.len() == to.len());
+        }
+        // An error contains modes and links, and parsing those can give an error.
+        edges.retain(|(from, _)| !(name == "policy" && *from == ["error"]));
+        assert_eq!(in_cycles(edges), [""; 0], "among the modules of {name}");
     }
 }
 
@@ -112,19 +120,25 @@ fn the_modules_of_the_engine_and_of_the_node_form_no_cycle() {
 fn a_cycle_is_found_however_its_imports_are_written() {
     let check = |changed: &str, code: &str| {
         let sound = [
-            ("", ""),
+            ("", "pub use a::{x::Exported};"),
             ("a", ""),
             ("a::x", "use crate::{b::{self, f}};"),
             ("a::y", "super::x::f()"),
             ("b", ""),
         ];
         let all = sound.into_iter().chain([(changed, code)]);
-        in_cycles(&all.map(|(name, code)| (segments(name), code.to_owned())).collect())
+        in_cycles(edges(&all.map(|(name, code)| (segments(name), code.to_owned())).collect()))
     };
     assert_eq!(check("c", "use crate::{a, b};"), [""; 0]);
     assert_eq!(check("b", "use crate::a::y::Type;"), ["a", "b"]);
+    assert_eq!(check("b", "use crate::Exported;"), ["a", "b"]);
     assert_eq!(check("a::x", "use super::{\n y as other,\n};"), ["a::x", "a::y"]);
     assert_eq!(check("a::x", "super::item()"), ["a", "a::x", "a::y"]);
+}
+
+fn crates() -> impl Iterator<Item = String> {
+    let folders = std::fs::read_dir(Path::new(ROOT).join("crates")).unwrap();
+    folders.map(|folder| folder.unwrap().file_name().into_string().unwrap())
 }
 
 fn modules(name: &str) -> Modules {
@@ -135,7 +149,7 @@ fn modules(name: &str) -> Modules {
         let path = relative
             .iter()
             .map(|part| part.to_str().unwrap().to_owned())
-            .filter(|part| part != "lib");
+            .filter(|part| part != "lib" && part != "main");
         let text = std::fs::read_to_string(&file).unwrap();
         let code = text.lines().take_while(|line| *line != "#[cfg(test)]");
         (
@@ -146,13 +160,14 @@ fn modules(name: &str) -> Modules {
     files.filter(|file| file.is_file()).map(read).collect()
 }
 
-/// The modules that depend on themselves. A module depends on those inside it, and on whatever they use
-/// outside it.
-fn in_cycles(modules: &Modules) -> Vec<String> {
-    let mut edges = BTreeSet::new();
+/// A module depends on those inside it, and on whatever they use outside it.
+fn edges(modules: &Modules) -> Edges {
+    let (mut edges, exports) = (Edges::new(), exports(modules));
     for (module, code) in modules {
         edges.extend(module.split_last().map(|(_, parent)| (parent.to_vec(), module.clone())));
-        for mut used in imports(module, code) {
+        for used in imports(module, code) {
+            let exported = exports.iter().find(|(short, _)| used.starts_with(short));
+            let mut used = exported.map_or(used, |(_, whole)| whole.clone());
             while !modules.contains_key(&used) {
                 used.pop();
             }
@@ -162,6 +177,29 @@ fn in_cycles(modules: &Modules) -> Vec<String> {
             edges.extend((from != to).then_some((from, to)));
         }
     }
+    edges
+}
+
+/// The names that modules re-export from those inside them: each short path, and the whole one.
+fn exports(modules: &Modules) -> BTreeMap<Vec<String>, Vec<String>> {
+    let mut exports = BTreeMap::new();
+    for (module, code) in modules {
+        let statements = ["pub use ", "pub(crate) use "].map(|start| code.split(start).skip(1));
+        for rest in statements.into_iter().flatten() {
+            let statement = rest.trim_start_matches("self::").split_inclusive(';').next().unwrap();
+            for path in imports(&[], &format!("crate::{statement}")) {
+                let inside = |path: &[String]| [module, path].concat();
+                if modules.contains_key(&inside(&path[..1])) {
+                    exports.insert(inside(&path[path.len() - 1..]), inside(&path));
+                }
+            }
+        }
+    }
+    exports
+}
+
+/// The modules that depend on themselves.
+fn in_cycles(mut edges: Edges) -> Vec<String> {
     // Whatever nothing depends on, or depends on nothing, is in no cycle.
     loop {
         let (from, to): (BTreeSet<_>, BTreeSet<_>) = edges.iter().cloned().unzip();

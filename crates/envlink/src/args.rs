@@ -1,6 +1,5 @@
 //! The command line. Each command's own flags are declared beside the code that reads them.
 
-pub(crate) mod grant;
 mod help;
 
 use std::error::Error as _;

@@ -15,9 +15,8 @@ use envlink_policy::text::one_line;
 use futures::StreamExt;
 
 use crate::args::Args;
+use crate::commands::reference::COMPLETION_VARIABLE;
 
-/// Set by the script, to the name of its shell.
-pub(crate) const VARIABLE: &str = "ENVLINK_COMPLETE";
 /// A node that does not answer must not hold the prompt up.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -30,7 +29,7 @@ pub(crate) fn run_if_asked() {
         command.build();
         with_candidates(command)
     })
-    .var(VARIABLE)
+    .var(COMPLETION_VARIABLE)
     .complete();
 }
 

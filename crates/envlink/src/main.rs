@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod completion;
+mod dispatch;
 mod input;
 mod log;
 mod output;
@@ -40,7 +41,7 @@ fn run(args: Args) -> Exit {
     // than passed between several.
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
-            let outcome = runtime.block_on(commands::run(args, output));
+            let outcome = runtime.block_on(dispatch::run(args, output));
             // A read of standard input cannot be cancelled, and must not keep the program alive.
             runtime.shutdown_background();
             outcome

@@ -8,7 +8,8 @@ use envlink_policy::{
     limits, words,
 };
 
-use crate::{Attachment, Exec, Isolation, Repository, TaskState};
+use crate::task::title_of;
+use crate::{Attachment, Delivery, Exec, Isolation, Repository, TaskState};
 
 /// An entry of a link's outbox. It is sent until it is answered, and executed once.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -96,19 +97,6 @@ words! {
         Queue = "queue",
         Steer = "steer",
         Restart = "restart",
-    }
-}
-
-words! {
-    /// What became of a message.
-    Delivery, "a delivery" {
-        Started = "started",
-        Queued = "queued",
-        Steered = "steered",
-        Restarted = "restarted",
-        Reported = "reported",
-        /// From a newer peer.
-        Unknown = "unknown",
     }
 }
 
@@ -286,8 +274,4 @@ pub fn check_message(text: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-pub(crate) fn title_of(message: &str) -> String {
-    one_line(message.trim().lines().next().unwrap_or_default(), 80)
 }

@@ -33,8 +33,8 @@ pub use assignment::Assignment;
 pub use attachment::Attachment;
 pub use code::{Changes, CodeOrigin, Isolation, Repository, SentFiles};
 pub use command::{
-    Delivery, Feature, Message, PeerCommand, Receipt, SendMode, SenderTask, StopTarget, TaskSpec,
-    Work, check_message,
+    Feature, Message, PeerCommand, Receipt, SendMode, SenderTask, StopTarget, TaskSpec, Work,
+    check_message,
 };
 pub use exec::{Exec, Terminal, Variable, WindowSize};
 pub use item::{Item, ItemKind, Position};
@@ -45,7 +45,7 @@ pub use run_model::{
 };
 pub use status::Status;
 pub use task::{Child, Progress, Report, Task, TaskState};
-pub use thread::{Children, RunAction, Thread};
+pub use thread::{Children, Delivery, RunAction, Thread};
 pub use time_limit::TimeLimit;
 pub use usage::Usage;
 

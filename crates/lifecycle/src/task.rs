@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use envlink_policy::text::abridged;
+use envlink_policy::text::{abridged, one_line};
 use envlink_policy::{
     Caller, Error, InteractionMode, Limit, Modes, ObjectId, PeerRef, ProjectName, ProviderId,
     Relation, TaskId, ThreadId, ThreadRef, limits,
@@ -10,7 +10,6 @@ use envlink_policy::{
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::command::title_of;
 use crate::{
     Approval, Changes, CodeOrigin, Outcome, Position, Question, SentFiles, Status, Thread, Usage,
 };
@@ -392,4 +391,8 @@ impl Child {
             sandboxed: facts.sandboxed,
         }
     }
+}
+
+pub(crate) fn title_of(message: &str) -> String {
+    one_line(message.trim().lines().next().unwrap_or_default(), 80)
 }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 
 use envlink_policy::{
     AnswerPermit, ConfigurePermit, Limit, ModePermit, ObjectId, ProceedPermit, ProviderId, Result,
-    Secret, SendPermit, StartPermit, ThreadFacts, ThreadId, ThreadRef, limits,
+    Secret, SendPermit, StartPermit, ThreadFacts, ThreadId, ThreadRef, limits, words,
 };
 use jiff::Timestamp;
 
 use crate::{
-    Answer, Approval, Delivery, Exec, Outcome, Phase, Position, Question, Run, Slot, Status,
-    StopReason, TimeLimit,
+    Answer, Approval, Exec, Outcome, Phase, Position, Question, Run, Slot, Status, StopReason,
+    TimeLimit,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -63,6 +63,19 @@ pub struct Children {
     pub stopping: bool,
     pub approval: Option<Approval>,
     pub question: Option<Question>,
+}
+
+words! {
+    /// What became of a message.
+    Delivery, "a delivery" {
+        Started = "started",
+        Queued = "queued",
+        Steered = "steered",
+        Restarted = "restarted",
+        Reported = "reported",
+        /// From a newer peer.
+        Unknown = "unknown",
+    }
 }
 
 impl Thread {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Notify;
 
-use crate::channel::Transport;
+use crate::transport::Transport;
 
 pub(crate) const WANTED: u8 = b'+';
 pub(crate) const UNWANTED: u8 = b'-';

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use envlink_policy::LinkFault;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite};
-
 use tonic::transport::{Channel, Endpoint};
 
 use crate::relay::Tunnel;
+use crate::transport::Transport;
 use crate::{Address, KEEPALIVE};
 
 #[derive(Clone)]
@@ -28,12 +27,6 @@ pub struct ConnectionPath {
     /// succeeds.
     pub hole_punched: Option<SocketAddr>,
 }
-
-/// What TLS runs over: a TCP connection, or a stream set up through a relay.
-pub(crate) type Transport = Box<dyn Duplex>;
-
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub(crate) struct TlsConnection {
     pub(crate) stream: Transport,

@@ -16,7 +16,9 @@ use tonic::transport::Channel;
 
 use crate::address::HostPort;
 use crate::callback::{Callbacks, Spare};
-use crate::channel::{DialedAddress, PeerChannel, TlsConnection, Transport};
+use crate::certificate::SERVER_NAME;
+use crate::channel::{DialedAddress, PeerChannel, TlsConnection};
+use crate::transport::Transport;
 use crate::{Address, DialError, Identity, Relay, tls};
 
 /// How long one address gets to connect and finish its handshake.
@@ -147,7 +149,7 @@ impl Dialer {
                     (transport, Some(tunnel))
                 }
             };
-            let name = ServerName::try_from(tls::SERVER_NAME).map_err(io::Error::other)?;
+            let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
             let stream = self.connector.connect(name, transport).await?;
             let dialed = Some(DialedAddress { address: address.clone(), tunnel });
             Ok(TlsConnection { stream: Box::new(stream), dialed })

@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use crate::tls;
+use crate::certificate::{SERVER_NAME, id_of, provider};
 
 const KEY: &str = "node.key";
 const CERTIFICATE: &str = "node.crt";
@@ -77,11 +77,11 @@ impl Identity {
         let certificate_pem = certificate(&|| self_signed(&key).map_err(unsupported))?;
         let chain: Vec<_> =
             CertificateDer::pem_slice_iter(certificate_pem.as_bytes()).flatten().collect();
-        let id = chain.first().and_then(|certificate| tls::id_of(certificate).ok());
+        let id = chain.first().and_then(|certificate| id_of(certificate).ok());
         let id =
             id.ok_or_else(|| unusable(&certificate_path, "it contains no certificate in PEM"))?;
 
-        let key = CertifiedKey::from_der(chain, key, &tls::provider()).map_err(|_| {
+        let key = CertifiedKey::from_der(chain, key, &provider()).map_err(|_| {
             unusable(&certificate_path, format_args!("it is not a certificate for {KEY}"))
         })?;
         Ok(Self { id, key: Arc::new(key) })
@@ -116,7 +116,7 @@ fn new_key() -> Option<String> {
 
 /// Peers check the key alone, so the certificate's name and dates mean nothing.
 fn self_signed(key: &PrivateKeyDer<'_>) -> std::result::Result<String, rcgen::Error> {
-    let mut params = CertificateParams::new([tls::SERVER_NAME.to_owned()])?;
+    let mut params = CertificateParams::new([SERVER_NAME.to_owned()])?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, "envlink node");
     Ok(params.self_signed(&KeyPair::try_from(key)?)?.pem())

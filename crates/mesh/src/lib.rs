@@ -7,6 +7,7 @@
 mod address;
 mod call_out;
 mod callback;
+mod certificate;
 mod channel;
 mod connect_info;
 mod dial;
@@ -19,6 +20,7 @@ mod listen;
 pub mod oauth;
 mod relay;
 mod tls;
+mod transport;
 
 pub use address::{Address, DEFAULT_PORT, RelayUrl};
 pub use call_out::CallOut;

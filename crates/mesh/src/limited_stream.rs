@@ -9,8 +9,8 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, FusedFuture};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::channel::Transport;
 use crate::limiter::{ConnectionLimiter, InboundConnection};
+use crate::transport::Transport;
 
 pub struct LimitedStream {
     transport: Transport,

@@ -12,9 +12,10 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use crate::channel::Transport;
+use crate::certificate::id_of;
 use crate::limited_stream::LimitedStream;
 use crate::limiter::{ConnectionLimiter, InboundConnection, RemoteNetwork};
+use crate::transport::Transport;
 use crate::{CallOut, Callbacks, Identity, Relay, WithConnectInfo, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -130,7 +131,7 @@ impl Listener {
             };
             let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
             let certificate = certificate.ok_or_else(|| io::Error::other("no certificate"))?;
-            let key = tls::id_of(certificate).map_err(io::Error::other)?;
+            let key = id_of(certificate).map_err(io::Error::other)?;
             if stream.get_ref().1.alpn_protocol() == Some(tls::CALLBACK) {
                 let accepted = callbacks.accept(&key, Box::new(stream));
                 return tokio::time::timeout(HANDSHAKE_TIMEOUT, accepted).await?.map(|()| None);

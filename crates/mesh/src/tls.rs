@@ -5,10 +5,10 @@ use std::sync::Arc;
 use envlink_policy::EnvironmentId;
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::NoServerSessionStorage;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{NoServerSessionStorage, ParsedCertificate};
 use rustls::sign::SingleCertAndKey;
 use rustls::version::TLS13;
 use rustls::{
@@ -17,10 +17,7 @@ use rustls::{
 };
 
 use crate::Identity;
-use envlink_crypto::sha256;
-
-/// TLS needs a name to ask for. It is neither sent nor checked.
-pub(crate) const SERVER_NAME: &str = "envlink";
+use crate::certificate::{id_of, provider};
 
 /// The ALPN names of an ordinary connection, and of a [callback](crate::callback).
 pub(crate) const HTTP2: &[u8] = b"h2";
@@ -32,15 +29,6 @@ pub(crate) const WRONG_KEY: Error =
 
 /// The client's handshake error when it has reached its own node.
 pub(crate) const OWN_KEY: Error = Error::InvalidCertificate(CertificateError::InvalidPurpose);
-
-pub(crate) fn provider() -> CryptoProvider {
-    rustls::crypto::aws_lc_rs::default_provider()
-}
-
-/// The id of the node whose key is in `certificate`.
-pub(crate) fn id_of(certificate: &CertificateDer<'_>) -> Result<EnvironmentId, Error> {
-    Ok(sha256(&ParsedCertificate::try_from(certificate)?.subject_public_key_info()).into())
-}
 
 /// Talks to `pinned` and to nobody else. The check comes before this side sends its own certificate.
 pub(crate) fn client(
@@ -178,7 +166,7 @@ mod tests {
         let connector =
             TlsConnector::from(Arc::new(client(caller, pinned.id().clone(), HTTP2).unwrap()));
         let acceptor = TlsAcceptor::from(Arc::new(server(callee).unwrap()));
-        let name = SERVER_NAME.try_into().unwrap();
+        let name = crate::certificate::SERVER_NAME.try_into().unwrap();
         let (client, server) = tokio::join!(connector.connect(name, near), acceptor.accept(far));
         (client.is_ok(), server.is_ok())
     }

@@ -25,7 +25,7 @@ words! {
         Denied = "denied",
         Refused = "refused",
         Restored = "restored",
-Reloaded = "reloaded",
-Removed = "removed",
+        Reloaded = "reloaded",
+        Removed = "removed",
     }
 }

@@ -144,7 +144,7 @@ words! {
         ApprovalDenied = "approval_denied",
         TimedOut = "timed_out",
         NoMachineFits = "no_machine_fits",
-LinkNotFound = "link_not_found",
+        LinkNotFound = "link_not_found",
         LinkUnreachable = "link_unreachable",
         LinkRevoked = "link_revoked",
         LinkExpired = "link_expired",

@@ -112,6 +112,35 @@ impl GrantChange {
     }
 }
 
+impl GrantChange {
+    /// The sandbox that a grant has after this change.
+    fn applied_to(&self, before: Option<Sandbox>) -> Result<Option<Sandbox>> {
+        let was = before.clone().unwrap_or_default();
+        let after = Sandbox {
+            allow_hosts: self.allow_hosts.clone().unwrap_or(was.allow_hosts),
+            allow_read: self.allow_read.clone().unwrap_or(was.allow_read),
+            memory_mib: self.memory_mib.map_or(was.memory_mib, NonZeroU32::new),
+            gpu: self.gpu.unwrap_or(was.gpu),
+        };
+        let gives_options = self.gpu == Some(true)
+            || self.memory_mib.is_some_and(|mib| mib > 0)
+            || self.allow_hosts.as_ref().is_some_and(|hosts| !hosts.is_empty())
+            || self.allow_read.as_ref().is_some_and(|paths| !paths.is_empty());
+        match (self.sandbox, before) {
+            (Some(true), _) | (None, Some(_)) => after.check().map(|()| Some(after)),
+            (Some(false), Some(_)) if self.access.is_none() => {
+                Err(Error::invalid("without its sandbox, that access would be to your own account")
+                    .help("name the access level explicitly when you remove the sandbox"))
+            }
+            _ if gives_options => {
+                Err(Error::invalid("hosts, paths, memory and a GPU are options of a sandbox")
+                    .help("add --sandbox"))
+            }
+            (Some(false), _) | (None, None) => Ok(None),
+        }
+    }
+}
+
 impl Grant {
     /// `access`, with every option at its default.
     pub fn new(access: Access) -> Self {
@@ -139,7 +168,7 @@ impl Grant {
             })
         };
         limits::ALLOWED_COMMANDS.check(change.allow_commands.as_ref().map_or(0, Vec::len))?;
-        let sandbox = Sandbox::changed(self.sandbox, &change)?;
+        let sandbox = change.applied_to(self.sandbox)?;
         if sandbox.is_some() && change.sandbox.is_none() && change.worktree_only == Some(false) {
             return Err(Error::invalid("a sandbox works only in worktrees")
                 .help("to let it into your checkouts, add --no-sandbox"));

@@ -18,6 +18,7 @@ mod grant;
 mod host;
 pub mod limits;
 mod link;
+mod link_error;
 mod machine;
 mod mode;
 mod name;
@@ -40,7 +41,8 @@ pub use error::{Class, Code, Error, Result};
 pub use files::{Leftover, LeftoverKind, Listing, is_plain_name};
 pub use grant::{Answerer, Grant, GrantChange, Sight};
 pub use host::{AllowedHost, is_public};
-pub use link::{LinkFault, LinkRef, PeerRef, Rejection, Terms};
+pub use link::{LinkRef, PeerRef, Rejection, Terms};
+pub use link_error::LinkFault;
 pub use machine::{Description, Load};
 pub use mode::{Access, InteractionMode, Mode, Modes, RuntimeMode};
 pub use name::{

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::text::quoted;
-use crate::{AllowedHost, Code, Error, GrantChange, Result, limits, words};
+use crate::{AllowedHost, Code, Error, Result, limits, words};
 
 /// The package registries that every sandbox may reach.
 pub const REGISTRIES: &[&str] = &[
@@ -52,33 +52,6 @@ impl Sandbox {
             Error::invalid(format!("{} is not an amount of memory", quoted(typed)))
                 .help("write it as 512M or 8G, or none")
         })
-    }
-
-    /// The sandbox that a grant has after `change`.
-    pub(crate) fn changed(before: Option<Self>, change: &GrantChange) -> Result<Option<Self>> {
-        let was = before.clone().unwrap_or_default();
-        let after = Self {
-            allow_hosts: change.allow_hosts.clone().unwrap_or(was.allow_hosts),
-            allow_read: change.allow_read.clone().unwrap_or(was.allow_read),
-            memory_mib: change.memory_mib.map_or(was.memory_mib, NonZeroU32::new),
-            gpu: change.gpu.unwrap_or(was.gpu),
-        };
-        let gives_options = change.gpu == Some(true)
-            || change.memory_mib.is_some_and(|mib| mib > 0)
-            || change.allow_hosts.as_ref().is_some_and(|hosts| !hosts.is_empty())
-            || change.allow_read.as_ref().is_some_and(|paths| !paths.is_empty());
-        match (change.sandbox, before) {
-            (Some(true), _) | (None, Some(_)) => after.check().map(|()| Some(after)),
-            (Some(false), Some(_)) if change.access.is_none() => {
-                Err(Error::invalid("without its sandbox, that access would be to your own account")
-                    .help("name the access level explicitly when you remove the sandbox"))
-            }
-            _ if gives_options => {
-                Err(Error::invalid("hosts, paths, memory and a GPU are options of a sandbox")
-                    .help("add --sandbox"))
-            }
-            (Some(false), _) | (None, None) => Ok(None),
-        }
     }
 
     pub fn check(&self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! A client of version 1 of the Agent Client Protocol. Nothing outside this module knows its types.
 
+mod authenticate;
 mod calls;
 mod connection;
 mod conversation;

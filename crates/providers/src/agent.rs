@@ -242,10 +242,17 @@ impl Setup {
         let Self { provider, driver, launch_mode, spec, extensions, tools } = self;
         let search = SearchPath::of(&provider.settings);
         let program = search.locate(&provider.id, driver, &provider.settings)?;
-        let context =
-            LaunchContext { provider, spec, launch_mode: *launch_mode, tools, extensions };
+        let context = LaunchContext {
+            settings: &provider.settings,
+            home: &provider.home,
+            agent_files: sandbox::agent_files(spec, &provider.home),
+            spec,
+            launch_mode: *launch_mode,
+            tools,
+            extensions,
+        };
         let path = search.for_program(&program);
-        let arguments = provider.settings.command(driver).into_iter().skip(1);
+        let arguments = driver.command_with(&provider.settings).into_iter().skip(1);
         let start = Vec::from_iter([program].into_iter().chain(arguments));
         let plan = Plan::new(provider, spec, &path, &start)?;
         let prepare = || -> io::Result<_> {

@@ -4,7 +4,6 @@ use envlink_lifecycle::{EventId, RunEvent};
 use envlink_policy::text::abridged;
 
 use crate::action::{Action, Kind};
-use crate::driver::Driver;
 use crate::folder::{Folder, PathClass};
 
 /// In characters, of a call's output and of its diff.
@@ -25,7 +24,7 @@ impl Ending {
         self,
         id: EventId,
         folder: &Folder,
-        driver: &Driver,
+        hides_exit_status: bool,
     ) -> Vec<RunEvent> {
         let Self { action, has_failed, exit_code, output } = self;
         let failed = has_failed || exit_code.is_some_and(|code| code != 0);
@@ -35,7 +34,7 @@ impl Ending {
         let mut text = match exit_code {
             Some(code) if failed => format!("failed with status {code}"),
             _ if failed => "failed".to_owned(),
-            None if action.kind == Kind::Command && driver.hides_exit_status => {
+            None if action.kind == Kind::Command && hides_exit_status => {
                 "ended, with a status that the agent does not tell".to_owned()
             }
             _ => "completed".to_owned(),

@@ -61,7 +61,7 @@ impl SearchPath {
         driver: &Driver,
         settings: &Settings,
     ) -> Result<PathBuf> {
-        let program = settings.command(driver).into_iter().next().unwrap_or_default();
+        let program = driver.command_with(settings).into_iter().next().unwrap_or_default();
         let agent_is_there = || driver.adapts.is_some_and(|agent| self.find(agent).is_some());
         let install = format!("install it with `npm install -g {}`", driver.packages);
         let (fault, missing, help) = match (self.find(&program), driver.adapts) {

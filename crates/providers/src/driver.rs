@@ -11,15 +11,16 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use envlink_lifecycle::RunSpec;
+use envlink_platform::Home;
 use envlink_policy::RuntimeMode::{ApprovalRequired, AutoAcceptEdits, FullAccess};
 use envlink_policy::{InteractionMode, Modes, Result, RuntimeMode, words};
 use serde_json::{Map, Value};
 
+use crate::Settings;
 use crate::acp::ToolServer;
 use crate::action::Action;
 use crate::trust::{ExtensionFiles, Extensions};
 use crate::vendor::{self, ModelService, Vendor};
-use crate::{Provider, Settings, sandbox};
 
 /// The agents that need no config, in the order in which a default is chosen.
 pub(crate) static KNOWN: [&Driver; 5] =
@@ -163,7 +164,10 @@ impl LaunchMode {
 
 /// A driver's input for the process that is about to start.
 pub(crate) struct LaunchContext<'a> {
-    pub(crate) provider: &'a Provider,
+    pub(crate) settings: &'a Settings,
+    pub(crate) home: &'a Home,
+    /// Where the files go that the agent is started with. It may not exist yet.
+    pub(crate) agent_files: PathBuf,
     pub(crate) spec: &'a RunSpec,
     pub(crate) launch_mode: LaunchMode,
     pub(crate) tools: &'a ToolServer,
@@ -219,6 +223,11 @@ impl Driver {
         self.launch.is_some()
     }
 
+    /// The program and its arguments: those of `settings`, or else its own.
+    pub(crate) fn command_with(&self, settings: &Settings) -> Vec<PathBuf> {
+        settings.own_command().unwrap_or_else(|| self.command.iter().map(PathBuf::from).collect())
+    }
+
     pub(crate) fn launch_mode(&self, modes: Modes) -> LaunchMode {
         if self.is_known() { LaunchMode::of(modes) } else { LaunchMode::Ask }
     }
@@ -240,9 +249,8 @@ impl LaunchContext<'_> {
 
     /// The folder of such files.
     fn support_folder(&self) -> io::Result<PathBuf> {
-        let folder = sandbox::agent_files(self.spec, &self.provider.home);
-        envlink_platform::private::folder(&folder)?;
-        Ok(folder)
+        envlink_platform::private::folder(&self.agent_files)?;
+        Ok(self.agent_files.clone())
     }
 
     /// The object in one of the project's trusted files.
@@ -259,7 +267,6 @@ impl LaunchContext<'_> {
     /// a sandbox does without.
     fn overlay(&self, variable: &'static str, ours: Value) -> io::Result<(&'static str, OsString)> {
         let mut config = match self
-            .provider
             .settings
             .variable(variable)
             .filter(|_| self.spec.sandbox.is_none())

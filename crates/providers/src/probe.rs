@@ -6,14 +6,9 @@ use std::time::{Duration, Instant};
 use envlink_lifecycle::RunSpec;
 use envlink_platform::private;
 use envlink_policy::{Code, Error, InteractionMode, Modes, Result, RuntimeMode};
-use tokio::sync::Mutex;
 
 use crate::agent::{Agent, Setup};
 use crate::{AgentInfo, Processes, Provider, RunControl, shell};
-
-/// When a provider's latest probe ended, and how: for the owner, and for links. It is locked while one is
-/// under way.
-pub(crate) type LatestProbes = Arc<Mutex<[Option<(Instant, Result<AgentInfo>)>; 2]>>;
 
 /// No thread has this id, so whatever the agent asks of its node is refused.
 const THREAD: &str = "trial";

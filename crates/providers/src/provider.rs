@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
 use envlink_platform::Home;
 use envlink_policy::text::quoted;
@@ -15,10 +16,17 @@ use crate::discovery::SearchPath;
 use crate::driver::{Driver, LaunchMode};
 use crate::folder::Folder;
 use crate::vendor::{ModelService, Vendor};
-use crate::{Choices, Settings, probe, shell, trust};
+use crate::{AgentInfo, Choices, Settings, trust};
 
 /// The modes in which the node's key must not be readable unasked.
 const NARROW: [RuntimeMode; 2] = [RuntimeMode::ApprovalRequired, RuntimeMode::AutoAcceptEdits];
+
+/// A command is asked about or it is not: the modes between these two would mean nothing.
+const SHELL_MODES: &[RuntimeMode] = &[RuntimeMode::ApprovalRequired, RuntimeMode::FullAccess];
+
+/// When a provider's latest probe ended, and how: for the owner, and for links. It is locked while one is
+/// under way.
+type LatestProbes = Arc<tokio::sync::Mutex<[Option<(Instant, Result<AgentInfo>)>; 2]>>;
 
 /// A configured agent, or the built-in shell.
 #[derive(Debug)]
@@ -33,7 +41,7 @@ pub struct Provider {
     pub(crate) steers: Arc<AtomicBool>,
     /// The threads whose conversation it failed to load at the last try, newest first.
     pub(crate) failed_loads: Mutex<Vec<ThreadId>>,
-    pub(crate) latest_probe: probe::LatestProbes,
+    pub(crate) latest_probe: LatestProbes,
     /// For the shell: what its first command learnt of the user's login.
     pub(crate) login: OnceCell<Login>,
 }
@@ -79,7 +87,7 @@ impl Provider {
     pub fn offer(&self, for_guest: bool) -> Offer {
         let provider = self.id.clone();
         let Some(driver) = self.driver else {
-            return Offer { provider, runtime_modes: shell::MODES.to_vec(), plan: false };
+            return Offer { provider, runtime_modes: SHELL_MODES.to_vec(), plan: false };
         };
         let wanted =
             self.settings.modes.as_deref().or(driver.default_modes).unwrap_or(driver.modes);

@@ -20,9 +20,6 @@ use self::output::{enlarge, relay};
 use crate::log_tail::LogTail;
 use crate::{Processes, Provider, RunControl, shortage};
 
-/// A command is asked about or it is not: the modes between these two would mean nothing.
-pub(crate) const MODES: &[RuntimeMode] = &[RuntimeMode::ApprovalRequired, RuntimeMode::FullAccess];
-
 /// The status with which a shell says that it found no such command.
 const NOT_FOUND: i32 = 127;
 

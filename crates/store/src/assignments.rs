@@ -6,8 +6,8 @@ use envlink_lifecycle::{Assignment, Receipt, Usage};
 use envlink_policy::{CommandId, EnvironmentId, Error, TaskId, ThreadId};
 
 use crate::Result;
-use crate::cache::Row;
 use crate::record::{Json, decode, encode};
+use crate::sql::cache::Row;
 use crate::sql::{Sql, parsed, size};
 use crate::threads::Threads;
 

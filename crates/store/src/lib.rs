@@ -7,7 +7,6 @@
 
 mod assignments;
 mod audit;
-mod cache;
 mod check;
 #[cfg(feature = "crash-on-cue")]
 mod crash;
@@ -27,9 +26,9 @@ mod peers;
 mod placements;
 mod projects;
 mod record;
+mod record_types;
 mod requests;
 mod revocations;
-mod savepoints;
 mod settings;
 mod shutdown;
 mod sql;
@@ -41,7 +40,6 @@ mod tx;
 mod upgrade;
 
 pub use audit::{Action, AuditEntry};
-pub use cache::Shared;
 pub use check::check;
 pub use devices::DeviceRecord;
 pub use error::StoreError;
@@ -58,6 +56,7 @@ pub use projects::Project;
 pub use requests::Request;
 pub use settings::{ClockGap, ClockRecord};
 pub use shutdown::mark_clean_shutdown;
+pub use sql::cache::Shared;
 pub use threads::QueueHead;
 pub use tx::Tx;
 

@@ -8,8 +8,8 @@ use envlink_policy::{
 use jiff::Timestamp;
 
 use crate::Result;
-use crate::cache::{Row, Shared};
 use crate::record::{Json, Record, decode, encode};
+use crate::sql::cache::{Row, Shared};
 use crate::sql::{Sql, parsed, size};
 
 /// What this machine needs to call another.

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use envlink_policy::{AllowedCommand, OwnerPermit, ProjectName, RuntimeMode};
 
 use crate::Result;
-use crate::cache::Row;
 use crate::record::{Json, decode};
+use crate::sql::cache::Row;
 use crate::sql::{Sql, parsed, size};
 
 #[derive(Debug, Clone, PartialEq, Eq)]

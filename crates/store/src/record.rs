@@ -1,10 +1,8 @@
 //! How a value is written as JSON. The store has its own trait for it, so that nothing outside this crate
 //! can change the format.
 //!
-//! A record has exactly the fields that `types` lists for it, in that order. One that is unknown or missing,
+//! A record has exactly the fields that `record_types` lists for it, in that order. One that is unknown or missing,
 //! even an optional one, makes the record unreadable.
-
-mod types;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::num::NonZeroU32;
@@ -64,7 +62,7 @@ pub(crate) fn decode<T: Record>(row: &Row<'_>, column: usize, rest: T::Rest) -> 
 }
 
 /// Fails unless the next field is `expected`. `None` is the end of the record.
-fn expect<'de, M: MapAccess<'de>>(
+pub(crate) fn expect<'de, M: MapAccess<'de>>(
     map: &mut M,
     expected: Option<&'static str>,
 ) -> Result<(), M::Error> {
@@ -75,7 +73,7 @@ fn expect<'de, M: MapAccess<'de>>(
     }
 }
 
-fn field<'de, M: MapAccess<'de>, T: Record<Rest: Default>>(
+pub(crate) fn field<'de, M: MapAccess<'de>, T: Record<Rest: Default>>(
     map: &mut M,
     name: &'static str,
 ) -> Result<T, M::Error> {
@@ -101,7 +99,7 @@ macro_rules! stored_as {
         }
     )+};
 }
-use stored_as;
+pub(crate) use stored_as;
 
 macro_rules! as_they_are {
     ($($type:ty),+) => { stored_as!($([] $type => Self: |value, to| value.serialize(to), Ok;)+); };

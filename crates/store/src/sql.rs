@@ -1,5 +1,8 @@
 //! Running statements, and passing typed values in and out of them.
 
+pub(crate) mod cache;
+mod savepoints;
+
 use std::cell::Cell;
 use std::ops::Range;
 use std::str::FromStr;
@@ -8,8 +11,8 @@ use envlink_policy::{Caller, ClientId, Error, ThreadRef};
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, Params, Row};
 
-use crate::cache::Caches;
-use crate::savepoints::Savepoints;
+use self::cache::Caches;
+use self::savepoints::Savepoints;
 use crate::{Cursor, OutputFolder, Result, StoreError};
 
 /// The connection, and what is kept in memory beside it.

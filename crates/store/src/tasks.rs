@@ -6,8 +6,8 @@ use envlink_lifecycle::{Report, Task};
 use envlink_policy::{Caller, EnvironmentId, PeerRef, TaskId, ThreadId, ThreadRef};
 use rusqlite::Params;
 
-use crate::cache::Row;
 use crate::record::{Json, decode, encode};
+use crate::sql::cache::Row;
 use crate::sql::{
     Sql, caller, caller_column, optional, parsed, signed, size, starting_with, thread_columns,
     unsigned,

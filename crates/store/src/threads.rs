@@ -7,9 +7,9 @@ use envlink_lifecycle::schedule::{Activity, Holder};
 use envlink_policy::{EnvironmentId, ThreadFacts, ThreadId, ThreadRef};
 use rusqlite::Params;
 
-use crate::cache::Row;
 use crate::record::{Json, decode, encode};
-use crate::sql::{Sql, optional, parsed, size, starting_with, thread_columns};
+use crate::sql::cache::Row;
+use crate::sql::{Sql, optional, parsed, size, starting_with, text, thread_columns};
 use crate::{Cursor, Result};
 
 pub struct Threads<'a>(pub(crate) &'a Sql);
@@ -258,6 +258,36 @@ impl Threads<'_> {
             None => self.page_of(
                 select_threads!("WHERE seq < ? ORDER BY seq DESC LIMIT ?"),
                 (before, limit),
+            ),
+        }
+    }
+
+    /// As [`Self::page`], but a row comes with its thread only if `is_wanted` takes its id and its title.
+    /// The others are not decoded, which would be most of a search's time.
+    pub fn page_by_title(
+        &self,
+        origin: Option<&EnvironmentId>,
+        before: Cursor,
+        limit: u32,
+        is_wanted: impl Fn(&str, &str) -> bool,
+    ) -> Result<Vec<(Cursor, Option<Thread>)>> {
+        let read = |row: &rusqlite::Row<'_>| {
+            if !is_wanted(text(row, 1)?, text(row, 2)?) {
+                return Ok((None, 0));
+            }
+            let found = self.row(&parsed(row, 1)?)?;
+            Ok(found.map_or((None, 0), |row| (Some(row.value.0.clone()), row.bytes)))
+        };
+        match origin {
+            Some(origin) => self.0.page(
+                "SELECT seq, id, record ->> 'title' FROM threads WHERE origin = ? AND seq < ? ORDER BY seq DESC LIMIT ?",
+                (origin.as_str(), before, limit),
+                read,
+            ),
+            None => self.0.page(
+                "SELECT seq, id, record ->> 'title' FROM threads WHERE seq < ? ORDER BY seq DESC LIMIT ?",
+                (before, limit),
+                read,
             ),
         }
     }

@@ -11,7 +11,7 @@ use crate::output::{Exit, Output, stdout};
 
 const GREETING: &str = "Hello from a file that only box has.";
 
-pub(super) async fn run(output: Output) -> Result<Exit> {
+pub(crate) async fn run(output: Output) -> Result<Exit> {
     let interrupted = signal::termination().map_err(failed)?;
     let folder = tempfile::Builder::new().prefix("envlink-demo-").tempdir().map_err(failed)?;
     let demo = Demo { folder: folder.path(), output };

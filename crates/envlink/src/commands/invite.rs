@@ -6,7 +6,7 @@ use envlink_api::{CloseWorkerInvites, CreateInvite, Invitation, WorkerOptions, b
 use envlink_client::Client;
 use envlink_policy::{Access, Grant, Result, Tag, duration, words};
 
-use crate::args::grant::GrantOptions;
+use crate::commands::grant_options::GrantOptions;
 use crate::output::{self, Exit, Output};
 use crate::table::when;
 

@@ -7,7 +7,7 @@ use envlink_api::{
 use envlink_client::Client;
 use envlink_policy::{Answerer, Error, GrantChange, Label, Result};
 
-use crate::args::grant::GrantOptions;
+use crate::commands::grant_options::GrantOptions;
 use crate::input;
 use crate::output::{self, Exit, Output};
 use crate::table::{in_sandbox, or_dash, table, when};
@@ -174,7 +174,7 @@ impl Peer {
     }
 }
 
-pub(super) async fn list(client: &Client, output: Output) -> Result<Exit> {
+pub(crate) async fn list(client: &Client, output: Output) -> Result<Exit> {
     output.result(
         &client.call(ListLinks {}).await?,
         |Links { links, grants, unlinking, worker_invites, .. }| {

@@ -7,7 +7,7 @@ use envlink_client::Client;
 use envlink_policy::text::quoted;
 use envlink_policy::{AllowedCommand, Error, ProjectName, Result, RuntimeMode, words};
 
-use crate::args::grant;
+use crate::commands::grant_options;
 use crate::input;
 use crate::output::{Exit, Output};
 use crate::table::{or_dash, table};
@@ -91,7 +91,7 @@ impl Project {
                         setup,
                         shared: shared.into_iter().map(Into::into).collect(),
                         linked: linked.into_iter().map(Into::into).collect(),
-                        allow_commands: grant::list(allow_commands, no_allow_command),
+                        allow_commands: grant_options::list(allow_commands, no_allow_command),
                     })
                     .await?;
                 output.result(&added, |project| {

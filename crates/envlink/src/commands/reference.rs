@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 use envlink_policy::{Error, Result};
 use serde_json::json;
 
-use crate::args::Args;
 use crate::output::{Exit, Output};
+
+/// Set by the completion script, to the name of its shell.
+pub(crate) const COMPLETION_VARIABLE: &str = "ENVLINK_COMPLETE";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -38,7 +39,7 @@ impl Completions {
             .completer(&self.shell.to_string())
             .ok_or_else(|| Error::invalid("that shell has no completions"))?;
         let written = shell.write_registration(
-            crate::completion::VARIABLE,
+            COMPLETION_VARIABLE,
             "envlink",
             "envlink",
             "envlink",
@@ -52,10 +53,10 @@ impl Completions {
 }
 
 impl Man {
-    pub(crate) fn run(self, output: Output) -> Result<Exit> {
+    pub(crate) fn run(self, program: clap::Command, output: Output) -> Result<Exit> {
         let folder = self.folder.display();
         std::fs::create_dir_all(&self.folder)
-            .and_then(|()| clap_mangen::generate_to(Args::command(), &self.folder))
+            .and_then(|()| clap_mangen::generate_to(program, &self.folder))
             .map_err(|cause| {
                 Error::invalid(format!("cannot write to {folder}: {cause}"))
                     .help("name a folder of your own, such as ~/.local/share/man/man1")

@@ -6,7 +6,7 @@ use envlink_policy::{Result, words};
 
 use crate::output::{self, Exit, Output};
 
-pub(super) async fn run(client: &Client, output: Output) -> Result<Exit> {
+pub(crate) async fn run(client: &Client, output: Output) -> Result<Exit> {
     let reloaded = client.call(Reload {}).await?;
     if !reloaded.needs_restart.is_empty() {
         let keys = words::list(&reloaded.needs_restart, "and");

@@ -8,7 +8,7 @@ use super::links;
 use crate::output::{Exit, Output};
 use crate::table::{fields, table};
 
-pub(super) async fn run(client: &Client, output: Output) -> Result<Exit> {
+pub(crate) async fn run(client: &Client, output: Output) -> Result<Exit> {
     output.result(&client.call(GetStatus {}).await?, text)
 }
 

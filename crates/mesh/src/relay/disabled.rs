@@ -7,7 +7,7 @@ use envlink_platform::Home;
 use envlink_policy::{Error, Result};
 
 use super::RelaySettings;
-use crate::channel::Transport;
+use crate::transport::Transport;
 use crate::{Address, DialError, RelayUrl};
 
 #[derive(Clone)]

@@ -20,8 +20,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::RelaySettings;
-use crate::channel::Transport;
 use crate::identity::read_or_create;
+use crate::transport::Transport;
 use crate::{Address, DialError, RelayUrl};
 use envlink_crypto::random;
 

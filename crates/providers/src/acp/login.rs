@@ -1,14 +1,9 @@
-//! What an agent says of its login, and asking it to use the login that it has saved, which some do only after `authenticate`.
+//! What an agent says of its login, and the ways to log in that it offers.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use agent_client_protocol::v1::schema::AuthenticateRequest;
-use envlink_policy::Code;
 use serde_json::Value;
-
-use super::Connection;
-use crate::failure::Failure;
 
 const MAX_METHODS: usize = 4;
 /// ACP does not say which methods need a person, so they are ordered by these words.
@@ -47,9 +42,9 @@ impl LoginState {
 /// The login methods that have not been tried.
 #[derive(Default)]
 pub(super) struct Logins {
-    methods: VecDeque<String>,
+    pub(super) methods: VecDeque<String>,
     /// One that takes longer is waiting for a person.
-    timeout: Duration,
+    pub(super) timeout: Duration,
 }
 
 impl Logins {
@@ -66,24 +61,5 @@ impl Logins {
         methods.sort_by_cached_key(rank);
         let ids = methods.iter().filter_map(|method| method["id"].as_str());
         Self { methods: ids.take(MAX_METHODS).map(str::to_owned).collect(), timeout }
-    }
-}
-
-impl Connection {
-    /// Logs in if that could fix `failure`, and tells whether the request is worth sending again.
-    pub(crate) async fn log_in_after(&mut self, failure: &Failure) -> bool {
-        if !matches!(failure, Failure::Refused { .. }) || failure.code() != Code::ProviderAuth {
-            return false;
-        }
-        while let Some(method) = self.logins.methods.pop_front() {
-            let timeout = self.logins.timeout;
-            let request = self.request(AuthenticateRequest::new(method));
-            match tokio::time::timeout(timeout, request).await {
-                Ok(Ok(_)) => return true,
-                Ok(Err(_)) => {}
-                Err(_) => self.logins.methods.clear(),
-            }
-        }
-        false
     }
 }

@@ -110,7 +110,8 @@ impl AgentTurn<'_> {
         let known = self.seen.calls.iter().position(|(own, _)| *own == own_id);
         let Some((_, id)) = known.and_then(|at| self.seen.calls.remove(at)) else { return };
         let ending = Ending { action: normalize(ending.action), ..ending };
-        for event in ending.into_events(id, &self.folder, self.agent.setup.driver) {
+        for event in ending.into_events(id, &self.folder, self.agent.setup.driver.hides_exit_status)
+        {
             self.emit(event).await;
         }
     }

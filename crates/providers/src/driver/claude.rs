@@ -69,7 +69,7 @@ fn launch(context: &LaunchContext) -> io::Result<Launch> {
         "The tools of the MCP server {} delegate tasks to other agents and machines.",
         context.tools.name
     );
-    let folder = Folder::new(&context.spec.folder, &context.provider.home);
+    let folder = Folder::new(&context.spec.folder, context.home);
     let mut instructions = Instructions::new(&folder);
     if context.launch_mode != LaunchMode::Unrestricted {
         // A project's settings hold hooks, servers and rules. Its instructions go with them.
@@ -81,8 +81,8 @@ fn launch(context: &LaunchContext) -> io::Result<Launch> {
         preamble.push_str(&instructions.text);
     }
     if context.launch_mode == LaunchMode::Ask {
-        let state = format!("Read(/{}/**)", context.provider.home.state().display());
-        let config = format!("Read(/{})", context.provider.home.config().display());
+        let state = format!("Read(/{}/**)", context.home.state().display());
+        let config = format!("Read(/{})", context.home.config().display());
         options["tools"] = [ASKED, UNASKED].concat().into();
         // A subagent in a worktree of its own would make a branch unasked.
         let denied = [state.as_str(), config.as_str(), "Agent(isolation:*)"];

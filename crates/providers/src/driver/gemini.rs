@@ -49,7 +49,7 @@ fn launch(context: &LaunchContext) -> io::Result<Launch> {
     // In a folder that it does not trust, it ignores envlink's server silently.
     let env = vec![("GEMINI_CLI_TRUST_WORKSPACE", "true".into())];
     // Its file tools reach only the folders that it was started with, and those must exist.
-    let attachments = context.provider.home.attachments(context.spec.thread.as_str());
+    let attachments = context.home.attachments(context.spec.thread.as_str());
     envlink_platform::private::folder(&attachments)?;
     let mut args = vec!["--include-directories".into(), attachments.into()];
     if context.launch_mode == LaunchMode::Unrestricted {

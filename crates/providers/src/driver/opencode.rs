@@ -117,7 +117,7 @@ fn launch(context: &LaunchContext) -> io::Result<Launch> {
         config["formatter"] = false.into();
         config["lsp"] = false.into();
     }
-    let folder = Folder::new(&context.spec.folder, &context.provider.home);
+    let folder = Folder::new(&context.spec.folder, context.home);
     let mut instructions = Instructions::new(&folder);
     if !is_unrestricted && !context.extensions.are_trusted() {
         env.push(("OPENCODE_DISABLE_PROJECT_CONFIG", "1".into()));

@@ -62,7 +62,7 @@ const ADAPTER_NOTICES: &[&str] = &[
 ];
 
 fn launch(context: &LaunchContext) -> io::Result<Launch> {
-    let pi = context.provider.settings.variable("PI_ACP_PI_COMMAND");
+    let pi = context.settings.variable("PI_ACP_PI_COMMAND");
     let flags = match context.launch_mode {
         LaunchMode::Unrestricted => "",
         _ if context.extensions.are_trusted() => "--approve",

@@ -11,7 +11,6 @@ use envlink_policy::{Code, Error, ObjectId, Result};
 
 use super::child_git::ChildGit;
 use super::collect::AS_READ;
-use super::handover::KEY;
 use super::ready::READY;
 use super::repository::{COLLECTED, Repository};
 use super::{RECREATED, STORED, Worktree};
@@ -21,6 +20,9 @@ use crate::parallel::both;
 use crate::paths::{create_subfolder, entries, is_empty_folder, make_way};
 use crate::tree::{PathChange, TreeEntry};
 use crate::working_tree::WorkingTree;
+
+/// A file in the node's git directory, with the key of the threads that may have the workspace next.
+pub(super) const KEY: &str = "key";
 
 impl Worktree {
     /// Makes one that does not exist: from what was sent, or as it was when it gave up its workspace. It is

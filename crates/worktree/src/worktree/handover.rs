@@ -9,7 +9,7 @@ use envlink_platform::files::{is_executable, open_regular_file, remove_all};
 use envlink_policy::{Leftover, ObjectId, Result};
 
 use super::child_git::ChildGit;
-use super::create::clear;
+use super::create::{KEY, clear};
 use super::ready::{STAMP, UNTRACKED};
 use super::repository::Repository;
 use super::switch::Intact;
@@ -21,9 +21,6 @@ use crate::git::disk;
 use crate::parallel::both;
 use crate::paths::{Files, below, on_disk, parent_of};
 use crate::stamp::Stamp;
-
-/// A file in the node's git directory, with the key of the threads that may have the workspace next.
-pub(super) const KEY: &str = "key";
 
 /// What stays of a git directory of the node's.
 const KEPT: &[&str] = &[

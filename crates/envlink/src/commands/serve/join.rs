@@ -10,7 +10,7 @@ use envlink_platform::Home;
 use envlink_policy::{Access, Error, GrantChange, Result, duration};
 use serde_json::json;
 
-use crate::args::grant::GrantOptions;
+use crate::commands::grant_options::GrantOptions;
 use crate::output::{Exit, Output};
 
 /// Far more than an invite with all that `invite` says about it.

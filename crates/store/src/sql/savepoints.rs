@@ -8,7 +8,7 @@ use std::cell::Cell;
 
 use rusqlite::TransactionState;
 
-use crate::sql::Sql;
+use super::Sql;
 use crate::{Result, StoreError};
 
 #[derive(Default)]

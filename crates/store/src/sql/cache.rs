@@ -13,7 +13,7 @@ use envlink_lifecycle::{Assignment, Task, Thread};
 use envlink_policy::{EnvironmentId, TaskId, ThreadId};
 use hashlink::LruCache;
 
-use crate::sql::Sql;
+use super::Sql;
 use crate::{GrantRecord, LinkRecord, Project, Result};
 
 /// Of each table: room for two full batches of transactions, or for one with a long summary in each.

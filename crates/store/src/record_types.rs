@@ -9,8 +9,8 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serializer};
 
-use super::{Json, Record, expect, field, stored_as};
 use crate::assignments::Answer as Answered;
+use crate::record::{Json, Record, expect, field, stored_as};
 use crate::{
     AuditEntry, ClockGap, ClockRecord, Contact, DeviceRecord, GrantRecord, InviteRecord,
     LinkRecord, OfferedLink, Placement, Project, Redemption, Refusal, Restore, Worker,
