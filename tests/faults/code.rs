@@ -33,10 +33,16 @@ fn tasks_that_start_while_the_disk_fills_run_on_the_whole_tree_or_not_at_all() {
     let files = sh(&laptop, "work", &format!("{MANY}; {FILES}"));
     small_disk(&target, "home/worktrees");
     leave(&target, "home/worktrees", 8_000);
+    // Until one has failed, none may end and free its workspace for the next.
+    let gate = target.path("gate");
+    let script = format!("{FILES}; until [ -e {} ]; do sleep 0.05; done", gate.display());
+    let run = || {
+        let task = delegate(&laptop, ACROSS, &script);
+        target.write("gate", "");
+        task
+    };
     let tasks = std::thread::scope(|scope| {
-        [(); 8]
-            .map(|()| scope.spawn(|| delegate(&laptop, ACROSS, FILES)))
-            .map(|task| task.join().unwrap())
+        [(); 8].map(|()| scope.spawn(run)).map(|task| task.join().unwrap())
     });
     for task in &tasks {
         assert!(task["changes"]["branch"].is_null(), "{task}");
