@@ -189,13 +189,18 @@ impl ThreadFilter {
         status: Status,
         project: Option<&ProjectName>,
     ) -> bool {
-        let (text, title) = (self.text.to_lowercase(), title.to_lowercase());
         (self.statuses.is_empty() || self.statuses.contains(&status))
             && self
                 .project
                 .as_deref()
                 .is_none_or(|name| project.is_some_and(|own| own.as_str() == name))
-            && text.split_whitespace().all(|word| title.contains(word) || id.starts_with(word))
+            && self.matches_text(id, title)
+    }
+
+    /// Whether each word is in the title, or begins the id.
+    pub fn matches_text(&self, id: &str, title: &str) -> bool {
+        let (text, title) = (self.text.to_lowercase(), title.to_lowercase());
+        text.split_whitespace().all(|word| title.contains(word) || id.starts_with(word))
     }
 
     /// Whether no thread that has ended can match.

@@ -154,7 +154,7 @@ pub fn redeem(
 pub fn revoke_token(txn: &mut Txn<'_>, peer: &EnvironmentId, token: &Secret) -> Result<()> {
     let record = auth::grant_of(txn, peer, token)?;
     let Some(record) = record.filter(|record| !record.revoked) else { return Ok(()) };
-    audit::by_peer(txn, &record.peer, Action::Revoked, "gave up its link to this machine".into())?;
+    audit::by_peer(txn, &record.peer, Action::Revoked, "removed its link to this machine".into())?;
     owner::grants::save(txn, &GrantRecord { revoked: true, given_up: true, ..record })
 }
 

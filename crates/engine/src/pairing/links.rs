@@ -111,7 +111,7 @@ pub fn remove(txn: &mut Txn<'_>, actor: &Actor, peer: &PeerRef) -> Result<LinkRe
     if !matches!(link.contact, Contact::Ended(_)) && link.worker.is_none() {
         txn.db.revocations.add(&link, txn.now)?;
     }
-    let what = format!("gave up the link to \"{}\"", link.peer.label);
+    let what = format!("removed the link to \"{}\"", link.peer.label);
     audit::record(txn, actor, Action::Unlinked, About::peer(&link.peer), what)?;
     Ok(link)
 }

@@ -45,11 +45,20 @@ pub fn search(
     let guest = actor.guest();
     let own =
         guest.filter(|guest| guest.grant.see == Sight::Own).map(|own| &own.peer.environment_id);
-    let fetch = |before, limit| match filter.is_for_open_threads() {
-        true => txn.db.threads.page_active(before, limit),
-        false => txn.db.threads.page(own, before, limit),
+    let threads = &txn.db.threads;
+    let fetch = |before, limit| {
+        let rows = match filter.is_for_open_threads() {
+            true => threads.page_active(before, limit),
+            false if filter.text.is_empty() => threads.page(own, before, limit),
+            false => {
+                return threads
+                    .page_by_title(own, before, limit, |id, title| filter.matches_text(id, title));
+            }
+        };
+        Ok(rows?.into_iter().map(|(place, thread)| (place, Some(thread))).collect())
     };
     let (threads, next_cursor) = page::read(page, fetch, |thread| {
+        let Some(thread) = thread else { return Ok(None) };
         let shown = lookup::may_read(txn, actor, thread.facts())?
             .then(|| view(txn, &thread))
             .transpose()?;
