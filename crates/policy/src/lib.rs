@@ -22,6 +22,7 @@ mod link_error;
 mod machine;
 mod mode;
 mod name;
+mod place;
 pub mod protected;
 mod reach;
 mod reauthorize;
@@ -49,6 +50,7 @@ pub use name::{
     ApprovalId, AttachmentId, CommandId, EnvironmentId, Label, ObjectId, ProjectName, ProviderId,
     Tag, TaskId, ThreadId,
 };
+pub use place::{Place, WorktreeInfo};
 pub use reach::{
     AnswerPermit, ConfigurePermit, InputPermit, Reach, SendAs, SendPermit, StopPermit,
 };
@@ -60,4 +62,4 @@ pub use start::{
     ForwardPermit, Relation, Start, StartPermit, forward, forward_claims, forward_read,
     forward_to_any, start,
 };
-pub use thread::{Lineage, Place, ThreadFacts, ThreadRef, WorktreeInfo};
+pub use thread::{Lineage, ThreadFacts, ThreadRef};

@@ -299,8 +299,9 @@ impl Session<'_> {
             true => Vec::from_iter(open.hint().into_iter().chain([open.line()])).join("\n"),
             false => open.how_to_answer(),
         };
-        self.terminal.attention(heading, &format!("{text}\n{how}"));
+        // In this order, since another thread prints it, and the answer may begin at once.
         self.open = Some((open, Instant::now()));
+        self.terminal.attention(heading, &format!("{text}\n{how}"));
     }
 }
 
