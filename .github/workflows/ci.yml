@@ -45,6 +45,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - uses: Swatinem/rust-cache@v2
       - run: cargo test --workspace --locked --no-fail-fast
+      - run: cargo test --workspace --locked --test slow
       - run: cargo run --locked -- demo
 
   wine:

@@ -3,7 +3,7 @@
 
 #![cfg(test)]
 
-#[path = "../equivalence/case.rs"]
+#[path = "../slow/equivalence/case.rs"]
 mod case;
 #[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../harness/mod.rs"]
