@@ -297,12 +297,24 @@ fn the_definitions_in_deploy_are_what_the_command_writes() {
 }
 
 #[test]
-fn a_log_that_has_grown_is_rotated_and_a_second_start_by_launchd_leaves_at_once() {
-    let mut machine = Machine::new("box");
-    machine.write("home/node.log", &"old\n".repeat(3 << 20));
-    machine.serve();
-    machine.ok("run --provider shell --mode full-access true");
-    eventually(|| machine.read("home/node.log").len(), |length| *length == 0);
-    assert_eq!(machine.read("home/node.log.1").len(), 12 << 20);
-    assert_eq!(machine.ok("serve --unless-running"), "");
+fn a_log_that_has_grown_is_rotated_once_however_it_was_opened() {
+    let old = "old\n".repeat(3 << 20);
+    for redirection in ["2>>", "2>"] {
+        let mut machine = Machine::new("box");
+        machine.write("home/old", &old);
+        let start =
+            format!(r#"exec {redirection}../home/node.log; cat ../home/old >&2; exec "$@""#);
+        machine.launcher = ["sh", "-c", &start, "sh"].map(String::from).into();
+        machine.serve();
+        machine.ok("run --provider shell --mode full-access true");
+        machine.shut_down();
+        let log = machine.read("home/node.log");
+        assert!(log.len() < 10_000 && log.contains("ended"), "{redirection}: {}", log.len());
+        assert!(machine.read("home/node.log.1") == old, "{redirection}");
+    }
+}
+
+#[test]
+fn a_second_start_by_launchd_leaves_at_once() {
+    assert_eq!(Machine::start("box").ok("serve --unless-running"), "");
 }

@@ -2,12 +2,13 @@
 
 mod queue;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use envlink_node::LogFormat;
+use same_file::Handle;
 use tracing_subscriber::EnvFilter;
 
 use self::queue::Queue;
@@ -41,9 +42,15 @@ impl Drop for Log {
 
 /// The manager has the file open, so it is copied and emptied, and not renamed.
 fn rotate(file: &Path) -> io::Result<()> {
-    if file.metadata()?.len() > MAX_FILE_BYTES {
+    if file.metadata()?.len() <= MAX_FILE_BYTES {
+        return Ok(());
+    }
+    let mut stderr = Handle::stderr()?;
+    if stderr == Handle::from_path(file)? {
         std::fs::copy(file, file.with_added_extension("1"))?;
         std::fs::File::create(file)?;
+        // Unless it was opened for appending, the next line would go where the last one ended.
+        stderr.as_file_mut().rewind()?;
     }
     Ok(())
 }
