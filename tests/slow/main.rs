@@ -1,7 +1,8 @@
 //! The end-to-end tests that take long: every crash point, git at length, floods and long waits.
 //! `cargo test --workspace --test slow` runs this.
 
-#![cfg(all(test, unix))]
+#![cfg(test)]
+#![cfg(unix)]
 
 #[allow(dead_code, reason = "the quick tests use the rest")]
 #[path = "../fake_agent/mod.rs"]
@@ -9,7 +10,7 @@ mod fake_agent;
 #[allow(dead_code, reason = "the quick tests use the rest")]
 #[path = "../fault_proxy.rs"]
 mod fault_proxy;
-#[allow(dead_code, reason = "the quick tests use the rest")]
+#[allow(dead_code, unused_imports, reason = "the quick tests use the rest")]
 #[path = "../harness/mod.rs"]
 mod harness;
 #[allow(dead_code, reason = "the quick tests use the rest")]
