@@ -151,6 +151,19 @@ mod tests {
         assert_eq!(store.write(title, |title| title).await, Ok(Some("kept".into())));
     }
 
+    #[tokio::test]
+    async fn a_read_sees_what_was_written_after_the_one_before() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Database::open(&folder.path().join("store.db")).unwrap();
+        for title in ["first", "second"] {
+            let (id, now) = ([1; 10].into(), jiff::Timestamp::now());
+            let task = Task::new(id, Caller::Owner, Relation::Delegated, title.into(), now);
+            store.write(move |tx| Ok(tx.tasks.put(&task)?), |()| ()).await.unwrap();
+            let read = store.read(|tx| Ok(tx.tasks.get(&[1; 10].into())?.map(|task| task.title)));
+            assert_eq!(read.await, Ok(Some(title.into())));
+        }
+    }
+
     #[test]
     fn a_bug_after_a_commit_keeps_no_neighbour_from_its_turn() {
         let folder = tempfile::tempdir().unwrap();

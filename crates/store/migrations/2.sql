@@ -1,7 +1,7 @@
 -- The whole schema of format 2. `1_to_2.rs` fills it from a store of format 1.
 --
 -- Whatever a query needs has a column. The rest of a value is a JSON `record`, whose fields are listed
--- in `src/record/types.rs`. Times in columns are seconds since 1970. A `caller` is `owner`, `thread:ID`,
+-- in `src/record_types.rs`. Times in columns are seconds since 1970. A `caller` is `owner`, `thread:ID`,
 -- `link:ID` or `client:NAME:FOLDER`.
 --
 -- A commit writes a page for each index that it touches, and ids are random, so an entry for one is on

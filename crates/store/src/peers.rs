@@ -138,6 +138,11 @@ impl Peers<'_> {
         Ok(self.link_row(id)?.map(|row| row.value.clone()))
     }
 
+    /// As [`Self::link`], without a copy.
+    pub fn shared_link(&self, id: &EnvironmentId) -> Result<Option<Shared<LinkRecord>>> {
+        Ok(self.link_row(id)?.map(Shared))
+    }
+
     fn link_row(&self, id: &EnvironmentId) -> Result<Option<Arc<Row<LinkRecord>>>> {
         let sql = "SELECT id, label, links.rowid, record FROM links JOIN peers ON id = peer WHERE peer = ?";
         self.0.caches.links.get(self.0, id, || self.0.row(sql, [id.as_str()], read))
@@ -155,10 +160,7 @@ impl Peers<'_> {
             None => self.0.rows(sql, (), |row| parsed(row, 0))?.into(),
         };
         self.0.caches.link_ids.replace(self.0.is_writer.then(|| ids.clone()));
-        ids.iter()
-            .filter_map(|id| self.link_row(id).transpose())
-            .map(|row| row.map(Shared))
-            .collect()
+        ids.iter().filter_map(|id| self.shared_link(id).transpose()).collect()
     }
 
     pub fn put_link(&self, link: &LinkRecord) -> Result<()> {

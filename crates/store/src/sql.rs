@@ -21,7 +21,6 @@ pub(crate) struct Sql {
     pub(crate) output: OutputFolder,
     pub(crate) savepoints: Savepoints,
     pub(crate) caches: Caches,
-    /// Only the connection that writes may cache: no other learns of changes.
     pub(crate) is_writer: bool,
     /// The last position in the queue of runs that was given out, once that is known.
     pub(crate) last_queue_position: Cell<Option<i64>>,
@@ -31,6 +30,11 @@ impl Sql {
     pub(crate) fn new(connection: Connection, output: OutputFolder, is_writer: bool) -> Self {
         let (savepoints, caches, last_queue_position) = Default::default();
         Self { connection, output, savepoints, caches, is_writer, last_queue_position }
+    }
+
+    /// A reader does not learn of changes, so it caches only within one snapshot.
+    pub(crate) fn may_cache(&self) -> bool {
+        self.is_writer || self.is_open()
     }
 
     pub(crate) fn write(&self, sql: &str, params: impl Params) -> Result<()> {

@@ -95,6 +95,9 @@ impl<'a> Tx<'a> {
 
     /// Syncs the disk if anything was written. After a failure, call [`Self::roll_back`].
     pub fn commit(&self) -> Result<()> {
+        if !self.sql.is_writer {
+            self.sql.caches.clear();
+        }
         #[cfg(feature = "crash-on-cue")]
         return crate::crash::around(&self.sql.connection, || self.sql.execute("COMMIT", ()));
         #[cfg(not(feature = "crash-on-cue"))]

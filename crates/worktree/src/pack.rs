@@ -80,7 +80,9 @@ impl Git {
         let args = ["pack-objects", "--window=0", "--stdout", "--quiet"];
         self.stream(&args, Some(folders), |from| io::copy(from, &mut pack).map_err(disk))?;
         pack.rewind().map_err(disk)?;
-        self.clone().writing_to(objects.path())?.unpack_strictly(pack, is_partial)
+        // The copy is thrown away, so it need not reach the disk.
+        let git = self.clone().writing_to(objects.path())?.setting("core.fsync=none");
+        git.unpack_strictly(pack, is_partial)
     }
 
     /// The same repository, with new objects going to `folder`.

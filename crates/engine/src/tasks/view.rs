@@ -3,7 +3,7 @@
 use envlink_api::{self as api, RemoteChild};
 use envlink_lifecycle::{Approval, Changes, CodeOrigin, Status, Task};
 use envlink_policy::{TaskId, duration, words};
-use envlink_store::{LinkRecord, Placement};
+use envlink_store::{LinkRecord, Placement, Shared};
 
 use crate::failure::Result;
 use crate::txn::Txn;
@@ -11,11 +11,12 @@ use crate::{links, received};
 
 pub(crate) fn view(txn: &Txn<'_>, task: &Task) -> Result<api::Task> {
     let link = link(txn, task)?;
-    let (state, peer) = (task.state(), link.as_ref().map(|link| &link.peer).or(task.link.as_ref()));
+    let link = link.as_deref();
+    let (state, peer) = (task.state(), link.map(|link| &link.peer).or(task.link.as_ref()));
     let child = state.child.as_ref();
     let own = match task.is_open() {
         true if task.is_unplaced() => txn.db.placements.get(&task.id)?.map(unplaced),
-        true => delay(txn, task, link.as_ref()),
+        true => delay(txn, task, link),
         false => state.note.clone(),
     };
     let notes = Vec::from_iter(own.into_iter().chain(task.remark.clone()));
@@ -38,7 +39,7 @@ pub(crate) fn view(txn: &Txn<'_>, task: &Task) -> Result<api::Task> {
         model: child.and_then(|child| child.model.clone()),
         summary: state.summary.clone(),
         exit_code: state.exit_code,
-        pending_approval: pending_approval(task, link.as_ref()),
+        pending_approval: pending_approval(task, link),
         pending_question: task.pending_question().cloned(),
         usage: state.usage,
         reports: task.reports().to_vec(),
@@ -59,8 +60,11 @@ pub(crate) fn view(txn: &Txn<'_>, task: &Task) -> Result<api::Task> {
 }
 
 /// The link that a task went over, if it did and the link is still there.
-pub(crate) fn link(txn: &Txn<'_>, task: &Task) -> Result<Option<LinkRecord>> {
-    Ok(task.link.as_ref().map_or(Ok(None), |peer| txn.db.peers.link(&peer.environment_id))?)
+pub(crate) fn link(txn: &Txn<'_>, task: &Task) -> Result<Option<Shared<LinkRecord>>> {
+    Ok(task
+        .link
+        .as_ref()
+        .map_or(Ok(None), |peer| txn.db.peers.shared_link(&peer.environment_id))?)
 }
 
 /// Whether it can be answered from here follows the grant as it is now.

@@ -56,7 +56,7 @@ pub(super) fn summarize(txn: &Txn<'_>, open: &[Task]) -> Result<Children> {
         children.question = children.question.or_else(|| task.pending_question().cloned());
         if children.approval.is_none() && task.pending_approval().is_some() {
             let link = tasks::view::link(txn, task)?;
-            children.approval = tasks::view::pending_approval(task, link.as_ref());
+            children.approval = tasks::view::pending_approval(task, link.as_deref());
         }
     }
     Ok(children)

@@ -1,6 +1,7 @@
-//! What the writer keeps in memory: the records that were used last, and counts of open work.
+//! What a connection keeps in memory: the records that were used last, and counts of open work.
 //!
-//! A table that has a cache writes through it, and a rollback empties them all.
+//! A table that has a cache writes through it. A rollback empties them all, and so does the end of a
+//! reader's transaction.
 
 use std::borrow::Borrow;
 use std::cell::{Cell, RefCell};
@@ -91,7 +92,7 @@ impl<K: Hash + Eq, T> Cache<K, T> {
             return Ok(Some(row.clone()));
         }
         Ok(load()?
-            .map(|row| if sql.is_writer { self.keep(key.to_owned(), row) } else { row.into() }))
+            .map(|row| if sql.may_cache() { self.keep(key.to_owned(), row) } else { row.into() }))
     }
 
     /// `row` is in the table as it is.
