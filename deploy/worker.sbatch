@@ -1,11 +1,11 @@
 #!/bin/sh
 # Each job of the array is one envlink worker. On the machine that is to delegate:
 #
-#   (umask 077; envlink invite --workers 20 --tag gpu > gpu.invite)
+#   envlink invite --workers 20 --tag gpu > ~/gpu.invite
 #
 # and on the cluster, with that file and with envlink on the PATH:
 #
-#   sbatch --array=1-20 --gpus=1 worker.sbatch gpu.invite
+#   sbatch --array=1-20 --gpus=1 worker.sbatch ~/gpu.invite
 #
 #SBATCH --job-name=envlink
 #SBATCH --time=4:00:00

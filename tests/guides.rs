@@ -25,7 +25,7 @@ fn machines(config: &str) -> (Machine, Machine, FakeAgent) {
         &format!("#!/bin/sh\nshift 2\nENVLINK_HOME={} exec envlink \"$@\"", home.display()),
     );
     init(&laptop);
-    sh(&laptop, "work", "printf 'target\\n*.invite\\n' >> .gitignore; git commit -qam ignore");
+    sh(&laptop, "work", "echo target >> .gitignore; git commit -qam ignore");
     follow(&page("docs/quick-start.md"), &[("laptop", &laptop), ("box", &target)]);
     assert_has!(target.json("access laptop full-access --approvals here"), { "before": { "access": "auto-accept-edits" } });
     laptop.link_has("access", "full-access");
@@ -145,5 +145,6 @@ fn use_many_machines() {
     install(&mut cluster, "sbatch", job);
     cluster.write("work/worker.sbatch", &guide::page("deploy/worker.sbatch"));
     follow(&page, &[("laptop", &laptop), ("box", &target), ("cluster", &cluster)]);
+    assert!(sh(&laptop, "work", "ls -l ~/batch.invite").starts_with("-rw-------"));
     eventually(|| laptop.json("links"), |all| each(&all["links"], "label") == ["box"]);
 }

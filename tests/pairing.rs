@@ -59,6 +59,11 @@ fn an_invite_works_after_a_chat_window_a_wrapped_terminal_or_powershell() {
 }
 
 #[test]
+fn an_invite_without_an_access_level_lists_the_levels() {
+    assert_says!(Machine::start("box").fails(2, "invite")["help"], "--access with read-only,");
+}
+
+#[test]
 fn a_bad_invite_gets_one_clear_error_and_changes_nothing() {
     let (laptop, target) = (Machine::start("laptop"), Machine::start("box"));
     let expired = target.json("invite --access auto --valid-for 1ms");

@@ -33,7 +33,7 @@ pub(crate) fn install_cargo(machine: &mut Machine) {
 }
 
 /// Runs each line of the page's sessions on the machine that its prompt names, and expects the lines below it in the
-/// output. A command first gets the `.invite` files of all the machines, which a reader would have sent on.
+/// output. A command first gets the `.invite` files in the homes of all the machines, which a reader would have sent on.
 pub(crate) fn follow(page: &str, machines: &[(&str, &Machine)]) {
     let (mut output, mut commands) = (String::new(), 0);
     for line in blocks(page, "console").flat_map(str::lines) {
@@ -43,10 +43,9 @@ pub(crate) fn follow(page: &str, machines: &[(&str, &Machine)]) {
         };
         let (_, machine) = machines.iter().find(|(name, _)| *name == prompt).expect(prompt);
         let others = machines.iter().filter(|(name, _)| *name != prompt);
-        for entry in others.flat_map(|(_, other)| other.path("work").read_dir().unwrap().flatten())
-        {
+        for entry in others.flat_map(|(_, other)| other.path("").read_dir().unwrap().flatten()) {
             if entry.path().extension().is_some_and(|extension| extension == "invite") {
-                std::fs::copy(entry.path(), machine.path("work").join(entry.file_name())).unwrap();
+                std::fs::copy(entry.path(), machine.path("").join(entry.file_name())).unwrap();
             }
         }
         let done = Started::new(machine.program("sh").args(["-ec", command]), b"").finish();

@@ -57,6 +57,19 @@ pub fn restrict_file(path: &Path) -> io::Result<()> {
     restrict(path, 0o600)
 }
 
+/// On Unix, removes other users' access to the file that standard output goes to, if it is one and its
+/// file system allows that.
+pub fn restrict_stdout() {
+    #[cfg(unix)]
+    {
+        use rustix::fs::{FileType, Mode, fchmod, fstat};
+        let file = fstat(io::stdout());
+        if file.is_ok_and(|file| FileType::from_raw_mode(file.st_mode) == FileType::RegularFile) {
+            let _ = fchmod(io::stdout(), Mode::RUSR | Mode::WUSR);
+        }
+    }
+}
+
 pub fn others_may_open(path: &Path) -> bool {
     #[cfg(windows)]
     return crate::windows_acl::admits_others(path).unwrap_or(false);

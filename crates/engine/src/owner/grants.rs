@@ -1,7 +1,7 @@
 //! Changing, revoking and expiring a grant. Each takes effect in the transaction that writes it.
 
 use envlink_api::{ChangeGrant, GrantChanged, GrantStatus, PeerGrant, RevokeGrant};
-use envlink_policy::{Access, Action, Actor, Code, Error, Grant, GrantChange, Sandbox};
+use envlink_policy::{Access, Action, Actor, Code, Error, Grant, GrantChange, Sandbox, words};
 use envlink_store::GrantRecord;
 use jiff::Timestamp;
 
@@ -86,7 +86,10 @@ pub fn expire(txn: &mut Txn<'_>, checked: Timestamp) -> Result<(Timestamp, Optio
 /// The grant that `change` describes. `what` names the thing that is to carry it.
 pub(crate) fn new(txn: &Txn<'_>, change: &GrantChange, what: &str) -> Result<Grant> {
     let access = change.access.or((change.sandbox == Some(true)).then_some(Access::FullAccess));
-    let access = access.ok_or_else(|| Error::invalid(format!("{what} needs an access level")))?;
+    let access = access.ok_or_else(|| {
+        Error::invalid(format!("{what} needs an access level"))
+            .help(format!("add --access with {}", words::list(Access::ALL, "or")))
+    })?;
     let grant = Grant::new(access);
     check_names(txn, change, &grant)?;
     let grant = grant.changed(change.clone(), txn.now)?;

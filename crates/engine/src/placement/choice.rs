@@ -106,7 +106,7 @@ pub(crate) fn nothing_fits(txn: &Txn<'_>, tags: &[Tag], mut reasons: Vec<String>
     reasons.truncate(REASONS);
     reasons.extend((more > 0).then(|| format!("and {more} more")));
     Ok(Error::new(Code::NoMachineFits, format!("no machine fits: {}", reasons.join("; "))).help(
-        "nothing ran; send the task to one of those machines by name to see how to fix its error",
+        "nothing ran; sent to one of those machines by name, it either runs or says what to fix",
     ))
 }
 

@@ -110,10 +110,9 @@ fn no_project(txn: &Txn<'_>, actor: &Actor, spec: &TaskSpec) -> Result<Error> {
         );
     };
     if spec.needs_project && guest.grant.new_repos {
-        let message = "no project contains this repository, and a new repository is sent only to a machine chosen by name or tag";
-        return Ok(
-            Error::new(Code::TargetRequired, message).help("name that machine, or one of its tags")
-        );
+        let message = "no project contains this repository, so it is sent there only if you name that machine or one of its tags";
+        let help = "its owner can also register a clone, with `envlink project add`";
+        return Ok(Error::new(Code::TargetRequired, message).help(help));
     }
     let without_code = match actor.sees_project(&ProjectName::scratch()) {
         true => "if the task needs no code, name the project \"scratch\"; otherwise ",

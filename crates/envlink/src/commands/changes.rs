@@ -184,7 +184,11 @@ impl Found {
         let result = json!({
             "changes": changes, "applied": files, "saved": saved, "commits": commits, "submodules": submodules,
         });
-        Ok((result, describe_applied(&applied, checkout)))
+        let text = match changes.branch {
+            Some(_) => describe_applied(&applied, checkout),
+            None => "It changed nothing, so there is nothing to apply.".to_owned(),
+        };
+        Ok((result, text))
     }
 }
 

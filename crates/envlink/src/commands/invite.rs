@@ -12,11 +12,11 @@ use crate::table::when;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Example, from the machine that is to delegate:\n  ssh box envlink invite --access auto-accept-edits --project app | envlink link -\n\nFor a cluster's jobs to join this machine:\n  envlink invite --workers 20 --tag gpu > gpu.invite"
+    after_help = "Example, from the machine that is to delegate:\n  ssh box envlink invite --access auto-accept-edits --project app | envlink link -\n\nFor a cluster's jobs to join this machine:\n  envlink invite --workers 20 --tag gpu > ~/gpu.invite"
 )]
 pub(crate) struct Invite {
     /// The access to grant: read-only, approval-required, auto-accept-edits, auto or full-access [default with --sandbox: full-access]
-    #[arg(long, required_unless_present_any = ["sandbox", "tag"])]
+    #[arg(long)]
     access: Option<Access>,
     /// An address at which it can reach this machine; repeat for more [default: this machine's addresses, as they change]
     #[arg(long = "address", value_name = "HOST:PORT")]
@@ -66,7 +66,11 @@ impl Invite {
         };
         let invitation = client.call(request).await?;
         invitation.grant.iter().for_each(|grant| output::progress(&explain(&invitation, grant)));
-        workers.iter().for_each(|workers| output::progress(&explain_workers(&invitation, workers)));
+        if let Some(workers) = &workers {
+            output::progress(&explain_workers(&invitation, workers));
+            // It works many times, and is often kept on a cluster's shared disk.
+            envlink_platform::private::restrict_stdout();
+        }
         output.result(&invitation, |invitation| invitation.invite.expose().to_owned())
     }
 }

@@ -194,7 +194,7 @@ pub(crate) async fn list(client: &Client, output: Output) -> Result<Exit> {
             let grants = table(
                 ["GRANTED TO", "ID", "STATUS", "SEEN", "GRANT"],
                 rows,
-                "No machine has access here. `envlink invite` gives one access.\n",
+                "No machine has access here. `envlink invite` gives access to one.\n",
             );
             let errors = links.iter().filter_map(|link| link.last_error.as_ref());
             let errors: String = errors.map(|error| format!("  {}\n", error.message)).collect();
@@ -252,6 +252,6 @@ pub(super) fn link_table(links: &[envlink_api::Link]) -> String {
             },
         ]
     });
-    let empty = "No links to other machines. `envlink link` makes one from an invite.\n";
+    let empty = "This machine has access to no other. `envlink link` accepts an invite.\n";
     table(["LINK TO", "ID", "STATUS", "ACCESS", "REACHED", "ROUTE", "ADDRESSES"], rows, empty)
 }

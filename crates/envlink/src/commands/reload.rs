@@ -12,7 +12,7 @@ pub(crate) async fn run(client: &Client, output: Output) -> Result<Exit> {
         let keys = words::list(&reloaded.needs_restart, "and");
         output::attention(
             "warning",
-            &format!("the changes to {keys} take effect after `envlink service restart`"),
+            &format!("the changes to {keys} take effect when the node restarts"),
         );
     }
     output.result(&reloaded, |Reloaded { changed, needs_restart }| {
