@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::harness::*;
-use crate::sites::{LABELS, Sites, setting};
+use crate::sites::{LABELS, Sites, UNDER_FAULTS, setting};
 
 const SENDERS: usize = 12;
 const WORKSPACES_MIB: u64 = 16;
@@ -108,7 +108,7 @@ fn input(sender: &Sender<'_>, number: usize) -> Value {
     let attempt = || sender.envlink(&line, &bytes);
     let has_started =
         |exec: &Finished| exec.status == Some(0) || exec.stderr.contains("its node restarted");
-    let exec = eventually(attempt, has_started);
+    let exec = within(UNDER_FAULTS, attempt, has_started);
     let task =
         sender.until(&format!("tasks --limit 1 input-{number}."), |_| true)["tasks"][0].take();
     assert_eq!(task["status"] == "completed", exec.status == Some(0), "{task:#}");
@@ -146,7 +146,7 @@ fn question(sender: &Sender<'_>, number: usize) -> Value {
         }
         task
     };
-    let task = eventually(answered, has_ended);
+    let task = within(UNDER_FAULTS, answered, has_ended);
     if task["status"] == "completed" {
         assert_says!(task["summary"], format!("\"answer-{number}\""));
     }
@@ -198,7 +198,7 @@ impl<'a> Sender<'a> {
     /// Repeats a command until it succeeds with an answer that is `wanted`.
     fn until(&self, line: &str, wanted: fn(&Value) -> bool) -> Value {
         let attempt = || self.envlink(&format!("--json {line}"), b"");
-        eventually(attempt, |done| done.status == Some(0) && wanted(&done.json())).json()
+        within(UNDER_FAULTS, attempt, |done| done.status == Some(0) && wanted(&done.json())).json()
     }
 
     fn envlink(&self, line: &str, input: &[u8]) -> Finished {

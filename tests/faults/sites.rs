@@ -10,6 +10,8 @@ use crate::harness::*;
 use crate::internet::{Host, Internet};
 
 pub(crate) const LABELS: [&str; 3] = ["a", "b", "c"];
+/// For one task. Long outages can follow each other, and together outlast the usual patience.
+pub(crate) const UNDER_FAULTS: Duration = Duration::from_mins(5);
 /// The longest that one spell of work may take.
 const LONGEST: Duration = Duration::from_hours(1);
 

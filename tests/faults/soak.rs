@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use tokio::runtime::Runtime;
 
 use crate::harness::*;
-use crate::sites::{LABELS, Sites, setting};
+use crate::sites::{LABELS, Sites, UNDER_FAULTS, setting};
 
 /// Within the limit on a link's open tasks.
 const STRETCH: usize = 25_000;
@@ -71,7 +71,7 @@ fn share(site: usize, numbers: Range<usize>) -> impl Iterator<Item = usize> {
 /// Sends as a careful program would: with a key, until it has an answer. Then waits for the last to end.
 async fn send_all(client: &Client, site: usize, numbers: Range<usize>) {
     let send = async |request: Delegate| {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + UNDER_FAULTS;
         loop {
             match client.call(request.clone()).await {
                 Ok(task) => return task,

@@ -25,14 +25,24 @@ pub(crate) fn linked(options: &str) -> (Machine, Machine) {
 
 /// Polls until the value is `wanted`. At the deadline, fails with the last value.
 #[track_caller]
-pub(crate) fn eventually<T: Debug>(mut look: impl FnMut() -> T, wanted: impl Fn(&T) -> bool) -> T {
+pub(crate) fn eventually<T: Debug>(look: impl FnMut() -> T, wanted: impl Fn(&T) -> bool) -> T {
+    within(PATIENCE, look, wanted)
+}
+
+/// As [`eventually`], with a deadline of its own.
+#[track_caller]
+pub(crate) fn within<T: Debug>(
+    patience: Duration,
+    mut look: impl FnMut() -> T,
+    wanted: impl Fn(&T) -> bool,
+) -> T {
     let began = Instant::now();
     loop {
         let seen = look();
         if wanted(&seen) {
             return seen;
         }
-        assert!(began.elapsed() < PATIENCE, "it never came to be; the last state was {seen:#?}");
+        assert!(began.elapsed() < patience, "it never came to be; the last state was {seen:#?}");
         // Most looks start a process, which would slow down what a long wait is waiting for.
         let pause =
             (began.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_millis(400));
