@@ -57,6 +57,8 @@ mod questions;
 mod restarting;
 mod running;
 mod service;
+#[cfg(target_os = "linux")]
+mod spare_supervisor;
 mod stopping;
 mod stored;
 mod time_limits;

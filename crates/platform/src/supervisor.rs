@@ -12,6 +12,8 @@
 mod control_pipe;
 #[cfg(unix)]
 mod drain;
+#[cfg_attr(not(target_os = "linux"), path = "supervisor/no_spare.rs")]
+mod spare;
 mod stream;
 #[cfg_attr(unix, path = "supervisor/unix.rs")]
 #[cfg_attr(windows, path = "supervisor/windows.rs")]
@@ -25,6 +27,7 @@ use std::thread;
 use std::time::Duration;
 
 pub use control_pipe::ControlPipe;
+pub use spare::Spare;
 pub use stream::InputStream;
 
 use crate::sandbox::Sandbox;
@@ -68,11 +71,15 @@ impl Input {
 ///
 /// The program's `main` must begin with [`run_if_asked`].
 pub fn command(input: Input, words: &[impl AsRef<OsStr>]) -> io::Result<Command> {
+    Ok(supervising(this_program()?, input, words))
+}
+
+fn this_program() -> io::Result<Command> {
     #[cfg_attr(windows, expect(unused_mut, reason = "only Unix lets it be named"))]
     let mut command = Command::new(crate::program::own()?);
     #[cfg(unix)]
     std::os::unix::process::CommandExt::arg0(&mut command, "envlink");
-    Ok(supervising(command, input, words))
+    Ok(command)
 }
 
 /// As [`command`], in a sandbox, and with an empty environment. Its standard input has to be a
@@ -98,12 +105,24 @@ pub fn for_command(name: &str) -> String {
     format!("{FOR_COMMAND}{name}")
 }
 
-/// If this process was started by [`command`], supervises that command and exits with its status.
+/// What a supervisor is told: the arguments after [`ARGUMENT`], and its environment.
+struct Job {
+    arguments: Vec<OsString>,
+    variables: Vec<(OsString, OsString)>,
+}
+
+/// If this process was started by [`command`] or as a [`Spare`], supervises its command and exits with that
+/// command's status.
 pub fn run_if_asked() {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_none_or(|first| first != ARGUMENT) {
         return;
     }
+    let job = Job { arguments: arguments.collect(), variables: std::env::vars_os().collect() };
+    #[cfg(target_os = "linux")]
+    let job = if job.arguments == [spare::ROLE] { spare::wait_for_job() } else { job };
+
+    let (mut arguments, variables) = (job.arguments.into_iter(), job.variables);
     let role = arguments.next().unwrap_or_default();
     let open_files = arguments.next().and_then(|limit| limit.to_str()?.parse().ok());
     let (program, arguments) = (arguments.next().unwrap_or_default(), Vec::from_iter(arguments));
@@ -112,12 +131,14 @@ pub fn run_if_asked() {
 
     let status = match input {
         #[cfg(unix)]
-        _ if role == system::SESSION_LEADER => system::lead_session(prepare(&program, &arguments)),
+        _ if role == system::SESSION_LEADER => {
+            system::lead_session(prepare(&program, &arguments, &variables))
+        }
         #[cfg(unix)]
         Input::Terminal => system::in_terminal(&program, &arguments)
             .and_then(|leader| system::supervise(leader, input, open_files)),
         _ => {
-            let mut command = prepare(&program, &arguments);
+            let mut command = prepare(&program, &arguments, &variables);
             command.stdin(if input == Input::Nothing { Stdio::null() } else { Stdio::piped() });
             system::supervise(command, input, open_files)
         }
@@ -129,17 +150,18 @@ pub fn run_if_asked() {
     }));
 }
 
-fn prepare(program: &OsStr, arguments: &[OsString]) -> Command {
+fn prepare(program: &OsStr, arguments: &[OsString], variables: &[(OsString, OsString)]) -> Command {
     let mut command = Command::new(program);
     #[cfg(unix)]
     command.args(arguments);
     #[cfg(windows)]
     system::add_arguments(&mut command, arguments);
-    for (name, value) in std::env::vars_os() {
+    command.envs(variables.iter().cloned());
+    for (name, value) in variables {
         if let Some(own) = name.to_str().and_then(|name| name.strip_prefix(FOR_COMMAND)) {
-            command.env_remove(&name).env(own, value);
+            command.env_remove(name).env(own, value);
         } else if name.as_encoded_bytes().starts_with(FOR_SANDBOX.as_bytes()) {
-            command.env_remove(&name);
+            command.env_remove(name);
         }
     }
     command

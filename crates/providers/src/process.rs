@@ -10,7 +10,7 @@ use std::time::Duration;
 use envlink_lifecycle::RunSpec;
 use envlink_platform::Home;
 use envlink_platform::sandbox::{PROGRAMS, Sandbox, Sockets, diagnose};
-use envlink_platform::supervisor::{self, ControlPipe, Input};
+use envlink_platform::supervisor::{self, ControlPipe, Input, Spare};
 use envlink_policy::{self as policy, Error, Result, ThreadId};
 use parking_lot::{Mutex, RwLock};
 use tokio::io::AsyncReadExt;
@@ -34,6 +34,7 @@ pub struct Processes {
     supervisors: Arc<Mutex<HashMap<u32, ThreadId>>>,
     /// Shared by the spawns that are under way, whose supervisors may be at work before they are known.
     spawning: Arc<RwLock<()>>,
+    spare: Arc<Mutex<Spare>>,
     sandboxes: mpsc::UnboundedSender<OpenSandbox>,
 }
 
@@ -57,8 +58,8 @@ pub(crate) struct ProcessTree {
 
 impl Processes {
     pub fn new(program: PathBuf, sandboxes: mpsc::UnboundedSender<OpenSandbox>) -> Self {
-        let (inputs, supervisors, spawning) = Default::default();
-        Self { program, inputs, supervisors, spawning, sandboxes }
+        let (inputs, supervisors, spawning, spare) = Default::default();
+        Self { program, inputs, supervisors, spawning, spare, sandboxes }
     }
 
     /// Starts a real sandbox with these options, and nothing of anyone's in it.
@@ -153,9 +154,27 @@ impl Processes {
         Ok((self.start(thread, command)?, control_pipe))
     }
 
+    /// As [`Self::spawn_command`] but sooner, for a command with neither a sandbox nor a terminal.
+    pub(crate) fn spawn_plain_command(
+        &self,
+        thread: &ThreadId,
+        command: Command,
+    ) -> io::Result<(ProcessTree, ControlPipe)> {
+        let spawning = self.spawning.read();
+        let started = self.spare.lock().run(command.as_std());
+        if let Some((supervisor, control_pipe)) = started {
+            return Ok((self.register(thread, supervisor)?, control_pipe));
+        }
+        drop(spawning);
+        self.spawn_command(thread, command)
+    }
+
     fn start(&self, thread: &ThreadId, mut command: Command) -> io::Result<ProcessTree> {
         let _spawning = self.spawning.read();
-        let supervisor = command.spawn()?;
+        self.register(thread, command.spawn()?)
+    }
+
+    fn register(&self, thread: &ThreadId, supervisor: Child) -> io::Result<ProcessTree> {
         let pid = supervisor.id().ok_or_else(no_pipes)?;
         self.supervisors.lock().insert(pid, thread.clone());
         Ok(ProcessTree { supervisor, pid, processes: self.clone(), sandbox: None })

@@ -89,6 +89,9 @@ fn check_program(command: &[PathBuf], help_if_empty: &str) -> Result<(), Invalid
     let Some(program) = command.first().filter(|program| !program.as_os_str().is_empty()) else {
         return Err(invalid_setting("command", "names no program", help_if_empty));
     };
+    if command.iter().any(|word| word.as_os_str().as_encoded_bytes().contains(&0)) {
+        return Err(invalid_setting("command", "contains a NUL character", "remove it"));
+    }
     // It starts in the thread's folder, which must not get to say what the program is.
     if program.is_relative() && program.components().count() > 1 {
         let help = "give the program's name alone, or its absolute path";

@@ -12,7 +12,7 @@ use crate::sandbox::{Sandbox, Sockets};
 #[derive(Debug)]
 pub struct ControlPipe {
     #[cfg(unix)]
-    socket: std::os::unix::net::UnixStream,
+    pub(super) socket: std::os::unix::net::UnixStream,
     #[cfg(windows)]
     pipe: io::PipeWriter,
 }

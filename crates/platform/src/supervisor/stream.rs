@@ -20,19 +20,21 @@ impl InputStream {
 
 /// The supervisor's end. Returns when the input has ended or broken off.
 pub(super) fn relay(mut command: ChildStdin) {
-    let (mut control_pipe, mut piece) = (io::stdin(), Vec::new());
-    let mut length = [0; 4];
-    while control_pipe.read_exact(&mut length).is_ok() {
-        piece.resize(u32::from_be_bytes(length) as usize, 0);
+    let mut piece = Vec::new();
+    while read_piece(&mut piece).is_ok() {
         if piece.is_empty() {
             return;
-        }
-        if control_pipe.read_exact(&mut piece).is_err() {
-            break;
         }
         // A command that closed its input only misses the rest of it.
         let _ = command.write_all(&piece);
     }
     // The command is about to be ended. Until then it must not take a part of its input for the whole.
     std::mem::forget(command);
+}
+
+pub(super) fn read_piece(piece: &mut Vec<u8>) -> io::Result<()> {
+    let mut length = [0; 4];
+    io::stdin().read_exact(&mut length)?;
+    piece.resize(u32::from_be_bytes(length) as usize, 0);
+    io::stdin().read_exact(piece)
 }

@@ -85,7 +85,10 @@ pub(super) fn start(
         }
     }
 
-    let (tree, control_pipe) = processes.spawn_command(&spec.thread, command)?;
+    let (tree, control_pipe) = match (plan, &opened) {
+        (None, None) => processes.spawn_plain_command(&spec.thread, command)?,
+        _ => processes.spawn_command(&spec.thread, command)?,
+    };
     Ok(Started { tree, control_pipe, terminal: opened, path })
 }
 
