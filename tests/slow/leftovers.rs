@@ -35,6 +35,9 @@ fn what_stays_behind_is_named_and_only_ignored_files_go_with_an_idle_worktree() 
         task
     });
 
+    let apply = format!("apply {}", text(&kept[0]["taskId"]));
+    assert_says!(laptop.ok(&apply), "No changes came back, so there is nothing to apply.");
+
     // As Go leaves its modules.
     let build =
         "mkdir -p ignored/read-only; touch ignored/read-only/model.ckpt; chmod -R a-w ignored";

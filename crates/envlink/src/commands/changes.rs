@@ -186,7 +186,7 @@ impl Found {
         });
         let text = match changes.branch {
             Some(_) => describe_applied(&applied, checkout),
-            None => "It changed nothing, so there is nothing to apply.".to_owned(),
+            None => "No changes came back, so there is nothing to apply.".to_owned(),
         };
         Ok((result, text))
     }

@@ -204,7 +204,9 @@ pub(crate) fn explain(error: PairingError, addresses: &[Address]) -> Error {
     let rejected = |message: &str| Error::new(Code::PairingRejected, message).help(again);
     match error {
         PairingError::Rejected(Rejection::Used) => rejected("this invite has already been used"),
-        PairingError::Rejected(Rejection::Expired) => rejected("this invite has expired"),
+        PairingError::Rejected(Rejection::Expired) => {
+            rejected("this invite has expired or was closed")
+        }
         PairingError::Rejected(Rejection::Unknown) => {
             rejected(&format!("{machine} does not know this invite"))
         }
