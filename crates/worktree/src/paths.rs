@@ -1,6 +1,6 @@
 //! Git's paths, which are any bytes, on a disk and in messages.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet, btree_set};
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -123,10 +123,25 @@ pub(crate) fn parent_of(path: &[u8]) -> &[u8] {
     path.rsplit_once_str("/").unwrap_or_default().0
 }
 
-/// All folders that `paths` are in, but for the top.
-pub(crate) fn folders_in(paths: &[BString]) -> BTreeSet<BString> {
-    let one_of_each = paths.chunk_by(|one, next| parent_of(one) == parent_of(next));
-    one_of_each.flat_map(|paths| folders_of(&paths[0])).collect()
+/// All folders that some paths are in, but for the top. Each comes before those below it.
+#[derive(Default)]
+pub(crate) struct FolderSet(BTreeSet<BString>);
+
+impl FolderSet {
+    pub(crate) fn add_those_of(&mut self, path: &[u8]) {
+        if !self.0.contains(parent_of(path).as_bstr()) {
+            self.0.extend(folders_of(&path.into()));
+        }
+    }
+}
+
+impl IntoIterator for FolderSet {
+    type Item = BString;
+    type IntoIter = btree_set::IntoIter<BString>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
 }
 
 /// Whether `path` is `folder`, or below it.

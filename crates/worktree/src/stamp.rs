@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use bstr::io::BufReadExt;
 use bstr::{BStr, BString, ByteSlice};
 use envlink_platform::files::changed_at;
 use envlink_policy::Result;
@@ -18,48 +20,135 @@ pub(crate) type Version = u64;
 
 /// No file has it.
 const UNKNOWN: Version = 1;
+/// How many paths are looked at together, by two threads.
+const BATCH: usize = 4_096;
+const BUFFER_BYTES: usize = 1 << 16;
 
-/// Some paths below a folder with their versions, as `VERSION PATH`, each ended by NUL.
-pub(crate) struct Stamp(Vec<u8>);
+/// A file that lists some paths below a folder with their versions, as `VERSION PATH`, each ended by NUL. It is
+/// never in memory whole.
+pub(crate) struct Stamp {
+    file: PathBuf,
+    top: PathBuf,
+}
+
+/// A stamp that is being written. It gets its name last, since a truncated one would look complete.
+pub(crate) struct Draft<'a> {
+    stamp: &'a Stamp,
+    to: BufWriter<File>,
+    batch: Vec<BString>,
+}
+
+/// Some of a stamp's paths, as hashes under a random key, which take a fraction of the memory.
+#[derive(Default)]
+pub(crate) struct Paths {
+    key: RandomState,
+    hashes: HashSet<u64>,
+}
 
 impl Stamp {
-    /// With `is_exact` off, it never says that nothing was touched.
-    pub(crate) fn write(file: &Path, top: &Path, paths: &[BString], is_exact: bool) -> Result<()> {
-        let versions = in_halves(paths, |path| Some(version(top, path)))?;
-        let top_again = (!is_exact).then_some((UNKNOWN, "".into()));
-        save(file, versions.into_iter().zip(paths.iter().map(AsRef::as_ref)).chain(top_again))
+    pub(crate) fn new(file: PathBuf, top: &Path) -> Self {
+        Self { file, top: top.to_owned() }
     }
 
-    pub(crate) fn read(file: &Path) -> Option<Self> {
-        fs::read(file).ok().map(Self)
+    /// A power cut can leave it empty, which must not read as nothing being touched.
+    pub(crate) fn exists(&self) -> bool {
+        self.file.metadata().is_ok_and(|file| file.len() > 0)
+    }
+
+    pub(crate) fn draft(&self) -> Result<Draft<'_>> {
+        let to = File::create(self.draft_file()).map_err(disk)?;
+        Ok(Draft { stamp: self, to: BufWriter::with_capacity(BUFFER_BYTES, to), batch: Vec::new() })
     }
 
     /// Writes it again, with the present versions of `paths`.
-    pub(crate) fn renew(&self, file: &Path, top: &Path, paths: &HashSet<BString>) -> Result<()> {
-        let renewed = self.entries().map(|(was, path)| match paths.contains(path) {
-            true => (version(top, path), path),
-            false => (was, path),
-        });
-        save(file, renewed)
+    pub(crate) fn renew(&self, paths: &HashSet<BString>) -> Result<()> {
+        let mut draft = self.draft()?;
+        self.for_each(|was, path| {
+            draft.write(if paths.contains(path) { version(&self.top, path) } else { was }, path)
+        })?;
+        draft.save()
     }
 
-    pub(crate) fn touched(&self, top: &Path) -> Result<HashSet<&BStr>> {
-        let entries = Vec::from_iter(self.entries());
-        let touched =
-            in_halves(&entries, |(was, path)| (version(top, path) != *was).then_some(*path));
-        touched.map(HashSet::from_iter)
+    pub(crate) fn touched(&self) -> Result<HashSet<BString>> {
+        let every_other = |mut is_own: bool| {
+            let mut touched = HashSet::new();
+            self.for_each(|was, path| {
+                if is_own && version(&self.top, path) != was {
+                    touched.insert(path.to_owned());
+                }
+                is_own = !is_own;
+                Ok(())
+            })
+            .map(|()| touched)
+        };
+        let (mut touched, more) = both(|| every_other(true), || every_other(false))?;
+        touched.extend(more);
+        Ok(touched)
     }
 
-    pub(crate) fn paths(&self) -> impl Iterator<Item = &BStr> {
-        self.entries().map(|(_, path)| path)
+    pub(crate) fn paths_except(&self, others: &HashSet<BString>) -> Result<Paths> {
+        let mut paths = Paths::default();
+        self.for_each(|_, path| {
+            paths.hashes.extend((!others.contains(path)).then(|| paths.key.hash_one(path)));
+            Ok(())
+        })?;
+        Ok(paths)
     }
 
-    fn entries(&self) -> impl Iterator<Item = (Version, &BStr)> {
-        self.0.strip_suffix(&[0]).unwrap_or(&self.0).split_str(&[0]).map(|entry| {
+    fn for_each(&self, mut each: impl FnMut(Version, &BStr) -> io::Result<()>) -> Result<()> {
+        let file = File::open(&self.file).map_err(disk)?;
+        let mut entries = BufReader::with_capacity(BUFFER_BYTES, file);
+        let read = entries.for_byte_record(0, |entry| {
             let (version, path) = entry.split_once_str(" ").unwrap_or_default();
             let version = str::from_utf8(version).ok().and_then(|text| text.parse().ok());
-            (version.unwrap_or(UNKNOWN), path.as_bstr())
-        })
+            each(version.unwrap_or(UNKNOWN), path.as_bstr()).map(|()| true)
+        });
+        read.map_err(disk)
+    }
+
+    fn draft_file(&self) -> PathBuf {
+        self.file.with_added_extension("new")
+    }
+}
+
+impl Draft<'_> {
+    pub(crate) fn add(&mut self, path: BString) -> Result<()> {
+        self.batch.push(path);
+        if self.batch.len() < BATCH { Ok(()) } else { self.write_batch() }
+    }
+
+    /// The stamp will never say that nothing was touched.
+    pub(crate) fn make_inexact(&mut self) -> Result<()> {
+        self.write(UNKNOWN, b"").map_err(disk)
+    }
+
+    pub(crate) fn save(mut self) -> Result<()> {
+        self.write_batch()?;
+        self.to.flush().map_err(disk)?;
+        fs::rename(self.stamp.draft_file(), &self.stamp.file).map_err(disk)
+    }
+
+    fn write_batch(&mut self) -> Result<()> {
+        let paths = std::mem::take(&mut self.batch);
+        let (first, second) = paths.split_at(paths.len() / 2);
+        let top = &self.stamp.top;
+        let look =
+            |half: &[BString]| Ok(Vec::from_iter(half.iter().map(|path| version(top, path))));
+        let (first, second) = both(|| look(first), || look(second))?;
+        let mut entries = first.into_iter().chain(second).zip(&paths);
+        entries.try_for_each(|(now, path)| self.write(now, path)).map_err(disk)
+    }
+
+    fn write(&mut self, version: Version, path: &[u8]) -> io::Result<()> {
+        write!(self.to, "{version} ")?;
+        self.to.write_all(path)?;
+        self.to.write_all(&[0])
+    }
+}
+
+impl Paths {
+    pub(crate) fn contains(&self, path: &BStr) -> bool {
+        self.hashes.contains(&self.key.hash_one(path))
     }
 }
 
@@ -86,24 +175,40 @@ pub(crate) fn next_tick(file: &Path) -> Result<SystemTime> {
     Ok(now)
 }
 
-fn in_halves<T: Sync, U: Send>(all: &[T], each: impl Fn(&T) -> Option<U> + Sync) -> Result<Vec<U>> {
-    let (first, second) = all.split_at(all.len() / 2);
-    let map = |half: &[T]| Ok(Vec::from_iter(half.iter().filter_map(&each)));
-    let (mut first, second) = both(|| map(first), || map(second))?;
-    first.extend(second);
-    Ok(first)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Writes and then renames, since a truncated stamp would look complete.
-fn save<'a>(file: &Path, mut entries: impl Iterator<Item = (Version, &'a BStr)>) -> Result<()> {
-    let draft = file.with_added_extension("new");
-    let mut to = BufWriter::with_capacity(1 << 16, File::create(&draft).map_err(disk)?);
-    entries
-        .try_for_each(|(version, path)| {
-            write!(to, "{version} ")?;
-            to.write_all(path).and_then(|()| to.write_all(&[0]))
-        })
-        .and_then(|()| to.flush())
-        .and_then(|()| fs::rename(draft, file))
-        .map_err(disk)
+    fn set(paths: &[&str]) -> HashSet<BString> {
+        paths.iter().map(|path| BString::from(*path)).collect()
+    }
+
+    #[test]
+    fn every_touched_path_is_found_on_both_sides_of_a_batch() {
+        let folder = tempfile::tempdir().unwrap();
+        let stamp = Stamp::new(folder.path().join("stamp"), folder.path());
+        let mut draft = stamp.draft().unwrap();
+        (0..BATCH + 2).for_each(|number| draft.add(format!("a {number}").into()).unwrap());
+        assert!(!stamp.exists());
+        draft.save().unwrap();
+        assert_eq!(stamp.touched().unwrap(), set(&[]));
+
+        let made = ["a 0", "a 4095", "a 4096", "a 4097"];
+        made.iter().for_each(|name| fs::write(folder.path().join(name), "").unwrap());
+        assert_eq!(stamp.touched().unwrap(), set(&made));
+        let untouched = stamp.paths_except(&set(&made)).unwrap();
+        assert_eq!(
+            ["a 0", "a 1", "b"].map(|path| untouched.contains(path.into())),
+            [false, true, false]
+        );
+
+        stamp.renew(&set(&made[1..])).unwrap();
+        assert_eq!(stamp.touched().unwrap(), set(&made[..1]));
+    }
+
+    #[test]
+    fn an_empty_stamp_counts_as_none() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        assert!(!Stamp::new(file.path().to_owned(), Path::new(".")).exists());
+    }
 }

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::fs;
 
-use bstr::{BString, ByteSlice};
+use bstr::ByteSlice;
 use envlink_platform::files::remove_all;
 use envlink_policy::Result;
 
 use super::repository::Repository;
 use crate::git::disk;
 use crate::index::Index;
-use crate::paths::{Files, below, create_subfolder, folders_in, in_git, on_disk};
+use crate::paths::{Files, FolderSet, below, create_subfolder, in_git, on_disk};
 use crate::tree::PathChange;
 
 /// A child's own would decide how the next one's files are written, and hide its work.
@@ -20,14 +20,18 @@ impl Repository<'_> {
     /// Gives the tracked folders their usual permissions, and takes untracked rules, pipes and sockets out of
     /// them. Call it before the `changes` to `index` are written.
     pub(super) fn restore_folders(&self, index: &Index, changes: &[PathChange]) -> Result<()> {
-        let mut paths = Vec::from_iter(index.files(|_| true)?.into_iter().map(|file| file.path));
-        let is_rules = |path: &&BString| RULES.iter().any(|name| path.ends_with_str(name));
-        let tracked_rules = HashSet::<_>::from_iter(paths.iter().filter(is_rules).cloned());
-        paths.extend(changes.iter().map(|change| change.path.clone()));
+        let mut folders = FolderSet::default();
+        let tracked_rules = index.files(|file| {
+            folders.add_those_of(&file.path);
+            RULES.iter().any(|name| file.path.ends_with_str(name))
+        })?;
+        let tracked_rules =
+            HashSet::<_>::from_iter(tracked_rules.into_iter().map(|file| file.path));
+        changes.iter().for_each(|change| folders.add_those_of(&change.path));
         let usual = self.own.join("refs").metadata().map_err(disk)?.permissions();
 
         let files = Files::new(&self.top, []);
-        let folders = folders_in(&paths).into_iter().filter(|folder| files.has_folder(folder));
+        let folders = folders.into_iter().filter(|folder| files.has_folder(folder));
         for folder in
             [self.top.clone()].into_iter().chain(folders.map(|own| on_disk(&self.top, &own)))
         {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 
-use bstr::{BStr, BString};
+use bstr::BString;
 use envlink_crypto::measure;
 use envlink_platform::files::{is_executable, open_regular_file, remove_all};
 use envlink_policy::{Leftover, ObjectId, Result};
@@ -20,7 +20,6 @@ use crate::confinement::MARKER;
 use crate::git::disk;
 use crate::parallel::both;
 use crate::paths::{Files, below, on_disk, parent_of};
-use crate::stamp::Stamp;
 
 /// What stays of a git directory of the node's.
 const KEPT: &[&str] = &[
@@ -39,10 +38,7 @@ const KEPT: &[&str] = &[
 /// The workspace as its earlier holder has left it.
 struct Left<'a> {
     repositories: Vec<Repository<'a>>,
-    stamp: &'a Stamp,
-    touched: HashSet<&'a BStr>,
-    /// No file of its tree was left out, or stayed an LFS pointer.
-    is_complete: bool,
+    intact: Intact,
     /// Its git directory is as the context has it, with none of an earlier result's commits.
     is_as_sent: bool,
 }
@@ -58,8 +54,10 @@ impl Worktree {
             && earlier.has_key(key)
             && earlier.leftovers_were_reported()
             && !earlier.own.join(RECREATED).exists();
-        let stamp = is_offered.then(|| Stamp::read(&earlier.own.join(STAMP))).flatten();
-        let Some(stamp) = stamp.filter(|_| !self.was_deleted()) else { return Ok(None) };
+        let stamp = earlier.stamp();
+        if !is_offered || !stamp.exists() || self.was_deleted() {
+            return Ok(None);
+        }
 
         let next = self.moved_to(earlier.top.clone());
         let read = || {
@@ -71,13 +69,14 @@ impl Worktree {
             Ok((context, old, earlier.mirror.is_complete(&earlier_context), is_as_sent))
         };
         let (touched, (context, repositories, is_complete, is_as_sent)) =
-            both(|| stamp.touched(&earlier.top), read)?;
+            both(|| stamp.touched(), read)?;
         if !touched.is_empty() && !earlier.is_free(&repositories[0])? {
             return earlier.retire().map(|()| None);
         }
+        let files = (!touched.is_empty()).then(|| stamp.paths_except(&touched)).transpose()?;
         earlier.give_up(&repositories)?;
         repositories.iter().for_each(|repository| repository.bare().close());
-        let left = Left { repositories, stamp: &stamp, touched, is_complete, is_as_sent };
+        let left = Left { repositories, intact: Intact { files, is_complete }, is_as_sent };
         match next.move_in(&context, &left) {
             Ok(()) => next.hold().and_then(|()| next.mark_held()).map(|()| Some(next)),
             Err(error) => next.delete_workspace().and(Err(error)),
@@ -117,7 +116,7 @@ impl Worktree {
             starts.push(repository.init()?);
         }
 
-        let mut keeps_git = left.touched.is_empty() && left.is_as_sent && !is_rearranged;
+        let mut keeps_git = left.intact.files.is_none() && left.is_as_sent && !is_rearranged;
         for ((repository, old), start) in new.iter().zip(&reused).zip(&starts) {
             keeps_git = keeps_git
                 && *start == repository.context.state
@@ -128,16 +127,13 @@ impl Worktree {
         }
 
         let mut edited = HashSet::new();
-        let untouched = || left.stamp.paths().filter(|path| !left.touched.contains(path)).collect();
-        let files = (!left.touched.is_empty()).then(untouched);
-        let intact = Intact { files, is_complete: left.is_complete };
         for ((repository, old), start) in new.iter().zip(&reused).zip(&starts) {
             let Some(old) = old else {
                 self.remove_path(&repository.folder.as_str().into())?;
                 repository.check_out(&self.top, start)?;
                 continue;
             };
-            for change in repository.switch(old, start, &intact, keeps_git)? {
+            for change in repository.switch(old, start, &left.intact, keeps_git)? {
                 is_rearranged |= !change.is_edit() || change.is_named(".gitignore");
                 let path = below(&repository.folder, change.path);
                 edited.extend([parent_of(&path).into(), path]);
@@ -156,7 +152,7 @@ impl Worktree {
         let is_only_edited = keeps_git && !is_rearranged && included.is_empty();
         self.place_included(&self.top, context, included.into_iter())?;
         match is_only_edited {
-            true => left.stamp.renew(&self.own.join(STAMP), &self.top, &edited),
+            true => self.stamp().renew(&edited),
             false => self.forget_stamp(),
         }
     }

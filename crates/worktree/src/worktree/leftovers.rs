@@ -15,7 +15,7 @@ use super::repository::Repository;
 use crate::branch::RESULTS;
 use crate::checkout::{APPLIED, OWN_REFS};
 use crate::index::Index;
-use crate::paths::{below, entries, folders_of, in_git, on_disk};
+use crate::paths::{FolderSet, below, entries, in_git, on_disk};
 
 /// Up to this many new files in a folder are listed by name. With more, the folder is listed.
 const MAX_LISTED_FILES: usize = 3;
@@ -75,9 +75,9 @@ impl Repository<'_> {
             found.extend(linked.map(|name| named(LeftoverKind::Repository, &name)));
             found.extend(self.abandoned(child)?.iter().map(|id| named(LeftoverKind::Commit, id)));
         }
-        let mut folders = BTreeSet::new();
+        let mut folders = FolderSet::default();
         index.git.entries(&["ls-files", "-z"], |path| {
-            folders.extend(folders_of(&path.into()));
+            folders.add_those_of(path);
             Ok(())
         })?;
         let inner =

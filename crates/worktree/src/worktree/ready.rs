@@ -1,5 +1,6 @@
 //! Noting how a worktree is when its child begins. Whatever is different later is the child's.
 
+use std::collections::HashSet;
 use std::fs;
 use std::time::SystemTime;
 
@@ -12,8 +13,8 @@ use super::repository::Repository;
 use super::{REPORTED, Worktree};
 use crate::git::{disk, fields, input};
 use crate::parallel::both;
-use crate::paths::{below, folders_in, in_git, on_disk};
-use crate::stamp::{Stamp, next_tick};
+use crate::paths::{FolderSet, below, in_git, on_disk};
+use crate::stamp::{Draft, Stamp, next_tick};
 
 /// Files in the node's git directory. The first exists once the child has begun.
 pub(super) const READY: &str = "prepared";
@@ -29,15 +30,19 @@ impl Worktree {
         if self.is_ready() && !has_set_up {
             return Ok(());
         }
-        let stamp = self.own.join(STAMP);
+        let stamp = self.stamp();
         if has_set_up || !stamp.exists() {
-            let mut paths = self.walk(".git", |_| true);
+            let mut draft = stamp.draft()?;
+            self.watch(&mut draft, ".git", |_| true)?;
             for repository in self.repositories(&self.context_in(None)?)? {
                 if repository.top.is_dir() {
-                    paths.extend(repository.note_untracked_and_list_watched()?);
+                    repository.note_untracked_and_watch(&mut draft)?;
                 }
             }
-            Stamp::write(&stamp, &self.top, &paths, !has_set_up)?;
+            if has_set_up {
+                draft.make_inexact()?;
+            }
+            draft.save()?;
         }
         let (now, file) = (next_tick(&self.own.join(READY))?, self.ready_time_file());
         fs::create_dir_all(self.mirror.ready_times())
@@ -62,8 +67,12 @@ impl Worktree {
 
     /// Whether nothing has happened to it that git would see.
     pub(super) fn is_untouched(&self) -> Result<bool> {
-        let Some(stamp) = Stamp::read(&self.own.join(STAMP)) else { return Ok(false) };
-        Ok(stamp.touched(&self.top)?.is_empty())
+        let stamp = self.stamp();
+        Ok(stamp.exists() && stamp.touched()?.is_empty())
+    }
+
+    pub(super) fn stamp(&self) -> Stamp {
+        Stamp::new(self.own.join(STAMP), &self.top)
     }
 
     /// For when the node changes more than the content of files, before the child begins.
@@ -75,16 +84,19 @@ impl Worktree {
         self.mirror.ready_times().join(self.thread.as_str())
     }
 
-    /// What `is_wanted` picks at and below `folder`. All paths are from the top.
-    fn walk(
+    /// Adds what `is_wanted` picks at and below `folder`, which is a path from the top.
+    fn watch(
         &self,
+        draft: &mut Draft<'_>,
         folder: impl AsRef<[u8]>,
         is_wanted: impl Fn(&walkdir::DirEntry) -> bool,
-    ) -> Vec<BString> {
+    ) -> Result<()> {
         let entries =
             WalkDir::new(on_disk(&self.top, &folder.as_ref().into())).follow_root_links(false);
         let wanted = entries.into_iter().flatten().filter(is_wanted);
-        wanted.filter_map(|entry| entry.path().strip_prefix(&self.top).ok().map(in_git)).collect()
+        let mut paths =
+            wanted.filter_map(|entry| entry.path().strip_prefix(&self.top).ok().map(in_git));
+        paths.try_for_each(|path| draft.add(path))
     }
 }
 
@@ -98,15 +110,21 @@ impl Repository<'_> {
         fields(&fs::read(self.own.join(UNTRACKED)).unwrap_or_default())
     }
 
-    /// Returns its tracked files, and every folder in which a new file may not be ignored.
-    fn note_untracked_and_list_watched(&self) -> Result<Vec<BString>> {
-        let (mut paths, untracked) =
-            both(|| self.git.paths(&["ls-files", "-z"]), || self.untracked())?;
+    /// Adds its tracked files, and every folder in which a new file may not be ignored.
+    fn note_untracked_and_watch(&self, draft: &mut Draft<'_>) -> Result<()> {
+        let mut tracked_folders = FolderSet::default();
+        let add = |path: &[u8]| {
+            tracked_folders.add_those_of(path);
+            draft.add(below(&self.folder, path))
+        };
+        let ((), untracked) =
+            both(|| self.git.entries(&["ls-files", "-z"], add), || self.untracked())?;
         let listed = untracked.iter().flat_map(|path| [path.as_slice(), &[0]]);
         fs::write(self.own.join(UNTRACKED), bstr::concat(listed)).map_err(disk)?;
 
-        paths.extend(folders_in(&paths).into_iter().chain([".git".into()]));
-        let mut paths = Vec::from_iter(paths.iter().map(|path| below(&self.folder, path)));
+        for path in tracked_folders.into_iter().chain([".git".into()]) {
+            draft.add(below(&self.folder, path))?;
+        }
         // With its slash, a folder would match a rule such as `out/*`, which can have exceptions.
         let mut folders = Vec::from_iter(
             untracked.iter().filter_map(|path| path.strip_suffix(b"/")).map(BString::from),
@@ -114,16 +132,14 @@ impl Repository<'_> {
         if !folders.is_empty() {
             let args = ["check-ignore", "-z", "--stdin"];
             let ignored = fields(&self.git.attempt_with_input(&args, input(&folders, 0)?)?.stdout);
-            let ignored = std::collections::HashSet::<_>::from_iter(&ignored);
+            let ignored = HashSet::<_>::from_iter(&ignored);
             folders.retain(|folder| !ignored.contains(folder));
         }
         for folder in folders {
-            let folder = below(&self.folder, folder);
-            paths.extend(self.worktree.walk(folder, |entry| {
+            self.worktree.watch(draft, below(&self.folder, folder), |entry| {
                 entry.file_type().is_dir() || entry.file_name() == ".gitignore"
-            }));
+            })?;
         }
-        paths.push(self.folder.as_str().into());
-        Ok(paths)
+        draft.add(self.folder.as_str().into())
     }
 }

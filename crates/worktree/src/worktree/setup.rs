@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::Worktree;
 use super::repository::Repository;
 use crate::git::disk;
-use crate::paths::{Files, below, entries, folders_in, on_disk, parent_of};
+use crate::paths::{Files, FolderSet, below, entries, on_disk, parent_of};
 use crate::stamp::{Version, version};
 
 /// A file in the node's git directory, which passes to the workspace's next holder.
@@ -174,9 +174,14 @@ impl Worktree {
         for Repository { folder, context, .. } in repositories {
             let list =
                 ["ls-tree", "-r", "-z", "--name-only", "--full-tree", context.state.as_str()];
-            paths.extend(self.mirror.git.paths(&list)?.iter().map(|path| below(folder, path)));
+            self.mirror.git.entries(&list, |path| {
+                paths.push(below(folder, path));
+                Ok(())
+            })?;
         }
-        paths.extend(folders_in(&paths));
+        let mut folders = FolderSet::default();
+        paths.iter().for_each(|path| folders.add_those_of(path));
+        paths.extend(folders);
         Ok(paths)
     }
 

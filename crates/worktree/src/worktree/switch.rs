@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use bstr::{BStr, BString, ByteSlice};
+use bstr::{BString, ByteSlice};
 use envlink_policy::{ObjectId, Result};
 
 use super::repository::Repository;
@@ -11,13 +11,14 @@ use crate::index::{Index, Tracked};
 use crate::lfs::POINTER_BYTES;
 use crate::parallel::both;
 use crate::paths::{below, is_within, on_disk};
+use crate::stamp::Paths;
 use crate::tree::PathChange;
 
 /// Which files are as git wrote them. Another is written again, since git does not see all that can be
 /// wrong with it, such as its permissions or line ends.
-pub(super) struct Intact<'a> {
+pub(super) struct Intact {
     /// From the top of the worktree. `None` stands for all.
-    pub(super) files: Option<HashSet<&'a BStr>>,
+    pub(super) files: Option<Paths>,
     /// None of them was left out, or stayed an LFS pointer.
     pub(super) is_complete: bool,
 }
@@ -29,7 +30,7 @@ impl Repository<'_> {
         &self,
         old: &Self,
         start: &ObjectId,
-        intact: &Intact<'_>,
+        intact: &Intact,
         keeps_child_git: bool,
     ) -> Result<Vec<PathChange>> {
         let git = self.git.clone().setting("core.sparseCheckout=false");
@@ -81,7 +82,7 @@ impl Repository<'_> {
         start: &ObjectId,
         index: &Index,
         old: &Self,
-        intact: &Intact<'_>,
+        intact: &Intact,
     ) -> Result<Vec<PathChange>> {
         let differing =
             index.git.diff(&["diff-index", "--cached", "-R", start.as_str()], |_| Ok(()))?;
