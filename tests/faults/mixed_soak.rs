@@ -57,17 +57,19 @@ fn every_tree_and_byte_is_right_and_no_task_passes_its_ceiling() {
     }
 
     let (mut runs, mut outcomes) = (vec![0; count], BTreeMap::<_, u32>::new());
+    let mut wrong = Vec::new();
     guarded.read("marks").lines().for_each(|mark| runs[mark.parse::<usize>().unwrap()] += 1);
     for (number, task) in ended.into_inner() {
         match (text(&task["status"]), runs[number]) {
             ("completed", 1) => {}
             ("interrupted", 0 | 1) => assert_says!(task["note"], "its node restarted"),
-            (_, runs) => panic!("{runs} runs of {task:#}"),
+            (_, runs) => wrong.push(format!("{runs} runs of {task}")),
         }
         *outcomes
             .entry((KINDS[number % KINDS.len()].0, text(&task["status"]).to_owned()))
             .or_default() += 1;
     }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
     assert_eq!(outcomes.values().sum::<u32>() as usize, count);
     assert_has!(guarded.json("threads"), { "threads": [] });
     drop(guarded);

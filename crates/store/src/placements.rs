@@ -24,6 +24,8 @@ pub struct Placement {
     /// The machines that were last sent this repository.
     pub warm: Vec<EnvironmentId>,
     pub refusals: Vec<Refusal>,
+    /// The link that was chosen for it was lost before it was sent.
+    pub was_cut_off: bool,
     /// The task's own, before an upload has changed them.
     pub code_origin: Option<CodeOrigin>,
     pub sent: Option<SentFiles>,
@@ -54,8 +56,8 @@ impl Placement {
     fn queue(&self) -> String {
         let TaskSpec { project, provider, asked, sandbox, isolation, .. } = &self.spec;
         let refused = Vec::from_iter(self.refusals.iter().map(|refusal| refusal.by.short()));
-        let limits =
-            (&self.claims.ceilings, self.claims.sandboxed, self.has_ignored, self.may_wait);
+        let waits = (self.may_wait, self.was_cut_off);
+        let limits = (&self.claims.ceilings, self.claims.sandboxed, self.has_ignored, waits);
         format!("{:?}", (&self.tags, project, provider, asked, sandbox, isolation, limits, refused))
     }
 }

@@ -203,8 +203,8 @@ structs! {
     Report: { number: "number", text: "text", at: "at" }
     Placement: (task_id: TaskId) {
         command_id: "command_id", claims: "claims", spec: "spec", actor: "actor", tags: "tags", may_wait: "may_wait",
-        has_ignored: "has_ignored", warm: "warm", refusals: "refusals", code_origin: "code_origin", sent: "sent_files",
-        remark: "remark",
+        has_ignored: "has_ignored", warm: "warm", refusals: "refusals", was_cut_off: "was_cut_off",
+        code_origin: "code_origin", sent: "sent_files", remark: "remark",
     }
     Refusal: { by: "by", reason: "reason" }
     CodeOrigin: { checkout: "checkout", base: "base", branch: "branch", synced: "synced" }

@@ -14,7 +14,7 @@ const REASONS: usize = 12;
 
 pub(crate) enum Choice {
     Link(Box<LinkRecord>, ForwardPermit),
-    /// A machine may yet have room. The error is for when none comes.
+    /// A machine may yet connect or have room. The error is for when none comes.
     Wait(Error),
     Nothing(Error),
 }
@@ -31,7 +31,8 @@ struct Rank {
 }
 
 /// An ordinary machine with no room queues the task. A worker may leave, or a free one may join, so a task that
-/// may wait goes to a worker only when that can start it.
+/// may wait goes to a worker only when that can start it. A task that was cut off waits through the outage, as
+/// it would if its caller had named the machine.
 pub(crate) fn choose(txn: &Txn<'_>, placement: &Placement) -> Result<Choice> {
     let ranked = ranked(txn, placement)?;
     let best = ranked
@@ -39,14 +40,14 @@ pub(crate) fn choose(txn: &Txn<'_>, placement: &Placement) -> Result<Choice> {
         .find_map(|(rank, link)| Some((rank, link, permit(txn, placement, link).ok()?)));
     if best.as_ref().is_none_or(|(rank, ..)| rank.is_full) && placement.may_wait {
         let may_come = |link: &LinkRecord| {
-            let is_due =
-                link.worker.is_some() || (best.is_none() && link.contact == Contact::Unknown);
+            let may_connect = placement.was_cut_off || link.contact == Contact::Unknown;
+            let is_due = link.worker.is_some() || (best.is_none() && may_connect);
             is_due && allowed(txn, placement, link).is_ok()
         };
         if ranked.iter().any(|(_, link)| may_come(link))
             || links::worker_invite_for(txn, &placement.tags)?.is_some()
         {
-            return Ok(Choice::Wait(Error::new(Code::NoMachineFits, "no machine had room for it")));
+            return Ok(Choice::Wait(Error::new(Code::NoMachineFits, "no machine could take it")));
         }
     }
     Ok(match best {

@@ -134,6 +134,7 @@ fn draft(
         has_ignored: false,
         warm: Vec::new(),
         refusals: Vec::new(),
+        was_cut_off: false,
         code_origin: None,
         sent: None,
         remark: None,

@@ -148,7 +148,10 @@ pub(crate) fn turned_down(
 /// Lets the tasks for which `link` was chosen, and which it cannot have seen, get another.
 pub(crate) fn hand_back_unsent(txn: &mut Txn<'_>, link: &LinkRecord) -> Result<()> {
     let unsent = txn.db.placements.unsent_on(&link.peer.environment_id)?;
-    unsent.into_iter().try_for_each(|placement| hand_back(txn, placement).map(drop))
+    for placement in unsent {
+        hand_back(txn, Placement { was_cut_off: true, ..placement })?;
+    }
+    Ok(())
 }
 
 /// Returns false for a task that is no longer wanted.

@@ -91,14 +91,18 @@ pub fn changes(task: &TaskId, origin: CodeOrigin, changes: Changes) -> api::Chan
     }
 }
 
-fn unplaced(Placement { tags, refusals, .. }: Placement) -> String {
+fn unplaced(Placement { tags, refusals, was_cut_off, .. }: Placement) -> String {
     let tagged = if tags.is_empty() {
         String::new()
     } else {
         format!(" with the tag {}", words::list(tags, "and"))
     };
     let refusal = refusals.last().map(|last| format!(" One refused it: {}.", last.reason));
-    format!("It is waiting for a machine{tagged} with a free slot.{}", refusal.unwrap_or_default())
+    let need = if was_cut_off { "to be reachable and have" } else { "with" };
+    format!(
+        "It is waiting for a machine{tagged} {need} a free slot.{}",
+        refusal.unwrap_or_default()
+    )
 }
 
 /// What an open task is waiting for, if it is not at work.

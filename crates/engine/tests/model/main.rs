@@ -10,6 +10,8 @@ mod link;
 mod machine;
 mod world;
 
+use std::time::Duration;
+
 use crate::world::{HOST, Move, WORKER, World};
 use envlink_lifecycle::Status;
 use envlink_policy::{Access, RuntimeMode};
@@ -148,6 +150,24 @@ fn a_task_moves_if_it_was_refused_and_stays_if_it_may_have_arrived() {
     checks::agreement(&mut world);
     assert!(world.caller.tasks().iter().all(|task| task.status() == Status::Completed));
     assert_eq!(world.links.each_ref().map(|link| link.host.threads().len()), [0, 2]);
+}
+
+#[test]
+fn a_task_for_any_machine_that_an_outage_cuts_off_waits_and_a_new_one_does_not() {
+    let (mut world, any) = (World::new(), Move::Delegate(None, None, None));
+    world.heal();
+    world.make(Move::LoseWorker);
+    // The first is unanswered for so long that the second stays unsent.
+    world.make(any.clone());
+    world.caller.now += Duration::from_secs(2);
+    let moves = [any.clone(), on_host(Partition), Move::Dispatch, any];
+    moves.into_iter().for_each(|next| world.make(next));
+    let [cut_off, sent] = world.caller.tasks().try_into().unwrap();
+    assert!(cut_off.is_unplaced() && cut_off.is_open() && !sent.is_unplaced());
+
+    world.heal();
+    checks::agreement(&mut world);
+    assert!(world.caller.tasks().iter().all(|task| task.status() == Status::Completed));
 }
 
 fn on_host(next: LinkMove) -> Move {
