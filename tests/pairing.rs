@@ -75,7 +75,7 @@ fn a_bad_invite_gets_one_clear_error_and_changes_nothing() {
         (mistyped.as_str(), 2, "invalid_request", "the invite is mistyped or damaged"),
         (&good[..70], 2, "invalid_request", "the invite is cut short"),
         ("hello", 2, "invalid_request", "that is not an invite: an invite begins with envlink1"),
-        (text(&expired["invite"]), 3, "pairing_rejected", "this invite has expired"),
+        (text(&expired["invite"]), 3, "pairing_rejected", "this invite has expired or was closed"),
         (
             &laptop.invite("--access auto"),
             2,
