@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use envlink_platform::process_list::descendants;
 use parking_lot::Mutex;
 
 use crate::harness::*;
@@ -101,12 +102,20 @@ impl Sites {
         }
     }
 
-    /// Checks that each kind of fault occurred, and that only the nodes are left.
+    /// Checks that each kind of fault occurred, and that only the nodes are left, each with at most one spare.
     pub(crate) fn finish(&self) -> Faults {
         let nodes = self.machines.each_ref().map(|machine| machine.lock().node().pid());
-        let is_expected =
-            |pid: &u32| nodes.contains(pid) || self.earlier_processes.contains_key(pid);
-        eventually(processes, |alive| alive.keys().all(is_expected));
+        eventually(processes, |alive| {
+            let is_spare = |pid: &u32| alive.get(pid).is_some_and(|line| line.ends_with("spare\0"));
+            let spare_of =
+                |node| descendants(node).unwrap().iter().map(|own| own.pid).find(is_spare);
+            let spares = nodes.map(spare_of);
+            alive.keys().all(|pid| {
+                nodes.contains(pid)
+                    || spares.contains(&Some(*pid))
+                    || self.earlier_processes.contains_key(pid)
+            })
+        });
         let faults = self.faults.lock().1;
         assert!(faults.kills > 0 && faults.partitions > 0 && faults.lossy_spells > 0, "{faults:?}");
         faults
