@@ -114,8 +114,9 @@ test("what runs or waits comes first, and the list can be searched and filtered"
   const page = await scene.console(laptop);
   const titles = page.locator(".threads .what b");
   const lists = async (...expected) => {
-    await titles.nth(expected.length).waitFor({ state: "detached" });
+    // In this order, since the list for the filter before may still be on its way.
     await shows(page, ".threads", expected.at(-1));
+    await titles.nth(expected.length).waitFor({ state: "detached" });
     assert.deepEqual(await titles.allTextContents(), expected);
   };
   for (const name of ["Overview", "Threads"]) {
